@@ -1,0 +1,176 @@
+"""Finds the scalars in one TensorBoard Event message."""
+
+from __future__ import annotations
+
+import re
+import struct
+import time
+from typing import NamedTuple
+
+from cloudrl.runner.metrics.parser import Point
+from cloudrl.runner.metrics.protobuf import fields, signed, varint
+
+# Field numbers, from event.proto, summary.proto, tensor.proto and tensor_shape.proto.
+_EVENT_WALL_TIME, _EVENT_STEP, _EVENT_SUMMARY = 1, 2, 5
+_SUMMARY_VALUE = 1
+_VALUE_TAG, _VALUE_SIMPLE, _VALUE_TENSOR, _VALUE_METADATA = 1, 2, 8, 9
+_METADATA_PLUGIN, _PLUGIN_NAME = 1, 1
+_TENSOR_DTYPE, _TENSOR_SHAPE, _TENSOR_CONTENT = 1, 2, 4
+_FLOAT_VAL, _DOUBLE_VAL, _INT_VAL, _INT64_VAL, _HALF_VAL = 5, 6, 7, 10, 13
+_UINT32_VAL, _UINT64_VAL = 16, 17
+_SHAPE_DIMENSION, _DIMENSION_SIZE = 2, 1
+
+# DataType -> its struct format, and the field that holds it when tensor_content does not.
+_BFLOAT16 = 14
+_DTYPES = {
+    1: ("<f", _FLOAT_VAL),
+    2: ("<d", _DOUBLE_VAL),
+    3: ("<i", _INT_VAL),
+    4: ("<B", _INT_VAL),
+    5: ("<h", _INT_VAL),
+    6: ("<b", _INT_VAL),
+    9: ("<q", _INT64_VAL),
+    _BFLOAT16: ("<H", _HALF_VAL),
+    17: ("<H", _INT_VAL),
+    19: ("<e", _HALF_VAL),
+    22: ("<I", _UINT32_VAL),
+    23: ("<Q", _UINT64_VAL),
+}
+
+# The start of nearly every event: wall time, step unless it is 0, and a summary up to its tag.
+_USUAL_START = re.compile(
+    rb"\x09(.{8})(?:\x10([\x80-\xff]{0,9}[\0-\x7f]))?(?=\x2a[\x80-\xff]?.\x0a[\x80-\xff]?.\x0a(.))",
+    re.DOTALL,
+)
+_MAX_LAYOUTS = 10_000
+_MAX_LAYOUT_SIZE = 1024
+_unpack_double = struct.Struct("<d").unpack
+
+
+class _Scalar(NamedTuple):
+    value: float
+    # Set when the value is the bytes at `span`, in this struct format.
+    format: str = ""
+    span: slice = slice(0)
+
+
+class _Layout(NamedTuple):
+    """A summary of one scalar, less its value. Each later point of the tag looks the same."""
+
+    metric: str
+    format: str
+    before: bytes
+    after: bytes
+    size: int
+
+
+class EventScalars:
+    """Decodes the events of one file."""
+
+    def __init__(self) -> None:
+        # Writers may name a tag's plugin only the first time.
+        self._other_plugins_tags: set[bytes] = set()
+        self._layouts: dict[bytes, _Layout] = {}
+
+    def points(self, event: bytes) -> list[Point]:
+        """Raises ValueError or struct.error if the message is malformed."""
+        start = _USUAL_START.match(event)
+        if start is None:
+            return self._decode(event)[0]
+        wall_time, step, _ = start.groups()
+        summary = event[start.end() :]
+        key = event[start.end() : start.end(3) + event[start.start(3)]]
+        layout = self._layouts.get(key)
+        if layout is not None:
+            metric, format, before, after, size = layout
+            if len(summary) == size and summary.startswith(before) and summary.endswith(after):
+                value = float(struct.unpack_from(format, summary, len(before))[0])
+                step_number = signed(varint(step, 0)[0]) if step else 0
+                return [Point(metric, step_number, value, _time(wall_time))]
+        points, scalars = self._decode(event)
+        has_room = len(self._layouts) < _MAX_LAYOUTS and len(summary) < _MAX_LAYOUT_SIZE
+        if has_room and len(scalars) == 1 and scalars[0].format and _is_one_field(summary):
+            _, format, span = scalars[0]
+            before, after = event[start.end() : span.start], event[span.stop :]
+            self._layouts[key] = _Layout(points[0].metric, format, before, after, len(summary))
+        return points
+
+    def _decode(self, event: bytes) -> tuple[list[Point], list[_Scalar]]:
+        parts = dict(fields(event, slice(0, len(event))))
+        points, scalars = [], []
+        if _EVENT_SUMMARY in parts:
+            step = signed(_integer(event, parts.get(_EVENT_STEP)))
+            when = _time(event[parts[_EVENT_WALL_TIME]] if _EVENT_WALL_TIME in parts else bytes(8))
+            for number, span in fields(event, parts[_EVENT_SUMMARY]):
+                value = dict(fields(event, span)) if number == _SUMMARY_VALUE else {}
+                tag = event[value.get(_VALUE_TAG, slice(0))]
+                scalar = self._scalar(event, tag, value) if tag else None
+                if scalar is not None:
+                    points.append(Point(_metric_name(tag), step, scalar.value, when))
+                    scalars.append(scalar)
+        return points, scalars
+
+    def _scalar(self, event: bytes, tag: bytes, value: dict[int, slice]) -> _Scalar | None:
+        if _VALUE_SIMPLE in value:
+            return _stored_as("<f", event, value[_VALUE_SIMPLE])
+        # hparams and others write a placeholder tensor that looks like a scalar 0.
+        plugin = _child(
+            event, _child(event, value.get(_VALUE_METADATA), _METADATA_PLUGIN), _PLUGIN_NAME
+        )
+        if plugin is not None and event[plugin] not in (b"", b"scalars"):
+            self._other_plugins_tags.add(tag)
+        if _VALUE_TENSOR in value and tag not in self._other_plugins_tags:
+            return _tensor_scalar(event, dict(fields(event, value[_VALUE_TENSOR])))
+        return None
+
+
+def _tensor_scalar(event: bytes, tensor: dict[int, slice]) -> _Scalar | None:
+    dtype = _integer(event, tensor.get(_TENSOR_DTYPE))
+    if dtype not in _DTYPES:
+        return None
+    for number, span in fields(event, tensor.get(_TENSOR_SHAPE, slice(0, 0))):
+        if (
+            number == _SHAPE_DIMENSION
+            and _integer(event, _child(event, span, _DIMENSION_SIZE)) != 1
+        ):
+            return None
+    format, typed_field = _DTYPES[dtype]
+    if _TENSOR_CONTENT in tensor:
+        scalar = _stored_as(format, event, tensor[_TENSOR_CONTENT])
+    elif typed_field not in tensor:
+        return _Scalar(0.0)  # TensorFlow reads a tensor with no values as zeros
+    elif typed_field in (_FLOAT_VAL, _DOUBLE_VAL):
+        scalar = _stored_as(format, event, tensor[typed_field])
+    else:
+        bits = _integer(event, tensor[typed_field]).to_bytes(8, "little")
+        scalar = _Scalar(float(struct.unpack_from(format, bits)[0]))
+    if dtype == _BFLOAT16:  # the upper half of a float32
+        return _Scalar(struct.unpack("<f", struct.pack("<xxH", int(scalar.value)))[0])
+    return scalar
+
+
+def _stored_as(format: str, event: bytes, span: slice) -> _Scalar:
+    return _Scalar(float(struct.unpack(format, event[span])[0]), format, span)
+
+
+def _child(event: bytes, message: slice | None, number: int) -> slice | None:
+    return None if message is None else dict(fields(event, message)).get(number)
+
+
+def _integer(event: bytes, span: slice | None) -> int:
+    return 0 if span is None else varint(event[span], 0)[0]
+
+
+def _is_one_field(data: bytes) -> bool:
+    return len(list(fields(data, slice(0, len(data))))) == 1
+
+
+def _time(wall_time: bytes) -> float:
+    seconds: float = _unpack_double(wall_time)[0]
+    return seconds if 0 < seconds < 1e11 else time.time()
+
+
+def _metric_name(tag: bytes) -> str:
+    """Drops Ray's prefix, which gives a metric the name that it has in Ray's other files."""
+    name = tag.decode(errors="replace")
+    return name[len("ray/tune/") :] if name.startswith("ray/tune/") else name

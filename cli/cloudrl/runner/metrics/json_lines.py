@@ -1,0 +1,82 @@
+"""metrics.jsonl and result.json: a JSON object a line, or pretty-printed objects."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from cloudrl.runner.metrics.lines import TOO_LONG, Lines
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Point, Report
+from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
+
+_DECODER = json.JSONDecoder(parse_int=float)
+_NOT_JSON = "skipped text that is not a JSON object"
+
+
+class JsonParser:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self.restart()
+
+    def restart(self) -> None:
+        self._lines = Lines(self._report)
+        self._rows = Rows(self._report)
+        self._document: list[str] = []
+        self._document_line = self._document_size = 0
+
+    def feed(self, data: bytes) -> list[Point]:
+        return [point for line in self._lines.feed(data) for point in self._take_line(*line)]
+
+    def finish(self) -> list[Point]:
+        return self._take_line(*self._lines.take_unterminated()) + self._end_document()
+
+    def _take_line(self, number: int, line: str) -> list[Point]:
+        """Gathers a pretty-printed document, which only its outer brackets leave unindented."""
+        line = line.rstrip()
+        if not line:
+            return []
+        if self._document and not line.startswith(("{", "[")):
+            self._document.append(line)
+            self._document_size += len(line)
+            if self._document_size > MAX_RECORD_SIZE:
+                self._document = []
+                self._report(f"line {self._document_line}", TOO_LONG)
+            return self._end_document() if line.startswith(("}", "]")) else []
+        points = self._end_document()
+        if line in ("{", "["):
+            self._document, self._document_line, self._document_size = [line], number, 0
+            return points
+        return points + self._parse(number, line)
+
+    def _end_document(self) -> list[Point]:
+        lines, self._document = self._document, []
+        return self._parse(self._document_line, "\n".join(lines)) if lines else []
+
+    def _parse(self, line: int, text: str) -> list[Point]:
+        points = []
+        try:
+            parsed = _DECODER.decode(text)
+            for row in parsed if isinstance(parsed, list) else [parsed]:
+                if isinstance(row, dict):
+                    points += self._rows.points(line, self._flatten(line, row, ""))
+                else:
+                    self._report(f"line {line}", _NOT_JSON)
+        except (ValueError, RecursionError):
+            self._report(f"line {line}", _NOT_JSON)
+        return points
+
+    def _flatten(self, line: int, row: dict[str, Any], prefix: str) -> dict[str, float]:
+        numbers = {}
+        for key, value in row.items():
+            # JSON can spell half a surrogate pair, which nothing downstream could print.
+            name = prefix + (key if key.isascii() else key.encode(errors="replace").decode())
+            if isinstance(value, float):
+                numbers[name] = value
+            elif isinstance(value, dict) and name != "config":
+                numbers.update(self._flatten(line, value, name + "/"))
+            elif isinstance(value, str) and (number := parse_number(value)) is not None:
+                if is_step_key(name):
+                    numbers[name] = number
+                elif "." in value:  # digits alone are more likely an id
+                    self._report(f"line {line}", "skipped a number written as a string", name)
+        return numbers

@@ -1,0 +1,31 @@
+"""What the formats share: each turns a file's bytes, in pieces of any size, into points."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+# Bounds memory: a longer line, CSV row, JSON document or event record is skipped.
+MAX_RECORD_SIZE = 8 * 1024 * 1024
+
+
+class Point(NamedTuple):
+    metric: str
+    step: int
+    value: float
+    time: float
+
+
+class Report(Protocol):
+    def __call__(self, where: str, cause: str, detail: str = "") -> None:
+        """Says what was skipped. Causes are fixed phrases, so that each can be told once."""
+
+
+class Parser(Protocol):
+    def feed(self, data: bytes) -> list[Point]:
+        """Returns the points that these next bytes complete."""
+
+    def finish(self) -> list[Point]:
+        """Returns the points of an unterminated end. More bytes may still follow."""
+
+    def restart(self) -> None:
+        """Prepares to be fed from the first byte again, because the file was rewritten."""

@@ -1,0 +1,141 @@
+"""progress.csv: a header, then a row of numbers for each step."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from cloudrl.runner.metrics.csv_cells import RowSplitter, guess_delimiter
+from cloudrl.runner.metrics.lines import TOO_LONG, Lines
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Point, Report
+from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
+
+_FORMATTED_NUMBER = re.compile(r"[-+\u2212]?\d[\d,' \xa0\u202f]*(?:\.\d+)?(?:,\d+)? ?%?")
+
+
+class _History(NamedTuple):
+    """Enough of the rows read so far to know them again under a wider header."""
+
+    columns: frozenset[str]
+    first_row: dict[str, float]
+    row_count: int
+
+    def is_widened_by(self, columns: frozenset[str], first_row: dict[str, float]) -> bool:
+        if not self.row_count or not self.columns < columns:
+            return False
+        # Compared as text, so that NaN equals NaN.
+        return all(str(first_row.get(name)) == str(old) for name, old in self.first_row.items())
+
+
+class CsvParser:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._history = _History(frozenset(), {}, 0)
+        self.restart()
+
+    def restart(self) -> None:
+        self._lines = Lines(self._report)
+        self._rows = Rows(self._report)
+        self._open_row: RowSplitter | None = None
+        self._delimiter = ","
+        self._header: list[str] = []
+        self._columns: frozenset[str] = frozenset()
+        self._numeric_columns: set[str] = set()
+        self._first_text: dict[str, tuple[int, str]] = {}
+
+    def feed(self, data: bytes) -> list[Point]:
+        return [point for line in self._lines.feed(data) for point in self._take_line(*line)]
+
+    def finish(self) -> list[Point]:
+        points = self._take_line(*self._lines.take_unterminated())
+        if self._open_row is not None:
+            where = f"line {self._open_row.line_number}"
+            self._report(where, "skipped everything after a quote that is never closed")
+            self._open_row = None
+        return points
+
+    def _take_line(self, number: int, line: str) -> list[Point]:
+        if len(self._header) < 2:
+            self._delimiter = guess_delimiter(line)
+        row = self._open_row or RowSplitter(number, self._delimiter)
+        cells = row.add(line)
+        self._open_row = None
+        if row.size > MAX_RECORD_SIZE:
+            self._report(f"line {row.line_number}", TOO_LONG)
+        elif cells is None:
+            self._open_row = row
+        else:
+            return self._take_row(row.line_number, [cell.strip() for cell in cells])
+        return []
+
+    def _take_row(self, line: int, cells: list[str]) -> list[Point]:
+        if not any(cells):
+            return []
+        values = [self._number(cell) for cell in cells]
+        if self._is_header(cells, values):
+            self._set_header(line, cells)
+            return []
+        width = len(self._header)
+        if len(cells) < width or any(cells[width:]):
+            # Nothing says which cell is missing or extra, so any value could get a wrong name.
+            detail = f"cells: {len(cells)}, column names: {width}"
+            self._report(f"line {line}", "skipped a row that does not fit the header", detail)
+            return []
+        numbers: dict[str, float] = {}
+        for name, cell, value in zip(self._header, cells, values):
+            if not name or not cell:
+                continue
+            if value is not None:
+                numbers[name] = value
+            elif is_step_key(name):
+                self._report(f"line {line}", "skipped a row whose step is no number", cell[:40])
+                return []
+            else:
+                self._first_text.setdefault(name, (line, cell[:40]))
+                if _FORMATTED_NUMBER.fullmatch(cell):
+                    self._numeric_columns.add(name)
+        self._numeric_columns.update(numbers)
+        self._report_text_among_numbers()
+        points = self._rows.points(line, numbers)
+        return points if self._record_if_new(numbers) else []
+
+    def _report_text_among_numbers(self) -> None:
+        """A column of nothing but text is a label, and no cause for a warning."""
+        for name, (line, text) in self._first_text.items():
+            if name in self._numeric_columns:
+                cause = "skipped a cell that is no plain number"
+                self._report(f"line {line}", cause, f"{name}: {text}")
+
+    def _number(self, cell: str) -> float | None:
+        # Semicolons go with decimal commas.
+        return parse_number(cell.replace(",", ".") if self._delimiter == ";" else cell)
+
+    def _is_header(self, cells: list[str], values: list[float | None]) -> bool:
+        """Also finds a header below a title, and the one that a resumed script appends."""
+        if not self._header:
+            return any(cell and value is None for cell, value in zip(cells, values))
+        if any(value is not None for value in values):
+            return False
+        is_below_title = not self._rows.count and sum(map(bool, cells)) > len(self._columns)
+        return is_below_title or self._columns <= set(cells) or any(map(is_step_key, cells))
+
+    def _set_header(self, line: int, cells: list[str]) -> None:
+        names = [cells[0].lstrip("# "), *cells[1:]]  # numpy.savetxt comments its header out
+        self._header = []
+        seen = {""}
+        for name in names:
+            if name and name in seen:
+                self._report(f"line {line}", "skipped a second column of the same name", name)
+            self._header.append("" if name in seen or name.startswith("config/") else name)
+            seen.add(name)
+        self._columns = frozenset(filter(None, self._header))
+
+    def _record_if_new(self, numbers: dict[str, float]) -> bool:
+        """Stable-Baselines3 writes every row again when it gains a column; those are not new."""
+        history, count = self._history, self._rows.count
+        if count == 1 and not history.is_widened_by(self._columns, numbers):
+            history = _History(self._columns, numbers, 0)
+        if count <= history.row_count:
+            return False
+        self._history = _History(self._columns, history.first_row, count)
+        return True
