@@ -1,0 +1,1 @@
+"""A stand-in for AWS on loopback, whose Batch runs real containers. Start at `fixtures`."""

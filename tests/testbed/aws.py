@@ -1,0 +1,107 @@
+"""A test's handle on the server."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from typing import NamedTuple
+
+import boto3
+
+from tests.testbed.cache import ROOT
+from tests.testbed.environment import REGION
+from tests.testbed.server import CONTROL_PATH, UNRECORDED_KEY
+
+
+class Request(NamedTuple):
+    service: str
+    operation: str
+    path: str  # for S3, /bucket/key
+    body: dict | None  # for Batch only
+
+
+class Aws:
+    def __init__(self, port):
+        self.endpoint = f"http://127.0.0.1:{port}"
+        self._port = port
+        self._session = boto3.Session()
+
+    def client(self, service, *, recorded=True):
+        """A boto3 client. Unless `recorded`, `requests`, `fail` and `lose_reply` overlook it."""
+        return self._session.client(
+            service,
+            endpoint_url=self.endpoint,
+            region_name=REGION,
+            aws_access_key_id="testing" if recorded else UNRECORDED_KEY,
+            aws_secret_access_key="testing",
+        )
+
+    def requests(self, operation=None):
+        """The requests so far, refused ones too, from the test, subprocesses and containers."""
+        return [Request(**fields) for fields in self._control("requests", operation=operation)]
+
+    def hold(self):
+        """Keeps jobs RUNNABLE. Those that have started go on."""
+        self._control("hold")
+
+    def release(self):
+        self._control("release")
+
+    def configure(self, *, slots=3, speed=1):
+        """Runs `slots` jobs at once; timeouts and the 30 s of grace pass `speed` times as fast."""
+        self._control("configure", slots=slots, speed=speed)
+
+    def fail(self, operation, *, times=1, status=400, code="ClientException", message="Refused"):
+        """Refuses the next such requests, without doing what they ask."""
+        error = {"status": status, "code": code, "message": message}
+        self._control("add_fault", operation=operation, times=times, error=error)
+
+    def lose_reply(self, operation, times=1):
+        """Does what the next such requests ask, then drops the connection."""
+        self._control("add_fault", operation=operation, times=times, error=None)
+
+    def reclaim(self, job_id, sigterm=False):
+        """Takes a started job's host away. Returns once that attempt has ended."""
+        self._control("reclaim", job_id=job_id, sigterm=sigterm)
+
+    def forget(self, job_id):
+        """Drops every trace of a job, as Batch does some days after it ends."""
+        self._control("forget", job_id=job_id)
+
+    def take_problems(self):
+        """The rules broken, and the server's own crashes, since the last call."""
+        return self._control("take_problems")
+
+    def use_engine(self, host):
+        """Lets jobs run, on that Docker engine."""
+        self._control("use_engine", host=host)
+
+    def reset(self):
+        """Removes all containers and state, and returns the problems not yet taken."""
+        return self._control("reset")
+
+    def _control(self, command, **arguments):
+        with closing(HTTPConnection("127.0.0.1", self._port)) as connection:
+            connection.request("POST", CONTROL_PATH + command, json.dumps(arguments))
+            response = connection.getresponse()
+            text = response.read().decode()
+        if response.status != 200:
+            raise RuntimeError(f"{command} failed: {text}")
+        return json.loads(text)
+
+
+@contextmanager
+def serve():
+    """Runs the server, which ends when its stdin closes: on leaving, or if pytest is killed."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "tests.testbed.server"],
+        cwd=ROOT,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,  # Ctrl-C must leave it up for the teardown
+    ) as process:
+        port = process.stdout.readline()
+        if not port:
+            raise RuntimeError("The server did not start; see its stderr")
+        yield Aws(int(port))

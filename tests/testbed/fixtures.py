@@ -1,0 +1,61 @@
+"""The fixtures that tests of AWS Batch use."""
+
+import pytest
+
+from tests.testbed.aws import serve
+from tests.testbed.engine import connect, engine
+from tests.testbed.image import WORKER_IMAGE, build_worker_image
+from tests.testbed.stack import Stack
+
+
+@pytest.fixture
+def aws(_server, monkeypatch):
+    """An empty account that boto3 reaches, here and in subprocesses. Its jobs do not start.
+
+    The test fails if a Batch request breaks one of the `rules`.
+    """
+    monkeypatch.setenv("AWS_ENDPOINT_URL", _server.endpoint)
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS", raising=False)
+    yield _server
+    if problems := _server.reset():
+        pytest.fail("\n".join(problems), pytrace=False)
+
+
+@pytest.fixture
+def stack(aws):
+    """The stack `dev`, with the queues `cpu` and `gpu`."""
+    return Stack(aws)
+
+
+@pytest.fixture
+def worker_image(_built_image, docker_host, aws, monkeypatch):
+    """The name of an image with Python, boto3, numpy and gymnasium. Jobs now start."""
+    monkeypatch.setenv("DOCKER_HOST", docker_host)
+    aws.use_engine(docker_host)
+    return WORKER_IMAGE
+
+
+@pytest.fixture(scope="session")
+def docker_host():
+    """The address of a Docker engine, whose containers need the host's network."""
+    with engine() as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def _built_image(docker_host):
+    with connect(docker_host) as client:
+        build_worker_image(client)
+
+
+@pytest.fixture(scope="session")
+def _server():
+    with serve() as server:
+        yield server
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "docker_host" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
