@@ -37,9 +37,10 @@ _DTYPES = {
     23: ("<Q", _UINT64_VAL),
 }
 
-# The start of nearly every event: wall time, step unless it is 0, and a summary up to its tag.
+# The start of nearly every event: wall time, a step if positive, and a summary up to its tag.
 _USUAL_START = re.compile(
-    rb"\x09(.{8})(?:\x10([\x80-\xff]{0,9}[\0-\x7f]))?(?=\x2a[\x80-\xff]?.\x0a[\x80-\xff]?.\x0a(.))",
+    rb"\x09(.{8})(?:\x10([\x80-\xff]{0,8}[\0-\x7f]))?"
+    rb"(?=(\x2a[\x80-\xff]?.\x0a[\x80-\xff]?.\x0a.))",
     re.DOTALL,
 )
 _MAX_LAYOUTS = 10_000
@@ -77,16 +78,18 @@ class EventScalars:
         start = _USUAL_START.match(event)
         if start is None:
             return self._decode(event)[0]
-        wall_time, step, _ = start.groups()
+        wall_time, step_bytes, up_to_tag = start.groups()
         summary = event[start.end() :]
-        key = event[start.end() : start.end(3) + event[start.start(3)]]
+        key = summary[: len(up_to_tag) + up_to_tag[-1]]
         layout = self._layouts.get(key)
         if layout is not None:
             metric, format, before, after, size = layout
             if len(summary) == size and summary.startswith(before) and summary.endswith(after):
                 value = float(struct.unpack_from(format, summary, len(before))[0])
-                step_number = signed(varint(step, 0)[0]) if step else 0
-                return [Point(metric, step_number, value, _time(wall_time))]
+                step = 0
+                for byte in reversed(step_bytes or b""):
+                    step = step << 7 | byte & 0x7F
+                return [Point(metric, step, value, _time(wall_time))]
         points, scalars = self._decode(event)
         has_room = len(self._layouts) < _MAX_LAYOUTS and len(summary) < _MAX_LAYOUT_SIZE
         if has_room and len(scalars) == 1 and scalars[0].format and _is_one_field(summary):
