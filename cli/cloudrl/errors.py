@@ -1,0 +1,25 @@
+"""The errors that users see. Each message gives the cause and the fix."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class CloudrlError(Exception):
+    """An operation failed."""
+
+    exit_code = 1
+    transient = False  # whether trying again later may work
+
+
+class Refused(CloudrlError):
+    """The input cannot work, and nothing was started."""
+
+    exit_code = 2
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append that names the nearest known word, or nothing."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -1,0 +1,80 @@
+"""boto3 clients, and their failures in plain words."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+from cloudrl.errors import CloudrlError, Refused
+
+_SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
+_BAD_CREDENTIALS = {
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+}
+
+
+class AwsNotSetUp(Refused):
+    """This machine has no usable credentials or region."""
+
+
+class AwsError(CloudrlError):
+    """A request failed. `status` is its HTTP status, or None if no reply came."""
+
+    def __init__(self, message: str, code: str = "", status: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+        self.transient = status is None or status in (408, 429) or status >= 500
+
+
+def client(service: str, region: str | None = None, *, resend: bool = True) -> Any:
+    """`resend=False` is for requests that would act twice if sent twice."""
+    config = Config(
+        retries={"mode": "standard"} if resend else {"total_max_attempts": 1},
+        max_pool_connections=16,
+    )
+    with attempting(f"connect to {service}"):
+        session: Any = boto3.Session(region_name=region)
+        if session.get_credentials() is None:
+            raise AwsNotSetUp(f"No AWS credentials were found. {_SIGN_IN}")
+        return session.client(service, config=config)
+
+
+@contextlib.contextmanager
+def attempting(action: str) -> Iterator[None]:
+    """Turn botocore's errors into ours. `action` completes "Could not ..."."""
+    try:
+        yield
+    except exceptions.NoRegionError as error:
+        raise AwsNotSetUp(
+            "No AWS region is set. Run `aws configure`, or set AWS_DEFAULT_REGION."
+        ) from error
+    except (
+        exceptions.CredentialRetrievalError,
+        exceptions.PartialCredentialsError,
+        exceptions.ProfileNotFound,
+        exceptions.SSOError,
+        exceptions.TokenRetrievalError,
+    ) as error:
+        raise AwsNotSetUp(f"The AWS credentials do not work: {error}. {_SIGN_IN}") from error
+    except exceptions.ClientError as error:
+        details = error.response.get("Error", {})
+        code = details.get("Code", "")
+        if code in _BAD_CREDENTIALS:
+            raise AwsNotSetUp(f"AWS rejected the credentials ({code}). {_SIGN_IN}") from error
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        message = f"Could not {action}: {details.get('Message') or 'no reason given'} ({code})"
+        raise AwsError(message, code, status) from error
+    except exceptions.BotoCoreError as error:
+        raise AwsError(f"Could not {action}: {error}") from error

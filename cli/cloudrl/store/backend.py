@@ -1,0 +1,58 @@
+"""The few operations that the store needs of a folder or a bucket."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Protocol
+
+from cloudrl.errors import CloudrlError
+
+
+class Missing(CloudrlError):
+    """There is nothing under that key."""
+
+
+class Backend(Protocol):
+    """Keys are relative paths with `/`. A reader never sees half a write."""
+
+    def url(self, key: str = "") -> str: ...
+
+    def local_path(self, key: str) -> Path | None:
+        """Where the key is on this machine, if the store is a folder."""
+
+    def exists(self, key: str) -> bool: ...
+
+    def open(self, key: str, start: int = 0) -> IO[bytes]:
+        """Stream from byte `start` on. Raises Missing."""
+
+    def keys(self, folder: str) -> list[str]:
+        """Every key below `folder`, relative to it."""
+
+    def folders(self, folder: str) -> list[str]: ...
+
+    def write(self, key: str, data: bytes) -> None: ...
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Write only if the key is new. Of several writers at once, exactly one gets True."""
+
+    def upload(self, key: str, source: Path, start: int, size: int) -> None:
+        """Store `size` bytes of a file, from byte `start` on."""
+
+    def copy(self, source: str, key: str) -> None: ...
+
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+
+class Slice:
+    """At most `size` bytes of a stream, for reading a file that is still growing."""
+
+    def __init__(self, stream: IO[bytes], size: int) -> None:
+        self._stream = stream
+        self._left = size
+
+    def read(self, size: int = -1) -> bytes:
+        wanted = self._left if size < 0 else min(size, self._left)
+        data = self._stream.read(wanted) if wanted else b""
+        self._left -= len(data)
+        return data

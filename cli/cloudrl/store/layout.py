@@ -1,0 +1,152 @@
+"""Where one experiment's records are in a store."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from functools import partial
+from typing import Any, cast
+
+from cloudrl.store.records import (
+    END_STATES,
+    Claim,
+    JobState,
+    Plan,
+    Report,
+    Run,
+    State,
+    decode,
+    encode,
+)
+from cloudrl.store.root import Store
+
+FILES = "files"
+LOG = "log.txt"
+METRICS = "metrics.jsonl"
+EVERY_RUN = "all"  # in place of a run's key, in a cancel marker
+
+_STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_STATES)})")
+_CANCEL = "cancel-"
+
+
+@dataclass
+class Markers:
+    """What a listing tells of one submission."""
+
+    closed: bool = False
+    cancelled: set[str] = field(default_factory=set)
+
+
+def new_submission_id() -> str:
+    """Sorts by time, and is valid in a Batch name."""
+    return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S-%f}-{os.urandom(3).hex()}"
+
+
+class ExperimentStore:
+    def __init__(self, store: Store, project: str, name: str) -> None:
+        self.store = store
+        self.backend = store.backend
+        self.project = project
+        self.name = name
+        self._prefix = f"{project}/{name}"
+
+    # Submissions
+
+    def submission_key(self, submission: str, name: str) -> str:
+        return f"{self._prefix}/submissions/{submission}/{name}"
+
+    def submissions(self) -> dict[str, Markers]:
+        """Oldest first."""
+        names: dict[str, set[str]] = {}
+        for key in sorted(self.backend.keys(f"{self._prefix}/submissions")):
+            submission, _, name = key.partition("/")
+            names.setdefault(submission, set()).add(name)
+        return {
+            submission: Markers(
+                closed="closed.json" in found,
+                cancelled={name[len(_CANCEL) :] for name in found if name.startswith(_CANCEL)},
+            )
+            for submission, found in names.items()
+            if "plan.json" in found
+        }
+
+    def write_plan(self, plan: Plan) -> None:
+        self.store.write(self.submission_key(plan.id, "plan.json"), plan)
+
+    def plan(self, submission: str) -> Plan | None:
+        return self.store.read(self.submission_key(submission, "plan.json"), Plan.decode)
+
+    def close(self, submission: str, jobs: dict[str, JobState]) -> None:
+        """Record that all its jobs have ended, and how, for the runs that left no report."""
+        self.backend.create(self.submission_key(submission, "closed.json"), encode(jobs))
+
+    def closed_jobs(self, submission: str) -> dict[str, JobState]:
+        def parse(data: dict[str, Any]) -> dict[str, JobState]:
+            return {run_key: decode(JobState, job) for run_key, job in data.items()}
+
+        return self.store.read(self.submission_key(submission, "closed.json"), parse) or {}
+
+    def cancel(self, submission: str, run_key: str, reason: str) -> None:
+        self.store.write(self.submission_key(submission, _CANCEL + run_key), {"reason": reason})
+
+    def cancel_reason(self, submission: str, *run_keys: str) -> str | None:
+        """The reason in the first of these cancel markers that exists."""
+        for run_key in run_keys:
+            key = self.submission_key(submission, _CANCEL + run_key)
+            reason = self.store.read(key, lambda data: str(data["reason"]))
+            if reason is not None:
+                return reason
+        return None
+
+    # Attempts
+
+    def states(self) -> dict[str, tuple[int, State]]:
+        """The number and state of each run's latest attempt, from key names alone."""
+        latest: dict[str, tuple[int, State]] = {}
+        for key in self.backend.keys(f"{self._prefix}/state"):
+            match = _STATE_KEY.fullmatch(key)
+            if match:
+                run_key, attempt, state = match[1], int(match[2]), cast(State, match[3])
+                known, _ = latest.get(run_key, (0, state))
+                if attempt > known or (attempt == known and state != "running"):
+                    latest[run_key] = (attempt, state)
+        return latest
+
+    def claim(self, run: Run, attempt: int, claim: Claim) -> bool:
+        return self.backend.create(self._state_key(run, attempt, "running"), encode(claim))
+
+    def claimant(self, run: Run, attempt: int) -> Claim | None:
+        return self.store.read(self._state_key(run, attempt, "running"), partial(decode, Claim))
+
+    def end_state(self, run: Run, attempt: int) -> State | None:
+        keys = {state: self._state_key(run, attempt, state) for state in END_STATES}
+        return next((state for state, key in keys.items() if self.backend.exists(key)), None)
+
+    def write_report(self, run: Run, attempt: int, report: Report) -> None:
+        """Any report but a `running` one ends the attempt."""
+        self.store.write(self._report_key(run, attempt, report.state), report)
+
+    def report(self, run: Run, attempt: int, state: State) -> Report | None:
+        return self.store.read(self._report_key(run, attempt, state), partial(decode, Report))
+
+    # Files
+
+    def run_prefix(self, run: Run) -> str:
+        return f"{self._prefix}/runs/{run.key}"
+
+    def outputs_url(self, run: Run, attempt: int) -> str:
+        """In a folder, every attempt works in one place. In S3, each uploads under its own."""
+        prefix = self.run_prefix(run)
+        if self.backend.local_path(prefix):
+            return self.backend.url(f"{prefix}/{FILES}")
+        return self.backend.url(f"{prefix}/{max(attempt, 1)}/{FILES}")
+
+    def _state_key(self, run: Run, attempt: int, state: State) -> str:
+        return f"{self._prefix}/state/{run.key}.{attempt}.{state}"
+
+    def _report_key(self, run: Run, attempt: int, state: State) -> str:
+        if state == "running":
+            return f"{self.run_prefix(run)}/{attempt}/progress.json"
+        return self._state_key(run, attempt, state)

@@ -1,0 +1,110 @@
+"""Reading what an attempt stored: its log, its metrics and the run's outputs.
+
+In a bucket, a file may be in several parts, and the attempt's manifest says which make one
+whole upload. In a folder there is no manifest, because the files are simply there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cloudrl.store.backend import Missing, Slice
+from cloudrl.store.layout import FILES, ExperimentStore
+from cloudrl.store.paths import inside, remove
+from cloudrl.store.records import Run, decode
+
+FILES_AT_ONCE = 4
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    parts: list[tuple[str, int]] = field(default_factory=list)  # key below the run, and size
+    executable: bool = False
+    link: str | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(size for _, size in self.parts)
+
+
+class RunFiles:
+    def __init__(self, experiment: ExperimentStore, run: Run) -> None:
+        self._store = experiment.store
+        self._prefix = experiment.run_prefix(run)
+        self.backend = experiment.backend
+
+    def key(self, name: str) -> str:
+        return f"{self._prefix}/{name}"
+
+    def commit(self, attempt: int, files: dict[str, StoredFile]) -> None:
+        self._store.write(self.key(f"{attempt}/manifest.json"), {"files": files})
+
+    def manifest(self, attempt: int) -> dict[str, StoredFile] | None:
+        def parse(data: dict[str, Any]) -> dict[str, StoredFile]:
+            return {name: decode(StoredFile, entry) for name, entry in data["files"].items()}
+
+        return self._store.read(self.key(f"{attempt}/manifest.json"), parse)
+
+    def outputs(self, attempt: int) -> dict[str, StoredFile]:
+        """The outputs in the last whole upload of this attempt, or else of an earlier one."""
+        for number in range(attempt, 0, -1):
+            manifest = self.manifest(number)
+            if manifest is not None:
+                return {
+                    name: file for name, file in manifest.items() if name.startswith(FILES + "/")
+                }
+        return {}
+
+    def read(self, attempt: int, name: str, start: int = 0) -> Iterator[bytes]:
+        """An attempt's log or metrics from byte `start` on, as far as they are stored."""
+        path = self.backend.local_path(self.key(f"{attempt}/{name}"))
+        if path is not None:
+            if path.exists():
+                file = StoredFile([(f"{attempt}/{name}", path.stat().st_size)])
+                yield from self._chunks(file, start)
+            return
+        for last_try in (False, True):
+            file = (self.manifest(attempt) or {}).get(name, StoredFile())
+            try:
+                for chunk in self._chunks(file, start):
+                    start += len(chunk)
+                    yield chunk
+                return
+            except Missing:  # the attempt ended meanwhile and joined the parts
+                if last_try:
+                    raise
+
+    def download(self, files: dict[str, StoredFile], folder: Path) -> None:
+        def fetch(name: str) -> None:
+            path = inside(folder, name)
+            draft = path.with_name(f".{path.name[:100]}.partial")
+            remove(draft)
+            link = files[name].link
+            if link is not None:
+                draft.symlink_to(link)
+            else:
+                with draft.open("xb") as target:
+                    target.writelines(self._chunks(files[name], 0))
+                draft.chmod(0o755 if files[name].executable else 0o644)
+            draft.replace(path)
+
+        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+            list(pool.map(fetch, [name for name in files if files[name].link is None]))
+        # Links come last and in turn, so that nothing is written through one.
+        for name in files:
+            if files[name].link is not None:
+                fetch(name)
+
+    def _chunks(self, file: StoredFile, start: int) -> Iterator[bytes]:
+        for key, size in file.parts:
+            if start < size:
+                with self.backend.open(self.key(key), start) as stream:
+                    part = Slice(stream, size - start)
+                    while chunk := part.read(_CHUNK):
+                        yield chunk
+            start = max(0, start - size)

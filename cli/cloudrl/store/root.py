@@ -1,0 +1,73 @@
+"""A whole store: its format version, and its projects."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from cloudrl.errors import CloudrlError, Refused
+from cloudrl.store.backend import Backend, Missing
+from cloudrl.store.folder import FolderBackend
+from cloudrl.store.records import Record, encode
+
+FORMAT = 1
+FORMAT_KEY = "_cloudrl-store.json"  # no project's name starts with an underscore
+
+
+class Damaged(CloudrlError):
+    """A record cannot be understood."""
+
+
+def open_backend(url: str) -> Backend:
+    if url.startswith("s3://"):
+        from cloudrl.store.s3 import S3Backend  # importing boto3 takes longer than a short run
+
+        return S3Backend(url)
+    if "://" in url:
+        raise Refused(f"The store '{url}' is neither a folder nor an s3:// URL.")
+    return FolderBackend(url)
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        self.backend = open_backend(url)
+        self.url = self.backend.url()
+        self._format = self.read(FORMAT_KEY, lambda data: int(data["format"]))
+        if self._format is not None and self._format > FORMAT:
+            raise Refused(
+                f"The store {self.url} has format {self._format}, and this cloudrl reads up to "
+                f"{FORMAT}. Upgrade cloudrl."
+            )
+
+    def prepare(self) -> None:
+        """Make the store ready for its first write."""
+        if self._format is not None:
+            return
+        if self.backend.local_path("") and not self.backend.keys(""):
+            self.backend.write(".gitignore", b"*\n")
+        self.write(FORMAT_KEY, {"format": FORMAT})
+        self._format = FORMAT
+
+    def projects(self) -> list[str]:
+        return sorted(name for name in self.backend.folders("") if not name.startswith("_"))
+
+    def experiments(self, project: str) -> list[str]:
+        return sorted(self.backend.folders(project))
+
+    def read(self, key: str, parse: Callable[[Any], Record]) -> Record | None:
+        """The record under a key, or None if there is none."""
+        try:
+            with self.backend.open(key) as stream:
+                text = stream.read()
+        except Missing:
+            return None
+        try:
+            return parse(json.loads(text))
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise Damaged(
+                f"{self.backend.url(key)} is damaged ({error}). Restore it, or delete it."
+            ) from error
+
+    def write(self, key: str, record: Any) -> None:
+        self.backend.write(key, encode(record))
