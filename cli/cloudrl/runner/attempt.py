@@ -1,0 +1,169 @@
+"""One claimed attempt at a run: prepare its folder, watch its command, store what it made."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from cloudrl.errors import CloudrlError
+from cloudrl.runner.command import Command
+from cloudrl.runner.environment import environment, with_project_programs
+from cloudrl.runner.job import Job
+from cloudrl.runner.log import Log
+from cloudrl.runner.metrics import is_metric_file
+from cloudrl.runner.shutdown import Interrupted
+from cloudrl.runner.stop import StopRule, StopWatch
+from cloudrl.runner.storage import storage_for
+from cloudrl.runner.timers import Timers
+from cloudrl.runner.tracker import Tracker
+from cloudrl.store.layout import EVERY_RUN, LOG, METRICS
+from cloudrl.store.records import Report, Run, State, decode
+
+_READ_METRICS_EVERY = 0.5
+
+
+class Attempt:
+    def __init__(self, job: Job, run: Run, number: int) -> None:
+        self._job = job
+        self._run = run
+        self._number = number
+        self._settings = job.plan.settings
+        self._storage = storage_for(job, run, number)
+        self._workspace = self._storage.workspace
+        secrets = (os.environ.get(name, "") for name in self._settings.secrets)
+        self._log = Log(self._storage.records / LOG, secrets)
+        self._stop = StopWatch(decode(StopRule, rule) for rule in self._settings.stop)
+        self._tracker = Tracker(self._storage.records / METRICS, self._stop, self._log.note)
+        self._cancelled: str | None = None
+        self._began = time.monotonic()
+
+    def make(self) -> Report:
+        """Returns once the outputs are stored."""
+        try:
+            report = self._prepare_and_run()
+            self._storage.finish(report.state)
+            return report
+        finally:
+            self._log.close()
+
+    def _prepare_and_run(self) -> Report:
+        try:
+            with self._job.shutdown.abruptly():
+                self._storage.prepare()
+                self._tracker.continue_from(self._earlier_report(), self._metric_files())
+            command = self._start()
+        except Interrupted:
+            return self._report("interrupted", self._job.shutdown.reason)
+        except (CloudrlError, OSError) as error:
+            self._log.note(f"could not start: {error}")
+            return self._report("failed", f"could not start: {error}")
+
+        timers = Timers(self._log.note)
+        timers.every(_READ_METRICS_EVERY, self._read_metrics)
+        timers.every(self._storage.poll_every, self._exchange_news)
+        timers.every(self._settings.sync_every, self._sync)
+        try:
+            state, reason = self._watch(command, timers)
+        finally:
+            command.end(self._settings.grace)
+            timers.stop()
+            self._log.flush()
+        self._storage.torn = command.torn_files
+        self._tracker.read(self._metric_files(), final=True)
+        self._stop.see_time(self._seconds())
+        if state == "succeeded":
+            reason = self._success_note()
+        return replace(self._report(state, reason), exit_code=command.returncode)
+
+    def _start(self) -> Command:
+        root = self._job.root
+        argv = self._run.argv(str(self._workspace.output))
+        folder = self._workspace.folder if self._settings.code else root or Path.cwd()
+        self._began = time.monotonic()
+        return Command(
+            with_project_programs(argv, root) if root else argv,
+            str(folder),
+            environment(self._run, self._number, self._settings, self._workspace, root),
+            self._log.write,
+            self._job.shutdown,
+        )
+
+    def _watch(self, command: Command, timers: Timers) -> tuple[State, str | None]:
+        timeout = self._settings.timeout
+        while True:
+            command.wait()
+            if timers.crash:
+                raise timers.crash
+            if self._log.error:
+                return "failed", f"its log could not be written: {self._log.error}"
+            if command.returncode == 0 or (self._stop.met and command.returncode is None):
+                return "succeeded", None
+            if self._job.shutdown.reason or self._cancelled:
+                # A queue cancels a job with the same signal that a dying host sends.
+                cancelled = self._cancelled or self._cancel_reason()
+                if cancelled:
+                    return "cancelled", cancelled
+                return "interrupted", self._job.shutdown.reason
+            if command.returncode is not None:
+                return "failed", _describe_exit(command.returncode)
+            if timeout is not None and self._seconds() >= timeout:
+                return "timed_out", f"still running after its timeout of {timeout:g} s"
+            timers.start_due()
+
+    def _read_metrics(self) -> None:
+        self._tracker.read(self._metric_files())
+        self._stop.see_time(self._seconds())
+
+    def _exchange_news(self) -> None:
+        self._cancelled = self._cancelled or self._cancel_reason()
+        self._job.experiment.write_report(self._run, self._number, self._report("running"))
+
+    def _sync(self) -> None:
+        self._storage.sync(self._read_metrics)
+
+    def _cancel_reason(self) -> str | None:
+        return self._job.experiment.cancel_reason(self._job.plan.id, self._run.key, EVERY_RUN)
+
+    def _earlier_report(self) -> Report | None:
+        experiment = self._job.experiment
+        for number in range(self._number - 1, 0, -1):
+            state = experiment.end_state(self._run, number) or "running"
+            report = experiment.report(self._run, number, state)
+            if report:
+                return report
+        return None
+
+    def _metric_files(self) -> list[str]:
+        names = self._workspace.outputs()
+        return sorted(
+            os.path.join(self._workspace.folder, name)
+            for name in names
+            if is_metric_file(os.path.basename(name))
+        )
+
+    def _success_note(self) -> str | None:
+        if self._stop.met:
+            return f"reached {self._stop.met}"
+        missing = self._stop.never_seen()
+        if missing:
+            return f"a stop rule had no effect: it wrote no metric named {', '.join(missing)}"
+        return None
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def _report(self, state: State, reason: str | None = None) -> Report:
+        step, metrics = self._tracker.latest()
+        lines = [] if state in ("running", "succeeded") else self._log.last_lines()
+        return Report(state, round(self._seconds(), 3), step, metrics, None, reason, lines)
+
+
+def _describe_exit(returncode: int) -> str:
+    if returncode > 0:
+        return f"exit code {returncode}"
+    if returncode == -signal.SIGKILL:
+        return "killed by SIGKILL, which often means out of memory"
+    return f"killed by signal {-returncode} ({signal.strsignal(-returncode)})"

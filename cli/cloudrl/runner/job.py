@@ -1,0 +1,48 @@
+"""What a runner knows about the job that it is part of."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from cloudrl.errors import CloudrlError
+from cloudrl.runner import processes
+from cloudrl.runner.shutdown import Shutdown
+from cloudrl.runner.workspace import CodeCache
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.records import Plan
+from cloudrl.store.root import Store
+
+
+@dataclass(frozen=True)
+class Job:
+    experiment: ExperimentStore
+    plan: Plan
+    name: str
+    job_try: int  # the queue's count, from 1; it rises when the queue replaces a lost host
+    shutdown: Shutdown
+    code: CodeCache
+    root: Path | None  # the user's own tree, on the machine that has it
+
+
+@contextlib.contextmanager
+def open_job(
+    store: str,
+    project: str,
+    experiment: str,
+    submission: str,
+    shutdown: Shutdown,
+    *,
+    name: str,
+    job_try: int = 1,
+    root: Path | None = None,
+) -> Iterator[Job]:
+    records = ExperimentStore(Store(store), project, experiment)
+    plan = records.plan(submission)
+    if plan is None:
+        raise CloudrlError(f"The submission {submission} is missing from {store}. Submit again.")
+    processes.adopt_orphans()
+    with contextlib.closing(CodeCache(records.backend)) as code:
+        yield Job(records, plan, name, job_try, shutdown, code, root)

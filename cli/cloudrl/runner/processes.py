@@ -1,0 +1,71 @@
+"""What Linux and macOS can tell about the processes that a run started."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
+
+
+def adopt_orphans() -> None:
+    """On Linux, have daemons become our children rather than init's, so that we can end them."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill_group_when_closed(read_end: int, group: int) -> None:
+    """On Linux, have the kernel kill a group once this pipe's only writer, the runner, dies."""
+    if sys.platform == "linux":
+        fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def descendants() -> dict[int, int]:
+    """The process group of everything below this process, by pid."""
+    rows = rows_from_proc() if sys.platform == "linux" else rows_from_ps()
+    children: dict[int, dict[int, int]] = {}
+    for pid, parent, group in rows:
+        children.setdefault(parent, {})[pid] = group
+    found: dict[int, int] = {}
+    parents = [os.getpid()]
+    while parents:
+        below = children.pop(parents.pop(), {})
+        found.update(below)
+        parents.extend(below)
+    return found
+
+
+def rows_from_proc() -> Iterator[tuple[int, int, int]]:
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(*_GONE), open(f"/proc/{pid}/stat", "rb") as stream:
+            _, parent, group, *_ = stream.read().rpartition(b")")[2].split()
+            yield int(pid), int(parent), int(group)
+
+
+def rows_from_ps() -> Iterator[tuple[int, int, int]]:
+    command = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid="]
+    for line in subprocess.run(command, capture_output=True, check=True).stdout.splitlines():
+        pid, parent, group = map(int, line.split())
+        yield pid, parent, group
+
+
+def open_for_writing(pids: Iterable[int]) -> set[str]:
+    """The files that these processes may be halfway through. Only Linux tells."""
+    paths = set()
+    for pid in pids:
+        with contextlib.suppress(*_GONE):
+            for entry in os.listdir(f"/proc/{pid}/fd"):
+                link = f"/proc/{pid}/fd/{entry}"
+                with contextlib.suppress(*_GONE):
+                    if os.lstat(link).st_mode & 0o200:  # the link's mode is the open mode
+                        paths.add(os.readlink(link))
+    return paths

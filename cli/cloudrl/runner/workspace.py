@@ -1,0 +1,172 @@
+"""A run's folder: code and inputs go in, and whatever the command makes or changes is output."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from cloudrl.errors import CloudrlError
+from cloudrl.store import archives
+from cloudrl.store.backend import Backend
+from cloudrl.store.layout import FILES
+from cloudrl.store.paths import inside, remove, scratch_folder
+from cloudrl.store.root import open_backend
+
+OUTPUT = "cloudrl-output"
+CACHES = frozenset({"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
+
+# Code is laid with this modification time (in 2001), so any later write to it shows.
+_UNTOUCHED = 10**18
+
+
+def is_cache(folder: str) -> bool:
+    """Caches and virtual environments are neither code nor output."""
+    return os.path.basename(folder) in CACHES or any(
+        os.path.exists(os.path.join(folder, marker))
+        for marker in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+    )
+
+
+class CodeCache:
+    """Unpacks a snapshot once, for all the runs that one runner serves."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._folder = tempfile.TemporaryDirectory(prefix="code-", dir=scratch_folder())
+        self._names: dict[str, list[str]] = {}
+
+    def get(self, archive: str) -> tuple[Path, list[str]]:
+        folder = Path(self._folder.name, archive)
+        if archive not in self._names:
+            remove(folder)
+            self._names[archive] = archives.unpack(self._backend, archive, folder)
+        return folder, self._names[archive]
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+
+class Workspace:
+    def __init__(self, home: Path) -> None:
+        self.folder = home / FILES
+        self.output = self.folder / OUTPUT
+        # Says what was laid, so that the next attempt can clear up after a killed runner.
+        self._receipt = home / "laid.json"
+        self._draft = home / "laying"
+        self._code: set[str] = set()
+        self._inputs: list[str] = []
+        self._borrowed: set[str] = set()
+
+    def lay(
+        self, backend: Backend, cache: CodeCache, code: str | None, inputs: dict[str, str]
+    ) -> None:
+        """Add code and inputs to the outputs of earlier attempts, which are never replaced."""
+        self.adopt_leftovers()
+        self.clear()
+        source, names = cache.get(code) if code else (Path(), [])
+        self._code, self._inputs = set(names), list(inputs)
+        self.output.mkdir(parents=True, exist_ok=True)
+        self._receipt.write_text(json.dumps({"code": names, "inputs": self._inputs}))
+        for name in names:
+            self._lay_file(os.path.join(source, name), os.path.join(self.folder, name))
+        for name, origin in inputs.items():
+            if origin.startswith("s3://"):
+                _download(origin, self.folder, name)
+            else:
+                archives.unpack(backend, origin, self.folder)
+
+    def borrow(self, folder: Path) -> None:
+        """Count a folder that lies elsewhere as output, and move its restored files there."""
+        folder.mkdir(exist_ok=True)
+        link = self.folder / folder.name
+        if link.exists():
+            shutil.copytree(link, folder, symlinks=True, dirs_exist_ok=True)
+            remove(link)
+        link.symlink_to(folder)
+        self._borrowed.add(folder.name)
+
+    def adopt_leftovers(self) -> None:
+        """Learn what another runner laid here."""
+        # A receipt is written before anything is laid, so a cut-off one has nothing to tell.
+        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
+            laid = json.loads(self._receipt.read_text())
+            self._code, self._inputs = set(laid["code"]), laid["inputs"]
+
+    def outputs(self) -> Iterator[str]:
+        """Their names, relative to the folder."""
+        return (name for name, is_output in self._walk("") if is_output)
+
+    def clear(self) -> None:
+        """Remove all but the outputs."""
+        if not self._receipt.exists():
+            return
+        for name, is_output in list(self._walk("")):
+            if not is_output:
+                remove(self.folder / name)
+        made = {OUTPUT}
+        for name in (*self._code, *self._inputs):
+            while (name := os.path.dirname(name)) and name not in made:
+                made.add(name)
+        for name in sorted(made, reverse=True):  # children before their parents
+            with contextlib.suppress(OSError):  # it holds outputs, or the command removed it
+                os.rmdir(self.folder / name)
+        self._receipt.unlink()
+
+    def _lay_file(self, source: str, target: str) -> None:
+        if os.path.lexists(target):
+            return
+        remove(self._draft)
+        shutil.copy(source, self._draft, follow_symlinks=False)
+        os.utime(self._draft, ns=(_UNTOUCHED, _UNTOUCHED), follow_symlinks=False)
+        try:
+            os.rename(self._draft, target)  # half a file would pass for an output
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(target))
+            os.rename(self._draft, target)
+
+    def _walk(self, prefix: str) -> Iterator[tuple[str, bool]]:
+        """Each file, link, input or cache, and whether it is an output."""
+        try:
+            entries = list(os.scandir(os.path.join(self.folder, prefix)))
+        except (FileNotFoundError, NotADirectoryError):  # the command is at work meanwhile
+            return
+        for entry in entries:
+            name = prefix + entry.name
+            if name in self._inputs:
+                yield name, False
+            elif entry.is_dir(follow_symlinks=name in self._borrowed):
+                if is_cache(entry.path):
+                    yield name, False
+                else:
+                    yield from self._walk(name + "/")
+            else:
+                with contextlib.suppress(FileNotFoundError):
+                    status = entry.stat(follow_symlinks=False)
+                    untouched = name in self._code and status.st_mtime_ns == _UNTOUCHED
+                    storable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+                    yield name, storable and not untouched
+
+
+def list_input(url: str) -> tuple[Backend, dict[str, str]]:
+    """The keys of an s3:// input, each with its path below the input ("" for a lone object)."""
+    bucket, _, key = url[len("s3://") :].rstrip("/").partition("/")
+    backend = open_backend(f"s3://{bucket}")
+    if key and backend.exists(key):
+        return backend, {key: ""}
+    names = [name for name in backend.keys(key) if name and not name.endswith("/")]
+    if not names:
+        raise CloudrlError(f"There is nothing at {url}. Check the input's URL.")
+    return backend, {f"{key}/{name}".lstrip("/"): f"/{name}" for name in names}
+
+
+def _download(url: str, folder: Path, name: str) -> None:
+    backend, keys = list_input(url)
+    for key, below in keys.items():
+        with backend.open(key) as stream, inside(folder, name + below).open("xb") as target:
+            shutil.copyfileobj(stream, target)
