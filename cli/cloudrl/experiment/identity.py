@@ -1,0 +1,26 @@
+"""A run's id. Stored runs are found by it, so what it hashes must never change."""
+
+import hashlib
+import json
+from dataclasses import astuple
+from typing import Any
+
+from cloudrl.experiment.spec import Experiment
+
+
+def identity(experiment: Experiment, params: dict[str, Any], seed: int | None) -> dict[str, Any]:
+    return {
+        "command": experiment.command,
+        "env": experiment.env,
+        "flag_style": experiment.flag_style,
+        "inputs": experiment.inputs,
+        "params": params,
+        "sample": 0,
+        "seed": seed,
+        "stop": sorted({astuple(rule) for rule in experiment.stop_rules}),
+    }
+
+
+def run_id(identity: dict[str, Any]) -> str:
+    canonical = json.dumps(identity, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode("ascii")).hexdigest()[:16]

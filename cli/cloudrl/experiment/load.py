@@ -1,0 +1,110 @@
+"""Joins an experiment file and the flags into one validated Experiment."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from cloudrl.errors import Refused, did_you_mean
+from cloudrl.experiment.project import FILE_NAME, Project, read_settings
+from cloudrl.experiment.spec import Experiment, Resources
+from cloudrl.experiment.values import Value
+
+_FLAGS = {"grid": "set", "params": "param", "secrets": "secret", "inputs": "input"}
+_MERGED = ("params", "grid", "env", "inputs", "resources")
+
+
+def load_experiment(project: Project, file: Path | None, flags: Mapping[str, Any]) -> Experiment:
+    """`flags` has the file's keys, and beats it. A None there says nothing."""
+    source = _Source(file, read_settings(file) if file else {}, _given(flags, project))
+    settings = source.merged()
+    if not settings.get("command"):
+        where = f"Add `command:` to {file}" if file else f"Run `cloudrl init` for a {FILE_NAME}"
+        raise Refused(
+            f"There is no command to run. {where}, or give one: cloudrl submit -- python train.py"
+        )
+    try:
+        return Experiment(**{"project": project.name, **settings})
+    except ValidationError as error:
+        raise Refused(source.explain(error.errors()[0])) from None
+
+
+def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
+    """Paths in flags start from the current folder, and in the file from the project's root."""
+
+    def from_root(path: Any) -> str:
+        text = os.path.expanduser(path)
+        is_relative = text and "://" not in text and not os.path.isabs(text)
+        return os.path.relpath(text, project.root) if is_relative else str(path)
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    resources = {key: given.pop(key) for key in Resources.model_fields if key in given}
+    if resources:
+        given["resources"] = {**given.get("resources", {}), **resources}
+    if "store" in given:
+        given["store"] = from_root(given["store"])
+    if isinstance(given.get("inputs"), Mapping):
+        given["inputs"] = {name: from_root(path) for name, path in given["inputs"].items()}
+    return given
+
+
+@dataclass
+class _Source:
+    file: Path | None
+    written: dict[str, Value]
+    flags: dict[str, Any]
+
+    def merged(self) -> dict[str, Any]:
+        settings: dict[str, Any] = {
+            key: value.content if key in ("params", "grid") else value.as_typed
+            for key, value in self.written.items()
+            if value.content is not None
+        }
+        if "seeds" in self.flags and not str(self.flags["seeds"]).isdigit():
+            settings.pop("seed_start", None)
+            settings.pop("seed_step", None)
+        for key, other in (("params", "grid"), ("grid", "params")):
+            if isinstance(settings.get(other), dict):
+                beaten = self.flags.get(key, ())
+                settings[other] = {k: v for k, v in settings[other].items() if k not in beaten}
+        for key, value in self.flags.items():
+            if key in _MERGED and isinstance(settings.get(key), dict):
+                value = {**settings[key], **value}
+            settings[key] = value
+        return settings
+
+    def explain(self, error: Any) -> str:
+        path = [str(step) for step in error["loc"] if step != "[key]"]
+        if error["type"] == "extra_forbidden":
+            return f"{self._place(path, named=False)}unknown key '{path[-1]}'.{_nearest(path)}"
+        problem = error["msg"].removeprefix("Value error, ")
+        if error["type"] != "value_error":
+            problem = problem.replace("Input should", "should").replace("dictionary", "mapping")
+            if isinstance(error["input"], str | int | float):
+                problem = f"{problem.partition(', unable')[0]}, not '{error['input']}'"
+        return f"{self._place(path)}{problem}."
+
+    def _place(self, path: list[str], named: bool = True) -> str:
+        key, detail = path[0], path[1] if len(path) > 1 else None
+        if key in self.flags and (key not in _MERGED or detail in (None, *self.flags[key])):
+            flag = detail if key == "resources" and detail else _FLAGS.get(key, key)
+            return f"--{flag.replace('_', '-')}: " if named else ""
+        value = self.written.get(key)
+        if value is None:
+            return f"{key}: "
+        if isinstance(value.content, dict) and detail in value.content:
+            key, value = f"{key}.{detail}", value.content[str(detail)]
+        return f"{self.file}, line {value.line}: " + (f"{key}: " if named else "")
+
+
+def _nearest(path: list[str]) -> str:
+    if len(path) > 1:
+        keys = list(Resources.model_fields)
+    elif path[0] in Resources.model_fields:
+        return " It belongs under `resources:`."
+    else:
+        keys = list(Experiment.model_fields)
+    return did_you_mean(path[-1], keys) or f" The keys are {', '.join(keys)}."

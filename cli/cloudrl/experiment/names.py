@@ -1,0 +1,30 @@
+"""Names of projects and experiments, which become folders and S3 prefixes."""
+
+import re
+from pathlib import PurePosixPath
+
+_LONGEST = 80
+_SCRIPT_SUFFIXES = (".py", ".sh", ".jl", ".R", ".ipynb")
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(rf"[^\W_][\w.+=-]{{0,{_LONGEST - 1}}}", name):
+        raise ValueError(
+            f"'{name}' cannot be a name; use up to {_LONGEST} letters, digits and . _ - + =, "
+            f"starting with a letter or digit, as in '{as_name(name)}'"
+        )
+    return name
+
+
+def as_name(text: str) -> str:
+    return re.sub(r"[^\w.+=-]+", "-", text).strip("._+=-")[:_LONGEST] or "unnamed"
+
+
+def name_for(command: list[str]) -> str:
+    """The script's stem, else the module after -m, else the program."""
+    for before, word in zip(["", *command], command, strict=False):
+        if before == "-m":
+            return as_name(word)
+        if word.endswith(_SCRIPT_SUFFIXES) and " " not in PurePosixPath(word).name:
+            return as_name(PurePosixPath(word).stem)
+    return as_name(PurePosixPath(command[0]).stem)

@@ -1,0 +1,163 @@
+"""What an experiment file, the flags and the Python API can say."""
+
+import posixpath
+import re
+import shlex
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+)
+
+from cloudrl.experiment import parsing
+from cloudrl.experiment.names import checked_name
+from cloudrl.experiment.values import Value, from_python
+from cloudrl.runner.stop import StopRule
+from cloudrl.runner.workspace import OUTPUT
+
+FlagStyle = Literal["value", "argparse", "tyro", "hydra"]
+LOCAL = "local"
+
+
+def _words(command: Any) -> Any:
+    if not isinstance(command, str):
+        return command
+    try:
+        words = shlex.split(command.replace("\\\n", " "))
+    except ValueError as error:
+        raise ValueError(f"{str(error).lower()}; close it, or write a list") from error
+    for operator in ("&&", "||", "|", ";", ">", ">>", "<"):
+        if operator in command.split() and operator in shlex.split(command, posix=False):
+            raise ValueError(
+                f"no shell runs the command, so '{operator}' would be a plain argument; "
+                "put the line in a script, or write [bash, -c, '...']"
+            )
+    return words
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _axis(values: Any) -> list[Value]:
+    value = from_python(values)
+    if value.content == []:
+        raise ValueError("an empty list gives no runs; list at least one value")
+    if isinstance(value.content, dict):
+        raise ValueError("an axis is a list of values, as in [0.1, 0.2]")
+    return value.content if isinstance(value.content, list) else [value]
+
+
+def _parameter_name(key: str) -> str:
+    if key.lstrip("-") == "seed":
+        raise ValueError("the seed is not a parameter; use --seeds, as in --seeds 3,7")
+    if not re.fullmatch(r"[^\s={}]+", key):
+        raise ValueError(f"'{key}' cannot name a parameter; leave out spaces, = and braces")
+    return key
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        # The text is not repeated: someone may have pasted NAME=secret.
+        raise ValueError("give only a variable's name, made of letters, digits and _")
+    if name.startswith("AWS_BATCH"):
+        raise ValueError("AWS Batch reserves names that start with AWS_BATCH; choose another")
+    return name
+
+
+def _input_name(name: str) -> str:
+    path = posixpath.normpath(name)
+    if path.split("/")[0] in ("", ".", "..", OUTPUT):
+        raise ValueError(f"'{name}' must be a path inside the run's folder, such as data")
+    return path
+
+
+def _input_source(source: str) -> str:
+    if source.startswith("s3://"):
+        return source.rstrip("/")
+    if "://" in source or not source:
+        raise ValueError(f"'{source}' is neither a local path nor an s3:// URL")
+    return posixpath.normpath(source)
+
+
+def _rule(text: str) -> str:
+    parsing.stop_rule(text)
+    return text
+
+
+def _gpus(gpus: float) -> float:
+    if gpus > 1 and not gpus.is_integer():
+        raise ValueError(f"{gpus:g} is neither a share of one GPU nor a whole number of them")
+    return gpus
+
+
+def _text(value: Any) -> Any:
+    return "" if value is None else str(value) if isinstance(value, int | float) else value
+
+
+Name = Annotated[str, AfterValidator(checked_name)]
+Duration = Annotated[float, BeforeValidator(parsing.duration)]
+Size = Annotated[int, BeforeValidator(parsing.size)]
+ParameterName = Annotated[str, AfterValidator(_parameter_name)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Text = Annotated[str, BeforeValidator(_text)]
+Word = Annotated[str, Field(min_length=1)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Resources(_Section):
+    """For each run."""
+
+    cpus: float | None = Field(default=None, gt=0)
+    memory: Size | None = None
+    gpus: Annotated[float, Field(ge=0), AfterValidator(_gpus)] | None = None
+    shared_memory: Size | None = None
+
+
+class Experiment(_Section):
+    project: Name
+    name: Name | None = None
+
+    # What the runs are
+    command: Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)]
+    params: dict[ParameterName, Annotated[Value, PlainValidator(from_python)]] = {}
+    grid: dict[ParameterName, Annotated[list[Value], PlainValidator(_axis)]] = {}
+    flag_style: FlagStyle = "value"
+    seeds: Annotated[int | list[int], PlainValidator(parsing.seeds)] | None = None
+    seed_start: int | None = Field(default=None, ge=0)
+    seed_step: int | None = Field(default=None, ge=1)
+    env: dict[VariableName, Text] = {}
+    inputs: dict[
+        Annotated[str, AfterValidator(_input_name)], Annotated[str, AfterValidator(_input_source)]
+    ] = {}
+    stop: Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_listed)] = []
+    stop_window: int | None = Field(default=None, ge=1)
+
+    # How they are made
+    queue: Word = LOCAL
+    image: Word | None = None
+    code: bool = True
+    resources: Resources = Resources()
+    secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = []
+    timeout: Duration | None = None
+    retries: int = Field(default=0, ge=0, le=100)
+    grace: Duration = 10
+    sync_every: Duration = 60
+    parallel: int | None = Field(default=None, ge=1)
+    fail_fast: bool = False
+    store: Word | None = None
+    stack: Word | None = None
+    job_role: Word | None = None
+    execution_role: Word | None = None
+
+    @property
+    def stop_rules(self) -> list[StopRule]:
+        return [parsing.stop_rule(text, self.stop_window) for text in self.stop]

@@ -1,0 +1,99 @@
+"""Reads YAML into values that remember their spelling and their line."""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.values import Value, collection, scalar
+
+MOST_VALUES = 1_000_000  # with aliases expanded
+DEEPEST = 50
+
+
+def read_yaml(path: Path) -> Value:
+    try:
+        data = path.read_bytes()
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except OSError as error:
+        raise Refused(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Refused(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
+    return parse_yaml(text, str(path))
+
+
+def parse_yaml(text: str, source: str) -> Value:
+    try:
+        node = YAML(typ="safe", pure=True).compose(text)
+    except MarkedYAMLError as error:
+        line = (error.problem_mark or error.context_mark).line + 1
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise Refused(f"{source}, line {line}: not valid YAML: {error.problem}.{hint}") from error
+    except YAMLError as error:
+        raise Refused(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from error
+    except RecursionError:
+        raise Refused(f"{source} is nested more than {DEEPEST} deep.") from None
+    return Value("", None) if node is None else _Converter(text, source).convert(node, 0)
+
+
+class _Converter:
+    def __init__(self, text: str, source: str) -> None:
+        self._text = text
+        self._source = source
+        self._count = 0
+
+    def convert(self, node: Any, depth: int) -> Value:
+        self._count += 1
+        if self._count > MOST_VALUES:
+            raise self._refusal(node, f"aliases expand to more than {MOST_VALUES:,} values")
+        if depth > DEEPEST:
+            raise self._refusal(node, f"nested more than {DEEPEST} deep")
+        line = node.start_mark.line + 1
+        if isinstance(node, ScalarNode):
+            return self._scalar(node, line)
+        content = (
+            [self.convert(item, depth + 1) for item in node.value]
+            if isinstance(node, SequenceNode)
+            else self._mapping(node, depth)
+        )
+        typed = self._typed(node)
+        if node.flow_style and not set(typed) & set("\n&*"):
+            return Value(typed, content, line)
+        return collection(content, line)
+
+    def _scalar(self, node: Any, line: int) -> Value:
+        if node.style or self._typed(node).startswith("!!str"):
+            return Value(node.value, node.value, line)
+        return scalar(node.value, line) if node.value else Value("", None, line)
+
+    def _mapping(self, node: Any, depth: int) -> dict[str, Value]:
+        merged: dict[str, Value] = {}
+        own: dict[str, Value] = {}
+        for key, item in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self._refusal(key, "a key must be text; put quotes around braces")
+            if key.value in own:
+                raise self._refusal(key, f"'{key.value}' is given twice; remove one")
+            if key.value == "<<" and not key.style:
+                for base in item.value if isinstance(item, SequenceNode) else [item]:
+                    if not isinstance(base, MappingNode):
+                        raise self._refusal(key, "<< takes a mapping or a list of them")
+                    if depth > DEEPEST:
+                        raise self._refusal(key, f"nested more than {DEEPEST} deep")
+                    merged = {**self._mapping(base, depth + 1), **merged}
+            else:
+                value = self.convert(item, depth + 1)
+                own[key.value] = Value(value.text, value.content, key.start_mark.line + 1)
+        return {**merged, **own}
+
+    def _typed(self, node: Any) -> str:
+        return self._text[node.start_mark.index : node.end_mark.index]
+
+    def _refusal(self, node: Any, problem: str) -> Refused:
+        return Refused(f"{self._source}, line {node.start_mark.line + 1}: {problem}.")
