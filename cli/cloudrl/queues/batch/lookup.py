@@ -1,0 +1,66 @@
+"""From the user's word for a queue to a Batch job queue."""
+
+from typing import TYPE_CHECKING
+
+from cloudrl.errors import Refused, did_you_mean
+from cloudrl.experiment.spec import LOCAL, Experiment
+from cloudrl.queues.batch.queue import BatchQueue
+from cloudrl.queues.batch.stack import StackConfig, find_stack
+from cloudrl.store import aws
+
+if TYPE_CHECKING:
+    from mypy_boto3_batch import BatchClient
+
+
+def find_batch_queue(experiment: Experiment) -> tuple[BatchQueue, str | None]:
+    """The queue, and the stack's bucket if there is a stack."""
+    name = experiment.queue
+    try:
+        stack, config = _stack(experiment) or (None, None)
+    except aws.AwsNotSetUp as error:
+        hint = did_you_mean(name, [LOCAL])
+        raise aws.AwsNotSetUp(f"The queue '{name}' would be on AWS Batch. {error}{hint}") from error
+
+    known = config.queues if config else {}
+    description = {
+        "kind": "batch",
+        "name": name,
+        "stack": stack,
+        "job_role": experiment.job_role,
+        "execution_role": experiment.execution_role,
+        "parallel": experiment.parallel,
+        "fail_fast": experiment.fail_fast,
+    }
+    if name in known:
+        description |= {"job_queue": known[name].job_queue, "base": known[name].job_definition}
+    else:
+        lender = next((queue.job_definition for queue in known.values()), None)
+        description |= {"job_queue": _account_queue(name, config), "roles_from": lender}
+    return BatchQueue(description), config.store if config else None
+
+
+def _stack(experiment: Experiment) -> tuple[str, StackConfig] | None:
+    try:
+        return find_stack(experiment.stack)
+    except aws.AwsError as error:
+        # Someone who brings a queue, a store and an image needs no right to read parameters.
+        self_sufficient = experiment.store and experiment.image and not experiment.stack
+        if error.code == "AccessDeniedException" and self_sufficient:
+            return None
+        raise
+
+
+def _account_queue(name: str, config: StackConfig | None) -> str:
+    batch: BatchClient = aws.client("batch")
+    with aws.attempting("list the Batch queues"):
+        pages = batch.get_paginator("describe_job_queues").paginate()
+        arns = {q["jobQueueName"]: q["jobQueueArn"] for page in pages for q in page["jobQueues"]}
+    if name in arns or name in arns.values():
+        return arns.get(name, name)
+    of_stack = config.queues if config else {}
+    taken = {queue.job_queue for queue in of_stack.values()}
+    names = [LOCAL, *of_stack, *(other for other, arn in arns.items() if arn not in taken)]
+    raise Refused(
+        f"There is no queue '{name}' in {batch.meta.region_name}.{did_you_mean(name, names)} "
+        f"The queues are: {', '.join(names)}."
+    )

@@ -1,0 +1,205 @@
+"""A submission on Batch is one transient job definition and one array job, a child for each run."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cloudrl.errors import CloudrlError, Refused
+from cloudrl.queues.base import Launch, Poll
+from cloudrl.queues.batch import requests
+from cloudrl.queues.batch.service import BatchService
+from cloudrl.queues.batch.shipping import runner_bundle, worker_command
+from cloudrl.queues.batch.states import FORGOTTEN, has_ended, job_state
+from cloudrl.queues.presence import is_present
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.records import JobState, Plan, Run, Settings
+
+log = logging.getLogger(__name__)
+
+_JOBS = "jobs.json"
+_LONGEST_SUBMISSION = 900  # after this, a submitter that we cannot see is taken for dead
+_UNSENT = JobState("interrupted", "its job was never submitted")
+_LENT = ("jobRoleArn", "executionRoleArn", "logConfiguration")
+
+
+@dataclass
+class _Sent:
+    """Batch has the jobs, so nothing depends on this process."""
+
+    started: set[str]
+
+    def wait(self, seconds: float) -> bool:
+        return True
+
+    def close(self) -> None:
+        """The jobs go on."""
+
+
+class BatchQueue:
+    remote = True
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description = description
+        _, self._partition, _, self._region, self._account, _ = description["job_queue"].split(":")
+        self._service = BatchService(self._region)
+
+    def resolve(self, settings: Settings) -> Settings:
+        if self.description.get("parallel"):
+            raise Refused(
+                "--parallel does not apply on Batch, where the queue's maximum vCPUs is the "
+                "limit. Leave it out."
+            )
+        if self.description.get("fail_fast"):
+            raise Refused("--fail-fast works on the local queue only. Leave it out.")
+        container = self._base["containerProperties"]
+        if settings.secrets and not container.get("executionRoleArn"):
+            raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
+        settings = requests.with_defaults(settings, container)
+        for amount, unit in ((settings.cpus, "CPU"), (settings.gpus, "GPU")):
+            if amount and amount % 1:
+                log.warning("Batch gives out whole %ss, so %g is rounded up.", unit, amount)
+        return settings
+
+    def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+        submits = self._submit_requests(experiment, plan, "<the ARN that it returns>")
+        return [
+            {"operation": "RegisterJobDefinition", "request": self._register_request(plan)},
+            *({"operation": "SubmitJob", "request": request} for request in submits),
+        ]
+
+    def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
+        job_ids: list[str | None] = []
+        definition = None
+        try:
+            experiment.backend.write(*runner_bundle())
+            for name, parameter in self._secret_parameters(plan).items():
+                self._service.put_secret(parameter, os.environ[name])
+            definition = self._service.register(self._register_request(plan))
+            for request in self._submit_requests(experiment, plan, definition):
+                job_ids.append(self._service.submit(request))
+        except CloudrlError as error:
+            if not job_ids:
+                self.release(plan, definition)
+            if not error.transient:  # otherwise a job may yet turn up, and a later poll looks
+                self._record(experiment, plan, job_ids)
+            raise
+        self._record(experiment, plan, job_ids)
+        return _Sent({run.id for run in plan.runs})
+
+    def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+        job_ids = self._job_ids(experiment, plan)
+        if job_ids is None:
+            return Poll(ended=False)
+        parents = self._describe_parents(plan, list(filter(None, job_ids)))
+        placed = _placements(plan, job_ids)
+        wanted = [placed[run.key] for run in runs if run.key in placed]
+        jobs = parents | self._service.describe(
+            [child for parent, child in wanted if child != parent and parent in parents]
+        )
+
+        def state(run: Run) -> JobState:
+            if run.key not in placed:
+                return _UNSENT
+            parent, child = placed[run.key]
+            if child in jobs:
+                return job_state(jobs[child])
+            still_spawning = parent in parents and not has_ended(parents[parent])
+            return job_state({"status": "SUBMITTED"}) if still_spawning else FORGOTTEN
+
+        states = {run.key: state(run) for run in runs}
+        ended = all(map(has_ended, parents.values())) and not any(s.alive for s in states.values())
+        return Poll(ended, states)
+
+    def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+        job_ids = self._job_ids(experiment, plan) or []
+        if runs is not None:
+            placed = _placements(plan, job_ids)
+            job_ids = [placed[run.key][1] for run in runs if run.key in placed]
+        for job_id in filter(None, job_ids):
+            self._service.terminate(job_id)
+
+    def release(self, plan: Plan, definition: str | None = None) -> None:
+        # A lost reply to RegisterJobDefinition leaves a second revision.
+        revisions = self._service.definitions(requests.definition_name(plan))
+        for arn in {definition, *(revision["jobDefinitionArn"] for revision in revisions)}:
+            if arn:
+                self._service.deregister(arn)
+        self._service.delete_secrets(list(self._secret_parameters(plan).values()))
+
+    def job_log(self, job: JobState) -> Iterator[str]:
+        return self._service.log_lines(**job.log) if job.log else iter(())
+
+    @cached_property
+    def _base(self) -> dict[str, Any]:
+        """The definition that a submission's own is derived from."""
+        description = self.description
+        base: dict[str, Any] = {"containerProperties": {}}
+        if description.get("base"):
+            base = self._service.newest_definition(description["base"])
+        elif description.get("roles_from"):
+            lender = self._service.newest_definition(description["roles_from"])
+            container = lender["containerProperties"]
+            base = {"containerProperties": {k: container[k] for k in _LENT if k in container}}
+        for option, key in (("job_role", "jobRoleArn"), ("execution_role", "executionRoleArn")):
+            if role := description.get(option):
+                by_name = f"arn:{self._partition}:iam::{self._account}:role/{role}"
+                base["containerProperties"][key] = role if role.startswith("arn:") else by_name
+        return base
+
+    def _secret_parameters(self, plan: Plan) -> dict[str, str]:
+        folder = f"/cloudrl/{self.description.get('stack') or '_'}/secrets/{plan.id}"
+        return {name: f"{folder}/{name}" for name in plan.settings.secrets}
+
+    def _register_request(self, plan: Plan) -> dict[str, Any]:
+        arn = f"arn:{self._partition}:ssm:{self._region}:{self._account}:parameter"
+        secrets = {name: arn + path for name, path in self._secret_parameters(plan).items()}
+        return requests.register_request(plan, self._base, worker_command(), secrets)
+
+    def _submit_requests(
+        self, experiment: ExperimentStore, plan: Plan, definition: str
+    ) -> list[dict[str, Any]]:
+        where = {
+            "store": experiment.store.url,
+            "project": experiment.project,
+            "experiment": experiment.name,
+            "runner": experiment.backend.url(runner_bundle()[0]),
+        }
+        return requests.submit_requests(plan, where, definition)
+
+    def _record(self, experiment: ExperimentStore, plan: Plan, job_ids: list[str | None]) -> None:
+        experiment.store.write(experiment.submission_key(plan.id, _JOBS), {"jobs": job_ids})
+
+    def _job_ids(self, experiment: ExperimentStore, plan: Plan) -> list[str | None] | None:
+        """One for each array, as far as they were sent. None while that is still going on."""
+        presence = is_present(experiment, plan)  # first: it records the jobs before it leaves
+        key = experiment.submission_key(plan.id, _JOBS)
+        recorded = experiment.store.read(key, lambda data: list(data["jobs"]))
+        if recorded is not None:
+            return recorded
+        if presence or (presence is None and time.time() - plan.created < _LONGEST_SUBMISSION):
+            return None
+        return [
+            self._service.find(plan.queue["job_queue"], requests.job_name(experiment.name, plan, n))
+            for n in range(len(requests.arrays(plan)))
+        ]
+
+    def _describe_parents(self, plan: Plan, job_ids: list[str]) -> dict[str, dict[str, Any]]:
+        jobs = self._service.describe(job_ids)
+        if len(jobs) < len(job_ids) and time.time() - plan.created < 60:
+            time.sleep(3)  # AWS does not promise that a new job shows at once
+            jobs = self._service.describe(job_ids)
+        return jobs
+
+
+def _placements(plan: Plan, job_ids: list[str | None]) -> dict[str, tuple[str, str]]:
+    """The ids of each run's array and of its own job, which are the same for a lone run."""
+    return {
+        run.key: (job_id, f"{job_id}:{index}" if len(runs) > 1 else job_id)
+        for job_id, runs in zip(job_ids, requests.arrays(plan), strict=False)
+        if job_id
+        for index, run in enumerate(runs)
+    }

@@ -1,0 +1,127 @@
+"""The requests of a Batch submission, as pure functions of its plan."""
+
+import json
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.store.records import Plan, Run, Settings
+
+LARGEST_ARRAY = 10_000
+DEFAULT_TIMEOUT = 16 * 3600
+DEFAULT_MEMORY = 2048
+SET_UP_AND_UPLOAD = 1800  # allowed for each of the runner's tries, beyond the command's own time
+OPEN_FILES = 65_536
+
+# A failing command is the runner's to retry. With no matching rule Batch would retry it too.
+RETRY_STRATEGY = {
+    "attempts": 10,
+    "evaluateOnExit": [
+        {"onStatusReason": "Host EC2*", "action": "RETRY"},
+        {"onReason": "CannotPull*", "action": "RETRY"},
+        {"onReason": "*", "action": "EXIT"},
+    ],
+}
+
+
+def with_defaults(settings: Settings, base: dict[str, Any]) -> Settings:
+    """Take what the user left open from a base definition's container properties."""
+    amounts = {entry["type"]: entry["value"] for entry in base.get("resourceRequirements", [])}
+    image = settings.image or base.get("image")
+    if not image:
+        raise Refused("This queue is not one of a stack's, so it has no image. Give --image.")
+    if not re.fullmatch(r"[\w:/.@#-]{1,255}", image, re.ASCII):
+        raise Refused(f"'{image}' cannot name an image. Write it like REGISTRY/NAME:TAG.")
+    memory = settings.memory or int(amounts.get("MEMORY") or base.get("memory") or DEFAULT_MEMORY)
+    shared_memory = base.get("linuxParameters", {}).get("sharedMemorySize") or memory // 2
+    return replace(
+        settings,
+        image=image,
+        cpus=settings.cpus or float(amounts.get("VCPU") or base.get("vcpus") or 1),
+        memory=memory,
+        gpus=float(amounts.get("GPU", 0)) if settings.gpus is None else settings.gpus,
+        shared_memory=settings.shared_memory or shared_memory,
+        timeout=settings.timeout or DEFAULT_TIMEOUT,
+    )
+
+
+def definition_name(plan: Plan) -> str:
+    return f"cloudrl-{plan.id}"
+
+
+def register_request(
+    plan: Plan, base: dict[str, Any], command: list[str], secrets: dict[str, str]
+) -> dict[str, Any]:
+    """`base` is a whole job definition. No text of the user's command is in the result."""
+    settings = plan.settings
+    inherited = {
+        key: value
+        for key, value in base.get("containerProperties", {}).items()
+        if key not in ("vcpus", "memory") and value not in ([], {}, None)
+    }
+    amounts = {"VCPU": settings.cpus, "MEMORY": settings.memory, "GPU": settings.gpus}
+    open_files = {"name": "nofile", "softLimit": OPEN_FILES, "hardLimit": OPEN_FILES}
+    own_secrets = [{"name": name, "valueFrom": arn} for name, arn in secrets.items()]
+    container = {
+        **inherited,
+        "image": settings.image,
+        "command": command,
+        "resourceRequirements": [
+            {"type": kind, "value": str(math.ceil(amount))}
+            for kind, amount in amounts.items()
+            if amount
+        ],
+        "linuxParameters": {
+            **inherited.get("linuxParameters", {}),
+            "initProcessEnabled": True,
+            "sharedMemorySize": settings.shared_memory,
+        },
+        "ulimits": _by_name([open_files], inherited.get("ulimits", [])),
+        "secrets": _by_name(inherited.get("secrets", []), own_secrets),
+    }
+    return {
+        "jobDefinitionName": definition_name(plan),
+        "type": "container",
+        "containerProperties": {key: value for key, value in container.items() if value != []},
+        **{key: base[key] for key in ("tags", "propagateTags") if base.get(key)},
+    }
+
+
+def arrays(plan: Plan) -> list[list[Run]]:
+    """The runs of each Batch job."""
+    starts = range(0, len(plan.runs), LARGEST_ARRAY)
+    return [plan.runs[first : first + LARGEST_ARRAY] for first in starts]
+
+
+def job_name(experiment: str, plan: Plan, number: int) -> str:
+    """Unique, so that a job whose reply was lost can be found again."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", experiment).strip("-_")[:64] or "cloudrl"
+    return f"{readable}-{plan.id}-{number}"
+
+
+def submit_requests(plan: Plan, where: dict[str, str], definition: str) -> list[dict[str, Any]]:
+    """`where` tells the bootstrap which store, experiment and runner to use."""
+    settings = plan.settings
+    one_try = (settings.timeout or DEFAULT_TIMEOUT) + settings.grace + SET_UP_AND_UPLOAD
+    backstop = min(math.ceil(one_try * (settings.retries + 1)), 2**31 - 1)
+    requests = []
+    for number, runs in enumerate(arrays(plan)):
+        job = json.dumps({**where, "id": plan.id, "first": number * LARGEST_ARRAY})
+        requests.append(
+            {
+                "jobName": job_name(where["experiment"], plan, number),
+                "jobQueue": plan.queue["job_queue"],
+                "jobDefinition": definition,
+                **({"arrayProperties": {"size": len(runs)}} if len(runs) > 1 else {}),
+                "containerOverrides": {"environment": [{"name": "CLOUDRL_JOB", "value": job}]},
+                "retryStrategy": RETRY_STRATEGY,
+                "timeout": {"attemptDurationSeconds": backstop},
+            }
+        )
+    return requests
+
+
+def _by_name(first: list[dict[str, Any]], then: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return list({entry["name"]: entry for entry in (*first, *then)}.values())

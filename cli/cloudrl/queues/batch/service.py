@@ -1,0 +1,117 @@
+"""Every call that cloudrl makes to Batch, to its logs and to its secrets."""
+
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.store import aws
+
+_IDS_PER_DESCRIBE = 100
+_NAMES_PER_DELETE = 10
+_SENDS = 4
+
+
+class BatchService:
+    def __init__(self, region: str) -> None:
+        self._region = region
+
+    @cached_property
+    def _batch(self) -> Any:
+        return aws.client("batch", self._region)
+
+    @cached_property
+    def _ssm(self) -> Any:
+        return aws.client("ssm", self._region)
+
+    # Definitions
+
+    def definitions(self, name: str) -> list[dict[str, Any]]:
+        """The active revisions, given a name, `name:revision` or an ARN."""
+        which = {"jobDefinitions": [name]} if ":" in name else {"jobDefinitionName": name}
+        with aws.attempting(f"read the job definition {name}"):
+            pages = self._batch.get_paginator("describe_job_definitions").paginate(**which)
+            found = [definition for page in pages for definition in page["jobDefinitions"]]
+        return [definition for definition in found if definition["status"] == "ACTIVE"]
+
+    def newest_definition(self, name: str) -> dict[str, Any]:
+        revisions = self.definitions(name)
+        if not revisions:
+            raise Refused(f"The stack's job definition {name} is gone. Deploy the stack again.")
+        return max(revisions, key=lambda definition: definition["revision"])
+
+    def register(self, request: dict[str, Any]) -> str:
+        with aws.attempting("register a job definition"):
+            return str(self._batch.register_job_definition(**request)["jobDefinitionArn"])
+
+    def deregister(self, arn: str) -> None:
+        with aws.attempting(f"deregister {arn}"):
+            self._batch.deregister_job_definition(jobDefinition=arn)
+
+    # Jobs
+
+    def submit(self, request: dict[str, Any]) -> str:
+        """SubmitJob has no idempotency token, so look before sending it again."""
+        once = aws.client("batch", self._region, resend=False)
+        sends = 0
+        while True:
+            try:
+                sends += 1
+                with aws.attempting("submit the job"):
+                    return str(once.submit_job(**request)["jobId"])
+            except aws.AwsError as error:
+                if not error.transient:
+                    raise
+                time.sleep(2**sends / 2)
+                job_id = self.find(request["jobQueue"], request["jobName"])
+                if job_id:
+                    return job_id
+                if sends == _SENDS:
+                    raise
+
+    def find(self, queue: str, name: str) -> str | None:
+        with aws.attempting(f"look for the job {name}"):
+            named = [{"name": "JOB_NAME", "values": [name]}]
+            jobs = self._batch.list_jobs(jobQueue=queue, filters=named)["jobSummaryList"]
+        return str(jobs[0]["jobId"]) if jobs else None
+
+    def describe(self, job_ids: list[str]) -> dict[str, dict[str, Any]]:
+        """Jobs that Batch does not know are left out."""
+        jobs: dict[str, dict[str, Any]] = {}
+        for first in range(0, len(job_ids), _IDS_PER_DESCRIBE):
+            with aws.attempting("read the jobs' states"):
+                reply = self._batch.describe_jobs(jobs=job_ids[first : first + _IDS_PER_DESCRIBE])
+            jobs |= {job["jobId"]: job for job in reply["jobs"]}
+        return jobs
+
+    def terminate(self, job_id: str) -> None:
+        with aws.attempting(f"terminate the job {job_id}"):
+            self._batch.terminate_job(jobId=job_id, reason="Cancelled with `cloudrl cancel`")
+
+    def log_lines(self, group: str, stream: str) -> Iterator[str]:
+        logs = aws.client("logs", self._region)
+        request = {"logGroupName": group, "logStreamName": stream, "startFromHead": True}
+        while True:
+            try:
+                with aws.attempting(f"read the log stream {stream}"):
+                    page = logs.get_log_events(**request)
+            except aws.AwsError as error:
+                if error.code == "ResourceNotFoundException":  # it never started, or has expired
+                    return
+                raise
+            yield from (event["message"] for event in page["events"])
+            if page["nextForwardToken"] == request.get("nextToken"):  # an empty page is no end
+                return
+            request["nextToken"] = page["nextForwardToken"]
+
+    # Secrets
+
+    def put_secret(self, name: str, value: str) -> None:
+        with aws.attempting(f"store the secret {name}"):
+            self._ssm.put_parameter(Name=name, Value=value, Type="SecureString", Overwrite=True)
+
+    def delete_secrets(self, names: list[str]) -> None:
+        for first in range(0, len(names), _NAMES_PER_DELETE):
+            with aws.attempting("delete the submission's secrets"):
+                self._ssm.delete_parameters(Names=names[first : first + _NAMES_PER_DELETE])

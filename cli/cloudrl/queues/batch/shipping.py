@@ -1,0 +1,36 @@
+"""What a worker needs in order to become a runner."""
+
+import hashlib
+import io
+import zipfile
+from functools import cache
+from pathlib import Path
+
+import cloudrl
+from cloudrl.store.archives import object_key
+
+_PACKAGE = Path(cloudrl.__file__).parent
+_SHIPPED = ("errors.py", "runner/**/*.py", "store/**/*.py")
+_FIND_PYTHON = (
+    "for python in python3 python; do "
+    'if "$python" -c "import importlib.metadata" 2>/dev/null; then exec "$python" -c "$0"; fi; '
+    'done; echo "cloudrl: this image has no Python 3.8 or later. Add one." >&2; exit 127'
+)
+
+
+def worker_command() -> list[str]:
+    return ["sh", "-c", _FIND_PYTHON, Path(__file__).with_name("bootstrap.py").read_text()]
+
+
+@cache
+def runner_bundle() -> tuple[str, bytes]:
+    """This version's runner as an importable zip, and its key in a store."""
+    files = sorted(path for pattern in _SHIPPED for path in _PACKAGE.glob(pattern))
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as bundle:
+        bundle.writestr(zipfile.ZipInfo("cloudrl/__init__.py"), "")
+        for path in files:
+            name = path.relative_to(_PACKAGE.parent).as_posix()
+            bundle.writestr(zipfile.ZipInfo(name), path.read_bytes())  # ZipInfo: no timestamp
+    data = buffer.getvalue()
+    return object_key(f"runner-{hashlib.sha256(data).hexdigest()[:32]}.zip"), data

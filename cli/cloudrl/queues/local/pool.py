@@ -1,0 +1,92 @@
+"""Feeds a submission's runs to the slots of this machine."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent import futures
+
+from cloudrl.errors import CloudrlError
+from cloudrl.queues.local.slot import RunnerDied, Slot
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.store.records import Plan, Report, Run
+
+
+class Pool:
+    def __init__(
+        self, experiment: ExperimentStore, plan: Plan, open_slots: list[Callable[[], Slot]]
+    ) -> None:
+        self.started: set[str] = set()
+        self._experiment = experiment
+        self._plan = plan
+        self._waiting = deque(range(len(plan.runs)))
+        self._slots: set[Slot] = set()
+        self._closing = False
+        self._lock = threading.Lock()
+        threads = futures.ThreadPoolExecutor(len(open_slots))
+        self._feeders = [threads.submit(self._feed, open_slot) for open_slot in open_slots]
+        threads.shutdown(wait=False)
+
+    def wait(self, seconds: float) -> bool:
+        done, working = futures.wait(self._feeders, seconds, futures.FIRST_EXCEPTION)
+        for feeder in done:
+            feeder.result()
+        return not working
+
+    def close(self) -> None:
+        try:
+            self._tell_slots(Slot.interrupt)
+            futures.wait(self._feeders)
+        except KeyboardInterrupt:  # a second Ctrl-C waives the grace period
+            self._tell_slots(Slot.hang_up)
+            futures.wait(self._feeders)
+            raise
+
+    def _tell_slots(self, order: Callable[[Slot], None]) -> None:
+        with self._lock:
+            self._closing = True
+            self._waiting.clear()
+            for slot in self._slots:
+                order(slot)
+
+    def _feed(self, open_slot: Callable[[], Slot]) -> None:
+        while self._waiting:  # again only after a runner has died
+            with contextlib.closing(open_slot()) as slot:
+                with self._lock:
+                    self._slots.add(slot)
+                while (index := self._next()) is not None and self._make(slot, index):
+                    pass
+
+    def _next(self) -> int | None:
+        with self._lock:
+            return self._waiting.popleft() if self._waiting else None
+
+    def _make(self, slot: Slot, index: int) -> bool:
+        """False if the slot's runner died."""
+        run = self._plan.runs[index]
+        try:
+            state, survived = slot.make(index), True
+        except RunnerDied as death:
+            if self._closing:
+                return False
+            self._record_death(run, death)
+            state, survived = "failed", False
+        if state:
+            self.started.add(run.id)
+        if state in ("failed", "timed_out") and self._plan.queue.get("fail_fast"):
+            self._cancel_the_rest(f"--fail-fast: run {run.id[:8]} {state.replace('_', ' ')}")
+        return survived
+
+    def _cancel_the_rest(self, reason: str) -> None:
+        with self._lock:
+            self._waiting.clear()
+        self._experiment.cancel(self._plan.id, EVERY_RUN, reason)
+
+    def _record_death(self, run: Run, death: RunnerDied) -> None:
+        attempt = run.after + 1
+        while self._experiment.end_state(run, attempt):
+            attempt += 1
+        claim = self._experiment.claimant(run, attempt)
+        if claim is None or claim.submission != self._plan.id:
+            raise CloudrlError(f"Runs cannot be started: {death}") from death
+        self._experiment.write_report(run, attempt, Report("failed", reason=str(death)))

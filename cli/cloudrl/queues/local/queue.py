@@ -1,0 +1,55 @@
+"""A submission on this machine is one job, which lives as long as the CLI and its runners."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cloudrl.queues.base import Launch, Poll
+from cloudrl.queues.local.machine import Machine, slots
+from cloudrl.queues.local.pool import Pool
+from cloudrl.queues.local.slot import Slot
+from cloudrl.queues.presence import is_present
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.records import JobState, Plan, Run, Settings
+
+
+class LocalQueue:
+    remote = False
+
+    def __init__(self, description: dict[str, Any], root: Path) -> None:
+        self.description = description
+        self._root = root
+
+    def resolve(self, settings: Settings) -> Settings:
+        self._slots(settings)
+        return replace(settings, image=None)
+
+    def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+        return []
+
+    def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
+        where = [experiment.store.url, experiment.project, experiment.name, plan.id]
+        arguments = [*where, str(self._root)]
+        needed = self._slots(plan.settings)[: len(plan.runs)]
+        return Pool(experiment, plan, [partial(Slot, arguments, env, lock) for env in needed])
+
+    def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+        return Poll(ended=is_present(experiment, plan) is False)
+
+    def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+        # Runners watch the markers. But another machine may have died unseen, holding its runs
+        # for ever, and this is how a user takes them back.
+        if runs is None and is_present(experiment, plan) is None:
+            experiment.close(plan.id, {})
+
+    def release(self, plan: Plan) -> None:
+        """It leaves nothing behind."""
+
+    def job_log(self, job: JobState) -> Iterator[str]:
+        return iter(())
+
+    def _slots(self, settings: Settings) -> list[dict[str, str]]:
+        machine = Machine.detect(with_gpus=bool(settings.gpus))
+        return slots(machine, settings, self.description.get("parallel"))

@@ -1,0 +1,59 @@
+"""The CLI's end of one long-lived runner."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import cloudrl
+from cloudrl.errors import CloudrlError
+from cloudrl.store.records import State
+
+
+class RunnerDied(CloudrlError):
+    """A slot's runner ended without making its run."""
+
+
+class Slot:
+    def __init__(self, arguments: list[str], env: dict[str, str], lock: int) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "cloudrl.runner.slot", *arguments],
+            cwd=Path(cloudrl.__file__).parents[1],  # where no file of the user's shadows a module
+            env={**os.environ, **env},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=[lock],
+            start_new_session=True,  # it must outlive a kill of our group, to clear up
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._answers = self._process.stdin, self._process.stdout
+
+    def make(self, index: int) -> State | None:
+        """Make the plan's run of that index. None if it was not ours to make."""
+        with contextlib.suppress(BrokenPipeError, ValueError):  # dead or hung up: told below
+            self._requests.write(b"%d\n" % index)
+        answer = json.loads(self._answers.readline() or "{}")
+        if "state" not in answer:
+            code = self._process.wait()
+            how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
+            raise RunnerDied(answer.get("error", f"cloudrl's runner {how}"))
+        state: State | None = answer["state"]
+        return state
+
+    def interrupt(self) -> None:
+        """The runner gives its run the grace period."""
+        self._process.send_signal(signal.SIGTERM)
+
+    def hang_up(self) -> None:
+        """The runner kills its run at once, if it has one, and ends."""
+        self._requests.close()
+
+    def close(self) -> None:
+        self.hang_up()
+        self._process.wait()
+        self._answers.close()

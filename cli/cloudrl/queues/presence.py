@@ -1,0 +1,52 @@
+"""Whether a submitter still lives. It holds a file lock, which the kernel frees when it dies."""
+
+import contextlib
+import fcntl
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.paths import scratch_folder
+from cloudrl.store.records import Plan
+
+
+def lock_outside_store(experiment: ExperimentStore, submission: str) -> str | None:
+    """A bucket cannot hold a lock, so it goes on the submitter's machine."""
+    in_folder = experiment.backend.local_path("")
+    return None if in_folder else str(scratch_folder() / f"{submission}.lock")
+
+
+@contextlib.contextmanager
+def present(experiment: ExperimentStore, plan: Plan) -> Iterator[int]:
+    """Hold the lock. A child that inherits the descriptor holds it too."""
+    path = _lock_path(experiment, plan)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield lock.fileno()
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def is_present(experiment: ExperimentStore, plan: Plan) -> bool | None:
+    """None if there is no telling from here."""
+    try:
+        lock = os.open(_lock_path(experiment, plan), os.O_RDONLY)
+    except FileNotFoundError:
+        return False if plan.lock is None or plan.host == socket.gethostname() else None
+    except PermissionError:
+        return None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(lock)
+    return False
+
+
+def _lock_path(experiment: ExperimentStore, plan: Plan) -> Path:
+    return Path(plan.lock or experiment.backend.url(experiment.submission_key(plan.id, "lock")))
