@@ -1,1 +1,19 @@
+"""Run an unmodified RL training script over many seeds, on a laptop or on AWS Batch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cloudrl.errors import CloudrlError, Refused
+
+if TYPE_CHECKING:
+    from cloudrl.api import cancel, logs, pull, resume, status, submit
+
 __version__ = "0.1.0"
+__all__ = ["CloudrlError", "Refused", "cancel", "logs", "pull", "resume", "status", "submit"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, because every runner and `cloudrl --help` import this package too.
+    if name in __all__:
+        return getattr(importlib.import_module("cloudrl.api"), name)
+    raise AttributeError(f"module 'cloudrl' has no attribute '{name}'")

@@ -1,0 +1,3 @@
+from cloudrl.commands.main import main
+
+main()

@@ -1,0 +1,83 @@
+"""What `submit` and `resume` do with prepared submissions, and what they print."""
+
+import json
+import shlex
+
+from cloudrl.commands.display import Progress, err, out, print_json, print_runs
+from cloudrl.operations.submission import Submission
+from cloudrl.results.labels import SHORT_ID
+from cloudrl.results.status import Status
+from cloudrl.results.tables import plain
+
+
+def carry_out(submissions: list[Submission], *, wait: bool, dry_run: bool, as_json: bool) -> int:
+    """Returns the exit code."""
+    if dry_run:
+        statuses = [submission.dry_run() for submission in submissions]
+        if as_json:
+            print_json(_joined(statuses))
+        else:
+            for status in statuses:
+                _print_dry_run(status)
+        return 0
+
+    waited = [submission for submission in submissions if wait or not submission.remote]
+    try:
+        # Remote ones first: they return at once, and run meanwhile.
+        for submission in sorted(submissions, key=lambda each: not each.remote):
+            _announce(submission)
+            with Progress(submission.ledger) as progress:
+                submission.start(progress.update)
+        for submission in waited:
+            with Progress(submission.ledger) as progress:
+                submission.wait(progress.update)
+    except KeyboardInterrupt:
+        _conclude(submissions, as_json)
+        raise
+    _conclude(submissions, as_json)
+    states = (each.state for submission in waited for each in submission.standings())
+    return 0 if all(state == "succeeded" for state in states) else 1
+
+
+def _announce(submission: Submission) -> None:
+    asked = sum(len(group.asked) for group in submission.groups)
+    count = sum(len(group.to_start) for group in submission.groups)
+    queues = ", ".join({group.queue.description["name"]: 0 for group in submission.groups})
+    news = f"starting {count} of {asked} runs on {queues}" if count else "nothing to start"
+    err.print(plain(f"{submission.ledger.experiment.name}: {news}"))
+
+
+def _conclude(submissions: list[Submission], as_json: bool) -> None:
+    for submission in submissions:
+        standings = submission.standings()
+        name = submission.ledger.experiment.name
+        print_runs(submission.ledger, standings, err if as_json else out, problems_to=err)
+        if any(each.held for each in standings):
+            err.print(f"\nThe runs go on. Follow them with `cloudrl status {name} --watch`,")
+            err.print(f"or stop them with `cloudrl cancel {name}`.")
+        elif any(each.can_start for each in standings):
+            err.print(f"\n`cloudrl logs {name} RUN` shows a whole log, and")
+            err.print(f"`cloudrl resume {name}` starts what did not finish.")
+    if as_json:
+        print_json(_joined([submission.status() for submission in submissions]))
+
+
+def _joined(statuses: list[Status]) -> dict[str, object]:
+    """Several files give one object too: the first one's keys, with the runs of all."""
+    each = [status.to_json() for status in statuses]
+    if len(each) == 1:
+        return each[0]
+    return each[0] | {
+        "started": sum(status.started for status in statuses),
+        "runs": [run for status in each for run in status["runs"]],
+        "requests": [request for status in statuses for request in status.requests],
+        "experiments": each,
+    }
+
+
+def _print_dry_run(status: Status) -> None:
+    for run in status.runs:
+        out.print(plain(f"{run.id[:SHORT_ID]}  {run.state:<9}  {shlex.join(run.command)}"))
+    for request in status.requests:
+        out.print(f"\n{request['operation']} {json.dumps(request['request'], indent=2)}")
+    out.print(f"\n{status.experiment}: would start {status.started} of {len(status.runs)} runs.")

@@ -1,0 +1,29 @@
+import click
+
+from cloudrl.commands import options
+
+
+@click.command("list")
+@options.json_option
+@options.where_options
+def list_experiments(as_json: bool, **where: str | None) -> None:
+    """List the project's experiments, the latest last.
+
+    \b
+    Example:
+      cloudrl list --stack prod
+    """
+    from dataclasses import asdict
+
+    from cloudrl.commands.display import out, print_json
+    from cloudrl.operations.locate import Locator
+    from cloudrl.operations.overview import overviews
+    from cloudrl.results.tables import experiments_table
+
+    experiments = overviews(Locator(**where).ledgers())
+    if as_json:
+        print_json({"experiments": [asdict(experiment) for experiment in experiments]})
+    elif experiments:
+        out.print(experiments_table(experiments), soft_wrap=False)
+    else:
+        out.print("There are no experiments yet. Start one with `cloudrl submit`.")

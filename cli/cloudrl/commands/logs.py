@@ -1,0 +1,33 @@
+import sys
+
+import click
+
+from cloudrl.commands import options
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.argument("runs", nargs=-1, metavar="[RUN...]")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the runs have ended.")
+@options.where_options
+def logs(name: str | None, runs: tuple[str, ...], follow: bool, **where: str | None) -> None:
+    """Print what runs printed. A RUN is an id prefix, or like seed=3.
+
+    \b
+    Example:
+      cloudrl logs ppo seed=3 -f
+    """
+    from cloudrl.operations.locate import Locator
+    from cloudrl.operations.logs import Logs
+    from cloudrl.results.labels import title, varying
+    from cloudrl.results.tables import plain
+
+    reader = Logs(Locator(**where).ledger(name), runs)
+    keys = varying(reader.runs)
+    current = None
+    for run, chunk in reader.read(follow):
+        if len(reader.runs) > 1 and run.id != current:
+            click.echo(("\n" if current else "") + f"==> {plain(title(run, keys))} <==")
+            current = run.id
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.flush()

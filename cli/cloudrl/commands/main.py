@@ -1,0 +1,88 @@
+"""The entry point, and the one place where an error becomes a message and an exit code."""
+
+import io
+import json
+import logging
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from cloudrl import __version__
+from cloudrl.commands import cancel, init, listing, logs, pull, resume, status, submit
+from cloudrl.commands.options import debug_option
+from cloudrl.errors import CloudrlError
+
+INTERRUPTED = 130
+
+
+@click.group(
+    commands=[
+        init.init,
+        submit.submit,
+        status.status,
+        listing.list_experiments,
+        logs.logs,
+        cancel.cancel,
+        resume.resume,
+        pull.pull,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="cloudrl")
+@debug_option
+def cli() -> None:
+    """Run a training script over many seeds, on this machine or on AWS Batch.
+
+    \b
+    Example:
+      cloudrl init && cloudrl submit --seeds 5
+    """
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Warning: {record.getMessage()}", file=sys.stderr)
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    _set_up_process()
+    try:
+        sys.exit(cli.main(arguments, "cloudrl", standalone_mode=False) or 0)
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        message, exit_code = error.format_message(), error.exit_code
+    except Exception as error:
+        if "--debug" in own:
+            raise
+        message, exit_code = _describe(error), getattr(error, "exit_code", 1)
+    print(f"Error: {message}", file=sys.stderr)
+    if "--json" in own:
+        print(json.dumps({"error": message}))
+    sys.exit(exit_code)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, CloudrlError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {os.fsdecode(error.filename)}" if error.filename else str(error)
+    return f"{type(error).__name__}: {error}. This is a bug in cloudrl; --debug shows where."
+
+
+def _set_up_process() -> None:
+    logging.getLogger("cloudrl").addHandler(_Warnings())
+    # Any of these gives runs their grace period, as Ctrl-C does. Under nohup, SIGHUP stays off.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

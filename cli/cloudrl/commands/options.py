@@ -1,0 +1,42 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# `main` looks for it among the arguments, so that it also covers errors in parsing them.
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, help="Show a traceback for an error."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+wait_option = click.option("--wait", is_flag=True, help="On a remote queue, wait for the runs.")
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Show the runs and requests, and change nothing."
+)
+
+
+def local_queue_options(function: Function) -> Function:
+    function = click.option(
+        "--fail-fast/--no-fail-fast", default=None, help="Cancel the other runs when one fails."
+    )(function)
+    return click.option(
+        "--parallel",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Runs at a time on this machine.  [default: what fits]",
+    )(function)
+
+
+def where_options(function: Function) -> Function:
+    """Where an experiment is kept."""
+    for option in (
+        debug_option,
+        click.option("--stack", metavar="NAME", help="Which stack, of several.  [CLOUDRL_STACK]"),
+        click.option("--store", metavar="PATH|s3://...", help="The store.  [CLOUDRL_STORE]"),
+        click.option("--project", metavar="NAME", help="[default: the root folder's name]"),
+    ):
+        function = option(function)
+    return function

@@ -1,0 +1,34 @@
+import click
+
+from cloudrl.commands import options
+
+
+@click.command()
+@click.argument("name", required=False)
+@options.local_queue_options
+@options.wait_option
+@options.dry_run_option
+@options.json_option
+@options.where_options
+def resume(
+    name: str | None,
+    parallel: int | None,
+    fail_fast: bool | None,
+    wait: bool,
+    dry_run: bool,
+    as_json: bool,
+    **where: str | None,
+) -> int:
+    """Start what did not finish, with the stored code and settings.
+
+    \b
+    Example:
+      cloudrl resume ppo
+    """
+    from cloudrl.commands.launching import carry_out
+    from cloudrl.operations.locate import Locator
+    from cloudrl.operations.resume import prepare_resume
+
+    ledger = Locator(**where).ledger(name, read_only=dry_run)
+    submission = prepare_resume(ledger, {"parallel": parallel, "fail_fast": fail_fast})
+    return carry_out([submission], wait=wait, dry_run=dry_run, as_json=as_json)

@@ -1,0 +1,67 @@
+"""Refuses runs that could not start, before anything is stored."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from cloudrl.errors import CloudrlError, Refused, did_you_mean
+from cloudrl.runner.environment import search_path, with_project_programs
+from cloudrl.runner.workspace import list_input
+from cloudrl.snapshot.archive import Archive
+from cloudrl.snapshot.select import IGNORE_FILE
+from cloudrl.store.records import Run, Settings
+
+
+def check_secrets(settings: Settings) -> None:
+    for name in settings.secrets:
+        if not os.environ.get(name):
+            raise Refused(f"The secret {name} is not set here. Export it, and run this again.")
+
+
+def check_s3_input(name: str, url: str) -> None:
+    try:
+        list_input(url)
+    except CloudrlError as error:
+        raise Refused(f"The input '{name}' cannot be read. {error}") from error
+
+
+def check_commands(
+    runs: list[Run], settings: Settings, code: Archive | None, root: Path, here: bool
+) -> None:
+    """`here` says that the runs will use this machine's programs."""
+    for start in {tuple(run.argv()[:2]) for run in runs}:
+        program, *script = with_project_programs(list(start), root) if here else start
+        if "/" in program and not os.path.isabs(program):
+            _check_in_project(program, settings, code, root, here)
+            if (root / program).exists() and not os.access(root / program, os.X_OK):
+                raise Refused(f"{program} is not executable. Run `chmod +x {program}`.")
+        elif here and not shutil.which(program, path=search_path(os.environ | settings.env)):
+            hint = "Install it, or correct the command."
+            if " " in program:
+                hint = "Leave out the quotes around the whole command."
+            elif (root / program).is_file():
+                hint = f"Write `python {program}` or `./{program}`."
+            raise Refused(f"The command '{program}' was not found on this machine. {hint}")
+        is_python = re.fullmatch(r"python[\d.]*", os.path.basename(program))
+        if is_python and script and script[0].endswith(".py") and not os.path.isabs(script[0]):
+            _check_in_project(script[0], settings, code, root, here)
+
+
+def _check_in_project(
+    path: str, settings: Settings, code: Archive | None, root: Path, here: bool
+) -> None:
+    name = os.path.normpath(path)
+    if any(Path(name).is_relative_to(folder) for folder in settings.inputs):
+        return
+    if code is None:
+        if here and not (root / name).exists():
+            raise Refused(f"There is no {path} in {root}. Correct the command.")
+    elif not any(str(part) in code.index for part in (Path(name), *Path(name).parents)):
+        if (root / name).exists():
+            raise Refused(
+                f"{path} is not part of the project's code, so runs would not find it. It must "
+                f"be inside {root}, and ignored neither by git nor by {IGNORE_FILE}."
+            )
+        hint = did_you_mean(name, code.index) or " Paths start from there."
+        raise Refused(f"There is no {path} in {root}.{hint}")

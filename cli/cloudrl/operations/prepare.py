@@ -1,0 +1,158 @@
+"""Works out what a submission would start, refusing what cannot work. Changes nothing."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.expand import expand
+from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.names import name_for
+from cloudrl.experiment.project import FILE_NAME, Project
+from cloudrl.experiment.spec import Experiment
+from cloudrl.operations import checks
+from cloudrl.operations.changes import changes
+from cloudrl.operations.ledger import Ledger
+from cloudrl.operations.locate import store_from_environment, store_url
+from cloudrl.operations.standing import Standing
+from cloudrl.operations.submission import Group, Submission
+from cloudrl.queues.choose import find_queue
+from cloudrl.snapshot.archive import Archive, snapshot_code, snapshot_input
+from cloudrl.snapshot.select import git_commit
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.records import Run, Settings
+from cloudrl.store.root import Store
+
+Choice = Literal["reuse", "reset"]
+Ask = Callable[[str], Choice]
+
+
+def prepare(
+    files: Sequence[Path],
+    flags: Mapping[str, Any],
+    *,
+    reuse: bool = False,
+    reset: bool = False,
+    dry_run: bool = False,
+    ask: Ask | None = None,
+) -> list[Submission]:
+    """One for each file. `ask` decides about finished runs whose code has changed."""
+    if reuse and reset:
+        raise Refused("--reuse keeps finished runs and --reset starts them over. Give only one.")
+    choice: Choice | None = "reuse" if reuse else "reset" if reset else None
+    flags = {**flags, "store": flags.get("store") or store_from_environment()}
+    flags["stack"] = flags.get("stack") or os.environ.get("CLOUDRL_STACK") or None
+    here = Project.around(Path.cwd())
+    sources: list[tuple[Project, Path | None]] = [(Project.of(file), file) for file in files]
+    sources = sources or [(here, here.file)]
+    spec_files = [file.resolve() for _, file in sources if file]
+    return [
+        _prepare(load_experiment(project, file, flags), project, spec_files, choice, dry_run, ask)
+        for project, file in sources
+    ]
+
+
+def _prepare(
+    experiment: Experiment,
+    project: Project,
+    spec_files: list[Path],
+    choice: Choice | None,
+    dry_run: bool,
+    ask: Ask | None,
+) -> Submission:
+    runs = expand(experiment)
+    queue, default_store = find_queue(experiment, project)
+    url = store_url(experiment.store, project.root) if experiment.store else default_store
+    if url is None or (queue.remote and not url.startswith("s3://")):
+        cause = f"cannot reach the folder {url}" if url else "need a bucket, and there is no stack"
+        raise Refused(f"Jobs on '{experiment.queue}' {cause}. Give --store s3://BUCKET.")
+
+    code, inputs = _snapshot(experiment, project.root)
+    settings = queue.resolve(_settings(experiment, project.root, code, inputs))
+    checks.check_secrets(settings)
+    checks.check_commands(runs, settings, code, project.root, here=not queue.remote)
+    archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
+
+    name = experiment.name or name_for(experiment.command)
+    store = Store(url)
+    ledger = Ledger(ExperimentStore(store, experiment.project, name), project.root, dry_run)
+    standings = ledger.read()
+    known = [standings[run.id] for run in runs if run.id in standings]
+    if choice is None:
+        finished = [standing for standing in known if standing.state == "succeeded"]
+        made_with = {standing.plan.id: standing.plan.settings for standing in finished}
+        not_code = {FILE_NAME, *(os.path.relpath(file, project.root) for file in spec_files)}
+        changed = changes(store, made_with.values(), settings, archives, not_code)
+        if changed:
+            choice = _choose(len(finished), changed, ask)
+    if choice == "reset":
+        _refuse_if_held(name, known)
+    to_start = [
+        start
+        for run in runs
+        if (start := _to_start(run, standings.get(run.id), reset=choice == "reset"))
+    ]
+    group = Group(queue, settings, asked=runs, to_start=to_start)
+    return Submission(project, ledger, [group], list(archives.values()))
+
+
+def _snapshot(experiment: Experiment, root: Path) -> tuple[Archive | None, dict[str, Archive]]:
+    if experiment.inputs and not experiment.code:
+        raise Refused("Inputs appear beside the code, so they cannot go with --no-code. Drop one.")
+    inputs: dict[str, Archive] = {}
+    leave_out = set(experiment.inputs)
+    for name, source in experiment.inputs.items():
+        for other in experiment.inputs:
+            if name.startswith(f"{other}/"):
+                raise Refused(f"The input '{name}' would lie inside '{other}'. Rename one.")
+        if source.startswith("s3://"):
+            checks.check_s3_input(name, source)
+        else:
+            path = root / os.path.expanduser(source)
+            inputs[name] = snapshot_input(name, path)
+            leave_out.add(os.path.relpath(path, root))
+    return snapshot_code(root, leave_out) if experiment.code else None, inputs
+
+
+def _settings(
+    experiment: Experiment, root: Path, code: Archive | None, inputs: dict[str, Archive]
+) -> Settings:
+    return Settings(
+        code=code.id if code else None,
+        inputs=experiment.inputs | {name: archive.id for name, archive in inputs.items()},
+        commit=git_commit(root),
+        stop=[asdict(rule) for rule in experiment.stop_rules],
+        **experiment.resources.model_dump(),
+        **experiment.model_dump(
+            include={"image", "env", "secrets", "timeout", "retries", "grace", "sync_every"}
+        ),
+    )
+
+
+def _choose(finished: int, changed: list[str], ask: Ask | None) -> Choice:
+    runs = "1 finished run was" if finished == 1 else f"{finished} finished runs were"
+    news = f"Since {runs} made, this has changed: {'; '.join(changed)}."
+    if ask is None:
+        raise Refused(
+            f"{news} Add --reuse to keep them, or --reset to archive them and start over."
+        )
+    return ask(news)
+
+
+def _refuse_if_held(name: str, standings: list[Standing]) -> None:
+    held = sum(standing.held for standing in standings)
+    if held:
+        raise Refused(
+            f"{held} of these runs are still queued or running, so they cannot be reset. "
+            f"Run `cloudrl cancel {name}` first."
+        )
+
+
+def _to_start(run: Run, standing: Standing | None, reset: bool) -> Run | None:
+    if standing is None:
+        return run
+    if reset and standing.attempts:
+        return replace(run, generation=standing.run.generation + 1)
+    return standing.continued(run) if standing.can_start else None

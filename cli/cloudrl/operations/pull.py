@@ -1,0 +1,73 @@
+"""Copies runs out of a store: their outputs, logs and metrics, a folder for each."""
+
+import csv
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cloudrl.experiment.names import as_name
+from cloudrl.operations.ledger import Ledger
+from cloudrl.operations.standing import Standing
+from cloudrl.results.history import history
+from cloudrl.results.labels import SHORT_ID, select
+from cloudrl.results.status import RunStatus
+from cloudrl.runner.workspace import Workspace
+from cloudrl.store.layout import FILES, LOG
+from cloudrl.store.manifest import RunFiles
+from cloudrl.store.paths import inside
+from cloudrl.store.records import Run, json_number
+
+DEFAULT_FOLDER = "cloudrl-results"
+
+
+def pull(
+    ledger: Ledger, names: Sequence[str], folder: Path | None
+) -> Iterator[tuple[RunStatus, Path]]:
+    """Yields each run that has made an attempt, once it is in its folder."""
+    folder = folder or Path(DEFAULT_FOLDER, ledger.experiment.name)
+    standings = ledger.read()
+    chosen = select([standing.run for standing in standings.values()], names)
+    begun = [standings[run.id] for run in chosen if standings[run.id].attempts]
+    for standing, status in zip(begun, ledger.details(begun), strict=True):
+        target = folder / _folder_name(standing.run)
+        target.mkdir(parents=True, exist_ok=True)
+        # Keeps the copy out of git, and so out of the next snapshot of the code.
+        (target / ".gitignore").write_text("*\n")
+        files = RunFiles(ledger.experiment, standing.run)
+        _copy_outputs(files, standing, target)
+        with (target / LOG).open("wb") as log:
+            for attempt in range(1, standing.attempts + 1):
+                log.writelines(files.read(attempt, LOG))
+        _write_metrics(files, standing, target / "metrics.csv")
+        (target / "run.json").write_text(json.dumps(vars(status), indent=2) + "\n")
+        yield status, target
+
+
+def _folder_name(run: Run) -> str:
+    """Stays the same as the experiment grows, so that pulling again updates in place."""
+    seed = "" if run.seed is None else f"seed-{run.seed}-"
+    return as_name(seed + run.key.replace(run.id, run.id[:SHORT_ID]))
+
+
+def _copy_outputs(files: RunFiles, standing: Standing, target: Path) -> None:
+    home = files.backend.local_path(files.key(""))
+    if home is None:
+        files.download(files.outputs(standing.attempts), target)
+        return
+    workspace = Workspace(home)
+    workspace.adopt_leftovers()  # a run in progress still has its code there
+    for name in workspace.outputs():
+        path = inside(target, f"{FILES}/{name}")
+        path.unlink(missing_ok=True)
+        shutil.copy2(workspace.folder / name, path, follow_symlinks=False)
+
+
+def _write_metrics(files: RunFiles, standing: Standing, path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as stream:
+        table = csv.writer(stream)
+        table.writerow(["metric", "step", "value", "time"])
+        for metric, points in history(files, standing.attempts).items():
+            # A spreadsheet would run a name that starts like a formula.
+            name = f"'{metric}" if metric.startswith(tuple("=+-@\t\r")) else metric
+            table.writerows((name, p.step, json_number(p.value), p.time) for p in points)

@@ -1,0 +1,1 @@
+"""What came of the runs: as data, and as tables."""

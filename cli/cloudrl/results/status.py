@@ -1,0 +1,52 @@
+"""What the commands print with --json, and what the Python API returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cloudrl.store.records import State
+
+UNSUCCESSFUL: tuple[State, ...] = ("failed", "timed_out", "cancelled", "interrupted")
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    id: str
+    seed: int | None
+    params: dict[str, Any]
+    command: list[str]
+    state: State
+    attempts: int
+    exit_code: int | None
+    reason: str | None
+    path: str
+    seconds: float | None
+    step: int | None
+    metrics: dict[str, float | str]  # the last value of each; "nan" and "inf" are text
+    last_lines: list[str]  # of a run that did not succeed
+
+
+@dataclass(frozen=True)
+class Status:
+    experiment: str
+    project: str
+    store: str
+    runs: list[RunStatus]
+    started: int = 0
+    requests: list[dict[str, Any]] = field(default_factory=list)  # of a dry run
+
+    @property
+    def succeeded(self) -> bool:
+        return all(run.state == "succeeded" for run in self.runs)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "runs": [vars(run) for run in self.runs]}
+
+
+@dataclass(frozen=True)
+class Overview:
+    experiment: str
+    project: str
+    store: str
+    queue: str
+    submitted: float  # Unix time
+    states: dict[State, int]

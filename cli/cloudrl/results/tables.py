@@ -1,0 +1,152 @@
+"""Runs as a terminal shows them. Users' text is never read as markup or as control codes."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from cloudrl.results.labels import SHORT_ID, shown, title
+from cloudrl.results.status import UNSUCCESSFUL, Overview, RunStatus
+from cloudrl.store.records import State
+
+_STYLES = {
+    "pending": "dim",
+    "running": "cyan",
+    "succeeded": "green",
+    "failed": "red",
+    "timed_out": "red",
+    "cancelled": "yellow",
+    "interrupted": "yellow",
+}
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
+# The first of these that fits a metric's name ranks it for a column.
+_PREFERRED = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"episod(e|ic)_(return|reward)(_mean)?$|ep_rew_mean$",
+        r"return|reward|score|success|accuracy",
+        r"loss",
+        r"",
+    )
+]
+_TOTAL_STEPS = re.compile(
+    r"\b(?:total|n|num|max)[-_](?:time)?steps[= ](\d[\d_]*(?:\.\d+)?(?:e\d+)?)"
+)
+_PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
+_MOST_METRICS = 3
+_WIDEST_VALUE = 24
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda code: "" if len(code[0]) > 1 else " ", text), style)
+
+
+def summary(states: Iterable[State]) -> Text:
+    counts = Counter(states)
+    return Text(", ").join(
+        Text(f"{counts[state]} {state.replace('_', ' ')}", _STYLES[state])
+        for state in get_args(State)
+        if counts[state]
+    )
+
+
+def runs_table(runs: Sequence[RunStatus], keys: Sequence[str], width: int) -> Table:
+    """`keys` are the parameters to show. Metrics get what room is left."""
+    columns: list[tuple[str, list[Text]]] = [
+        ("run", [Text(run.id[:SHORT_ID], "dim") for run in runs]),
+        *((key, [_parameter(run, key) for run in runs]) for key in keys),
+        ("seed", [Text("" if run.seed is None else str(run.seed)) for run in runs]),
+        ("state", [Text(run.state, _STYLES[run.state]) for run in runs]),
+    ]
+    if any(run.attempts > 1 for run in runs):
+        columns.append(("attempts", [Text(str(run.attempts)) for run in runs]))
+    if any(run.seconds is not None for run in runs):
+        columns.append(("time", [Text(clock(run.seconds)) for run in runs]))
+    if any(run.step is not None for run in runs):
+        columns.append(("step", [Text(_progress(run)) for run in runs]))
+    for count, metric in enumerate(chosen_metrics(runs)):
+        column = (metric, [Text(number(run.metrics.get(metric))) for run in runs])
+        if count and _width([*columns, column]) > width:
+            break
+        columns.append(column)
+
+    table = Table(**_PLAIN_TABLE)
+    for name, cells in columns:
+        table.add_column(plain(name), min_width=max((len(cell) for cell in cells), default=0))
+    for row in zip(*(cells for _, cells in columns), strict=True):
+        table.add_row(*row)
+    return table
+
+
+def experiments_table(experiments: Sequence[Overview]) -> Table:
+    table = Table("project", "experiment", "queue", "submitted", "runs", **_PLAIN_TABLE)
+    for each in experiments:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.submitted))
+        cells = map(plain, (each.project, each.experiment, each.queue, when))
+        table.add_row(*cells, summary(Counter(each.states).elements()))
+    return table
+
+
+def explanations(runs: Sequence[RunStatus], keys: Sequence[str]) -> Group:
+    """Why runs wait, stopped or failed. Runs with the same story share it."""
+    stories: dict[tuple[State, str | None, tuple[str, ...]], list[RunStatus]] = {}
+    for run in runs:
+        if run.reason or run.state in UNSUCCESSFUL:
+            lines = run.last_lines if run.state in ("failed", "timed_out") else []
+            stories.setdefault((run.state, run.reason, tuple(lines)), []).append(run)
+    texts = []
+    for (state, reason, last_lines), told in stories.items():
+        texts.append(Text())
+        outcome = plain(state.replace("_", " ") + (f": {reason}" if reason else ""), _STYLES[state])
+        if len(told) > 1 and state not in ("failed", "timed_out"):
+            texts.append(Text.assemble(f"{len(told)} runs ", outcome))
+        else:
+            texts += [Text.assemble(plain(title(run, keys)), " ", outcome) for run in told]
+        texts += [plain(f"    {line}") for line in last_lines]
+    return Group(*texts)
+
+
+def chosen_metrics(runs: Sequence[RunStatus]) -> list[str]:
+    def rank(name: str) -> int:
+        return next(index for index, pattern in enumerate(_PREFERRED) if pattern.search(name))
+
+    names = dict.fromkeys(name for run in runs for name in run.metrics)
+    return sorted(names, key=rank)[:_MOST_METRICS]
+
+
+def number(value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def clock(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def _parameter(run: RunStatus, key: str) -> Text:
+    text = plain(shown(run.params[key]) if key in run.params else "")
+    text.truncate(_WIDEST_VALUE, overflow="ellipsis")
+    return text
+
+
+def _progress(run: RunStatus) -> str:
+    if run.step is None:
+        return ""
+    totals = _TOTAL_STEPS.findall(" ".join(run.command)) if run.state == "running" else []
+    total = float(totals[-1].replace("_", "")) if totals else 0
+    return f"{run.step} ({min(run.step / total, 1):.0%})" if total else str(run.step)
+
+
+def _width(columns: list[tuple[str, list[Text]]]) -> int:
+    return sum(max(len(name), *map(len, cells)) + 2 for name, cells in columns) - 2

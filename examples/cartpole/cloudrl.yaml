@@ -1,0 +1,2 @@
+project: cartpole
+command: python ppo.py
