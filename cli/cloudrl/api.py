@@ -73,4 +73,4 @@ def _carry_out(submission: Submission, wait: bool) -> Status:
     submission.start()
     if wait or not submission.remote:
         submission.wait()
-    return submission.status()
+    return submission.ledger.status(submission.standings(), submission.started)

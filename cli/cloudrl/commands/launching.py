@@ -4,6 +4,7 @@ import json
 import shlex
 
 from cloudrl.commands.display import Progress, err, out, print_json, print_runs
+from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Submission
 from cloudrl.results.labels import SHORT_ID
 from cloudrl.results.status import Status
@@ -34,9 +35,9 @@ def carry_out(submissions: list[Submission], *, wait: bool, dry_run: bool, as_js
     except KeyboardInterrupt:
         _conclude(submissions, as_json)
         raise
-    _conclude(submissions, as_json)
-    states = (each.state for submission in waited for each in submission.standings())
-    return 0 if all(state == "succeeded" for state in states) else 1
+    outcomes = zip(submissions, _conclude(submissions, as_json), strict=True)
+    states = {each.state for one, standings in outcomes if one in waited for each in standings}
+    return 0 if states <= {"succeeded"} else 1
 
 
 def _announce(submission: Submission) -> None:
@@ -47,9 +48,9 @@ def _announce(submission: Submission) -> None:
     err.print(plain(f"{submission.ledger.experiment.name}: {news}"))
 
 
-def _conclude(submissions: list[Submission], as_json: bool) -> None:
-    for submission in submissions:
-        standings = submission.standings()
+def _conclude(submissions: list[Submission], as_json: bool) -> list[list[Standing]]:
+    outcomes = [(submission, submission.standings()) for submission in submissions]
+    for submission, standings in outcomes:
         name = submission.ledger.experiment.name
         print_runs(submission.ledger, standings, err if as_json else out, problems_to=err)
         if any(each.held for each in standings):
@@ -59,7 +60,9 @@ def _conclude(submissions: list[Submission], as_json: bool) -> None:
             err.print(f"\n`cloudrl logs {name} RUN` shows a whole log, and")
             err.print(f"`cloudrl resume {name}` starts what did not finish.")
     if as_json:
-        print_json(_joined([submission.status() for submission in submissions]))
+        statuses = [one.ledger.status(standings, one.started) for one, standings in outcomes]
+        print_json(_joined(statuses))
+    return [standings for _, standings in outcomes]
 
 
 def _joined(statuses: list[Status]) -> dict[str, object]:

@@ -85,6 +85,8 @@ class _Source:
             problem = problem.replace("Input should", "should").replace("dictionary", "mapping")
             if isinstance(error["input"], str | int | float):
                 problem = f"{problem.partition(', unable')[0]}, not '{error['input']}'"
+            elif error["type"] == "string_type" and isinstance(error["input"], dict):
+                problem += "; put quotes around braces and colons"
         return f"{self._place(path)}{problem}."
 
     def _place(self, path: list[str], named: bool = True) -> str:

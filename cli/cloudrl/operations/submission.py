@@ -34,7 +34,7 @@ class Group:
     to_start: list[Run]
 
 
-@dataclass
+@dataclass(eq=False)
 class Submission:
     project: Project
     ledger: Ledger
@@ -94,9 +94,6 @@ class Submission:
 
     def standings(self) -> list[Standing]:
         return self._asked(self.ledger.read())
-
-    def status(self) -> Status:
-        return self.ledger.status(self.standings(), self.started)
 
     def _asked(self, standings: dict[str, Standing]) -> list[Standing]:
         asked = {run.id for group in self.groups for run in group.asked}

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from importlib import metadata
+from importlib import invalidate_caches, metadata
 
 job = json.loads(os.environ.pop("CLOUDRL_JOB"))
 folder = tempfile.mkdtemp(prefix="cloudrl-runner-")
@@ -18,12 +18,14 @@ if not usable:
     install = [sys.executable, "-m", "pip", "install", "-q", "--target", folder, "boto3>=1.35.2"]
     if subprocess.call(install):
         sys.exit("cloudrl: could not install boto3. Add boto3>=1.35.2 to the image.")
+    invalidate_caches()
 
 import boto3  # noqa: E402
 
 bucket, _, key = job["runner"][len("s3://") :].partition("/")
-sys.path.insert(0, os.path.join(folder, "runner.zip"))
-boto3.client("s3").download_file(bucket, key, sys.path[0])
+runner = os.path.join(folder, "runner.zip")
+boto3.client("s3").download_file(bucket, key, runner)
+sys.path.insert(0, runner)
 
 from cloudrl.runner.worker import main  # noqa: E402
 

@@ -13,7 +13,7 @@ from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.batch import requests
 from cloudrl.queues.batch.service import BatchService
 from cloudrl.queues.batch.shipping import runner_bundle, worker_command
-from cloudrl.queues.batch.states import FORGOTTEN, has_ended, job_state
+from cloudrl.queues.batch.states import FORGOTTEN, has_ended, is_large_and_waiting, job_state
 from cloudrl.queues.presence import is_present
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import JobState, Plan, Run, Settings
@@ -96,19 +96,22 @@ class BatchQueue:
             return Poll(ended=False)
         parents = self._describe_parents(plan, list(filter(None, job_ids)))
         placed = _placements(plan, job_ids)
-        wanted = [placed[run.key] for run in runs if run.key in placed]
+        # While a large array waits as a whole, its first child speaks for the rest.
+        waiting = {id_ for id_, job in parents.items() if is_large_and_waiting(job)}
+        placed |= {key: (id_, f"{id_}:0") for key, (id_, _) in placed.items() if id_ in waiting}
+        wanted = {placed[run.key] for run in runs if run.key in placed}
         jobs = parents | self._service.describe(
-            [child for parent, child in wanted if child != parent and parent in parents]
+            sorted(child for parent, child in wanted if child != parent and parent in parents)
         )
 
         def state(run: Run) -> JobState:
             if run.key not in placed:
                 return _UNSENT
             parent, child = placed[run.key]
-            if child in jobs:
+            if child in jobs and (parent not in waiting or not has_ended(jobs[child])):
                 return job_state(jobs[child])
-            still_spawning = parent in parents and not has_ended(parents[parent])
-            return job_state({"status": "SUBMITTED"}) if still_spawning else FORGOTTEN
+            lives = parent in parents and not has_ended(parents[parent])
+            return job_state({"status": "SUBMITTED"}) if lives else FORGOTTEN
 
         states = {run.key: state(run) for run in runs}
         ended = all(map(has_ended, parents.values())) and not any(s.alive for s in states.values())

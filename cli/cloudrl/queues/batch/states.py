@@ -21,6 +21,13 @@ def has_ended(job: dict[str, Any]) -> bool:
     return job["status"] in ("SUCCEEDED", "FAILED") or children_ended == array.get("size")
 
 
+def is_large_and_waiting(job: dict[str, Any]) -> bool:
+    """Whether describing its children would take many requests, to learn nothing."""
+    array = job.get("arrayProperties", {})
+    statuses = {status for status, count in (array.get("statusSummary") or {}).items() if count}
+    return array.get("size", 0) > 100 and statuses <= set(_WAITING) and not has_ended(job)
+
+
 def job_state(job: dict[str, Any]) -> JobState:
     status, why = job["status"], job.get("statusReason", "")
     if status == "RUNNING":
