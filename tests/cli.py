@@ -1,0 +1,138 @@
+"""A user's project, and cloudrl run in it as a real process."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.testbed.waiting import wait_until
+
+# Scripts get these, to tell the test what happened and to wait for its word.
+_PRELUDE = """\
+import json, os, signal, subprocess, sys, time
+from pathlib import Path
+
+seed, attempt = int(os.environ["CLOUDRL_SEED"]), int(os.environ["CLOUDRL_ATTEMPT"])
+
+def tell(name, value=""):
+    with open(Path(os.environ["BOARD"], name), "a") as file:
+        file.write(f"{value}\\n")
+
+def is_open(gate):
+    return Path(os.environ["BOARD"], gate).exists()
+
+def wait_for(gate):
+    while not is_open(gate):
+        time.sleep(0.02)
+
+def log(**row):
+    with open("metrics.jsonl", "a") as file:
+        file.write(json.dumps(row) + "\\n")
+"""
+
+
+class Study:
+    def __init__(self, root, board):
+        self.root = root
+        self._board = board
+        self._processes = []
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def script(self, body):
+        """Makes it the project's command, under the experiment name `train`."""
+        self.write("train.py", _PRELUDE + textwrap.dedent(body))
+        self.write("cloudrl.yaml", "project: study\ncommand: python train.py\n")
+
+    def told(self, name):
+        path = self._board / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def wait_until_told(self, name, count=1):
+        wait_until(lambda: len(self.told(name)) >= count)
+        return self.told(name)
+
+    def open(self, gate):
+        (self._board / gate).touch()
+
+    def start(self, *arguments, cwd=None, **options):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "cloudrl", *arguments],
+            cwd=cwd or self.root,
+            encoding="utf-8",
+            start_new_session=True,
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            | options,
+        )
+        self._processes.append(process)
+        return process
+
+    def finish(self, process, code=0):
+        stdout, stderr = process.communicate()
+        assert process.returncode == code, f"exit code {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(process.args, code, stdout, stderr)
+
+    def run(self, *arguments, code=0, **options):
+        return self.finish(self.start(*arguments, **options), code)
+
+    def json(self, command, *arguments, **options):
+        return json.loads(self.run(command, "--json", *arguments, **options).stdout)
+
+    def states(self, *arguments):
+        return [run["state"] for run in self.json("status", *arguments)["runs"]]
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+
+
+def outputs(run):
+    """The files of a run in a folder store, with their text."""
+    folder = Path(run["path"])
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_text(errors="replace") for path in files}
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    root, board, scratch = (tmp_path / name for name in ("study", "board", "scratch"))
+    for folder in (root, board, scratch):
+        folder.mkdir()
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("BOARD", str(board))
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    study = Study(root, board)
+    yield study
+    study.close()
+
+
+# Text that a shell, a template or an encoding would spoil.
+AWKWARD = [
+    "two words",
+    "",
+    'it\'s "quoted"',
+    "$HOME; `id` && $(id) | *",
+    "{braces} {} {{x}} Ref::name",
+    "héllo 世界 🙂",
+    "line\nbreak\\",
+    "[bold]-1",
+]

@@ -1,0 +1,88 @@
+"""Timeouts, retries, stop rules and secrets, through the local queue."""
+
+from tests.cli import outputs
+
+
+def test_a_timeout_ends_the_run_and_is_not_retried(study):
+    arguments = ("--timeout", "0.3s", "--retries", "2", "--", "sh", "-c", "echo so far; sleep 600")
+
+    (run,) = study.json("submit", *arguments, code=1)["runs"]
+
+    assert (run["state"], run["attempts"], run["last_lines"]) == ("timed_out", 1, ["so far"])
+
+
+def test_a_retry_finds_the_files_of_the_attempt_before(study):
+    study.script("""
+        with open("attempts", "a") as file:
+            file.write(str(attempt))
+        sys.exit(attempt < 4)
+    """)
+
+    (run,) = study.json("submit", "--retries", "1", code=1)["runs"]
+    assert (run["state"], run["attempts"]) == ("failed", 2)
+
+    (run,) = study.json("submit", "--retries", "5")["runs"]
+    assert (run["state"], outputs(run)) == ("succeeded", {"attempts": "1234"})
+
+
+def test_a_crash_is_named(study):
+    (run,) = study.json("submit", "--", "sh", "-c", "kill -KILL $$", code=1)["runs"]
+
+    assert (run["exit_code"], "out of memory" in run["reason"]) == (-9, True)
+
+
+def test_meeting_a_stop_rule_is_success(study):
+    study.script("""
+        for step in range(20):
+            log(step=step, score=step * 10)
+        time.sleep(600)
+    """)
+
+    (run,) = study.json("submit", "--stop", "score >= 100")["runs"]
+
+    assert (run["state"], run["reason"]) == ("succeeded", "reached score >= 100")
+
+
+def test_restored_metrics_meet_no_stop_rule(study):
+    study.script("""
+        if attempt == 1:
+            log(step=1, score=500, old=1)
+            os._exit(1)
+        log(step=2, score=5)
+    """)
+    rule = ("--stop", "score >= 100", "--stop-window", "2")
+
+    (run,) = study.json("submit", "--retries", "1", *rule)["runs"]
+
+    assert (run["reason"], run["step"], run["metrics"]) == (None, 2, {"score": 5, "old": 1})
+
+
+def test_a_stop_rule_on_a_metric_that_never_comes_is_reported(study):
+    study.script("log(step=1, score=1)")
+
+    assert "no metric named scroe" in study.run("submit", "--stop", "scroe > 0").stderr
+
+
+def test_a_metric_that_is_no_number_keeps_the_json_valid(study):
+    study.script("log(step=1, loss=float('nan'))")
+
+    assert study.json("submit")["runs"][0]["metrics"] == {"loss": "nan"}
+
+
+def test_a_secret_reaches_the_script_and_nothing_else(study, monkeypatch):
+    monkeypatch.setenv("TOKEN", "sentinel-8d1f")
+    study.script("""
+        token = os.environ["TOKEN"]
+        tell("token", token)
+        print("token:", token[:5], end="", flush=True)
+        time.sleep(0.2)
+        print(token[5:], "and sent", end="")
+        sys.exit(1)
+    """)
+
+    result = study.run("submit", "--secret", "TOKEN", code=1)
+
+    assert study.told("token") == ["sentinel-8d1f"]
+    assert "token: *** and sent" in result.stderr
+    stored = (path for path in (study.root / ".cloudrl").rglob("*") if path.is_file())
+    assert not any(b"sentinel-8d1f" in path.read_bytes() for path in stored)

@@ -1,0 +1,129 @@
+"""What a run finds in its folder and its environment, and what it leaves."""
+
+import json
+import subprocess
+import sys
+
+from tests.cli import outputs
+
+
+def test_outputs_are_what_the_run_made_or_changed(study):
+    study.write("config/kept.txt", "code")
+    study.write("config/edited.txt", "code")
+    study.write("helper.py", "")
+    study.script("""
+        import shutil, helper
+        Path("config/edited.txt").write_text("edit")
+        shutil.copy2("config/kept.txt", "backup.txt")
+        assert os.listdir(os.environ["CLOUDRL_OUTPUT"]) == []
+        Path(sys.argv[1]).write_text("model")
+        Path("env").mkdir()
+        Path("env/pyvenv.cfg").touch()
+    """)
+
+    (run,) = study.json("submit", "--", "python", "train.py", "{output}/model.pt")["runs"]
+
+    assert outputs(run) == {
+        "config/edited.txt": "edit",
+        "backup.txt": "code",
+        "cloudrl-output/model.pt": "model",
+    }
+
+
+def test_a_run_cannot_alter_the_project_its_inputs_or_another_run(study, tmp_path):
+    outside = tmp_path / "outside.txt"
+    outside.write_text("original")
+    (study.root / "linked.txt").symlink_to(outside)
+    (study.root / "absolute.txt").symlink_to(study.write("own.txt", "original"))
+    study.write("big/rows.txt", "original")
+    study.script("""
+        names = ["own.txt", "absolute.txt", "linked.txt", "data/rows.txt"]
+        assert [Path(name).read_text() for name in names] == ["original"] * 4
+        assert not Path("big").exists()
+        for name in names:
+            Path(name).write_text("spoilt")
+    """)
+
+    runs = study.json("submit", "--seeds", "2", "--parallel", "1", "--input", "data=big")["runs"]
+
+    for path in (outside, study.root / "own.txt", study.root / "big/rows.txt"):
+        assert path.read_text() == "original"
+    assert sorted(outputs(runs[0])) == ["linked.txt", "own.txt"]
+
+
+def test_edits_after_submitting_touch_no_queued_run(study):
+    study.write("version.txt", "submitted")
+    study.script("tell('read', Path('version.txt').read_text()); wait_for('gate')")
+    process = study.start("submit", "--seeds", "2", "--parallel", "1")
+    study.wait_until_told("read")
+
+    study.write("version.txt", "edited")
+    study.open("gate")
+
+    study.finish(process)
+    assert study.told("read") == ["submitted"] * 2
+
+
+def test_inputs_from_s3(study, aws, stack):
+    for key in ("sets/a/one.txt", "sets/a/deep/two.txt", "sets/ab/other.txt"):
+        aws.client("s3").put_object(Bucket=stack.bucket, Key=key, Body=key.encode())
+    study.script("""
+        for path in sorted([*Path("data").rglob("*.txt"), Path("lone.txt")]):
+            tell("found", f"{path} {path.read_text()}")
+    """)
+    folder, lone = f"s3://{stack.bucket}/sets/a/", f"s3://{stack.bucket}/sets/ab/other.txt"
+
+    (run,) = study.json("submit", "--input", f"data={folder}", "--input", f"lone.txt={lone}")[
+        "runs"
+    ]
+
+    assert study.told("found") == [
+        "data/deep/two.txt sets/a/deep/two.txt",
+        "data/one.txt sets/a/one.txt",
+        "lone.txt sets/ab/other.txt",
+    ]
+    assert outputs(run) == {}
+
+
+def test_the_environment(study, monkeypatch):
+    monkeypatch.setenv("MKL_NUM_THREADS", "7")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    study.script("tell('env', json.dumps(dict(os.environ)))")
+
+    arguments = ("--seeds", "4..4", "--cpus", "3", "--parallel", "1", "--env", "FOO=a b")
+    (run,) = study.json("submit", *arguments)["runs"]
+
+    expected = {
+        "CLOUDRL_RUN_ID": run["id"],
+        "CLOUDRL_SEED": "4",
+        "CLOUDRL_ATTEMPT": "1",
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": "3",
+        "MKL_NUM_THREADS": "7",
+        "FOO": "a b",
+    }
+    assert expected.items() <= json.loads(study.told("env")[0]).items()
+
+
+def test_the_projects_venv_is_used_and_the_snapshot_beats_an_editable_install(study):
+    venv = study.root / ".venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    next(venv.glob("lib/*/site-packages")).joinpath("ours.pth").write_text(str(study.root / "src"))
+    study.write("src/ours/__init__.py", "")
+    study.script("""
+        import ours
+        for fact in (sys.prefix, os.environ["UV_PROJECT_ENVIRONMENT"], ours.__file__):
+            tell("facts", fact)
+    """)
+
+    (run,) = study.json("submit", "--", ".venv/bin/python", "train.py")["runs"]
+
+    assert study.told("facts") == [str(venv), str(venv), f"{run['path']}/src/ours/__init__.py"]
+
+
+def test_without_code_a_local_run_works_in_the_project(study):
+    study.script("Path(os.environ['CLOUDRL_OUTPUT'], 'cwd').write_text(os.getcwd())")
+
+    (run,) = study.json("submit", "--no-code")["runs"]
+
+    assert outputs(run) == {"cloudrl-output/cwd": str(study.root)}

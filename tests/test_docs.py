@@ -1,0 +1,50 @@
+"""The examples in the docs are true."""
+
+import hashlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from cloudrl.experiment.spec import Experiment
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)\n```", (DOCS / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_experiment_file(study):
+    study.write("ppo.py", "")
+    study.write("cloudrl.yaml", example("experiments.md", "yaml"))
+
+    assert study.json("submit", "--dry-run")["started"] == 2 * 2 * 5
+
+
+def test_every_key_is_documented_and_has_a_flag(study):
+    page, usage = (DOCS / "experiments.md").read_text(), study.run("submit", "--help").stdout
+    other_flags = {"command", "params", "grid", "inputs", "secrets", "resources"}
+
+    for key in Experiment.model_fields:
+        assert f"`{key}`" in page
+        assert key in other_flags or f"--{key.replace('_', '-')} " in usage
+
+
+def test_the_python_and_the_json(study):
+    study.run("init")
+    documented = json.loads(example("commands.md", "json"))
+
+    printed = subprocess.check_output([sys.executable, "-c", example("commands.md", "python")])
+
+    assert printed.startswith(b"True [")
+    actual = study.json("status")
+    assert actual.keys() == documented.keys()
+    assert actual["runs"][0].keys() == documented["runs"][0].keys()
+
+
+def test_the_run_id():
+    id_ = hashlib.sha256(example("store.md", "json").encode()).hexdigest()[:16]
+
+    assert f"That one gives `{id_}`" in (DOCS / "store.md").read_text()
