@@ -1,0 +1,32 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: demo test test-fast lint constraints
+
+demo: .venv/has-example ## Train 5 seeds of PPO on CartPole
+	cd examples/cartpole && cloudrl submit --seeds 5
+
+test: .venv/has-dev ## Every test
+	.venv/bin/pytest -n 2
+
+test-fast: .venv/has-dev ## The tests that need no containers, installs or real training
+	.venv/bin/pytest -n 2 -m "not slow"
+
+lint: .venv/has-dev
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+constraints: .venv/has-dev ## Pin what .venv holds
+	.venv/bin/pip freeze --exclude-editable > constraints.txt
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/pip install --quiet $(PINS) --editable ".[$*]"
+	touch $@
+
+# The pins were made on Python 3.11, and some have no build for 3.10.
+PINS = $(shell .venv/bin/python -c "import sys; print('-c constraints.txt' * (sys.version_info >= (3, 11)))")
