@@ -9,7 +9,7 @@ demo: .venv/has-example ## Train 5 seeds of PPO on CartPole
 test: .venv/has-dev ## Every test
 	.venv/bin/pytest -n 2
 
-test-fast: .venv/has-dev ## The tests that need no containers, installs or real training
+test-fast: .venv/has-dev ## Those that need no server, container, install or long wait
 	.venv/bin/pytest -n 2 -m "not slow"
 
 lint: .venv/has-dev

@@ -9,8 +9,10 @@ import pytest
 
 from tests.testbed.waiting import wait_until
 
+pytestmark = pytest.mark.slow
 
-@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
+
+@pytest.fixture(params=["folder", "s3"])
 def store(request):
     """The flags that pick it."""
     if request.param == "folder":

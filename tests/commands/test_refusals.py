@@ -68,7 +68,6 @@ def test_a_missing_region(study, monkeypatch):
     assert "AWS_DEFAULT_REGION" in refusal(study, "--queue", "gpu")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

@@ -61,6 +61,7 @@ def test_the_seed_decides_everything(tmp_path):
     assert checkpoint(first)["actor"] != checkpoint(other)["actor"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Acrobot-v1"])
 def test_a_killed_run_ends_like_an_undisturbed_one(tmp_path, env_id):
     flags = ["--env-id", env_id, "--total-timesteps", "10240", "--num-steps", "32"]

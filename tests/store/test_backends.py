@@ -9,7 +9,7 @@ from cloudrl.store.backend import Missing
 from cloudrl.store.root import FORMAT_KEY, Store, open_backend
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def backend(request, tmp_path):
     if request.param == "folder":
         return open_backend(str(tmp_path / "store"))

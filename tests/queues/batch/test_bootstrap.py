@@ -20,7 +20,6 @@ def start_job(study, batch, tmp_path):
     return start_job
 
 
-@pytest.mark.slow
 def test_the_runner_works_on_python_3_8_without_boto3(study, start_job, tmp_path):
     python = require("python3.8", "run .ci/install-tools", architectures=["x86_64"])
     subprocess.run([python, "-m", "venv", tmp_path / "old"], check=True)
@@ -34,7 +33,6 @@ def test_the_runner_works_on_python_3_8_without_boto3(study, start_job, tmp_path
     assert (run["state"], run["metrics"]) == ("succeeded", {"minor": 8, "seed": 2})
 
 
-@pytest.mark.slow
 def test_a_job_past_the_first_array_makes_its_own_run(study, start_job):
     study.script("tell('seed', seed)")
     study.run("submit", "--queue", "cpu", "--seeds", "10002")

@@ -6,8 +6,6 @@ import pytest
 
 from tests.testbed.waiting import wait_until
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(autouse=True)
 def _script(study):

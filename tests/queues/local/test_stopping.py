@@ -10,6 +10,8 @@ import pytest
 from tests.cli import is_alive, outputs
 from tests.testbed.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 # Ignores SIGTERM, and has a child in its group and a daemon outside it that do too.
 STUBBORN = """
     tell("began", seed)
