@@ -1,6 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_init_overwrites_nothing(study):
     study.write("my study/ppo.py", "mine")

@@ -90,3 +90,12 @@ def test_what_aws_could_not_run(study, aws, stack, arguments, expected):
 
 def test_a_traceback_only_under_debug(study):
     assert "Traceback" in study.run("submit", "--debug", code=1).stderr
+
+
+def test_a_script_named_from_a_subfolder(study):
+    study.script("pass")
+    study.write("v2/train.py", "")
+
+    error = study.json("submit", "--", "python", "-u", "train.py", cwd=study.root / "v2", code=2)
+
+    assert "Write v2/train.py in place of train.py" in error["error"]

@@ -236,3 +236,21 @@ def test_runs_in_progress_cannot_be_reset(study):
     study.wait_until_told("began")
 
     assert "cloudrl cancel train" in study.json("submit", "--reset", code=2)["error"]
+
+
+def test_output_sent_to_a_file_of_the_project_is_not_code(study):
+    study.script("pass")
+    with open("result.json", "w") as stdout, open("progress.txt", "w") as stderr:
+        study.run("submit", "--json", stdout=stdout, stderr=stderr)
+    Path("progress.txt").rename("train.log")
+
+    assert study.json("submit")["started"] == 0
+
+
+def test_runs_that_would_silently_be_alike_are_warned_of(study):
+    arguments = ("--dry-run", "--seeds", "2", "--set", "v=3.1,3.10", "--", "sh", "-c", "true")
+
+    warnings = study.run("submit", *arguments).stderr
+
+    assert "make one run" in warnings
+    assert "Put {seed} and {KEY} in the line" in warnings

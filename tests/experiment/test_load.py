@@ -130,3 +130,7 @@ def test_sizes(text, size):
 )
 def test_the_default_name_is_the_scripts(command, name):
     assert name_for(command.split()) == name
+
+
+def test_a_secret_flag_adds_to_the_files(load):
+    assert load("secrets: [A]", secrets=["B"]).secrets == ["A", "B"]

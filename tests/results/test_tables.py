@@ -45,3 +45,13 @@ def test_runs_are_named_by_the_values_that_set_them_apart():
     assert varying(runs) == ["lr"]
     assert select(runs, ["lr=1e-3,seed=2"]) == [runs[1]]
     assert select(runs, ["seed=1", "0.52"]) == [runs[0], runs[2], runs[3]]
+
+
+def test_a_wide_sweep_still_shows_the_return():
+    params = {"env-id": "CartPole-v1", "learning-rate": 0.00025, "num-minibatches": 4, "gamma": 0.9}
+    runs = [replace(RUN, params=params, metrics={"charts/episodic_return": 475})]
+
+    *_, row = drawn(runs_table(runs, list(params), 80)).splitlines()
+
+    assert row.split()[1:5] == ["CartPole-v1", "0.00025", "4", "0.9"]
+    assert row.split()[-1] == "475"

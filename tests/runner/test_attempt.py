@@ -1,5 +1,7 @@
 """Timeouts, retries, stop rules and secrets, through the local queue."""
 
+import sys
+
 from tests.cli import outputs
 
 
@@ -86,3 +88,37 @@ def test_a_secret_reaches_the_script_and_nothing_else(study, monkeypatch):
     assert "token: *** and sent" in result.stderr
     stored = (path for path in (study.root / ".cloudrl").rglob("*") if path.is_file())
     assert not any(b"sentinel-8d1f" in path.read_bytes() for path in stored)
+
+
+def test_metrics_that_came_with_the_code_are_not_the_runs(study):
+    study.write("metrics.jsonl", '{"step": 9, "score": 500}\n')
+    study.script("log(step=1, score=0)")
+
+    (run,) = study.json("submit", "--stop", "score >= 475", "--stop-window", "1")["runs"]
+
+    assert (run["reason"], run["step"]) == (None, 1)
+
+
+def test_a_script_that_exits_with_0_when_the_machine_stops_has_not_succeeded(study):
+    study.script("os.kill(os.getppid(), signal.SIGTERM); os._exit(0)")
+
+    assert study.json("submit", code=1)["runs"][0]["state"] == "interrupted"
+
+
+def test_a_file_open_to_the_end_reaches_s3_but_half_a_checkpoint_replaces_none(study, stack):
+    study.script("""
+        if attempt == 1:
+            Path("model.pt").write_text("whole")
+            sys.exit(1)
+        files = [open(name, "w") for name in ("episodes.txt", "model.pt")]
+        for file in files:
+            print("partly", end="", file=file, flush=True)
+        log(step=2, score=1)
+        time.sleep(600)
+    """)
+    study.run("submit", "--store", f"s3://{stack.bucket}", "--retries", "1", "--stop", "step > 1")
+
+    pulled = outputs(study.json("pull")["runs"][0])
+
+    assert pulled["files/episodes.txt"] == "partly"
+    assert pulled["files/model.pt"] == ("whole" if sys.platform == "linux" else "partly")

@@ -1,5 +1,8 @@
 """Uploads to a bucket: incremental, and always restorable as one whole."""
 
+import os
+import sys
+
 import pytest
 
 from cloudrl.errors import CloudrlError
@@ -132,3 +135,30 @@ def test_a_stored_name_cannot_lead_out_of_the_folder(files, tmp_path, manifest):
         files.download(manifest, tmp_path / "pulled")
 
     assert [path.name for path in tmp_path.iterdir() if path.name != "pulled"] == []
+
+
+def test_a_checkpoint_replaced_during_its_upload_is_still_stored(host, files, monkeypatch):
+    first, upload = host(1), files.backend.upload
+
+    def upload_while_training_goes_on(*arguments):
+        (first.folder / "next").write_text("newer")
+        (first.folder / "next").replace(first.folder / "model.pt")
+        upload(*arguments)
+
+    monkeypatch.setattr(files.backend, "upload", upload_while_training_goes_on)
+    first.sync(model_pt="whole")
+
+    assert host(2).texts() == {"model.pt": "whole"}
+
+
+def test_a_restore_keeps_modification_times_and_odd_names(host):
+    first = host(1)
+    names = [*(f"{'long' * 40}{n}" for n in range(8)), "new\nline", "\x01"]
+    names += [os.fsdecode(b"\xff")] if sys.platform == "linux" else []
+    for age, name in enumerate(names):
+        (first.folder / name).write_text("x")
+        os.utime(first.folder / name, (age, age))
+    first.sync()
+    first.mirror.publish()
+
+    assert [path.name for path in sorted(host(2).folder.iterdir(), key=os.path.getmtime)] == names

@@ -4,7 +4,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.cli import outputs
+
+pytestmark = pytest.mark.slow
 
 
 def test_outputs_are_what_the_run_made_or_changed(study):
@@ -127,3 +131,23 @@ def test_without_code_a_local_run_works_in_the_project(study):
     (run,) = study.json("submit", "--no-code")["runs"]
 
     assert outputs(run) == {"cloudrl-output/cwd": str(study.root)}
+
+
+def test_a_project_module_named_like_a_standard_one_hides_nothing(study):
+    study.write("src/logging.py", "OURS = True")
+    study.script("import logging, src.logging; tell('found', hasattr(logging, 'getLogger'))")
+
+    study.run("submit")
+
+    assert study.told("found") == ["True"]
+
+
+def test_code_that_an_earlier_attempt_changed_is_kept_and_named(study):
+    study.write("a.cfg", "a")
+    study.write("b.cfg", "b")
+    study.script("import shutil; shutil.copy2('a.cfg', 'b.cfg'); sys.exit(1)")
+
+    (run,) = study.json("submit", "--retries", "1", code=1)["runs"]
+
+    assert outputs(run) == {"b.cfg": "a"}
+    assert "an earlier attempt changed b.cfg" in run["last_lines"][0]

@@ -43,7 +43,9 @@ def test_create_never_replaces(backend):
 def test_part_of_a_file_is_uploaded_and_copied(backend, tmp_path, size):
     (tmp_path / "file").write_bytes(b"<" + b"x" * size + b">")
 
-    backend.upload("part", tmp_path / "file", 1, size)
+    with (tmp_path / "file").open("rb") as stream:
+        stream.seek(1)
+        backend.upload("part", stream, size)
     backend.copy("part", "copy")
 
     assert read(backend, "copy") == b"x" * size

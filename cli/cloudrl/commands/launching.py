@@ -22,6 +22,8 @@ def carry_out(submissions: list[Submission], *, wait: bool, dry_run: bool, as_js
                 _print_dry_run(status)
         return 0
 
+    for submission in submissions:
+        submission.store_code()
     waited = [submission for submission in submissions if wait or not submission.remote]
     try:
         # Remote ones first: they return at once, and run meanwhile.

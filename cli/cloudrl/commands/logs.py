@@ -22,6 +22,7 @@ def logs(name: str | None, runs: tuple[str, ...], follow: bool, **where: str | N
     from cloudrl.results.labels import title, varying
     from cloudrl.results.tables import plain
 
+    name, runs = options.name_and_runs(name, runs)
     reader = Logs(Locator(**where).ledger(name), runs)
     keys = varying(reader.runs)
     current = None

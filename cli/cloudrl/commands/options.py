@@ -40,3 +40,8 @@ def where_options(function: Function) -> Function:
     ):
         function = option(function)
     return function
+
+
+def name_and_runs(name: str | None, runs: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
+    """`logs seed=3` means that run of the latest experiment, since no name holds an `=`."""
+    return (None, (name, *runs)) if name and "=" in name else (name, runs)

@@ -28,6 +28,7 @@ def pull(
     from cloudrl.operations import pull
     from cloudrl.operations.locate import Locator
 
+    name, runs = options.name_and_runs(name, runs)
     ledger = Locator(**where).ledger(name)
     pulled = []
     for run, folder in pull.pull(ledger, runs, to):

@@ -1,6 +1,7 @@
 """Experiment -> runs."""
 
 import itertools
+import logging
 import math
 import re
 
@@ -11,6 +12,8 @@ from cloudrl.experiment.parsing import MOST_RUNS
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.values import Value, scalar
 from cloudrl.store.records import Run
+
+log = logging.getLogger(__name__)
 
 LONGEST_ARGUMENT = 2**17 - 1  # Linux starts no program with a longer one
 
@@ -41,6 +44,15 @@ def expand(experiment: Experiment) -> list[Run]:
             runs.setdefault(id_, Run(id_, seed, params, _command(experiment, seeded)))
     for run in runs.values():
         _check_arguments(run)
+    if len(runs) < count:
+        log.warning(
+            "Values that mean the same, like 3.1 and 3.10, make one run. Quotes keep them apart."
+        )
+    if _shell_drops_arguments(experiment.command) and len(runs) > 1:
+        log.warning(
+            "Parameters and the seed are appended after the shell's line, which does not use them. "
+            "Put {seed} and {KEY} in the line."
+        )
     return list(runs.values())
 
 
@@ -95,6 +107,11 @@ def _command(experiment: Experiment, values: dict[str, Value]) -> list[str | lis
         if key not in placed:
             command += spell(key, value, experiment.flag_style)
     return command
+
+
+def _shell_drops_arguments(command: list[str]) -> bool:
+    is_shell = len(command) > 2 and re.fullmatch(r"(.*/)?(ba|z|da)?sh -\w*c", " ".join(command[:2]))
+    return bool(is_shell) and not re.search(r"\$[@*\d]|\{[\w.@-]+\}|CLOUDRL_SEED", command[2])
 
 
 def _check_arguments(run: Run) -> None:

@@ -73,6 +73,9 @@ class _Source:
         for key, value in self.flags.items():
             if key in _MERGED and isinstance(settings.get(key), dict):
                 value = {**settings[key], **value}
+            elif key == "secrets" and isinstance(value, list) and settings.get(key):
+                written = settings[key]  # dropping one would stop hiding it in logs
+                value = [*(written if isinstance(written, list) else [written]), *value]
             settings[key] = value
         return settings
 

@@ -8,16 +8,16 @@ _SCRIPT_SUFFIXES = (".py", ".sh", ".jl", ".R", ".ipynb")
 
 
 def checked_name(name: str) -> str:
-    if not re.fullmatch(rf"[^\W_][\w.+=-]{{0,{_LONGEST - 1}}}", name):
+    if not re.fullmatch(rf"[^\W_][\w.+-]{{0,{_LONGEST - 1}}}", name):
         raise ValueError(
-            f"'{name}' cannot be a name; use up to {_LONGEST} letters, digits and . _ - + =, "
+            f"'{name}' cannot be a name; use up to {_LONGEST} letters, digits and . _ - +, "
             f"starting with a letter or digit, as in '{as_name(name)}'"
         )
     return name
 
 
 def as_name(text: str) -> str:
-    return re.sub(r"[^\w.+=-]+", "-", text).strip("._+=-")[:_LONGEST] or "unnamed"
+    return re.sub(r"[^\w.+-]+", "-", text).strip("._+-")[:_LONGEST] or "unnamed"
 
 
 def name_for(command: list[str]) -> str:

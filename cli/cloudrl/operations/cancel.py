@@ -24,7 +24,10 @@ def cancel(ledger: Ledger, names: Sequence[str]) -> list[Standing]:
     while held := [
         each
         for id_, each in standings.items()
-        if id_ in chosen and each.held and (each.plan.id, id_) not in marked
+        if id_ in chosen
+        and each.job_alive
+        and not each.settled
+        and (each.plan.id, id_) not in marked
     ]:
         for plan in {each.plan.id: each.plan for each in held}.values():
             runs = [each.run for each in held if each.plan is plan] if names else None

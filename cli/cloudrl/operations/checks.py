@@ -30,7 +30,7 @@ def check_commands(
     runs: list[Run], settings: Settings, code: Archive | None, root: Path, here: bool
 ) -> None:
     """`here` says that the runs will use this machine's programs."""
-    for start in {tuple(run.argv()[:2]) for run in runs}:
+    for start in {_program_and_script(run.argv()) for run in runs}:
         program, *script = with_project_programs(list(start), root) if here else start
         if "/" in program and not os.path.isabs(program):
             _check_in_project(program, settings, code, root, here)
@@ -43,9 +43,28 @@ def check_commands(
             elif (root / program).is_file():
                 hint = f"Write `python {program}` or `./{program}`."
             raise Refused(f"The command '{program}' was not found on this machine. {hint}")
-        is_python = re.fullmatch(r"python[\d.]*", os.path.basename(program))
-        if is_python and script and script[0].endswith(".py") and not os.path.isabs(script[0]):
+        if script and not os.path.isabs(script[0]):
             _check_in_project(script[0], settings, code, root, here)
+
+
+def check_typed_here(command: object, root: Path) -> None:
+    """A command typed in a subfolder runs from the root, where its script's name means another."""
+    if isinstance(command, list) and command and Path.cwd().resolve() != root:
+        *_, script = _program_and_script(list(map(str, command)))
+        if os.path.isfile(script) and not os.path.isabs(script):
+            raise Refused(
+                f"Runs start in the project's root, {root}. "
+                f"Write {os.path.relpath(script, root)} in place of {script}."
+            )
+
+
+def _program_and_script(argv: list[str]) -> tuple[str, ...]:
+    """The script only where Python plainly runs one."""
+    if re.fullmatch(r"python[\d.]*", os.path.basename(argv[0])):
+        first = next((word for word in argv[1:] if not re.fullmatch(r"-[BOu]+", word)), "")
+        if first.endswith(".py"):
+            return argv[0], first
+    return (argv[0],)
 
 
 def _check_in_project(

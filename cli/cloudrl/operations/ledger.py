@@ -15,7 +15,7 @@ from cloudrl.queues.choose import open_queue
 from cloudrl.results.status import RunStatus, Status
 from cloudrl.runner.log import LAST_LINES
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore, Markers
-from cloudrl.store.records import JobState, Plan, Report, Run, State
+from cloudrl.store.records import JobState, Mark, Plan, Report, Run
 from cloudrl.store.root import Damaged
 
 log = logging.getLogger(__name__)
@@ -53,11 +53,16 @@ class Ledger:
     def read(self) -> dict[str, Standing]:
         """By run id, in the order that they were first asked for."""
         markers = self.experiment.submissions()
-        plans = self._load_plans(markers)
-        states = self.experiment.states()
-        polls = {plan.id: self._poll(plan, states) for plan in plans if plan.id not in self._ended}
-        if any(poll.ended or not _all_alive(poll.jobs.values()) for poll in polls.values()):
-            states = self.experiment.states()  # a job may have ended well since that listing
+        while True:
+            plans = self._load_plans(markers)
+            marks = self.experiment.marks()
+            polls = {p.id: self._poll(p, marks) for p in plans if p.id not in self._ended}
+            if any(poll.ended or not _all_alive(poll.jobs.values()) for poll in polls.values()):
+                marks = self.experiment.marks()  # a job may have ended well since that listing
+            # An attempt of a submission that we have not seen would pass for an abandoned one.
+            seen, markers = markers, self.experiment.submissions()
+            if markers.keys() == seen.keys():
+                break
         for plan in plans:
             if plan.id in polls and polls[plan.id].ended:
                 self._close(plan, polls[plan.id])
@@ -66,13 +71,11 @@ class Ledger:
         for plan in plans:
             poll, cancelled = polls.get(plan.id) or self._ended[plan.id], markers[plan.id].cancelled
             for run in plan.runs:
-                attempts, recorded = states.get(run.key, (0, None))
-                marked = run.key in cancelled or EVERY_RUN in cancelled
+                attempts, mark = marks.get(run.key, (0, None))
+                is_cancelled = run.key in cancelled or EVERY_RUN in cancelled
                 job = poll.jobs.get(run.key)
-                new = Standing(run, plan, attempts, recorded, job, poll.ended, marked)
-                old = standings.get(run.id)
-                # Two submissions at once can both ask for a run. The one that lives holds it.
-                if not old or (run.generation, new.held) >= (old.run.generation, old.held):
+                new = Standing(run, plan, attempts, mark, job, poll.ended, is_cancelled)
+                if run.id not in standings or new.precedence >= standings[run.id].precedence:
                     standings[run.id] = new
         return standings
 
@@ -100,9 +103,9 @@ class Ledger:
         self._map(load, markers)
         return list(filter(None, (self._plans[submission] for submission in markers)))
 
-    def _poll(self, plan: Plan, states: dict[str, tuple[int, State]]) -> Poll:
+    def _poll(self, plan: Plan, marks: dict[str, tuple[int, Mark]]) -> Poll:
         def is_open(run: Run) -> bool:
-            return not is_settled(run, plan, *states.get(run.key, (0, None)))
+            return not is_settled(run, *marks.get(run.key, (0, None)))
 
         return self.queue(plan).poll(self.experiment, plan, list(filter(is_open, plan.runs)))
 
@@ -118,8 +121,9 @@ class Ledger:
 
     def _detail(self, standing: Standing) -> RunStatus:
         run, state, job = standing.run, standing.state, standing.job
-        report = self._report(standing) or Report(state)
-        is_runners_word = standing.settled or (standing.begun and report.state == state)
+        stored = self._report(standing)
+        report = stored or Report(state)
+        is_runners_word = standing.settled or (standing.begun and stored and stored.state == state)
         exit_code, reason, lines = report.exit_code, report.reason, report.last_lines
         if not is_runners_word:
             exit_code, reason = job.exit_code if job else None, self._reason(standing)
@@ -141,16 +145,16 @@ class Ledger:
         )
 
     def _report(self, standing: Standing) -> Report | None:
-        if standing.recorded is None:
+        if standing.mark is None:
             return None
         key = (standing.run.key, standing.attempts)
         if key in self._reports:
             return self._reports[key]
         try:
-            report = self.experiment.report(standing.run, standing.attempts, standing.recorded)
+            report = self.experiment.report(standing.run, standing.attempts, standing.mark)
         except Damaged as error:
-            report = Report(standing.recorded, reason=str(error))
-        if standing.recorded != "running":
+            report = Report(standing.state, reason=str(error))
+        if standing.mark != "running":
             self._reports[key] = report
         return report
 

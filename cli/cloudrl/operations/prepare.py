@@ -1,5 +1,6 @@
 """Works out what a submission would start, refusing what cannot work. Changes nothing."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -25,6 +26,8 @@ from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Run, Settings
 from cloudrl.store.root import Store
 
+log = logging.getLogger(__name__)
+
 Choice = Literal["reuse", "reset"]
 Ask = Callable[[str], Choice]
 
@@ -47,6 +50,8 @@ def prepare(
     here = Project.around(Path.cwd())
     sources: list[tuple[Project, Path | None]] = [(Project.of(file), file) for file in files]
     sources = sources or [(here, here.file)]
+    for project, _ in sources:
+        checks.check_typed_here(flags.get("command"), project.root)
     spec_files = [file.resolve() for _, file in sources if file]
     return [
         _prepare(load_experiment(project, file, flags), project, spec_files, choice, dry_run, ask)
@@ -80,13 +85,17 @@ def _prepare(
     ledger = Ledger(ExperimentStore(store, experiment.project, name), project.root, dry_run)
     standings = ledger.read()
     known = [standings[run.id] for run in runs if run.id in standings]
-    if choice is None:
-        finished = [standing for standing in known if standing.state == "succeeded"]
-        made_with = {standing.plan.id: standing.plan.settings for standing in finished}
-        not_code = {FILE_NAME, *(os.path.relpath(file, project.root) for file in spec_files)}
-        changed = changes(store, made_with.values(), settings, archives, not_code)
-        if changed:
-            choice = _choose(len(finished), changed, ask)
+    not_code = {FILE_NAME, *(os.path.relpath(file, project.root) for file in spec_files)}
+
+    def changed_since(runs: list[Standing]) -> str:
+        made_with = {standing.plan.id: standing.plan.settings for standing in runs}
+        return "; ".join(changes(store, made_with.values(), settings, archives, not_code))
+
+    finished = [standing for standing in known if standing.state == "succeeded"]
+    if choice is None and (changed := changed_since(finished)):
+        choice = _choose(len(finished), changed, ask)
+    if choice is None and (changed := changed_since([each for each in known if each.held])):
+        log.warning("Runs that are queued or running go on without this change: %s.", changed)
     if choice == "reset":
         _refuse_if_held(name, known)
     to_start = [
@@ -131,9 +140,9 @@ def _settings(
     )
 
 
-def _choose(finished: int, changed: list[str], ask: Ask | None) -> Choice:
+def _choose(finished: int, changed: str, ask: Ask | None) -> Choice:
     runs = "1 finished run was" if finished == 1 else f"{finished} finished runs were"
-    news = f"Since {runs} made, this has changed: {'; '.join(changed)}."
+    news = f"Since {runs} made, this has changed: {changed}."
     if ask is None:
         raise Refused(
             f"{news} Add --reuse to keep them, or --reset to archive them and start over."

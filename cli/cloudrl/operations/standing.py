@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from cloudrl.store.records import JobState, Plan, Run, State
+from cloudrl.store.records import JobState, Mark, Plan, Run, State
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,7 @@ class Standing:
     run: Run
     plan: Plan  # the submission that asked for it
     attempts: int
-    recorded: State | None  # the latest attempt's state in the store
+    mark: Mark | None  # of the latest attempt
     job: JobState | None
     submission_ended: bool
     cancel_marked: bool
@@ -25,6 +25,11 @@ class Standing:
         return replace(run, generation=self.run.generation, after=self.attempts)
 
     @property
+    def precedence(self) -> tuple[int, int, bool]:
+        """Which submission speaks for a run: the last to ask, and of two at once the one alive."""
+        return self.run.generation, self.run.after, self.held
+
+    @property
     def can_start(self) -> bool:
         return not self.held and self.state != "succeeded"
 
@@ -35,7 +40,11 @@ class Standing:
 
     @property
     def settled(self) -> bool:
-        return is_settled(self.run, self.plan, self.attempts, self.recorded)
+        return is_settled(self.run, self.attempts, self.mark)
+
+    @property
+    def recorded(self) -> State | None:
+        return "failed" if self.mark == "retrying" else self.mark
 
     @property
     def job_alive(self) -> bool:
@@ -66,9 +75,7 @@ class Standing:
         return "interrupted" if in_attempt else "pending"
 
 
-def is_settled(run: Run, plan: Plan, attempts: int, recorded: State | None) -> bool:
+def is_settled(run: Run, attempts: int, mark: Mark | None) -> bool:
     """Whether the runner has had the last word, so that its job no longer matters."""
-    tries = attempts - run.after
-    if recorded == "failed":
-        return tries > plan.settings.retries
-    return recorded == "succeeded" or (tries > 0 and recorded in ("timed_out", "cancelled"))
+    is_last_word = mark in ("failed", "timed_out", "cancelled")
+    return mark == "succeeded" or (is_last_word and attempts > run.after)

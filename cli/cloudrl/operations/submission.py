@@ -63,10 +63,17 @@ class Submission:
         count = sum(len(group.to_start) for group in self.groups)
         return replace(self.ledger.status(self._asked(standings), count), requests=requests)
 
+    def store_code(self) -> None:
+        """Best done before printing anything, since the output may go to a file of the project."""
+        store = self.ledger.experiment.store
+        store.prepare()
+        while self.archives:
+            self.archives.pop().save(store)
+
     def start(self, watcher: Watcher | None = None) -> None:
         """Returns when remote runs are queued, and when local ones have ended."""
         experiment = self.ledger.experiment
-        experiment.store.prepare()
+        self.store_code()
         remember(self.project, experiment)
         for group in self.groups:
             if group.to_start:
@@ -101,14 +108,19 @@ class Submission:
 
     def _plan(self, group: Group, runs: list[Run]) -> Plan:
         id_ = new_submission_id()
-        lock = lock_outside_store(self.ledger.experiment, id_)
-        description = group.queue.description
-        return Plan(id_, time.time(), description, socket.gethostname(), lock, group.settings, runs)
+        return Plan(
+            id=id_,
+            created=time.time(),
+            queue=group.queue.description,
+            host=socket.gethostname(),
+            lock=lock_outside_store(self.ledger.experiment, id_),
+            settings=group.settings,
+            runs=runs,
+            jobs=group.queue.jobs(runs),
+        )
 
     def _launch(self, group: Group, runs: list[Run], watcher: Watcher | None) -> None:
         experiment = self.ledger.experiment
-        for archive in self.archives:
-            archive.save(experiment.store)
         plan = self._plan(group, runs)
         with present(experiment, plan) as lock:
             experiment.write_plan(plan)

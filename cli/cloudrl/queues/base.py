@@ -37,6 +37,9 @@ class Queue(Protocol):
     def resolve(self, settings: Settings) -> Settings:
         """Fill in this queue's defaults, and refuse what it cannot run."""
 
+    def jobs(self, runs: list[Run]) -> list[list[int]]:
+        """Which of these runs go together in a job."""
+
     def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         """What `launch` would send to a scheduler."""
 

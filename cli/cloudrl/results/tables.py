@@ -1,5 +1,6 @@
 """Runs as a terminal shows them. Users' text is never read as markup or as control codes."""
 
+import math
 import re
 import time
 from collections import Counter
@@ -40,6 +41,9 @@ _TOTAL_STEPS = re.compile(
 _PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
 _MOST_METRICS = 3
 _WIDEST_VALUE = 24
+_FOLDED_HEADER = 8
+
+_Column = tuple[str, list[Text]]
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -56,29 +60,34 @@ def summary(states: Iterable[State]) -> Text:
 
 
 def runs_table(runs: Sequence[RunStatus], keys: Sequence[str], width: int) -> Table:
-    """`keys` are the parameters to show. Metrics get what room is left."""
-    columns: list[tuple[str, list[Text]]] = [
-        ("run", [Text(run.id[:SHORT_ID], "dim") for run in runs]),
-        *((key, [_parameter(run, key) for run in runs]) for key in keys),
-        ("seed", [Text("" if run.seed is None else str(run.seed)) for run in runs]),
-        ("state", [Text(run.state, _STYLES[run.state]) for run in runs]),
+    """`keys` are the parameters to show. Short of room, the first metric is the last to go."""
+    run_id = ("run", [Text(run.id[:SHORT_ID], "dim") for run in runs])
+    params = [(key, [_parameter(run, key) for run in runs]) for key in keys]
+    seed = ("seed", [Text("" if run.seed is None else str(run.seed)) for run in runs])
+    state = ("state", [Text(run.state, _STYLES[run.state]) for run in runs])
+    facts = [
+        ("attempts", [Text(str(run.attempts) if run.attempts > 1 else "") for run in runs]),
+        ("time", [Text(clock(run.seconds)) for run in runs]),
+        ("step", [Text(_progress(run)) for run in runs]),
     ]
-    if any(run.attempts > 1 for run in runs):
-        columns.append(("attempts", [Text(str(run.attempts)) for run in runs]))
-    if any(run.seconds is not None for run in runs):
-        columns.append(("time", [Text(clock(run.seconds)) for run in runs]))
-    if any(run.step is not None for run in runs):
-        columns.append(("step", [Text(_progress(run)) for run in runs]))
-    for count, metric in enumerate(chosen_metrics(runs)):
-        column = (metric, [Text(number(run.metrics.get(metric))) for run in runs])
-        if count and _width([*columns, column]) > width:
-            break
-        columns.append(column)
+    facts = [column for column in facts if any(column[1])]
+    metrics = [
+        (name, [Text(number(run.metrics.get(name))) for run in runs])
+        for name in chosen_metrics(runs)
+    ]
 
+    def columns() -> list[_Column]:
+        return [run_id, *params, seed, state, *facts, *metrics]
+
+    while _width(columns(), headers=True) > width and len(metrics) > 1:
+        metrics.pop()
+    while _width(columns(), headers=False) > width and facts:
+        facts.pop(0)
+    fits = _width(columns(), headers=True) <= width
     table = Table(**_PLAIN_TABLE)
-    for name, cells in columns:
-        table.add_column(plain(name), min_width=max((len(cell) for cell in cells), default=0))
-    for row in zip(*(cells for _, cells in columns), strict=True):
+    for column in columns():
+        table.add_column(plain(column[0]), width=_width([column], headers=fits), overflow="fold")
+    for row in zip(*(cells for _, cells in columns()), strict=True):
         table.add_row(*row)
     return table
 
@@ -148,5 +157,8 @@ def _progress(run: RunStatus) -> str:
     return f"{run.step} ({min(run.step / total, 1):.0%})" if total else str(run.step)
 
 
-def _width(columns: list[tuple[str, list[Text]]]) -> int:
-    return sum(max(len(name), *map(len, cells)) + 2 for name, cells in columns) - 2
+def _width(columns: list[_Column], headers: bool) -> int:
+    """Without `headers`, long ones are taken to fold onto more lines."""
+    longest = math.inf if headers else _FOLDED_HEADER
+    widths = (max(min(len(name), longest), *(c.cell_len for c in cells)) for name, cells in columns)
+    return int(sum(widths)) + 2 * (len(columns) - 1)

@@ -38,13 +38,14 @@ class Attempt:
         self._stop = StopWatch(decode(StopRule, rule) for rule in self._settings.stop)
         self._tracker = Tracker(self._storage.records / METRICS, self._stop, self._log.note)
         self._cancelled: str | None = None
+        self._torn: set[str] = set()
         self._began = time.monotonic()
 
     def make(self) -> Report:
         """Returns once the outputs are stored."""
         try:
             report = self._prepare_and_run()
-            self._storage.finish(report.state)
+            self._storage.finish(report.state, self._torn)
             return report
         finally:
             self._log.close()
@@ -52,8 +53,9 @@ class Attempt:
     def _prepare_and_run(self) -> Report:
         try:
             with self._job.shutdown.abruptly():
-                self._storage.prepare()
-                self._tracker.continue_from(self._earlier_report(), self._metric_files())
+                self._storage.prepare(self._log.note)
+                earlier = self._job.patiently(self._earlier_report)
+                self._tracker.continue_from(earlier, self._metric_files(in_code_too=True))
             command = self._start()
         except Interrupted:
             return self._report("interrupted", self._job.shutdown.reason)
@@ -71,7 +73,7 @@ class Attempt:
             command.end(self._settings.grace)
             timers.stop()
             self._log.flush()
-        self._storage.torn = command.torn_files
+        self._torn = command.torn_files
         self._tracker.read(self._metric_files(), final=True)
         self._stop.see_time(self._seconds())
         if state == "succeeded":
@@ -99,19 +101,27 @@ class Attempt:
                 raise timers.crash
             if self._log.error:
                 return "failed", f"its log could not be written: {self._log.error}"
+            # Before the exit code: a script that is told to stop may well exit with 0.
+            if self._job.shutdown.reason:
+                return self._why_shut_down()
             if command.returncode == 0 or (self._stop.met and command.returncode is None):
                 return "succeeded", None
-            if self._job.shutdown.reason or self._cancelled:
-                # A queue cancels a job with the same signal that a dying host sends.
-                cancelled = self._cancelled or self._cancel_reason()
-                if cancelled:
-                    return "cancelled", cancelled
-                return "interrupted", self._job.shutdown.reason
+            if self._cancelled:
+                return "cancelled", self._cancelled
             if command.returncode is not None:
                 return "failed", _describe_exit(command.returncode)
             if timeout is not None and self._seconds() >= timeout:
                 return "timed_out", f"still running after its timeout of {timeout:g} s"
             timers.start_due()
+
+    def _why_shut_down(self) -> tuple[State, str | None]:
+        """A queue cancels a job with the same signal that a dying host sends."""
+        try:
+            cancelled = self._cancelled or self._cancel_reason()
+        except CloudrlError as error:
+            self._log.note(str(error))
+            cancelled = None
+        return ("cancelled", cancelled) if cancelled else ("interrupted", self._job.shutdown.reason)
 
     def _read_metrics(self) -> None:
         self._tracker.read(self._metric_files())
@@ -122,7 +132,8 @@ class Attempt:
         self._job.experiment.write_report(self._run, self._number, self._report("running"))
 
     def _sync(self) -> None:
-        self._storage.sync(self._read_metrics)
+        self._read_metrics()
+        self._storage.sync()
 
     def _cancel_reason(self) -> str | None:
         return self._job.experiment.cancel_reason(self._job.plan.id, self._run.key, EVERY_RUN)
@@ -130,14 +141,14 @@ class Attempt:
     def _earlier_report(self) -> Report | None:
         experiment = self._job.experiment
         for number in range(self._number - 1, 0, -1):
-            state = experiment.end_state(self._run, number) or "running"
-            report = experiment.report(self._run, number, state)
+            mark = experiment.end_mark(self._run, number) or "running"
+            report = experiment.report(self._run, number, mark)
             if report:
                 return report
         return None
 
-    def _metric_files(self) -> list[str]:
-        names = self._workspace.outputs()
+    def _metric_files(self, in_code_too: bool = False) -> list[str]:
+        names = {*self._workspace.outputs(), *(self._workspace.code if in_code_too else ())}
         return sorted(
             os.path.join(self._workspace.folder, name)
             for name in names

@@ -69,6 +69,12 @@ def _project_environment(project: Path) -> dict[str, str]:
 def _import_path(folder: Path, inherited: str) -> str:
     """The snapshot comes before an editable install of the same package."""
     src = folder / "src"
-    holds_packages = src.is_dir() and not (src / "__init__.py").exists()
-    entries = [str(src) if holds_packages else "", str(folder), inherited]
-    return os.pathsep.join(filter(None, entries))
+    own = [folder] if (src / "__init__.py").exists() else [src, folder]
+    entries = [str(path) for path in own if path.is_dir() and not _would_hide_stdlib(path)]
+    return os.pathsep.join(filter(None, [*entries, inherited]))
+
+
+def _would_hide_stdlib(folder: Path) -> bool:
+    standard = getattr(sys, "stdlib_module_names", ())  # since Python 3.10
+    modules = (*folder.glob("*.py"), *(path.parent for path in folder.glob("*/__init__.py")))
+    return any(module.stem in standard for module in modules)

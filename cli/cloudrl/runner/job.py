@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import sys
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from cloudrl.errors import CloudrlError
 from cloudrl.runner import processes
@@ -14,6 +17,10 @@ from cloudrl.runner.workspace import CodeCache
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Plan
 from cloudrl.store.root import Store
+
+OUTAGE_PATIENCE = 600
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,20 @@ class Job:
     code: CodeCache
     root: Path | None  # the user's own tree, on the machine that has it
 
+    def patiently(self, action: Callable[[], Result]) -> Result:
+        """Outlast an outage of the store: hours of training may depend on this one write."""
+        deadline = time.monotonic() + OUTAGE_PATIENCE
+        pause = 1.0
+        while True:
+            try:
+                return action()
+            except CloudrlError as error:
+                if not error.transient or self.shutdown.reason or time.monotonic() > deadline:
+                    raise
+                print(f"cloudrl: {error}; trying again in {pause:g} s", file=sys.stderr, flush=True)
+                self.shutdown.wait(pause)
+                pause = min(pause * 2, 30)
+
 
 @contextlib.contextmanager
 def open_job(
@@ -33,8 +54,8 @@ def open_job(
     project: str,
     experiment: str,
     submission: str,
-    shutdown: Shutdown,
     *,
+    shutdown: Shutdown,
     name: str,
     job_try: int = 1,
     root: Path | None = None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import stat
 import zlib
@@ -9,6 +10,7 @@ from collections.abc import Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 from cloudrl.runner.metrics import is_metric_file
 from cloudrl.store.layout import FILES, LOG
@@ -16,6 +18,7 @@ from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
 
 _GROWING_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", LOG)
 _EDGE = 4096
+_LONGEST_NAME = 600  # of a key's 1,024 bytes
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,14 @@ class Mirror:
         self._inherit()
         self._files.download({name: sent.file for name, sent in self._sent.items()}, self._home)
         for name, sent in list(self._sent.items()):
-            path = self._path(name)
-            grows = _only_grows(name) and sent.file.link is None
-            edges = _edges(path, sent.file.size) if grows else None
+            path, edges = self._path(name), None
+            if _only_grows(name) and sent.file.link is None:
+                with path.open("rb") as stream:
+                    edges = _edges(stream, sent.file.size)
             self._sent[name] = _Sent(sent.file, _stamp(path.lstat()), edges)
+
+    def has(self, name: str) -> bool:
+        return name in self._sent
 
     def sync(self, names: Iterable[str], unfinished: Container[str] = ()) -> None:
         """Upload and commit. A file whose real path is in `unfinished` keeps its last version."""
@@ -72,7 +79,7 @@ class Mirror:
         """After the last sync: put each file whole under its own name, for any S3 tool to read."""
 
         def join(name: str) -> tuple[str, _Sent]:
-            sent, key = self._sent[name], f"{self._attempt}/{name}"
+            sent, key = self._sent[name], f"{self._attempt}/{_as_key(name)}"
             keys = [part_key for part_key, _ in sent.file.parts]
             if keys in ([], [key]):
                 return name, sent
@@ -80,7 +87,8 @@ class Mirror:
             if len(keys) == 1:
                 backend.copy(self._files.key(keys[0]), target)
             else:
-                backend.upload(target, self._path(name), 0, sent.file.size)
+                with self._path(name).open("rb") as stream:
+                    backend.upload(target, stream, sent.file.size)
             return name, replace(sent, file=replace(sent.file, parts=[(key, sent.file.size)]))
 
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
@@ -100,38 +108,43 @@ class Mirror:
     def _send(self, name: str, unfinished: Container[str]) -> _Sent | None:
         path, before = self._path(name), self._sent.get(name)
         status = path.lstat()
-        stamp, size = _stamp(status), status.st_size
-        if before and before.stamp == stamp:
+        if before and before.stamp == _stamp(status):
             return before
         if stat.S_ISLNK(status.st_mode):
-            return _Sent(StoredFile(link=os.readlink(path)), stamp)
-
-        executable = bool(status.st_mode & stat.S_IXUSR)
-        if _only_grows(name):
-            kept = before.file if before and _was_appended_to(before, path, size) else StoredFile()
-            edges = _edges(path, size)
-            parts = list(kept.parts)
-            if size > kept.size or not parts:
-                parts.append(self._upload(name, kept.size, size - kept.size))
-            if _edges(path, size) != edges:
-                return before
-            return _Sent(StoredFile(parts, executable), stamp, edges)
-
-        if os.path.realpath(path) in unfinished:
+            return _Sent(StoredFile(link=os.readlink(path)), _stamp(status))
+        if not _only_grows(name) and os.path.realpath(path) in unfinished:
             return before
-        part = self._upload(name, 0, size)
-        if _stamp(path.lstat()) != stamp:  # written to meanwhile, so what we sent may be torn
-            return before
-        return _Sent(StoredFile([part], executable), stamp)
+        # Through one descriptor, so that a newer checkpoint renamed over it does no harm.
+        with path.open("rb") as stream:
+            return self._send_open(name, stream, before) or before
 
-    def _upload(self, name: str, start: int, size: int) -> tuple[str, int]:
+    def _send_open(self, name: str, stream: IO[bytes], before: _Sent | None) -> _Sent | None:
+        """None if the file was overwritten meanwhile, so that what we sent may be torn."""
+        status = os.fstat(stream.fileno())
+        stamp, size = _stamp(status), status.st_size
+        file = StoredFile(executable=bool(status.st_mode & stat.S_IXUSR), modified=status.st_mtime)
+        if not _only_grows(name):
+            file = replace(file, parts=[self._upload(name, stream, 0, size)])
+            return _Sent(file, stamp) if _stamp(os.fstat(stream.fileno())) == stamp else None
+
+        edges = _edges(stream, size)
+        kept = before.file if before and _was_appended_to(before, stream, size) else file
+        parts = [*kept.parts, self._upload(name, stream, kept.size, size - kept.size)]
+        return (
+            _Sent(replace(file, parts=parts), stamp, edges)
+            if _edges(stream, size) == edges
+            else None
+        )
+
+    def _upload(self, name: str, stream: IO[bytes], start: int, size: int) -> tuple[str, int]:
         # Most files are written once, so the first version goes straight to its final key.
-        key = f"{self._attempt}/{name}"
+        key = f"{self._attempt}/{_as_key(name)}"
         if start or key in self._keys_used:
-            key = f"{self._attempt}/parts/{self._uploads}/{name}"
+            key = f"{self._attempt}/parts/{self._uploads}/{_as_key(name)}"
         self._keys_used.add(key)
         self._keys_stored.add(key)
-        self._files.backend.upload(self._files.key(key), self._path(name), start, size)
+        stream.seek(start)
+        self._files.backend.upload(self._files.key(key), stream, size)
         return key, size
 
     def _commit(self, sent: dict[str, _Sent]) -> None:
@@ -152,18 +165,23 @@ def _only_grows(name: str) -> bool:
     return name.endswith(_GROWING_SUFFIXES) or is_metric_file(os.path.basename(name))
 
 
+def _as_key(name: str) -> str:
+    """A name that S3 cannot hold is stored under its hash; the manifest has the real one."""
+    if name.isprintable() and len(name.encode()) <= _LONGEST_NAME:
+        return name
+    return f"unnameable/{hashlib.sha256(os.fsencode(name)).hexdigest()}"
+
+
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode
 
 
-def _was_appended_to(before: _Sent, path: Path, size: int) -> bool:
-    return size > before.file.size and _edges(path, before.file.size) == before.edges
+def _was_appended_to(before: _Sent, stream: IO[bytes], size: int) -> bool:
+    return size > before.file.size and _edges(stream, before.file.size) == before.edges
 
 
-def _edges(path: Path, size: int) -> int:
+def _edges(stream: IO[bytes], size: int) -> int:
     """A checksum of the two ends of the file's first `size` bytes."""
     length = min(size, _EDGE)
-    with path.open("rb") as stream:
-        head = stream.read(length)
-        stream.seek(size - length)
-        return zlib.crc32(head + stream.read(length))
+    ends = (os.pread(stream.fileno(), length, start) for start in (0, size - length))
+    return zlib.crc32(b"".join(ends))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import select
 import signal
+import time
 from collections.abc import Iterator
 
 
@@ -16,9 +18,14 @@ class Interrupted(BaseException):
 class Shutdown:
     """A signal asks for an orderly stop. The end of the `lifeline` pipe demands one at once."""
 
-    def __init__(self, lifeline: int | None = None) -> None:
+    def __init__(
+        self, signal_means: str, lifeline: int | None = None, patience: float = math.inf
+    ) -> None:
+        """`patience` is how long after a signal the command may go on, whatever its grace."""
         self.reason: str | None = None
-        self.at_once = False
+        self._signal_means = signal_means
+        self._patience = patience
+        self._deadline = math.inf
         self._lifeline = lifeline
         self._abrupt = False
         self._wakeups, wake = os.pipe()
@@ -27,6 +34,10 @@ class Shutdown:
         signal.signal(signal.SIGCHLD, lambda *_: None)  # only to end a wait
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
+
+    @property
+    def at_once(self) -> bool:
+        return time.monotonic() >= self._deadline
 
     def wait(self, seconds: float, pipe: int | None = None) -> bool:
         """Sleep until a signal, a child's exit or the deadline. True if `pipe` can be read."""
@@ -37,7 +48,7 @@ class Shutdown:
         if self._lifeline in ready:  # nothing is sent during a run, so this is its end
             self._lifeline = None
             self.reason = self.reason or "cloudrl was killed"
-            self.at_once = True
+            self._deadline = 0
         return pipe in ready
 
     @contextlib.contextmanager
@@ -52,8 +63,8 @@ class Shutdown:
             self._abrupt = False
 
     def _on_signal(self, number: int, frame: object) -> None:
-        by_user = number == signal.SIGINT
-        self.reason = "stopped by Ctrl-C" if by_user else f"got {signal.Signals(number).name}"
+        self.reason = self._signal_means
+        self._deadline = min(self._deadline, time.monotonic() + self._patience)
         if self._abrupt:
             self._abrupt = False
             raise Interrupted

@@ -20,9 +20,9 @@ from cloudrl.runner.shutdown import Shutdown
 
 
 def main(store: str, project: str, experiment: str, submission: str, root: str) -> None:
-    shutdown = Shutdown(lifeline=sys.stdin.fileno())
+    shutdown = Shutdown("cloudrl was stopped", lifeline=sys.stdin.fileno())
     with open_job(
-        store, project, experiment, submission, shutdown, name=submission, root=Path(root)
+        store, project, experiment, submission, shutdown=shutdown, name=submission, root=Path(root)
     ) as job:
         for line in sys.stdin:
             report = execute(job, job.plan.runs[int(line)])

@@ -4,26 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import os
-import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-from cloudrl.errors import CloudrlError
 from cloudrl.runner import processes
 from cloudrl.runner.job import Job
 from cloudrl.runner.mirror import Mirror
-from cloudrl.runner.shutdown import Shutdown
 from cloudrl.runner.workspace import Workspace
 from cloudrl.store.layout import FILES, LOG, METRICS
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.records import Run, State
-
-OUTAGE_PATIENCE = 600
-
-Result = TypeVar("Result")
 
 
 class InPlace:
@@ -36,16 +27,22 @@ class InPlace:
         self.workspace = Workspace(home)
         self.records = home / str(attempt)
         self.records.mkdir(parents=True, exist_ok=True)
-        self.torn: set[str] = set()
 
-    def prepare(self) -> None:
+    def prepare(self, note: Callable[[str], None]) -> None:
         job, settings = self._job, self._job.plan.settings
-        self.workspace.lay(job.experiment.backend, job.code, settings.code, settings.inputs)
+        backend = job.experiment.backend
+        kept = job.patiently(
+            lambda: self.workspace.lay(backend, job.code, settings.code, settings.inputs)
+        )
+        if kept:
+            note(
+                f"an earlier attempt changed {', '.join(kept[:5])}; --reset starts from the code's"
+            )
 
-    def sync(self, read_metrics: Callable[[], None]) -> None:
+    def sync(self) -> None:
         """What is written is stored."""
 
-    def finish(self, state: State) -> None:
+    def finish(self, state: State, torn: set[str]) -> None:
         self.workspace.clear()
 
 
@@ -65,29 +62,40 @@ class Mirrored(InPlace):
         self._mirror = Mirror(RunFiles(job.experiment, run), attempt, self._home)
         self._prepared = False
 
-    def prepare(self) -> None:
-        patiently(self._mirror.restore, self._job.shutdown)
-        super().prepare()
+    def prepare(self, note: Callable[[str], None]) -> None:
+        self._job.patiently(self._mirror.restore)
+        super().prepare(note)
         works_in_image = not self._job.plan.settings.code and not self._job.root
         if works_in_image and os.access(".", os.W_OK):
             self.workspace.borrow(Path.cwd() / "runs")
         self._prepared = True
 
-    def sync(self, read_metrics: Callable[[], None]) -> None:
-        if self._job.experiment.claimant(self._run, self._attempt + 1):
-            return  # given up for lost; our successor needs the parts that we would replace
-        read_metrics()
-        self._mirror.sync(self._names(), processes.open_for_writing(processes.descendants()))
+    def sync(self) -> None:
+        if not self._is_superseded():
+            self._mirror.sync(self._names(), processes.open_for_writing(processes.descendants()))
 
-    def finish(self, state: State) -> None:
-        shutdown = self._job.shutdown
+    def finish(self, state: State, torn: set[str]) -> None:
+        """`torn` files were open for writing when the command was killed."""
+        patiently = self._job.patiently
         if not self._prepared:
-            patiently(lambda: self._mirror.sync_records([LOG]), shutdown)
-        else:
-            patiently(lambda: self._mirror.sync(self._names(), self.torn), shutdown)
+            patiently(lambda: self._mirror.sync_records([LOG]))
+        elif not patiently(self._is_superseded):
+            # Half a checkpoint must not replace a whole one, nor greet the next attempt. But a
+            # file that was open all along would otherwise be lost.
+            names = {os.path.relpath(path, self._home): path for path in torn}
+            held = {
+                path
+                for name, path in names.items()
+                if state == "interrupted" or self._mirror.has(name)
+            }
+            patiently(lambda: self._mirror.sync(self._names(), held))
             if state != "interrupted":  # a dying host has seconds left
-                patiently(self._mirror.publish, shutdown)
+                patiently(self._mirror.publish)
         remove(self._home)
+
+    def _is_superseded(self) -> bool:
+        """We were given up for lost, and our successor needs the parts that we would delete."""
+        return self._job.experiment.claimant(self._run, self._attempt + 1) is not None
 
     def _names(self) -> list[str]:
         return [*(f"{FILES}/{name}" for name in self.workspace.outputs()), LOG, METRICS]
@@ -96,18 +104,3 @@ class Mirrored(InPlace):
 def storage_for(job: Job, run: Run, attempt: int) -> InPlace:
     home = job.experiment.backend.local_path(job.experiment.run_prefix(run))
     return InPlace(job, home, attempt) if home else Mirrored(job, run, attempt)
-
-
-def patiently(action: Callable[[], Result], shutdown: Shutdown) -> Result:
-    """Outlast an outage of the store: hours of training may depend on this one write."""
-    deadline = time.monotonic() + OUTAGE_PATIENCE
-    pause = 1.0
-    while True:
-        try:
-            return action()
-        except CloudrlError as error:
-            if not error.transient or shutdown.reason or time.monotonic() > deadline:
-                raise
-            print(f"cloudrl: {error}; trying again in {pause:g} s", file=sys.stderr, flush=True)
-            shutdown.wait(pause)
-            pause = min(pause * 2, 30)

@@ -8,6 +8,7 @@ import os
 import shutil
 import stat
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,8 +22,10 @@ from cloudrl.store.root import open_backend
 OUTPUT = "cloudrl-output"
 CACHES = frozenset({"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 
-# Code is laid with this modification time (in 2001), so any later write to it shows.
-_UNTOUCHED = 10**18
+
+def _laid_at(name: str) -> int:
+    """A time in 2001 for each file of code, so that a write shows, and so does a copy over it."""
+    return 10**9 + 2 * (zlib.crc32(os.fsencode(name)) % 2**22)
 
 
 def is_cache(folder: str) -> bool:
@@ -59,27 +62,27 @@ class Workspace:
         # Says what was laid, so that the next attempt can clear up after a killed runner.
         self._receipt = home / "laid.json"
         self._draft = home / "laying"
-        self._code: set[str] = set()
+        self.code: set[str] = set()
         self._inputs: list[str] = []
         self._borrowed: set[str] = set()
 
     def lay(
         self, backend: Backend, cache: CodeCache, code: str | None, inputs: dict[str, str]
-    ) -> None:
-        """Add code and inputs to the outputs of earlier attempts, which are never replaced."""
+    ) -> list[str]:
+        """Add code and inputs to earlier attempts' outputs. Returns the code that those hide."""
         self.adopt_leftovers()
         self.clear()
         source, names = cache.get(code) if code else (Path(), [])
-        self._code, self._inputs = set(names), list(inputs)
+        self.code, self._inputs = set(names), list(inputs)
         self.output.mkdir(parents=True, exist_ok=True)
         self._receipt.write_text(json.dumps({"code": names, "inputs": self._inputs}))
-        for name in names:
-            self._lay_file(os.path.join(source, name), os.path.join(self.folder, name))
+        hidden = [name for name in names if not self._lay_file(source, name)]
         for name, origin in inputs.items():
             if origin.startswith("s3://"):
                 _download(origin, self.folder, name)
             else:
                 archives.unpack(backend, origin, self.folder)
+        return hidden
 
     def borrow(self, folder: Path) -> None:
         """Count a folder that lies elsewhere as output, and move its restored files there."""
@@ -96,7 +99,7 @@ class Workspace:
         # A receipt is written before anything is laid, so a cut-off one has nothing to tell.
         with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
             laid = json.loads(self._receipt.read_text())
-            self._code, self._inputs = set(laid["code"]), laid["inputs"]
+            self.code, self._inputs = set(laid["code"]), laid["inputs"]
 
     def outputs(self) -> Iterator[str]:
         """Their names, relative to the folder."""
@@ -110,7 +113,7 @@ class Workspace:
             if not is_output:
                 remove(self.folder / name)
         made = {OUTPUT}
-        for name in (*self._code, *self._inputs):
+        for name in (*self.code, *self._inputs):
             while (name := os.path.dirname(name)) and name not in made:
                 made.add(name)
         for name in sorted(made, reverse=True):  # children before their parents
@@ -118,17 +121,19 @@ class Workspace:
                 os.rmdir(self.folder / name)
         self._receipt.unlink()
 
-    def _lay_file(self, source: str, target: str) -> None:
+    def _lay_file(self, source: Path, name: str) -> bool:
+        target = os.path.join(self.folder, name)
         if os.path.lexists(target):
-            return
+            return False
         remove(self._draft)
-        shutil.copy(source, self._draft, follow_symlinks=False)
-        os.utime(self._draft, ns=(_UNTOUCHED, _UNTOUCHED), follow_symlinks=False)
+        shutil.copy(os.path.join(source, name), self._draft, follow_symlinks=False)
+        os.utime(self._draft, (_laid_at(name),) * 2, follow_symlinks=False)
         try:
             os.rename(self._draft, target)  # half a file would pass for an output
         except FileNotFoundError:
             os.makedirs(os.path.dirname(target))
             os.rename(self._draft, target)
+        return True
 
     def _walk(self, prefix: str) -> Iterator[tuple[str, bool]]:
         """Each file, link, input or cache, and whether it is an output."""
@@ -148,7 +153,7 @@ class Workspace:
             else:
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
-                    untouched = name in self._code and status.st_mtime_ns == _UNTOUCHED
+                    untouched = name in self.code and status.st_mtime == _laid_at(name)
                     storable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
                     yield name, storable and not untouched
 

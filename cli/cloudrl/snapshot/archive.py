@@ -37,12 +37,13 @@ class Archive:
         """The index is written last, and stands for both."""
         if store.backend.exists(archives.index_key(self.id)):
             return
-        with tempfile.NamedTemporaryFile(prefix="cloudrl-") as file:
+        with tempfile.TemporaryFile() as file:
             with tarfile.open(fileobj=file, mode="w") as tar:
                 for name in sorted(self.index):
                     self._add(tar, name)
-            file.flush()
-            store.backend.upload(archives.tar_key(self.id), Path(file.name), 0, file.tell())
+            size = file.tell()
+            file.seek(0)
+            store.backend.upload(archives.tar_key(self.id), file, size)
         store.write(archives.index_key(self.id), self.index)
 
     def _add(self, tar: tarfile.TarFile, name: str) -> None:

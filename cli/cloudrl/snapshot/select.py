@@ -1,6 +1,7 @@
 """Which files are the project's code."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -17,7 +18,7 @@ IGNORE_FILE = ".cloudrlignore"
 # Not even when git tracks them.
 _NEVER = GitIgnoreSpec.from_lines(
     f"""
-    .git .cloudrl /{OUTPUT} *.pyc .DS_Store
+    .git .cloudrl /{OUTPUT} *.pyc .DS_Store *.log nohup.out
     .env .env.* *.env .envrc .netrc _netrc .pypirc .git-credentials .aws .ssh .gnupg
     *.pem *.key *.p12 *.pfx *.ppk id_rsa* id_dsa* id_ecdsa* id_ed25519*
     """.split()
@@ -26,9 +27,10 @@ _NEVER = GitIgnoreSpec.from_lines(
 _CLUTTER = GitIgnoreSpec.from_lines(
     """
     /runs/ /outputs/ /multirun/ /logs/ /videos/ wandb/ mlruns/ ray_results/ lightning_logs/
-    node_modules/ .ipynb_checkpoints/ .idea/ .vscode/ .hg/ .svn/ .tox/ *.swp *~ nohup.out
+    node_modules/ .ipynb_checkpoints/ .idea/ .vscode/ .hg/ .svn/ .tox/ *.swp *~
     """.split()  # noqa: SIM905
 )
+_OUR_JSON = re.compile(rb'{\n  "experiment": ".*",\n  "project": ".*",\n  "store": "')
 
 
 def project_files(root: Path, leave_out: Iterable[str] = ()) -> Iterator[str]:
@@ -69,7 +71,7 @@ def project_files(root: Path, leave_out: Iterable[str] = ()) -> Iterator[str]:
             if path.is_dir() and link_within(root, name) is None:
                 _refuse_loop(root, name)
                 yield from visit(f"{name}/", ignores)  # also a submodule, or a link to outside
-            elif path.is_file() or link_within(root, name) is not None:
+            elif link_within(root, name) is not None or (path.is_file() and not _is_ours(path)):
                 yield name
 
     return visit("", [("", _CLUTTER)])
@@ -140,6 +142,17 @@ def _is_ignored(name: str, is_folder: bool, ignores: list[tuple[str, GitIgnoreSp
         if verdict is not None:
             return verdict
     return False
+
+
+def _is_ours(file: Path) -> bool:
+    """Whether cloudrl's output is going there, or went there with --json."""
+    status = file.stat()
+    if any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2)):
+        return True
+    if file.suffix != ".json" or not os.access(file, os.R_OK):
+        return False
+    with file.open("rb") as stream:
+        return _OUR_JSON.match(stream.read(1024)) is not None
 
 
 def _is_store(folder: Path) -> bool:

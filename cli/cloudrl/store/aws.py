@@ -13,6 +13,7 @@ from botocore.config import Config
 from cloudrl.errors import CloudrlError, Refused
 
 _SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
+_SLOW_DOWN = {"RequestTimeout", "Throttling", "ThrottlingException"}  # these come as HTTP 400
 _BAD_CREDENTIALS = {
     "ExpiredToken",
     "ExpiredTokenException",
@@ -35,7 +36,9 @@ class AwsError(CloudrlError):
         super().__init__(message)
         self.code = code
         self.status = status
-        self.transient = status is None or status in (408, 429) or status >= 500
+        self.transient = (
+            status is None or status in (408, 429) or status >= 500 or code in _SLOW_DOWN
+        )
 
 
 def client(service: str, region: str | None = None, *, resend: bool = True) -> Any:
@@ -76,5 +79,7 @@ def attempting(action: str) -> Iterator[None]:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         message = f"Could not {action}: {details.get('Message') or 'no reason given'} ({code})"
         raise AwsError(message, code, status) from error
+    except exceptions.ParamValidationError as error:
+        raise AwsError(f"Could not {action}: {error}", status=400) from error
     except exceptions.BotoCoreError as error:
         raise AwsError(f"Could not {action}: {error}") from error

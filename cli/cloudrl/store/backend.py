@@ -36,8 +36,8 @@ class Backend(Protocol):
     def create(self, key: str, data: bytes) -> bool:
         """Write only if the key is new. Of several writers at once, exactly one gets True."""
 
-    def upload(self, key: str, source: Path, start: int, size: int) -> None:
-        """Store `size` bytes of a file, from byte `start` on."""
+    def upload(self, key: str, stream: IO[bytes], size: int) -> None:
+        """Store the next `size` bytes of a stream."""
 
     def copy(self, source: str, key: str) -> None: ...
 

@@ -62,16 +62,15 @@ class FolderBackend:
                 return False
         return True
 
-    def upload(self, key: str, source: Path, start: int, size: int) -> None:
-        with self._draft(key) as draft, source.open("rb") as stream:
-            stream.seek(start)
+    def upload(self, key: str, stream: IO[bytes], size: int) -> None:
+        with self._draft(key) as draft:
             with open(draft, "wb") as target:
                 shutil.copyfileobj(Slice(stream, size), target)
             os.replace(draft, self.url(key))
 
     def copy(self, source: str, key: str) -> None:
-        path = self.local_path(source)
-        self.upload(key, path, 0, path.stat().st_size)
+        with self.open(source) as stream:
+            self.upload(key, stream, os.fstat(stream.fileno()).st_size)
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:

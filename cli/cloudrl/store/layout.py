@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any, cast
 
 from cloudrl.store.records import (
-    END_STATES,
+    END_MARKS,
     Claim,
     JobState,
+    Mark,
     Plan,
     Report,
     Run,
-    State,
     decode,
     encode,
 )
@@ -27,7 +27,7 @@ LOG = "log.txt"
 METRICS = "metrics.jsonl"
 EVERY_RUN = "all"  # in place of a run's key, in a cancel marker
 
-_STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_STATES)})")
+_STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_MARKS)})")
 _CANCEL = "cancel-"
 
 
@@ -102,16 +102,16 @@ class ExperimentStore:
 
     # Attempts
 
-    def states(self) -> dict[str, tuple[int, State]]:
-        """The number and state of each run's latest attempt, from key names alone."""
-        latest: dict[str, tuple[int, State]] = {}
+    def marks(self) -> dict[str, tuple[int, Mark]]:
+        """The number and mark of each run's latest attempt, from key names alone."""
+        latest: dict[str, tuple[int, Mark]] = {}
         for key in self.backend.keys(f"{self._prefix}/state"):
             match = _STATE_KEY.fullmatch(key)
             if match:
-                run_key, attempt, state = match[1], int(match[2]), cast(State, match[3])
-                known, _ = latest.get(run_key, (0, state))
-                if attempt > known or (attempt == known and state != "running"):
-                    latest[run_key] = (attempt, state)
+                run_key, attempt, mark = match[1], int(match[2]), cast(Mark, match[3])
+                known, _ = latest.get(run_key, (0, mark))
+                if attempt > known or (attempt == known and mark != "running"):
+                    latest[run_key] = (attempt, mark)
         return latest
 
     def claim(self, run: Run, attempt: int, claim: Claim) -> bool:
@@ -120,16 +120,16 @@ class ExperimentStore:
     def claimant(self, run: Run, attempt: int) -> Claim | None:
         return self.store.read(self._state_key(run, attempt, "running"), partial(decode, Claim))
 
-    def end_state(self, run: Run, attempt: int) -> State | None:
-        keys = {state: self._state_key(run, attempt, state) for state in END_STATES}
-        return next((state for state, key in keys.items() if self.backend.exists(key)), None)
+    def end_mark(self, run: Run, attempt: int) -> Mark | None:
+        keys = {mark: self._state_key(run, attempt, mark) for mark in END_MARKS}
+        return next((mark for mark, key in keys.items() if self.backend.exists(key)), None)
 
     def write_report(self, run: Run, attempt: int, report: Report) -> None:
         """Any report but a `running` one ends the attempt."""
-        self.store.write(self._report_key(run, attempt, report.state), report)
+        self.store.write(self._report_key(run, attempt, report.mark), report)
 
-    def report(self, run: Run, attempt: int, state: State) -> Report | None:
-        return self.store.read(self._report_key(run, attempt, state), partial(decode, Report))
+    def report(self, run: Run, attempt: int, mark: Mark) -> Report | None:
+        return self.store.read(self._report_key(run, attempt, mark), partial(decode, Report))
 
     # Files
 
@@ -143,10 +143,10 @@ class ExperimentStore:
             return self.backend.url(f"{prefix}/{FILES}")
         return self.backend.url(f"{prefix}/{max(attempt, 1)}/{FILES}")
 
-    def _state_key(self, run: Run, attempt: int, state: State) -> str:
-        return f"{self._prefix}/state/{run.key}.{attempt}.{state}"
+    def _state_key(self, run: Run, attempt: int, mark: Mark) -> str:
+        return f"{self._prefix}/state/{run.key}.{attempt}.{mark}"
 
-    def _report_key(self, run: Run, attempt: int, state: State) -> str:
-        if state == "running":
+    def _report_key(self, run: Run, attempt: int, mark: Mark) -> str:
+        if mark == "running":
             return f"{self.run_prefix(run)}/{attempt}/progress.json"
-        return self._state_key(run, attempt, state)
+        return self._state_key(run, attempt, mark)

@@ -6,6 +6,7 @@ whole upload. In a folder there is no manifest, because the files are simply the
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from typing import Any
 
 from cloudrl.store.backend import Missing, Slice
 from cloudrl.store.layout import FILES, ExperimentStore
-from cloudrl.store.paths import inside, remove
+from cloudrl.store.paths import inside
 from cloudrl.store.records import Run, decode
 
 FILES_AT_ONCE = 4
@@ -25,6 +26,7 @@ _CHUNK = 2**20
 class StoredFile:
     parts: list[tuple[str, int]] = field(default_factory=list)  # key below the run, and size
     executable: bool = False
+    modified: float | None = None  # scripts find their latest checkpoint by it
     link: str | None = None
 
     @property
@@ -82,8 +84,7 @@ class RunFiles:
     def download(self, files: dict[str, StoredFile], folder: Path) -> None:
         def fetch(name: str) -> None:
             path = inside(folder, name)
-            draft = path.with_name(f".{path.name[:100]}.partial")
-            remove(draft)
+            draft = path.with_name(f".partial-{os.urandom(8).hex()}")
             link = files[name].link
             if link is not None:
                 draft.symlink_to(link)
@@ -91,6 +92,9 @@ class RunFiles:
                 with draft.open("xb") as target:
                     target.writelines(self._chunks(files[name], 0))
                 draft.chmod(0o755 if files[name].executable else 0o644)
+                modified = files[name].modified
+                if modified is not None:
+                    os.utime(draft, (modified, modified))
             draft.replace(path)
 
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:

@@ -6,12 +6,21 @@ import dataclasses
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, Union
 
 State = Literal[
     "pending", "running", "succeeded", "failed", "timed_out", "cancelled", "interrupted"
 ]
-END_STATES: tuple[State, ...] = ("succeeded", "failed", "timed_out", "cancelled", "interrupted")
+# What a key's name says of an attempt.
+Mark = Union[State, Literal["retrying"]]
+END_MARKS: tuple[Mark, ...] = (
+    "succeeded",
+    "failed",
+    "retrying",
+    "timed_out",
+    "cancelled",
+    "interrupted",
+)
 
 Record = TypeVar("Record")
 
@@ -70,6 +79,7 @@ class Plan:
     lock: str | None  # on that host; None if it is in the store, beside the plan
     settings: Settings
     runs: list[Run]
+    jobs: list[list[int]]  # the runs that each job holds, as indexes into `runs`
 
     @classmethod
     def decode(cls, data: dict[str, Any]) -> Plan:
@@ -100,6 +110,11 @@ class Report:
     exit_code: int | None = None
     reason: str | None = None
     last_lines: list[str] = field(default_factory=list)
+    retrying: bool = False  # it failed, and the same job goes on to another attempt
+
+    @property
+    def mark(self) -> Mark:
+        return "retrying" if self.retrying else self.state
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from boto3.s3.transfer import TransferConfig
@@ -92,24 +91,18 @@ class S3Backend:
                     raise
                 time.sleep(0.05 * 2**conflicts)
 
-    def upload(self, key: str, source: Path, start: int, size: int) -> None:
-        with source.open("rb") as stream:
-            stream.seek(start)
-            if size <= _PART_SIZE:
-                self._put(key, stream.read(size))
-                return
-            config = TransferConfig(
-                multipart_chunksize=max(_PART_SIZE, size // _MOST_PARTS),
-                max_concurrency=_PARTS_IN_FLIGHT,
-            )
-            config.max_in_memory_upload_chunks = _PARTS_IN_FLIGHT
-            with aws.attempting(f"write {self.url(key)}"):
-                self._s3.upload_fileobj(
-                    cast("IO[bytes]", Slice(stream, size)),
-                    self._bucket,
-                    self._key(key),
-                    Config=config,
-                )
+    def upload(self, key: str, stream: IO[bytes], size: int) -> None:
+        if size <= _PART_SIZE:
+            self._put(key, stream.read(size))
+            return
+        config = TransferConfig(
+            multipart_chunksize=max(_PART_SIZE, size // _MOST_PARTS),
+            max_concurrency=_PARTS_IN_FLIGHT,
+        )
+        config.max_in_memory_upload_chunks = _PARTS_IN_FLIGHT
+        part = cast("IO[bytes]", Slice(stream, size))
+        with aws.attempting(f"write {self.url(key)}"):
+            self._s3.upload_fileobj(part, self._bucket, self._key(key), Config=config)
 
     def copy(self, source: str, key: str) -> None:
         with aws.attempting(f"write {self.url(key)}"):

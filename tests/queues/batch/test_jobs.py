@@ -86,18 +86,15 @@ def test_a_lost_host_is_replaced_and_the_run_resumes(study, aws, batch, sigterm)
     assert len(batch.job_ids()) == 1
 
 
-def test_a_duplicate_job_does_no_work(study, aws, batch):
-    study.script("Path('made').write_text('once')")
-    aws.hold()
-    study.run("submit", "--queue", "cpu")
-    batch.client.submit_job(**batch.sent("SubmitJob")[0])
-    aws.release()
+def test_two_submits_at_once_make_each_run_once(study, stack):
+    study.script("print('made')")
+    arguments = ("submit", "--queue", "cpu", "--seeds", "3", "--wait", "--json")
 
-    for job_id in batch.job_ids():
-        batch.wait_until_ended(job_id)
+    for process in [study.start(*arguments) for _ in range(2)]:
+        runs = json.loads(study.finish(process).stdout)["runs"]
+        assert [run["attempts"] for run in runs] == [1, 1, 1]
 
-    (run,) = study.json("status")["runs"]
-    assert (run["state"], run["attempts"]) == ("succeeded", 1)
+    assert study.run("logs").stdout.count("made") == 3
 
 
 def test_ctrl_c_leaves_the_job_and_cancel_ends_it_with_its_files(study, batch):
@@ -151,3 +148,26 @@ def test_without_code_it_runs_where_the_image_works(study, batch):
         "runs/a/cwd": b"/app\n",
         "cloudrl-output/o": b"out\n",
     }
+
+
+def test_a_duplicate_job_that_has_the_run_is_waited_for(study, aws, batch):
+    study.script("print('began'); time.sleep(600)")
+    aws.hold()
+    study.run("submit", "--queue", "cpu", "--sync-every", "0.5")
+    (ours,) = batch.job_ids()
+    duplicate = batch.client.submit_job(**batch.sent("SubmitJob")[0])["jobId"]
+    (record,) = (each.path for each in aws.requests("PutObject") if each.path.endswith("jobs.json"))
+    aws.configure(slots=1)
+    aws.release()
+    wait_until(lambda: "began" in study.run("logs").stdout)
+    # The first job sent has the run. Make it the one whose reply was lost.
+    _, bucket, key = record.split("/", 2)
+    aws.client("s3").put_object(Bucket=bucket, Key=key, Body=json.dumps({"jobs": [duplicate]}))
+
+    aws.configure(slots=2)
+    batch.wait_until_ended(duplicate)
+
+    assert (batch.job(duplicate)["status"], batch.job(ours)["status"]) == ("SUCCEEDED", "RUNNING")
+    result = study.json("submit", "--queue", "cpu")
+    assert (result["started"], result["runs"][0]["state"]) == (0, "running")
+    assert len(batch.transient_definitions()) == 1

@@ -196,3 +196,23 @@ def test_no_text_of_the_users_is_in_a_request(study, aws, stack, monkeypatch):
     study.run("submit", "--queue", "cpu", *users_text)
 
     assert "sentinel" not in json.dumps([request.body for request in aws.requests()])
+
+
+def test_a_job_that_may_have_arrived_keeps_its_definition(study, aws, batch):
+    aws.lose_reply("SubmitJob")
+    aws.fail("ListJobs", status=403, code="AccessDeniedException")
+
+    assert "may or may not" in study.json("submit", "--queue", "cpu", code=1)["error"]
+
+    assert study.json("submit", "--queue", "cpu")["started"] == 0
+    assert len(batch.job_ids()) == len(batch.transient_definitions()) == 1
+
+
+def test_a_cancel_that_failed_can_be_repeated(study, aws, batch):
+    study.run("submit", "--queue", "cpu")
+    aws.fail("TerminateJob")
+    study.run("cancel", "train", code=1)
+
+    study.run("cancel", "train")
+
+    assert batch.job(batch.job_ids()[0])["status"] == "FAILED"

@@ -168,3 +168,21 @@ def test_cancel_stops_the_runs_named_and_no_others(study):
     assert study.states() == ["cancelled", "succeeded", "cancelled"]
     assert "nothing to cancel" in study.run("cancel", "train").stdout
     assert study.json("resume")["started"] == 2
+
+
+def test_a_submission_does_not_hold_a_run_that_it_is_done_with(study):
+    study.script("""
+        if seed == attempt == 1:
+            sys.exit(1)
+        tell("began")
+        wait_for("gate")
+    """)
+    study.start("submit", "--seeds", "2", "--parallel", "1")
+    study.wait_until_told("began")
+    second = study.start("submit")
+    study.wait_until_told("began", 2)
+
+    second.send_signal(signal.SIGINT)
+    study.finish(second, code=130)
+
+    assert study.states() == ["interrupted", "running"]

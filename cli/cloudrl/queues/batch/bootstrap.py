@@ -7,6 +7,7 @@ import tempfile
 from importlib import invalidate_caches, metadata
 
 job = json.loads(os.environ.pop("CLOUDRL_JOB"))
+os.environ.setdefault("AWS_DEFAULT_REGION", job["region"])
 folder = tempfile.mkdtemp(prefix="cloudrl-runner-")
 sys.path[0] = folder  # in place of the working directory
 try:

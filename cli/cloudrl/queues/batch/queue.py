@@ -11,12 +11,12 @@ from typing import Any
 from cloudrl.errors import CloudrlError, Refused
 from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.batch import requests
-from cloudrl.queues.batch.service import BatchService
+from cloudrl.queues.batch.service import BatchService, Unconfirmed
 from cloudrl.queues.batch.shipping import runner_bundle, worker_command
 from cloudrl.queues.batch.states import FORGOTTEN, has_ended, is_large_and_waiting, job_state
 from cloudrl.queues.presence import is_present
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import JobState, Plan, Run, Settings
+from cloudrl.store.records import Claim, JobState, Plan, Run, Settings
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,9 @@ class BatchQueue:
                 log.warning("Batch gives out whole %ss, so %g is rounded up.", unit, amount)
         return settings
 
+    def jobs(self, runs: list[Run]) -> list[list[int]]:
+        return [[index] for index in range(len(runs))]
+
     def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         submits = self._submit_requests(experiment, plan, "<the ARN that it returns>")
         return [
@@ -81,11 +84,12 @@ class BatchQueue:
             definition = self._service.register(self._register_request(plan))
             for request in self._submit_requests(experiment, plan, definition):
                 job_ids.append(self._service.submit(request))
-        except CloudrlError as error:
+        except Unconfirmed:
+            raise  # the job may exist, and the next command looks for it
+        except CloudrlError:
             if not job_ids:
                 self.release(plan, definition)
-            if not error.transient:  # otherwise a job may yet turn up, and a later poll looks
-                self._record(experiment, plan, job_ids)
+            self._record(experiment, plan, job_ids)
             raise
         self._record(experiment, plan, job_ids)
         return _Sent({run.id for run in plan.runs})
@@ -108,6 +112,10 @@ class BatchQueue:
             if run.key not in placed:
                 return _UNSENT
             parent, child = placed[run.key]
+            if jobs.get(child, {}).get("status") == "SUCCEEDED":
+                claim = experiment.claimant(run, run.after + 1)
+                if claim and claim.job != child:  # ours found the run taken, and did nothing
+                    return self._rival(plan, claim)
             if child in jobs and (parent not in waiting or not has_ended(jobs[child])):
                 return job_state(jobs[child])
             lives = parent in parents and not has_ended(parents[parent])
@@ -153,6 +161,13 @@ class BatchQueue:
                 base["containerProperties"][key] = role if role.startswith("arn:") else by_name
         return base
 
+    def _rival(self, plan: Plan, claim: Claim) -> JobState:
+        """Another submission answers for its own jobs. A duplicate of ours has only us."""
+        if claim.submission != plan.id:
+            return JobState("interrupted", "another submission took the run and did not finish it")
+        duplicate = self._service.describe([claim.job]).get(claim.job)
+        return job_state(duplicate) if duplicate else FORGOTTEN
+
     def _secret_parameters(self, plan: Plan) -> dict[str, str]:
         folder = f"/cloudrl/{self.description.get('stack') or '_'}/secrets/{plan.id}"
         return {name: f"{folder}/{name}" for name in plan.settings.secrets}
@@ -169,6 +184,7 @@ class BatchQueue:
             "store": experiment.store.url,
             "project": experiment.project,
             "experiment": experiment.name,
+            "region": self._region,
             "runner": experiment.backend.url(runner_bundle()[0]),
         }
         return requests.submit_requests(plan, where, definition)
@@ -201,8 +217,9 @@ class BatchQueue:
 def _placements(plan: Plan, job_ids: list[str | None]) -> dict[str, tuple[str, str]]:
     """The ids of each run's array and of its own job, which are the same for a lone run."""
     return {
-        run.key: (job_id, f"{job_id}:{index}" if len(runs) > 1 else job_id)
-        for job_id, runs in zip(job_ids, requests.arrays(plan), strict=False)
+        plan.runs[number].key: (job_id, f"{job_id}:{index}" if len(children) > 1 else job_id)
+        for job_id, children in zip(job_ids, requests.arrays(plan), strict=False)
         if job_id
-        for index, run in enumerate(runs)
+        for index, child in enumerate(children)
+        for number in child
     }

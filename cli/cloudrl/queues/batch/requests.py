@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.errors import Refused
-from cloudrl.store.records import Plan, Run, Settings
+from cloudrl.store.records import Plan, Settings
 
 LARGEST_ARRAY = 10_000
 DEFAULT_TIMEOUT = 16 * 3600
@@ -89,10 +89,10 @@ def register_request(
     }
 
 
-def arrays(plan: Plan) -> list[list[Run]]:
-    """The runs of each Batch job."""
-    starts = range(0, len(plan.runs), LARGEST_ARRAY)
-    return [plan.runs[first : first + LARGEST_ARRAY] for first in starts]
+def arrays(plan: Plan) -> list[list[list[int]]]:
+    """The plan's jobs, as the children of each Batch job."""
+    starts = range(0, len(plan.jobs), LARGEST_ARRAY)
+    return [plan.jobs[first : first + LARGEST_ARRAY] for first in starts]
 
 
 def job_name(experiment: str, plan: Plan, number: int) -> str:
@@ -107,14 +107,14 @@ def submit_requests(plan: Plan, where: dict[str, str], definition: str) -> list[
     one_try = (settings.timeout or DEFAULT_TIMEOUT) + settings.grace + SET_UP_AND_UPLOAD
     backstop = min(math.ceil(one_try * (settings.retries + 1)), 2**31 - 1)
     requests = []
-    for number, runs in enumerate(arrays(plan)):
+    for number, children in enumerate(arrays(plan)):
         job = json.dumps({**where, "id": plan.id, "first": number * LARGEST_ARRAY})
         requests.append(
             {
                 "jobName": job_name(where["experiment"], plan, number),
                 "jobQueue": plan.queue["job_queue"],
                 "jobDefinition": definition,
-                **({"arrayProperties": {"size": len(runs)}} if len(runs) > 1 else {}),
+                **({"arrayProperties": {"size": len(children)}} if len(children) > 1 else {}),
                 "containerOverrides": {"environment": [{"name": "CLOUDRL_JOB", "value": job}]},
                 "retryStrategy": RETRY_STRATEGY,
                 "timeout": {"attemptDurationSeconds": backstop},

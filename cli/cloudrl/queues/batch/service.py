@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from cloudrl.errors import Refused
+from cloudrl.errors import CloudrlError, Refused
 from cloudrl.store import aws
 
 _IDS_PER_DESCRIBE = 100
 _NAMES_PER_DELETE = 10
 _SENDS = 4
+
+
+class Unconfirmed(CloudrlError):
+    """A job was sent, and there is no telling whether it arrived."""
 
 
 class BatchService:
@@ -64,7 +68,12 @@ class BatchService:
                 if not error.transient:
                     raise
                 time.sleep(2**sends / 2)
-                job_id = self.find(request["jobQueue"], request["jobName"])
+                try:
+                    job_id = self.find(request["jobQueue"], request["jobName"])
+                except CloudrlError as failure:
+                    raise Unconfirmed(
+                        f"Batch may or may not have the job. {failure}. `cloudrl status` will tell."
+                    ) from error
                 if job_id:
                     return job_id
                 if sends == _SENDS:

@@ -84,7 +84,7 @@ class Pool:
 
     def _record_death(self, run: Run, death: RunnerDied) -> None:
         attempt = run.after + 1
-        while self._experiment.end_state(run, attempt):
+        while self._experiment.end_mark(run, attempt):
             attempt += 1
         claim = self._experiment.claimant(run, attempt)
         if claim is None or claim.submission != self._plan.id:

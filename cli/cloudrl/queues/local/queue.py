@@ -26,6 +26,9 @@ class LocalQueue:
         self._slots(settings)
         return replace(settings, image=None)
 
+    def jobs(self, runs: list[Run]) -> list[list[int]]:
+        return [list(range(len(runs)))]
+
     def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         return []
 

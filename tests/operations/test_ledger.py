@@ -1,0 +1,19 @@
+from cloudrl.operations.locate import Locator
+
+
+def test_a_submission_made_in_the_middle_of_a_reading_is_not_missed(study, monkeypatch):
+    study.script("attempt == 1 and sys.exit(1); tell('began'); wait_for('gate')")
+    study.run("submit", code=1)
+    ledger = Locator().ledger("train")
+    marks = ledger.experiment.marks
+
+    def marks_after_another_submit():
+        if not study.told("began"):
+            study.start("submit")
+            study.wait_until_told("began")
+        return marks()
+
+    monkeypatch.setattr(ledger.experiment, "marks", marks_after_another_submit)
+
+    (standing,) = ledger.read().values()
+    assert (standing.state, standing.can_start) == ("running", False)
