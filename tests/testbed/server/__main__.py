@@ -9,10 +9,12 @@ from werkzeug.serving import make_server
 
 from tests.testbed.server import lock
 from tests.testbed.server.gateway import Gateway
+from tests.testbed.server.provider_gaps import close_gaps
 
 
 def main():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    close_gaps()
     server = make_server("127.0.0.1", 0, None, threaded=True, request_handler=MotoRequestHandler)
     server.app = gateway = Gateway(f"http://127.0.0.1:{server.port}")
     threading.excepthook = lambda crash: gateway.control.note_crash(crash.exc_value)

@@ -1,0 +1,154 @@
+"""Patches to moto, where it differs from AWS in ways that terraform-provider-aws notices."""
+
+import functools
+import json
+
+import xmltodict
+from moto.batch.exceptions import ClientException
+from moto.batch.models import BatchBackend, JobQueue
+from moto.batch.responses import BatchResponse
+from moto.budgets.responses import BudgetsResponse
+from moto.iam import models as iam
+from moto.iam.aws_managed_policies import aws_managed_policies_data
+from moto.s3.responses import S3Response
+
+
+def close_gaps():
+    iam.SERVICE_NAME_CONVERSION["batch"] = "Batch"
+    _wrap(iam.IAMBackend, "attach_role_policy", _load_managed_policy)
+    _wrap(S3Response, "_bucket_response_put", _tag_new_bucket)
+
+    _wrap(BatchBackend, "create_compute_environment", _default_environment)
+    _wrap(BatchBackend, "describe_compute_environments", _describe_update_policy)
+    _wrap(BatchBackend, "delete_compute_environment", _refuse_if_in_use)
+    _wrap(BatchResponse, "update_compute_environment", _update_environment)
+    _wrap(BatchResponse, "create_job_queue", _keep_time_limits)
+    _wrap(BatchResponse, "update_job_queue", _keep_time_limits)
+    _wrap(JobQueue, "describe", _describe_time_limits)
+
+    _wrap(BudgetsResponse, "create_budget", _tag_new_budget)
+    BudgetsResponse.update_budget = _update_budget
+    BudgetsResponse.describe_subscribers_for_notification = _describe_subscribers
+    BudgetsResponse.list_tags_for_resource = _list_budget_tags
+
+
+def _wrap(owner, name, wrapper):
+    """Replaces a method with `wrapper`, which gets the original after `self`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(self, *arguments, **keywords):
+        return wrapper(self, original.__get__(self), *arguments, **keywords)
+
+    setattr(owner, name, method)
+
+
+def _load_managed_policy(backend, attach, policy_arn, role_name):
+    """moto can load all of AWS's policies, but would do it again after every reset."""
+    name = policy_arn.rpartition("/")[2]
+    if policy_arn not in backend.managed_policies and (data := _managed_policies().get(name)):
+        policy = iam.AWSManagedPolicy.from_data(name, backend.account_id, backend.region_name, data)
+        if policy.arn == policy_arn:
+            backend.aws_managed_policies.append(policy)
+            backend.managed_policies[policy_arn] = policy
+    return attach(policy_arn, role_name)
+
+
+@functools.cache
+def _managed_policies():
+    return json.loads(aws_managed_policies_data)
+
+
+def _tag_new_bucket(response, put, request, bucket_name, querystring):
+    reply = put(request, bucket_name, querystring)
+    if response.body and not querystring:
+        document = xmltodict.parse(response.body, force_list=["Tag"])
+        if tags := (document.get("CreateBucketConfiguration") or {}).get("Tags"):
+            pairs = {tag["Key"]: tag["Value"] or "" for tag in tags["Tag"]}
+            response.backend.put_bucket_tagging(bucket_name, pairs)
+    return reply
+
+
+def _default_environment(backend, create, *, service_role, state, **request):
+    environment = create(
+        service_role=service_role or _linked_role(backend.iam_backend).arn,
+        state=state or "ENABLED",
+        **request,
+    )
+    if resources := environment.compute_resources:
+        resources.setdefault("desiredvCpus", resources.get("minvCpus", 0))
+    return environment
+
+
+def _linked_role(backend):
+    existing = (role for role in backend.get_roles() if role.name == "AWSServiceRoleForBatch")
+    return next(existing, None) or backend.create_service_linked_role("batch.amazonaws.com", "", "")
+
+
+def _update_environment(response, update):
+    reply = update()
+    reference = response._get_param("computeEnvironment")
+    environment = response.batch_backend.get_compute_environment(reference)
+    if resources := response._get_param("computeResources"):
+        # An empty string clears a setting.
+        merged = environment.compute_resources | resources
+        environment.compute_resources = {key: each for key, each in merged.items() if each != ""}
+    if policy := response._get_param("updatePolicy"):
+        environment.update_policy = policy
+    return reply
+
+
+def _describe_update_policy(backend, describe, *arguments):
+    descriptions = describe(*arguments)
+    for description in descriptions:
+        environment = backend.get_compute_environment(description["computeEnvironmentArn"])
+        if hasattr(environment, "update_policy"):
+            description["updatePolicy"] = environment.update_policy
+    return descriptions
+
+
+def _refuse_if_in_use(backend, delete, reference):
+    environment = backend.get_compute_environment(reference)
+    if any(environment in queue.environments for queue in backend._job_queues.values()):
+        raise ClientException("Cannot delete, found existing JobQueue relationship")
+    return delete(reference)
+
+
+def _keep_time_limits(response, create_or_update):
+    reply = create_or_update()
+    if (actions := response._get_param("jobStateTimeLimitActions")) is not None:
+        response.batch_backend.get_job_queue(json.loads(reply)["jobQueueArn"]).time_limits = actions
+    return reply
+
+
+def _describe_time_limits(queue, describe):
+    return describe() | {"jobStateTimeLimitActions": getattr(queue, "time_limits", [])}
+
+
+def _tag_new_budget(response, create):
+    reply = create()
+    budget = _budget(response, response._get_param("Budget")["BudgetName"])
+    budget.tags = response._get_param("ResourceTags", [])
+    return reply
+
+
+def _update_budget(response):
+    changes = response._get_param("NewBudget")
+    _budget(response, changes["BudgetName"]).budget.update(changes)
+    return "{}"
+
+
+def _describe_subscribers(response):
+    notifications = _budget(response, response._get_param("BudgetName")).notifications
+    wanted = response._get_param("Notification")
+    (subscribers,) = (each.subscribers for each in notifications if each.details == wanted)
+    return json.dumps({"Subscribers": subscribers})
+
+
+def _list_budget_tags(response):
+    name = response._get_param("ResourceARN").partition(":budget/")[2]
+    return json.dumps({"ResourceTags": _budget(response, name).tags})
+
+
+def _budget(response, name):
+    return response.backend.budgets[response.current_account][name]
