@@ -5,7 +5,13 @@ import pytest
 
 from tests.testbed.environment import isolate
 
-pytest_plugins = ["pytester", "tests.testbed.fixtures", "tests.testbed.skips", "tests.cli"]
+pytest_plugins = [
+    "pytester",
+    "tests.testbed.fixtures",
+    "tests.testbed.iac.fixtures",
+    "tests.testbed.skips",
+    "tests.cli",
+]
 
 
 def pytest_configure():

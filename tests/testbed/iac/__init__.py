@@ -1,0 +1,1 @@
+"""Runs the real Pulumi engine and OpenTofu against the server. Start at `fixtures`."""
