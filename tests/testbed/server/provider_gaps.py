@@ -8,6 +8,7 @@ from moto.batch.exceptions import ClientException
 from moto.batch.models import BatchBackend, JobQueue
 from moto.batch.responses import BatchResponse
 from moto.budgets.responses import BudgetsResponse
+from moto.ec2.models import EC2Backend
 from moto.iam import models as iam
 from moto.iam.aws_managed_policies import aws_managed_policies_data
 from moto.s3.responses import S3Response
@@ -17,6 +18,7 @@ def close_gaps():
     iam.SERVICE_NAME_CONVERSION["batch"] = "Batch"
     _wrap(iam.IAMBackend, "attach_role_policy", _load_managed_policy)
     _wrap(S3Response, "_bucket_response_put", _tag_new_bucket)
+    _wrap(EC2Backend, "create_launch_template", _separate_template_tags)
 
     _wrap(BatchBackend, "create_compute_environment", _default_environment)
     _wrap(BatchBackend, "describe_compute_environments", _describe_update_policy)
@@ -67,6 +69,16 @@ def _tag_new_bucket(response, put, request, bucket_name, querystring):
             pairs = {tag["Key"]: tag["Value"] or "" for tag in tags["Tag"]}
             response.backend.put_bucket_tagging(bucket_name, pairs)
     return reply
+
+
+def _separate_template_tags(_backend, create, name, description, data, tags):
+    """moto copies a template's own tags in among those for what it launches."""
+    data["TagSpecifications"] = [
+        each
+        for each in data.get("TagSpecifications", [])
+        if each["ResourceType"] != "launch-template"
+    ]
+    return create(name, description, data, tags)
 
 
 def _default_environment(backend, create, *, service_role, state, **request):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from contextlib import contextmanager
 
 import grpc
@@ -28,15 +29,19 @@ class ProviderError(Exception):
 
 
 class Provider:
-    def __init__(self, channel):
+    def __init__(self, channel, log):
         self._channel = channel
+        self._log = log
 
     def call(self, method, **fields):
         request, response = CLASSES[f"{method}Request"], CLASSES[f"{method}Response"]
         send = self._channel.unary_unary(
             f"/tfplugin5.Provider/{method}", request.SerializeToString, response.FromString
         )
-        reply = send(request(**{name: value for name, value in fields.items() if value}))
+        try:
+            reply = send(request(**{name: value for name, value in fields.items() if value}))
+        except grpc.RpcError as error:
+            raise ProviderError(f"{method} failed: {error}\n{_tail(self._log)}") from error
         if errors := [_describe(each) for each in reply.diagnostics if each.severity == ERROR]:
             raise ProviderError("\n".join(errors))
         return reply
@@ -44,23 +49,27 @@ class Provider:
 
 @contextmanager
 def start_provider(binary):
-    with subprocess.Popen(
-        [binary],
-        env=os.environ | HANDSHAKE | QUIET,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as process:
+    with (
+        tempfile.TemporaryFile("a+b") as log,
+        subprocess.Popen(
+            [binary],
+            env=os.environ | HANDSHAKE | QUIET,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+        ) as process,
+    ):
         try:
             greeting = process.stdout.readline()
             if not greeting:
-                raise ProviderError(f"{binary} did not start")
+                raise ProviderError(f"{binary} did not start:\n{_tail(log)}")
             socket = greeting.split("|")[3]
             options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
             with grpc.insecure_channel(f"unix:{socket}", options) as channel:
                 grpc.channel_ready_future(channel).result(timeout=60)
                 os.unlink(socket)  # now, since both processes will be killed
-                yield Provider(channel)
+                yield Provider(channel, log)
         finally:
             process.kill()
 
@@ -82,3 +91,8 @@ def steps(path):
 def _describe(diagnostic):
     where = ".".join(map(str, steps(diagnostic.path)))
     return ": ".join(filter(None, [where, diagnostic.summary, diagnostic.detail]))
+
+
+def _tail(log):
+    log.seek(0)
+    return log.read()[-4000:].decode(errors="replace")

@@ -40,7 +40,8 @@ def to_pulumi(value, shape):
         return {
             _pulumi_name(name, shape.fields[name]): to_pulumi(each, shape.fields[name])
             for name, each in value.items()
-            if each is not None
+            # Some lists are single values in Pulumi, and the schema does not say which.
+            if each not in (None, [])
         }
     if shape.kind == "map":
         return {key: to_pulumi(each, shape.element) for key, each in value.items()}
