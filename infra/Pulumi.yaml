@@ -1,0 +1,6 @@
+name: cloudrl
+description: AWS Batch queues, a bucket and a registry for cloudrl. docs/infra.md lists the settings.
+runtime:
+  name: python
+  options:
+    virtualenv: .venv # Pulumi makes it from requirements.txt

@@ -1,0 +1,3 @@
+from cloudrl_infra.program import main
+
+main()

@@ -1,0 +1,123 @@
+"""What must be known of the account beforehand, so that the components get plain values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import boto3
+from botocore.exceptions import ClientError
+
+from cloudrl_infra.instances import family
+from cloudrl_infra.names import STACK_TAG, Names
+from cloudrl_infra.settings import DEFAULT_FAMILIES, Settings, SettingsError
+
+GITHUB_ISSUER = "token.actions.githubusercontent.com"
+REGION_TAG = "cloudrl:region"
+
+
+@dataclass(frozen=True)
+class Account:
+    names: Names
+    zones: list[str]
+    offerings: dict[str, set[str]]  # the zones that offer each type, and each family
+    own_vpc: str | None = None
+    own_subnets: dict[str, str] = field(default_factory=dict)  # each one's zone
+    # Whether they exist already: in this stack, or kept by its last `destroy`.
+    has_bucket: bool = False
+    has_repository: bool = False
+    # An account has one GitHub identity provider, which may be someone else's to manage.
+    has_github_provider: bool = False
+    github_provider_is_ours: bool = True
+
+
+def identify(stack: str, session: boto3.Session) -> Names:
+    aws: Any = session
+    identity = aws.client("sts").get_caller_identity()
+    return Names(stack, identity["Account"], session.region_name, identity["Arn"].split(":")[1])
+
+
+def look_up(stack: str, settings: Settings, session: boto3.Session | None = None) -> Account:
+    """Only reads."""
+    aws: Any = session or boto3.Session()
+    ec2 = aws.client("ec2")
+    names = identify(stack, aws)
+    own_vpc, own_subnets = _own_subnets(ec2, settings.subnet_ids)
+    github_tags = _github_provider_tags(aws, names) if settings.github_repository else None
+    bucket = {"Bucket": names.bucket, "ExpectedBucketOwner": names.account}
+    repository = {"repositoryNames": [names.repository]}
+    return Account(
+        names=names,
+        zones=sorted(set(own_subnets.values())) or _zones(ec2),
+        offerings=_offerings(ec2, settings),
+        own_vpc=own_vpc,
+        own_subnets=own_subnets,
+        has_bucket=_find(aws.client("s3").head_bucket, **bucket) is not None,
+        has_repository=_find(aws.client("ecr").describe_repositories, **repository) is not None,
+        has_github_provider=github_tags is not None,
+        github_provider_is_ours=github_tags is None
+        or (github_tags.get(STACK_TAG), github_tags.get(REGION_TAG)) == (stack, names.region),
+    )
+
+
+def github_provider_arn(names: Names) -> str:
+    return names.arn("iam", f"oidc-provider/{GITHUB_ISSUER}")
+
+
+def _zones(ec2: Any) -> list[str]:
+    zones = ec2.describe_availability_zones()["AvailabilityZones"]
+    # Not by state: dropping a zone that is impaired today would delete its subnet.
+    return sorted(zone["ZoneName"] for zone in zones if zone["ZoneType"] == "availability-zone")
+
+
+def _offerings(ec2: Any, settings: Settings) -> dict[str, set[str]]:
+    wanted = {
+        family(name)
+        for queue_name, queue in settings.enabled_queues.items()
+        for name in queue.instance_types or DEFAULT_FAMILIES[queue_name]
+    }
+    zones: dict[str, set[str]] = {}
+    pages = ec2.get_paginator("describe_instance_type_offerings")
+    for page in pages.paginate(LocationType="availability-zone"):
+        for offer in page["InstanceTypeOfferings"]:
+            if family(offer["InstanceType"]) in wanted:
+                for name in (offer["InstanceType"], family(offer["InstanceType"])):
+                    zones.setdefault(name, set()).add(offer["Location"])
+    return zones
+
+
+def _own_subnets(ec2: Any, ids: list[str]) -> tuple[str | None, dict[str, str]]:
+    if not ids:
+        return None, {}
+    subnets = ec2.describe_subnets(Filters=[{"Name": "subnet-id", "Values": ids}])["Subnets"]
+    zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in subnets}
+    missing = [id_ for id_ in ids if id_ not in zones]
+    if missing:
+        raise SettingsError(
+            f"Stack config subnetIds: there is no {missing[0]} in {ec2.meta.region_name}. "
+            "Check the id and the region."
+        )
+    vpcs = sorted({subnet["VpcId"] for subnet in subnets})
+    if len(vpcs) > 1:
+        raise SettingsError(
+            f"Stack config subnetIds: they are in {' and '.join(vpcs)}. Use one VPC."
+        )
+    return vpcs[0], zones
+
+
+def _github_provider_tags(aws: Any, names: Names) -> dict[str, str] | None:
+    get = aws.client("iam").get_open_id_connect_provider
+    provider = _find(get, OpenIDConnectProviderArn=github_provider_arn(names))
+    return provider and {tag["Key"]: tag["Value"] for tag in provider.get("Tags", [])}
+
+
+def _find(request: Callable[..., Any], **arguments: Any) -> Any:
+    try:
+        return request(**arguments)
+    except ClientError as error:
+        if error.response["Error"]["Code"] in (
+            "404",
+            "NoSuchEntity",
+            "RepositoryNotFoundException",
+        ):
+            return None
+        raise

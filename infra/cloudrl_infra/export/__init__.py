@@ -1,0 +1,1 @@
+"""The same components, as Terraform JSON."""

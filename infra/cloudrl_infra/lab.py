@@ -1,0 +1,112 @@
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+from cloudrl_infra.account import Account
+from cloudrl_infra.budget import BudgetAlarm
+from cloudrl_infra.component import Component
+from cloudrl_infra.compute import Compute
+from cloudrl_infra.github import GitHubAccess
+from cloudrl_infra.names import STACK_TAG
+from cloudrl_infra.network import Network
+from cloudrl_infra.placement import plan_queues
+from cloudrl_infra.queue import Queue
+from cloudrl_infra.registry import Registry
+from cloudrl_infra.roles import Roles
+from cloudrl_infra.settings import Settings
+from cloudrl_infra.storage import Storage
+
+
+class Lab(Component):
+    """A whole stack: everything that `cloudrl submit` needs.
+
+    Components may pass outputs on and embed them in text, but never compute with them, because
+    the Terraform export has only references in their place.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: Settings,
+        account: Account,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        plans, warnings = plan_queues(settings, account)  # refuses before anything is made
+        super().__init__(name, opts)
+        for warning in warnings:
+            pulumi.warn(warning, self)
+        names, delete_data = account.names, settings.delete_data_on_destroy
+        tags = {**settings.tags, STACK_TAG: names.stack}
+        queue_names = [each for plan in plans for each in plan.both_names]
+
+        network = Network(
+            f"{name}-network", account, settings.security_group_ids, tags, self.child()
+        )
+        storage = Storage(f"{name}-store", account, delete_data, tags, self.child())
+        registry = Registry(f"{name}-images", account, delete_data, tags, self.child())
+        roles = Roles(f"{name}-roles", names, settings, queue_names, tags, self.child())
+        logs = aws.cloudwatch.LogGroup(
+            name,
+            name=names.log_group,
+            retention_in_days=settings.log_retention_days,
+            tags=tags,
+            opts=self.child(),
+        )
+
+        queues: dict[str, Any] = {}
+        for plan in plans:
+            hosts = Compute(f"{name}-{plan.name}", names, plan, network, roles, tags, self.child())
+            spot = [hosts.spot, hosts.on_demand] if plan.spill_over else [hosts.spot]
+            for each, environments in zip(plan.both_names, (spot, [hosts.on_demand]), strict=True):
+                queue = Queue(
+                    f"{name}-{each}",
+                    names.queue(each),
+                    environments,
+                    plan.has_gpu,
+                    settings.image,
+                    roles,
+                    logs,
+                    tags,
+                    self.child(),
+                )
+                queues[each] = {
+                    "job_queue": queue.job_queue.arn,
+                    "job_definition": queue.job_definition.name,  # an ARN goes stale on update
+                    "architecture": plan.architecture,
+                    "gpu": plan.has_gpu,
+                }
+
+        shared = {"bucket": storage.bucket.id, "repository": registry.repository.repository_url}
+        config = {
+            "version": 1,
+            **shared,
+            "prefix": names.prefix,
+            "job_role": roles.job.arn,
+            "execution_role": roles.execution.arn,
+            "queues": queues,
+        }
+        aws.ssm.Parameter(
+            name,
+            name=names.parameter,
+            type="String",
+            tier="Intelligent-Tiering",  # free until many queues take it past 4 KB
+            insecure_value=pulumi.Output.json_dumps(config, separators=(",", ":")),
+            tags=tags,
+            opts=self.child(depends_on=[storage]),
+        )
+
+        self.outputs: dict[str, Any] = {
+            "region": names.region,
+            **shared,
+            "queues": queue_names,
+            "researcher_policy": roles.researcher_policy.arn,
+            "deletes_data_on_destroy": delete_data,
+        }
+        if settings.github_repository:
+            repository = settings.github_repository
+            github = GitHubAccess(f"{name}-github", account, repository, tags, self.child())
+            self.outputs["github_role"] = github.role.arn
+        if settings.budget:
+            BudgetAlarm(f"{name}-budget", names, settings.budget, tags, self.child())
+        self.register_outputs(self.outputs)

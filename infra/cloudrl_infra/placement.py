@@ -1,0 +1,68 @@
+"""Fits the configured queues to what the region offers."""
+
+from dataclasses import dataclass
+
+from cloudrl_infra import instances
+from cloudrl_infra.account import Account
+from cloudrl_infra.settings import DEFAULT_FAMILIES, ON_DEMAND, Settings, SettingsError
+
+
+@dataclass(frozen=True)
+class QueuePlan:
+    name: str
+    instance_types: list[str]
+    zones: list[str]
+    max_vcpus: int
+    spot_bid_percent: int
+    disk_gib: int
+    spill_over: bool
+
+    @property
+    def both_names(self) -> tuple[str, str]:
+        return self.name, self.name + ON_DEMAND
+
+    @property
+    def architecture(self) -> instances.Architecture:
+        return instances.architecture(self.instance_types[0])
+
+    @property
+    def has_gpu(self) -> bool:
+        return instances.has_gpu(self.instance_types[0])
+
+
+def plan_queues(settings: Settings, account: Account) -> tuple[list[QueuePlan], list[str]]:
+    """The queues, and a warning for each default one that the region cannot have."""
+    where = f"{account.names.region} ({', '.join(account.zones)})"
+    offered = {name: zones & set(account.zones) for name, zones in account.offerings.items()}
+    plans, warnings = [], []
+    for name, queue in settings.enabled_queues.items():
+        for asked in queue.instance_types or ():
+            if not offered.get(asked):
+                raise SettingsError(
+                    f"Stack config queues.{name}.instanceTypes: {asked} is not offered in {where}. "
+                    "Remove it, or use another region."
+                )
+        types = [
+            each for each in queue.instance_types or DEFAULT_FAMILIES[name] if offered.get(each)
+        ]
+        if not types:
+            warnings.append(
+                f"There is no queue '{name}': none of {', '.join(DEFAULT_FAMILIES[name])} is "
+                f"offered in {where}. Set queues.{name}.instanceTypes to a family that is."
+            )
+            continue
+        plans.append(
+            QueuePlan(
+                name=name,
+                instance_types=types,
+                zones=sorted(set().union(*(offered[each] for each in types))),
+                max_vcpus=queue.max_vcpus or settings.max_vcpus,
+                spot_bid_percent=queue.spot_bid_percent,
+                # A CUDA image unpacks to tens of GB, and each run has its own folder beside it.
+                disk_gib=queue.disk_gib or (200 if instances.has_gpu(types[0]) else 100),
+                spill_over=queue.spill_over,
+            )
+        )
+    if not plans:
+        raise SettingsError(" ".join(warnings))
+    return plans, warnings

@@ -1,0 +1,169 @@
+"""IAM documents, as pure functions."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cloudrl_infra.account import GITHUB_ISSUER, github_provider_arn
+from cloudrl_infra.names import Names
+
+Document = dict[str, Any]
+
+_PULL = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
+_PUSH = [
+    "ecr:CompleteLayerUpload",
+    "ecr:InitiateLayerUpload",
+    "ecr:PutImage",
+    "ecr:UploadLayerPart",
+]
+_WRITE = ["s3:AbortMultipartUpload", "s3:PutObject"]
+
+
+def job(names: Names, read_buckets: Sequence[str]) -> Document:
+    """A run reads the store, and writes only runs' files and states: no code and no plans."""
+    runs, states = (names.arn("s3", f"{names.bucket}/*/{part}/*") for part in ("runs", "state"))
+    return _document(
+        *_read_buckets(names, read_buckets),
+        _allow("WriteRuns", _WRITE, [runs, states]),
+        _allow("DeleteReplacedParts", ["s3:DeleteObject"], [runs]),
+    )
+
+
+def execution(names: Names, pull_repositories: Sequence[str]) -> Document:
+    """What ECS does to start a job's container."""
+    return _document(
+        _log_in_to_ecr(),
+        _allow("PullImages", _PULL, [_repository(names), *pull_repositories]),
+        _allow("WriteLogs", ["logs:CreateLogStream", "logs:PutLogEvents"], [_log_streams(names)]),
+        _allow("ReadSecrets", ["ssm:GetParameters"], [_secrets(names)]),
+    )
+
+
+def researcher(names: Names, queues: Iterable[str], read_buckets: Sequence[str]) -> Document:
+    """What the CLI does, and pushing an image."""
+    # No name of a base definition, or of another stack's, has this underscore.
+    transient = names.arn("batch", f"job-definition/{names.prefix}_*")
+    return _document(
+        *_find_the_stack(names),
+        *_read_buckets(names, read_buckets),
+        # Deleting is for a run made on the researcher's own machine, with the bucket as its store.
+        _allow("WriteTheStore", _WRITE, [names.arn("s3", f"{names.bucket}/*")]),
+        _allow(
+            "DeleteReplacedParts",
+            ["s3:DeleteObject"],
+            [names.arn("s3", f"{names.bucket}/*/runs/*")],
+        ),
+        _allow(
+            "BatchReadsTakeNoResource",
+            [
+                "batch:DescribeJobDefinitions",
+                "batch:DescribeJobQueues",
+                "batch:DescribeJobs",
+                "batch:ListJobs",
+            ],
+            ["*"],  # IAM has no resource type for these
+        ),
+        _allow(
+            "ManageTransientDefinitions",
+            ["batch:DeregisterJobDefinition", "batch:RegisterJobDefinition", "batch:TagResource"],
+            [transient],
+        ),
+        _allow(
+            "GiveJobsTheirRoles",
+            ["iam:PassRole"],
+            [names.role_arn("job"), names.role_arn("execution")],
+        ),
+        _allow(
+            "Submit",
+            ["batch:SubmitJob"],
+            [transient, *(names.arn("batch", f"job-queue/{names.queue(name)}") for name in queues)],
+        ),
+        # A job's ARN holds only a random id, so this cannot be narrowed to the stack.
+        _allow("Cancel", ["batch:TerminateJob"], [names.arn("batch", "job/*")]),
+        _allow("ReadLogs", ["logs:GetLogEvents"], [_log_streams(names)]),
+        _allow("KeepSecrets", ["ssm:DeleteParameters", "ssm:PutParameter"], [_secrets(names)]),
+        *_push_images(names),
+    )
+
+
+def image_pipeline(names: Names) -> Document:
+    return _document(*_find_the_stack(names), *_push_images(names))
+
+
+def tls_only(names: Names) -> Document:
+    bucket = names.arn("s3", names.bucket)
+    return _document(
+        {
+            "Sid": "RefusePlainHttp",
+            "Effect": "Deny",
+            "Principal": "*",
+            "Action": "s3:*",
+            "Resource": [bucket, f"{bucket}/*"],
+            "Condition": {"Bool": {"aws:SecureTransport": "false"}},
+        }
+    )
+
+
+def trust_service(service: str) -> Document:
+    principal = {"Service": f"{service}.amazonaws.com"}
+    return _document({"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"})
+
+
+def trust_github(names: Names, repository: str) -> Document:
+    return _document(
+        {
+            "Effect": "Allow",
+            "Principal": {"Federated": github_provider_arn(names)},
+            "Action": "sts:AssumeRoleWithWebIdentity",
+            "Condition": {
+                "StringEquals": {f"{GITHUB_ISSUER}:aud": "sts.amazonaws.com"},
+                "StringLike": {f"{GITHUB_ISSUER}:sub": f"repo:{repository}:*"},
+            },
+        }
+    )
+
+
+def _find_the_stack(names: Names) -> list[Document]:
+    return [
+        # IAM has no resource type for it. It gives names, never values.
+        _allow("ListingParametersTakesNoResource", ["ssm:DescribeParameters"], ["*"]),
+        _allow(
+            "ReadTheStack", ["ssm:GetParameter"], [names.arn("ssm", f"parameter{names.parameter}")]
+        ),
+    ]
+
+
+def _read_buckets(names: Names, others: Sequence[str]) -> list[Document]:
+    buckets = [names.arn("s3", bucket) for bucket in (names.bucket, *others)]
+    return [
+        _allow("ListBuckets", ["s3:ListBucket"], buckets),
+        _allow("ReadObjects", ["s3:GetObject"], [f"{bucket}/*" for bucket in buckets]),
+    ]
+
+
+def _push_images(names: Names) -> list[Document]:
+    return [_log_in_to_ecr(), _allow("PushImages", [*_PULL, *_PUSH], [_repository(names)])]
+
+
+def _log_in_to_ecr() -> Document:
+    # IAM has no resource type for it. The token opens only what other statements allow.
+    return _allow("EcrLoginTakesNoResource", ["ecr:GetAuthorizationToken"], ["*"])
+
+
+def _repository(names: Names) -> str:
+    return names.arn("ecr", f"repository/{names.repository}")
+
+
+def _log_streams(names: Names) -> str:
+    return names.arn("logs", f"log-group:{names.log_group}:*")
+
+
+def _secrets(names: Names) -> str:
+    return names.arn("ssm", f"parameter/cloudrl/{names.stack}/secrets/*")
+
+
+def _allow(purpose: str, actions: list[str], resources: list[str]) -> Document:
+    return {"Sid": purpose, "Effect": "Allow", "Action": actions, "Resource": resources}
+
+
+def _document(*statements: Document) -> Document:
+    return {"Version": "2012-10-17", "Statement": list(statements)}

@@ -1,0 +1,163 @@
+"""The real Pulumi engine and OpenTofu, against the test server."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.testbed import permissions
+from tests.testbed.environment import JOB_KEY
+from tests.testbed.stack import NAMES
+
+pytestmark = pytest.mark.timeout(1200)  # the provider waits a fixed time for many resources
+
+OPTIONAL = {
+    "githubRepository": "lab/agents",
+    "budget.monthlyUsd": "500",
+    "budget.emails": ["costs@example.com"],
+}
+
+
+def seen_by_boto3(aws):
+    """A stack's queues, environments, policies and parameter, less what is generated."""
+    batch, iam, ssm, s3, ec2 = map(aws.client, ("batch", "iam", "ssm", "s3", "ec2"))
+    zones = {
+        each["SubnetId"]: each["AvailabilityZone"] for each in ec2.describe_subnets()["Subnets"]
+    }
+    environments = batch.describe_compute_environments()["computeEnvironments"]
+    for environment in environments:
+        hosts = environment["computeResources"]
+        hosts["subnets"] = sorted(map(zones.get, hosts["subnets"]))
+        hosts["instanceTypes"].sort()
+        template = {"LaunchTemplateId": hosts.pop("launchTemplate")["launchTemplateId"]}
+        (version,) = ec2.describe_launch_template_versions(**template)["LaunchTemplateVersions"]
+        hosts["template"] = version["LaunchTemplateData"]
+        del environment["ecsClusterArn"]
+    roles = [role for role in iam.list_roles()["Roles"] if role["RoleName"].startswith("cloudrl")]
+    policies = {
+        role["RoleName"]: iam.get_role_policy(RoleName=role["RoleName"], PolicyName=name)[
+            "PolicyDocument"
+        ]
+        for role in roles
+        for name in iam.list_role_policies(RoleName=role["RoleName"])["PolicyNames"]
+    }
+    for policy in iam.list_policies(Scope="Local")["Policies"]:
+        version = iam.get_policy_version(
+            PolicyArn=policy["Arn"], VersionId=policy["DefaultVersionId"]
+        )
+        policies[policy["PolicyName"]] = version["PolicyVersion"]["Document"]
+    definitions = batch.describe_job_definitions(status="ACTIVE")["jobDefinitions"]
+    seen = {
+        "environments": sorted(environments, key=lambda each: each["computeEnvironmentName"]),
+        "queues": {q["jobQueueName"]: q for q in batch.describe_job_queues()["jobQueues"]},
+        "definitions": {d["jobDefinitionName"]: d["containerProperties"] for d in definitions},
+        "trust": {role["RoleName"]: role["AssumeRolePolicyDocument"] for role in roles},
+        "policies": policies,
+        "bucket": json.loads(s3.get_bucket_policy(Bucket=NAMES.bucket)["Policy"]),
+        "parameter": json.loads(ssm.get_parameter(Name=NAMES.parameter)["Parameter"]["Value"]),
+    }
+    return json.loads(re.sub(r"(?<=spot-|mand-)\d\w+|\bsg-\w+", "", json.dumps(seen)))
+
+
+def environment_limits(aws):
+    environments = aws.client("batch").describe_compute_environments()["computeEnvironments"]
+    return {e["computeEnvironmentArn"]: e["computeResources"]["maxvCpus"] for e in environments}
+
+
+@pytest.fixture
+def program(tmp_path):
+    folder = tmp_path / "infra"
+    shutil.copytree(
+        Path(__file__).parents[2] / "infra",
+        folder,
+        ignore=shutil.ignore_patterns(".venv", "Pulumi.*.yaml"),
+    )
+    (folder / ".venv").symlink_to(sys.prefix)  # or Pulumi would install the same packages again
+    return folder
+
+
+def test_up_update_submit_and_destroy_and_the_same_from_terraform(
+    aws, study, worker_image, pulumi_cli, tofu, program
+):
+    pulumi_cli(program, "stack", "init", "dev")
+    for key, value in {"aws:region": "us-east-1", "image": worker_image, **OPTIONAL}.items():
+        path, text = (f"{key}[0]", *value) if isinstance(value, list) else (key, value)
+        pulumi_cli(program, "config", "set", "--plaintext", "--path", path, text)
+    pulumi_cli(program, "up", "--yes", "--skip-preview")
+    pulumi_cli(program, "preview", "--expect-no-changes")
+
+    before = environment_limits(aws)
+    pulumi_cli(program, "config", "set", "maxVcpus", "64")
+    pulumi_cli(program, "up", "--yes", "--skip-preview")
+    assert list(before.values()) == [256] * 6
+    assert environment_limits(aws) == dict.fromkeys(before, 64)
+    from_pulumi = seen_by_boto3(aws)
+
+    study.script("print('trained', seed)")
+    so_far = len(aws.requests())
+    study.run("submit", "--queue", "graviton", "--seeds", "2", "--wait")
+    requests = aws.requests()[so_far:]
+    researcher, job = (
+        [from_pulumi["policies"][NAMES.in_account(who)]] for who in ("researcher", "job")
+    )
+    assert JOB_KEY in {request.access_key for request in requests}
+    assert permissions.denied(requests, researcher, job) == []
+
+    pulumi_cli(program, "destroy", "--yes", "--skip-preview")
+    assert environment_limits(aws) == {}
+    assert aws.client("ssm").describe_parameters()["Parameters"] == []
+    assert study.run("logs", "train", "seed=2").stdout == "trained 2\n"
+
+    settings = {"image": worker_image, "maxVcpus": "64", **OPTIONAL}
+    flags = [
+        f"--set={key}={json.dumps(v) if isinstance(v, list) else v}" for key, v in settings.items()
+    ]
+    study.run("infra", "export", "terraform", *flags)
+    tofu(study.root / "terraform", "init")
+    tofu(study.root / "terraform", "apply", "-auto-approve")
+    assert seen_by_boto3(aws) == from_pulumi
+
+
+def test_the_infra_command_keeps_data_and_takes_it_back_until_told_to_delete(
+    aws, study, pulumi_cli, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    s3, ec2 = aws.client("s3"), aws.client("ec2")
+    subnet = ec2.describe_subnets()["Subnets"][0]["SubnetId"]
+    study.write("lab.yaml", f"subnetIds: [{subnet}]\nqueues:\n  gpu: {{enabled: no}}\n")
+    small = ("--config", "lab.yaml", "--set", "queues.cpu.enabled=false")
+
+    assert "to create" in study.run("infra", "preview", *small).stderr
+    assert s3.list_buckets()["Buckets"] == []
+    outputs = json.loads(study.run("infra", "up", "--json", *small).stdout)
+    assert outputs["queues"] == ["graviton", "graviton-on-demand"]
+    assert f"bucket: {outputs['bucket']}\n" in study.run("infra", "outputs").stdout
+    result = {"Bucket": outputs["bucket"], "Key": "result"}
+    s3.put_object(**result, Body=b"precious")
+
+    assert "Add --yes" in study.run("infra", "destroy", code=2).stderr
+    study.run("infra", "destroy", "--yes")
+    assert environment_limits(aws) == {}
+
+    assert json.loads(study.run("infra", "up", "--json").stdout) == outputs
+    assert s3.get_object(**result)["Body"].read() == b"precious"
+
+    study.run("infra", "up", "--set", "deleteDataOnDestroy=true")
+    assert "DELETES" in study.run("infra", "destroy", code=2).stderr
+    study.run("infra", "destroy", "--yes")
+    assert s3.list_buckets()["Buckets"] == []
+    assert aws.client("ecr").describe_repositories()["repositories"] == []
+
+
+def test_bad_stack_config_stops_the_engine_before_anything_is_made(aws, pulumi_cli, program):
+    pulumi_cli(program, "stack", "init", "dev")
+    pulumi_cli(program, "config", "set", "maxVcpu", "64")
+
+    with pytest.raises(pytest.fail.Exception, match="did you mean 'maxVcpus'") as failure:
+        pulumi_cli(program, "up", "--yes", "--skip-preview")
+
+    assert "Traceback" not in str(failure.value)
+    assert aws.requests() == []

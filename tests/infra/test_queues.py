@@ -1,0 +1,117 @@
+import json
+
+import pytest
+
+from cloudrl_infra.settings import SettingsError
+
+QUEUES = [name + twin for name in ("gpu", "graviton", "cpu") for twin in ("", "-on-demand")]
+
+
+@pytest.mark.parametrize(
+    ("queue", "family", "image_type"),
+    [
+        ("gpu", "g5", "ECS_AL2023_NVIDIA"),
+        ("graviton", "c7g", "ECS_AL2023"),
+        ("cpu", "c6i", "ECS_AL2023"),
+    ],
+)
+def test_each_queue_is_spot_with_an_on_demand_twin(declared, queue, family, image_type):
+    (spot,), (twin,) = (declared().environments(name) for name in (queue, f"{queue}-on-demand"))
+
+    assert (spot["type"], spot["allocationStrategy"]) == ("SPOT", "SPOT_PRICE_CAPACITY_OPTIMIZED")
+    assert (twin["type"], twin["allocationStrategy"]) == ("EC2", "BEST_FIT_PROGRESSIVE")
+    for hosts in (spot, twin):
+        assert (hosts["minVcpus"], hosts["maxVcpus"], len(hosts["subnets"])) == (0, 256, 3)
+        assert {family} < set(hosts["instanceTypes"])
+        assert hosts["ec2Configurations"] == [{"imageType": image_type}]
+
+
+def test_environments_update_in_place_and_let_jobs_finish(declared):
+    environments = declared().all("ComputeEnvironment")
+
+    assert len(environments) == 6
+    for environment in environments:
+        hosts, policy = environment.inputs["computeResources"], environment.inputs["updatePolicy"]
+        assert not {"serviceRole", "name"} & environment.inputs.keys()
+        assert "desiredVcpus" not in hosts
+        assert environment.ignore_changes == ["computeResources.desiredVcpus"]
+        assert policy["terminateJobsOnUpdate"] is False
+        assert policy["jobExecutionTimeoutMinutes"] > 30
+        assert hosts["launchTemplate"]["version"].endswith("latestVersion>>")
+
+
+def test_hosts_have_an_encrypted_disk_and_imdsv2(declared):
+    template = declared().one("LaunchTemplate", "gpu").inputs
+
+    (disk,) = (mapping["ebs"] for mapping in template["blockDeviceMappings"])
+    assert (disk["volumeType"], disk["encrypted"], disk["volumeSize"]) == ("gp3", "true", 200)
+    assert template["metadataOptions"]["httpTokens"] == "required"
+
+
+def test_only_jobs_that_can_never_be_placed_are_cancelled(declared):
+    for queue in declared().all("JobQueue"):
+        assert [(a["reason"], a["action"]) for a in queue.inputs["jobStateTimeLimitActions"]] == [
+            ("MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE", "CANCEL"),
+            ("MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", "CANCEL"),
+        ]
+
+
+def test_the_parameter_names_every_queue_and_its_base_definition(declared):
+    stack = declared()
+    parameter = stack.one("Parameter").inputs
+    config = json.loads(parameter["insecureValue"])
+
+    assert (parameter["name"], config["version"]) == ("/cloudrl/dev/config", 1)
+    assert sorted(config["queues"]) == sorted(stack.outputs["queues"]) == sorted(QUEUES)
+    assert stack.follow(config["bucket"]) == stack.one("Bucket")
+    assert stack.follow(config["repository"]) == stack.one("Repository")
+    for name, queue in config["queues"].items():
+        assert stack.follow(queue["job_queue"]).inputs["name"] == f"cloudrl-dev-{name}"
+        container = json.loads(stack.follow(queue["job_definition"]).inputs["containerProperties"])
+        kinds = {entry["type"] for entry in container["resourceRequirements"]}
+        assert ("GPU" in kinds) == name.startswith("gpu")
+        assert stack.follow(container["jobRoleArn"]) == stack.one("Role", "job")
+        group = stack.follow(container["logConfiguration"]["options"]["awslogs-group"])
+        assert group.inputs["retentionInDays"] == 30
+
+
+def test_config_changes_adds_and_removes_queues(declared):
+    gpu = {
+        "instanceTypes": ["p5.48xlarge"],
+        "spotBidPercent": 60,
+        "diskGib": 500,
+        "spillOver": True,
+    }
+    queues = {
+        "gpu": gpu,
+        "big": {"instanceTypes": ["r7i"], "maxVcpus": 8},
+        "cpu": {"enabled": False},
+    }
+
+    stack = declared({"maxVcpus": "400", "queues": queues})
+
+    spot, spill = stack.environments("gpu")
+    assert (spot["instanceTypes"], spot["bidPercentage"]) == (["p5.48xlarge"], 60)
+    assert (spot["maxVcpus"], spill["type"]) == (400, "EC2")
+    template = stack.follow(spot["launchTemplate"]["launchTemplateId"]).inputs
+    assert template["blockDeviceMappings"][0]["ebs"]["volumeSize"] == 500
+    assert stack.environments("big-on-demand")[0]["maxVcpus"] == 8
+    assert "cpu" not in stack.outputs["queues"]
+
+
+def test_defaults_fit_a_region_that_lacks_families(declared, caplog):
+    offerings = {"m6g": {"eu-west-1b"}, "c5": {"eu-west-1a"}, "m5": {"eu-west-1c"}}
+
+    stack = declared(offerings=offerings)
+
+    (cpu,) = stack.environments("cpu")
+    assert cpu["instanceTypes"] == ["c5", "m5"]
+    zones = [stack.follow(subnet).inputs["availabilityZone"] for subnet in cpu["subnets"]]
+    assert zones == ["eu-west-1a", "eu-west-1c"]
+    assert "gpu" not in stack.outputs["queues"]
+    assert "There is no queue 'gpu'" in caplog.text
+
+
+def test_a_type_that_was_asked_for_and_is_not_offered_is_refused(declared):
+    with pytest.raises(SettingsError, match="g6e is not offered in eu-west-1"):
+        declared({"queues": {"gpu": {"instanceTypes": ["g5", "g6e"]}}})
