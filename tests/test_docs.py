@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from cloudrl.experiment.spec import Experiment
+from cloudrl_infra.export.recording import record
+from cloudrl_infra.settings import BudgetSettings, QueueSettings, Settings
 
 pytestmark = pytest.mark.slow
 
@@ -52,3 +54,21 @@ def test_the_run_id():
     id_ = hashlib.sha256(example("store.md", "json").encode()).hexdigest()[:16]
 
     assert f"That one gives `{id_}`" in (DOCS / "store.md").read_text()
+
+
+def test_the_stack_settings(study, aws):
+    study.write("lab.yaml", example("infra.md", "yaml"))
+    page = (DOCS / "infra.md").read_text()
+
+    study.run("infra", "export", "terraform", "--config", "lab.yaml")
+
+    queues = json.loads(Path("terraform/main.tf.json").read_text())["output"]["queues"]["value"]
+    assert queues[::2] == ["gpu", "cpu", "big-memory"]
+    for section in (Settings, QueueSettings, BudgetSettings):
+        assert all(f"`{field.alias}`" in page for field in section.model_fields.values())
+
+
+def test_the_components_in_another_program(aws):
+    recording = record(lambda: exec(example("infra.md", "python"), {}) or {})
+
+    assert "cloudrl-research-gpu" in [each.inputs.get("name") for each in recording.resources]

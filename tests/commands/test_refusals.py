@@ -77,11 +77,14 @@ def test_a_missing_region(study, monkeypatch):
         (["--queue", "gpu", "--stack", "prod"], "no stack 'prod'"),
         (["--queue", "cloudrl-dev-gpu"], "Give --image"),
         (["--store", "s3://no-such-bucket"], "no bucket 'no-such-bucket'"),
-        (["--input", "data=s3://cloudrl-dev-runs/nothing"], "nothing at"),
+        (["--input", "data=s3://datasets/nothing"], "nothing at"),
     ],
 )
 def test_what_aws_could_not_run(study, aws, stack, arguments, expected):
     study.script("pass")
+    aws.client("s3", recorded=False).create_bucket(Bucket="datasets")
+    for action in ("s3:GetObject", "s3:ListBucket", "ssm:GetParameter"):
+        stack.also_allow(action, "*")
 
     assert expected in refusal(study, *arguments)
     reads = ("Describe", "Get", "Head", "List")

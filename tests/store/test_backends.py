@@ -13,7 +13,8 @@ from cloudrl.store.root import FORMAT_KEY, Store, open_backend
 def backend(request, tmp_path):
     if request.param == "folder":
         return open_backend(str(tmp_path / "store"))
-    return open_backend(f"s3://{request.getfixturevalue('stack').bucket}/some/prefix/")
+    request.getfixturevalue("aws").client("s3").create_bucket(Bucket="bucket")
+    return open_backend("s3://bucket/some/prefix/")
 
 
 def read(backend, key, start=0):

@@ -10,15 +10,16 @@ from typing import NamedTuple
 import boto3
 
 from tests.testbed.cache import ROOT
-from tests.testbed.environment import REGION
+from tests.testbed.environment import REGION, TEST_KEY
 from tests.testbed.server import CONTROL_PATH, UNRECORDED_KEY
 
 
 class Request(NamedTuple):
+    access_key: str
     service: str
     operation: str
     path: str  # for S3, /bucket/key
-    body: dict | None  # for Batch only
+    body: dict | None  # of JSON requests, and the keys that S3's copy and delete name
 
 
 class Aws:
@@ -27,13 +28,13 @@ class Aws:
         self._port = port
         self._session = boto3.Session()
 
-    def client(self, service, *, recorded=True):
+    def client(self, service, *, recorded=True, region=REGION):
         """A boto3 client. Unless `recorded`, `requests`, `fail` and `lose_reply` overlook it."""
         return self._session.client(
             service,
             endpoint_url=self.endpoint,
-            region_name=REGION,
-            aws_access_key_id="testing" if recorded else UNRECORDED_KEY,
+            region_name=region,
+            aws_access_key_id=TEST_KEY if recorded else UNRECORDED_KEY,
             aws_secret_access_key="testing",
         )
 

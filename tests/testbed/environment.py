@@ -6,14 +6,17 @@ import socket
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
 
+# Access keys tell who made a request: the CLI, a job, or the test itself.
+USER_KEY, JOB_KEY, TEST_KEY = "testing", "job", "the-test"
+
 USER_SETTINGS = ("AWS_", "CLOUDRL_", "WANDB_")
 
 
-def loopback(endpoint):
+def loopback(endpoint, access_key=USER_KEY):
     """Sends AWS calls to `endpoint`, and stops other libraries from calling home."""
     return {
         "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_ACCESS_KEY_ID": access_key,
         "AWS_SECRET_ACCESS_KEY": "testing",
         "AWS_DEFAULT_REGION": REGION,
         "AWS_EC2_METADATA_DISABLED": "true",

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.testbed import permissions
 from tests.testbed.aws import serve
 from tests.testbed.engine import connect, engine
 from tests.testbed.image import WORKER_IMAGE, build_worker_image
@@ -23,8 +24,14 @@ def aws(_server, monkeypatch):
 
 @pytest.fixture
 def stack(aws):
-    """The stack `dev`, with the queues `cpu` and `gpu`."""
-    return Stack(aws)
+    """The stack `dev`, with the queues `cpu` and `gpu`.
+
+    The test fails if the CLI or a job makes a request that the real stack's policies would deny.
+    """
+    stack = Stack(aws)
+    yield stack
+    if denied := permissions.denied(aws.requests(), stack.researcher_policies, stack.job_policies):
+        pytest.fail("\n".join(denied), pytrace=False)
 
 
 @pytest.fixture

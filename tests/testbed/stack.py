@@ -2,9 +2,12 @@
 
 import json
 
+from cloudrl_infra import policies
+from cloudrl_infra.names import Names
 from tests.testbed.environment import ACCOUNT, REGION
 from tests.testbed.image import WORKER_IMAGE
 
+NAMES = Names("dev", ACCOUNT, REGION)
 RESOURCES = {
     "cpu": {"VCPU": "1", "MEMORY": "2048"},
     "gpu": {"VCPU": "1", "MEMORY": "2048", "GPU": "1"},
@@ -12,9 +15,9 @@ RESOURCES = {
 
 
 class Stack:
-    name = "dev"
-    bucket = "cloudrl-dev-runs"
-    log_group = "/cloudrl/dev/jobs"
+    name = NAMES.stack
+    bucket = NAMES.bucket
+    log_group = NAMES.log_group
 
     def __init__(self, aws):
         self._ssm, self._iam, self._batch, s3, logs = (
@@ -28,6 +31,7 @@ class Stack:
         self.config = {
             "version": 1,
             "bucket": self.bucket,
+            "prefix": NAMES.prefix,
             "repository": f"{ACCOUNT}.dkr.ecr.{REGION}.amazonaws.com/cloudrl-{self.name}",
             "queues": {
                 name: {"job_queue": self._queue(name), "job_definition": self._definition(name)}
@@ -35,6 +39,13 @@ class Stack:
             },
         }
         self.publish(self.name)
+        self.researcher_policies = [policies.researcher(NAMES, RESOURCES, [])]
+        self.job_policies = [policies.job(NAMES, [])]
+
+    def also_allow(self, action, resource):
+        """Gives the researcher a right to something that is not this stack's."""
+        statement = {"Effect": "Allow", "Action": [action], "Resource": [resource]}
+        self.researcher_policies.append({"Statement": [statement]})
 
     def publish(self, name):
         """Publishes `config`, as it is now, for the stack `name`."""
@@ -52,7 +63,7 @@ class Stack:
             "Principal": {"Service": f"{service}.amazonaws.com"},
         }
         return self._iam.create_role(
-            RoleName=f"cloudrl-{self.name}-{name}",
+            RoleName=NAMES.in_account(name),
             AssumeRolePolicyDocument=json.dumps({"Version": "2012-10-17", "Statement": [trust]}),
         )["Role"]["Arn"]
 

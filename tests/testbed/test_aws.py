@@ -17,11 +17,12 @@ boto3.client("ssm").get_parameter(Name="/cloudrl/dev/config")
 boto3.client("s3").list_objects_v2(Bucket="{stack.bucket}")
 boto3.client("batch").describe_jobs(jobs=["a"])
 """
+    stack.also_allow("sts:GetCallerIdentity", "*")
     subprocess.run([sys.executable, "-c", code], check=True)
 
     assert [(each.service, each.operation, each.body) for each in aws.requests()] == [
         ("sts", "GetCallerIdentity", None),
-        ("ssm", "GetParameter", None),
+        ("ssm", "GetParameter", {"Name": "/cloudrl/dev/config"}),
         ("s3", "ListObjectsV2", None),
         ("batch", "DescribeJobs", {"jobs": ["a"]}),
     ]
@@ -58,7 +59,8 @@ def test_any_service_can_be_made_to_refuse(aws, service, operation, method):
     assert call()["ResponseMetadata"]["HTTPStatusCode"] == 200
 
 
-def test_a_lost_reply_leaves_the_work_done(aws, jobs):
+def test_a_lost_reply_leaves_the_work_done(aws, stack, jobs):
+    stack.also_allow("batch:*", "*")
     jobs.client = boto3.client("batch", config=Config(retries={"total_max_attempts": 1}))
     aws.fail("SubmitJob")
     aws.lose_reply("SubmitJob")

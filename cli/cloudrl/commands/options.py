@@ -18,28 +18,32 @@ dry_run_option = click.option(
 )
 
 
-def local_queue_options(function: Function) -> Function:
-    function = click.option(
-        "--fail-fast/--no-fail-fast", default=None, help="Cancel the other runs when one fails."
-    )(function)
-    return click.option(
+def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+local_queue_options = together(
+    click.option(
         "--parallel",
         type=click.IntRange(min=1),
         metavar="N",
         help="Runs at a time on this machine.  [default: what fits]",
-    )(function)
-
-
-def where_options(function: Function) -> Function:
-    """Where an experiment is kept."""
-    for option in (
-        debug_option,
-        click.option("--stack", metavar="NAME", help="Which stack, of several.  [CLOUDRL_STACK]"),
-        click.option("--store", metavar="PATH|s3://...", help="The store.  [CLOUDRL_STORE]"),
-        click.option("--project", metavar="NAME", help="[default: the root folder's name]"),
-    ):
-        function = option(function)
-    return function
+    ),
+    click.option(
+        "--fail-fast/--no-fail-fast", default=None, help="Cancel the other runs when one fails."
+    ),
+)
+where_options = together(
+    click.option("--project", metavar="NAME", help="[default: the root folder's name]"),
+    click.option("--store", metavar="PATH|s3://...", help="The store.  [CLOUDRL_STORE]"),
+    click.option("--stack", metavar="NAME", help="Which stack, of several.  [CLOUDRL_STACK]"),
+    debug_option,
+)
 
 
 def name_and_runs(name: str | None, runs: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.testbed.environment import JOB_KEY
 from tests.testbed.tools import require
 
 
@@ -14,6 +15,7 @@ def start_job(study, batch, tmp_path):
         command = batch.sent("RegisterJobDefinition")[0]["containerProperties"]["command"]
         (job,) = batch.sent("SubmitJob")[-1]["containerOverrides"]["environment"]
         env = {**os.environ, job["name"]: job["value"], "AWS_BATCH_JOB_ID": "job", **variables}
+        env["AWS_ACCESS_KEY_ID"] = JOB_KEY
         command = ["/bin/sh", *command[1:]]
         return subprocess.run(command, cwd=tmp_path, env=env | {"PATH": path}, capture_output=True)
 

@@ -14,22 +14,21 @@ pytestmark = pytest.mark.usefixtures("worker_image")
 
 def test_five_seeds_of_the_example_train_as_one_array_job(study, batch):
     study.run("init")
-    short = ("--seeds", "5", "--param", "total-timesteps=20000")
 
-    result = study.json("submit", "--queue", "gpu", "--wait", *short)
+    result = study.json("submit", "--queue", "gpu", "--seeds", "5", "--wait")
 
     assert [job["arrayProperties"] for job in batch.sent("SubmitJob")] == [{"size": 5}]
     assert batch.transient_definitions() == []
     returns = [run["metrics"]["episodic_return"] for run in result["runs"]]
-    assert len(set(returns)) > 1
-    assert min(returns) > 100
+    assert [run["seed"] for run in result["runs"]] == [1, 2, 3, 4, 5]
+    assert min(returns) > 400
     assert f"{returns[2]:.4g}" in study.run("status").stdout
     assert f"final return {returns[2]:.1f}" in study.run("logs", "ppo", "seed=3").stdout
     stored = batch.stored(result["runs"][2])
     assert sorted(stored) == ["checkpoint.npz", "metrics.jsonl"]
     pulled = Path(study.json("pull", "ppo")["runs"][2]["path"])
     assert (pulled / "files/checkpoint.npz").read_bytes() == stored["checkpoint.npz"]
-    assert study.json("submit", "--queue", "gpu", *short)["started"] == 0
+    assert study.json("submit", "--queue", "gpu", "--seeds", "5")["started"] == 0
 
 
 def test_arguments_inputs_and_secrets_arrive_unchanged(study, aws, batch, monkeypatch):

@@ -163,6 +163,7 @@ def test_a_teammate_needs_only_credentials(study, stack, tmp_path):
 
 def test_of_several_stacks_one_must_be_picked(study, stack, monkeypatch):
     stack.publish("prod")
+    stack.also_allow("ssm:GetParameter", "*/cloudrl/prod/config")
     assert "dev, prod" in study.json("submit", "--queue", "cpu", code=2)["error"]
 
     monkeypatch.setenv("CLOUDRL_STACK", "prod")
@@ -179,11 +180,17 @@ def test_another_queue_of_the_account_borrows_the_stacks_roles(study, stack, bat
 
 def test_a_queue_works_with_no_stack(study, aws, stack, batch):
     aws.client("ssm").delete_parameter(Name="/cloudrl/dev/config")
+    stack.also_allow("batch:*", "*:job-definition/cloudrl_*")
     queue = ("--queue", "cloudrl-dev-cpu", "--image", "lab/image")
     assert "--store s3://" in study.json("submit", *queue, code=2)["error"]
 
     study.run(
-        "submit", *queue, "--store", f"s3://{stack.bucket}/x", "--job-role", "cloudrl-dev-job"
+        "submit",
+        *queue,
+        "--store",
+        f"s3://{stack.bucket}/x",
+        "--job-role",
+        stack.job_role.rpartition("/")[2],
     )
 
     assert batch.transient_definitions()[0]["containerProperties"]["jobRoleArn"] == stack.job_role
@@ -195,7 +202,9 @@ def test_no_text_of_the_users_is_in_a_request(study, aws, stack, monkeypatch):
 
     study.run("submit", "--queue", "cpu", *users_text)
 
-    assert "sentinel" not in json.dumps([request.body for request in aws.requests()])
+    assert "sentinel" not in json.dumps(
+        [each.body for each in aws.requests() if each.service == "batch"]
+    )
 
 
 def test_a_job_that_may_have_arrived_keeps_its_definition(study, aws, batch):

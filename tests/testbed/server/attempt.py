@@ -3,7 +3,7 @@
 import threading
 import uuid
 
-from tests.testbed.environment import loopback
+from tests.testbed.environment import JOB_KEY, loopback
 from tests.testbed.rules import MAX_OVERRIDES, overrides_length
 from tests.testbed.server import backends, lock
 from tests.testbed.server.container import Container, StartError
@@ -39,7 +39,7 @@ class Attempt:
         submission = self._job.submission
         try:
             with lock:
-                environment = loopback(endpoint) | self._variables() | self._secrets()
+                environment = loopback(endpoint, JOB_KEY) | self._variables() | self._secrets()
                 stream = LogStream(submission.definition, task_id=uuid.uuid4().hex)
             with Container(engine, submission.container, environment) as container:
                 self._supervise(container, stream, speed)

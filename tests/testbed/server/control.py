@@ -38,7 +38,7 @@ class Control:
 
     def requests(self, operation):
         return [
-            {field: getattr(call, field) for field in ("service", "operation", "path", "body")}
+            {field: value for field, value in call._asdict().items() if field != "region"}
             for call in self._calls
             if operation in (None, call.operation)
         ]

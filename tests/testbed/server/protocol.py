@@ -4,6 +4,8 @@ import json
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import unquote
+from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
 from moto.core.routing import get_service_router
@@ -34,8 +36,16 @@ def identify(request):
     )
     # A request with no signature in its headers is taken for a presigned S3 URL.
     access_key, region, service = scope.groups() if scope else ("", REGION, "s3")
-    body = json.loads(request.data or "{}") if service == "batch" else None
-    return Call(access_key, region, service, _operation(service, request), request.path, body)
+    is_json = service == "batch" or "X-Amz-Target" in request.headers
+    body = json.loads(request.data or "{}") if is_json else None
+    operation = _operation(service, request)
+    if operation == "DeleteObjects":
+        body = {
+            "Keys": [key.text for key in ElementTree.fromstring(request.data).iterfind(".//{*}Key")]
+        }
+    if source := request.headers.get("X-Amz-Copy-Source"):
+        body = {"CopySource": unquote(source)}
+    return Call(access_key, region, service, operation, request.path, body)
 
 
 def _operation(service, request):

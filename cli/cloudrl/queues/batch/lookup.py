@@ -26,6 +26,7 @@ def find_batch_queue(experiment: Experiment) -> tuple[BatchQueue, str | None]:
         "kind": "batch",
         "name": name,
         "stack": stack,
+        "prefix": config.prefix if config else "cloudrl",
         "job_role": experiment.job_role,
         "execution_role": experiment.execution_role,
         "parallel": experiment.parallel,
@@ -63,4 +64,5 @@ def _account_queue(name: str, config: StackConfig | None) -> str:
     raise Refused(
         f"There is no queue '{name}' in {batch.meta.region_name}.{did_you_mean(name, names)} "
         f"The queues are: {', '.join(names)}."
+        + ("" if config else " There is no stack yet: `cloudrl infra up` makes one.")
     )

@@ -48,7 +48,7 @@ def with_defaults(settings: Settings, base: dict[str, Any]) -> Settings:
 
 
 def definition_name(plan: Plan) -> str:
-    return f"cloudrl-{plan.id}"
+    return f"{plan.queue['prefix']}_{plan.id}"
 
 
 def register_request(

@@ -23,6 +23,7 @@ class StackQueue(BaseModel):
 class StackConfig(BaseModel):
     version: int
     bucket: str
+    prefix: str = "cloudrl"  # of the job definitions that its researchers may register
     queues: dict[str, StackQueue]
 
     @property
@@ -34,17 +35,10 @@ def find_stack(name: str | None) -> tuple[str, StackConfig] | None:
     """The named stack, or else the region's only one. None if the region has none."""
     name = name or os.environ.get("CLOUDRL_STACK")
     ssm: SSMClient = aws.client("ssm")
-    if name and re.fullmatch(r"[\w.-]+", name, re.ASCII):
-        try:
-            with aws.attempting(f"read the stack '{name}'"):
-                parameter = ssm.get_parameter(Name=f"/cloudrl/{name}/config")["Parameter"]
-            return name, _parse(name, parameter["Value"])
-        except aws.AwsError as error:
-            if error.code != "ParameterNotFound":
-                raise
-
+    if name and (config := _read(ssm, name)):
+        return name, config
     stacks = _published(ssm)
-    listed = ", ".join(sorted(stacks)) or "none"
+    listed = ", ".join(stacks) or "none"
     if name:
         raise Refused(
             f"There is no stack '{name}' in {ssm.meta.region_name} (found: {listed})."
@@ -54,22 +48,31 @@ def find_stack(name: str | None) -> tuple[str, StackConfig] | None:
         raise Refused(
             f"There are several stacks: {listed}. Pick one with --stack or CLOUDRL_STACK."
         )
-    return next(((name, _parse(name, text)) for name, text in stacks.items()), None)
+    config = _read(ssm, stacks[0]) if stacks else None
+    return (stacks[0], config) if config else None
 
 
-def _published(ssm: "SSMClient") -> dict[str, str]:
+def _published(ssm: "SSMClient") -> list[str]:
+    # Not GetParametersByPath: the right to call that would open every stack's secrets.
     with aws.attempting("look for a stack"):
-        pages = ssm.get_paginator("get_parameters_by_path").paginate(
-            Path="/cloudrl",
-            Recursive=True,
-            ParameterFilters=[{"Key": "Type", "Values": ["String"]}],
+        pages = ssm.get_paginator("describe_parameters").paginate(
+            ParameterFilters=[{"Key": "Name", "Option": "BeginsWith", "Values": ["/cloudrl/"]}],
+            PaginationConfig={"PageSize": 50},
         )
-        return {
-            match[1]: parameter["Value"]
-            for page in pages
-            for parameter in page["Parameters"]
-            if (match := re.fullmatch(r"/cloudrl/([^/]+)/config", parameter["Name"]))
-        }
+        names = [parameter["Name"] for page in pages for parameter in page["Parameters"]]
+    matches = (re.fullmatch(r"/cloudrl/([^/]+)/config", name) for name in names)
+    return sorted(match[1] for match in matches if match)
+
+
+def _read(ssm: "SSMClient", name: str) -> StackConfig | None:
+    try:
+        with aws.attempting(f"read the stack '{name}'"):
+            parameter = ssm.get_parameter(Name=f"/cloudrl/{name}/config")["Parameter"]
+    except aws.AwsError as error:
+        if error.code in ("ParameterNotFound", "ValidationException"):
+            return None
+        raise
+    return _parse(name, parameter["Value"])
 
 
 def _parse(name: str, text: str) -> StackConfig:

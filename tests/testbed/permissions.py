@@ -1,0 +1,81 @@
+"""Checks recorded requests against IAM policies, which the server itself does not enforce."""
+
+from fnmatch import fnmatchcase
+
+from tests.testbed.environment import ACCOUNT, JOB_KEY, REGION, USER_KEY
+
+_S3_ACTIONS = {
+    "AbortMultipartUpload": "AbortMultipartUpload",
+    "ListObjectsV2": "ListBucket",
+    "DeleteObjects": "DeleteObject",
+    **dict.fromkeys(("GetObject", "HeadObject"), "GetObject"),
+    **dict.fromkeys(("PutObject", "CopyObject", "UploadPart", "UploadPartCopy"), "PutObject"),
+    **dict.fromkeys(("CreateMultipartUpload", "CompleteMultipartUpload"), "PutObject"),
+}
+
+
+def denied(requests, researcher_policies, job_policies):
+    """A line for each right that a request needed and its maker lacks."""
+    makers = {USER_KEY: ("researcher", researcher_policies), JOB_KEY: ("job", job_policies)}
+    return sorted(
+        {
+            f"The {makers[request.access_key][0]} may not {action} on {resource}"
+            for request in requests
+            if request.access_key in makers
+            for action, resource in needs(request)
+            if not allows(makers[request.access_key][1], action, resource)
+        }
+    )
+
+
+def allows(policies, action, resource):
+    return any(
+        any(fnmatchcase(action, pattern) for pattern in statement["Action"])
+        and any(fnmatchcase(resource, pattern) for pattern in statement["Resource"])
+        for policy in policies
+        for statement in policy["Statement"]
+        if statement["Effect"] == "Allow"
+    )
+
+
+def needs(request):
+    """The actions and resources that IAM checks. An unknown request needs its action on `*`."""
+    if request.service == "s3":
+        return _s3_needs(request)
+    action, body = f"{request.service}:{request.operation}", request.body or {}
+
+    def arn(resource):
+        return f"arn:aws:{request.service}:{REGION}:{ACCOUNT}:{resource}"
+
+    match action:
+        case "batch:RegisterJobDefinition":
+            definition = arn(f"job-definition/{body['jobDefinitionName']}")
+            container = body["containerProperties"]
+            roles = filter(None, map(container.get, ("jobRoleArn", "executionRoleArn")))
+            tagging = [("batch:TagResource", definition)] if body.get("tags") else []
+            return [(action, definition), *tagging, *(("iam:PassRole", role) for role in roles)]
+        case "batch:SubmitJob":
+            tagging = [("batch:TagResource", arn("job/new"))] if body.get("tags") else []
+            return [(action, body["jobDefinition"]), (action, body["jobQueue"]), *tagging]
+        case "batch:DeregisterJobDefinition":
+            return [(action, body["jobDefinition"])]
+        case "batch:TerminateJob":
+            return [(action, arn(f"job/{body['jobId']}"))]
+        case "logs:GetLogEvents":
+            stream = f"log-group:{body['logGroupName']}:log-stream:{body['logStreamName']}"
+            return [(action, arn(stream))]
+        case "ssm:GetParameter" | "ssm:PutParameter" | "ssm:DeleteParameters":
+            return [
+                (action, arn(f"parameter{name}")) for name in body.get("Names") or [body["Name"]]
+            ]
+    return [(action, "*")]
+
+
+def _s3_needs(request):
+    action, body = f"s3:{_S3_ACTIONS.get(request.operation, request.operation)}", request.body or {}
+    path = request.path.strip("/")
+    paths = [f"{path}/{key}" for key in body["Keys"]] if "Keys" in body else [path]
+    source = [("s3:GetObject", body["CopySource"].lstrip("/"))] if "CopySource" in body else []
+    return [
+        (each, f"arn:aws:s3:::{path}") for each, path in [*((action, p) for p in paths), *source]
+    ]
