@@ -9,6 +9,7 @@ from moto.batch.models import BatchBackend, JobQueue
 from moto.batch.responses import BatchResponse
 from moto.budgets.responses import BudgetsResponse
 from moto.ec2.models import EC2Backend
+from moto.ec2.models.launch_templates import LaunchTemplate
 from moto.iam import models as iam
 from moto.iam.aws_managed_policies import aws_managed_policies_data
 from moto.s3.responses import S3Response
@@ -19,6 +20,8 @@ def close_gaps():
     _wrap(iam.IAMBackend, "attach_role_policy", _load_managed_policy)
     _wrap(S3Response, "_bucket_response_put", _tag_new_bucket)
     _wrap(EC2Backend, "create_launch_template", _separate_template_tags)
+    # moto describes the tags that a template was made with.
+    LaunchTemplate.tags = property(LaunchTemplate.get_tags, lambda _template, _tags: None)
 
     _wrap(BatchBackend, "create_compute_environment", _default_environment)
     _wrap(BatchBackend, "describe_compute_environments", _describe_update_policy)
@@ -32,6 +35,8 @@ def close_gaps():
     BudgetsResponse.update_budget = _update_budget
     BudgetsResponse.describe_subscribers_for_notification = _describe_subscribers
     BudgetsResponse.list_tags_for_resource = _list_budget_tags
+    BudgetsResponse.tag_resource = _tag_budget
+    BudgetsResponse.untag_resource = _untag_budget
 
 
 def _wrap(owner, name, wrapper):
@@ -140,7 +145,7 @@ def _describe_time_limits(queue, describe):
 def _tag_new_budget(response, create):
     reply = create()
     budget = _budget(response, response._get_param("Budget")["BudgetName"])
-    budget.tags = response._get_param("ResourceTags", [])
+    budget.tags = _given_tags(response)
     return reply
 
 
@@ -158,8 +163,26 @@ def _describe_subscribers(response):
 
 
 def _list_budget_tags(response):
-    name = response._get_param("ResourceARN").partition(":budget/")[2]
-    return json.dumps({"ResourceTags": _budget(response, name).tags})
+    return json.dumps({"ResourceTags": list(_budget_tags(response).values())})
+
+
+def _tag_budget(response):
+    _budget_tags(response).update(_given_tags(response))
+    return "{}"
+
+
+def _untag_budget(response):
+    for key in response._get_param("ResourceTagKeys"):
+        _budget_tags(response).pop(key, None)
+    return "{}"
+
+
+def _given_tags(response):
+    return {tag["Key"]: tag for tag in response._get_param("ResourceTags", [])}
+
+
+def _budget_tags(response):
+    return _budget(response, response._get_param("ResourceARN").partition(":budget/")[2]).tags
 
 
 def _budget(response, name):
