@@ -14,6 +14,8 @@ from cloudrl_infra.settings import DEFAULT_FAMILIES, Settings, SettingsError
 GITHUB_ISSUER = "token.actions.githubusercontent.com"
 REGION_TAG = "cloudrl:region"
 
+_NOT_FOUND = ("404", "NoSuchEntity", "ParameterNotFound", "RepositoryNotFoundException")
+
 
 @dataclass(frozen=True)
 class Account:
@@ -22,9 +24,9 @@ class Account:
     offerings: dict[str, set[str]]  # the zones that offer each type, and each family
     own_vpc: str | None = None
     own_subnets: dict[str, str] = field(default_factory=dict)  # each one's zone
-    # Whether they exist already: in this stack, or kept by its last `destroy`.
-    has_bucket: bool = False
-    has_repository: bool = False
+    # Whether an earlier `destroy` of this stack left them behind.
+    kept_bucket: bool = False
+    kept_repository: bool = False
     # An account has one GitHub identity provider, which may be someone else's to manage.
     has_github_provider: bool = False
     github_provider_is_ours: bool = True
@@ -43,16 +45,21 @@ def look_up(stack: str, settings: Settings, session: boto3.Session | None = None
     names = identify(stack, aws)
     own_vpc, own_subnets = _own_subnets(ec2, settings.subnet_ids)
     github_tags = _github_provider_tags(aws, names) if settings.github_repository else None
-    bucket = {"Bucket": names.bucket, "ExpectedBucketOwner": names.account}
-    repository = {"repositoryNames": [names.repository]}
+    is_up = _exists(aws.client("ssm").get_parameter, Name=names.parameter)  # made last of the three
+    has_bucket = _exists(
+        aws.client("s3").head_bucket, Bucket=names.bucket, ExpectedBucketOwner=names.account
+    )
+    has_repository = _exists(
+        aws.client("ecr").describe_repositories, repositoryNames=[names.repository]
+    )
     return Account(
         names=names,
         zones=sorted(set(own_subnets.values())) or _zones(ec2),
         offerings=_offerings(ec2, settings),
         own_vpc=own_vpc,
         own_subnets=own_subnets,
-        has_bucket=_find(aws.client("s3").head_bucket, **bucket) is not None,
-        has_repository=_find(aws.client("ecr").describe_repositories, **repository) is not None,
+        kept_bucket=has_bucket and not is_up,
+        kept_repository=has_repository and not is_up,
         has_github_provider=github_tags is not None,
         github_provider_is_ours=github_tags is None
         or (github_tags.get(STACK_TAG), github_tags.get(REGION_TAG)) == (stack, names.region),
@@ -110,14 +117,14 @@ def _github_provider_tags(aws: Any, names: Names) -> dict[str, str] | None:
     return provider and {tag["Key"]: tag["Value"] for tag in provider.get("Tags", [])}
 
 
+def _exists(request: Callable[..., Any], **arguments: Any) -> bool:
+    return _find(request, **arguments) is not None
+
+
 def _find(request: Callable[..., Any], **arguments: Any) -> Any:
     try:
         return request(**arguments)
     except ClientError as error:
-        if error.response["Error"]["Code"] in (
-            "404",
-            "NoSuchEntity",
-            "RepositoryNotFoundException",
-        ):
+        if error.response["Error"]["Code"] in _NOT_FOUND:
             return None
         raise

@@ -13,3 +13,11 @@ class Component(pulumi.ComponentResource):
 
     def child(self, **options: Any) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, **options)
+
+    def lasting(self, keep: bool, kept_id: str | None, *may_differ: str) -> pulumi.ResourceOptions:
+        """For a child that outlives the stack if `keep`, and is taken back if it already has.
+
+        Older engines import only what matches, so what `may_differ` waits for the next `up`.
+        """
+        ignored = ["tags", *may_differ] if kept_id else None
+        return self.child(retain_on_delete=keep, import_=kept_id, ignore_changes=ignored)

@@ -28,7 +28,7 @@ class GitHubAccess(Component):
                 client_id_lists=["sts.amazonaws.com"],
                 tags={**tags, REGION_TAG: names.region},
                 # It is free, and other stacks may have come to rely on it.
-                opts=self.child(retain_on_delete=True, import_=kept),
+                opts=self.lasting(keep=True, kept_id=kept),
             )
         self.role = make_role(
             self,

@@ -34,6 +34,10 @@ class Lab(Component):
     ) -> None:
         plans, warnings = plan_queues(settings, account)  # refuses before anything is made
         super().__init__(name, opts)
+        if settings.delete_data_on_destroy and (account.kept_bucket or account.kept_repository):
+            warnings.append(
+                "Taking back kept data. deleteDataOnDestroy needs one more `up` to apply."
+            )
         for warning in warnings:
             pulumi.warn(warning, self)
         names, delete_data = account.names, settings.delete_data_on_destroy

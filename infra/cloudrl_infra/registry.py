@@ -32,14 +32,14 @@ class Registry(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(name, opts)
-        kept = account.names.repository if account.has_repository else None
+        kept = account.names.repository if account.kept_repository else None
         self.repository = aws.ecr.Repository(
             name,
             name=account.names.repository,
             image_scanning_configuration={"scan_on_push": True},
             force_delete=delete_data,
             tags=tags,
-            opts=self.child(retain_on_delete=not delete_data, import_=kept),
+            opts=self.lasting(not delete_data, kept, "forceDelete"),
         )
         aws.ecr.LifecyclePolicy(
             name,

@@ -26,9 +26,7 @@ class Storage(Component):
             bucket=names.bucket,
             force_destroy=delete_data,
             tags=tags,
-            opts=self.child(
-                retain_on_delete=keep, import_=names.bucket if account.has_bucket else None
-            ),
+            opts=self.lasting(keep, names.bucket if account.kept_bucket else None, "forceDestroy"),
         )
         private = aws.s3.BucketPublicAccessBlock(
             name,

@@ -142,10 +142,14 @@ def test_the_infra_command_keeps_data_and_takes_it_back_until_told_to_delete(
     study.run("infra", "destroy", "--yes")
     assert environment_limits(aws) == {}
 
-    assert json.loads(study.run("infra", "up", "--json").stdout) == outputs
+    changed = ("--set", "tags.team=rl", "--set", "deleteDataOnDestroy=true")
+    assert "needs one more `up`" in study.run("infra", "up", *changed).stderr
     assert s3.get_object(**result)["Body"].read() == b"precious"
 
-    study.run("infra", "up", "--set", "deleteDataOnDestroy=true")
+    study.run("infra", "up")
+    assert {"Key": "team", "Value": "rl"} in s3.get_bucket_tagging(Bucket=result["Bucket"])[
+        "TagSet"
+    ]
     assert "DELETES" in study.run("infra", "destroy", code=2).stderr
     study.run("infra", "destroy", "--yes")
     assert s3.list_buckets()["Buckets"] == []

@@ -9,7 +9,7 @@ from cloudrl_infra.settings import Settings
 
 
 def test_options_and_references_are_carried_over(account):
-    document = terraform_json(Settings(tags={"CostCentre": "rl"}), account(has_bucket=True))
+    document = terraform_json(Settings(tags={"CostCentre": "rl"}), account(kept_bucket=True))
 
     environment = document["resource"]["aws_batch_compute_environment"]["cloudrl-gpu-spot"]
     assert environment["lifecycle"]["ignore_changes"] == ["compute_resources[0].desired_vcpus"]

@@ -63,7 +63,7 @@ def test_destroy_keeps_data_unless_told(declared):
 
 
 def test_kept_data_is_taken_back(declared):
-    stack = declared(has_bucket=True, has_repository=True)
+    stack = declared(kept_bucket=True, kept_repository=True)
 
     imported = [each.import_id for each in stack.resources if each.import_id]
     assert imported == ["cloudrl-dev", "cloudrl-dev-123456789012-eu-west-1"]

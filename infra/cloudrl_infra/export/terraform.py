@@ -50,7 +50,7 @@ def terraform_json(settings: Settings, account: Account) -> dict[str, Any]:
 def _block(resource: Resource) -> dict[str, Any]:
     block: dict[str, Any] = _value(resource.inputs)
     lifecycle: dict[str, Any] = {}
-    if resource.ignore_changes:
+    if resource.ignore_changes and not resource.import_id:  # Terraform imports what differs too
         # A nested block is a list of one in Terraform.
         lifecycle["ignore_changes"] = [
             "[0].".join(map(_key, path.split("."))) for path in resource.ignore_changes

@@ -19,6 +19,7 @@ from tests.testbed.server.protocol import AwsError, error_response, identify, js
 class Gateway:
     def __init__(self, endpoint):
         self.control = Control(endpoint)
+        self._answered = {}
         self._moto = DomainDispatcherApplication(create_backend_app)
 
     def __call__(self, environ, start_response):
@@ -45,7 +46,7 @@ class Gateway:
             self._check(call)
             if fault and fault.error:
                 raise fault.error
-            response = self._answer(call, {**environ, "wsgi.input": io.BytesIO(data)})
+            response = self._answer_once(call, {**environ, "wsgi.input": io.BytesIO(data)})
         except AwsError as error:
             response = error_response(error, call.service)
         if fault and not fault.error:
@@ -65,6 +66,15 @@ class Gateway:
         self.control.problems += [f"{call.operation}: {rule.message}" for rule in broken]
         if refusals := [rule.message for rule in broken if rule.refused]:
             raise AwsError("; ".join(refusals))
+
+    def _answer_once(self, call, environ):
+        """The provider now and then resends a request that worked, which must not act twice."""
+        invocation = environ.get("HTTP_AMZ_SDK_INVOCATION_ID")
+        response = self._answered.get(invocation) or self._answer(call, environ)
+        is_provider = "aws-sdk-go" in environ.get("HTTP_USER_AGENT", "")
+        if invocation and is_provider and response.status_code < 300:
+            self._answered[invocation] = response
+        return response
 
     def _answer(self, call, environ):
         handler = call.service == "batch" and self.control.batch.handlers.get(call.operation)

@@ -36,6 +36,8 @@ def identify(request):
     )
     # A request with no signature in its headers is taken for a presigned S3 URL.
     access_key, region, service = scope.groups() if scope else ("", REGION, "s3")
+    if request.path.startswith("/v20180820/"):  # S3 Control signs as S3
+        service = "s3control"
     is_json = service == "batch" or "X-Amz-Target" in request.headers
     body = json.loads(request.data or "{}") if is_json else None
     operation = _operation(service, request)

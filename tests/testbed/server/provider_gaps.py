@@ -11,7 +11,9 @@ from moto.budgets.responses import BudgetsResponse
 from moto.ec2.models import EC2Backend
 from moto.ec2.models.launch_templates import LaunchTemplate
 from moto.iam import models as iam
+from moto.iam.access_control import PermissionResult
 from moto.iam.aws_managed_policies import aws_managed_policies_data
+from moto.s3.models import FakeBucket
 from moto.s3.responses import S3Response
 
 
@@ -19,6 +21,8 @@ def close_gaps():
     iam.SERVICE_NAME_CONVERSION["batch"] = "Batch"
     _wrap(iam.IAMBackend, "attach_role_policy", _load_managed_policy)
     _wrap(S3Response, "_bucket_response_put", _tag_new_bucket)
+    # moto overlooks conditions, so a TLS-only policy would deny all. Loopback stands for TLS.
+    FakeBucket.get_permission = lambda *_: PermissionResult.NEUTRAL
     _wrap(EC2Backend, "create_launch_template", _separate_template_tags)
     # moto describes the tags that a template was made with.
     LaunchTemplate.tags = property(LaunchTemplate.get_tags, lambda _template, _tags: None)
