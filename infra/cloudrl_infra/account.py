@@ -24,6 +24,7 @@ class Account:
     offerings: dict[str, set[str]]  # the zones that offer each type, and each family
     own_vpc: str | None = None
     own_subnets: dict[str, str] = field(default_factory=dict)  # each one's zone
+    is_up: bool = False
     # Whether an earlier `destroy` of this stack left them behind.
     kept_bucket: bool = False
     kept_repository: bool = False
@@ -38,9 +39,9 @@ def identify(stack: str, session: boto3.Session) -> Names:
     return Names(stack, identity["Account"], session.region_name, identity["Arn"].split(":")[1])
 
 
-def look_up(stack: str, settings: Settings, session: boto3.Session | None = None) -> Account:
+def look_up(stack: str, settings: Settings, session: boto3.Session) -> Account:
     """Only reads."""
-    aws: Any = session or boto3.Session()
+    aws: Any = session
     ec2 = aws.client("ec2")
     names = identify(stack, aws)
     own_vpc, own_subnets = _own_subnets(ec2, settings.subnet_ids)
@@ -58,6 +59,7 @@ def look_up(stack: str, settings: Settings, session: boto3.Session | None = None
         offerings=_offerings(ec2, settings),
         own_vpc=own_vpc,
         own_subnets=own_subnets,
+        is_up=is_up,
         kept_bucket=has_bucket and not is_up,
         kept_repository=has_repository and not is_up,
         has_github_provider=github_tags is not None,

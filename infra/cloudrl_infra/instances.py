@@ -9,7 +9,9 @@ Architecture = Literal["amd64", "arm64"]
 _UNSUPPORTED = {
     "a1": "the AL2023 image does not run on A1; use c7g or m7g",
     "g4ad": "Batch's GPU image needs NVIDIA, and this has AMD; use g4dn",
-    **dict.fromkeys(("g5g", "p6e-gb200"), "Batch's GPU image does not run on Arm; use g5 or g6"),
+    **dict.fromkeys(
+        ("g5g", "p6e-gb200", "p6e-gb300"), "Batch's GPU image does not run on Arm; use g5 or g6"
+    ),
     **dict.fromkeys(
         ("g2", "g3", "g3s", "p2", "p3", "p3dn"),
         "the AL2023 NVIDIA image has no driver for it; use g4dn, g5, g6 or p4d",
@@ -34,6 +36,8 @@ def check_together(instance_types: list[str]) -> list[str]:
     for name in instance_types:
         if not re.fullmatch(r"[a-z]+\d[a-z\d-]*(\.[a-z\d-]+)?", name):
             raise ValueError(f"'{name}' is neither a family, like g5, nor a type, like g5.xlarge")
+        if re.match(r"t\d|mac\d", name):
+            raise ValueError(f"{name} cannot be used: Batch has no burstable or Mac hosts; use m6i")
         if family(name) in _UNSUPPORTED:
             raise ValueError(f"{name} cannot be used: {_UNSUPPORTED[family(name)]}")
     first = instance_types[0]

@@ -101,6 +101,7 @@ class Lab(Component):
         )
 
         self.outputs: dict[str, Any] = {
+            "account": names.account,
             "region": names.region,
             **shared,
             "queues": queue_names,

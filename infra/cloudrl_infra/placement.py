@@ -6,6 +6,8 @@ from cloudrl_infra import instances
 from cloudrl_infra.account import Account
 from cloudrl_infra.settings import DEFAULT_FAMILIES, ON_DEMAND, Settings, SettingsError
 
+GPU_RUN_VCPUS = 4  # the smallest GPU instances have this many
+
 
 @dataclass(frozen=True)
 class QueuePlan:
@@ -51,12 +53,18 @@ def plan_queues(settings: Settings, account: Account) -> tuple[list[QueuePlan], 
                 f"offered in {where}. Set queues.{name}.instanceTypes to a family that is."
             )
             continue
+        max_vcpus = queue.max_vcpus or settings.max_vcpus
+        if instances.has_gpu(types[0]) and max_vcpus < GPU_RUN_VCPUS:
+            raise SettingsError(
+                f"Stack config: maxVcpus of {max_vcpus} leaves no room for a run on '{name}'. "
+                f"Give it at least {GPU_RUN_VCPUS}."
+            )
         plans.append(
             QueuePlan(
                 name=name,
                 instance_types=types,
                 zones=sorted(set().union(*(offered[each] for each in types))),
-                max_vcpus=queue.max_vcpus or settings.max_vcpus,
+                max_vcpus=max_vcpus,
                 spot_bid_percent=queue.spot_bid_percent,
                 # A CUDA image unpacks to tens of GB, and each run has its own folder beside it.
                 disk_gib=queue.disk_gib or (200 if instances.has_gpu(types[0]) else 100),

@@ -77,7 +77,7 @@ def researcher(names: Names, queues: Iterable[str], read_buckets: Sequence[str])
             ["batch:SubmitJob"],
             [transient, *(names.arn("batch", f"job-queue/{names.queue(name)}") for name in queues)],
         ),
-        # A job's ARN holds only a random id, so this cannot be narrowed to the stack.
+        # Any job of the region: a job's ARN does not say which stack it belongs to.
         _allow("Cancel", ["batch:TerminateJob"], [names.arn("batch", "job/*")]),
         _allow("ReadLogs", ["logs:GetLogEvents"], [_log_streams(names)]),
         _allow("KeepSecrets", ["ssm:DeleteParameters", "ssm:PutParameter"], [_secrets(names)]),
@@ -109,6 +109,9 @@ def trust_service(service: str) -> Document:
 
 
 def trust_github(names: Names, repository: str) -> Document:
+    # Newer repositories are named with ids, as OWNER@ID/NAME@ID. Given ids, only those are trusted.
+    with_ids = "/".join(part if "@" in part else f"{part}@*" for part in repository.split("/"))
+    subjects = [f"repo:{name}:*" for name in dict.fromkeys([repository, with_ids])]
     return _document(
         {
             "Effect": "Allow",
@@ -116,7 +119,7 @@ def trust_github(names: Names, repository: str) -> Document:
             "Action": "sts:AssumeRoleWithWebIdentity",
             "Condition": {
                 "StringEquals": {f"{GITHUB_ISSUER}:aud": "sts.amazonaws.com"},
-                "StringLike": {f"{GITHUB_ISSUER}:sub": f"repo:{repository}:*"},
+                "StringLike": {f"{GITHUB_ISSUER}:sub": subjects},
             },
         }
     )

@@ -19,7 +19,7 @@ _PROVIDER_ONLY = ("accessKey", "assumeRole", "assumeRoles", "assumeRoleWithWebId
 def main() -> None:
     try:
         settings = Settings.parse(_stack_config())
-        declare(settings, _account(settings))
+        declare(settings, read_account(pulumi.get_stack(), settings))
     except SettingsError as error:
         raise pulumi.RunError(str(error)) from None
 
@@ -48,7 +48,8 @@ def _stack_config() -> dict[str, Any]:
     return given
 
 
-def _account(settings: Settings) -> Account:
+def read_account(stack: str, settings: Settings) -> Account:
+    """With the region and profile that Pulumi's default AWS provider has."""
     provider = pulumi.Config("aws")
     for key in _PROVIDER_ONLY:
         if provider.get(key):
@@ -61,7 +62,7 @@ def _account(settings: Settings) -> Account:
         )
         if not session.region_name:
             raise SettingsError("No region is set. Run `pulumi config set aws:region us-east-1`.")
-        return look_up(pulumi.get_stack(), settings, session)
+        return look_up(stack, settings, session)
     except (BotoCoreError, ClientError) as error:
         raise SettingsError(
             f"Could not read the AWS account: {error}. Check your credentials and their rights."

@@ -4,6 +4,7 @@ import pulumi
 import pulumi_aws as aws
 
 from cloudrl_infra.component import Component, Tags
+from cloudrl_infra.placement import GPU_RUN_VCPUS
 from cloudrl_infra.roles import Roles
 
 # Such a job can never start, and blocks those behind it. Waiting for spot capacity is normal.
@@ -13,7 +14,7 @@ _NEVER_PLACED = [
 ]
 # A host has less memory for jobs than its size says. These fit the smallest default types.
 _CPU_RUN = {"VCPU": 1, "MEMORY": 1800}
-_GPU_RUN = {"VCPU": 4, "MEMORY": 14_000, "GPU": 1}
+_GPU_RUN = {"VCPU": GPU_RUN_VCPUS, "MEMORY": 14_000, "GPU": 1}
 
 
 class Queue(Component):

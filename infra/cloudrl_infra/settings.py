@@ -108,7 +108,9 @@ class Settings(_Section):
         Annotated[str, _like(r"arn:[\w-]+:ecr:[\w-]+:\d{12}:repository/[\w./-]+", "an ECR ARN")]
     ] = []
     log_retention_days: Annotated[int, AfterValidator(_retention)] = 30
-    github_repository: Annotated[str, _like(r"[\w-]+/[\w.-]+", "like OWNER/NAME")] | None = None
+    github_repository: (
+        Annotated[str, _like(r"[\w-]+(@\d+)?/[\w.-]+(@\d+)?", "like OWNER/NAME")] | None
+    ) = None
     budget: BudgetSettings | None = None
     delete_data_on_destroy: bool = False
     tags: Tags = Field(default={}, max_length=40)

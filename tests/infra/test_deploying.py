@@ -19,6 +19,8 @@ OPTIONAL = {
     "budget.monthlyUsd": "500",
     "budget.emails": ["costs@example.com"],
 }
+# The last two need new hosts, which is when a badly made environment would be replaced.
+CHANGES = {"maxVcpus": "64", "queues.gpu.diskGib": "300", "queues.cpu.spotBidPercent": "70"}
 
 
 def seen_by_boto3(aws):
@@ -32,8 +34,10 @@ def seen_by_boto3(aws):
         hosts = environment["computeResources"]
         hosts["subnets"] = sorted(map(zones.get, hosts["subnets"]))
         hosts["instanceTypes"].sort()
-        template = {"LaunchTemplateId": hosts.pop("launchTemplate")["launchTemplateId"]}
-        (version,) = ec2.describe_launch_template_versions(**template)["LaunchTemplateVersions"]
+        template = hosts.pop("launchTemplate")
+        (version,) = ec2.describe_launch_template_versions(
+            LaunchTemplateId=template["launchTemplateId"], Versions=[template["version"]]
+        )["LaunchTemplateVersions"]
         hosts["template"] = version["LaunchTemplateData"]
         del environment["ecsClusterArn"]
     roles = [role for role in iam.list_roles()["Roles"] if role["RoleName"].startswith("cloudrl")]
@@ -90,10 +94,14 @@ def test_up_update_submit_and_destroy_and_the_same_from_terraform(
     pulumi_cli(program, "preview", "--expect-no-changes")
 
     before = environment_limits(aws)
-    pulumi_cli(program, "config", "set", "maxVcpus", "64")
+    for key, value in CHANGES.items():
+        pulumi_cli(program, "config", "set", "--path", key, value)
     pulumi_cli(program, "up", "--yes", "--skip-preview")
     assert list(before.values()) == [256] * 6
     assert environment_limits(aws) == dict.fromkeys(before, 64)
+    environments = aws.client("batch").describe_compute_environments()["computeEnvironments"]
+    templates = [each["computeResources"]["launchTemplate"] for each in environments]
+    assert sorted(template["version"] for template in templates) == ["1"] * 4 + ["2"] * 2
     from_pulumi = seen_by_boto3(aws)
 
     study.script("print('trained', seed)")
@@ -111,7 +119,7 @@ def test_up_update_submit_and_destroy_and_the_same_from_terraform(
     assert aws.client("ssm").describe_parameters()["Parameters"] == []
     assert study.run("logs", "train", "seed=2").stdout == "trained 2\n"
 
-    settings = {"image": worker_image, "maxVcpus": "64", **OPTIONAL}
+    settings = {"image": worker_image, **CHANGES, **OPTIONAL}
     flags = [
         f"--set={key}={json.dumps(v) if isinstance(v, list) else v}" for key, v in settings.items()
     ]
@@ -137,6 +145,13 @@ def test_the_infra_command_keeps_data_and_takes_it_back_until_told_to_delete(
     assert f"bucket: {outputs['bucket']}\n" in study.run("infra", "outputs").stdout
     result = {"Bucket": outputs["bucket"], "Key": "result"}
     s3.put_object(**result, Body=b"precious")
+
+    with monkeypatch.context() as other_machine:
+        other_machine.setenv("XDG_DATA_HOME", str(tmp_path / "elsewhere"))
+        assert "its state is not here" in study.run("infra", "up", code=2).stderr
+        (state,) = tmp_path.glob("data/cloudrl/*/*/dev")
+        other_machine.setenv("PULUMI_BACKEND_URL", state.as_uri())
+        assert "Give them with --config" in study.run("infra", "up", code=2).stderr
 
     assert "Add --yes" in study.run("infra", "destroy", code=2).stderr
     study.run("infra", "destroy", "--yes")

@@ -111,5 +111,7 @@ def test_someone_elses_github_provider_is_used_and_left_alone(declared):
 
     assert not stack.all("OpenIdConnectProvider")
     (trust,) = json.loads(stack.one("Role", "github").inputs["assumeRolePolicy"])["Statement"]
-    assert list(trust["Condition"]["StringLike"].values()) == ["repo:lab/agents:*"]
+    assert list(trust["Condition"]["StringLike"].values()) == [
+        ["repo:lab/agents:*", "repo:lab@*/agents@*:*"]
+    ]
     assert list(trust["Condition"]["StringEquals"].values()) == ["sts.amazonaws.com"]

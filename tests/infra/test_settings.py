@@ -20,6 +20,7 @@ def gpu(*types):
         (gpu("g5g"), "does not run on Arm"),
         (gpu("g4ad"), "needs NVIDIA"),
         (gpu("a1"), "does not run on A1"),
+        (gpu("t3"), "no burstable"),
         (gpu("optimal"), "neither a family"),
         (gpu(), "at least 1 item"),
         ({"maxVcpu": 4}, "unknown key 'maxVcpu'; did you mean 'maxVcpus'?"),
@@ -51,12 +52,11 @@ def test_names_tell_what_ec2_says_of_every_usable_type(aws):
             instances.check_together([name])
         except ValueError:
             continue
-        if not name.startswith("mac"):  # Batch has no such hosts
-            is_arm = "arm64" in facts["ProcessorInfo"]["SupportedArchitectures"]
-            makers = {gpu["Manufacturer"] for gpu in facts.get("GpuInfo", {}).get("Gpus", [])}
-            assert (instances.architecture(name) == "arm64") == is_arm, name
-            assert instances.has_gpu(name) == ("NVIDIA" in makers), name
-            checked += 1
+        is_arm = "arm64" in facts["ProcessorInfo"]["SupportedArchitectures"]
+        makers = {gpu["Manufacturer"] for gpu in facts.get("GpuInfo", {}).get("Gpus", [])}
+        assert (instances.architecture(name) == "arm64") == is_arm, name
+        assert instances.has_gpu(name) == ("NVIDIA" in makers), name
+        checked += 1
     assert checked > 500
 
 

@@ -146,8 +146,19 @@ def _configured(**asked: Any) -> "tuple[Deployment, dict[str, Any], Engine]":
 
     require_pulumi()
     deployment, config = _asked_for(**asked)
-    deployment.check(config)
+    _, account = deployment.check(config)
     engine = Engine(deployment, _show, create=True)
+    stack = deployment.names.stack
+    if engine.is_up and not (deployment.saved or asked["file"]):
+        raise Refused(
+            f"The stack '{stack}' was made on another machine, and the defaults would undo its "
+            "settings. Give them with --config."
+        )
+    if account.is_up and not (engine.is_up or deployment.saved):
+        raise Refused(
+            f"The stack '{stack}' exists, but its state is not here. Change it from where it was "
+            "made, set PULUMI_BACKEND_URL to its backend, or pick another --stack."
+        )
     engine.configure(config)
     return deployment, config, engine
 

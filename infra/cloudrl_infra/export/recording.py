@@ -79,9 +79,8 @@ class _Monitor(mocks.MockMonitor):
         response = super().RegisterResource(request)  # type: ignore[no-untyped-call]
         if request.custom:
             inputs = rpc.deserialize_properties(request.object)
-            referred = {(type_, name) for type_, name, _ in REFERENCE.findall(json.dumps(inputs))}
             for key, sources in request.propertyDependencies.items():
-                if not set(map(_identify, sources.urns)) <= referred:
+                if not set(map(_identify, sources.urns)) <= _referred(inputs.get(key)):
                     raise RuntimeError(f"{request.name}.{key} is computed from an output")
             self._recorded.append(
                 Resource(
@@ -89,13 +88,19 @@ class _Monitor(mocks.MockMonitor):
                     name=request.name,
                     parent=_identify(request.parent)[0],
                     inputs=inputs,
-                    depends_on=sorted(set(map(_identify, request.dependencies)) - referred),
+                    depends_on=sorted(
+                        set(map(_identify, request.dependencies)) - _referred(inputs)
+                    ),
                     ignore_changes=list(request.ignoreChanges),
                     retained=request.retainOnDelete,
                     import_id=request.importId or None,
                 )
             )
         return response
+
+
+def _referred(value: Any) -> set[tuple[str, str]]:
+    return {(type_, name) for type_, name, _ in REFERENCE.findall(json.dumps(value))}
 
 
 def _identify(urn: str) -> tuple[str, str]:

@@ -36,7 +36,7 @@ def terraform_json(settings: Settings, account: Account) -> dict[str, Any]:
     return {
         "terraform": {
             "required_version": ">= 1.5",
-            "required_providers": {"aws": {"source": "hashicorp/aws", "version": "~> 6.0"}},
+            "required_providers": {"aws": {"source": "hashicorp/aws", "version": "~> 6.40"}},
         },
         "provider": {
             "aws": {"region": account.names.region, "allowed_account_ids": [account.names.account]}

@@ -39,9 +39,11 @@ class Deployment:
         home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
         return home / "cloudrl" / self.names.account / self.names.region / self.names.stack
 
-    def saved_config(self) -> dict[str, Any]:
+    @property
+    def saved(self) -> Path | None:
+        """The settings of the last `up` from this machine."""
         file = self.folder / "settings.json"
-        return _read_config(file) if file.exists() else {}
+        return file if file.exists() else None
 
     def save_config(self, config: dict[str, Any]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -49,7 +51,8 @@ class Deployment:
 
     def config(self, file: Path | None, changes: Mapping[str, str]) -> dict[str, Any]:
         """The file, or else what was saved, with each dotted key set. `null` removes one."""
-        config = _read_config(file) if file else self.saved_config()
+        file = file or self.saved
+        config = _read_config(file) if file else {}
         for path, text in changes.items():
             *parents, key = path.split(".", 1 if path.startswith("tags.") else -1)
             section = config

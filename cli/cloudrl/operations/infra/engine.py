@@ -60,9 +60,14 @@ class Engine:
                 self._stack = select(names.stack, work_dir=str(folder), opts=options)
             except automation.StackNotFoundError:
                 raise missing from None
-        region = self.outputs().get("region", names.region)
-        if region != names.region:  # only a shared backend can mix them up
-            raise Refused(f"The stack '{names.stack}' is in {region}. Give --region {region}.")
+        outputs = self.outputs()
+        self.is_up = bool(outputs)
+        where = outputs.get("account", names.account), outputs.get("region", names.region)
+        if where != (names.account, names.region):  # only a shared backend can mix them up
+            raise Refused(
+                f"The stack '{names.stack}' is in account {where[0]}, in {where[1]}. "
+                "Use that account's credentials and that --region."
+            )
 
     def configure(self, config: dict[str, Any]) -> None:
         values = {
