@@ -10,7 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.testbed.environment import closed_port
 from tests.testbed.waiting import wait_until
+
+_NOWHERE = f"http://127.0.0.1:{closed_port()}"
 
 # Scripts get these, to tell the test what happened and to wait for its word.
 _PRELUDE = """\
@@ -68,6 +71,8 @@ class Study:
         process = subprocess.Popen(
             [sys.executable, "-m", "cloudrl", *arguments],
             cwd=cwd or self.root,
+            # Or an image's name would be looked up on Docker Hub. Loopback is not proxied.
+            env=os.environ | dict.fromkeys(("https_proxy", "HTTPS_PROXY"), _NOWHERE),
             encoding="utf-8",
             start_new_session=True,
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

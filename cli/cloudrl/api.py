@@ -19,6 +19,7 @@ def submit(
     *,
     wait: bool = False,
     dry_run: bool = False,
+    build: bool = False,
     reuse: bool = False,
     reset: bool = False,
     **settings: Any,
@@ -28,7 +29,7 @@ def submit(
     >>> submit(command="python ppo.py", grid={"gamma": [0.9, 0.99]}, seeds=5).succeeded
     """
     files = [Path(file)] if file else []
-    (submission,) = prepare(files, settings, reuse=reuse, reset=reset, dry_run=dry_run)
+    (submission,) = prepare(files, settings, build=build, reuse=reuse, reset=reset, dry_run=dry_run)
     return submission.dry_run() if dry_run else _carry_out(submission, wait)
 
 

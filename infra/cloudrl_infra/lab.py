@@ -14,7 +14,7 @@ from cloudrl_infra.placement import plan_queues
 from cloudrl_infra.queue import Queue
 from cloudrl_infra.registry import Registry
 from cloudrl_infra.roles import Roles
-from cloudrl_infra.settings import Settings
+from cloudrl_infra.settings import BARE_IMAGE, Settings
 from cloudrl_infra.storage import Storage
 
 
@@ -85,6 +85,7 @@ class Lab(Component):
         config = {
             "version": 1,
             **shared,
+            "image_is_bare": settings.image == BARE_IMAGE,
             "prefix": names.prefix,
             "job_role": roles.job.arn,
             "execution_role": roles.execution.arn,

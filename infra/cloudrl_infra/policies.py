@@ -39,7 +39,7 @@ def execution(names: Names, pull_repositories: Sequence[str]) -> Document:
 
 
 def researcher(names: Names, queues: Iterable[str], read_buckets: Sequence[str]) -> Document:
-    """What the CLI does, and pushing an image."""
+    """What the CLI does."""
     # No name of a base definition, or of another stack's, has this underscore.
     transient = names.arn("batch", f"job-definition/{names.prefix}_*")
     return _document(

@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 from cloudrl_infra.instances import check_together
 
 ON_DEMAND = "-on-demand"
+BARE_IMAGE = "python:3.12-slim"  # for a project with no dependencies, on both architectures
 MOST_QUEUES = 10  # with their twins, what one SSM parameter can describe
 DEFAULT_FAMILIES = {
     "gpu": ["g4dn", "g5", "g6"],
@@ -99,8 +100,7 @@ class BudgetSettings(_Section):
 class Settings(_Section):
     queues: dict[QueueName, QueueSettings] = {}
     max_vcpus: int = Field(default=256, ge=1)
-    # Any Python will do to start with, and this one is built for both architectures.
-    image: Annotated[str, _like(r"[\w:/.@-]{1,255}", "like REGISTRY/NAME:TAG")] = "python:3.12-slim"
+    image: Annotated[str, _like(r"[\w:/.@-]{1,255}", "like REGISTRY/NAME:TAG")] = BARE_IMAGE
     subnet_ids: list[Annotated[str, _like(r"subnet-\w+", "like subnet-0abc")]] = []
     security_group_ids: list[Annotated[str, _like(r"sg-\w+", "like sg-0abc")]] = []
     read_buckets: list[Annotated[str, _like(r"[a-z\d.-]{3,63}", "a bucket's bare name")]] = []

@@ -34,7 +34,7 @@ def isolate(environ):
     for name in [name for name in environ if name.startswith(USER_SETTINGS)]:
         del environ[name]
     environ.update(
-        loopback(f"http://127.0.0.1:{_closed_port()}"),
+        loopback(f"http://127.0.0.1:{closed_port()}"),
         AWS_MAX_ATTEMPTS="1",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
@@ -44,7 +44,7 @@ def isolate(environ):
     environ["no_proxy"] = environ["NO_PROXY"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))
 
 
-def _closed_port():
+def closed_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

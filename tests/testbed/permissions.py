@@ -61,6 +61,8 @@ def needs(request):
             return [(action, body["jobDefinition"])]
         case "batch:TerminateJob":
             return [(action, arn(f"job/{body['jobId']}"))]
+        case "ecr:BatchGetImage":
+            return [(action, arn(f"repository/{body['repositoryName']}"))]
         case "logs:GetLogEvents":
             stream = f"log-group:{body['logGroupName']}:log-stream:{body['logStreamName']}"
             return [(action, arn(stream))]

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from cloudrl import __version__
-from cloudrl.commands import cancel, infra, init, listing, logs, pull, resume, status, submit
+from cloudrl.commands import build, cancel, infra, init, listing, logs, pull, resume, status, submit
 from cloudrl.commands.options import debug_option
 from cloudrl.errors import CloudrlError
 
@@ -28,6 +28,7 @@ INTERRUPTED = 130
         cancel.cancel,
         resume.resume,
         pull.pull,
+        build.build,
         infra.infra,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

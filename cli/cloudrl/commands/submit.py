@@ -34,13 +34,15 @@ class _WithUsersCommand(click.Command):
 @click.option("--input", "inputs", multiple=True, metavar="NAME=PATH", help="Appears as ./NAME.")
 @click.option("--stop", multiple=True, metavar="RULE", help="Such as 'episodic_return >= 475'.")
 @click.option("--stop-window", metavar="N", help="Points that a rule averages.  [default: 10]")
-@click.option("--queue", metavar="NAME", help="local (default), or an AWS Batch queue.")
-@click.option("--image", metavar="IMAGE", help="For Batch.  [default: the queue's]")
+@click.option("--queue", metavar="NAME", help="local (default), docker, or an AWS Batch queue.")
+@click.option("--image", metavar="IMAGE", help="[default: the one built for this project]")
+@click.option("--build", is_flag=True, help="Build the image first, if it is missing.")
+@click.option("--virtual-display/--no-virtual-display", default=None, help="An Xvfb for each run.")
 @click.option("--code/--no-code", default=None, help="Whether runs get a snapshot of the project.")
 @click.option("--cpus", metavar="N", help="For each run.  [default: 1]")
 @click.option("--memory", metavar="SIZE", help="For each run, such as 2GiB.")
 @click.option("--gpus", metavar="N", help="For each run; 0.25 puts four local runs on a GPU.")
-@click.option("--shared-memory", metavar="SIZE", help="On Batch.  [default: half the memory]")
+@click.option("--shared-memory", metavar="SIZE", help="In containers.  [default: half the memory]")
 @click.option("--timeout", metavar="TIME", help="For each attempt.  [default: 16h on Batch]")
 @click.option("--retries", metavar="N", help="Tries more after the command fails.  [default: 0]")
 @click.option("--grace", metavar="TIME", help="Between SIGTERM and SIGKILL.  [default: 10s]")
@@ -56,6 +58,7 @@ class _WithUsersCommand(click.Command):
 @options.where_options
 def submit(
     files: tuple[Path, ...],
+    build: bool,
     reuse: bool,
     reset: bool,
     wait: bool,
@@ -78,6 +81,7 @@ def submit(
     submissions = prepare(
         files,
         _settings(flags),
+        build=build,
         reuse=reuse,
         reset=reset,
         dry_run=dry_run,

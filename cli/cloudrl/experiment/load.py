@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
-from cloudrl.experiment.spec import Experiment, Resources
+from cloudrl.experiment.spec import BuildSettings, Experiment, Resources
 from cloudrl.experiment.values import Value
 
 _FLAGS = {"grid": "set", "params": "param", "secrets": "secret", "inputs": "input"}
@@ -30,6 +30,18 @@ def load_experiment(project: Project, file: Path | None, flags: Mapping[str, Any
         return Experiment(**{"project": project.name, **settings})
     except ValidationError as error:
         raise Refused(source.explain(error.errors()[0])) from None
+
+
+def load_build_settings(project: Project, flags: Mapping[str, Any]) -> BuildSettings:
+    """The `build` section alone, since building needs no command."""
+    source = _Source(project.file, read_settings(project.file) if project.file else {}, {})
+    given = {key: value for key, value in flags.items() if value is not None}
+    try:
+        written = BuildSettings.model_validate(source.merged().get("build", {}))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise Refused(source.explain({**problem, "loc": ("build", *problem["loc"])})) from None
+    return written.model_copy(update=given | {"args": written.args | given.get("args", {})})
 
 
 def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
@@ -107,7 +119,7 @@ class _Source:
 
 def _nearest(path: list[str]) -> str:
     if len(path) > 1:
-        keys = list(Resources.model_fields)
+        keys = list((BuildSettings if path[0] == "build" else Resources).model_fields)
     elif path[0] in Resources.model_fields:
         return " It belongs under `resources:`."
     else:

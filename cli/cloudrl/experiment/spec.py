@@ -22,6 +22,7 @@ from cloudrl.runner.workspace import OUTPUT
 
 FlagStyle = Literal["value", "argparse", "tyro", "hydra"]
 LOCAL = "local"
+DOCKER = "docker"
 
 
 def _words(command: Any) -> Any:
@@ -122,6 +123,16 @@ class Resources(_Section):
     shared_memory: Size | None = None
 
 
+class BuildSettings(_Section):
+    """For the image."""
+
+    file: Word | None = None
+    args: dict[VariableName, Text] = {}
+    secrets: Annotated[list[Word], BeforeValidator(_listed)] = []
+    network: Word | None = None
+    registry_cache: bool = True
+
+
 class Experiment(_Section):
     project: Name
     name: Name | None = None
@@ -144,6 +155,8 @@ class Experiment(_Section):
     # How they are made
     queue: Word = LOCAL
     image: Word | None = None
+    build: BuildSettings = BuildSettings()
+    virtual_display: bool = False
     code: bool = True
     resources: Resources = Resources()
     secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cloudrl.images.reference import same_image
 from cloudrl.snapshot.archive import Archive, stored_index
 from cloudrl.store.records import Settings
 from cloudrl.store.root import Store
@@ -32,7 +33,7 @@ def changes(
         code |= changed_files(settings.code, now.code)
         for name, source in now.inputs.items():
             inputs |= changed_files(settings.inputs.get(name), source)
-        if settings.image != now.image:
+        if not same_image(settings.image, now.image):
             images.add(settings.image or "none")
     code = {name for name in code - experiment_files if not _is_prose(name)}
     return [

@@ -12,7 +12,7 @@ from cloudrl.experiment.expand import expand
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import name_for
 from cloudrl.experiment.project import FILE_NAME, Project
-from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
 from cloudrl.operations import checks
 from cloudrl.operations.changes import changes
 from cloudrl.operations.ledger import Ledger
@@ -28,6 +28,17 @@ from cloudrl.store.root import Store
 
 log = logging.getLogger(__name__)
 
+_COPIED = {
+    "image",
+    "env",
+    "secrets",
+    "timeout",
+    "retries",
+    "grace",
+    "sync_every",
+    "virtual_display",
+}
+
 Choice = Literal["reuse", "reset"]
 Ask = Callable[[str], Choice]
 
@@ -36,6 +47,7 @@ def prepare(
     files: Sequence[Path],
     flags: Mapping[str, Any],
     *,
+    build: bool = False,
     reuse: bool = False,
     reset: bool = False,
     dry_run: bool = False,
@@ -54,7 +66,9 @@ def prepare(
         checks.check_typed_here(flags.get("command"), project.root)
     spec_files = [file.resolve() for _, file in sources if file]
     return [
-        _prepare(load_experiment(project, file, flags), project, spec_files, choice, dry_run, ask)
+        _prepare(
+            load_experiment(project, file, flags), project, spec_files, choice, build, dry_run, ask
+        )
         for project, file in sources
     ]
 
@@ -64,6 +78,7 @@ def _prepare(
     project: Project,
     spec_files: list[Path],
     choice: Choice | None,
+    build: bool,
     dry_run: bool,
     ask: Ask | None,
 ) -> Submission:
@@ -74,10 +89,18 @@ def _prepare(
         cause = f"cannot reach the folder {url}" if url else "need a bucket, and there is no stack"
         raise Refused(f"Jobs on '{experiment.queue}' {cause}. Give --store s3://BUCKET.")
 
+    if experiment.queue == DOCKER and "://" in url:
+        raise Refused("Containers here get no AWS credentials, so their --store must be a folder.")
+
     code, inputs = _snapshot(experiment, project.root)
     settings = queue.resolve(_settings(experiment, project.root, code, inputs))
     checks.check_secrets(settings)
-    checks.check_commands(runs, settings, code, project.root, here=not queue.remote)
+    checks.check_commands(runs, settings, code, project.root, here=experiment.queue == LOCAL)
+    if experiment.queue != LOCAL and not (build and dry_run):  # a dry run builds nothing
+        from cloudrl.operations.image import ImageChoice  # local runs never import Docker's SDK
+
+        image = ImageChoice(project, queue.description, settings, experiment.image, build)
+        settings = replace(settings, image=image.pinned())
     archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
 
     name = experiment.name or name_for(experiment.command)
@@ -134,9 +157,7 @@ def _settings(
         commit=git_commit(root),
         stop=[asdict(rule) for rule in experiment.stop_rules],
         **experiment.resources.model_dump(),
-        **experiment.model_dump(
-            include={"image", "env", "secrets", "timeout", "retries", "grace", "sync_every"}
-        ),
+        **experiment.model_dump(include=_COPIED),
     )
 
 

@@ -5,21 +5,21 @@ from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import LOCAL, Experiment
+from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
 from cloudrl.queues.base import Queue
 from cloudrl.queues.local.queue import LocalQueue
 
 
 def find_queue(experiment: Experiment, project: Project) -> tuple[Queue, str | None]:
     """The queue, and the store that its runs go to unless the user names one."""
-    if experiment.queue == LOCAL:
+    if experiment.queue in (LOCAL, DOCKER):
         options = {"parallel": experiment.parallel, "fail_fast": experiment.fail_fast}
-        description = {"kind": LOCAL, "name": LOCAL, **options}
-        return LocalQueue(description, project.root), str(project.local_store)
-    if experiment.queue in ("docker", "ray"):
+        description = {"kind": experiment.queue, "name": experiment.queue, **options}
+        return open_queue(description, project.root), str(project.local_store)
+    if experiment.queue == "ray":
         raise Refused(
             f"This version of cloudrl has no {experiment.queue} queue. "
-            "Use `local`, or the name of an AWS Batch queue."
+            "Use `local`, `docker`, or the name of an AWS Batch queue."
         )
     from cloudrl.queues.batch.lookup import find_batch_queue  # local runs never import boto3
 
@@ -29,6 +29,10 @@ def find_queue(experiment: Experiment, project: Project) -> tuple[Queue, str | N
 def open_queue(description: dict[str, Any], root: Path) -> Queue:
     if description["kind"] == LOCAL:
         return LocalQueue(description, root)
+    if description["kind"] == DOCKER:
+        from cloudrl.queues.docker.queue import DockerQueue
+
+        return DockerQueue(description)
     if description["kind"] == "batch":
         from cloudrl.queues.batch.queue import BatchQueue
 

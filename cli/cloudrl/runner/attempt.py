@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
 import signal
 import time
@@ -9,7 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
+from cloudrl.runner import processes
 from cloudrl.runner.command import Command
+from cloudrl.runner.display import Display, virtual_display
 from cloudrl.runner.environment import environment, with_project_programs
 from cloudrl.runner.job import Job
 from cloudrl.runner.log import Log
@@ -38,25 +42,31 @@ class Attempt:
         self._stop = StopWatch(decode(StopRule, rule) for rule in self._settings.stop)
         self._tracker = Tracker(self._storage.records / METRICS, self._stop, self._log.note)
         self._cancelled: str | None = None
+        # Outside a container of its own, the count would be of other runs too.
+        self._earlier_kills = math.inf if job.root else processes.out_of_memory_kills()
         self._torn: set[str] = set()
         self._began = time.monotonic()
 
     def make(self) -> Report:
         """Returns once the outputs are stored."""
         try:
-            report = self._prepare_and_run()
+            with contextlib.ExitStack() as helpers:
+                report = self._prepare_and_run(helpers)
             self._storage.finish(report.state, self._torn)
             return report
         finally:
             self._log.close()
 
-    def _prepare_and_run(self) -> Report:
+    def _prepare_and_run(self, helpers: contextlib.ExitStack) -> Report:
         try:
             with self._job.shutdown.abruptly():
                 self._storage.prepare(self._log.note)
                 earlier = self._job.patiently(self._earlier_report)
                 self._tracker.continue_from(earlier, self._metric_files(in_code_too=True))
-            command = self._start()
+            wants_display = self._settings.virtual_display
+            command = self._start(
+                helpers.enter_context(virtual_display()) if wants_display else None
+            )
         except Interrupted:
             return self._report("interrupted", self._job.shutdown.reason)
         except (CloudrlError, OSError) as error:
@@ -80,17 +90,19 @@ class Attempt:
             reason = self._success_note()
         return replace(self._report(state, reason), exit_code=command.returncode)
 
-    def _start(self) -> Command:
+    def _start(self, display: Display | None) -> Command:
         root = self._job.root
         argv = self._run.argv(str(self._workspace.output))
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
+        env = environment(self._run, self._number, self._settings, self._workspace, root)
         self._began = time.monotonic()
         return Command(
             with_project_programs(argv, root) if root else argv,
             str(folder),
-            environment(self._run, self._number, self._settings, self._workspace, root),
+            {**env, "DISPLAY": display.name} if display else env,
             self._log.write,
             self._job.shutdown,
+            spared=display.pid if display else None,
         )
 
     def _watch(self, command: Command, timers: Timers) -> tuple[State, str | None]:
@@ -109,6 +121,8 @@ class Attempt:
             if self._cancelled:
                 return "cancelled", self._cancelled
             if command.returncode is not None:
+                if processes.out_of_memory_kills() > self._earlier_kills:
+                    return "failed", "out of memory; raise --memory"
                 return "failed", _describe_exit(command.returncode)
             if timeout is not None and self._seconds() >= timeout:
                 return "timed_out", f"still running after its timeout of {timeout:g} s"

@@ -24,7 +24,10 @@ class Command:
         env: dict[str, str],
         on_output: Callable[[bytes], None],
         shutdown: Shutdown,
+        spared: int | None = None,
     ) -> None:
+        """`spared` is a child of the runner's that must outlast the command."""
+        self._spared = spared
         self._on_output = on_output
         self._shutdown = shutdown
         self._open_when_signalled: set[str] = set()
@@ -109,12 +112,17 @@ class Command:
                 self._process.returncode = code
 
     def _anything_alive(self) -> bool:
-        has_children = self._reap()
+        has_children = self._reap() and (self._spared is None or bool(self._descendants()))
         self._strays = {pid for pid in self._strays if _send(pid, 0)}
         return has_children or bool(self._strays) or _send(-self._process.pid, 0)
 
+    def _descendants(self) -> dict[int, int]:
+        return {
+            pid: group for pid, group in processes.descendants().items() if group != self._spared
+        }
+
     def _signal(self, number: int) -> None:
-        groups = processes.descendants()
+        groups = self._descendants()
         self._open_when_signalled = processes.open_for_writing(groups) or self._open_when_signalled
         # Those that left the group are remembered: macOS hides them once their parent is gone.
         self._strays |= {pid for pid, group in groups.items() if group != self._process.pid}

@@ -29,6 +29,14 @@ def kill_group_when_closed(read_end: int, group: int) -> None:
         fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
 
 
+def out_of_memory_kills() -> int:
+    """How many processes the kernel has killed in this container for want of memory."""
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+        with contextlib.suppress(*_GONE), open(path) as stream:
+            return int(dict(line.split() for line in stream).get("oom_kill", 0))
+    return 0
+
+
 def descendants() -> dict[int, int]:
     """The process group of everything below this process, by pid."""
     rows = rows_from_proc() if sys.platform == "linux" else rows_from_ps()

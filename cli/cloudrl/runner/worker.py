@@ -1,4 +1,4 @@
-"""The runner of a job on a remote host, started by the bootstrap."""
+"""The runner of a job in a container, started by its queue's bootstrap."""
 
 from __future__ import annotations
 
@@ -14,9 +14,15 @@ from cloudrl.store.records import Run
 _LONGEST_GRACE = 15
 
 
-def main(submission: dict[str, str], index: int, name: str, job_try: int) -> int:
+def main(
+    submission: dict[str, str], index: int, name: str, job_try: int, on_this_machine: bool = False
+) -> int:
     """Make the runs of one job of a submission, and return the job's exit code."""
-    shutdown = Shutdown("its host told it to stop", patience=_LONGEST_GRACE)
+    shutdown = (
+        Shutdown("cloudrl was stopped")
+        if on_this_machine
+        else Shutdown("its host told it to stop", patience=_LONGEST_GRACE)
+    )
     where = (submission[key] for key in ("store", "project", "experiment", "id"))
     try:
         with open_job(*where, shutdown=shutdown, name=name, job_try=job_try) as job:

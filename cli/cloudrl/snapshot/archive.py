@@ -77,24 +77,24 @@ def snapshot_code(root: Path, leave_out: Iterable[str] = ()) -> Archive:
             raise _too_large(root, f"{MOST_CODE_FILES:,} files", sizes)
     if sum(sizes.values()) > MOST_CODE_BYTES:
         raise _too_large(root, f"{MOST_CODE_BYTES // 2**20:,} MiB", sizes)
-    return _indexed({name: root / name for name in sizes}, links)
+    return index_files({name: root / name for name in sizes}, links)
 
 
 def snapshot_input(name: str, path: Path) -> Archive:
     """Its files are named as they will appear in a run's folder."""
     if path.is_file():
-        return _indexed({name: path}, {})
+        return index_files({name: path}, {})
     sources = {f"{name}/{below}": path / below for below in input_files(path)}
     if not sources:
         raise Refused(f"The input '{name}' has no files at {path}. Check the path.")
-    return _indexed(sources, {})
+    return index_files(sources, {})
 
 
 def stored_index(store: Store, archive: str) -> dict[str, str]:
     return store.read(archives.index_key(archive), dict) or {}
 
 
-def _indexed(sources: dict[str, Path], links: dict[str, str]) -> Archive:
+def index_files(sources: dict[str, Path], links: dict[str, str]) -> Archive:
     index = dict(links)
     for name, path in sources.items():
         try:

@@ -18,7 +18,7 @@ IGNORE_FILE = ".cloudrlignore"
 # Not even when git tracks them.
 _NEVER = GitIgnoreSpec.from_lines(
     f"""
-    .git .cloudrl /{OUTPUT} *.pyc .DS_Store *.log nohup.out
+    .git .cloudrl /cloudrl-results /{OUTPUT} *.pyc .DS_Store *.log nohup.out
     .env .env.* *.env .envrc .netrc _netrc .pypirc .git-credentials .aws .ssh .gnupg
     *.pem *.key *.p12 *.pfx *.ppk id_rsa* id_dsa* id_ecdsa* id_ed25519*
     """.split()
@@ -46,9 +46,8 @@ def project_files(root: Path, leave_out: Iterable[str] = ()) -> Iterator[str]:
         wanted = (
             is_wanted(os.path.dirname(name), is_folder=True)
             and name not in left_out
-            and not _NEVER.match_file(pattern)
             and not ignored.match_file(pattern)
-            and not (is_folder and (is_cache(str(root / name)) or _is_store(root / name)))
+            and not is_never_code(root, name, is_folder)
         )
         if is_folder:
             wanted_folders[name] = wanted
@@ -75,6 +74,12 @@ def project_files(root: Path, leave_out: Iterable[str] = ()) -> Iterator[str]:
                 yield name
 
     return visit("", [("", _CLUTTER)])
+
+
+def is_never_code(root: Path, name: str, is_folder: bool) -> bool:
+    if _NEVER.match_file(f"{name}/" if is_folder else name):
+        return True
+    return is_folder and (is_cache(str(root / name)) or _is_store(root / name))
 
 
 def input_files(path: Path) -> Iterator[str]:

@@ -62,6 +62,7 @@ class Settings:
     memory: int | None = None
     gpus: float | None = None
     shared_memory: int | None = None
+    virtual_display: bool = False
     timeout: float | None = None
     retries: int = 0
     grace: float = 10

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.spec import LOCAL, Experiment
+from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
 from cloudrl.queues.batch.queue import BatchQueue
 from cloudrl.queues.batch.stack import StackConfig, find_stack
 from cloudrl.store import aws
@@ -18,7 +18,7 @@ def find_batch_queue(experiment: Experiment) -> tuple[BatchQueue, str | None]:
     try:
         stack, config = _stack(experiment) or (None, None)
     except aws.AwsNotSetUp as error:
-        hint = did_you_mean(name, [LOCAL])
+        hint = did_you_mean(name, [LOCAL, DOCKER])
         raise aws.AwsNotSetUp(f"The queue '{name}' would be on AWS Batch. {error}{hint}") from error
 
     known = config.queues if config else {}
@@ -32,8 +32,14 @@ def find_batch_queue(experiment: Experiment) -> tuple[BatchQueue, str | None]:
         "parallel": experiment.parallel,
         "fail_fast": experiment.fail_fast,
     }
-    if name in known:
-        description |= {"job_queue": known[name].job_queue, "base": known[name].job_definition}
+    if config and name in known:
+        description |= {
+            "job_queue": known[name].job_queue,
+            "base": known[name].job_definition,
+            "architecture": known[name].architecture,
+            "repository": config.repository,
+            "image_is_bare": config.image_is_bare,
+        }
     else:
         lender = next((queue.job_definition for queue in known.values()), None)
         description |= {"job_queue": _account_queue(name, config), "roles_from": lender}
@@ -60,7 +66,7 @@ def _account_queue(name: str, config: StackConfig | None) -> str:
         return arns.get(name, name)
     of_stack = config.queues if config else {}
     taken = {queue.job_queue for queue in of_stack.values()}
-    names = [LOCAL, *of_stack, *(other for other, arn in arns.items() if arn not in taken)]
+    names = [LOCAL, DOCKER, *of_stack, *(other for other, arn in arns.items() if arn not in taken)]
     raise Refused(
         f"There is no queue '{name}' in {batch.meta.region_name}.{did_you_mean(name, names)} "
         f"The queues are: {', '.join(names)}."

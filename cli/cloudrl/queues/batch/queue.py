@@ -6,15 +6,16 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import CloudrlError, Refused
 from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.batch import requests
 from cloudrl.queues.batch.service import BatchService, Unconfirmed
-from cloudrl.queues.batch.shipping import runner_bundle, worker_command
 from cloudrl.queues.batch.states import FORGOTTEN, has_ended, is_large_and_waiting, job_state
 from cloudrl.queues.presence import is_present
+from cloudrl.queues.shipping import runner_bundle, with_python
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Claim, JobState, Plan, Run, Settings
 
@@ -175,7 +176,8 @@ class BatchQueue:
     def _register_request(self, plan: Plan) -> dict[str, Any]:
         arn = f"arn:{self._partition}:ssm:{self._region}:{self._account}:parameter"
         secrets = {name: arn + path for name, path in self._secret_parameters(plan).items()}
-        return requests.register_request(plan, self._base, worker_command(), secrets)
+        command = with_python(Path(__file__).with_name("bootstrap.py").read_text())
+        return requests.register_request(plan, self._base, command, secrets)
 
     def _submit_requests(
         self, experiment: ExperimentStore, plan: Plan, definition: str

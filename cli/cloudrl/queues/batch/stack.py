@@ -18,11 +18,14 @@ VERSION = 1
 class StackQueue(BaseModel):
     job_queue: str
     job_definition: str
+    architecture: str | None = None
 
 
 class StackConfig(BaseModel):
     version: int
     bucket: str
+    repository: str | None = None
+    image_is_bare: bool = False  # the base definitions' image has Python and nothing more
     prefix: str = "cloudrl"  # of the job definitions that its researchers may register
     queues: dict[str, StackQueue]
 

@@ -3,18 +3,35 @@
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent import futures
+from typing import Protocol
 
 from cloudrl.errors import CloudrlError
-from cloudrl.queues.local.slot import RunnerDied, Slot
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.store.records import Plan, Report, Run
+from cloudrl.store.records import Plan, Report, Run, State
+
+
+class RunnerDied(CloudrlError):
+    """A slot's runner ended without making its run."""
+
+
+class Slot(Protocol):
+    def make(self, index: int) -> State | None:
+        """Make the plan's run of that index. None if it was not ours to make."""
+
+    def interrupt(self) -> None:
+        """Stop the run, with its grace period."""
+
+    def hang_up(self) -> None:
+        """Stop it at once."""
+
+    def close(self) -> None: ...
 
 
 class Pool:
     def __init__(
-        self, experiment: ExperimentStore, plan: Plan, open_slots: list[Callable[[], Slot]]
+        self, experiment: ExperimentStore, plan: Plan, open_slots: Sequence[Callable[[], Slot]]
     ) -> None:
         self.started: set[str] = set()
         self._experiment = experiment
@@ -35,10 +52,10 @@ class Pool:
 
     def close(self) -> None:
         try:
-            self._tell_slots(Slot.interrupt)
+            self._tell_slots(lambda slot: slot.interrupt())
             futures.wait(self._feeders)
         except KeyboardInterrupt:  # a second Ctrl-C waives the grace period
-            self._tell_slots(Slot.hang_up)
+            self._tell_slots(lambda slot: slot.hang_up())
             futures.wait(self._feeders)
             raise
 

@@ -1,16 +1,19 @@
 """A submission on this machine is one job, which lives as long as the CLI and its runners."""
 
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cloudrl.errors import Refused
 from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.local.machine import Machine, slots
 from cloudrl.queues.local.pool import Pool
-from cloudrl.queues.local.slot import Slot
+from cloudrl.queues.local.slot import ProcessSlot
 from cloudrl.queues.presence import is_present
+from cloudrl.runner.display import NO_XVFB
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import JobState, Plan, Run, Settings
 
@@ -23,6 +26,8 @@ class LocalQueue:
         self._root = root
 
     def resolve(self, settings: Settings) -> Settings:
+        if settings.virtual_display and not shutil.which("Xvfb"):
+            raise Refused(NO_XVFB)
         self._slots(settings)
         return replace(settings, image=None)
 
@@ -36,7 +41,9 @@ class LocalQueue:
         where = [experiment.store.url, experiment.project, experiment.name, plan.id]
         arguments = [*where, str(self._root)]
         needed = self._slots(plan.settings)[: len(plan.runs)]
-        return Pool(experiment, plan, [partial(Slot, arguments, env, lock) for env in needed])
+        return Pool(
+            experiment, plan, [partial(ProcessSlot, arguments, env, lock) for env in needed]
+        )
 
     def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         return Poll(ended=is_present(experiment, plan) is False)

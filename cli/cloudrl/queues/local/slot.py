@@ -9,15 +9,11 @@ import sys
 from pathlib import Path
 
 import cloudrl
-from cloudrl.errors import CloudrlError
+from cloudrl.queues.local.pool import RunnerDied
 from cloudrl.store.records import State
 
 
-class RunnerDied(CloudrlError):
-    """A slot's runner ended without making its run."""
-
-
-class Slot:
+class ProcessSlot:
     def __init__(self, arguments: list[str], env: dict[str, str], lock: int) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-m", "cloudrl.runner.slot", *arguments],
@@ -34,7 +30,6 @@ class Slot:
         self._requests, self._answers = self._process.stdin, self._process.stdout
 
     def make(self, index: int) -> State | None:
-        """Make the plan's run of that index. None if it was not ours to make."""
         with contextlib.suppress(BrokenPipeError, ValueError):  # dead or hung up: told below
             self._requests.write(b"%d\n" % index)
         answer = json.loads(self._answers.readline() or "{}")
@@ -46,7 +41,6 @@ class Slot:
         return state
 
     def interrupt(self) -> None:
-        """The runner gives its run the grace period."""
         self._process.send_signal(signal.SIGTERM)
 
     def hang_up(self) -> None:

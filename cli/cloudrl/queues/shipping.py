@@ -18,8 +18,9 @@ _FIND_PYTHON = (
 )
 
 
-def worker_command() -> list[str]:
-    return ["sh", "-c", _FIND_PYTHON, Path(__file__).with_name("bootstrap.py").read_text()]
+def with_python(code: str) -> list[str]:
+    """A container's command that runs this code, whatever the image calls its Python."""
+    return ["sh", "-c", _FIND_PYTHON, code]
 
 
 @cache

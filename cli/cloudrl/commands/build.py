@@ -1,0 +1,67 @@
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cloudrl.commands import options
+
+
+@click.command()
+@click.option(
+    "--platform",
+    "platforms",
+    metavar="linux/amd64,linux/arm64",
+    help="[default: both when pushing, else this machine's]",
+)
+@click.option("--variant", type=click.Choice(["cpu", "gpu"]), default="cpu", show_default=True)
+@click.option("--tag", "-t", metavar="[REGISTRY/NAME:]TAG", help="[default: a hash of the inputs]")
+@click.option("--file", "-f", metavar="FILE", help="[default: the project's Dockerfile, else ours]")
+@click.option("--build-arg", "args", multiple=True, metavar="NAME=VALUE", help="As in Docker.")
+@click.option(
+    "--secret",
+    "secrets",
+    multiple=True,
+    metavar="NAME|id=ID,src=FILE",
+    help="A variable of yours, or a file, for RUN --mount=type=secret.",
+)
+@click.option("--network", metavar="MODE", help="For RUN steps, such as host.")
+@click.option(
+    "--registry-cache/--no-registry-cache", default=None, help="Share layers there.  [default: on]"
+)
+@click.option("--push", is_flag=True, help="To the stack's repository, or the one in --tag.")
+@click.option("--merge", is_flag=True, help="Only join the platforms that other machines pushed.")
+@click.option("--stack", metavar="NAME", help="Which stack, of several.  [CLOUDRL_STACK]")
+@options.json_option
+@options.debug_option
+def build(
+    file: str | None,
+    args: tuple[str, ...],
+    secrets: tuple[str, ...],
+    network: str | None,
+    registry_cache: bool | None,
+    as_json: bool,
+    **target: Any,
+) -> None:
+    """Build the image that holds the project's dependencies, unless it exists.
+
+    \b
+    Example:
+      cloudrl build --push
+    """
+    from cloudrl.experiment.assignments import assignments
+    from cloudrl.experiment.project import Project
+    from cloudrl.operations import build
+
+    flags = {
+        "file": file and os.path.abspath(file),
+        "args": assignments("--build-arg", args),
+        "secrets": list(secrets) or None,
+        "network": network,
+        "registry_cache": registry_cache,
+    }
+    built = build.build(Project.around(Path.cwd()), flags, **target)
+    news = f"Built {', '.join(built.built)}." if built.built else "Nothing needed building."
+    click.echo(news, err=True)
+    click.echo(json.dumps(vars(built), indent=2) if as_json else built.image)

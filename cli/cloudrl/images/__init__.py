@@ -1,0 +1,1 @@
+"""Building images, naming them by their inputs, and finding them again."""

@@ -1,0 +1,134 @@
+"""Builds a recipe, one architecture at a time.
+
+Each gets a tag of its own, TAG-amd64 or TAG-arm64, and an index joins them. So any builder will
+do, separate machines can share the work, and no build is ever left untagged to expire.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cloudrl.errors import CloudrlError, Refused
+from cloudrl.experiment.spec import BuildSettings
+from cloudrl.images import docker_cli, registry
+from cloudrl.images.recipe import Recipe
+
+ARCHITECTURES = ("amd64", "arm64")
+
+
+@dataclass(frozen=True)
+class Built:
+    image: str
+    digest: str
+    pinned: str
+    platforms: list[str]
+    built: list[str]  # the platforms that were not there already
+
+
+@dataclass(frozen=True)
+class Build:
+    recipe: Recipe
+    settings: BuildSettings
+    repository: str
+    tags: list[str]  # for the result; the first is the one to show
+
+    def load(self, architectures: Sequence[str]) -> Built:
+        """Into this machine's engine, which holds one architecture under a name."""
+        missing = [a for a in architectures if not docker_cli.local_image_id(self._part(a))]
+        self._require(missing)
+        for architecture in missing:
+            self._build(architecture, "--load")
+        native = docker_cli.native_architecture()
+        part = self._part(native if native in architectures else architectures[0])
+        for name in self._names:
+            docker_cli.run("tag", part, name)
+        image_id = docker_cli.local_image_id(part) or ""
+        return Built(
+            self._names[0], image_id, image_id, _platforms(architectures), _platforms(missing)
+        )
+
+    def push(self, architectures: Sequence[str]) -> Built:
+        registry.log_in(self.repository)
+        missing = [each for each in architectures if not registry.look_up(self._part(each))]
+        builder = self._require(missing)
+        for architecture in missing:
+            self._build(architecture, "--push", *self._cache(architecture, builder))
+        return self._join(architectures, missing)
+
+    def merge(self, architectures: Sequence[str]) -> Built:
+        registry.log_in(self.repository)
+        return self._join(architectures, [])
+
+    @property
+    def _names(self) -> list[str]:
+        return [f"{self.repository}:{tag}" for tag in self.tags]
+
+    def _part(self, architecture: str) -> str:
+        return f"{self.repository}:{self.recipe.tag}-{architecture}"
+
+    def _require(self, architectures: Sequence[str]) -> docker_cli.Builder | None:
+        if not architectures:
+            return None
+        docker_cli.require_engine()
+        builder = docker_cli.Builder.current()
+        for architecture in architectures:
+            builder.require(architecture)
+        return builder
+
+    def _cache(self, architecture: str, builder: docker_cli.Builder | None) -> list[str]:
+        if not self.settings.registry_cache:
+            return []
+        name = f"{self.repository}:cache-{self.recipe.variant}-{architecture}"
+        source = f"--cache-from=type=registry,ref={name}"
+        if builder and builder.driver == "docker":  # it can only keep a cache inside the image
+            return [source, "--cache-to=type=inline", f"--tag={name}"]
+        for_ecr = "oci-mediatypes=true,image-manifest=true"
+        return [source, f"--cache-to=type=registry,ref={name},mode=max,{for_ecr}"]
+
+    def _build(self, architecture: str, *flags: str) -> None:
+        settings = self.settings
+        with tempfile.TemporaryDirectory(prefix="cloudrl-context-") as context:
+            self.recipe.stage(Path(context))
+            docker_cli.build(
+                f"--platform=linux/{architecture}",
+                f"--tag={self._part(architecture)}",
+                "--provenance=false",  # or each architecture would be an index itself
+                *(f"--build-arg={name}={value}" for name, value in self.recipe.args.items()),
+                *(
+                    f"--secret={each if '=' in each else f'id={each},env={each}'}"
+                    for each in settings.secrets
+                ),
+                *([f"--network={settings.network}"] if settings.network else []),
+                *flags,
+                context,
+            )
+
+    def _join(self, needed: Sequence[str], built: Sequence[str]) -> Built:
+        """The index takes every architecture that is there, so a later push drops none."""
+        found = {each: registry.look_up(self._part(each)) for each in ARCHITECTURES}
+        parts = {each: manifest.digest for each, manifest in found.items() if manifest}
+        for architecture in needed:
+            if architecture not in parts:
+                raise Refused(
+                    f"There is no {self._part(architecture)} to merge. Run `cloudrl build --push "
+                    f"--platform linux/{architecture}` first, with the same files and flags."
+                )
+        indexes = {name: registry.look_up(name) for name in self._names}
+        stale = [name for name, index in indexes.items() if not index or index.children != parts]
+        if stale:
+            own = f"{self.repository}:{self.recipe.tag}-index-{'-'.join(parts)}"  # it never moves
+            tags = (f"--tag={name}" for name in (own, *stale))
+            sources = (f"{self.repository}@{digest}" for digest in parts.values())
+            docker_cli.run("buildx", "imagetools", "create", *tags, *sources)
+        index = registry.look_up(self._names[0])
+        if index is None:
+            raise CloudrlError(f"{self._names[0]} was pushed, but the registry does not show it.")
+        pinned = f"{self.repository}@{index.digest}"
+        return Built(
+            self._names[0], index.digest, pinned, _platforms(list(parts)), _platforms(built)
+        )
+
+
+def _platforms(architectures: Sequence[str]) -> list[str]:
+    return [f"linux/{architecture}" for architecture in architectures]

@@ -1,0 +1,67 @@
+"""What an image is made from, and the tags that follow from that."""
+
+import hashlib
+import json
+import shutil
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import resources
+from pathlib import Path
+from typing import Literal
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.spec import BuildSettings
+from cloudrl.images.context import context_files
+from cloudrl.snapshot.archive import index_files
+
+Variant = Literal["cpu", "gpu"]
+DOCKERFILE = "Dockerfile"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    root: Path
+    variant: Variant
+    dockerfile: str  # its text
+    is_supplied: bool
+    args: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, root: Path, variant: Variant, settings: BuildSettings) -> "Recipe":
+        own = [f"{DOCKERFILE}.{variant}", DOCKERFILE]
+        file = settings.file or next((name for name in own if (root / name).is_file()), None)
+        try:
+            text = (root / file).read_text("utf-8-sig") if file else None
+        except (OSError, UnicodeDecodeError) as error:
+            raise Refused(f"Cannot read the Dockerfile {file}: {error}") from error
+        # The copy that `init` wrote is not yet the project's own, so a GPU build passes it over.
+        if text is None or (not settings.file and text == _supplied("cpu")):
+            return cls(root, variant, _supplied(variant), True, settings.args)
+        return cls(root, variant, text, False, settings.args)
+
+    @cached_property
+    def files(self) -> list[str]:
+        return [name for name in context_files(self.dockerfile, self.root) if name != DOCKERFILE]
+
+    @cached_property
+    def tag(self) -> str:
+        """The platform is left out, so that separate machines agree on it."""
+        index = index_files({name: self.root / name for name in self.files}, {}).index
+        inputs = json.dumps([self.dockerfile, self.args, index], sort_keys=True)
+        return f"{self.variant}-{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
+
+    @property
+    def latest_tag(self) -> str:
+        """Moves to the last build for this state of the project, whatever flags it was given."""
+        return f"for-{self.tag}"
+
+    def stage(self, folder: Path) -> None:
+        """Make a build context of exactly what the tag hashes."""
+        for name in self.files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(self.root / name, folder / name)
+        (folder / DOCKERFILE).write_text(self.dockerfile, "utf-8")
+
+
+def _supplied(variant: Variant) -> str:
+    return (resources.files("cloudrl") / "starter" / f"{variant}.{DOCKERFILE}").read_text("utf-8")

@@ -1,0 +1,76 @@
+"""Asks registries what a name stands for, and logs in to ECR."""
+
+import base64
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from cloudrl.errors import CloudrlError
+from cloudrl.images import docker_cli
+from cloudrl.images.reference import Reference
+from cloudrl.store import aws
+
+_ECR = re.compile(
+    r"(?P<host>(?P<account>\d{12})\.dkr\.ecr\.(?P<region>[\w-]+)\.[\w.]+)/(?P<name>.+)"
+)
+_ABSENT = re.compile(r"not found|manifest unknown|name unknown", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    digest: str
+    children: dict[str, str]  # an index's digests by architecture; empty for a lone image
+
+
+def look_up(image: str) -> Manifest | None:
+    """ECR is asked through its API, so that submitting needs no Docker."""
+    reference = Reference.parse(image)
+    if ecr := _ECR.fullmatch(reference.repository):
+        return _from_ecr(ecr, reference)
+    result = docker_cli.attempt("buildx", "imagetools", "inspect", "--raw", image)
+    if result.returncode == 0:
+        return _parse(result.stdout, f"sha256:{hashlib.sha256(result.stdout.encode()).hexdigest()}")
+    if _ABSENT.search(result.stderr):
+        return None
+    problem = result.stderr.strip().partition("\n")[0]
+    raise CloudrlError(f"Could not look up {image}: {problem}")
+
+
+def log_in(repository: str) -> None:
+    """To ECR. For any other registry, the user's own `docker login` serves."""
+    if ecr := _ECR.fullmatch(repository):
+        with aws.attempting("get a login for ECR"):
+            (login,) = aws.client("ecr", ecr["region"]).get_authorization_token()[
+                "authorizationData"
+            ]
+        user, _, password = base64.b64decode(login["authorizationToken"]).decode().partition(":")
+        docker_cli.run("login", "--username", user, "--password-stdin", ecr["host"], stdin=password)
+
+
+def _from_ecr(ecr: re.Match[str], reference: Reference) -> Manifest | None:
+    by_digest = {"imageDigest": reference.digest}
+    which = by_digest if reference.digest else {"imageTag": reference.tag or "latest"}
+    try:
+        with aws.attempting(f"look up an image in {reference.repository}"):
+            images = aws.client("ecr", ecr["region"]).batch_get_image(
+                registryId=ecr["account"], repositoryName=ecr["name"], imageIds=[which]
+            )["images"]
+    except aws.AwsError as error:
+        if error.code == "RepositoryNotFoundException":
+            return None
+        raise
+    if not images:
+        return None
+    return _parse(images[0]["imageManifest"], images[0]["imageId"]["imageDigest"])
+
+
+def _parse(text: str, digest: str) -> Manifest:
+    entries: list[Any] = json.loads(text).get("manifests", [])
+    children = {
+        entry["platform"]["architecture"]: entry["digest"]
+        for entry in entries
+        if entry.get("platform", {}).get("os") == "linux"  # provenance is listed as "unknown"
+    }
+    return Manifest(digest, children)

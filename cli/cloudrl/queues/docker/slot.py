@@ -1,0 +1,149 @@
+"""One slot of the docker queue: a fresh container for each run, on the slot's own cores."""
+
+import json
+import os
+import threading
+from typing import Any
+
+import docker
+from docker.models.containers import Container
+from docker.types import DeviceRequest, Mount
+
+from cloudrl.errors import CloudrlError
+from cloudrl.queues.docker import engine
+from cloudrl.queues.local.pool import RunnerDied
+from cloudrl.queues.shipping import runner_bundle, with_python
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.store.records import Plan, Run, State
+
+# The store is mounted, so the runner needs no fetching.
+_BOOTSTRAP = """\
+import json, os, sys
+job = json.loads(os.environ.pop("CLOUDRL_JOB"))
+sys.path[0] = job["runner"]
+from cloudrl.runner.worker import main
+sys.exit(main(job, job["index"], job["id"], 1, on_this_machine=True))
+"""
+
+
+class ContainerSlot:
+    def __init__(
+        self,
+        client: docker.DockerClient,
+        experiment: ExperimentStore,
+        plan: Plan,
+        cores: list[int],
+        gpus: str,
+    ) -> None:
+        self._client = client
+        self._experiment = experiment
+        self._plan = plan
+        self._cores = cores
+        self._gpus = gpus
+        self._container: Container | None = None
+        self._stopped = False
+        self._lock = threading.Lock()
+
+    def make(self, index: int) -> State | None:
+        run = self._plan.runs[index]
+        if self._experiment.cancel_reason(self._plan.id, run.key, EVERY_RUN):
+            return None
+        try:
+            with self._lock, engine.attempting("start a container"):
+                if self._stopped:
+                    return None
+                self._container = container = self._client.containers.create(**self._request(index))
+                container.start()
+            with engine.attempting("wait for a container"):
+                container.wait()
+                container.reload()
+                return self._outcome(run, container)
+        finally:
+            with self._lock:
+                if self._container:
+                    engine.remove(self._container)
+                self._container = None
+
+    def interrupt(self) -> None:
+        self._stop("SIGTERM")
+
+    def hang_up(self) -> None:
+        self._stop("SIGKILL")
+
+    def close(self) -> None:
+        """Each container went when its run ended."""
+
+    def _stop(self, signal: str) -> None:
+        with self._lock:
+            self._stopped = True
+            if self._container:
+                engine.signal(self._container, signal)
+
+    def _request(self, index: int) -> dict[str, Any]:
+        experiment, settings = self._experiment, self._plan.settings
+        job = {
+            "store": experiment.store.url,
+            "project": experiment.project,
+            "experiment": experiment.name,
+            "id": self._plan.id,
+            "index": index,
+            "runner": experiment.backend.url(runner_bundle()[0]),
+        }
+        memory = settings.memory and f"{settings.memory}m"
+        devices = DeviceRequest(device_ids=self._gpus.split(","), capabilities=[["gpu"]])
+        # A rootless engine already makes its root the user.
+        rootless = any(
+            "rootless" in each for each in self._client.info().get("SecurityOptions") or ()
+        )
+        return {
+            "image": settings.image,
+            "command": with_python(_BOOTSTRAP),
+            "environment": {
+                "CLOUDRL_JOB": json.dumps(job),
+                "HOME": "/tmp",  # the image has no home for this user, and libraries want a name
+                "USER": "cloudrl",
+                **{name: os.environ[name] for name in settings.secrets},
+            },
+            "user": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
+            "mounts": self._mounts(self._plan.runs[index]),
+            "labels": {engine.SUBMISSION_LABEL: self._plan.id},
+            "init": True,
+            "cpuset_cpus": ",".join(map(str, self._cores)),
+            "mem_limit": memory,
+            "memswap_limit": memory,
+            "shm_size": f"{settings.shared_memory}m",
+            "device_requests": [devices] if self._gpus else None,
+        }
+
+    def _mounts(self, run: Run) -> list[Mount]:
+        """The store at its own path, so that paths mean the same inside and out."""
+        store, settings = self._experiment.store.url, self._plan.settings
+        mounts = [Mount(store, store, type="bind")]
+        if not settings.code:
+            runs = os.path.join(self._experiment.outputs_url(run, 1), "runs")
+            os.makedirs(runs, exist_ok=True)
+            image = self._client.images.get(str(settings.image))
+            folder = image.attrs["Config"].get("WorkingDir") or "/"
+            mounts.append(Mount(os.path.join(folder, "runs"), runs, type="bind"))
+        return mounts
+
+    def _outcome(self, run: Run, container: Container) -> State | None:
+        experiment, attempt = self._experiment, run.after + 1
+        claim = experiment.claimant(run, attempt)
+        if claim and claim.submission != self._plan.id:
+            return None
+        while (mark := experiment.end_mark(run, attempt)) == "retrying":
+            attempt += 1
+        if mark:
+            return mark
+        if self._stopped or experiment.cancel_reason(self._plan.id, run.key, EVERY_RUN):
+            return None
+        ended = container.attrs["State"]
+        printed = container.logs(tail=5).decode(errors="replace").strip()
+        if ended["OOMKilled"]:
+            raise RunnerDied("out of memory: the container was killed; raise --memory")
+        if claim:
+            raise RunnerDied(f"its container ended with exit code {ended['ExitCode']}. {printed}")
+        swallowed = 'the runner never started; an image\'s ENTRYPOINT must end in `exec "$@"`'
+        cause = printed if ended["ExitCode"] else swallowed
+        raise CloudrlError(f"Runs cannot be started in this image: {cause}")

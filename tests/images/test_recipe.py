@@ -1,0 +1,61 @@
+import pytest
+
+from cloudrl.experiment.spec import BuildSettings
+from cloudrl.images.context import sources
+from cloudrl.images.recipe import Recipe
+from cloudrl.operations.init import init
+
+
+def recipe(root, variant="cpu", **settings):
+    return Recipe.of(root, variant, BuildSettings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("dockerfile", "expected"),
+    [
+        ("COPY a.txt lib/*.whl /deps/", ["a.txt", "lib/*.whl"]),
+        ('add --chown=1:1 ["my file", "/x"]', ["my file"]),
+        ("COPY \\\n  # why\n  ./a \\\n  ../b /x/", ["a", "b"]),
+        ("COPY --from=builder /out /out\nADD https://example.com/a /a\n# COPY no /x", []),
+        (
+            "RUN --mount=type=cache,target=/c --mount=type=bind,source=uv.lock,target=l x",
+            ["uv.lock"],
+        ),
+        ("RUN --mount=target=/src make", ["."]),
+        ("COPY ${FILE} /x", ["."]),
+    ],
+)
+def test_what_a_dockerfile_takes(dockerfile, expected):
+    assert list(sources(dockerfile)) == expected
+
+
+def test_the_tag_follows_dependencies_and_arguments_but_not_code(tmp_path):
+    init(tmp_path)
+    tag = recipe(tmp_path).tag
+
+    (tmp_path / "ppo.py").write_text("edited")
+    assert recipe(tmp_path).tag == tag
+    assert recipe(tmp_path, args={"BASE_IMAGE": "other"}).tag != tag
+    (tmp_path / "requirements.txt").write_text("torch")
+    assert recipe(tmp_path).tag != tag
+
+
+def test_the_dockerfile_from_init_is_the_projects_own_once_edited(tmp_path):
+    init(tmp_path)
+    assert "nvidia/cuda" in recipe(tmp_path, "gpu").dockerfile
+
+    (tmp_path / "Dockerfile").write_text("FROM mine")
+    assert recipe(tmp_path, "gpu").dockerfile == "FROM mine"
+
+
+def test_copying_everything_brings_no_keys_no_store_and_nothing_ignored(tmp_path):
+    for name in ("a.py", ".env", ".cloudrl/x", ".git/HEAD", "data/big", "data/keep"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "Dockerfile").write_text("COPY . /app")
+    (tmp_path / ".dockerignore").write_text("# data\r\ndata\r\n!data/keep\r\n.dockerignore\r\n")
+
+    assert [name for name in recipe(tmp_path).files if name != ".dockerignore"] == [
+        "a.py",
+        "data/keep",
+    ]

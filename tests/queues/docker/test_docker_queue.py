@@ -1,0 +1,127 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from cloudrl.queues.docker.engine import SUBMISSION_LABEL
+from tests.cli import AWKWARD, outputs
+from tests.testbed.engine import connect
+from tests.testbed.waiting import wait_until
+
+WAITS = "Path('so-far').write_text('kept'); print('began'); attempt > 1 or time.sleep(600)"
+
+
+@pytest.fixture
+def queue(worker_image):
+    return ("--queue", "docker", "--image", worker_image)
+
+
+@pytest.fixture
+def containers(docker_host):
+    """Lists those that the test has left."""
+    with connect(docker_host) as client:
+        yield lambda: client.containers.list(all=True, filters={"label": SUBMISSION_LABEL})
+
+
+def start_two(study, queue):
+    study.script(WAITS)
+    process = study.start("submit", *queue, "--seeds", "3", "--parallel", "2")
+    wait_until(lambda: len(list(study.root.glob(".cloudrl/*/*/runs/*/files/so-far"))) == 2)
+    return process
+
+
+def test_each_run_has_its_own_core_its_limits_and_the_users_id(
+    study, queue, containers, monkeypatch
+):
+    monkeypatch.setenv("TOKEN", "sentinel")
+    study.script("""
+        shm = os.statvfs("/dev/shm")
+        Path("seen").write_text(json.dumps({
+            "cores": list(os.sched_getaffinity(0)), "shm": shm.f_blocks * shm.f_frsize // 2**20,
+            "uid": os.getuid(), "argv": sys.argv[1:-2], "token": os.environ["TOKEN"],
+        }))
+        time.sleep(1)
+    """)
+    flags = ("--seeds", "2", "--shared-memory", "200M", "--secret", "TOKEN")
+
+    runs = study.json("submit", *queue, *flags, "--", "python", "train.py", *AWKWARD)["runs"]
+
+    first, second = (json.loads(outputs(run)["seen"]) for run in runs)
+    assert len(first["cores"]) == 1
+    assert first.pop("cores") != second["cores"]
+    assert first == {"shm": 200, "uid": os.getuid(), "argv": AWKWARD, "token": "sentinel"}
+    assert containers() == []
+
+
+def test_out_of_memory_is_reported_as_such(study, queue):
+    study.script("data = b'x' * 2**29")
+
+    (run,) = study.json("submit", *queue, "--memory", "100M", code=1)["runs"]
+
+    assert (run["state"], run["reason"].startswith("out of memory")) == ("failed", True)
+
+
+def test_no_container_outlives_ctrl_c(study, queue, containers):
+    process = start_two(study, queue)
+
+    process.send_signal(signal.SIGINT)
+
+    study.finish(process, code=130)
+    assert containers() == []
+    assert study.states() == ["interrupted", "interrupted", "pending"]
+
+
+def test_no_container_outlives_a_cancel(study, queue, containers):
+    process = start_two(study, queue)
+
+    study.run("cancel", "train")
+
+    study.finish(process, code=1)
+    assert (containers(), study.states()) == ([], ["cancelled"] * 3)
+
+
+def test_the_next_command_clears_up_after_kill_9(study, queue, containers):
+    process = start_two(study, queue)
+    process.kill()
+    process.wait()
+    assert len(containers()) == 2
+
+    runs = study.json("status")["runs"]
+
+    assert [run["state"] for run in runs] == ["interrupted", "interrupted", "pending"]
+    assert (containers(), outputs(runs[0])) == ([], {"so-far": "kept"})
+
+
+def test_without_code_runs_is_kept(study, queue):
+    (run,) = study.json("submit", *queue, "--no-code", "--", "sh", "-c", "pwd > runs/cwd")["runs"]
+
+    assert outputs(run) == {"runs/cwd": "/app\n"}
+
+
+def test_an_entrypoint_that_swallows_the_command_is_named(study, worker_image, docker_host):
+    with connect(docker_host) as client:
+        container = client.containers.create(worker_image, "true")
+        container.commit("localhost/swallows", changes='ENTRYPOINT ["true"]')
+        container.remove()
+
+    result = study.json(
+        "submit", "--queue", "docker", "--image", "localhost/swallows", "--", "true", code=1
+    )
+
+    assert "ENTRYPOINT" in result["error"]
+    assert study.states() == ["pending"]
+
+
+def test_a_seed_gives_the_same_metrics_on_every_queue(study, stack, worker_image):
+    study.run("init")
+    curves = []
+    for queue in ("local", "docker", "cpu"):
+        short = ("--param", "total-timesteps=6000", "--seeds", "7..7", "--name", queue)
+        study.run("submit", "--queue", queue, "--image", worker_image, "--wait", *short)
+        folder = Path(study.json("pull", queue)["runs"][0]["path"])
+        curves.append((folder / "files/metrics.jsonl").read_text())
+
+    assert curves[0].count("episodic_return") > 3
+    assert curves[0] == curves[1] == curves[2]
