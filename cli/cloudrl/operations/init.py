@@ -11,18 +11,25 @@ from cloudrl.experiment.project import FILE_NAME
 from cloudrl.runner.environment import search_path
 
 _FILES = (FILE_NAME, "ppo.py", "requirements.txt", "Dockerfile", ".cloudrlignore")
+PIPELINE = ".github/workflows/cloudrl.yml"
 
 
-def init(folder: Path) -> dict[str, bool]:
-    """For each file, whether it was written. One that exists is left alone."""
+def init(folder: Path, *, ci: bool = False) -> dict[str, bool]:
+    """For each file, whether it was written. One that exists is left alone.
+
+    With `ci`, the pipeline is among them, and is all that an existing project gets.
+    """
     if folder.exists() and not folder.is_dir():
         raise Refused(f"{folder} is a file. Name a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    sources = {} if ci and (folder / FILE_NAME).exists() else {name: name for name in _FILES}
+    if ci:
+        sources[PIPELINE] = "pipeline.yml"
     written = {}
-    for name in _FILES:
-        text = (resources.files("cloudrl") / "starter" / name).read_text(encoding="utf-8")
+    for name, source in sources.items():
+        text = (resources.files("cloudrl") / "starter" / source).read_text(encoding="utf-8")
         if name == FILE_NAME:
             text = text.replace("PROJECT", as_name(folder.resolve().name))
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         try:
             with (folder / name).open("x", encoding="utf-8") as file:
                 file.write(text)
@@ -30,6 +37,12 @@ def init(folder: Path) -> dict[str, bool]:
         except FileExistsError:
             written[name] = False
     return written
+
+
+def repository_root(folder: Path) -> Path:
+    """The top of the git repository around the folder, or else the folder."""
+    folder = folder.resolve()
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
 
 
 def example_can_run(env: dict[str, str]) -> bool:
