@@ -9,6 +9,7 @@ pytest_plugins = [
     "pytester",
     "tests.testbed.fixtures",
     "tests.testbed.iac.fixtures",
+    "tests.testbed.images.fixtures",
     "tests.testbed.skips",
     "tests.cli",
 ]

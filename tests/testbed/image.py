@@ -1,5 +1,6 @@
 """The stand-in for a user's training image, built from packages so that nothing is pulled."""
 
+import os
 import platform
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import tarfile
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
+
+import requests.certs
 
 from tests.testbed import cache
 from tests.testbed.tools import require
@@ -16,13 +19,16 @@ WORKER_IMAGE = "cloudrl-test-worker:latest"
 SUITE, PYTHON = "bookworm", "3.11"
 DEBIAN_OPTIONS = [
     "--variant=apt",
-    "--include=ca-certificates,python-is-python3,python3,python3-pip",
+    "--include=ca-certificates,python-is-python3,python3,python3-pip,python3-venv,xvfb",
+    # Xvfb runs without software OpenGL, which would double the image.
+    *(f"--dpkgopt=path-exclude=/usr/lib/*/{name}" for name in ("dri/*", "libLLVM*", "libz3*")),
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
     "--dpkgopt=path-exclude=/usr/share/man/*",
     # As in the usual Python images, pip may install next to the system's packages.
     f"--dpkgopt=path-exclude=/usr/lib/python{PYTHON}/EXTERNALLY-MANAGED",
 ]
+DEBIAN = f"debian-{cache.fingerprint([SUITE, platform.machine(), DEBIAN_OPTIONS])}"
 LIBRARIES = ["boto3", "botocore", "gymnasium", "numpy"]
 DOCKERFILE = f"""\
 FROM scratch
@@ -35,23 +41,33 @@ WORKDIR /app
 def build_worker_image(client):
     """Builds the image, unless the engine has it from the same recipe."""
     pins = [f"{name}=={version(name)}" for name in LIBRARIES]
-    debian = f"debian-{cache.fingerprint([SUITE, platform.machine(), DEBIAN_OPTIONS])}"
-    recipe = cache.fingerprint([debian, pins, DOCKERFILE])
+    recipe = cache.fingerprint([DEBIAN, pins, DOCKERFILE])
     if client.images.list(WORKER_IMAGE, filters={"label": f"recipe={recipe}"}):
         return
 
     def write_context(folder):
         (folder / "Dockerfile").write_text(DOCKERFILE)
-        (folder / "debian.tar").hardlink_to(cache.cached(debian, _pack_debian) / "debian.tar")
+        (folder / "debian.tar").hardlink_to(debian_tar())
         _pack_libraries(folder, pins)
 
     context = cache.cached(f"worker-{recipe}", write_context)
     client.images.build(path=str(context), tag=WORKER_IMAGE, labels={"recipe": recipe}, rm=True)
 
 
-def _pack_debian(folder):
+def debian_tar():
+    """The files of a Debian with Python and Xvfb, for this machine's architecture."""
+    folder = cache.cached(DEBIAN, lambda folder: pack_debian(folder / "debian.tar", DEBIAN_OPTIONS))
+    return folder / "debian.tar"
+
+
+def machine_ca_bundle():
+    """What a container must trust to reach the package mirrors that this machine uses."""
+    return Path(os.environ.get("PIP_CERT") or requests.certs.where()).read_bytes()
+
+
+def pack_debian(tar, options):
     mmdebstrap = require("mmdebstrap", "run .ci/install-tools as root")
-    command = [mmdebstrap, *DEBIAN_OPTIONS, SUITE, folder / "debian.tar", *_apt_sources()]
+    command = [mmdebstrap, *options, SUITE, tar, *_apt_sources()]
     subprocess.run(command, stdin=subprocess.DEVNULL, check=True)
 
 

@@ -1,0 +1,1 @@
+"""What building and pushing images needs: buildx, registries and a base to build on."""
