@@ -19,7 +19,8 @@ NAME = "base:latest"
 FOREIGN_OPTIONS = [
     "--variant=extract",
     f"--architectures={FOREIGN}",
-    "--include=base-files,coreutils,dash,libc-bin,python-is-python3,python3-pip,python3-venv",
+    "--include=base-files,coreutils,dash,libc-bin,libstdc++6",
+    "--include=python-is-python3,python3-pip,python3-venv",
 ]
 SETTINGS = """\
 COPY ca.pem /etc/ssl/machine.pem
