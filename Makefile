@@ -7,7 +7,7 @@ demo: .venv/has-example ## Train 5 seeds of PPO on CartPole
 	cd examples/cartpole && cloudrl submit --seeds 5
 
 test: .venv/has-dev ## Every test
-	.venv/bin/pytest -n 2
+	.venv/bin/pytest -n 3 --dist worksteal
 
 test-fast: .venv/has-dev ## Those that need no server, container, install or long wait
 	.venv/bin/pytest -n 2 -m "not slow"

@@ -15,7 +15,7 @@ ENV VIRTUAL_ENV=/opt/venv UV_PROJECT_ENVIRONMENT=/opt/venv UV_PYTHON_INSTALL_DIR
 ARG UV_COMPILE_BYTECODE=1
 
 # Each pattern may match nothing; the Dockerfile is there because COPY needs one file.
-COPY Dockerfile pyproject.toml* uv.lock* requirements*.txt constraints*.txt /deps/
+COPY Dockerfile pyproject.toml* uv.lock* uv.toml* requirements*.txt constraints*.txt /deps/
 
 # From uv.lock, else pyproject.toml if it lists dependencies, else requirements.txt.
 RUN --mount=type=cache,target=/root/.cache/uv set -e; cd /deps; uv venv /opt/venv; \

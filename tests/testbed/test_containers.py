@@ -49,15 +49,19 @@ import importlib.util, json, os, boto3, gymnasium, numpy, pip
 gymnasium.make("CartPole-v1").reset()
 versions = [module.__version__ for module in (boto3, gymnasium, numpy)]
 facts = [os.getcwd(), importlib.util.find_spec("cloudrl"), versions]
-boto3.client("s3").put_object(Bucket="{stack.bucket}", Key="facts", Body=json.dumps(facts))
+boto3.client("s3").put_object(Bucket="{stack.bucket}", Key="p/e/runs/facts", Body=json.dumps(facts))
 """
     definition = stack.config["queues"]["gpu"]["job_definition"] + ":1"
     job = jobs.wait(jobs.submit(python(code), jobDefinition=definition))
 
     assert job["status"] == "SUCCEEDED", jobs.output(job, stack.log_group)
-    facts = json.load(aws.client("s3").get_object(Bucket=stack.bucket, Key="facts")["Body"])
+    facts = json.load(
+        aws.client("s3").get_object(Bucket=stack.bucket, Key="p/e/runs/facts")["Body"]
+    )
     assert facts == ["/app", None, [version(name) for name in ("boto3", "gymnasium", "numpy")]]
-    assert [request.path for request in aws.requests("PutObject")] == [f"/{stack.bucket}/facts"]
+    assert [request.path for request in aws.requests("PutObject")] == [
+        f"/{stack.bucket}/p/e/runs/facts"
+    ]
     assert {"type": "GPU", "value": "1"} in job["container"]["resourceRequirements"]
 
 

@@ -4,6 +4,8 @@ Each gets a tag of its own, TAG-amd64 or TAG-arm64, and an index joins them. So 
 do, separate machines can share the work, and no build is ever left untagged to expire.
 """
 
+import hashlib
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,12 +37,12 @@ class Build:
 
     def load(self, architectures: Sequence[str]) -> Built:
         """Into this machine's engine, which holds one architecture under a name."""
-        missing = [a for a in architectures if not docker_cli.local_image_id(self._part(a))]
+        missing = [a for a in architectures if not docker_cli.local_image_id(self.part(a))]
         self._require(missing)
         for architecture in missing:
             self._build(architecture, "--load")
         native = docker_cli.native_architecture()
-        part = self._part(native if native in architectures else architectures[0])
+        part = self.part(native if native in architectures else architectures[0])
         for name in self._names:
             docker_cli.run("tag", part, name)
         image_id = docker_cli.local_image_id(part) or ""
@@ -50,7 +52,7 @@ class Build:
 
     def push(self, architectures: Sequence[str]) -> Built:
         registry.log_in(self.repository)
-        missing = [each for each in architectures if not registry.look_up(self._part(each))]
+        missing = [each for each in architectures if not self._pushed(each)]
         builder = self._require(missing)
         for architecture in missing:
             self._build(architecture, "--push", *self._cache(architecture, builder))
@@ -64,12 +66,24 @@ class Build:
     def _names(self) -> list[str]:
         return [f"{self.repository}:{tag}" for tag in self.tags]
 
-    def _part(self, architecture: str) -> str:
+    def part(self, architecture: str) -> str:
         return f"{self.repository}:{self.recipe.tag}-{architecture}"
+
+    def _pushed(self, architecture: str) -> bool:
+        try:
+            return registry.look_up(self.part(architecture)) is not None
+        except registry.Denied:  # as Docker Hub says of a repository that a push would create
+            return False
 
     def _require(self, architectures: Sequence[str]) -> docker_cli.Builder | None:
         if not architectures:
             return None
+        for secret in self.settings.secrets:
+            if "=" not in secret and not os.environ.get(secret):
+                raise Refused(
+                    "A --secret is not set here. Give an exported variable's name, "
+                    "or id=ID,src=FILE."
+                )
         docker_cli.require_engine()
         builder = docker_cli.Builder.current()
         for architecture in architectures:
@@ -92,7 +106,7 @@ class Build:
             self.recipe.stage(Path(context))
             docker_cli.build(
                 f"--platform=linux/{architecture}",
-                f"--tag={self._part(architecture)}",
+                f"--tag={self.part(architecture)}",
                 "--provenance=false",  # or each architecture would be an index itself
                 *(f"--build-arg={name}={value}" for name, value in self.recipe.args.items()),
                 *(
@@ -106,18 +120,19 @@ class Build:
 
     def _join(self, needed: Sequence[str], built: Sequence[str]) -> Built:
         """The index takes every architecture that is there, so a later push drops none."""
-        found = {each: registry.look_up(self._part(each)) for each in ARCHITECTURES}
+        found = {each: registry.look_up(self.part(each)) for each in ARCHITECTURES}
         parts = {each: manifest.digest for each, manifest in found.items() if manifest}
         for architecture in needed:
             if architecture not in parts:
                 raise Refused(
-                    f"There is no {self._part(architecture)} to merge. Run `cloudrl build --push "
+                    f"There is no {self.part(architecture)} to merge. Run `cloudrl build --push "
                     f"--platform linux/{architecture}` first, with the same files and flags."
                 )
         indexes = {name: registry.look_up(name) for name in self._names}
         stale = [name for name, index in indexes.items() if not index or index.children != parts]
         if stale:
-            own = f"{self.repository}:{self.recipe.tag}-index-{'-'.join(parts)}"  # it never moves
+            contents = hashlib.sha256("".join(parts.values()).encode()).hexdigest()[:8]
+            own = f"{self.repository}:{self.recipe.tag}-index-{contents}"  # it never moves
             tags = (f"--tag={name}" for name in (own, *stale))
             sources = (f"{self.repository}@{digest}" for digest in parts.values())
             docker_cli.run("buildx", "imagetools", "create", *tags, *sources)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import resources
@@ -25,6 +26,7 @@ class Recipe:
     dockerfile: str  # its text
     is_supplied: bool
     args: dict[str, str] = field(default_factory=dict)
+    file: str | None = None  # the project's own
 
     @classmethod
     def of(cls, root: Path, variant: Variant, settings: BuildSettings) -> "Recipe":
@@ -37,7 +39,7 @@ class Recipe:
         # The copy that `init` wrote is not yet the project's own, so a GPU build passes it over.
         if text is None or (not settings.file and text == _supplied("cpu")):
             return cls(root, variant, _supplied(variant), True, settings.args)
-        return cls(root, variant, text, False, settings.args)
+        return cls(root, variant, text, False, settings.args, file)
 
     @cached_property
     def files(self) -> list[str]:
@@ -54,6 +56,16 @@ class Recipe:
     def latest_tag(self) -> str:
         """Moves to the last build for this state of the project, whatever flags it was given."""
         return f"for-{self.tag}"
+
+    def doubts(self) -> Iterator[str]:
+        """What would build, and then disappoint."""
+        if self.variant == "gpu" and self.file == DOCKERFILE:
+            yield (
+                "The GPU image is built from your Dockerfile as it is, with no CUDA base added. "
+                "For another base, write Dockerfile.gpu."
+            )
+        if self.is_supplied and (self.root / "poetry.lock").exists():
+            yield "poetry.lock is not read. Export it: `poetry export -o requirements.txt`."
 
     def stage(self, folder: Path) -> None:
         """Make a build context of exactly what the tag hashes."""

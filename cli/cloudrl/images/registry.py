@@ -16,6 +16,11 @@ _ECR = re.compile(
     r"(?P<host>(?P<account>\d{12})\.dkr\.ecr\.(?P<region>[\w-]+)\.[\w.]+)/(?P<name>.+)"
 )
 _ABSENT = re.compile(r"not found|manifest unknown|name unknown", re.IGNORECASE)
+_DENIED = re.compile(r"denied|insufficient_scope|unauthorized|forbidden", re.IGNORECASE)
+
+
+class Denied(CloudrlError):
+    """The registry will not say whether it has the image."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,8 @@ def look_up(image: str) -> Manifest | None:
     if _ABSENT.search(result.stderr):
         return None
     problem = result.stderr.strip().partition("\n")[0]
-    raise CloudrlError(f"Could not look up {image}: {problem}")
+    kind = Denied if _DENIED.search(problem) else CloudrlError
+    raise kind(f"Could not look up {image}: {problem}")
 
 
 def log_in(repository: str) -> None:

@@ -1,6 +1,6 @@
 """Works out what `cloudrl build` should make, and where it goes."""
 
-import os
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +13,8 @@ from cloudrl.images.build import ARCHITECTURES, Build, Built
 from cloudrl.images.recipe import Recipe, Variant
 from cloudrl.images.reference import Reference
 from cloudrl.queues.batch.stack import find_stack
+
+log = logging.getLogger(__name__)
 
 
 def build(
@@ -31,11 +33,8 @@ def build(
     recipe = Recipe.of(project.root, variant, settings)
     as_configured = Recipe.of(project.root, variant, load_build_settings(project, {}))
     architectures = _architectures(platforms, variant, to_registry=push or merge)
-    for secret in settings.secrets:
-        if "=" not in secret and not os.environ.get(secret):
-            raise Refused(
-                "A --secret is not set here. Give an exported variable's name, or id=ID,src=FILE."
-            )
+    for doubt in recipe.doubts():
+        log.warning("%s", doubt)
 
     # A bare word is a tag; anything with a slash or a colon names its own repository.
     named = Reference.parse(tag if re.search(r"[/:]", tag) else f"x:{tag}") if tag else None
@@ -50,14 +49,12 @@ def build(
     plan = Build(recipe, settings, repository, tags)
     if merge:
         return plan.merge(architectures)
-    if push:
-        return plan.push(architectures)
-    docker_cli.require_engine()
-    built = plan.load(architectures)
-    if f"linux/{docker_cli.native_architecture()}" in built.platforms:  # for the docker queue
-        docker_cli.run(
-            "tag", built.pinned, f"{local_repository(project)}:{as_configured.latest_tag}"
-        )
+    if not push:
+        docker_cli.require_engine()
+    built = plan.push(architectures) if push else plan.load(architectures)
+    if here := docker_cli.local_image_id(plan.part(docker_cli.native_architecture())):
+        for name in (recipe.tag, as_configured.latest_tag):  # for the docker queue
+            docker_cli.run("tag", here, f"{local_repository(project)}:{name}")
     return built
 
 

@@ -27,8 +27,12 @@ class ImageChoice:
     def pinned(self) -> str:
         if self.named:
             return self._pin(self.named)
-        if self.may_build and not self._built(self._variant):
-            self._build()
+        if self.may_build:
+            tag = self._recipe(self._variant).tag
+            if not self._find(tag):
+                self._build()
+            if image := self._find(tag):
+                return image
         if image := self._built(self._variant):
             return image
         if self._variant == "gpu" and (image := self._built("cpu")):
@@ -74,12 +78,22 @@ class ImageChoice:
         )
 
     def _built(self, variant: Variant) -> str | None:
+        recipe = self._recipe(variant)
+        image = self._find(recipe.latest_tag)
+        if image and image != self._find(recipe.tag):
+            log.warning(
+                "The project's last image was built with other flags than cloudrl.yaml gives. "
+                "Using it; --build uses one without them."
+            )
+        return image
+
+    def _find(self, tag: str) -> str | None:
         repository = (
             local_repository(self.project) if self._is_local else self.queue.get("repository")
         )
         if not repository:
             return None
-        name = f"{repository}:{self._recipe(variant).latest_tag}"
+        name = f"{repository}:{tag}"
         if self._is_local:
             return docker_cli.local_image_id(name)
         try:

@@ -100,18 +100,45 @@ def test_without_code_runs_is_kept(study, queue):
     assert outputs(run) == {"runs/cwd": "/app\n"}
 
 
-def test_an_entrypoint_that_swallows_the_command_is_named(study, worker_image, docker_host):
-    with connect(docker_host) as client:
-        container = client.containers.create(worker_image, "true")
-        container.commit("localhost/swallows", changes='ENTRYPOINT ["true"]')
-        container.remove()
+@pytest.fixture
+def with_entrypoint(worker_image, docker_host):
+    def flags(entrypoint):
+        with connect(docker_host) as client:
+            container = client.containers.create(worker_image, "true")
+            container.commit("localhost/swallows", changes=f"ENTRYPOINT {json.dumps(entrypoint)}")
+            container.remove()
+        return "--queue", "docker", "--image", "localhost/swallows", "--", "true"
 
-    result = study.json(
-        "submit", "--queue", "docker", "--image", "localhost/swallows", "--", "true", code=1
-    )
+    return flags
+
+
+def test_an_entrypoint_that_swallows_the_command_is_named(study, with_entrypoint):
+    result = study.json("submit", *with_entrypoint(["true"]), code=1)
 
     assert "ENTRYPOINT" in result["error"]
     assert study.states() == ["pending"]
+
+
+def test_a_cancel_ends_an_entrypoint_that_never_does(study, with_entrypoint, containers):
+    process = study.start("submit", *with_entrypoint(["sh", "-c", "sleep 600"]))
+    wait_until(containers)
+
+    study.run("cancel", "true")
+
+    study.finish(process, code=1)
+    assert (containers(), study.states()) == ([], ["cancelled"])
+
+
+@pytest.mark.parametrize("name", ["docker", "cpu"])
+def test_a_container_gets_a_display_that_answers(study, stack, worker_image, name):
+    study.script("""
+        import socket
+        socket.socket(socket.AF_UNIX).connect("/tmp/.X11-unix/X" + os.environ["DISPLAY"][1:])
+    """)
+
+    study.run("submit", "--queue", name, "--image", worker_image, "--virtual-display", "--wait")
+
+    assert study.states() == ["succeeded"]
 
 
 def test_a_seed_gives_the_same_metrics_on_every_queue(study, stack, worker_image):

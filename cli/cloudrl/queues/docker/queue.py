@@ -1,8 +1,10 @@
 """As on the local queue, a submission lives as long as the CLI that feeds its slots."""
 
+import contextlib
 import logging
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -36,6 +38,9 @@ class DockerQueue:
         if any(source.startswith("s3://") for source in settings.inputs.values()):
             raise Refused("Containers here get no AWS credentials. Download the s3:// input first.")
         self._slots(settings)
+        for ability, what in (("CPUSet", "pin cores"), ("MemoryLimit", "limit memory")):
+            if self._info.get(ability) is False:
+                log.warning("This Docker engine cannot %s, so runs will share them.", what)
         default = settings.memory // 2 if settings.memory else _SHARED_MEMORY
         return replace(settings, shared_memory=settings.shared_memory or default)
 
@@ -57,7 +62,8 @@ class DockerQueue:
         if is_present(experiment, plan):
             return Poll(ended=False)
         if runs:  # a killed CLI leaves containers, which must end before their runs start again
-            self._end_containers(plan)
+            with contextlib.suppress(Refused):  # Docker is off; `release` says so
+                self._end_containers(plan)
         return Poll(ended=True)
 
     def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
@@ -73,12 +79,14 @@ class DockerQueue:
     def _client(self) -> docker.DockerClient:
         return engine.connect()
 
+    @cached_property
+    def _info(self) -> dict[str, Any]:
+        """Of the engine's machine: on macOS, a virtual one that is smaller than this."""
+        with engine.attempting("describe its machine"):
+            return dict(self._client.info())
+
     def _end_containers(self, plan: Plan) -> None:
-        try:
-            client = self._client
-        except Refused as error:  # results must stay readable when Docker is off
-            log.warning("Could not look for containers left behind. %s", error)
-            return
+        client = self._client
         with engine.attempting("end the containers left behind"):
             label = f"{engine.SUBMISSION_LABEL}={plan.id}"
             containers = client.containers.list(
@@ -90,16 +98,23 @@ class DockerQueue:
                 container.stop(timeout=math.ceil(plan.settings.grace) + 5)
                 engine.remove(container)
 
+    def _cores(self) -> list[int]:
+        """Those that other submissions use least come first."""
+        with engine.attempting("list its containers"):
+            ours = {"label": engine.SUBMISSION_LABEL}
+            running = self._client.containers.list(filters=ours, ignore_removed=True)
+        use = Counter(
+            core for each in running for core in each.attrs["HostConfig"]["CpusetCpus"].split(",")
+        )
+        affinity, count = getattr(os, "sched_getaffinity", None), self._info["NCPU"]
+        cores = [core for core in (affinity(0) if affinity else range(count)) if core < count]
+        return sorted(cores, key=lambda core: (use[str(core)], core))
+
     def _slots(self, settings: Settings) -> list[tuple[list[int], str]]:
         """The cores and GPUs of each."""
-        with engine.attempting("describe its machine"):
-            info = self._client.info()  # on macOS, a virtual machine smaller than this one
-        affinity = getattr(os, "sched_getaffinity", None)
-        cores = [
-            c for c in sorted(affinity(0) if affinity else range(info["NCPU"])) if c < info["NCPU"]
-        ]
+        cores = self._cores()
         gpus = Machine.detect(with_gpus=bool(settings.gpus)).gpus
-        machine = Machine(len(cores), info["MemTotal"] // 2**20, gpus)
+        machine = Machine(len(cores), self._info["MemTotal"] // 2**20, gpus)
         share = settings.cpus or 1
         if share > 1:  # cores are given whole
             share = math.ceil(share)

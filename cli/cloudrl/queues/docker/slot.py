@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 import threading
+import time
 from typing import Any
 
 import docker
@@ -24,6 +26,8 @@ sys.path[0] = job["runner"]
 from cloudrl.runner.worker import main
 sys.exit(main(job, job["index"], job["id"], 1, on_this_machine=True))
 """
+_LONGEST_SET_UP = 600  # for an ENTRYPOINT, before it must pass its arguments on
+_SWALLOWED = 'an image\'s ENTRYPOINT must end in `exec "$@"`'
 
 
 class ContainerSlot:
@@ -55,6 +59,7 @@ class ContainerSlot:
                 self._container = container = self._client.containers.create(**self._request(index))
                 container.start()
             with engine.attempting("wait for a container"):
+                self._await_runner(run, container)
                 container.wait()
                 container.reload()
                 return self._outcome(run, container)
@@ -72,6 +77,18 @@ class ContainerSlot:
 
     def close(self) -> None:
         """Each container went when its run ended."""
+
+    def _await_runner(self, run: Run, container: Container) -> None:
+        """Until the runner has claimed its run, nothing inside heeds a cancel or a timeout."""
+        experiment, timeout = self._experiment, self._plan.settings.timeout
+        deadline = time.monotonic() + max(30, min(timeout or _LONGEST_SET_UP, _LONGEST_SET_UP))
+        while container.status != "exited" and not experiment.claimant(run, run.after + 1):
+            if self._stopped or experiment.cancel_reason(self._plan.id, run.key, EVERY_RUN):
+                engine.signal(container, "SIGKILL")
+            elif time.monotonic() > deadline:
+                raise CloudrlError(f"The runner did not start in this image; {_SWALLOWED}.")
+            time.sleep(0.1)
+            container.reload()
 
     def _stop(self, signal: str) -> None:
         with self._lock:
@@ -91,10 +108,10 @@ class ContainerSlot:
         }
         memory = settings.memory and f"{settings.memory}m"
         devices = DeviceRequest(device_ids=self._gpus.split(","), capabilities=[["gpu"]])
-        # A rootless engine already makes its root the user.
-        rootless = any(
-            "rootless" in each for each in self._client.info().get("SecurityOptions") or ()
-        )
+        # A rootless engine, and Docker Desktop, already make their root the user.
+        info = self._client.info()
+        rootless = any("rootless" in each for each in info.get("SecurityOptions") or ())
+        rootless |= sys.platform == "linux" and info.get("OperatingSystem") == "Docker Desktop"
         return {
             "image": settings.image,
             "command": with_python(_BOOTSTRAP),
@@ -144,6 +161,6 @@ class ContainerSlot:
             raise RunnerDied("out of memory: the container was killed; raise --memory")
         if claim:
             raise RunnerDied(f"its container ended with exit code {ended['ExitCode']}. {printed}")
-        swallowed = 'the runner never started; an image\'s ENTRYPOINT must end in `exec "$@"`'
-        cause = printed if ended["ExitCode"] else swallowed
-        raise CloudrlError(f"Runs cannot be started in this image: {cause}")
+        cause = printed if ended["ExitCode"] else "the runner never started"
+        hint = f" (note that {_SWALLOWED})" if container.attrs["Config"].get("Entrypoint") else ""
+        raise CloudrlError(f"Runs cannot be started in this image: {cause}{hint}")
