@@ -53,18 +53,53 @@ class Aws:
         """Runs `slots` jobs at once; timeouts and the 30 s of grace pass `speed` times as fast."""
         self._control("configure", slots=slots, speed=speed)
 
-    def fail(self, operation, *, times=1, status=400, code="ClientException", message="Refused"):
-        """Refuses the next such requests, without doing what they ask."""
-        error = {"status": status, "code": code, "message": message}
-        self._control("add_fault", operation=operation, times=times, error=error)
+    def fail(
+        self, operation, *, times=1, status=400, code="ClientException", message="Refused", **which
+    ):
+        """Refuses the next such requests, without doing what they ask. Returns the fault.
 
-    def lose_reply(self, operation, times=1):
+        An `operation` of None is any. `which` narrows it to requests with `path` in theirs, to
+        those made `by` an access key, or to those `after` so many others. Of two faults that fit
+        a request, the older strikes.
+        """
+        error = {"status": status, "code": code, "message": message}
+        return self._control("add_fault", operation=operation, times=times, error=error, **which)
+
+    def lose_reply(self, operation, times=1, **which):
         """Does what the next such requests ask, then drops the connection."""
-        self._control("add_fault", operation=operation, times=times, error=None)
+        return self._control("add_fault", operation=operation, times=times, **which)
+
+    def hang(self, operation, **which):
+        """Does what the next such request asks and never replies, so its maker dies right there."""
+        return self._control("add_fault", operation=operation, times=1, hangs=True, **which)
+
+    def fired(self, fault):
+        """How many requests the fault has struck."""
+        return self._control("fired", fault=fault)
+
+    def lift(self, fault):
+        self._control("lift", fault=fault)
 
     def reclaim(self, job_id, sigterm=False):
         """Takes a started job's host away. Returns once that attempt has ended."""
         self._control("reclaim", job_id=job_id, sigterm=sigterm)
+
+    def set_market(self, **tables):
+        """Sets entries of `quotas`, `on_demand`, `spot` or `layers`; see server/market.py."""
+        self._control("set_market", **tables)
+
+    def give_hosts(self, queue, *instance_types, spot=True, max_vcpus=256):
+        """Makes one of the stack's queues a managed one, without the network that moto wants."""
+        resources = {
+            "type": "SPOT" if spot else "EC2",
+            "instanceTypes": instance_types,
+            "maxvCpus": max_vcpus,
+        }
+        self._control("give_hosts", queue=f"cloudrl-dev-{queue}", resources=resources)
+
+    def tell_of(self, job_id, reason=None, age=0):
+        """Gives a waiting job a statusReason, and makes it `age` seconds older."""
+        self._control("tell_of", job_id=job_id, reason=reason, age=age)
 
     def forget(self, job_id):
         """Drops every trace of a job, as Batch does some days after it ends."""

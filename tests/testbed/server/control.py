@@ -1,18 +1,15 @@
 """The state of one test, and the commands that `Aws` sends to steer it."""
 
 import traceback
-from collections import defaultdict, deque
-from typing import NamedTuple
 
 from moto.moto_api._internal.models import moto_api_backend
 
+from tests.testbed.server import backends
 from tests.testbed.server.batch import Batch
+from tests.testbed.server.faults import Fault
+from tests.testbed.server.market import Market
 from tests.testbed.server.protocol import AwsError
 from tests.testbed.server.scheduler import Scheduler
-
-
-class Fault(NamedTuple):
-    error: AwsError | None  # with none, the reply is lost
 
 
 class Control:
@@ -23,15 +20,15 @@ class Control:
 
     def _start_afresh(self):
         self._calls = []
-        self._faults = defaultdict(deque)
+        self._faults = []
         self._scheduler = Scheduler(self._endpoint)
         self.batch = Batch(self._scheduler)
+        self.market = Market()
 
     def receive(self, call):
         """Records a call, and returns the fault that it is due, if any."""
         self._calls.append(call)
-        faults = self._faults[call.operation]
-        return faults.popleft() if faults else None
+        return next((fault for fault in self._faults if fault.strikes(call)), None)
 
     def note_crash(self, crash):
         self.problems.append("The server crashed:\n" + "".join(traceback.format_exception(crash)))
@@ -43,8 +40,15 @@ class Control:
             if operation in (None, call.operation)
         ]
 
-    def add_fault(self, operation, times, error):
-        self._faults[operation] += [Fault(error and AwsError(**error))] * times
+    def add_fault(self, error=None, **fields):
+        self._faults.append(Fault(error=error and AwsError(**error), **fields))
+        return len(self._faults) - 1
+
+    def fired(self, fault):
+        return self._faults[fault].fired
+
+    def lift(self, fault):
+        self._faults[fault].times = 0
 
     def use_engine(self, host):
         self._scheduler.use_engine(host)
@@ -60,6 +64,19 @@ class Control:
 
     def reclaim(self, job_id, sigterm):
         self._scheduler.reclaim(self.batch.job(job_id), sigterm)
+
+    def set_market(self, **tables):
+        for name, entries in tables.items():
+            getattr(self.market, name).update(entries)
+
+    def give_hosts(self, queue, resources):
+        (environment,) = backends.batch().get_job_queue(queue).environments
+        environment.env_type, environment.compute_resources = "MANAGED", resources
+
+    def tell_of(self, job_id, reason, age):
+        job = self.batch.job(job_id)
+        job.status_reason = reason
+        job.submission.created_at -= age * 1000
 
     def forget(self, job_id):
         self.batch.forget(job_id)

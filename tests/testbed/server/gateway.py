@@ -1,5 +1,6 @@
 """The WSGI application: records each request, checks it, and finds who answers it."""
 
+import contextlib
 import io
 import json
 import socket
@@ -14,6 +15,8 @@ from tests.testbed.environment import REGION
 from tests.testbed.server import CONTROL_PATH, UNRECORDED_KEY, lock
 from tests.testbed.server.control import Control
 from tests.testbed.server.protocol import AwsError, error_response, identify, json_response
+
+_HANGS = "testbed.hangs"
 
 
 class Gateway:
@@ -34,6 +37,9 @@ class Gateway:
             except Exception as crash:
                 self.control.note_crash(crash)
                 raise
+        if environ.get(_HANGS):
+            with contextlib.suppress(OSError):
+                environ["werkzeug.socket"].recv(1)  # until the caller is gone
         return response(environ, start_response)
 
     def _respond(self, environ, data):
@@ -49,7 +55,9 @@ class Gateway:
             response = self._answer_once(call, {**environ, "wsgi.input": io.BytesIO(data)})
         except AwsError as error:
             response = error_response(error, call.service)
-        if fault and not fault.error:
+        if fault and fault.hangs:
+            environ[_HANGS] = True
+        elif fault and not fault.error:
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
         return response
 
@@ -77,6 +85,8 @@ class Gateway:
         return response
 
     def _answer(self, call, environ):
+        if handler := self.control.market.handlers.get(call.operation):
+            return handler(call.body)
         handler = call.service == "batch" and self.control.batch.handlers.get(call.operation)
         if not handler:
             return Response.from_app(self._moto, environ, buffered=True)
