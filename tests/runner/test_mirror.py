@@ -96,6 +96,67 @@ def test_an_upload_that_fails_leaves_the_one_before(host, aws):
     assert host(2).texts() == {"actor.pt": "1", "critic.pt": "1"}
 
 
+def test_what_a_failed_upload_did_send_is_not_sent_again(host, aws):
+    first = host(1)
+    aws.fail("PutObject", status=403, code="AccessDenied", path="manifest.json")
+    with pytest.raises(CloudrlError, match="AccessDenied"):
+        first.sync(model_pt="weights")
+
+    first.sync()
+
+    assert host(2).texts() == {"model.pt": "weights"}
+    assert sum(request.path.endswith("model.pt") for request in aws.requests("PutObject")) == 1
+
+
+def test_a_deleted_file_stays_away_though_its_commit_seemed_to_fail(host, aws):
+    first = host(1)
+    first.sync(model_pt="weights")
+    aws.lose_reply("PutObject", path="manifest.json")
+    aws.fail("PutObject", status=403, code="AccessDenied", path="manifest.json")
+    with pytest.raises(CloudrlError, match="AccessDenied"):
+        first.sync(lock="held")
+
+    (first.folder / "lock").unlink()
+    first.sync()
+
+    assert host(2).texts() == {"model.pt": "weights"}
+
+
+def test_a_restored_file_can_be_deleted_and_a_restored_log_grows_by_its_tail(host, files):
+    host(1).sync(old_pt="old", train_log="x" * 1000)
+    second = host(2)
+    (second.folder / "old.pt").unlink()
+    second.sync(train_log="x" * 1000 + "tail")
+
+    assert [size for _, size in files.manifest(2)["files/train.log"].parts] == [1000, 4]
+    assert host(3).texts() == {"train.log": "x" * 1000 + "tail"}
+
+
+def test_checkpoints_that_rotate_after_the_scan_do_not_leave_none(host):
+    first = host(1)
+    first.sync(step1_pt="1")
+    (first.folder / "step1.pt").unlink()
+    (first.folder / "step3.pt").write_text("3")
+
+    first.mirror.sync(["files/step2.pt"])
+
+    assert host(2).texts() == {"step1.pt": "1"}
+    first.sync()
+    assert host(3).texts() == {"step3.pt": "3"}
+
+
+def test_a_restore_that_is_tried_again_leaves_no_draft(host, files, aws, tmp_path):
+    host(1).sync(model_pt="weights")
+    mirror = Mirror(files, 2, tmp_path / "2")
+    aws.fail("GetObject", status=403, code="AccessDenied", path="model.pt")
+    with pytest.raises(CloudrlError, match="AccessDenied"):
+        mirror.restore()
+
+    mirror.restore()
+
+    assert os.listdir(tmp_path / "2/files") == ["model.pt"]
+
+
 def test_the_upload_before_the_last_can_still_be_read(host, files, tmp_path):
     first = host(1)
     first.sync(model_pt="1")

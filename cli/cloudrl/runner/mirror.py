@@ -15,6 +15,7 @@ from typing import IO
 from cloudrl.runner.metrics import is_metric_file
 from cloudrl.store.layout import FILES, LOG
 from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
+from cloudrl.store.paths import remove
 
 _GROWING_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", LOG)
 _EDGE = 4096
@@ -36,6 +37,8 @@ class Mirror:
         self._attempt = attempt
         self._home = home
         self._sent: dict[str, _Sent] = {}
+        self._uncommitted: dict[str, _Sent] = {}  # what syncs that failed did send
+        self._manifest_in_doubt = False
         self._uploads = 0
         self._keys_used: set[str] = set()
         self._keys_stored: set[str] = set()
@@ -44,6 +47,8 @@ class Mirror:
     def restore(self) -> None:
         """Bring back the outputs of earlier attempts."""
         self._inherit()
+        remove(self._home / FILES)  # the drafts of a restore that failed would pass for outputs
+        (self._home / FILES).mkdir(parents=True)
         self._files.download({name: sent.file for name, sent in self._sent.items()}, self._home)
         for name, sent in list(self._sent.items()):
             path, edges = self._path(name), None
@@ -58,15 +63,24 @@ class Mirror:
     def sync(self, names: Iterable[str], unfinished: Container[str] = ()) -> None:
         """Upload and commit. A file whose real path is in `unfinished` keeps its last version."""
         self._uploads += 1
+        vanished = []
 
         def send(name: str) -> tuple[str, _Sent | None]:
             try:
-                return name, self._send(name, unfinished)
+                sent = self._send(name, unfinished)
             except FileNotFoundError:  # replaced or deleted since the scan: the next sync tells
+                vanished.append(name)
                 return name, self._sent.get(name)
+            if sent:
+                self._uncommitted[name] = sent
+            return name, sent
 
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-            self._commit({name: sent for name, sent in pool.map(send, names) if sent})
+            files = {name: sent for name, sent in pool.map(send, names) if sent}
+        if any(name.startswith(FILES + "/") for name in vanished):
+            # It may be the checkpoint for which the stored one was deleted, so deletions wait.
+            files.update({name: old for name, old in self._sent.items() if self._is_gone(name)})
+        self._commit(files)
 
     def sync_records(self, names: Iterable[str]) -> None:
         """Upload the log of an attempt that never began, and leave the outputs as they were."""
@@ -105,8 +119,16 @@ class Mirror:
         is_output = name.startswith(FILES + "/")
         return self._home / name if is_output else self._home / str(self._attempt) / name
 
+    def _is_gone(self, name: str) -> bool:
+        """And nothing has taken its place, which a restore would trip over."""
+        try:
+            self._path(name).lstat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
     def _send(self, name: str, unfinished: Container[str]) -> _Sent | None:
-        path, before = self._path(name), self._sent.get(name)
+        path, before = self._path(name), self._uncommitted.get(name) or self._sent.get(name)
         status = path.lstat()
         if before and before.stamp == _stamp(status):
             return before
@@ -148,9 +170,12 @@ class Mirror:
         return key, size
 
     def _commit(self, sent: dict[str, _Sent]) -> None:
-        if sent == self._sent:
+        if sent == self._sent and not self._manifest_in_doubt:
             return
+        self._manifest_in_doubt = True  # a write that fails may have arrived all the same
         self._files.commit(self._attempt, {name: entry.file for name, entry in sent.items()})
+        self._manifest_in_doubt = False
+        self._uncommitted.clear()
         before, self._sent = self._sent, sent
         # Someone may still be reading the upload before this one.
         self._delete_all_but([*before.values(), *sent.values()])
