@@ -35,17 +35,21 @@ class Job:
 
     def patiently(self, action: Callable[[], Result]) -> Result:
         """Outlast an outage of the store: hours of training may depend on this one write."""
-        deadline = time.monotonic() + OUTAGE_PATIENCE
-        pause = 1.0
-        while True:
-            try:
-                return action()
-            except CloudrlError as error:
-                if not error.transient or self.shutdown.reason or time.monotonic() > deadline:
-                    raise
-                print(f"cloudrl: {error}; trying again in {pause:g} s", file=sys.stderr, flush=True)
-                self.shutdown.wait(pause)
-                pause = min(pause * 2, 30)
+        return _patiently(action, self.shutdown)
+
+
+def _patiently(action: Callable[[], Result], shutdown: Shutdown) -> Result:
+    deadline = time.monotonic() + OUTAGE_PATIENCE
+    pause = 1.0
+    while True:
+        try:
+            return action()
+        except CloudrlError as error:
+            if not error.transient or shutdown.reason or time.monotonic() > deadline:
+                raise
+            print(f"cloudrl: {error}; trying again in {pause:g} s", file=sys.stderr, flush=True)
+            shutdown.wait(pause)
+            pause = min(pause * 2, 30)
 
 
 @contextlib.contextmanager
@@ -60,8 +64,8 @@ def open_job(
     job_try: int = 1,
     root: Path | None = None,
 ) -> Iterator[Job]:
-    records = ExperimentStore(Store(store), project, experiment)
-    plan = records.plan(submission)
+    records = ExperimentStore(_patiently(lambda: Store(store), shutdown), project, experiment)
+    plan = _patiently(lambda: records.plan(submission), shutdown)
     if plan is None:
         raise CloudrlError(f"The submission {submission} is missing from {store}. Submit again.")
     processes.adopt_orphans()

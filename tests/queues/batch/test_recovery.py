@@ -1,0 +1,90 @@
+"""Outages of S3, and submitters that die."""
+
+import itertools
+import json
+
+import pytest
+
+import cloudrl
+from tests.testbed.environment import JOB_KEY, USER_KEY
+from tests.testbed.waiting import wait_until
+
+DOWN = {"status": 503, "code": "ServiceUnavailable"}
+
+
+def test_training_outlasts_an_outage_and_succeeds_only_once_stored(study, aws, stack, batch):
+    study.script("""
+        Path("early").write_text("1")
+        wait_for("outage")
+        Path("model").write_text("2")
+        tell("trained")
+    """)
+    # The state can be written all along, so only the runner's own order holds `succeeded` back.
+    early, model = (
+        aws.fail("PutObject", times=10**6, path=name, **DOWN) for name in ("early", "model")
+    )
+    store = ("--store", f"s3://{stack.bucket}")
+    process = study.start("submit", *store, "--sync-every", "0.2", "--json")
+    wait_until(lambda: aws.fired(early) > 3)  # more than boto3 itself tries
+
+    study.open("outage")
+    study.wait_until_told("trained")
+    aws.lift(early)
+    wait_until(lambda: aws.fired(model) > 6)  # so the last upload has failed, not just the timer's
+    assert study.states() == ["running"]
+    aws.lift(model)
+
+    (run,) = json.loads(study.finish(process).stdout)["runs"]
+    assert (run["attempts"], batch.stored(run)) == (1, {"early": b"1", "model": b"2"})
+
+
+def test_a_run_whose_outputs_are_refused_does_not_succeed(study, aws, stack):
+    study.script("Path('model').write_text('weights')")
+    aws.fail("PutObject", times=10**6, path="model", status=403, code="AccessDenied")
+
+    result = study.run("submit", "--store", f"s3://{stack.bucket}", code=1)
+
+    assert "AccessDenied" in result.stderr
+    assert study.states() != ["succeeded"]
+
+
+@pytest.mark.usefixtures("worker_image")
+def test_a_job_that_starts_in_an_outage_waits_for_its_end(study, aws, stack):
+    study.script("pass")
+    faults = [
+        aws.fail("GetObject", times=3, path=name, by=JOB_KEY, **DOWN)
+        for name in ("_cloudrl-store.json", "plan.json")
+    ]
+
+    study.run("submit", "--queue", "cpu", "--wait")
+
+    assert [aws.fired(fault) for fault in faults] == [3, 3]
+
+
+@pytest.mark.usefixtures("worker_image")
+@pytest.mark.timeout(900)
+def test_a_submitter_killed_after_any_request_is_made_good_by_the_next(study, aws, stack, batch):
+    study.script("pass")
+    stores = []
+    for after in itertools.count():
+        # A store of its own, so that every round makes the same requests.
+        store = f"s3://{stack.bucket}/{after}"
+        fault = aws.hang(None, by=USER_KEY, after=after)
+        process = study.start("submit", "--queue", "cpu", "--store", store)
+        wait_until(lambda: aws.fired(fault) or process.poll() is not None)  # noqa: B023
+        stores.append(store)
+        if not aws.fired(fault):
+            aws.lift(fault)
+            study.finish(process)
+            break
+        process.kill()
+        process.wait()
+        cloudrl.submit(queue="cpu", store=store)
+
+    assert len(batch.job_ids()) == len(stores) > 10
+    for job_id in batch.job_ids():
+        batch.wait_until_ended(job_id)
+    for store in stores:
+        (run,) = cloudrl.status("train", store=store).runs
+        assert (run.state, run.attempts) == ("succeeded", 1), store
+    assert batch.transient_definitions() == []
