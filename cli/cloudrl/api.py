@@ -10,6 +10,7 @@ from cloudrl.operations.locate import Locator
 from cloudrl.operations.logs import Logs
 from cloudrl.operations.prepare import prepare
 from cloudrl.operations.resume import prepare_resume
+from cloudrl.operations.spending import status_with_cost
 from cloudrl.operations.submission import Submission
 from cloudrl.results.status import Status
 
@@ -35,8 +36,7 @@ def submit(
 
 def status(name: str | None = None, **where: str | None) -> Status:
     """Every run of an experiment, or of the latest. `where` is `store`, `stack` or `project`."""
-    ledger = Locator(**where).ledger(name)
-    return ledger.status(ledger.read().values())
+    return status_with_cost(Locator(**where).ledger(name))
 
 
 def resume(name: str | None = None, *, wait: bool = False, **where: str | None) -> Status:
@@ -74,4 +74,4 @@ def _carry_out(submission: Submission, wait: bool) -> Status:
     submission.start()
     if wait or not submission.remote:
         submission.wait()
-    return submission.ledger.status(submission.standings(), submission.started)
+    return submission.status(submission.standings())

@@ -55,12 +55,21 @@ def researcher(names: Names, queues: Iterable[str], read_buckets: Sequence[str])
         _allow(
             "BatchReadsTakeNoResource",
             [
+                "batch:DescribeComputeEnvironments",
                 "batch:DescribeJobDefinitions",
                 "batch:DescribeJobQueues",
                 "batch:DescribeJobs",
                 "batch:ListJobs",
             ],
             ["*"],  # IAM has no resource type for these
+        ),
+        _allow(
+            "SizesAndPricesTakeNoResource",
+            ["ec2:DescribeInstanceTypes", "ec2:DescribeSpotPriceHistory", "pricing:GetProducts"],
+            ["*"],
+        ),
+        _allow(
+            "ReadQuotas", ["servicequotas:GetServiceQuota"], [names.arn("servicequotas", "ec2/*")]
         ),
         _allow(
             "ManageTransientDefinitions",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-CACHE = ROOT / ".tools" / "testbed"
+CACHE = (ROOT / ".tools" / "testbed").resolve()  # Docker refuses a data folder behind a link
 
 
 def fingerprint(recipe):

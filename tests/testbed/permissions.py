@@ -61,7 +61,11 @@ def needs(request):
             return [(action, body["jobDefinition"])]
         case "batch:TerminateJob":
             return [(action, arn(f"job/{body['jobId']}"))]
-        case "ecr:BatchGetImage":
+        case "sts:GetCallerIdentity":
+            return []
+        case "servicequotas:GetServiceQuota":
+            return [(action, arn(f"{body['ServiceCode']}/{body['QuotaCode']}"))]
+        case "ecr:BatchGetImage" | "ecr:GetDownloadUrlForLayer":
             return [(action, arn(f"repository/{body['repositoryName']}"))]
         case "logs:GetLogEvents":
             stream = f"log-group:{body['logGroupName']}:log-stream:{body['logStreamName']}"

@@ -32,7 +32,7 @@ from cloudrl.commands import options
 )
 @click.option("--push", is_flag=True, help="To the stack's repository, or the one in --tag.")
 @click.option("--merge", is_flag=True, help="Only join the platforms that other machines pushed.")
-@click.option("--stack", metavar="NAME", help="Which stack, of several.  [CLOUDRL_STACK]")
+@options.stack_option
 @options.json_option
 @options.debug_option
 def build(

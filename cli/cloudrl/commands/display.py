@@ -101,8 +101,8 @@ class Progress:
         ended = sum(not standing.held for standing in standings)
         footer = Table.grid(padding=(0, 2))
         footer.add_row(ProgressBar(len(standings), ended, width=20), _summary(standings))
-        waits = dict.fromkeys(row.reason for row in rows if row.state == "pending" and row.reason)
-        notes = [tables.plain(f"pending: {reason}", "dim") for reason in list(waits)[:2]]
+        waits = {row.reason: row for row in rows if row.state == "pending" and row.reason}
+        notes = [tables.plain(tables.story([row]), "dim") for row in list(waits.values())[:2]]
         return Group(tables.runs_table(rows, keys, err.width), footer, *notes)
 
 

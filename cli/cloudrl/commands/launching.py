@@ -48,6 +48,8 @@ def _announce(submission: Submission) -> None:
     queues = ", ".join({group.queue.description["name"]: 0 for group in submission.groups})
     news = f"starting {count} of {asked} runs on {queues}" if count else "nothing to start"
     err.print(plain(f"{submission.ledger.experiment.name}: {news}"))
+    for quote in submission.quotes:
+        err.print(str(quote))
 
 
 def _conclude(submissions: list[Submission], as_json: bool) -> list[list[Standing]]:
@@ -62,7 +64,7 @@ def _conclude(submissions: list[Submission], as_json: bool) -> list[list[Standin
             err.print(f"\n`cloudrl logs {name} RUN` shows a whole log, and")
             err.print(f"`cloudrl resume {name}` starts what did not finish.")
     if as_json:
-        statuses = [one.ledger.status(standings, one.started) for one, standings in outcomes]
+        statuses = [one.status(standings) for one, standings in outcomes]
         print_json(_joined(statuses))
     return [standings for _, standings in outcomes]
 
@@ -76,6 +78,7 @@ def _joined(statuses: list[Status]) -> dict[str, object]:
         "started": sum(status.started for status in statuses),
         "runs": [run for status in each for run in status["runs"]],
         "requests": [request for status in statuses for request in status.requests],
+        "quotes": [quote for status in each for quote in status["quotes"]],
         "experiments": each,
     }
 
@@ -86,3 +89,5 @@ def _print_dry_run(status: Status) -> None:
     for request in status.requests:
         out.print(f"\n{request['operation']} {json.dumps(request['request'], indent=2)}")
     out.print(f"\n{status.experiment}: would start {status.started} of {len(status.runs)} runs.")
+    for quote in status.quotes:
+        out.print(str(quote))

@@ -11,7 +11,19 @@ from typing import NoReturn
 import click
 
 from cloudrl import __version__
-from cloudrl.commands import build, cancel, infra, init, listing, logs, pull, resume, status, submit
+from cloudrl.commands import (
+    build,
+    cancel,
+    doctor,
+    infra,
+    init,
+    listing,
+    logs,
+    pull,
+    resume,
+    status,
+    submit,
+)
 from cloudrl.commands.options import debug_option
 from cloudrl.errors import CloudrlError
 
@@ -29,6 +41,7 @@ INTERRUPTED = 130
         resume.resume,
         pull.pull,
         build.build,
+        doctor.doctor,
         infra.infra,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -13,6 +13,15 @@ debug_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 wait_option = click.option("--wait", is_flag=True, help="On a remote queue, wait for the runs.")
+stack_option = click.option(
+    "--stack", metavar="NAME", help="Which stack, of several.  [CLOUDRL_STACK]"
+)
+max_cost_option = click.option(
+    "--max-cost",
+    type=click.FloatRange(min=0),
+    metavar="USD",
+    help="Refuse if using every timeout and retry could cost more.",
+)
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Show the runs and requests, and change nothing."
 )
@@ -41,7 +50,7 @@ local_queue_options = together(
 where_options = together(
     click.option("--project", metavar="NAME", help="[default: the root folder's name]"),
     click.option("--store", metavar="PATH|s3://...", help="The store.  [CLOUDRL_STORE]"),
-    click.option("--stack", metavar="NAME", help="Which stack, of several.  [CLOUDRL_STACK]"),
+    stack_option,
     debug_option,
 )
 

@@ -6,6 +6,7 @@ from cloudrl.commands import options
 @click.command()
 @click.argument("name", required=False)
 @options.local_queue_options
+@options.max_cost_option
 @options.wait_option
 @options.dry_run_option
 @options.json_option
@@ -14,6 +15,7 @@ def resume(
     name: str | None,
     parallel: int | None,
     fail_fast: bool | None,
+    max_cost: float | None,
     wait: bool,
     dry_run: bool,
     as_json: bool,
@@ -31,4 +33,5 @@ def resume(
 
     ledger = Locator(**where).ledger(name, read_only=dry_run)
     submission = prepare_resume(ledger, {"parallel": parallel, "fail_fast": fail_fast})
+    submission.check_cost(max_cost)
     return carry_out([submission], wait=wait, dry_run=dry_run, as_json=as_json)

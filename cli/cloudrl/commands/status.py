@@ -19,8 +19,10 @@ def status(
       cloudrl status ppo --watch
     """
     from cloudrl.commands.display import MOST_ROWS, Progress, out, print_json, print_runs
+    from cloudrl.operations import spending
     from cloudrl.operations.locate import Locator
     from cloudrl.operations.pace import readings
+    from cloudrl.results.cost import NOT_COUNTED, span
 
     ledger = Locator(**where).ledger(name)
     if watch:
@@ -29,8 +31,13 @@ def status(
                 progress.update(list(reading.values()))
                 if not any(standing.held for standing in reading.values()):
                     break
-    standings = list(ledger.read().values())
     if as_json:
-        print_json(ledger.status(standings).to_json())
-    else:
-        print_runs(ledger, standings, out, most_rows=None if show_all else MOST_ROWS)
+        print_json(spending.status_with_cost(ledger).to_json())
+        return
+    standings = list(ledger.read().values())
+    print_runs(ledger, standings, out, most_rows=None if show_all else MOST_ROWS)
+    if spending.is_billed(ledger):
+        spent = spending.cost_so_far(ledger, standings)
+        out.print(
+            f"Cost so far: {f'{span(spent)}, without {NOT_COUNTED}' if spent else 'unknown'}."
+        )

@@ -56,8 +56,8 @@ def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
     resources = {key: given.pop(key) for key in Resources.model_fields if key in given}
     if resources:
         given["resources"] = {**given.get("resources", {}), **resources}
-    if "store" in given:
-        given["store"] = from_root(given["store"])
+    for key in given.keys() & {"store", "wandb_key_file"}:
+        given[key] = from_root(given[key])
     if isinstance(given.get("inputs"), Mapping):
         given["inputs"] = {name: from_root(path) for name, path in given["inputs"].items()}
     return given

@@ -86,6 +86,19 @@ def _input_source(source: str) -> str:
     return posixpath.normpath(source)
 
 
+def _wandb_project(name: str) -> str:
+    if not re.fullmatch(r"[^/\\#?%:]{1,128}", name):
+        raise ValueError("W&B takes up to 128 characters, and none of / \\ # ? % :")
+    return name
+
+
+def _tags(tags: Any) -> Any:
+    if not isinstance(tags, str | list):
+        return tags
+    pieces = (piece.strip() for tag in _listed(tags) for piece in str(tag).split(","))
+    return list(filter(None, pieces))
+
+
 def _rule(text: str) -> str:
     parsing.stop_rule(text)
     return text
@@ -164,12 +177,21 @@ class Experiment(_Section):
     retries: int = Field(default=0, ge=0, le=100)
     grace: Duration = 10
     sync_every: Duration = 60
+    pack: int | None = Field(default=None, ge=1, le=1000)
+    max_cost: float | None = Field(default=None, ge=0)
     parallel: int | None = Field(default=None, ge=1)
     fail_fast: bool = False
     store: Word | None = None
     stack: Word | None = None
     job_role: Word | None = None
     execution_role: Word | None = None
+
+    # Weights & Biases
+    wandb_project: Annotated[str, AfterValidator(_wandb_project)] | None = None
+    wandb_entity: Word | None = None
+    wandb_tags: Annotated[list[Annotated[str, Field(max_length=64)]], BeforeValidator(_tags)] = []
+    wandb_mode: Literal["online", "offline", "disabled", "shared"] | None = None
+    wandb_key_file: Word | None = None
 
     @property
     def stop_rules(self) -> list[StopRule]:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import urllib.request
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ class Denied(CloudrlError):
 class Manifest:
     digest: str
     children: dict[str, str]  # an index's digests by architecture; empty for a lone image
+    config: str | None = None  # a lone image's, by digest
 
 
 def look_up(image: str) -> Manifest | None:
@@ -42,6 +44,30 @@ def look_up(image: str) -> Manifest | None:
     problem = result.stderr.strip().partition("\n")[0]
     kind = Denied if _DENIED.search(problem) else CloudrlError
     raise kind(f"Could not look up {image}: {problem}")
+
+
+def architecture_of(repository: str, manifest: Manifest) -> str | None:
+    """Of a lone image, which names it only in its config."""
+    if ecr := _ECR.fullmatch(repository):
+        if not manifest.config:
+            return None
+        with aws.attempting(f"read an image's config in {repository}"):
+            url = aws.client("ecr", ecr["region"]).get_download_url_for_layer(
+                registryId=ecr["account"], repositoryName=ecr["name"], layerDigest=manifest.config
+            )["downloadUrl"]
+        try:
+            with urllib.request.urlopen(url, timeout=30) as reply:
+                config = reply.read()
+        except OSError as error:
+            raise CloudrlError(
+                f"Could not read an image's config in {repository}: {error}"
+            ) from error
+    else:
+        image = f"{repository}@{manifest.digest}"
+        config = docker_cli.run(
+            "buildx", "imagetools", "inspect", "--format={{json .Image}}", image
+        )
+    return json.loads(config).get("architecture") or None
 
 
 def log_in(repository: str) -> None:
@@ -73,10 +99,11 @@ def _from_ecr(ecr: re.Match[str], reference: Reference) -> Manifest | None:
 
 
 def _parse(text: str, digest: str) -> Manifest:
-    entries: list[Any] = json.loads(text).get("manifests", [])
+    manifest = json.loads(text)
+    entries: list[Any] = manifest.get("manifests", [])
     children = {
         entry["platform"]["architecture"]: entry["digest"]
         for entry in entries
         if entry.get("platform", {}).get("os") == "linux"  # provenance is listed as "unknown"
     }
-    return Manifest(digest, children)
+    return Manifest(digest, children, manifest.get("config", {}).get("digest"))

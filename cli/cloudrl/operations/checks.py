@@ -13,12 +13,6 @@ from cloudrl.snapshot.select import IGNORE_FILE
 from cloudrl.store.records import Run, Settings
 
 
-def check_secrets(settings: Settings) -> None:
-    for name in settings.secrets:
-        if not os.environ.get(name):
-            raise Refused(f"The secret {name} is not set here. Export it, and run this again.")
-
-
 def check_s3_input(name: str, url: str) -> None:
     try:
         list_input(url)

@@ -115,19 +115,23 @@ class ImageChoice:
             return docker_cli.local_image_id(image) or image
         try:
             manifest = registry.look_up(image)
-            problem = "its registry does not show it"
         except CloudrlError as error:  # the hosts may have access that this machine lacks
-            manifest, problem = None, str(error).rstrip(".")
-        if manifest is None:
-            log.warning("The image %s is not pinned by digest: %s.", image, problem)
+            log.warning("The image %s is neither checked nor pinned. %s", image, error)
             return image
-        pinned = self._for_this_queue(repository, manifest)
-        if pinned is None:
+        if manifest is None:
+            raise Refused(f"There is no image {image}. Correct its name, or push it.")
+        needed, has = self.queue.get("architecture"), list(manifest.children)
+        if needed and not has:
+            try:
+                has = list(filter(None, [registry.architecture_of(repository, manifest)]))
+            except CloudrlError as error:
+                log.warning("%s. Going on without checking its architecture.", error)
+        if needed and has and needed not in has:
             raise Refused(
-                f"The queue '{self.queue['name']}' needs linux/{self.queue['architecture']}, and "
-                f"{image} has only {', '.join(manifest.children)}. Build it for that platform."
+                f"The queue '{self.queue['name']}' needs linux/{needed}, and {image} has only "
+                f"{', '.join(has)}. Build it for that platform."
             )
-        return pinned
+        return self._for_this_queue(repository, manifest) or image
 
     def _for_this_queue(self, repository: str, manifest: registry.Manifest) -> str | None:
         """One architecture's own digest, which stays the same when another joins the index."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from cloudrl.operations.standing import Standing, is_settled
 from cloudrl.queues.base import Poll, Queue
 from cloudrl.queues.choose import open_queue
 from cloudrl.results.status import RunStatus, Status
+from cloudrl.runner.causes import explained
 from cloudrl.runner.log import LAST_LINES
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore, Markers
 from cloudrl.store.records import JobState, Mark, Plan, Report, Run
@@ -45,6 +47,11 @@ class Ledger:
         if key not in self._queues:
             self._queues[key] = open_queue(plan.queue, self.root)
         return self._queues[key]
+
+    @property
+    def plans(self) -> list[Plan]:
+        """Oldest first, as of the last `read`."""
+        return [plan for _, plan in sorted(self._plans.items()) if plan]
 
     def has_ended(self, plan: Plan) -> bool:
         """As of the last `read`."""
@@ -128,6 +135,8 @@ class Ledger:
         if not is_runners_word:
             exit_code, reason = job.exit_code if job else None, self._reason(standing)
             lines = self._job_log(standing) if state == "failed" else []
+            reason = reason and explained(reason, *lines)
+        since = job.since if job and state == "pending" else None
         return RunStatus(
             id=run.id,
             seed=run.seed,
@@ -142,6 +151,7 @@ class Ledger:
             step=report.step,
             metrics=report.metrics,
             last_lines=lines,
+            waited=since and round(max(0, time.time() - since)),
         )
 
     def _report(self, standing: Standing) -> Report | None:

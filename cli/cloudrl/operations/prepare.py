@@ -19,7 +19,9 @@ from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import store_from_environment, store_url
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Group, Submission
+from cloudrl.operations.wandb import with_wandb
 from cloudrl.queues.choose import find_queue
+from cloudrl.queues.secrets import secret_values
 from cloudrl.snapshot.archive import Archive, snapshot_code, snapshot_input
 from cloudrl.snapshot.select import git_commit
 from cloudrl.store.layout import ExperimentStore
@@ -34,6 +36,7 @@ _COPIED = {
     "secrets",
     "timeout",
     "retries",
+    "pack",
     "grace",
     "sync_every",
     "virtual_display",
@@ -93,8 +96,11 @@ def _prepare(
         raise Refused("Containers here get no AWS credentials, so their --store must be a folder.")
 
     code, inputs = _snapshot(experiment, project.root)
-    settings = queue.resolve(_settings(experiment, project.root, code, inputs))
-    checks.check_secrets(settings)
+    settings = _settings(experiment, project.root, code, inputs)
+    settings = queue.resolve(with_wandb(settings, experiment, project.root))
+    secret_values(settings)
+    if build:  # before an image is made in vain
+        queue.check(settings, len(runs))
     checks.check_commands(runs, settings, code, project.root, here=experiment.queue == LOCAL)
     if experiment.queue != LOCAL and not (build and dry_run):  # a dry run builds nothing
         from cloudrl.operations.image import ImageChoice  # local runs never import Docker's SDK
@@ -126,8 +132,10 @@ def _prepare(
         for run in runs
         if (start := _to_start(run, standings.get(run.id), reset=choice == "reset"))
     ]
-    group = Group(queue, settings, asked=runs, to_start=to_start)
-    return Submission(project, ledger, [group], list(archives.values()))
+    group = Group.checked(queue, settings, asked=runs, to_start=to_start)
+    submission = Submission(project, ledger, [group], list(archives.values()))
+    submission.check_cost(experiment.max_cost)
+    return submission
 
 
 def _snapshot(experiment: Experiment, root: Path) -> tuple[Archive | None, dict[str, Archive]]:
@@ -155,6 +163,7 @@ def _settings(
         code=code.id if code else None,
         inputs=experiment.inputs | {name: archive.id for name, archive in inputs.items()},
         commit=git_commit(root),
+        axes=list(experiment.grid),
         stop=[asdict(rule) for rule in experiment.stop_rules],
         **experiment.resources.model_dump(),
         **experiment.model_dump(include=_COPIED),

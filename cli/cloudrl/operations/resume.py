@@ -3,11 +3,11 @@
 from typing import Any
 
 from cloudrl.experiment.project import Project
-from cloudrl.operations.checks import check_secrets
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Group, Submission
 from cloudrl.queues.choose import open_queue
+from cloudrl.queues.secrets import secret_values
 from cloudrl.store.records import encode
 
 
@@ -28,7 +28,9 @@ def prepare_resume(ledger: Ledger, queue_options: dict[str, Any]) -> Submission:
         queue = open_queue(plan.queue | options, ledger.root)
         to_start = [each.continued(each.run) for each in standings if each.can_start]
         if to_start:
-            check_secrets(plan.settings)
+            secret_values(plan.settings)
             queue.resolve(plan.settings)
-        groups.append(Group(queue, plan.settings, [each.run for each in standings], to_start))
+        groups.append(
+            Group.checked(queue, plan.settings, [each.run for each in standings], to_start)
+        )
     return Submission(Project(ledger.root), ledger, groups)

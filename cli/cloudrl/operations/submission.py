@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from cloudrl.errors import Refused
 from cloudrl.experiment.project import Project
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import remember
@@ -14,6 +15,7 @@ from cloudrl.operations.pace import Pace, readings
 from cloudrl.operations.standing import Standing
 from cloudrl.queues.base import Launch, Queue
 from cloudrl.queues.presence import lock_outside_store, present
+from cloudrl.results.cost import Quote, dollars
 from cloudrl.results.status import Status
 from cloudrl.snapshot.archive import Archive
 from cloudrl.store.layout import new_submission_id
@@ -32,6 +34,16 @@ class Group:
     settings: Settings
     asked: list[Run]
     to_start: list[Run]
+    hourly: list[float] | None = None
+
+    @classmethod
+    def checked(
+        cls, queue: Queue, settings: Settings, asked: list[Run], to_start: list[Run]
+    ) -> "Group":
+        if not to_start:
+            return cls(queue, settings, asked, to_start)
+        queue.check(settings, len(to_start))
+        return cls(queue, settings, asked, to_start, queue.hourly(settings, len(to_start)))
 
 
 @dataclass(eq=False)
@@ -51,6 +63,27 @@ class Submission:
     def started(self) -> int:
         return len(self._started)
 
+    @property
+    def quotes(self) -> list[Quote]:
+        """For what it starts on queues that may cost money."""
+        billed = (group for group in self.groups if group.queue.remote and group.to_start)
+        return [Quote.of(self._plan(group, group.to_start)) for group in billed]
+
+    def check_cost(self, limit: float | None) -> None:
+        if limit is None:
+            return
+        costs = [quote.at_most for quote in self.quotes]
+        if None in costs:
+            raise Refused("The cost is unknown, so --max-cost cannot be kept. Leave it out.")
+        if (total := sum(filter(None, costs))) > limit:
+            raise Refused(
+                f"If every try used its whole timeout this would cost {dollars(total)}, which is "
+                f"over --max-cost {limit:g}. Lower --timeout, --retries or the number of runs."
+            )
+
+    def status(self, standings: list[Standing]) -> Status:
+        return replace(self.ledger.status(standings, self.started), quotes=self.quotes)
+
     def dry_run(self) -> Status:
         experiment = self.ledger.experiment
         standings = self.ledger.read()
@@ -61,7 +94,7 @@ class Submission:
                 requests += group.queue.requests(experiment, plan)
                 standings |= {run.id: Standing.queued(run, plan) for run in plan.runs}
         count = sum(len(group.to_start) for group in self.groups)
-        return replace(self.ledger.status(self._asked(standings), count), requests=requests)
+        return replace(self.status(self._asked(standings)), started=count, requests=requests)
 
     def store_code(self) -> None:
         """Best done before printing anything, since the output may go to a file of the project."""
@@ -116,7 +149,8 @@ class Submission:
             lock=lock_outside_store(self.ledger.experiment, id_),
             settings=group.settings,
             runs=runs,
-            jobs=group.queue.jobs(runs),
+            jobs=group.queue.jobs(group.settings, len(runs)),
+            hourly=group.hourly,
         )
 
     def _launch(self, group: Group, runs: list[Run], watcher: Watcher | None) -> None:

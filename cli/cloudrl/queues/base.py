@@ -37,8 +37,14 @@ class Queue(Protocol):
     def resolve(self, settings: Settings) -> Settings:
         """Fill in this queue's defaults, and refuse what it cannot run."""
 
-    def jobs(self, runs: list[Run]) -> list[list[int]]:
-        """Which of these runs go together in a job."""
+    def check(self, settings: Settings, count: int) -> None:
+        """Refuse this many runs if they would be accepted and never start."""
+
+    def hourly(self, settings: Settings, count: int) -> list[float] | None:
+        """USD for one of their jobs, at least and at most. None if there is no price to know."""
+
+    def jobs(self, settings: Settings, count: int) -> list[list[int]]:
+        """Which of them go together in a job."""
 
     def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         """What `launch` would send to a scheduler."""

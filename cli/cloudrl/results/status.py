@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from cloudrl.results.cost import Quote
 from cloudrl.store.records import State
 
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "timed_out", "cancelled", "interrupted")
@@ -23,6 +24,7 @@ class RunStatus:
     step: int | None
     metrics: dict[str, float | str]  # the last value of each; "nan" and "inf" are text
     last_lines: list[str]  # of a run that did not succeed
+    waited: float | None = None  # seconds, for a run that is pending on Batch
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,16 @@ class Status:
     runs: list[RunStatus]
     started: int = 0
     requests: list[dict[str, Any]] = field(default_factory=list)  # of a dry run
+    quotes: list[Quote] = field(default_factory=list)  # for what this call started
+    spent: list[float] | None = None  # USD so far, at least and at most
 
     @property
     def succeeded(self) -> bool:
         return all(run.state == "succeeded" for run in self.runs)
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "runs": [vars(run) for run in self.runs]}
+        runs, quotes = ([vars(each) for each in items] for items in (self.runs, self.quotes))
+        return {**vars(self), "runs": runs, "quotes": quotes}
 
 
 @dataclass(frozen=True)

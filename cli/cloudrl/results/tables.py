@@ -109,15 +109,22 @@ def explanations(runs: Sequence[RunStatus], keys: Sequence[str]) -> Group:
             lines = run.last_lines if run.state in ("failed", "timed_out") else []
             stories.setdefault((run.state, run.reason, tuple(lines)), []).append(run)
     texts = []
-    for (state, reason, last_lines), told in stories.items():
+    for (state, _, last_lines), told in stories.items():
         texts.append(Text())
-        outcome = plain(state.replace("_", " ") + (f": {reason}" if reason else ""), _STYLES[state])
+        outcome = plain(story(told), _STYLES[state])
         if len(told) > 1 and state not in ("failed", "timed_out"):
             texts.append(Text.assemble(f"{len(told)} runs ", outcome))
         else:
             texts += [Text.assemble(plain(title(run, keys)), " ", outcome) for run in told]
         texts += [plain(f"    {line}") for line in last_lines]
     return Group(*texts)
+
+
+def story(runs: Sequence[RunStatus]) -> str:
+    """Of runs with the same state and reason."""
+    waited = max(run.waited or 0 for run in runs)
+    state = runs[0].state.replace("_", " ") + (f" for {clock(waited)}" if waited else "")
+    return f"{state}: {runs[0].reason}" if runs[0].reason else state
 
 
 def chosen_metrics(runs: Sequence[RunStatus]) -> list[str]:

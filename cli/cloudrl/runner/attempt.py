@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
-from cloudrl.runner import processes
+from cloudrl.runner import processes, wandb
+from cloudrl.runner.causes import OUT_OF_MEMORY, explained
 from cloudrl.runner.command import Command
 from cloudrl.runner.display import Display, virtual_display
 from cloudrl.runner.environment import environment, with_project_programs
@@ -94,7 +95,8 @@ class Attempt:
         root = self._job.root
         argv = self._run.argv(str(self._workspace.output))
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
-        env = environment(self._run, self._number, self._settings, self._workspace, root)
+        for_wandb = self._job.patiently(lambda: wandb.variables(self._job, self._run, self._number))
+        env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)
         self._began = time.monotonic()
         return Command(
             with_project_programs(argv, root) if root else argv,
@@ -121,12 +123,17 @@ class Attempt:
             if self._cancelled:
                 return "cancelled", self._cancelled
             if command.returncode is not None:
-                if processes.out_of_memory_kills() > self._earlier_kills:
-                    return "failed", "out of memory; raise --memory"
-                return "failed", _describe_exit(command.returncode)
+                return "failed", self._why_failed(command.returncode)
             if timeout is not None and self._seconds() >= timeout:
                 return "timed_out", f"still running after its timeout of {timeout:g} s"
             timers.start_due()
+
+    def _why_failed(self, returncode: int) -> str:
+        # In a pack, the process that the kernel killed may have been another run's.
+        is_suspect = (self._settings.pack or 1) == 1 or returncode in (-signal.SIGKILL, 137)
+        if is_suspect and processes.out_of_memory_kills() > self._earlier_kills:
+            return OUT_OF_MEMORY
+        return _describe_exit(returncode)
 
     def _why_shut_down(self) -> tuple[State, str | None]:
         """A queue cancels a job with the same signal that a dying host sends."""
@@ -183,6 +190,8 @@ class Attempt:
     def _report(self, state: State, reason: str | None = None) -> Report:
         step, metrics = self._tracker.latest()
         lines = [] if state in ("running", "succeeded") else self._log.last_lines()
+        if state == "failed" and reason:
+            reason = explained(reason, *lines[-3:])
         return Report(state, round(self._seconds(), 3), step, metrics, None, reason, lines)
 
 

@@ -20,7 +20,12 @@ THREAD_COUNTS = (
 
 
 def environment(
-    run: Run, attempt: int, settings: Settings, workspace: Workspace, project: Path | None
+    run: Run,
+    attempt: int,
+    settings: Settings,
+    workspace: Workspace,
+    project: Path | None,
+    for_wandb: dict[str, str],
 ) -> dict[str, str]:
     """`project` is the user's own tree, when the run is on the machine that has it."""
     env = {
@@ -28,6 +33,7 @@ def environment(
         "PYTHONUNBUFFERED": "1",
         **(_project_environment(project) if project else {}),
         **os.environ,
+        **for_wandb,
         **settings.env,
         "CLOUDRL_RUN_ID": run.id,
         "CLOUDRL_SEED": "" if run.seed is None else str(run.seed),

@@ -29,6 +29,9 @@ class Backend(Protocol):
     def keys(self, folder: str) -> list[str]:
         """Every key below `folder`, relative to it."""
 
+    def times(self, folder: str) -> dict[str, float]:
+        """Those keys, and when each was written."""
+
     def folders(self, folder: str) -> list[str]: ...
 
     def write(self, key: str, data: bytes) -> None: ...

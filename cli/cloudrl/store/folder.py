@@ -44,6 +44,9 @@ class FolderBackend:
             if not name.startswith(_DRAFT)
         ]
 
+    def times(self, folder: str) -> dict[str, float]:
+        return {key: os.path.getmtime(self.url(f"{folder}/{key}")) for key in self.keys(folder)}
+
     def folders(self, folder: str) -> list[str]:
         _, names, _ = next(os.walk(self.url(folder)), ("", [], []))
         return names

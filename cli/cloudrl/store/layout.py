@@ -114,6 +114,17 @@ class ExperimentStore:
                     latest[run_key] = (attempt, mark)
         return latest
 
+    def attempt_times(self) -> dict[tuple[str, int], tuple[float, float | None]]:
+        """When each run's attempts were claimed and reported on, again from a listing alone."""
+        began, ended = {}, {}
+        for key, when in self.backend.times(f"{self._prefix}/state").items():
+            match = _STATE_KEY.fullmatch(key)
+            if match and match[3] == "running":
+                began[match[1], int(match[2])] = when
+            elif match:
+                ended[match[1], int(match[2])] = when
+        return {attempt: (when, ended.get(attempt)) for attempt, when in began.items()}
+
     def claim(self, run: Run, attempt: int, claim: Claim) -> bool:
         return self.backend.create(self._state_key(run, attempt, "running"), encode(claim))
 

@@ -67,6 +67,10 @@ class Settings:
     retries: int = 0
     grace: float = 10
     sync_every: float = 60
+    pack: int | None = None  # runs in a job
+    axes: list[str] = field(default_factory=list)  # the parameters that the grid varies
+    wandb: dict[str, str] = field(default_factory=dict)  # its variables
+    wandb_key_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,7 @@ class Plan:
     settings: Settings
     runs: list[Run]
     jobs: list[list[int]]  # the runs that each job holds, as indexes into `runs`
+    hourly: list[float] | None = None  # USD for a job, on the cheapest and the dearest host
 
     @classmethod
     def decode(cls, data: dict[str, Any]) -> Plan:
@@ -126,6 +131,7 @@ class JobState:
     reason: str | None = None
     exit_code: int | None = None
     log: dict[str, str] | None = None  # where the queue keeps the job's own output
+    since: float | None = None  # when it began to wait
 
     @property
     def alive(self) -> bool:

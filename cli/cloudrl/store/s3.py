@@ -66,7 +66,11 @@ class S3Backend:
         return io.BufferedReader(_Download(reply["Body"], action), 2**16)
 
     def keys(self, folder: str) -> list[str]:
-        return self._list(folder, "Contents", "Key")
+        return list(self._list(folder, "Contents", "Key"))
+
+    def times(self, folder: str) -> dict[str, float]:
+        items = self._list(folder, "Contents", "Key")
+        return {key: item["LastModified"].timestamp() for key, item in items.items()}
 
     def folders(self, folder: str) -> list[str]:
         names = self._list(folder, "CommonPrefixes", "Prefix", Delimiter="/")
@@ -129,13 +133,14 @@ class S3Backend:
         with aws.attempting(f"write {self.url(key)}"):
             self._s3.put_object(Bucket=self._bucket, Key=self._key(key), Body=data, **conditions)
 
-    def _list(self, folder: str, section: str, field: str, **options: Any) -> list[str]:
+    def _list(self, folder: str, section: str, field: str, **options: Any) -> dict[str, Any]:
         prefix = self._key(folder) + "/" if self._key(folder) else ""
         with aws.attempting(f"list {self.url(folder)}"):
             pages: Iterable[Any] = self._s3.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=prefix, **options
             )
-            return [item[field][len(prefix) :] for page in pages for item in page.get(section, [])]
+            items = (item for page in pages for item in page.get(section, []))
+            return {item[field][len(prefix) :]: item for item in items}
 
 
 class _Download(io.RawIOBase):

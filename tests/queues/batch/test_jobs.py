@@ -114,7 +114,8 @@ def test_a_failed_pull_is_retried_and_then_explained(study, batch):
 
     result = study.run("submit", "--queue", "cpu", "--image", "no/such:image", "--wait", code=1)
 
-    assert "failed: Task failed to start; CannotPullContainerError" in result.stderr
+    assert "failed: the image could not be pulled" in result.stderr
+    assert "CannotPullContainerError" in result.stderr
     assert len(batch.job(batch.job_ids()[0])["attempts"]) == 10
     assert batch.transient_definitions() == []
 

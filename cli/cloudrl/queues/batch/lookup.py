@@ -43,7 +43,9 @@ def find_batch_queue(experiment: Experiment) -> tuple[BatchQueue, str | None]:
     else:
         lender = next((queue.job_definition for queue in known.values()), None)
         description |= {"job_queue": _account_queue(name, config), "roles_from": lender}
-    return BatchQueue(description), config.store if config else None
+    queue = BatchQueue(description)
+    description["architecture"] = description.get("architecture") or queue.fleet.architecture
+    return queue, config.store if config else None
 
 
 def _stack(experiment: Experiment) -> tuple[str, StackConfig] | None:

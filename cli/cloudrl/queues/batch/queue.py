@@ -1,20 +1,27 @@
-"""A submission on Batch is one transient job definition and one array job, a child for each run."""
+"""A submission on Batch is one transient job definition and one array job, with a child a pack."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import CloudrlError, Refused
 from cloudrl.queues.base import Launch, Poll
-from cloudrl.queues.batch import requests
+from cloudrl.queues.batch import packing, preflight, prices, requests
+from cloudrl.queues.batch.fleet import Fleet, survey
 from cloudrl.queues.batch.service import BatchService, Unconfirmed
-from cloudrl.queues.batch.states import FORGOTTEN, has_ended, is_large_and_waiting, job_state
+from cloudrl.queues.batch.states import (
+    FORGOTTEN,
+    has_ended,
+    is_large_and_waiting,
+    job_state,
+    may_have_passed_over,
+)
 from cloudrl.queues.presence import is_present
+from cloudrl.queues.secrets import WANDB_KEY, secret_values
 from cloudrl.queues.shipping import runner_bundle, with_python
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Claim, JobState, Plan, Run, Settings
@@ -58,15 +65,28 @@ class BatchQueue:
             raise Refused("--fail-fast works on the local queue only. Leave it out.")
         container = self._base["containerProperties"]
         if settings.secrets and not container.get("executionRoleArn"):
-            raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
-        settings = requests.with_defaults(settings, container)
-        for amount, unit in ((settings.cpus, "CPU"), (settings.gpus, "GPU")):
-            if amount and amount % 1:
-                log.warning("Batch gives out whole %ss, so %g is rounded up.", unit, amount)
-        return settings
+            if settings.secrets != [WANDB_KEY] or "WANDB_PROJECT" in settings.wandb:
+                raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
+            log.warning("The jobs get no W&B key, since there is no --execution-role to fetch it.")
+            settings = replace(settings, secrets=[])
+        settings = requests.with_defaults(settings, container, self.fleet.has_gpus)
+        if not settings.code and packing.pack_size(settings) > 1:
+            raise Refused(
+                "With --no-code, the runs of a pack would mix their files in one folder. "
+                "Add --pack 1, or let them have the code."
+            )
+        return replace(settings, pack=packing.pack_size(settings))
 
-    def jobs(self, runs: list[Run]) -> list[list[int]]:
-        return [[index] for index in range(len(runs))]
+    def check(self, settings: Settings, count: int) -> None:
+        needs = packing.needs(settings, count)
+        preflight.check(self.description["name"], self.fleet, needs, self._region)
+
+    def hourly(self, settings: Settings, count: int) -> list[float] | None:
+        needs, jobs = packing.needs(settings, count), len(self.jobs(settings, count))
+        return prices.hourly_range(self.fleet, needs, jobs, self._region)
+
+    def jobs(self, settings: Settings, count: int) -> list[list[int]]:
+        return packing.packs(settings, count)
 
     def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         submits = self._submit_requests(experiment, plan, "<the ARN that it returns>")
@@ -80,8 +100,8 @@ class BatchQueue:
         definition = None
         try:
             experiment.backend.write(*runner_bundle())
-            for name, parameter in self._secret_parameters(plan).items():
-                self._service.put_secret(parameter, os.environ[name])
+            for name, value in secret_values(plan.settings).items():
+                self._service.put_secret(self._secret_parameters(plan)[name], value)
             definition = self._service.register(self._register_request(plan))
             for request in self._submit_requests(experiment, plan, definition):
                 job_ids.append(self._service.submit(request))
@@ -113,12 +133,12 @@ class BatchQueue:
             if run.key not in placed:
                 return _UNSENT
             parent, child = placed[run.key]
-            if jobs.get(child, {}).get("status") == "SUCCEEDED":
+            if child in jobs and may_have_passed_over(jobs[child], plan):
                 claim = experiment.claimant(run, run.after + 1)
                 if claim and claim.job != child:  # ours found the run taken, and did nothing
                     return self._rival(plan, claim)
             if child in jobs and (parent not in waiting or not has_ended(jobs[child])):
-                return job_state(jobs[child])
+                return job_state(jobs[child], parents.get(parent))
             lives = parent in parents and not has_ended(parents[parent])
             return job_state({"status": "SUBMITTED"}) if lives else FORGOTTEN
 
@@ -130,7 +150,10 @@ class BatchQueue:
         job_ids = self._job_ids(experiment, plan) or []
         if runs is not None:
             placed = _placements(plan, job_ids)
-            job_ids = [placed[run.key][1] for run in runs if run.key in placed]
+            cancelled = experiment.submissions()[plan.id].cancelled
+            # In a pack that others still need, the run's own runner heeds its marker.
+            needed = {child for key, (_, child) in placed.items() if key not in cancelled}
+            job_ids = list({placed[run.key][1] for run in runs if run.key in placed} - needed)
         for job_id in filter(None, job_ids):
             self._service.terminate(job_id)
 
@@ -144,6 +167,10 @@ class BatchQueue:
 
     def job_log(self, job: JobState) -> Iterator[str]:
         return self._service.log_lines(**job.log) if job.log else iter(())
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return survey(self.description["job_queue"], self._region)
 
     @cached_property
     def _base(self) -> dict[str, Any]:

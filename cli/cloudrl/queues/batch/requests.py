@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.errors import Refused
+from cloudrl.queues.batch.packing import needs
 from cloudrl.store.records import Plan, Settings
 
 LARGEST_ARRAY = 10_000
@@ -26,7 +27,7 @@ RETRY_STRATEGY = {
 }
 
 
-def with_defaults(settings: Settings, base: dict[str, Any]) -> Settings:
+def with_defaults(settings: Settings, base: dict[str, Any], on_gpu_hosts: bool) -> Settings:
     """Take what the user left open from a base definition's container properties."""
     amounts = {entry["type"]: entry["value"] for entry in base.get("resourceRequirements", [])}
     image = settings.image or base.get("image")
@@ -34,14 +35,21 @@ def with_defaults(settings: Settings, base: dict[str, Any]) -> Settings:
         raise Refused("This queue is not one of a stack's, so it has no image. Give --image.")
     if not re.fullmatch(r"[\w:/.@#-]{1,255}", image, re.ASCII):
         raise Refused(f"'{image}' cannot name an image. Write it like REGISTRY/NAME:TAG.")
-    memory = settings.memory or int(amounts.get("MEMORY") or base.get("memory") or DEFAULT_MEMORY)
+    gpus = float(amounts.get("GPU", on_gpu_hosts)) if settings.gpus is None else settings.gpus
+
+    def default(whole: float, least: float) -> float:
+        """The base's amounts go with a whole GPU, so a share of one gets its share of them."""
+        return min(whole, max(whole * gpus, least)) if 0 < gpus < 1 else whole
+
+    base_memory = int(amounts.get("MEMORY") or base.get("memory") or DEFAULT_MEMORY)
+    memory = settings.memory or int(default(base_memory, DEFAULT_MEMORY))
     shared_memory = base.get("linuxParameters", {}).get("sharedMemorySize") or memory // 2
     return replace(
         settings,
         image=image,
-        cpus=settings.cpus or float(amounts.get("VCPU") or base.get("vcpus") or 1),
+        cpus=settings.cpus or default(float(amounts.get("VCPU") or base.get("vcpus") or 1), 1),
         memory=memory,
-        gpus=float(amounts.get("GPU", 0)) if settings.gpus is None else settings.gpus,
+        gpus=gpus,
         shared_memory=settings.shared_memory or shared_memory,
         timeout=settings.timeout or DEFAULT_TIMEOUT,
     )
@@ -61,7 +69,8 @@ def register_request(
         for key, value in base.get("containerProperties", {}).items()
         if key not in ("vcpus", "memory") and value not in ([], {}, None)
     }
-    amounts = {"VCPU": settings.cpus, "MEMORY": settings.memory, "GPU": settings.gpus}
+    job = needs(settings, len(plan.runs))
+    amounts = {"VCPU": job.vcpus, "MEMORY": job.memory, "GPU": job.gpus}
     open_files = {"name": "nofile", "softLimit": OPEN_FILES, "hardLimit": OPEN_FILES}
     own_secrets = [{"name": name, "valueFrom": arn} for name, arn in secrets.items()]
     container = {
@@ -69,14 +78,12 @@ def register_request(
         "image": settings.image,
         "command": command,
         "resourceRequirements": [
-            {"type": kind, "value": str(math.ceil(amount))}
-            for kind, amount in amounts.items()
-            if amount
+            {"type": kind, "value": str(amount)} for kind, amount in amounts.items() if amount
         ],
         "linuxParameters": {
             **inherited.get("linuxParameters", {}),
             "initProcessEnabled": True,
-            "sharedMemorySize": settings.shared_memory,
+            "sharedMemorySize": job.runs * (settings.shared_memory or 64),
         },
         "ulimits": _by_name([open_files], inherited.get("ulimits", [])),
         "secrets": _by_name(inherited.get("secrets", []), own_secrets),
@@ -108,7 +115,8 @@ def submit_requests(plan: Plan, where: dict[str, str], definition: str) -> list[
     backstop = min(math.ceil(one_try * (settings.retries + 1)), 2**31 - 1)
     requests = []
     for number, children in enumerate(arrays(plan)):
-        job = json.dumps({**where, "id": plan.id, "first": number * LARGEST_ARRAY})
+        first, pack = number * LARGEST_ARRAY, len(children[0])
+        job = json.dumps({**where, "id": plan.id, "first": first, "pack": pack})
         requests.append(
             {
                 "jobName": job_name(where["experiment"], plan, number),

@@ -1,8 +1,10 @@
 """What a Batch job's description means for its run."""
 
+import time
 from typing import Any
 
-from cloudrl.store.records import JobState
+from cloudrl.runner.causes import explained
+from cloudrl.store.records import JobState, Plan
 
 FORGOTTEN = JobState("interrupted", "Batch no longer knows its job")
 
@@ -12,6 +14,11 @@ _WAITING = {
     "RUNNABLE": "waiting for an instance",
     "STARTING": "pulling the image",
 }
+_USUAL_WAIT = 600  # for a new host to start
+_UNEXPLAINED = (
+    "; Batch gives no reason, which most often means no spot capacity, or that the queue or the "
+    "account's quota is in full use (`cloudrl doctor` checks the rest)"
+)
 
 
 def has_ended(job: dict[str, Any]) -> bool:
@@ -28,12 +35,18 @@ def is_large_and_waiting(job: dict[str, Any]) -> bool:
     return array.get("size", 0) > 100 and statuses <= set(_WAITING) and not has_ended(job)
 
 
-def job_state(job: dict[str, Any]) -> JobState:
+def may_have_passed_over(job: dict[str, Any], plan: Plan) -> bool:
+    """Whether it may have ended without making a run, because another job had that."""
+    in_pack = (plan.settings.pack or 1) > 1
+    return job["status"] == "SUCCEEDED" or (in_pack and has_ended(job) and "startedAt" in job)
+
+
+def job_state(job: dict[str, Any], parent: dict[str, Any] | None = None) -> JobState:
     status, why = job["status"], job.get("statusReason", "")
     if status == "RUNNING":
         return JobState("running", "setting up")
     if status in _WAITING:
-        return JobState("pending", _WAITING[status] + (f" ({why})" if why else ""))
+        return _waiting(job, why or (parent or {}).get("statusReason", ""))
 
     attempts = job.get("attempts") or [{}]
     container = {**attempts[-1].get("container", {}), **job.get("container", {})}
@@ -41,7 +54,9 @@ def job_state(job: dict[str, Any]) -> JobState:
     if status == "SUCCEEDED":
         swallowed = 'its job ended without making the run; an image\'s ENTRYPOINT must `exec "$@"`'
         return JobState("failed", swallowed, None, log)
-    reason = "; ".join(filter(None, (why, container.get("reason")))) or "its job failed"
+    reason = explained("; ".join(filter(None, (why, container.get("reason")))) or "its job failed")
+    if why.startswith("MISCONFIGURATION"):  # the queue's own rule cancelled it
+        return JobState("failed", reason)
     if job.get("isCancelled") or job.get("isTerminated"):
         return JobState("cancelled", reason, exit_code, log)
     if why.startswith("Host EC2"):
@@ -49,6 +64,21 @@ def job_state(job: dict[str, Any]) -> JobState:
     if "exceeded timeout" in why:
         return JobState("timed_out", reason, exit_code, log)
     return JobState("failed", reason, exit_code, log)
+
+
+def _waiting(job: dict[str, Any], why: str) -> JobState:
+    last = (job.get("attempts") or [{}])[-1]
+    milliseconds = last.get("stoppedAt") or job.get("createdAt")
+    since = milliseconds and milliseconds / 1000
+    reason = _WAITING[job["status"]]
+    if why and why != last.get("statusReason"):
+        reason += f": {explained(why)}"
+    elif job["status"] == "RUNNABLE" and since and time.time() - since > _USUAL_WAIT:
+        reason += _UNEXPLAINED
+    if last:
+        ended = last.get("container", {}).get("reason") or last.get("statusReason", "no reason")
+        reason += f". On its last try, {explained(ended)}"
+    return JobState("pending", reason, since=since)
 
 
 def _log(container: dict[str, Any]) -> dict[str, str] | None:

@@ -42,10 +42,16 @@ class DockerQueue:
             if self._info.get(ability) is False:
                 log.warning("This Docker engine cannot %s, so runs will share them.", what)
         default = settings.memory // 2 if settings.memory else _SHARED_MEMORY
-        return replace(settings, shared_memory=settings.shared_memory or default)
+        return replace(settings, shared_memory=settings.shared_memory or default, pack=None)
 
-    def jobs(self, runs: list[Run]) -> list[list[int]]:
-        return [[index] for index in range(len(runs))]
+    def check(self, settings: Settings, count: int) -> None:
+        """What does not fit this machine, `resolve` has refused."""
+
+    def hourly(self, settings: Settings, count: int) -> None:
+        return None
+
+    def jobs(self, settings: Settings, count: int) -> list[list[int]]:
+        return [[index] for index in range(count)]
 
     def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         return []
@@ -101,8 +107,9 @@ class DockerQueue:
     def _cores(self) -> list[int]:
         """Those that other submissions use least come first."""
         with engine.attempting("list its containers"):
-            ours = {"label": engine.SUBMISSION_LABEL}
-            running = self._client.containers.list(filters=ours, ignore_removed=True)
+            running = self._client.containers.list(
+                filters={"label": engine.SUBMISSION_LABEL}, ignore_removed=True
+            )
         use = Counter(
             core for each in running for core in each.attrs["HostConfig"]["CpusetCpus"].split(",")
         )

@@ -14,6 +14,7 @@ from docker.types import DeviceRequest, Mount
 from cloudrl.errors import CloudrlError
 from cloudrl.queues.docker import engine
 from cloudrl.queues.local.pool import RunnerDied
+from cloudrl.queues.secrets import secret_values
 from cloudrl.queues.shipping import runner_bundle, with_python
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.store.records import Plan, Run, State
@@ -119,7 +120,7 @@ class ContainerSlot:
                 "CLOUDRL_JOB": json.dumps(job),
                 "HOME": "/tmp",  # the image has no home for this user, and libraries want a name
                 "USER": "cloudrl",
-                **{name: os.environ[name] for name in settings.secrets},
+                **secret_values(settings),
             },
             "user": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
             "mounts": self._mounts(self._plan.runs[index]),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cloudrl.errors import Refused
+from cloudrl.runner.shares import times_into
 from cloudrl.store.records import Settings
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -52,7 +53,7 @@ def _count_that_fits(machine: Machine, settings: Settings) -> int:
             f"Each run asks for {settings.memory:,} MiB, and this machine has "
             f"{machine.memory:,}. Lower --memory, or insist with --parallel 1."
         )
-    by_cpus = _times_into(machine.cpus, cpus)
+    by_cpus = times_into(machine.cpus, cpus)
     return min(by_cpus, machine.memory // settings.memory) if settings.memory else by_cpus
 
 
@@ -63,13 +64,9 @@ def _gpu_shares(gpus: list[str], each: float) -> list[str]:
             "CUDA_VISIBLE_DEVICES, or else nvidia-smi). Lower --gpus, or use a GPU queue."
         )
     if each < 1:
-        return gpus * _times_into(1, each)  # in turns, so that a few runs spread out
+        return gpus * times_into(1, each)  # in turns, so that a few runs spread out
     size = int(each)
     return [",".join(gpus[first : first + size]) for first in range(0, len(gpus) - size + 1, size)]
-
-
-def _times_into(whole: float, part: float) -> int:
-    return int(whole / part + 1e-9)  # 0.3 / 0.1 is just under 3
 
 
 def _gpus() -> list[str]:

@@ -13,6 +13,7 @@ from cloudrl.queues.local.machine import Machine, slots
 from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.local.slot import ProcessSlot
 from cloudrl.queues.presence import is_present
+from cloudrl.queues.secrets import secret_values
 from cloudrl.runner.display import NO_XVFB
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import JobState, Plan, Run, Settings
@@ -29,10 +30,16 @@ class LocalQueue:
         if settings.virtual_display and not shutil.which("Xvfb"):
             raise Refused(NO_XVFB)
         self._slots(settings)
-        return replace(settings, image=None)
+        return replace(settings, image=None, pack=None)
 
-    def jobs(self, runs: list[Run]) -> list[list[int]]:
-        return [list(range(len(runs)))]
+    def check(self, settings: Settings, count: int) -> None:
+        """What does not fit this machine, `resolve` has refused."""
+
+    def hourly(self, settings: Settings, count: int) -> None:
+        return None
+
+    def jobs(self, settings: Settings, count: int) -> list[list[int]]:
+        return [list(range(count))]
 
     def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         return []
@@ -41,8 +48,11 @@ class LocalQueue:
         where = [experiment.store.url, experiment.project, experiment.name, plan.id]
         arguments = [*where, str(self._root)]
         needed = self._slots(plan.settings)[: len(plan.runs)]
+        secrets = secret_values(plan.settings)
         return Pool(
-            experiment, plan, [partial(ProcessSlot, arguments, env, lock) for env in needed]
+            experiment,
+            plan,
+            [partial(ProcessSlot, arguments, env | secrets, lock) for env in needed],
         )
 
     def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:

@@ -1,0 +1,130 @@
+"""Checks this machine and the AWS account, and gives the fix for whatever is amiss."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from cloudrl.errors import CloudrlError
+from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
+from cloudrl.images import docker_cli
+from cloudrl.images.build import ARCHITECTURES
+from cloudrl.operations.image import ImageChoice
+from cloudrl.queues.batch.stack import find_stack
+from cloudrl.queues.choose import find_queue
+from cloudrl.queues.secrets import wandb_key
+from cloudrl.store import aws
+from cloudrl.store.records import Settings
+
+Verdict = Literal["ok", "warning", "failed"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    verdict: Verdict
+    message: str
+
+
+def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[Finding]:
+    """Only what the queue needs can fail; the rest warns. With no queue set, all are checked."""
+    flags = {"command": ["true"], "queue": queue, "stack": stack}
+    experiment = load_experiment(project, project.file, flags)
+    on_batch = experiment.queue not in (LOCAL, DOCKER)
+
+    for name, check in (("Docker", _engine), ("buildx", _buildx), ("emulation", _emulation)):
+        finding = _finding(name, check, needed=name == "Docker" and experiment.queue == DOCKER)
+        yield finding
+        if finding.verdict != "ok":
+            break
+    yield _finding("W&B login", _wandb, needed=False)
+
+    queues: list[str] = []
+
+    def stack_() -> str:
+        found = find_stack(experiment.stack)
+        if found is None:
+            raise CloudrlError("There is none in this region. Run `cloudrl infra up`.")
+        queues.extend(found[1].queues)
+        return f"{found[0]}, with the bucket {found[1].bucket}"
+
+    yield (credentials := _finding("AWS credentials", _credentials, needed=on_batch))
+    if credentials.verdict == "ok":
+        yield _finding("stack", stack_, needed=on_batch and not experiment.store)
+    chosen = bool(queue) or experiment.queue != LOCAL
+    for name in [experiment.queue] if chosen else queues:
+        on_it = experiment.model_copy(update={"queue": name})
+        yield _finding(f"queue {name}", partial(_queue, on_it, project), needed=chosen)
+
+
+def _finding(name: str, check: Callable[[], str], needed: bool) -> Finding:
+    with _collecting_warnings() as warnings:
+        try:
+            message = check()
+        except CloudrlError as error:
+            return Finding(name, "failed" if needed else "warning", str(error))
+    return (
+        Finding(name, "warning", " ".join(warnings)) if warnings else Finding(name, "ok", message)
+    )
+
+
+@contextlib.contextmanager
+def _collecting_warnings() -> Iterator[list[str]]:
+    messages: list[str] = []
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            messages.append(record.getMessage())
+
+    logger = logging.getLogger("cloudrl")
+    usual, logger.handlers = logger.handlers, [Collector()]
+    try:
+        yield messages
+    finally:
+        logger.handlers = usual
+
+
+def _engine() -> str:
+    docker_cli.require_engine()
+    return "the engine answers"
+
+
+def _buildx() -> str:
+    docker_cli.require_buildx()
+    return "installed"
+
+
+def _emulation() -> str:
+    builder = docker_cli.Builder.current()
+    for architecture in ARCHITECTURES:
+        builder.require(architecture)
+    return f"builds for {' and '.join(ARCHITECTURES)}"
+
+
+def _wandb() -> str:
+    if not wandb_key():
+        raise CloudrlError("There is none. If your script logs to W&B, run `wandb login`.")
+    return "a key was found (and not tried)"
+
+
+def _credentials() -> str:
+    region = aws.client("ssm").meta.region_name
+    with aws.attempting("identify you to AWS"):
+        return f"{aws.client('sts').get_caller_identity()['Arn']}, in {region}"
+
+
+def _queue(experiment: Experiment, project: Project) -> str:
+    queue, _ = find_queue(experiment, project)
+    asked = Settings(
+        image=experiment.image, pack=experiment.pack, **experiment.resources.model_dump()
+    )
+    settings = queue.resolve(asked)
+    queue.check(settings, count=10**6)  # enough to fill any pack
+    if experiment.queue == LOCAL:
+        return "a run fits"
+    image = ImageChoice(project, queue.description, settings, experiment.image, False).pinned()
+    return f"ready, with the image {image}"

@@ -1,0 +1,41 @@
+"""Several runs in one job, since Batch gives out only whole CPUs and GPUs."""
+
+import math
+from typing import NamedTuple
+
+from cloudrl.runner.shares import gpus_for, times_into
+from cloudrl.store.records import Settings
+
+
+class Needs(NamedTuple):
+    """Of one job."""
+
+    vcpus: int
+    memory: int
+    gpus: int
+    runs: int
+
+    def __str__(self) -> str:
+        gpus = f", {self.gpus} GPU" * bool(self.gpus)
+        return f"{self.vcpus} vCPU{gpus} and {self.memory:,} MiB"
+
+
+def pack_size(settings: Settings) -> int:
+    """As asked; else as many as share a GPU or, with no GPU, a CPU."""
+    return settings.pack or max(1, times_into(1, settings.gpus or settings.cpus or 1))
+
+
+def packs(settings: Settings, count: int) -> list[list[int]]:
+    size = pack_size(settings)
+    return [list(range(first, min(first + size, count))) for first in range(0, count, size)]
+
+
+def needs(settings: Settings, count: int) -> Needs:
+    """Of the fullest job among `count` runs. One definition serves them all."""
+    runs = min(pack_size(settings), count)
+    return Needs(
+        vcpus=math.ceil(round(runs * (settings.cpus or 1), 6)),
+        memory=runs * (settings.memory or 0),
+        gpus=gpus_for(runs - 1, settings.gpus)[-1] + 1 if settings.gpus else 0,
+        runs=runs,
+    )

@@ -1,0 +1,105 @@
+"""What a job costs by the hour, from AWS's own price lists."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable
+
+from cloudrl.queues.batch.fleet import Fleet
+from cloudrl.queues.batch.packing import Needs
+from cloudrl.store import aws
+from cloudrl.store.paths import scratch_folder
+from cloudrl.store.root import Damaged, Store
+
+log = logging.getLogger(__name__)
+
+_SPOT_KEPT, _ON_DEMAND_KEPT = 3600, 7 * 86400
+_PRICE_LIST_REGION = "us-east-1"  # it answers for every region
+
+Prices = dict[str, list[float]]  # by instance type; spot has one for each zone
+
+
+def hourly_range(fleet: Fleet, needs: Needs, jobs: int, region: str) -> list[float] | None:
+    """USD for one job, on the cheapest and on the dearest host. None unless all have a price."""
+    hosts = fleet.smallest_for(needs)
+    types = {spot: [host.type for host in hosts if host.spot == spot] for spot in (True, False)}
+    try:
+        prices = {
+            True: _cached(f"{region}/spot", _SPOT_KEPT, types[True], lambda t: _spot(t, region)),
+            False: _cached(
+                f"{region}/on-demand",
+                _ON_DEMAND_KEPT,
+                types[False],
+                lambda t: _on_demand(t, region),
+            ),
+        }
+    except aws.AwsError as error:
+        log.warning("%s.", error)
+        return None
+    if not hosts or not all(prices[host.spot].get(host.type) for host in hosts):
+        return None
+    # Jobs share a host where several fit, and the last host is paid for whole.
+    shares = [
+        price * math.ceil(jobs / host.jobs_that_fit(needs)) / jobs
+        for host in hosts
+        for price in prices[host.spot][host.type]
+    ]
+    return [min(shares), max(shares)]
+
+
+def _cached(
+    folder: str, seconds: float, types: list[str], fetch: Callable[[list[str]], Prices]
+) -> Prices:
+    cache = Store(str(scratch_folder() / "prices"))
+
+    def if_fresh(name: str) -> list[float]:
+        try:
+            entry = cache.read(f"{folder}/{name}", lambda e: (float(e["time"]), list(e["prices"])))
+        except Damaged:  # it is fetched again
+            return []
+        return entry[1] if entry and time.time() - entry[0] < seconds else []
+
+    known = {name: if_fresh(name) for name in types}
+    missing = [name for name in types if not known[name]]
+    fetched = fetch(missing) if missing else {}
+    for name, prices in fetched.items():
+        cache.write(f"{folder}/{name}", {"time": time.time(), "prices": prices})
+    return known | fetched
+
+
+def _spot(types: list[str], region: str) -> Prices:
+    prices: Prices = {}
+    with aws.attempting("read spot prices"):
+        history = aws.client("ec2", region).get_paginator("describe_spot_price_history")
+        for page in history.paginate(
+            InstanceTypes=types, ProductDescriptions=["Linux/UNIX"], StartTime=time.time()
+        ):
+            for entry in page["SpotPriceHistory"]:
+                prices.setdefault(entry["InstanceType"], []).append(float(entry["SpotPrice"]))
+    return prices
+
+
+def _on_demand(types: list[str], region: str) -> Prices:
+    pricing = aws.client("pricing", _PRICE_LIST_REGION)
+    plain_linux = {
+        "regionCode": region,
+        "operatingSystem": "Linux",
+        "tenancy": "Shared",
+        "preInstalledSw": "NA",
+        "capacitystatus": "Used",
+    }
+    prices: Prices = {}
+    for name in types:
+        terms = plain_linux | {"instanceType": name}
+        filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items()]
+        with aws.attempting("read on-demand prices"):
+            products = pricing.get_products(ServiceCode="AmazonEC2", Filters=filters)["PriceList"]
+        amounts = (
+            float(dimension["pricePerUnit"].get("USD", 0))
+            for product in products
+            for term in json.loads(product)["terms"].get("OnDemand", {}).values()
+            for dimension in term["priceDimensions"].values()
+        )
+        prices[name] = list(filter(None, amounts))  # a capacity block is listed at zero
+    return prices

@@ -1,0 +1,64 @@
+"""The values of secrets, which are looked up on the submitter's machine and never stored."""
+
+import logging
+import netrc
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from cloudrl.errors import Refused
+from cloudrl.store.records import Settings
+
+log = logging.getLogger(__name__)
+
+WANDB_KEY = "WANDB_API_KEY"
+_WANDB_HOSTS = ["api.forge.coreweave.com", "api.wandb.ai"]  # since wandb 0.31, and before
+
+
+def secret_values(settings: Settings) -> dict[str, str]:
+    values = {}
+    for name in settings.secrets:
+        value = wandb_key(settings.wandb_key_file) if name == WANDB_KEY else os.environ.get(name)
+        if not value:
+            fix = "Run `wandb login`" if name == WANDB_KEY else "Export it"
+            raise Refused(f"The secret {name} is not set here. {fix}, and run this again.")
+        values[name] = value
+    return values
+
+
+def wandb_key(file: str | None = None) -> str | None:
+    """From the file if one is named, and else as wandb itself looks for it."""
+    if file:
+        return _from_file(file)
+    if key := os.environ.get(WANDB_KEY, "").strip():
+        return key
+    if os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):  # wandb refuses to have both
+        return None
+    host = urlsplit(os.environ.get("WANDB_BASE_URL", "")).netloc
+    hosts = _WANDB_HOSTS if host in ("", _WANDB_HOSTS[0]) else [host]
+    logins = _netrc_logins()
+    return next((logins[host] for host in hosts if logins.get(host)), None)
+
+
+def _from_file(file: str) -> str:
+    try:
+        data = Path(file).read_bytes()
+    except OSError as error:
+        raise Refused(f"Cannot read the W&B key file {file}: {error.strerror}.") from error
+    words = data.decode("utf-16" if b"\0" in data else "utf-8-sig", errors="replace").split()
+    if len(words) != 1:
+        raise Refused(f"{file} must hold the W&B key and nothing else.")
+    return words[0]
+
+
+def _netrc_logins() -> dict[str, str | None]:
+    named = os.environ.get("NETRC")
+    paths = [Path(name).expanduser() for name in ([named] if named else ["~/.netrc", "~/_netrc"])]
+    path = next(filter(Path.is_file, paths), None)
+    try:
+        entries = netrc.netrc(path).hosts if path else {}
+    except (netrc.NetrcParseError, OSError, UnicodeDecodeError):
+        # Its own message may quote a password.
+        log.warning("%s cannot be read as a netrc file, so no W&B key is taken from it.", path)
+        return {}
+    return {host: password for host, (_, _, password) in entries.items()}

@@ -1,0 +1,35 @@
+"""Plain words for what Batch, Docker and training scripts say when they fail."""
+
+from __future__ import annotations
+
+OUT_OF_MEMORY = "out of memory; raise --memory"
+_FULL_DISK = "the disk is full; write less, or on Batch raise the queue's diskGib"
+_WRONG_ARCHITECTURE = "the image is for another architecture; run `cloudrl build --push`"
+_TOO_LARGE = "no host of the queue can hold it; ask for fewer CPUs or GPUs, or less memory"
+
+# The first that appears decides, so a cause comes before its symptom.
+_CAUSES = {
+    "no space left on device": _FULL_DISK,
+    "exec format error": _WRONG_ARCHITECTURE,
+    "no matching manifest": _WRONG_ARCHITECTURE,
+    "cuda out of memory": "out of GPU memory; raise --gpus, or shrink the batch",
+    "outofmemoryerror: container": OUT_OF_MEMORY,
+    "cannotpull": "the image could not be pulled; check its name, and that the hosts may read it",
+    "unable to retrieve secret": "a secret could not be fetched; check the execution role",
+    "insufficient_instance_capacity": (
+        "AWS has no spot or other capacity for the queue's instance types just now; "
+        "wait, or try the on-demand queue"
+    ),
+    "job_resource_requirement": _TOO_LARGE,
+    "compute_environment_max_resource": _TOO_LARGE,
+    "service_role_permissions": "Batch's service role lacks a permission",
+    "host ec2": "its host was lost, as when a spot instance is reclaimed",
+    "exceeded timeout": "it ran past Batch's own timeout",
+}
+
+
+def explained(reason: str, *evidence: str) -> str:
+    """The reason, behind plain words if it or the evidence shows a known cause."""
+    text = "\n".join([reason, *evidence]).lower()
+    cause = next((cause for sign, cause in _CAUSES.items() if sign in text), None)
+    return f"{cause} ({reason})" if cause and cause not in reason else reason

@@ -1,0 +1,32 @@
+"""The variables that give a run its place in Weights & Biases, should its script use that."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+
+from cloudrl.runner.job import Job
+from cloudrl.store.records import Run
+
+_LONGEST_NAME = 128
+
+
+def variables(job: Job, run: Run, attempt: int) -> dict[str, str]:
+    settings = job.plan.settings
+    # W&B never forgets an id, so the same run in another store, or a wiped one, needs its own.
+    first = job.experiment.claimant(run, 1) if attempt > 1 else None
+    origin = f"{first.submission if first else job.plan.id}/{run.key}"
+    values = (f"{key}={_spelled(run.params[key])}" for key in settings.axes if key in run.params)
+    group = ",".join([job.experiment.name, *values])[:_LONGEST_NAME]
+    seed = "" if run.seed is None else f",seed={run.seed}"
+    return {
+        "WANDB_RUN_ID": hashlib.sha256(origin.encode()).hexdigest()[:16],
+        "WANDB_RESUME": "allow",
+        "WANDB_NAME": group[: _LONGEST_NAME - len(seed)] + seed,
+        "WANDB_RUN_GROUP": group,
+        **settings.wandb,
+    }
+
+
+def _spelled(value: object) -> str:
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value)

@@ -1,0 +1,43 @@
+"""Quotas and prices, which moto lacks. The figures are whatever a test sets."""
+
+import json
+
+from werkzeug import Response
+
+from tests.testbed.server.protocol import json_response
+
+
+class Market:
+    def __init__(self):
+        self.quotas = {}  # by code; any other is ample
+        self.on_demand = {}  # by instance type
+        self.spot = {}  # by instance type, a price for each zone
+        self.layers = {}  # the URLs of ECR's blobs, by digest
+        self.handlers = {
+            "GetServiceQuota": self._quota,
+            "GetProducts": self._products,
+            "DescribeSpotPriceHistory": self._spot_prices,
+            "GetDownloadUrlForLayer": self._layer,
+        }
+
+    def _quota(self, body):
+        return json_response({"Quota": {"Value": self.quotas.get(body["QuotaCode"], 256)}})
+
+    def _products(self, body):
+        terms = {each["Field"]: each["Value"] for each in body["Filters"]}
+        price = self.on_demand.get(terms["instanceType"])
+        offer = {"priceDimensions": {"SKU.TERM.RATE": {"pricePerUnit": {"USD": str(price)}}}}
+        product = json.dumps({"terms": {"OnDemand": {"SKU.TERM": offer}}})
+        return json_response({"PriceList": [product] if price else []})
+
+    def _spot_prices(self, body):
+        items = "".join(
+            f"<item><instanceType>{name}</instanceType><spotPrice>{price}</spotPrice></item>"
+            for name, prices in self.spot.items()
+            for price in prices
+        )
+        xml = f"<Response><spotPriceHistorySet>{items}</spotPriceHistorySet></Response>"
+        return Response(xml, mimetype="text/xml")
+
+    def _layer(self, body):
+        return json_response({"downloadUrl": self.layers[body["layerDigest"]]})
