@@ -3,8 +3,9 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
 .PHONY: demo test test-fast lint constraints
 
-demo: .venv/has-example ## Train 5 seeds of PPO on CartPole
-	cd examples/cartpole && cloudrl submit --seeds 5
+demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 seeds each
+	cd examples/cartpole && cloudrl submit --seeds 5 --set learning-rate=1e-3,1e-4
+	cd examples/cartpole && cloudrl report --html report.html
 
 test: .venv/has-dev ## Every test
 	.venv/bin/pytest -n 3 --dist worksteal

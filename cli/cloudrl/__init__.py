@@ -6,10 +6,22 @@ from typing import TYPE_CHECKING, Any
 from cloudrl.errors import CloudrlError, Refused
 
 if TYPE_CHECKING:
-    from cloudrl.api import cancel, logs, pull, resume, status, submit
+    from cloudrl.api import cancel, evaluate, logs, pull, report, results, resume, status, submit
 
 __version__ = "0.1.0"
-__all__ = ["CloudrlError", "Refused", "cancel", "logs", "pull", "resume", "status", "submit"]
+__all__ = [
+    "CloudrlError",
+    "Refused",
+    "cancel",
+    "evaluate",
+    "logs",
+    "pull",
+    "report",
+    "results",
+    "resume",
+    "status",
+    "submit",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,12 +6,15 @@ from typing import Any
 
 from cloudrl.operations import cancel as cancelling
 from cloudrl.operations import pull as pulling
+from cloudrl.operations.checkpoints import evaluation
 from cloudrl.operations.locate import Locator
 from cloudrl.operations.logs import Logs
-from cloudrl.operations.prepare import prepare
+from cloudrl.operations.prepare import from_files, prepare, with_environment
 from cloudrl.operations.resume import prepare_resume
 from cloudrl.operations.spending import status_with_cost
+from cloudrl.operations.study import DEFAULT_LAST, Study
 from cloudrl.operations.submission import Submission
+from cloudrl.results.report import Report
 from cloudrl.results.status import Status
 
 
@@ -29,9 +32,54 @@ def submit(
 
     >>> submit(command="python ppo.py", grid={"gamma": [0.9, 0.99]}, seeds=5).succeeded
     """
-    files = [Path(file)] if file else []
-    (submission,) = prepare(files, settings, build=build, reuse=reuse, reset=reset, dry_run=dry_run)
+    (request,) = from_files([Path(file)] if file else [], with_environment(settings))
+    submission = prepare(request, build=build, reuse=reuse, reset=reset, dry_run=dry_run)
     return submission.dry_run() if dry_run else _carry_out(submission, wait)
+
+
+def evaluate(
+    trained: str,
+    command: str | list[str],
+    *,
+    checkpoint: str | None = None,
+    wait: bool = False,
+    reuse: bool = False,
+    reset: bool = False,
+    **settings: Any,
+) -> Status:
+    """Run a command on each finished run's best {checkpoint}. `settings` are as for `submit`."""
+    ledger = Locator(*map(settings.get, ("store", "stack", "project"))).ledger(trained)
+    request = evaluation(ledger, [], with_environment(settings | {"command": command}), checkpoint)
+    return _carry_out(prepare(request, reuse=reuse, reset=reset), wait)
+
+
+def report(
+    *names: str,
+    metric: str | None = None,
+    mode: str = "max",
+    last: int = DEFAULT_LAST,
+    task: str | None = None,
+    normalize: str | os.PathLike[str] | None = None,
+    **where: str | None,
+) -> Report:
+    """The groups and comparisons of these experiments, or of the latest."""
+    references = Path(normalize) if normalize else None
+    return Study(Locator(**where), names).report(metric, mode, last, task, references)
+
+
+def results(
+    *names: str,
+    points: bool = False,
+    metric: str | None = None,
+    last: int = DEFAULT_LAST,
+    **where: str | None,
+) -> list[dict[str, Any]]:
+    """Flat rows, one for each run or for each point.
+
+    >>> pandas.DataFrame(results("ppo")).groupby("learning-rate").score.mean()
+    """
+    study = Study(Locator(**where), names)
+    return list(study.point_rows(metric)) if points else study.run_rows(metric, last)
 
 
 def status(name: str | None = None, **where: str | None) -> Status:

@@ -1,2 +1,3 @@
 project: cartpole
 command: python ppo.py
+checkpoints: {glob: checkpoint.npz}

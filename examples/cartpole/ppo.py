@@ -41,6 +41,9 @@ def parse_args() -> argparse.Namespace:
     add("--update-epochs", type=count, default=10, help="passes over each batch")
     add("--minibatch-size", type=count, default=256, help="steps per gradient step")
     add("--checkpoint-every", type=count, default=10, help="updates between checkpoints")
+    add("--warm-start", action="store_true", help="take the weights of another run's checkpoint")
+    add("--evaluate", metavar="CHECKPOINT", help="play with its most likely actions; no training")
+    add("--episodes", type=count, default=10, help="to play with --evaluate")
     return parser.parse_args()
 
 
@@ -218,9 +221,13 @@ class Trainer:
         with np.load(CHECKPOINT) as saved:
             progress = json.loads(saved["progress"].item())
             if progress["args"] != vars(self.args):
-                raise SystemExit(
-                    f"{CHECKPOINT} was made with other flags. Delete it to start over."
-                )
+                if not self.args.warm_start:
+                    raise SystemExit(
+                        f"{CHECKPOINT} was made with other flags. "
+                        "Delete it to start over, or add --warm-start."
+                    )
+                self.actor.state[0], self.critic.state[0] = saved["actor"][0], saved["critic"][0]
+                return
             self.actor.state[:], self.critic.state[:] = saved["actor"], saved["critic"]
         self.updates, self.adam_steps = progress["counts"]
         self.rng.bit_generator.state = progress["rng"]
@@ -229,8 +236,25 @@ class Trainer:
         self.episodes = [Episode(env, seed, actions) for env, (seed, actions) in replays]
 
 
-def main() -> None:
-    args = parse_args()
+def log(**row: float) -> None:
+    with METRICS.open("a") as file:
+        file.write(json.dumps(row) + "\n")
+
+
+def evaluate(checkpoint: str, episodes: int) -> None:
+    with np.load(checkpoint) as saved:
+        trainer = Trainer(argparse.Namespace(**json.loads(saved["progress"].item())["args"]))
+        trainer.actor.state[:] = saved["actor"]
+    for number in range(1, episodes + 1):
+        episode, ended = Episode(trainer.envs[0], seed=number, actions=[]), False
+        while not ended:
+            action = int(trainer.actor(episode.observation).argmax()) + trainer.first_action
+            ended = any(episode.step(action)[1:])
+        log(step=number, episodic_return=episode.total_reward)
+        print(f"episode {number}  return {episode.total_reward:.1f}")
+
+
+def train(args: argparse.Namespace) -> None:
     batch_size = args.num_envs * args.num_steps
     total_updates = math.ceil(args.total_timesteps / batch_size)
     trainer = Trainer(args)
@@ -243,8 +267,7 @@ def main() -> None:
         step = trainer.updates * batch_size
         if trainer.recent_returns:
             metrics = {"episodic_return": trainer.mean_return(), **metrics}
-        with METRICS.open("a") as file:
-            file.write(json.dumps({"step": step, **metrics}) + "\n")
+        log(step=step, **metrics)
         if trainer.updates % args.checkpoint_every == 0 or trainer.updates == total_updates:
             trainer.save()
             print(f"step {step:>7}  return {trainer.mean_return():6.1f}", flush=True)
@@ -252,4 +275,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    arguments = parse_args()
+    if arguments.evaluate:
+        evaluate(arguments.evaluate, arguments.episodes)
+    else:
+        train(arguments)

@@ -14,10 +14,10 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def project(study, buildx, base_image):
+def project(study, buildx):
     """Its Dockerfile builds in a moment."""
     study.script("print(Path('/deps.txt').read_text())")
-    study.write("Dockerfile", f"FROM {base_image}\nCOPY deps.txt /\n")
+    study.write("Dockerfile", "FROM scratch\nCOPY deps.txt /\n")
     study.write("deps.txt", "one")
     return study
 
@@ -101,8 +101,8 @@ def test_the_docker_queue_builds_on_request_with_a_secret_that_stays_out(
     assert project.json("build")["built"] == []
 
 
-def test_a_failed_build_says_so(project, base_image):
-    project.write("Dockerfile", f"FROM {base_image}\nCOPY missing.txt /\n")
+def test_a_failed_build_says_so(project):
+    project.write("Dockerfile", "FROM scratch\nCOPY missing.txt /\n")
 
     assert "The build failed" in project.json("build", code=1)["error"]
 

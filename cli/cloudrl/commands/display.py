@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group
@@ -10,10 +11,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from cloudrl.errors import did_you_mean
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
 from cloudrl.results import tables
-from cloudrl.results.labels import title, varying
+from cloudrl.results.labels import label, title, varying
 from cloudrl.results.status import RunStatus
 from cloudrl.store.records import State
 
@@ -44,12 +46,16 @@ def print_runs(
     *,
     most_rows: int | None = MOST_ROWS,
     problems_to: Console | None = None,
+    columns: Sequence[str] = (),
 ) -> None:
     """With `problems_to`, every failure is explained there, not just those in the rows shown."""
     keys = varying([standing.run for standing in standings])
     shown = _most_urgent(standings, most_rows)
     rows = ledger.details(shown)
-    console.print(tables.runs_table(rows, keys, console.width), soft_wrap=False)
+    console.print(tables.runs_table(rows, keys, console.width, columns), soft_wrap=False)
+    known = {name for row in rows for name in row.metrics}
+    for name in (name for name in columns if known and name not in known):
+        err.print(tables.plain(f"No run shown has a metric '{name}'.{did_you_mean(name, known)}"))
     if len(shown) < len(standings):
         console.print(f"... and {len(standings) - len(shown)} more (`cloudrl status --all`)")
     console.print(Text.assemble(f"{ledger.experiment.name}: ", _summary(standings)))
@@ -62,11 +68,28 @@ def print_runs(
     (problems_to or console).print(tables.explanations(rows, keys))
 
 
+def print_checkpoints(ledger: Ledger, standings: Sequence[Standing], console: Console) -> None:
+    ended = [each for each in standings if each.plan.settings.checkpoints and not each.held]
+    runs = [run for run in ledger.details(ended[:MOST_ROWS]) if run.checkpoints]
+    if not runs:
+        return
+    keys = varying(runs)
+    console.print("\nBest checkpoints:")
+    for run in runs:
+        best = run.checkpoints[0]
+        score = "" if best["score"] is None else f" ({tables.number(best['score'])})"
+        path = f"{run.path}/{best['path']}".removeprefix(f"{Path.cwd()}/")
+        console.print(tables.plain(f"  {label(run, keys) or run.id}{score}: {path}"))
+    name = ledger.experiment.name
+    console.print(f"To evaluate them: cloudrl evaluate {name} -- COMMAND {{checkpoint}}")
+
+
 class Progress:
     """On a terminal, a live table. Elsewhere, a plain line for each change of state."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, columns: Sequence[str] = ()) -> None:
         self._ledger = ledger
+        self._columns = columns
         self._live = Live(console=err, transient=True, auto_refresh=False, redirect_stdout=False)
         self._seen: dict[str, tuple[State, int]] | None = None
 
@@ -94,7 +117,7 @@ class Progress:
         ]
         self._seen = now
         for run in self._ledger.details(changed):
-            err.print(tables.plain(_line(run, keys)))
+            err.print(tables.plain(_line(run, keys, self._columns)))
 
     def _board(self, standings: list[Standing], keys: list[str]) -> Group:
         rows = self._ledger.details(_most_urgent(standings, max(3, err.height - 6)))
@@ -103,7 +126,7 @@ class Progress:
         footer.add_row(ProgressBar(len(standings), ended, width=20), _summary(standings))
         waits = {row.reason: row for row in rows if row.state == "pending" and row.reason}
         notes = [tables.plain(tables.story([row]), "dim") for row in list(waits.values())[:2]]
-        return Group(tables.runs_table(rows, keys, err.width), footer, *notes)
+        return Group(tables.runs_table(rows, keys, err.width, self._columns), footer, *notes)
 
 
 def _summary(standings: Sequence[Standing]) -> Text:
@@ -116,11 +139,13 @@ def _most_urgent(standings: Sequence[Standing], count: int | None) -> list[Stand
     return [standings[index] for index in sorted(index for index, _ in ranked[:count])]
 
 
-def _line(run: RunStatus, keys: list[str]) -> str:
+def _line(run: RunStatus, keys: list[str], columns: Sequence[str]) -> str:
     words = [title(run, keys), run.state]
     if run.attempts > 1:
         words.append(f"(attempt {run.attempts})")
     if run.state not in ("pending", "running"):
-        metrics = tables.chosen_metrics([run])[:1]
+        metrics = [name for name in columns if name in run.metrics] or tables.chosen_metrics([run])[
+            :1
+        ]
         words += [f"{name}={tables.number(run.metrics[name])}" for name in metrics]
     return " ".join(words) + (f": {run.reason}" if run.reason else "")

@@ -1,17 +1,68 @@
-"""What `submit` and `resume` do with prepared submissions, and what they print."""
+"""What the commands that start runs do with their flags, and what they print."""
 
 import json
 import shlex
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from cloudrl.commands.display import Progress, err, out, print_json, print_runs
+import click
+
+from cloudrl.commands.display import Progress, err, out, print_checkpoints, print_json, print_runs
+from cloudrl.experiment.assignments import assignments, one_value, split_values
+from cloudrl.experiment.request import Request
+from cloudrl.operations.prepare import Choice, prepare, with_environment
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Submission
 from cloudrl.results.labels import SHORT_ID
 from cloudrl.results.status import Status
 from cloudrl.results.tables import plain
 
+_TO_PREPARE = ("build", "reuse", "reset", "dry_run")
+_TO_CARRY_OUT = ("wait", "dry_run", "as_json", "columns")
 
-def carry_out(submissions: list[Submission], *, wait: bool, dry_run: bool, as_json: bool) -> int:
+
+def launch(translate: Callable[[dict[str, Any]], list[Request]], flags: dict[str, Any]) -> int:
+    """`translate` gets those flags that are keys of cloudrl.yaml. Returns the exit code."""
+    settings = {k: v for k, v in flags.items() if k not in (*_TO_PREPARE, *_TO_CARRY_OUT)}
+    can_ask = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and not flags["as_json"]
+    submissions = [
+        prepare(request, ask=_ask if can_ask else None, **{key: flags[key] for key in _TO_PREPARE})
+        for request in translate(with_environment(_parsed(settings)))
+    ]
+    return carry_out(submissions, **{key: flags[key] for key in _TO_CARRY_OUT})
+
+
+def _parsed(flags: dict[str, Any]) -> dict[str, Any]:
+    def pairs(flag: str, key: str) -> dict[str, str]:
+        return assignments(flag, flags.get(key, ()))
+
+    parsed = {
+        "grid": {key: split_values(text) for key, text in pairs("--set", "grid").items()},
+        "params": {key: one_value(text) for key, text in pairs("--param", "params").items()},
+        "env": pairs("--env", "env"),
+        "inputs": pairs("--input", "inputs"),
+        "secrets": list(flags.get("secrets", ())),
+        "stop": list(flags.get("stop", ())),
+    }
+    return flags | {key: value or None for key, value in parsed.items()}
+
+
+def _ask(news: str) -> Choice:
+    click.echo(news, err=True)
+    question = "Keep them (reuse), or archive them and start over (reset)?"
+    answer = click.prompt(question, type=click.Choice(["reuse", "reset"]), err=True)
+    return "reset" if answer == "reset" else "reuse"
+
+
+def carry_out(
+    submissions: list[Submission],
+    *,
+    wait: bool,
+    dry_run: bool,
+    as_json: bool,
+    columns: Sequence[str] = (),
+) -> int:
     """Returns the exit code."""
     if dry_run:
         statuses = [submission.dry_run() for submission in submissions]
@@ -29,15 +80,15 @@ def carry_out(submissions: list[Submission], *, wait: bool, dry_run: bool, as_js
         # Remote ones first: they return at once, and run meanwhile.
         for submission in sorted(submissions, key=lambda each: not each.remote):
             _announce(submission)
-            with Progress(submission.ledger) as progress:
+            with Progress(submission.ledger, columns) as progress:
                 submission.start(progress.update)
         for submission in waited:
-            with Progress(submission.ledger) as progress:
+            with Progress(submission.ledger, columns) as progress:
                 submission.wait(progress.update)
     except KeyboardInterrupt:
-        _conclude(submissions, as_json)
+        _conclude(submissions, as_json, columns)
         raise
-    outcomes = zip(submissions, _conclude(submissions, as_json), strict=True)
+    outcomes = zip(submissions, _conclude(submissions, as_json, columns), strict=True)
     states = {each.state for one, standings in outcomes if one in waited for each in standings}
     return 0 if states <= {"succeeded"} else 1
 
@@ -52,11 +103,15 @@ def _announce(submission: Submission) -> None:
         err.print(str(quote))
 
 
-def _conclude(submissions: list[Submission], as_json: bool) -> list[list[Standing]]:
+def _conclude(
+    submissions: list[Submission], as_json: bool, columns: Sequence[str]
+) -> list[list[Standing]]:
     outcomes = [(submission, submission.standings()) for submission in submissions]
     for submission, standings in outcomes:
         name = submission.ledger.experiment.name
-        print_runs(submission.ledger, standings, err if as_json else out, problems_to=err)
+        console = err if as_json else out
+        print_runs(submission.ledger, standings, console, problems_to=err, columns=columns)
+        print_checkpoints(submission.ledger, standings, console)
         if any(each.held for each in standings):
             err.print(f"\nThe runs go on. Follow them with `cloudrl status {name} --watch`,")
             err.print(f"or stop them with `cloudrl cancel {name}`.")

@@ -22,6 +22,12 @@ max_cost_option = click.option(
     metavar="USD",
     help="Refuse if using every timeout and retry could cost more.",
 )
+columns_option = click.option(
+    "--columns",
+    metavar="A,B",
+    callback=lambda _, __, text: [name.strip() for name in (text or "").split(",") if name.strip()],
+    help="The metrics to show.  [default: the return, and two more]",
+)
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Show the runs and requests, and change nothing."
 )

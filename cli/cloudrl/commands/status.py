@@ -7,10 +7,16 @@ from cloudrl.commands import options
 @click.argument("name", required=False)
 @click.option("--watch", is_flag=True, help="Keep watching until the runs have ended.")
 @click.option("--all", "show_all", is_flag=True, help="Show every run, however many.")
+@options.columns_option
 @options.json_option
 @options.where_options
 def status(
-    name: str | None, watch: bool, show_all: bool, as_json: bool, **where: str | None
+    name: str | None,
+    watch: bool,
+    show_all: bool,
+    columns: list[str],
+    as_json: bool,
+    **where: str | None,
 ) -> None:
     """Show each run's state and last metrics, and why it waits or failed.
 
@@ -26,7 +32,7 @@ def status(
 
     ledger = Locator(**where).ledger(name)
     if watch:
-        with Progress(ledger) as progress:
+        with Progress(ledger, columns) as progress:
             for reading in readings(ledger):
                 progress.update(list(reading.values()))
                 if not any(standing.held for standing in reading.values()):
@@ -35,7 +41,7 @@ def status(
         print_json(spending.status_with_cost(ledger).to_json())
         return
     standings = list(ledger.read().values())
-    print_runs(ledger, standings, out, most_rows=None if show_all else MOST_ROWS)
+    print_runs(ledger, standings, out, most_rows=None if show_all else MOST_ROWS, columns=columns)
     if spending.is_billed(ledger):
         spent = spending.cost_so_far(ledger, standings)
         out.print(

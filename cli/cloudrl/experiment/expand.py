@@ -4,11 +4,13 @@ import itertools
 import logging
 import math
 import re
+from typing import NamedTuple
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.flags import spell
 from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.parsing import MOST_RUNS
+from cloudrl.experiment.search import draw
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.values import Value, scalar
 from cloudrl.store.records import Run
@@ -17,31 +19,45 @@ log = logging.getLogger(__name__)
 
 LONGEST_ARGUMENT = 2**17 - 1  # Linux starts no program with a longer one
 
+CHECKPOINT = "checkpoint"
+
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
-def expand(experiment: Experiment) -> list[Run]:
-    """Every combination of the grid, with every seed. Values that mean the same make one run."""
+class Checkpoint(NamedTuple):
+    path: str  # in the run's folder
+    source: str  # a path on this machine, or an s3:// URL
+    origin: str  # tells it from others, for the run's id
+
+
+def expand(experiment: Experiment, checkpoint: Checkpoint | None = None) -> list[Run]:
+    """Each sample, with every combination of the grid and every seed.
+
+    Values that mean the same make one run.
+    """
     for key in experiment.params.keys() & experiment.grid.keys():
         raise Refused(f"'{key}' is both fixed and in the grid. Keep one of the two.")
     own_seed = _seed_in_command(experiment)
     seeds = _seeds(experiment) if own_seed is None else [own_seed]
-    count = math.prod(map(len, experiment.grid.values())) * len(seeds)
-    if count > MOST_RUNS:
-        raise Refused(
-            f"That makes {count:,} runs, and the limit is {MOST_RUNS:,} a submission. "
-            "Submit the grid in parts."
-        )
+    grid = {key: axis for key, axis in experiment.grid.items() if isinstance(axis, list)}
+    count = math.prod(map(len, grid.values())) * len(seeds)
+    check_count(count * (experiment.samples or 1))
+    samples = _samples(experiment)
+    count *= len(samples)
 
     runs: dict[str, Run] = {}
-    shared = identity(experiment, {}, None)
-    for combination in itertools.product(*experiment.grid.values()):
-        values = {**experiment.params, **dict(zip(experiment.grid, combination, strict=True))}
+    shared = identity(experiment, {}, None, checkpoint=checkpoint and checkpoint.origin)
+    start = [checkpoint.path, checkpoint.source] if checkpoint else None
+    combinations = itertools.product(*grid.values())
+    for (index, sample), combination in itertools.product(enumerate(samples), combinations):
+        chosen = {**sample, **dict(zip(grid, combination, strict=True))}
+        values = {**experiment.params, **{key: chosen[key] for key in experiment.grid}}
         params = {key: value.meaning for key, value in values.items()}
         for seed in seeds:
             seeded = values if own_seed is not None else {**values, "seed": scalar(str(seed))}
-            id_ = run_id({**shared, "params": params, "seed": seed})
-            runs.setdefault(id_, Run(id_, seed, params, _command(experiment, seeded)))
+            id_ = run_id({**shared, "params": params, "seed": seed, "sample": index})
+            command = _command(experiment, seeded, checkpoint)
+            runs.setdefault(id_, Run(id_, seed, params, command, checkpoint=start))
     for run in runs.values():
         _check_arguments(run)
     if len(runs) < count:
@@ -54,6 +70,27 @@ def expand(experiment: Experiment) -> list[Run]:
             "Put {seed} and {KEY} in the line."
         )
     return list(runs.values())
+
+
+def check_count(count: int) -> None:
+    if count > MOST_RUNS:
+        raise Refused(
+            f"That makes {count:,} runs, and the limit is {MOST_RUNS:,} a submission. "
+            "Submit the grid in parts."
+        )
+
+
+def _samples(experiment: Experiment) -> list[dict[str, Value]]:
+    axes = {key: axis for key, axis in experiment.grid.items() if not isinstance(axis, list)}
+    if experiment.samples and not axes:
+        raise Refused(
+            "`samples` needs an axis to draw from, as in --set 'lr=loguniform(1e-5,1e-2)'. "
+            "To repeat runs, use --seeds."
+        )
+    samples = draw(axes, experiment.samples or 1)
+    if len(samples) < (experiment.samples or 1):
+        log.warning("The choices give only %d different samples.", len(samples))
+    return samples
 
 
 def _seeds(experiment: Experiment) -> list[int]:
@@ -83,10 +120,24 @@ def _seed_in_command(experiment: Experiment) -> int | None:
     return int(match[1])
 
 
-def _command(experiment: Experiment, values: dict[str, Value]) -> list[str | list[str]]:
+def _command(
+    experiment: Experiment, values: dict[str, Value], checkpoint: Checkpoint | None
+) -> list[str | list[str]]:
+    path = {CHECKPOINT: Value(checkpoint.path, checkpoint.path)} if checkpoint else {}
+    command, placed = fill_command(experiment.command, path | values)
+    for key, value in values.items():
+        if key not in placed:
+            command += spell(key, value, experiment.flag_style)
+    return command
+
+
+def fill_command(
+    words: list[str], values: dict[str, Value]
+) -> tuple[list[str | list[str]], set[str]]:
+    """The command with values in its placeholders, and which values had one."""
     placed: set[str] = set()
     command: list[str | list[str]] = []
-    for word in experiment.command:
+    for word in words:
         around_output = [""]
         # Splitting gives text and names by turns, so a value is never searched for braces.
         for index, piece in enumerate(_PLACEHOLDER.split(word)):
@@ -103,10 +154,7 @@ def _command(experiment: Experiment, values: dict[str, Value]) -> list[str | lis
         if whole and whole[1] in values and values[whole[1]].content is None:
             continue
         command.append(around_output if len(around_output) > 1 else around_output[0])
-    for key, value in values.items():
-        if key not in placed:
-            command += spell(key, value, experiment.flag_style)
-    return command
+    return command, placed
 
 
 def _shell_drops_arguments(command: list[str]) -> bool:

@@ -8,14 +8,20 @@ from typing import Any
 from cloudrl.experiment.spec import Experiment
 
 
-def identity(experiment: Experiment, params: dict[str, Any], seed: int | None) -> dict[str, Any]:
+def identity(
+    experiment: Experiment,
+    params: dict[str, Any],
+    seed: int | None,
+    sample: int = 0,
+    checkpoint: str | None = None,
+) -> dict[str, Any]:
     return {
         "command": experiment.command,
         "env": experiment.env,
         "flag_style": experiment.flag_style,
-        "inputs": experiment.inputs,
+        "inputs": experiment.inputs | ({"{checkpoint}": checkpoint} if checkpoint else {}),
         "params": params,
-        "sample": 0,
+        "sample": sample,
         "seed": seed,
         "stop": sorted({astuple(rule) for rule in experiment.stop_rules}),
     }

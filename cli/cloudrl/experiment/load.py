@@ -1,25 +1,37 @@
 """Joins an experiment file and the flags into one validated Experiment."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
-from cloudrl.experiment.spec import BuildSettings, Experiment, Resources
+from cloudrl.experiment.spec import BuildSettings, CheckpointSettings, Experiment, Resources
 from cloudrl.experiment.values import Value
 
 _FLAGS = {"grid": "set", "params": "param", "secrets": "secret", "inputs": "input"}
-_MERGED = ("params", "grid", "env", "inputs", "resources")
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "build": BuildSettings,
+    "resources": Resources,
+    "checkpoints": CheckpointSettings,
+}
+_MERGED = ("params", "grid", "env", "inputs", "resources", "checkpoints")
 
 
-def load_experiment(project: Project, file: Path | None, flags: Mapping[str, Any]) -> Experiment:
-    """`flags` has the file's keys, and beats it. A None there says nothing."""
-    source = _Source(file, read_settings(file) if file else {}, _given(flags, project))
+def load_experiment(
+    project: Project, file: Path | None, flags: Mapping[str, Any], without: Collection[str] = ()
+) -> Experiment:
+    """`flags` has the file's keys, and beats it. A None there says nothing.
+
+    `without` names keys of the file to pass over.
+    """
+    written = read_settings(file) if file else {}
+    kept = {key: value for key, value in written.items() if key not in without}
+    source = _Source(file, kept, _given(flags, project))
     settings = source.merged()
     if not settings.get("command"):
         where = f"Add `command:` to {file}" if file else f"Run `cloudrl init` for a {FILE_NAME}"
@@ -58,6 +70,8 @@ def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
         given["resources"] = {**given.get("resources", {}), **resources}
     for key in given.keys() & {"store", "wandb_key_file"}:
         given[key] = from_root(given[key])
+    if "restore" in given and os.path.exists(given["restore"]):
+        given["restore"] = from_root(given["restore"])
     if isinstance(given.get("inputs"), Mapping):
         given["inputs"] = {name: from_root(path) for name, path in given["inputs"].items()}
     return given
@@ -119,7 +133,7 @@ class _Source:
 
 def _nearest(path: list[str]) -> str:
     if len(path) > 1:
-        keys = list((BuildSettings if path[0] == "build" else Resources).model_fields)
+        keys = list(_SECTIONS[path[0]].model_fields)
     elif path[0] in Resources.model_fields:
         return " It belongs under `resources:`."
     else:

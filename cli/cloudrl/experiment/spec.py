@@ -15,7 +15,9 @@ from pydantic import (
 )
 
 from cloudrl.experiment import parsing
+from cloudrl.experiment.assignments import split_values
 from cloudrl.experiment.names import checked_name
+from cloudrl.experiment.search import CALL, KINDS, Distribution
 from cloudrl.experiment.values import Value, from_python
 from cloudrl.runner.stop import StopRule
 from cloudrl.runner.workspace import OUTPUT
@@ -45,13 +47,31 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _axis(values: Any) -> list[Value]:
+def _axis(values: Any) -> list[Value] | Distribution:
+    if isinstance(values, Distribution):
+        return values
     value = from_python(values)
     if value.content == []:
         raise ValueError("an empty list gives no runs; list at least one value")
     if isinstance(value.content, dict):
-        raise ValueError("an axis is a list of values, as in [0.1, 0.2]")
-    return value.content if isinstance(value.content, list) else [value]
+        kind, given = next(iter(value.content.items()), ("", value))
+        if len(value.content) > 1 or kind not in KINDS or not isinstance(given.content, list):
+            raise ValueError(
+                f"an axis is a list of values, as in [0.1, 0.2], or one of {', '.join(KINDS)}, "
+                "as in {uniform: [0, 1]}"
+            )
+        return Distribution(kind, given.content)
+    items = value.content if isinstance(value.content, list) else [value]
+    if len(items) == 1 and (call := CALL.fullmatch(items[0].text)):
+        return Distribution(call[1], split_values(call[2]))
+    return items
+
+
+def _glob(pattern: str) -> str:
+    parts = pattern.rstrip("/").split("/")
+    if {"", ".."} & set(parts) or parts == ["."] or any("**" in p and p != "**" for p in parts):
+        raise ValueError(f"'{pattern}' must be a pattern inside the run's folder, like models/*.pt")
+    return posixpath.normpath(pattern)
 
 
 def _parameter_name(key: str) -> str:
@@ -146,6 +166,15 @@ class BuildSettings(_Section):
     registry_cache: bool = True
 
 
+class CheckpointSettings(_Section):
+    """Which outputs are checkpoints, and how many of the best to keep."""
+
+    glob: Annotated[str, AfterValidator(_glob)]
+    keep: int = Field(default=3, ge=1)
+    metric: Word | None = None
+    mode: Literal["max", "min"] = "max"
+
+
 class Experiment(_Section):
     project: Name
     name: Name | None = None
@@ -153,7 +182,8 @@ class Experiment(_Section):
     # What the runs are
     command: Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)]
     params: dict[ParameterName, Annotated[Value, PlainValidator(from_python)]] = {}
-    grid: dict[ParameterName, Annotated[list[Value], PlainValidator(_axis)]] = {}
+    grid: dict[ParameterName, Annotated[list[Value] | Distribution, PlainValidator(_axis)]] = {}
+    samples: int | None = Field(default=None, ge=1, le=parsing.MOST_RUNS)
     flag_style: FlagStyle = "value"
     seeds: Annotated[int | list[int], PlainValidator(parsing.seeds)] | None = None
     seed_start: int | None = Field(default=None, ge=0)
@@ -164,8 +194,10 @@ class Experiment(_Section):
     ] = {}
     stop: Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_listed)] = []
     stop_window: int | None = Field(default=None, ge=1)
+    restore: Word | None = None
 
     # How they are made
+    checkpoints: CheckpointSettings | None = None
     queue: Word = LOCAL
     image: Word | None = None
     build: BuildSettings = BuildSettings()

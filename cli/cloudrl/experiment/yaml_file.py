@@ -16,16 +16,19 @@ DEEPEST = 50
 
 
 def read_yaml(path: Path) -> Value:
+    return parse_yaml(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
         raise Refused(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Refused(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
-    return parse_yaml(text, str(path))
 
 
 def parse_yaml(text: str, source: str) -> Value:

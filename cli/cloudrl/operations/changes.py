@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+from cloudrl.experiment.project import FILE_NAME
 from cloudrl.images.reference import same_image
 from cloudrl.snapshot.archive import Archive, stored_index
 from cloudrl.store.records import Settings
 from cloudrl.store.root import Store
 
 _MOST_NAMED = 5
+
+Index = dict[str, str]
 
 
 def changes(
@@ -19,34 +22,36 @@ def changes(
 ) -> list[str]:
     """`archives` holds the new submission's code and inputs by id."""
 
-    def changed_files(old: str | None, new: str | None) -> set[str]:
+    def indexes(old: str | None, new: str | None) -> tuple[Index, Index]:
         if old == new:
-            return set()
-        before = stored_index(store, old) if old else {}
-        after = archives[new].index if new else {}
-        return {name for name in before | after if before.get(name) != after.get(name)}
+            return {}, {}
+        return stored_index(store, old) if old else {}, archives[new].index if new else {}
 
     code: set[str] = set()
     inputs: set[str] = set()
     images: set[str] = set()
     for settings in earlier:
-        code |= changed_files(settings.code, now.code)
+        code |= changed_code(*indexes(settings.code, now.code)) - experiment_files
         for name, source in now.inputs.items():
-            inputs |= changed_files(settings.inputs.get(name), source)
+            inputs |= _changed(*indexes(settings.inputs.get(name), source))
         if not same_image(settings.image, now.image):
             images.add(settings.image or "none")
-    code = {name for name in code - experiment_files if not _is_prose(name)}
     return [
-        *([f"code ({_listed(code)})"] if code else []),
-        *([f"inputs ({_listed(inputs)})"] if inputs else []),
-        *([f"image ({_listed(images)} -> {now.image or 'none'})"] if images else []),
+        *([f"code ({listed(code)})"] if code else []),
+        *([f"inputs ({listed(inputs)})"] if inputs else []),
+        *([f"image ({listed(images)} -> {now.image or 'none'})"] if images else []),
     ]
 
 
-def _is_prose(name: str) -> bool:
-    return name.lower().endswith((".md", ".markdown"))
+def changed_code(before: Index, after: Index) -> set[str]:
+    names = _changed(before, after) - {FILE_NAME}
+    return {name for name in names if not name.lower().endswith((".md", ".markdown"))}
 
 
-def _listed(names: set[str]) -> str:
+def _changed(before: Index, after: Index) -> set[str]:
+    return {name for name in before | after if before.get(name) != after.get(name)}
+
+
+def listed(names: set[str]) -> str:
     more = len(names) - _MOST_NAMED
     return ", ".join(sorted(names)[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -88,7 +88,7 @@ class Ledger:
 
     def details(self, standings: Iterable[Standing]) -> list[RunStatus]:
         """Costs a read for each run."""
-        return self._map(self._detail, standings)
+        return self.map(self._detail, standings)
 
     def status(self, standings: Iterable[Standing], started: int = 0) -> Status:
         experiment = self.experiment
@@ -107,7 +107,7 @@ class Ledger:
                 self._plans.setdefault(submission, None)
                 self._ended[submission] = Poll(True)
 
-        self._map(load, markers)
+        self.map(load, markers)
         return list(filter(None, (self._plans[submission] for submission in markers)))
 
     def _poll(self, plan: Plan, marks: dict[str, tuple[int, Mark]]) -> Poll:
@@ -151,6 +151,7 @@ class Ledger:
             step=report.step,
             metrics=report.metrics,
             last_lines=lines,
+            checkpoints=report.checkpoints,
             waited=since and round(max(0, time.time() - since)),
         )
 
@@ -191,7 +192,8 @@ class Ledger:
             self._job_logs[stream] = lines
         return self._job_logs.get(stream, [])
 
-    def _map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """For reads of the store, which from a bucket are worth making at once."""
         if self.experiment.backend.local_path(""):
             return list(map(function, items))
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:

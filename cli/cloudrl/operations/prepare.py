@@ -11,18 +11,21 @@ from cloudrl.errors import Refused
 from cloudrl.experiment.expand import expand
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import name_for
-from cloudrl.experiment.project import FILE_NAME, Project
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
 from cloudrl.operations import checks
 from cloudrl.operations.changes import changes
+from cloudrl.operations.checkpoints import to_restore
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import store_from_environment, store_url
+from cloudrl.operations.snapshots import snapshot, with_stored_checkpoints
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Group, Submission
 from cloudrl.operations.wandb import with_wandb
 from cloudrl.queues.choose import find_queue
 from cloudrl.queues.secrets import secret_values
-from cloudrl.snapshot.archive import Archive, snapshot_code, snapshot_input
+from cloudrl.snapshot.archive import Archive
 from cloudrl.snapshot.select import git_commit
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Run, Settings
@@ -31,6 +34,9 @@ from cloudrl.store.root import Store
 log = logging.getLogger(__name__)
 
 _COPIED = {
+    "command",
+    "checkpoints",
+    "restore",
     "image",
     "env",
     "secrets",
@@ -46,46 +52,44 @@ Choice = Literal["reuse", "reset"]
 Ask = Callable[[str], Choice]
 
 
+def with_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **flags,
+        "store": flags.get("store") or store_from_environment(),
+        "stack": flags.get("stack") or os.environ.get("CLOUDRL_STACK") or None,
+    }
+
+
+def from_files(files: Sequence[Path], flags: Mapping[str, Any]) -> list[Request]:
+    """One for each experiment file; with none, for the project's own."""
+    here = Project.around(Path.cwd())
+    sources: list[tuple[Project, Path | None]] = [(Project.of(file), file) for file in files]
+    sources = sources or [(here, here.file)]
+    for project, _ in sources:
+        checks.check_typed_here(flags.get("command"), project.root)
+    names = tuple(str(file.resolve()) for _, file in sources if file)
+    return [
+        Request(project, load_experiment(project, file, flags), files=names)
+        for project, file in sources
+    ]
+
+
 def prepare(
-    files: Sequence[Path],
-    flags: Mapping[str, Any],
+    request: Request,
     *,
     build: bool = False,
     reuse: bool = False,
     reset: bool = False,
     dry_run: bool = False,
     ask: Ask | None = None,
-) -> list[Submission]:
-    """One for each file. `ask` decides about finished runs whose code has changed."""
+) -> Submission:
+    """`ask` decides about finished runs whose code has changed."""
     if reuse and reset:
         raise Refused("--reuse keeps finished runs and --reset starts them over. Give only one.")
     choice: Choice | None = "reuse" if reuse else "reset" if reset else None
-    flags = {**flags, "store": flags.get("store") or store_from_environment()}
-    flags["stack"] = flags.get("stack") or os.environ.get("CLOUDRL_STACK") or None
-    here = Project.around(Path.cwd())
-    sources: list[tuple[Project, Path | None]] = [(Project.of(file), file) for file in files]
-    sources = sources or [(here, here.file)]
-    for project, _ in sources:
-        checks.check_typed_here(flags.get("command"), project.root)
-    spec_files = [file.resolve() for _, file in sources if file]
-    return [
-        _prepare(
-            load_experiment(project, file, flags), project, spec_files, choice, build, dry_run, ask
-        )
-        for project, file in sources
-    ]
-
-
-def _prepare(
-    experiment: Experiment,
-    project: Project,
-    spec_files: list[Path],
-    choice: Choice | None,
-    build: bool,
-    dry_run: bool,
-    ask: Ask | None,
-) -> Submission:
-    runs = expand(experiment)
+    project, experiment = request.project, request.experiment
+    name = experiment.name or name_for(experiment.command)
+    runs = request.runs or expand(experiment, to_restore(experiment, project, name))
     queue, default_store = find_queue(experiment, project)
     url = store_url(experiment.store, project.root) if experiment.store else default_store
     if url is None or (queue.remote and not url.startswith("s3://")):
@@ -95,7 +99,7 @@ def _prepare(
     if experiment.queue == DOCKER and "://" in url:
         raise Refused("Containers here get no AWS credentials, so their --store must be a folder.")
 
-    code, inputs = _snapshot(experiment, project.root)
+    code, inputs = snapshot(experiment, project)
     settings = _settings(experiment, project.root, code, inputs)
     settings = queue.resolve(with_wandb(settings, experiment, project.root))
     secret_values(settings)
@@ -109,12 +113,11 @@ def _prepare(
         settings = replace(settings, image=image.pinned())
     archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
 
-    name = experiment.name or name_for(experiment.command)
     store = Store(url)
     ledger = Ledger(ExperimentStore(store, experiment.project, name), project.root, dry_run)
     standings = ledger.read()
     known = [standings[run.id] for run in runs if run.id in standings]
-    not_code = {FILE_NAME, *(os.path.relpath(file, project.root) for file in spec_files)}
+    not_code = {os.path.relpath(file, project.root) for file in request.files}
 
     def changed_since(runs: list[Standing]) -> str:
         made_with = {standing.plan.id: standing.plan.settings for standing in runs}
@@ -132,28 +135,11 @@ def _prepare(
         for run in runs
         if (start := _to_start(run, standings.get(run.id), reset=choice == "reset"))
     ]
+    to_start = with_stored_checkpoints(to_start, experiment, archives)
     group = Group.checked(queue, settings, asked=runs, to_start=to_start)
     submission = Submission(project, ledger, [group], list(archives.values()))
     submission.check_cost(experiment.max_cost)
     return submission
-
-
-def _snapshot(experiment: Experiment, root: Path) -> tuple[Archive | None, dict[str, Archive]]:
-    if experiment.inputs and not experiment.code:
-        raise Refused("Inputs appear beside the code, so they cannot go with --no-code. Drop one.")
-    inputs: dict[str, Archive] = {}
-    leave_out = set(experiment.inputs)
-    for name, source in experiment.inputs.items():
-        for other in experiment.inputs:
-            if name.startswith(f"{other}/"):
-                raise Refused(f"The input '{name}' would lie inside '{other}'. Rename one.")
-        if source.startswith("s3://"):
-            checks.check_s3_input(name, source)
-        else:
-            path = root / os.path.expanduser(source)
-            inputs[name] = snapshot_input(name, path)
-            leave_out.add(os.path.relpath(path, root))
-    return snapshot_code(root, leave_out) if experiment.code else None, inputs
 
 
 def _settings(
@@ -163,6 +149,7 @@ def _settings(
         code=code.id if code else None,
         inputs=experiment.inputs | {name: archive.id for name, archive in inputs.items()},
         commit=git_commit(root),
+        sources=experiment.inputs,
         axes=list(experiment.grid),
         stop=[asdict(rule) for rule in experiment.stop_rules],
         **experiment.resources.model_dump(),

@@ -1,6 +1,5 @@
 """Copies runs out of a store: their outputs, logs and metrics, a folder for each."""
 
-import csv
 import json
 import shutil
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,14 @@ from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
 from cloudrl.results.history import history
 from cloudrl.results.labels import SHORT_ID, select
+from cloudrl.results.spreadsheet import write_csv
 from cloudrl.results.status import RunStatus
+from cloudrl.runner.metrics import Point
 from cloudrl.runner.workspace import Workspace
 from cloudrl.store.layout import FILES, LOG
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.paths import inside
-from cloudrl.store.records import Run, json_number
+from cloudrl.store.records import Run
 
 DEFAULT_FOLDER = "cloudrl-results"
 
@@ -64,10 +65,5 @@ def _copy_outputs(files: RunFiles, standing: Standing, target: Path) -> None:
 
 
 def _write_metrics(files: RunFiles, standing: Standing, path: Path) -> None:
-    with path.open("w", newline="", encoding="utf-8", errors="replace") as stream:
-        table = csv.writer(stream)
-        table.writerow(["metric", "step", "value", "time"])
-        for metric, points in history(files, standing.attempts).items():
-            # A spreadsheet would run a name that starts like a formula.
-            name = f"'{metric}" if metric.startswith(tuple("=+-@\t\r")) else metric
-            table.writerows((name, p.step, json_number(p.value), p.time) for p in points)
+    series = history(files, standing.attempts).values()
+    write_csv(path, Point._fields, (point for points in series for point in points))

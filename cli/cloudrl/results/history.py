@@ -9,21 +9,23 @@ from cloudrl.store.manifest import RunFiles
 from cloudrl.store.root import Damaged
 
 
-def history(files: RunFiles, attempts: int) -> dict[str, list[Point]]:
+def history(files: RunFiles, attempts: int, only: str | None = None) -> dict[str, list[Point]]:
     """Where an attempt repeats steps, it replaces the earlier ones from its first step on."""
     merged: dict[str, list[Point]] = {}
     for attempt in range(1, attempts + 1):
-        for metric, points in _attempt(files, attempt).items():
+        for metric, points in _attempt(files, attempt, only).items():
             earlier = merged.get(metric, [])
             merged[metric] = [old for old in earlier if old.step < points[0].step] + points
     return merged
 
 
-def _attempt(files: RunFiles, attempt: int) -> dict[str, list[Point]]:
+def _attempt(files: RunFiles, attempt: int, only: str | None) -> dict[str, list[Point]]:
     series: dict[str, list[Point]] = {}
     for line in _whole_lines(files.read(attempt, METRICS)):
         try:
             batch = json.loads(line)
+            if only not in (None, batch["metric"]):
+                continue
             columns = zip(batch["steps"], batch["values"], batch["times"], strict=True)
             series.setdefault(batch["metric"], []).extend(
                 Point(batch["metric"], step, float(value), float(time))

@@ -25,6 +25,7 @@ class RunStatus:
     metrics: dict[str, float | str]  # the last value of each; "nan" and "inf" are text
     last_lines: list[str]  # of a run that did not succeed
     waited: float | None = None  # seconds, for a run that is pending on Batch
+    checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from cloudrl.results.labels import SHORT_ID, shown, title
 from cloudrl.results.status import UNSUCCESSFUL, Overview, RunStatus
+from cloudrl.runner.metrics.returns import return_metric
 from cloudrl.store.records import State
 
 _STYLES = {
@@ -29,7 +30,6 @@ _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud80
 _PREFERRED = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"episod(e|ic)_(return|reward)(_mean)?$|ep_rew_mean$",
         r"return|reward|score|success|accuracy",
         r"loss",
         r"",
@@ -59,8 +59,13 @@ def summary(states: Iterable[State]) -> Text:
     )
 
 
-def runs_table(runs: Sequence[RunStatus], keys: Sequence[str], width: int) -> Table:
-    """`keys` are the parameters to show. Short of room, the first metric is the last to go."""
+def runs_table(
+    runs: Sequence[RunStatus], keys: Sequence[str], width: int, columns: Sequence[str] = ()
+) -> Table:
+    """`keys` are the parameters to show. Short of room, the first metric is the last to go.
+
+    `columns` are metrics to show whatever the room, in place of those that it would choose.
+    """
     run_id = ("run", [Text(run.id[:SHORT_ID], "dim") for run in runs])
     params = [(key, [_parameter(run, key) for run in runs]) for key in keys]
     seed = ("seed", [Text("" if run.seed is None else str(run.seed)) for run in runs])
@@ -73,21 +78,21 @@ def runs_table(runs: Sequence[RunStatus], keys: Sequence[str], width: int) -> Ta
     facts = [column for column in facts if any(column[1])]
     metrics = [
         (name, [Text(number(run.metrics.get(name))) for run in runs])
-        for name in chosen_metrics(runs)
+        for name in columns or chosen_metrics(runs)
     ]
 
-    def columns() -> list[_Column]:
+    def shown_columns() -> list[_Column]:
         return [run_id, *params, seed, state, *facts, *metrics]
 
-    while _width(columns(), headers=True) > width and len(metrics) > 1:
+    while _width(shown_columns(), headers=True) > width and len(metrics) > max(1, len(columns)):
         metrics.pop()
-    while _width(columns(), headers=False) > width and facts:
+    while _width(shown_columns(), headers=False) > width and facts:
         facts.pop(0)
-    fits = _width(columns(), headers=True) <= width
+    fits = _width(shown_columns(), headers=True) <= width
     table = Table(**_PLAIN_TABLE)
-    for column in columns():
+    for column in shown_columns():
         table.add_column(plain(column[0]), width=_width([column], headers=fits), overflow="fold")
-    for row in zip(*(cells for _, cells in columns()), strict=True):
+    for row in zip(*(cells for _, cells in shown_columns()), strict=True):
         table.add_row(*row)
     return table
 
@@ -128,10 +133,14 @@ def story(runs: Sequence[RunStatus]) -> str:
 
 
 def chosen_metrics(runs: Sequence[RunStatus]) -> list[str]:
+    names = dict.fromkeys(name for run in runs for name in run.metrics)
+    main = return_metric(names)
+
     def rank(name: str) -> int:
+        if name == main:
+            return -1
         return next(index for index, pattern in enumerate(_PREFERRED) if pattern.search(name))
 
-    names = dict.fromkeys(name for run in runs for name in run.metrics)
     return sorted(names, key=rank)[:_MOST_METRICS]
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from cloudrl.errors import CloudrlError
 from cloudrl.runner import processes, wandb
 from cloudrl.runner.causes import OUT_OF_MEMORY, explained
+from cloudrl.runner.checkpoints import Checkpoints
 from cloudrl.runner.command import Command
 from cloudrl.runner.display import Display, virtual_display
 from cloudrl.runner.environment import environment, with_project_programs
@@ -41,7 +42,10 @@ class Attempt:
         secrets = (os.environ.get(name, "") for name in self._settings.secrets)
         self._log = Log(self._storage.records / LOG, secrets)
         self._stop = StopWatch(decode(StopRule, rule) for rule in self._settings.stop)
-        self._tracker = Tracker(self._storage.records / METRICS, self._stop, self._log.note)
+        rule = self._settings.checkpoints
+        self._checkpoints = Checkpoints(rule, self._workspace) if rule else None
+        watchers = [each.see for each in (self._stop, self._checkpoints) if each]
+        self._tracker = Tracker(self._storage.records / METRICS, watchers, self._log.note)
         self._cancelled: str | None = None
         # Outside a container of its own, the count would be of other runs too.
         self._earlier_kills = math.inf if job.root else processes.out_of_memory_kills()
@@ -64,6 +68,8 @@ class Attempt:
                 self._storage.prepare(self._log.note)
                 earlier = self._job.patiently(self._earlier_report)
                 self._tracker.continue_from(earlier, self._metric_files(in_code_too=True))
+                if self._checkpoints:
+                    self._checkpoints.continue_from(earlier.checkpoints if earlier else [])
             wants_display = self._settings.virtual_display
             command = self._start(
                 helpers.enter_context(virtual_display()) if wants_display else None
@@ -87,6 +93,8 @@ class Attempt:
         self._torn = command.torn_files
         self._tracker.read(self._metric_files(), final=True)
         self._stop.see_time(self._seconds())
+        if self._checkpoints:
+            self._checkpoints.update(final=command.returncode == 0)
         if state == "succeeded":
             reason = self._success_note()
         return replace(self._report(state, reason), exit_code=command.returncode)
@@ -147,6 +155,8 @@ class Attempt:
     def _read_metrics(self) -> None:
         self._tracker.read(self._metric_files())
         self._stop.see_time(self._seconds())
+        if self._checkpoints:
+            self._checkpoints.update()
 
     def _exchange_news(self) -> None:
         self._cancelled = self._cancelled or self._cancel_reason()
@@ -182,6 +192,8 @@ class Attempt:
         missing = self._stop.never_seen()
         if missing:
             return f"a stop rule had no effect: it wrote no metric named {', '.join(missing)}"
+        if self._checkpoints and not self._checkpoints.listed():
+            return "it wrote nothing that matches the checkpoints' glob"
         return None
 
     def _seconds(self) -> float:
@@ -192,7 +204,9 @@ class Attempt:
         lines = [] if state in ("running", "succeeded") else self._log.last_lines()
         if state == "failed" and reason:
             reason = explained(reason, *lines[-3:])
-        return Report(state, round(self._seconds(), 3), step, metrics, None, reason, lines)
+        kept = self._checkpoints.listed() if self._checkpoints else []
+        seconds = round(self._seconds(), 3)
+        return Report(state, seconds, step, metrics, None, reason, lines, checkpoints=kept)
 
 
 def _describe_exit(returncode: int) -> str:

@@ -22,8 +22,9 @@ class InPlace:
 
     poll_every = 0.5
 
-    def __init__(self, job: Job, home: Path, attempt: int) -> None:
+    def __init__(self, job: Job, run: Run, home: Path, attempt: int) -> None:
         self._job = job
+        self._run = run
         self.workspace = Workspace(home)
         self.records = home / str(attempt)
         self.records.mkdir(parents=True, exist_ok=True)
@@ -32,7 +33,9 @@ class InPlace:
         job, settings = self._job, self._job.plan.settings
         backend = job.experiment.backend
         kept = job.patiently(
-            lambda: self.workspace.lay(backend, job.code, settings.code, settings.inputs)
+            lambda: self.workspace.lay(
+                backend, job.code, settings.code, settings.inputs, self._run.checkpoint
+            )
         )
         if kept:
             note(
@@ -56,8 +59,7 @@ class Mirrored(InPlace):
         url = job.experiment.outputs_url(run, 1)
         self._home = scratch_folder() / f"run-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
         remove(self._home)
-        super().__init__(job, self._home, attempt)
-        self._run = run
+        super().__init__(job, run, self._home, attempt)
         self._attempt = attempt
         self._mirror = Mirror(RunFiles(job.experiment, run), attempt, self._home)
         self._prepared = False
@@ -103,4 +105,4 @@ class Mirrored(InPlace):
 
 def storage_for(job: Job, run: Run, attempt: int) -> InPlace:
     home = job.experiment.backend.local_path(job.experiment.run_prefix(run))
-    return InPlace(job, home, attempt) if home else Mirrored(job, run, attempt)
+    return InPlace(job, run, home, attempt) if home else Mirrored(job, run, attempt)

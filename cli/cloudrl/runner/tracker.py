@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from cloudrl.runner.metrics import MetricReader, Point
-from cloudrl.runner.stop import StopWatch
 from cloudrl.store.records import Report, encode, json_number
 
 _POINTS_PER_WRITE = 10_000
 
 
 class Tracker:
-    def __init__(self, path: Path, stop: StopWatch, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, path: Path, watchers: Sequence[Callable[[Point], None]], warn: Callable[[str], None]
+    ) -> None:
         self._path = path
-        self._stop = stop
+        self._watchers = watchers
         self._reader = MetricReader(warn)
         self._lock = threading.Lock()
         self._last: dict[str, float | str] = {}
@@ -45,7 +46,8 @@ class Tracker:
         by_metric: dict[str, list[Point]] = {}
         for point in points:
             by_metric.setdefault(point.metric, []).append(point)
-            self._stop.see(point)
+            for watcher in self._watchers:
+                watcher(point)
         self._step = max(self._step or 0, *(point.step for point in points))
         with self._path.open("ab") as stream:
             for metric, series in by_metric.items():

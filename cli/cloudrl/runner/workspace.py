@@ -67,22 +67,36 @@ class Workspace:
         self._borrowed: set[str] = set()
 
     def lay(
-        self, backend: Backend, cache: CodeCache, code: str | None, inputs: dict[str, str]
+        self,
+        backend: Backend,
+        cache: CodeCache,
+        code: str | None,
+        inputs: dict[str, str],
+        checkpoint: list[str] | None = None,
     ) -> list[str]:
-        """Add code and inputs to earlier attempts' outputs. Returns the code that those hide."""
+        """Add code and inputs to earlier attempts' outputs. Returns the code that those hide.
+
+        A checkpoint is laid like code, so that a script may save its next one over it.
+        """
         self.adopt_leftovers()
         self.clear()
         source, names = cache.get(code) if code else (Path(), [])
-        self.code, self._inputs = set(names), list(inputs)
-        self.output.mkdir(parents=True, exist_ok=True)
-        self._receipt.write_text(json.dumps({"code": names, "inputs": self._inputs}))
-        hidden = [name for name in names if not self._lay_file(source, name)]
+        with contextlib.ExitStack() as stack:
+            staged, restored = Path(), []
+            if checkpoint:
+                staged = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder()))
+                )
+                restored = _fetch(backend, checkpoint[0], checkpoint[1], staged)
+            self.code, self._inputs = {*names, *restored}, list(inputs)
+            self.output.mkdir(parents=True, exist_ok=True)
+            self._receipt.write_text(json.dumps({"code": list(self.code), "inputs": self._inputs}))
+            for name in restored:
+                self._lay_file(staged, name)
+        hidden = {name for name in names if not self._lay_file(source, name)} - set(restored)
         for name, origin in inputs.items():
-            if origin.startswith("s3://"):
-                _download(origin, self.folder, name)
-            else:
-                archives.unpack(backend, origin, self.folder)
-        return hidden
+            _fetch(backend, name, origin, self.folder)
+        return sorted(hidden)
 
     def borrow(self, folder: Path) -> None:
         """Count a folder that lies elsewhere as output, and move its restored files there."""
@@ -170,8 +184,15 @@ def list_input(url: str) -> tuple[Backend, dict[str, str]]:
     return backend, {f"{key}/{name}".lstrip("/"): f"/{name}" for name in names}
 
 
-def _download(url: str, folder: Path, name: str) -> None:
+def download(name: str, url: str, folder: Path) -> list[str]:
     backend, keys = list_input(url)
     for key, below in keys.items():
         with backend.open(key) as stream, inside(folder, name + below).open("xb") as target:
             shutil.copyfileobj(stream, target)
+    return [name + below for below in keys.values()]
+
+
+def _fetch(backend: Backend, name: str, origin: str, folder: Path) -> list[str]:
+    if origin.startswith("s3://"):
+        return download(name, origin, folder)
+    return archives.unpack(backend, origin, folder)

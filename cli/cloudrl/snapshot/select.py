@@ -30,7 +30,9 @@ _CLUTTER = GitIgnoreSpec.from_lines(
     node_modules/ .ipynb_checkpoints/ .idea/ .vscode/ .hg/ .svn/ .tox/ *.swp *~
     """.split()  # noqa: SIM905
 )
-_OUR_JSON = re.compile(rb'{\n  "experiment": ".*",\n  "project": ".*",\n  "store": "')
+_OUR_JSON = re.compile(
+    rb'{\n  "experiment": ".*",\n  "project": ".*",\n  "store": "|{\n  "metric": ".*",\n  "mode"'
+)
 
 
 def project_files(root: Path, leave_out: Iterable[str] = ()) -> Iterator[str]:

@@ -1,5 +1,6 @@
 project: PROJECT
 command: python ppo.py   # each run gets `--seed N`, and `--key value` for each parameter
+checkpoints: {glob: checkpoint.npz}
 
 # seeds: 5
 # params:

@@ -37,6 +37,7 @@ class Run:
     command: list[str | list[str]]
     generation: int = 0  # how often it was reset
     after: int = 0  # attempts made before this submission
+    checkpoint: list[str] | None = None  # to start from: its path, and an archive or s3:// URL
 
     @property
     def key(self) -> str:
@@ -67,6 +68,10 @@ class Settings:
     retries: int = 0
     grace: float = 10
     sync_every: float = 60
+    command: list[str] = field(default_factory=list)  # before substitution
+    sources: dict[str, str] = field(default_factory=dict)  # of the inputs, as the user named them
+    restore: str | None = None  # likewise
+    checkpoints: dict[str, Any] | None = None
     pack: int | None = None  # runs in a job
     axes: list[str] = field(default_factory=list)  # the parameters that the grid varies
     wandb: dict[str, str] = field(default_factory=dict)  # its variables
@@ -117,6 +122,7 @@ class Report:
     reason: str | None = None
     last_lines: list[str] = field(default_factory=list)
     retrying: bool = False  # it failed, and the same job goes on to another attempt
+    checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
 
     @property
     def mark(self) -> Mark:

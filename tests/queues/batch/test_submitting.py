@@ -67,7 +67,10 @@ def test_a_dry_run_shows_the_requests_and_only_reads(study, aws, stack):
     register, submit = result["requests"]
     assert "GPU" not in amounts(register["request"])
     assert submit["request"]["arrayProperties"] == {"size": 2}
-    assert all(each.operation.startswith(("Describe", "Get", "List")) for each in aws.requests())
+    assert all(
+        each.operation.startswith(("Describe", "Get", "List", "BatchGet"))
+        for each in aws.requests()
+    )
 
 
 def test_a_refused_job_leaves_no_definition_and_can_be_submitted_again(study, aws, batch):

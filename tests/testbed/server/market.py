@@ -25,10 +25,15 @@ class Market:
 
     def _products(self, body):
         terms = {each["Field"]: each["Value"] for each in body["Filters"]}
-        price = self.on_demand.get(terms["instanceType"])
-        offer = {"priceDimensions": {"SKU.TERM.RATE": {"pricePerUnit": {"USD": str(price)}}}}
-        product = json.dumps({"terms": {"OnDemand": {"SKU.TERM": offer}}})
-        return json_response({"PriceList": [product] if price else []})
+        asked = [name for name in terms["instanceType"].split(",") if name in self.on_demand]
+        return json_response({"PriceList": [json.dumps(self._product(name)) for name in asked]})
+
+    def _product(self, name):
+        rate = {"pricePerUnit": {"USD": str(self.on_demand[name])}}
+        return {
+            "product": {"attributes": {"instanceType": name}},
+            "terms": {"OnDemand": {"SKU.TERM": {"priceDimensions": {"SKU.TERM.RATE": rate}}}},
+        }
 
     def _spot_prices(self, body):
         items = "".join(

@@ -81,7 +81,6 @@ def _spot(types: list[str], region: str) -> Prices:
 
 
 def _on_demand(types: list[str], region: str) -> Prices:
-    pricing = aws.client("pricing", _PRICE_LIST_REGION)
     plain_linux = {
         "regionCode": region,
         "operatingSystem": "Linux",
@@ -89,17 +88,19 @@ def _on_demand(types: list[str], region: str) -> Prices:
         "preInstalledSw": "NA",
         "capacitystatus": "Used",
     }
+    filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in plain_linux.items()]
+    filters.append({"Type": "ANY_OF", "Field": "instanceType", "Value": ",".join(types)})
+    with aws.attempting("read on-demand prices"):
+        price_list = aws.client("pricing", _PRICE_LIST_REGION).get_paginator("get_products")
+        pages = price_list.paginate(ServiceCode="AmazonEC2", Filters=filters)
+        products = [json.loads(product) for page in pages for product in page["PriceList"]]
     prices: Prices = {}
-    for name in types:
-        terms = plain_linux | {"instanceType": name}
-        filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items()]
-        with aws.attempting("read on-demand prices"):
-            products = pricing.get_products(ServiceCode="AmazonEC2", Filters=filters)["PriceList"]
+    for product in products:
         amounts = (
             float(dimension["pricePerUnit"].get("USD", 0))
-            for product in products
-            for term in json.loads(product)["terms"].get("OnDemand", {}).values()
+            for term in product["terms"].get("OnDemand", {}).values()
             for dimension in term["priceDimensions"].values()
         )
-        prices[name] = list(filter(None, amounts))  # a capacity block is listed at zero
+        name = product["product"]["attributes"]["instanceType"]
+        prices.setdefault(name, []).extend(filter(None, amounts))  # capacity blocks are listed at 0
     return prices

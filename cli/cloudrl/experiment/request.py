@@ -1,0 +1,15 @@
+"""What a file, the flags or another launcher's format asks for. All are submitted alike."""
+
+from dataclasses import dataclass
+
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.spec import Experiment
+from cloudrl.store.records import Run
+
+
+@dataclass(frozen=True)
+class Request:
+    project: Project
+    experiment: Experiment
+    runs: list[Run] | None = None  # where they are not simply the grid's
+    files: tuple[str, ...] = ()  # that describe the runs, so that editing them changes no code

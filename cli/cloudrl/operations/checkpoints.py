@@ -1,0 +1,117 @@
+"""Finds the checkpoints that runs start from, for `evaluate` and for `--restore`."""
+
+import logging
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.expand import CHECKPOINT, Checkpoint, fill_command
+from cloudrl.experiment.identity import identity, run_id
+from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.request import Request
+from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.values import from_python
+from cloudrl.operations.ledger import Ledger
+from cloudrl.operations.locate import Locator, store_url
+from cloudrl.results.labels import select, title
+from cloudrl.results.status import RunStatus
+from cloudrl.results.traits import differing, traits
+from cloudrl.snapshot.archive import snapshot_input
+from cloudrl.store.records import Run
+
+log = logging.getLogger(__name__)
+
+# What the project's file says of its training runs, which an evaluation must not inherit.
+_OF_TRAINING = (
+    *("name", "params", "grid", "samples", "seeds", "seed_start", "seed_step"),
+    *("stop", "stop_window", "checkpoints", "restore"),
+)
+
+
+def evaluation(
+    ledger: Ledger, names: Sequence[str], flags: Mapping[str, Any], path: str | None = None
+) -> Request:
+    """A run for each finished one, with its seed and what set it apart. Nothing is appended."""
+    project, trained = Project.around(Path.cwd()), ledger.experiment.name
+    named = {"name": flags.get("name") or f"{trained}-eval", "project": ledger.experiment.project}
+    if named["name"] == trained:
+        raise Refused("An evaluation is an experiment of its own. Give it another --name.")
+    no_command = (
+        "Give a command that names the checkpoint: "
+        f"cloudrl evaluate {trained} -- python evaluate.py {{checkpoint}}"
+    )
+    if not flags.get("command"):
+        raise Refused(no_command)
+    experiment = load_experiment(project, project.file, {**flags, **named}, without=_OF_TRAINING)
+    if not any("{checkpoint}" in word for word in experiment.command):
+        raise Refused(no_command)
+
+    standings = ledger.read()
+    all_traits = {id_: traits(each.run, each.plan.settings) for id_, each in standings.items()}
+    keys = differing(list(all_traits.values()))
+    chosen = [standings[run.id] for run in select([s.run for s in standings.values()], names)]
+    runs = []
+    for standing, status in zip(chosen, ledger.details(chosen), strict=True):
+        best = path or _best(status)
+        if best is None or not (status.state == "succeeded" or (names and not standing.held)):
+            why = "has no checkpoint" if status.state == "succeeded" else f"is {status.state}"
+            log.warning("%s %s, so it is not evaluated.", title(status, keys), why)
+            continue
+        own = all_traits[status.id]
+        params = {key: own[key] for key in keys if key in own} | status.params
+        origin = f"{trained}/{standing.run.key}/{standing.attempts}/{best}"
+        id_ = run_id(identity(experiment, params, status.seed, checkpoint=origin))
+        values = {
+            k: from_python(v) for k, v in {**params, "seed": status.seed, CHECKPOINT: best}.items()
+        }
+        command, _ = fill_command(experiment.command, values)
+        runs.append(
+            Run(id_, status.seed, params, command, checkpoint=[best, f"{status.path}/{best}"])
+        )
+    if not runs:
+        raise Refused(
+            f"No finished run of '{trained}' has a checkpoint. Name one among each run's outputs "
+            "with --checkpoint PATH, or train with `checkpoints: {glob: ...}`."
+        )
+    return Request(project, experiment, runs)
+
+
+def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoint | None:
+    """A run's best keeps its path in the new run's folder. Any other goes at the top."""
+    text = experiment.restore
+    if text is None:
+        return None
+    if text.startswith("s3://"):
+        url = text.rstrip("/")
+        return Checkpoint(posixpath.basename(url), url, url)
+    path = project.root / os.path.expanduser(text)
+    if path.exists():
+        base = os.path.basename(os.path.abspath(path))
+        return Checkpoint(base, str(path), snapshot_input(base, path).id)
+    locator = Locator(
+        experiment.store and store_url(experiment.store, project.root), experiment.stack
+    )
+    other, colon, run = text.partition(":")
+    try:
+        ledger = locator.ledger(other if colon else name, read_only=True)
+        standings = ledger.read()
+        found = select([each.run for each in standings.values()], [run if colon else text])
+    except Refused as error:
+        raise Refused(f"--restore: '{text}' is neither a path nor a run. {error}") from error
+    # Runs that were themselves restored share their seeds with the one meant.
+    found = [each for each in found if not each.checkpoint] or found
+    if len(found) > 1:
+        raise Refused(f"--restore: '{text}' fits {len(found)} runs. Name one by its id.")
+    (status,) = ledger.details([standings[found[0].id]])
+    best = _best(status)
+    if best is None or standings[status.id].held:
+        raise Refused(f"--restore: the run {text} has no finished checkpoint. Give a path.")
+    return Checkpoint(best, f"{status.path}/{best}", f"{found[0].key}/{status.attempts}/{best}")
+
+
+def _best(status: RunStatus) -> str | None:
+    return status.checkpoints[0]["path"] if status.checkpoints else None

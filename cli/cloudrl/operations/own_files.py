@@ -1,0 +1,28 @@
+"""Remembers the files that cloudrl wrote into a project, so that they never count as its code."""
+
+import os
+from pathlib import Path
+
+from cloudrl.experiment.project import Project
+from cloudrl.store.root import Store
+
+_KEY = "_written.json"
+
+
+def remember_written(project: Project, path: Path) -> None:
+    if path.resolve().is_relative_to(project.root):
+        store = Store(str(project.local_store))
+        store.prepare()
+        name = os.path.relpath(path.resolve(), project.root)
+        store.write(_KEY, (store.read(_KEY, dict) or {}) | {name: path.stat().st_mtime})
+
+
+def written(project: Project) -> set[str]:
+    """Those that nobody has changed since."""
+    times: dict[str, float] = Store(str(project.local_store)).read(_KEY, dict) or {}
+    paths = {name: project.root / name for name in times}
+    return {
+        name
+        for name, path in paths.items()
+        if path.exists() and path.stat().st_mtime == times[name]
+    }

@@ -1,0 +1,128 @@
+from pathlib import Path
+
+import pytest
+
+from tests.cli import outputs
+from tests.testbed.waiting import wait_until
+
+SAVES = """
+    for number, value in enumerate([1, 9, 2, 7, 3, 0]):
+        log(step=100 * (number + 1), episodic_return=value * seed)
+        path = Path({name})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(value * seed))
+"""
+SCORES = """
+    import json, sys
+    with open("metrics.jsonl", "w") as file:
+        json.dump({"episodic_return": int(open(sys.argv[1] + "/weights").read())}, file)
+"""
+
+
+def configure(study, checkpoints):
+    study.write("cloudrl.yaml", f"command: python train.py\ncheckpoints: {checkpoints}")
+
+
+def kept(run):
+    return sorted(text for name, text in outputs(run).items() if name.startswith("m/"))
+
+
+@pytest.fixture
+def trained(study):
+    study.script(SAVES.format(name="f'm/{100 * (number + 1)}/weights'"))
+    study.write("score.py", SCORES)
+    configure(study, "{glob: m/*, keep: 2}")
+    return study
+
+
+@pytest.mark.parametrize("name", ["f'm/step_{100 * (number + 1)}.pt'", "f'm/epoch{number}/w'"])
+@pytest.mark.parametrize(("mode", "values"), [("max", ["0", "7", "9"]), ("min", ["0", "1"])])
+def test_the_best_and_the_latest_are_kept(study, name, mode, values):
+    study.script(SAVES.format(name=name))
+    configure(study, f"{{glob: m/*, keep: 2, mode: {mode}}}")
+
+    assert kept(study.json("submit")["runs"][0]) == values
+
+
+def test_they_are_pruned_on_the_way_and_scores_outlast_an_attempt(study):
+    study.script("""
+        Path("m").mkdir(exist_ok=True)
+        for step, value in enumerate([1, 9, 2, 3, 4] if attempt == 1 else [5, 6], 10 * attempt):
+            log(step=step, episodic_return=value)
+            Path(f"m/{step}").write_text(str(value))
+        wait_for("end")
+        sys.exit(attempt == 1)
+    """)
+    configure(study, "{glob: m/*, keep: 1}")
+    process = study.start("submit", "--retries", "1")
+
+    files = ".cloudrl/*/*/runs/*/files/m/*"
+    wait_until(lambda: sorted(path.name for path in study.root.glob(files)) == ["11", "13", "14"])
+    study.open("end")
+
+    assert "m/11" in study.finish(process).stdout
+    assert kept(study.json("status")["runs"][0]) == ["6", "9"]
+
+
+def test_nothing_is_deleted_by_a_metric_that_never_appears(trained):
+    configure(trained, "{glob: m/*, keep: 1, metric: typo}")
+
+    assert len(kept(trained.json("submit")["runs"][0])) == 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("queue", ["local", "docker", "cpu"])
+def test_an_evaluation_is_an_experiment_over_the_best(trained, request, queue):
+    where = ["--queue", queue, "--wait"]
+    if queue != "local":
+        request.getfixturevalue("stack")
+        where += ["--image", request.getfixturevalue("worker_image")]
+    printed = trained.run("submit", "--seeds", "2", "--set", "lr=1,2", *where).stdout
+    evaluate = ("evaluate", "train", *where, "--", "python", "score.py", "{checkpoint}")
+
+    result = trained.json(*evaluate)
+
+    assert "cloudrl evaluate train" in printed
+    assert result["runs"][0]["command"] == ["python", "score.py", "m/200"]
+    groups = trained.json("report", "train-eval")["groups"]
+    assert [(g["params"], g["scores"]) for g in groups] == [({"lr": n}, [9, 18]) for n in (1, 2)]
+    assert trained.json(*evaluate)["started"] == 0
+
+
+def test_restoring_from_a_run_and_from_a_path(trained):
+    trained.run("submit", "--seeds", "2")
+    trained.write("../model.txt", "5")
+    trained.write(
+        "double.py",
+        "import sys, pathlib; p = pathlib.Path(sys.argv[1]); p.write_text(p.read_text() * 2)",
+    )
+
+    (from_run,) = trained.json(
+        "submit", "--restore", "train:seed=2", "--", "python", "double.py", "{checkpoint}/weights"
+    )["runs"]
+    (from_path,) = trained.json(
+        "submit", "--restore", "../model.txt", "--", "python", "double.py", "{checkpoint}"
+    )["runs"]
+
+    assert (outputs(from_run), outputs(from_path)) == (
+        {"m/200/weights": "1818"},
+        {"model.txt": "55"},
+    )
+    assert Path("../model.txt").read_text() == "5"
+    assert (
+        "neither a path nor a run" in trained.json("submit", "--restore", "nope", code=2)["error"]
+    )
+
+
+@pytest.mark.slow
+def test_the_example_is_evaluated_and_started_from(study):
+    study.run("init")
+    (trained,) = study.json("submit", "--param", "total-timesteps=30000")["runs"]
+
+    (played,) = study.json(
+        "evaluate", "ppo", "--", "python", "ppo.py", "--evaluate", "{checkpoint}"
+    )["runs"]
+    warm = ("--restore", trained["id"], "--", "python", "ppo.py", "--warm-start")
+    (continued,) = study.json("submit", "--param", "total-timesteps=4000", *warm)["runs"]
+
+    assert min(run["metrics"]["episodic_return"] for run in (played, continued)) > 100

@@ -1,0 +1,155 @@
+import csv
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import cloudrl
+
+# Its return ends at `level`, plus a little that depends on the seed.
+LEARNS = """
+    flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+    level = float(flags.get("--level", 0)) * {"B": 10}.get(flags.get("--env-id"), 1)
+    for step in range(1, int(flags.get("--steps", 20)) + 1):
+        log(step=step, episodic_return=level * min(step / 10, 1) + seed, loss=1 / step)
+"""
+HOSTILE = "=cmd|[bold]<script>alert(1)</script>$\\x$"
+
+
+@pytest.fixture(autouse=True)
+def _script(study):
+    study.script(LEARNS)
+
+
+def test_a_clear_winner_and_an_open_comparison(study):
+    study.run("submit", "--seeds", "5", "--set", "level=10,11,50")
+
+    report, printed = study.json("report"), study.run("report").stdout
+
+    first = report["groups"][0]
+    assert (report["metric"], first["params"]) == ("episodic_return", {"level": 10})
+    assert (first["scores"], first["mean"], first["iqm"]) == ([11, 12, 13, 14, 15], 13, 13)
+    told = [(c["a"], c["b"], c["difference"], c["winner"]) for c in report["comparisons"]]
+    assert told == [(0, 1, -1, None), (0, 2, -40, 2), (1, 2, -39, 2)]
+    assert "level=50 beats level=10 by 40" in printed
+    assert "too close to call" in printed
+    assert "about 41 seeds a side" in printed
+    assert "inflates false winners" in printed
+    assert study.json("report", "--mode", "min")["comparisons"][1]["winner"] == 0
+    assert study.json("report", "--metric", "loss", "--last", "1")["groups"][0]["mean"] == 0.05
+
+
+def test_few_seeds_give_no_winner_and_one_no_interval(study):
+    study.run("submit", "--seeds", "4", "--set", "level=0,1000")
+    study.run("submit", "--set", "level=5")
+
+    report = study.json("report")
+
+    assert [each["winner"] for each in report["comparisons"]] == [None] * 3
+    assert report["groups"][2]["ci"] is None
+    assert "below 5 seeds" in study.run("report").stdout
+
+
+def test_commands_and_experiments_are_configurations_and_a_seed_in_one_is_not(study):
+    for name, level, seed in [("a", "1", "1"), ("a", "1", "2"), ("a", "2", "1"), ("b", "1", "1")]:
+        study.run(
+            "submit", "--name", name, "--", "python", "train.py", "--level", level, "--seed", seed
+        )
+
+    groups = study.json("report", "a", "b")["groups"]
+
+    assert [(g["label"], g["n"]) for g in groups] == [
+        ("a,level=1", 2),
+        ("a,level=2", 1),
+        ("b,level=1", 1),
+    ]
+
+
+def test_runs_without_a_score_are_named_and_unlike_ones_flagged(study):
+    study.script("""
+        if seed != 4: log(step=100 * seed, episodic_return=float("nan") if seed == 3 else 1)
+        sys.exit(seed == 2)
+    """)
+    study.run("submit", "--seeds", "4", code=1)
+    study.write("helper.py", "")
+    study.run("submit", "--seeds", "5..5")
+
+    report, printed = study.json("report"), study.run("report").stdout
+
+    assert report["groups"][0]["n"] == 2
+    assert [run["seed"] for run in report["left_out"]] == [2, 3, 4]
+    for words in ("3 of 5 runs", "failed", "NaN", "wrote no", "code: helper.py", "from 100 to 500"):
+        assert words in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("scores.yaml", "A: [0, 10]\nB: {human: 100, random: 0}"),
+        ("scores.csv", "\ufefftask;human;random\r\n\r\nA;10,0;0\r\nB;100;0;\r\n"),
+        ("scores.csv", "A,0,10\nB,0,100"),
+    ],
+)
+def test_across_tasks(study, name, text):
+    study.run("submit", "--seeds", "2", "--set", "env-id=A,B", "--set", "level=10,20")
+    study.write(name, text)
+
+    report = study.json("report", "--normalize", name)
+
+    assert [(each["a"], each["b"]) for each in report["comparisons"]] == [(0, 1), (2, 3)]
+    assert [each["iqm"] for each in report["aggregates"]] == pytest.approx([1.06, 2.06])
+    assert report["improvements"][0]["probability"] == 0
+    assert "too narrow" in report["warnings"][-1]
+    study.write(name, text.replace("B", "C"))
+    assert "no scores for 'B'" in study.json("report", "--normalize", name, code=2)["error"]
+
+
+def test_names_stay_text_and_the_files_are_no_code(study):
+    study.script(f"log(**{{'step': 1, {HOSTILE!r}: -seed}})")
+    submit = ("submit", "--seeds", "2", "--set", f"note={HOSTILE},b")
+    study.run(*submit)
+    files = ("--html", "r.html", "--csv", "out/r.csv", "--plot", "r.svg")
+
+    printed = study.run("report", "--metric", HOSTILE, *files).stdout
+
+    tags, texts = [], []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
+    parser.handle_data = texts.append
+    parser.feed(Path("r.html").read_text())
+    assert not {"script", "src", "href"} & set(tags)
+    assert f"note={HOSTILE}" in texts
+    assert f"note={HOSTILE}" in printed
+    row = next(csv.DictReader(Path("out/r.csv").read_text().splitlines()))
+    assert (row["note"], row["metric"], row["value"]) == (f"'{HOSTILE}", f"'{HOSTILE}", "-1.0")
+    assert "<svg" in Path("r.svg").read_text()
+    assert study.json(*submit)["started"] == 0
+
+
+def test_rows_for_pandas(study):
+    study.run("submit", "--seeds", "2", "--set", "level=10,20")
+    study.run("report", "--csv", "runs.csv", "--rows", "runs")
+
+    runs, points = (pd.DataFrame(cloudrl.results(points=each)) for each in (False, True))
+
+    assert runs.groupby("level").score.mean().to_dict() == {10: 11.5, 20: 21.5}
+    assert pd.read_csv("runs.csv").score.equals(runs.score)
+    assert points.groupby("metric").size().to_dict() == {"episodic_return": 80, "loss": 80}
+    assert json.loads(json.dumps(cloudrl.report().to_json())) == study.json("report")
+
+
+def test_from_s3(study, stack):
+    study.run("submit", "--seeds", "2", "--store", f"s3://{stack.bucket}")
+
+    assert study.json("report")["groups"][0]["scores"] == [1, 2]
+
+
+def test_columns_and_wrong_names(study):
+    table = study.run("submit", "--columns", "loss").stdout
+
+    assert ("loss" in table, "episodic_return" in table) == (True, False)
+    assert "Did you mean 'loss'" in study.run("status", "--columns", "los").stderr
+    assert "Did you mean 'loss'" in study.json("report", "--metric", "los", code=2)["error"]
+    assert "--task" in study.json("report", "--task", "game", code=2)["error"]
