@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -27,10 +28,12 @@ def netrc(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_real_client_gets_its_id_group_and_tags(study):
+def test_the_real_client_gets_its_id_group_and_tags_and_stores_no_key(study):
+    study.write("key.txt", KEY)
     study.script("""
         import wandb
         with wandb.init() as run:
+            print(os.environ["WANDB_API_KEY"])
             told = [run.id == os.environ["WANDB_RUN_ID"], run.project, run.group, run.name, run.tags]
         Path("seen").write_text(json.dumps(told))
     """)
@@ -40,10 +43,12 @@ def test_the_real_client_gets_its_id_group_and_tags(study):
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True)[:7]
     flags = ("--wandb-project", "lab", "--wandb-tags", "a,b c", "--wandb-mode", "offline")
 
-    result = study.json("submit", "--set", "lr=0.1", *flags)
+    result = study.json("submit", "--set", "lr=0.1", "--wandb-key-file", "key.txt", *flags)
 
     tags = ["a", "b c", f"git-{commit}"]
     assert seen(result) == [[True, "lab", "train,lr=0.1", "train,lr=0.1,seed=1", tags]]
+    stored = filter(Path.is_file, Path(".cloudrl").rglob("*"))
+    assert [path for path in stored if KEY.encode() in path.read_bytes()] == []
 
 
 def test_an_id_lasts_over_attempts_and_is_new_after_a_reset(study, monkeypatch):

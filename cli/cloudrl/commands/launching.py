@@ -14,6 +14,7 @@ from cloudrl.experiment.request import Request
 from cloudrl.operations.prepare import Choice, prepare, with_environment
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Submission
+from cloudrl.results.cost import check_cost
 from cloudrl.results.labels import SHORT_ID
 from cloudrl.results.status import Status
 from cloudrl.results.tables import plain
@@ -64,6 +65,8 @@ def carry_out(
     columns: Sequence[str] = (),
 ) -> int:
     """Returns the exit code."""
+    limits = [each.max_cost for each in submissions if each.max_cost is not None]
+    check_cost([quote for each in submissions for quote in each.quotes], min(limits, default=None))
     if dry_run:
         statuses = [submission.dry_run() for submission in submissions]
         if as_json:

@@ -20,7 +20,7 @@ max_cost_option = click.option(
     "--max-cost",
     type=click.FloatRange(min=0),
     metavar="USD",
-    help="Refuse if using every timeout and retry could cost more.",
+    help="Refuse if the estimate with every timeout and retry used is higher.",
 )
 columns_option = click.option(
     "--columns",

@@ -33,5 +33,5 @@ def resume(
 
     ledger = Locator(**where).ledger(name, read_only=dry_run)
     submission = prepare_resume(ledger, {"parallel": parallel, "fail_fast": fail_fast})
-    submission.check_cost(max_cost)
+    submission.max_cost = max_cost
     return carry_out([submission], wait=wait, dry_run=dry_run, as_json=as_json)

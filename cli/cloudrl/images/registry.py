@@ -16,7 +16,7 @@ from cloudrl.store import aws
 _ECR = re.compile(
     r"(?P<host>(?P<account>\d{12})\.dkr\.ecr\.(?P<region>[\w-]+)\.[\w.]+)/(?P<name>.+)"
 )
-_ABSENT = re.compile(r"not found|manifest unknown|name unknown", re.IGNORECASE)
+_ABSENT = re.compile(r": not found$|manifest unknown|name unknown", re.IGNORECASE | re.MULTILINE)
 _DENIED = re.compile(r"denied|insufficient_scope|unauthorized|forbidden", re.IGNORECASE)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +15,10 @@ from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
 from cloudrl.images import docker_cli
 from cloudrl.images.build import ARCHITECTURES
 from cloudrl.operations.image import ImageChoice
+from cloudrl.operations.wandb import with_wandb
 from cloudrl.queues.batch.stack import find_stack
 from cloudrl.queues.choose import find_queue
-from cloudrl.queues.secrets import wandb_key
+from cloudrl.queues.secrets import secret_values, wandb_key
 from cloudrl.store import aws
 from cloudrl.store.records import Settings
 
@@ -41,7 +43,7 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
         yield finding
         if finding.verdict != "ok":
             break
-    yield _finding("W&B login", _wandb, needed=False)
+    yield _finding("W&B login", partial(_wandb, experiment.wandb_key_file), needed=False)
 
     queues: list[str] = []
 
@@ -105,8 +107,8 @@ def _emulation() -> str:
     return f"builds for {' and '.join(ARCHITECTURES)}"
 
 
-def _wandb() -> str:
-    if not wandb_key():
+def _wandb(key_file: str | None) -> str:
+    if not wandb_key(key_file and os.path.expanduser(key_file)):
         raise CloudrlError("There is none. If your script logs to W&B, run `wandb login`.")
     return "a key was found (and not tried)"
 
@@ -120,9 +122,13 @@ def _credentials() -> str:
 def _queue(experiment: Experiment, project: Project) -> str:
     queue, _ = find_queue(experiment, project)
     asked = Settings(
-        image=experiment.image, pack=experiment.pack, **experiment.resources.model_dump()
+        image=experiment.image,
+        pack=experiment.pack,
+        secrets=experiment.secrets,
+        **experiment.resources.model_dump(),
     )
-    settings = queue.resolve(asked)
+    settings = queue.resolve(with_wandb(asked, experiment, project.root, queue.description))
+    secret_values(settings)
     queue.check(settings, count=10**6)  # enough to fill any pack
     if experiment.queue == LOCAL:
         return "a run fits"

@@ -101,7 +101,7 @@ def prepare(
 
     code, inputs = snapshot(experiment, project)
     settings = _settings(experiment, project.root, code, inputs)
-    settings = queue.resolve(with_wandb(settings, experiment, project.root))
+    settings = queue.resolve(with_wandb(settings, experiment, project.root, queue.description))
     secret_values(settings)
     if build:  # before an image is made in vain
         queue.check(settings, len(runs))
@@ -137,9 +137,7 @@ def prepare(
     ]
     to_start = with_stored_checkpoints(to_start, experiment, archives)
     group = Group.checked(queue, settings, asked=runs, to_start=to_start)
-    submission = Submission(project, ledger, [group], list(archives.values()))
-    submission.check_cost(experiment.max_cost)
-    return submission
+    return Submission(project, ledger, [group], list(archives.values()), experiment.max_cost)
 
 
 def _settings(

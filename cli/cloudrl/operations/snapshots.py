@@ -24,6 +24,8 @@ def snapshot(experiment: Experiment, project: Project) -> tuple[Archive | None, 
         raise Refused("Inputs appear beside the code, so they cannot go with --no-code. Drop one.")
     inputs: dict[str, Archive] = {}
     leave_out = {*experiment.inputs, *written(project)}
+    for key_file in filter(None, (experiment.wandb_key_file, os.environ.get("NETRC"))):
+        leave_out.add(os.path.relpath(root / os.path.expanduser(key_file), root))
     for name, source in experiment.inputs.items():
         for other in experiment.inputs:
             if name.startswith(f"{other}/"):

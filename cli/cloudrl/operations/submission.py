@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from cloudrl.errors import Refused
 from cloudrl.experiment.project import Project
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import remember
@@ -15,7 +14,7 @@ from cloudrl.operations.pace import Pace, readings
 from cloudrl.operations.standing import Standing
 from cloudrl.queues.base import Launch, Queue
 from cloudrl.queues.presence import lock_outside_store, present
-from cloudrl.results.cost import Quote, dollars
+from cloudrl.results.cost import Quote, check_cost
 from cloudrl.results.status import Status
 from cloudrl.snapshot.archive import Archive
 from cloudrl.store.layout import new_submission_id
@@ -52,6 +51,7 @@ class Submission:
     ledger: Ledger
     groups: list[Group]
     archives: list[Archive] = field(default_factory=list)
+    max_cost: float | None = None
     _started: set[str] = field(default_factory=set)
     _plans: list[Plan] = field(default_factory=list)
 
@@ -66,26 +66,14 @@ class Submission:
     @property
     def quotes(self) -> list[Quote]:
         """For what it starts on queues that may cost money."""
-        billed = (group for group in self.groups if group.queue.remote and group.to_start)
-        return [Quote.of(self._plan(group, group.to_start)) for group in billed]
-
-    def check_cost(self, limit: float | None) -> None:
-        if limit is None:
-            return
-        costs = [quote.at_most for quote in self.quotes]
-        if None in costs:
-            raise Refused("The cost is unknown, so --max-cost cannot be kept. Leave it out.")
-        if (total := sum(filter(None, costs))) > limit:
-            raise Refused(
-                f"If every try used its whole timeout this would cost {dollars(total)}, which is "
-                f"over --max-cost {limit:g}. Lower --timeout, --retries or the number of runs."
-            )
+        return self._quotes(self.groups)
 
     def status(self, standings: list[Standing]) -> Status:
         return replace(self.ledger.status(standings, self.started), quotes=self.quotes)
 
     def dry_run(self) -> Status:
         experiment = self.ledger.experiment
+        check_cost(self.quotes, self.max_cost)
         standings = self.ledger.read()
         requests = []
         for group in self.groups:
@@ -106,6 +94,7 @@ class Submission:
     def start(self, watcher: Watcher | None = None) -> None:
         """Returns when remote runs are queued, and when local ones have ended."""
         experiment = self.ledger.experiment
+        check_cost(self.quotes, self.max_cost)
         self.store_code()
         remember(self.project, experiment)
         for group in self.groups:
@@ -130,10 +119,16 @@ class Submission:
             for group in self.groups:
                 runs = [abandoned[r.id].continued(r) for r in group.asked if r.id in abandoned]
                 if runs:
-                    self._launch(group, runs, watcher)
+                    taken = Group.checked(group.queue, group.settings, runs, runs)
+                    check_cost([*self.quotes, *self._quotes([taken])], self.max_cost)
+                    self._launch(taken, runs, watcher)
 
     def standings(self) -> list[Standing]:
         return self._asked(self.ledger.read())
+
+    def _quotes(self, groups: list[Group]) -> list[Quote]:
+        billed = (group for group in groups if group.queue.remote and group.to_start)
+        return [Quote.of(self._plan(group, group.to_start)) for group in billed]
 
     def _asked(self, standings: dict[str, Standing]) -> list[Standing]:
         asked = {run.id for group in self.groups for run in group.asked}

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.spec import LOCAL, Experiment
@@ -12,7 +13,9 @@ from cloudrl.store.records import Settings
 _NEEDS_NO_KEY = ("offline", "disabled")
 
 
-def with_wandb(settings: Settings, experiment: Experiment, root: Path) -> Settings:
+def with_wandb(
+    settings: Settings, experiment: Experiment, root: Path, queue: dict[str, Any]
+) -> Settings:
     if WANDB_KEY in experiment.env:
         raise Refused(f"Variables are stored, so give {WANDB_KEY} with --secret, not --env.")
     tags = [*os.environ.get("WANDB_TAGS", "").split(","), *experiment.wandb_tags]
@@ -28,14 +31,21 @@ def with_wandb(settings: Settings, experiment: Experiment, root: Path) -> Settin
     file = experiment.wandb_key_file and str(root / os.path.expanduser(experiment.wandb_key_file))
     has_key = bool(wandb_key(file))
 
-    wants_wandb = experiment.wandb_project or experiment.wandb_entity or experiment.wandb_mode
-    if wants_wandb and not has_key and variables["WANDB_MODE"] not in _NEEDS_NO_KEY:
+    mode = experiment.env.get("WANDB_MODE") or variables["WANDB_MODE"]
+    is_wanted = experiment.wandb_project or experiment.wandb_entity or experiment.wandb_mode or file
+    is_local = experiment.queue == LOCAL
+    can_log_in = has_key or (is_local and "WANDB_IDENTITY_TOKEN_FILE" in os.environ)
+    if is_wanted and not can_log_in and mode not in _NEEDS_NO_KEY and queue["kind"] != "ray":
         raise Refused(
             f"There is no W&B login here. Run `wandb login`, export {WANDB_KEY}, "
             "or add --wandb-mode offline."
         )
-    # A local run can read the key in any case, so it must be hidden in its log.
-    is_passed = experiment.queue == LOCAL or experiment.wandb_mode not in _NEEDS_NO_KEY
+    if is_local:  # the run can read the key in any case, so it must be hidden in its log
+        is_passed = True
+    elif mode == "disabled" or experiment.wandb_mode == "offline" or queue["kind"] == "ray":
+        is_passed = False
+    else:  # a queue made by other tools may have no right to secrets
+        is_passed = bool(is_wanted or queue["kind"] != "batch" or queue.get("base"))
     return replace(
         settings,
         secrets=list(dict.fromkeys([*settings.secrets, *[WANDB_KEY] * (has_key and is_passed)])),

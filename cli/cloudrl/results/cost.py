@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from cloudrl.errors import Refused
 from cloudrl.store.records import Plan
 
-NOT_COUNTED = "hosts' start-up and idle time, disks, storage, traffic and tax"
+NOT_COUNTED = (
+    "hosts larger than needed, start-up, uploads, idle time, disks, storage, traffic and tax"
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,19 @@ class Quote:
             f"Cost: {span(self.hourly)} an hour for each of {self.jobs} jobs, and "
             f"{dollars(self.at_most)} if every try used its whole timeout. "
             f"That leaves out work repeated after a reclaim, {NOT_COUNTED}."
+        )
+
+
+def check_cost(quotes: list[Quote], limit: float | None) -> None:
+    if limit is None:
+        return
+    costs = [quote.at_most for quote in quotes]
+    if None in costs:
+        raise Refused("The cost is unknown, so --max-cost cannot be kept. Leave it out.")
+    if (total := sum(filter(None, costs))) > limit:
+        raise Refused(
+            f"If every try used its whole timeout this would cost {dollars(total)}, which is "
+            f"over --max-cost {limit:g}. Lower --timeout, --retries or the number of runs."
         )
 
 

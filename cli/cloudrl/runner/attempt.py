@@ -203,7 +203,7 @@ class Attempt:
         step, metrics = self._tracker.latest()
         lines = [] if state in ("running", "succeeded") else self._log.last_lines()
         if state == "failed" and reason:
-            reason = explained(reason, *lines[-3:])
+            reason = explained(reason, *lines[-3:], from_script=True)
         kept = self._checkpoints.listed() if self._checkpoints else []
         seconds = round(self._seconds(), 3)
         return Report(state, seconds, step, metrics, None, reason, lines, checkpoints=kept)

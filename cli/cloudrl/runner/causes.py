@@ -7,12 +7,15 @@ _FULL_DISK = "the disk is full; write less, or on Batch raise the queue's diskGi
 _WRONG_ARCHITECTURE = "the image is for another architecture; run `cloudrl build --push`"
 _TOO_LARGE = "no host of the queue can hold it; ask for fewer CPUs or GPUs, or less memory"
 
-# The first that appears decides, so a cause comes before its symptom.
-_CAUSES = {
+# The first sign that fits decides, so a cause comes before its symptom.
+_IN_ANY_OUTPUT = {
     "no space left on device": _FULL_DISK,
+    "cuda out of memory": "out of GPU memory; shrink the batch, or put fewer runs on a GPU",
+}
+_FROM_THE_QUEUE = {
+    **_IN_ANY_OUTPUT,
     "exec format error": _WRONG_ARCHITECTURE,
     "no matching manifest": _WRONG_ARCHITECTURE,
-    "cuda out of memory": "out of GPU memory; raise --gpus, or shrink the batch",
     "outofmemoryerror: container": OUT_OF_MEMORY,
     "cannotpull": "the image could not be pulled; check its name, and that the hosts may read it",
     "unable to retrieve secret": "a secret could not be fetched; check the execution role",
@@ -28,8 +31,9 @@ _CAUSES = {
 }
 
 
-def explained(reason: str, *evidence: str) -> str:
+def explained(reason: str, *evidence: str, from_script: bool = False) -> str:
     """The reason, behind plain words if it or the evidence shows a known cause."""
     text = "\n".join([reason, *evidence]).lower()
-    cause = next((cause for sign, cause in _CAUSES.items() if sign in text), None)
+    causes = _IN_ANY_OUTPUT if from_script else _FROM_THE_QUEUE
+    cause = next((cause for sign, cause in causes.items() if sign in text), None)
     return f"{cause} ({reason})" if cause and cause not in reason else reason

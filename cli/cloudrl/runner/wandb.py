@@ -24,6 +24,8 @@ def variables(job: Job, run: Run, attempt: int) -> dict[str, str]:
         "WANDB_RESUME": "allow",
         "WANDB_NAME": group[: _LONGEST_NAME - len(seed)] + seed,
         "WANDB_RUN_GROUP": group,
+        # It would copy what the script prints into its own files, with no secret hidden.
+        **({"WANDB_CONSOLE": "off"} if settings.secrets else {}),
         **settings.wandb,
     }
 

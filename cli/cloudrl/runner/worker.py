@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import signal
 import sys
-import traceback
-from collections.abc import Callable
 from functools import partial
 
 from cloudrl.errors import CloudrlError
 from cloudrl.runner.claims import execute
+from cloudrl.runner.deaths import record_death
 from cloudrl.runner.job import Job, open_job
+from cloudrl.runner.pack import side_by_side
 from cloudrl.runner.shares import gpus_for
 from cloudrl.runner.shutdown import Shutdown
+from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Run
+from cloudrl.store.root import Store
 
 # SIGKILL follows SIGTERM by 30 s on Batch, and the last upload needs its share of that.
 _LONGEST_GRACE = 15
@@ -51,39 +51,26 @@ def main(
             print(f"cloudrl: {error}", file=sys.stderr)
             return 1
 
+    def speak_for(position: int, code: int) -> None:
+        """Or its run would seem to go on for as long as the rest of the pack."""
+        reason = f"cloudrl's runner was killed by signal {-code}"
+        try:
+            records = ExperimentStore(Store(store), project, experiment)
+            plan = records.plan(id_)
+            if plan and position < len(plan.jobs[index]):
+                record_death(records, plan.runs[plan.jobs[index][position]], name, reason)
+        except CloudrlError as error:
+            print(f"cloudrl: {error}", file=sys.stderr)
+
     size = int(submission.get("pack", 1))
-    return work(0) if size == 1 else _side_by_side([partial(work, n) for n in range(size)])
-
-
-def _side_by_side(tasks: list[Callable[[], int]]) -> int:
-    """A process for each, since a runner takes all its descendants for its own run's."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # until there is a handler
-    children = [_fork(task) for task in tasks]
-
-    def pass_on(number: int, frame: object) -> None:
-        for child in children:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(child, number)
-
-    signal.signal(signal.SIGTERM, pass_on)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-    statuses = [os.waitpid(child, 0)[1] for child in children]
-    return int(any(statuses))
-
-
-def _fork(task: Callable[[], int]) -> int:
-    child = os.fork()
-    if child:
-        return child
-    exit_code = 1
-    try:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-        exit_code = task()
-    except BaseException:  # noqa: BLE001 (a child must never return into its parent's code)
-        traceback.print_exc()
-    finally:
-        sys.stdout.flush()
-        os._exit(exit_code)
+    if size == 1:
+        return work(0)
+    exit_code = 0
+    for position, code in side_by_side([partial(work, n) for n in range(size)]):
+        exit_code |= code != 0
+        if code < 0:
+            speak_for(position, code)
+    return exit_code
 
 
 def _make(job: Job, run: Run) -> bool:

@@ -88,3 +88,12 @@ def test_cancelling_one_run_leaves_the_rest_of_its_pack(study, batch, worker_ima
     study.run("cancel", "train", "seed=2")
 
     assert study.states() == ["running", "cancelled"]
+
+
+def test_a_runner_that_dies_fails_its_run_while_the_pack_goes_on(study, stack, worker_image):
+    study.script("seed == 1 and os.kill(os.getppid(), signal.SIGKILL); time.sleep(600)")
+
+    study.run("submit", "--queue", "cpu", "--seeds", "2", "--pack", "2")
+
+    wait_until(lambda: study.states() == ["failed", "running"])
+    assert "killed by signal 9" in study.json("status")["runs"][0]["reason"]

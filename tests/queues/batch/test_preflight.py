@@ -46,7 +46,7 @@ def test_a_family_has_larger_sizes_but_the_queue_has_a_maximum(study, aws):
     aws.give_hosts("gpu", "g4dn", "g5", max_vcpus=8)
 
     assert "may use 8 in all" in refusal(study, aws, "--cpus", "16")
-    study.run(*ON_GPU, "--memory", "16384")
+    assert "does not fit a g" in study.run(*ON_GPU, "--memory", "16384").stderr
 
 
 @pytest.mark.parametrize("part", ["queue", "environment"])

@@ -89,6 +89,8 @@ def _usable_environments(job_queue: str, region: str) -> tuple[list[dict[str, An
 def _fault(subject: str, described: dict[str, Any]) -> str | None:
     if described.get("state") == "DISABLED":
         return f"{subject} is disabled"
+    if "FARGATE" in (described.get("computeResources") or {}).get("type", ""):
+        return f"{subject} is on Fargate, and cloudrl needs EC2 hosts"
     if described.get("status") in ("INVALID", "DELETING", "DELETED"):
         return f"{subject} is {described['status']} ({described.get('statusReason', 'no reason')})"
     return None
@@ -97,7 +99,12 @@ def _fault(subject: str, described: dict[str, Any]) -> str | None:
 def _hosts(environments: list[dict[str, Any]], region: str) -> list[Host]:
     pools = [each.get("computeResources") or {} for each in environments]
     names = {name for pool in pools for name in pool.get("instanceTypes") or ["unmanaged"]}
-    if not names or any(name.startswith(("unmanaged", "optimal", "default_")) for name in names):
+    if any(name.startswith(("optimal", "default_")) for name in names):
+        log.warning(
+            "The queue lets Batch choose its families, so sizes and quotas are not checked."
+        )
+        return []
+    if not names or "unmanaged" in names:
         return []
     described = list(_describe_types(names, region))
     return [

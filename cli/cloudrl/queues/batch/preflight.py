@@ -38,6 +38,14 @@ def check(queue: str, fleet: Fleet, needs: Needs, region: str) -> None:
             "Lower --cpus, or raise the stack's maxVcpus."
         )
     _check_quota(queue, hosts, region)
+    smallest = fleet.smallest_for(needs._replace(memory=1))[0]
+    if smallest.usable_memory < needs.memory <= smallest.memory:
+        log.warning(
+            "%s MiB does not fit a %s, so the jobs need larger hosts. --memory %s would fit.",
+            needs.memory,
+            smallest.type,
+            smallest.usable_memory // needs.runs,
+        )
 
 
 def _misfit(queue: str, hosts: list[Host], needs: Needs) -> str:

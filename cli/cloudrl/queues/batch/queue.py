@@ -1,6 +1,5 @@
 """A submission on Batch is one transient job definition and one array job, with a child a pack."""
 
-import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,12 +20,10 @@ from cloudrl.queues.batch.states import (
     may_have_passed_over,
 )
 from cloudrl.queues.presence import is_present
-from cloudrl.queues.secrets import WANDB_KEY, secret_values
+from cloudrl.queues.secrets import secret_values
 from cloudrl.queues.shipping import runner_bundle, with_python
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Claim, JobState, Plan, Run, Settings
-
-log = logging.getLogger(__name__)
 
 _JOBS = "jobs.json"
 _LONGEST_SUBMISSION = 900  # after this, a submitter that we cannot see is taken for dead
@@ -65,10 +62,7 @@ class BatchQueue:
             raise Refused("--fail-fast works on the local queue only. Leave it out.")
         container = self._base["containerProperties"]
         if settings.secrets and not container.get("executionRoleArn"):
-            if settings.secrets != [WANDB_KEY] or "WANDB_PROJECT" in settings.wandb:
-                raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
-            log.warning("The jobs get no W&B key, since there is no --execution-role to fetch it.")
-            settings = replace(settings, secrets=[])
+            raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
         settings = requests.with_defaults(settings, container, self.fleet.has_gpus)
         if not settings.code and packing.pack_size(settings) > 1:
             raise Refused(

@@ -8,8 +8,9 @@ from concurrent import futures
 from typing import Protocol
 
 from cloudrl.errors import CloudrlError
+from cloudrl.runner.deaths import record_death
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.store.records import Plan, Report, Run, State
+from cloudrl.store.records import Plan, Run, State
 
 
 class RunnerDied(CloudrlError):
@@ -100,10 +101,5 @@ class Pool:
         self._experiment.cancel(self._plan.id, EVERY_RUN, reason)
 
     def _record_death(self, run: Run, death: RunnerDied) -> None:
-        attempt = run.after + 1
-        while self._experiment.end_mark(run, attempt):
-            attempt += 1
-        claim = self._experiment.claimant(run, attempt)
-        if claim is None or claim.submission != self._plan.id:
+        if not record_death(self._experiment, run, self._plan.id, str(death)):
             raise CloudrlError(f"Runs cannot be started: {death}") from death
-        self._experiment.write_report(run, attempt, Report("failed", reason=str(death)))

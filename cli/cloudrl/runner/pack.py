@@ -1,0 +1,44 @@
+"""The runners of one job, a process each: a runner takes all its descendants for its run's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+
+
+def side_by_side(tasks: list[Callable[[], int]]) -> Iterator[tuple[int, int]]:
+    """Yields each task's position and exit code as it ends. A negative code is a signal."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # until there is a handler
+    children = {_fork(task): position for position, task in enumerate(tasks)}
+
+    def pass_on(number: int, frame: object) -> None:
+        for child in children:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child, number)
+
+    signal.signal(signal.SIGTERM, pass_on)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    while children:
+        child, status = os.wait()
+        if child in children:
+            code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            yield children.pop(child), code
+
+
+def _fork(task: Callable[[], int]) -> int:
+    child = os.fork()
+    if child:
+        return child
+    exit_code = 1
+    try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        exit_code = task()
+    except BaseException:  # noqa: BLE001 (a child must never return into its parent's code)
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        os._exit(exit_code)
