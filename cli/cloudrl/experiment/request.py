@@ -1,6 +1,7 @@
 """What a file, the flags or another launcher's format asks for. All are submitted alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.spec import Experiment
@@ -13,3 +14,4 @@ class Request:
     experiment: Experiment
     runs: list[Run] | None = None  # where they are not simply the grid's
     files: tuple[str, ...] = ()  # that describe the runs, so that editing them changes no code
+    shipped: dict[str, Path] = field(default_factory=dict)  # added to the code, by name

@@ -99,7 +99,7 @@ def prepare(
     if experiment.queue == DOCKER and "://" in url:
         raise Refused("Containers here get no AWS credentials, so their --store must be a folder.")
 
-    code, inputs = snapshot(experiment, project)
+    code, inputs = snapshot(request)
     settings = _settings(experiment, project.root, code, inputs)
     settings = queue.resolve(with_wandb(settings, experiment, project.root, queue.description))
     secret_values(settings)

@@ -7,19 +7,19 @@ from functools import cache
 from pathlib import Path
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.project import Project
+from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import DOCKER, Experiment
 from cloudrl.operations import checks
 from cloudrl.operations.own_files import written
 from cloudrl.runner.workspace import download
-from cloudrl.snapshot.archive import Archive, snapshot_code, snapshot_input
+from cloudrl.snapshot.archive import Archive, index_files, snapshot_code, snapshot_input
 from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.records import Run
 
 
-def snapshot(experiment: Experiment, project: Project) -> tuple[Archive | None, dict[str, Archive]]:
+def snapshot(request: Request) -> tuple[Archive | None, dict[str, Archive]]:
     """The code, and the local inputs by name."""
-    root = project.root
+    experiment, project, root = request.experiment, request.project, request.project.root
     if experiment.inputs and not experiment.code:
         raise Refused("Inputs appear beside the code, so they cannot go with --no-code. Drop one.")
     inputs: dict[str, Archive] = {}
@@ -36,7 +36,10 @@ def snapshot(experiment: Experiment, project: Project) -> tuple[Archive | None, 
             path = root / os.path.expanduser(source)
             inputs[name] = snapshot_input(name, path)
             leave_out.add(os.path.relpath(path, root))
-    return snapshot_code(root, leave_out) if experiment.code else None, inputs
+    if not experiment.code:
+        return None, inputs
+    own, shipped = snapshot_code(root, leave_out), index_files(request.shipped, {})
+    return Archive(own.index | shipped.index, own.sources | shipped.sources), inputs
 
 
 def with_stored_checkpoints(

@@ -100,9 +100,7 @@ def _hosts(environments: list[dict[str, Any]], region: str) -> list[Host]:
     pools = [each.get("computeResources") or {} for each in environments]
     names = {name for pool in pools for name in pool.get("instanceTypes") or ["unmanaged"]}
     if any(name.startswith(("optimal", "default_")) for name in names):
-        log.warning(
-            "The queue lets Batch choose its families, so sizes and quotas are not checked."
-        )
+        log.warning("Batch picks this queue's families, so sizes and quotas are not checked.")
         return []
     if not names or "unmanaged" in names:
         return []

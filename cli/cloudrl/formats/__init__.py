@@ -1,0 +1,1 @@
+"""The files and flags of other launchers, each translated into a `Request`."""
