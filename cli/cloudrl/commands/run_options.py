@@ -24,7 +24,7 @@ how_runs_are_made = options.together(
     click.option(
         "--input", "inputs", multiple=True, metavar="NAME=PATH", help="Appears as ./NAME."
     ),
-    click.option("--queue", metavar="NAME", help="local (default), docker, or an AWS Batch queue."),
+    click.option("--queue", metavar="NAME", help="local (default), docker, ray or a Batch queue."),
     click.option("--image", metavar="IMAGE", help="[default: the one built for this project]"),
     click.option("--build", is_flag=True, help="Build the image first, if it is missing."),
     click.option(
@@ -54,6 +54,7 @@ how_runs_are_made = options.together(
     click.option("--wandb-key-file", metavar="FILE", help="[default: your W&B login]"),
     click.option("--job-role", metavar="ROLE", help="The IAM role of Batch jobs."),
     click.option("--execution-role", metavar="ROLE", help="The IAM role that starts them."),
+    click.option("--ray-address", metavar="URL", help="Its dashboard.  [default: $RAY_ADDRESS]"),
     options.local_queue_options,
     click.option("--reuse", is_flag=True, help="Keep finished runs although the code has changed."),
     click.option("--reset", is_flag=True, help="Archive the runs asked for, and start them over."),

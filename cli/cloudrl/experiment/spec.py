@@ -25,6 +25,7 @@ from cloudrl.runner.workspace import OUTPUT
 FlagStyle = Literal["value", "argparse", "tyro", "hydra"]
 LOCAL = "local"
 DOCKER = "docker"
+RAY = "ray"
 
 
 def _words(command: Any) -> Any:
@@ -217,6 +218,7 @@ class Experiment(_Section):
     stack: Word | None = None
     job_role: Word | None = None
     execution_role: Word | None = None
+    ray_address: Word | None = None
 
     # Weights & Biases
     wandb_project: Annotated[str, AfterValidator(_wandb_project)] | None = None
