@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import threading
 import time
 from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING, Any, cast
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _PART_SIZE = 8 * 2**20
 _MOST_PARTS = 9000  # S3 takes 10,000
 _PARTS_IN_FLIGHT = 3
+_LARGE_UPLOADS_AT_ONCE = 2  # each holds about 45 MB
 _DELETES_PER_REQUEST = 1000
 _CONFLICT_TRIES = 8
 
@@ -30,6 +32,7 @@ class S3Backend:
             raise Refused(f"'{url}' names no bucket. Write s3://BUCKET or s3://BUCKET/PREFIX.")
         self._prefix = prefix.strip("/")
         self._s3: S3Client = aws.client("s3")
+        self._large_uploads = threading.Semaphore(_LARGE_UPLOADS_AT_ONCE)
 
     def url(self, key: str = "") -> str:
         return f"s3://{self._bucket}/{self._key(key)}".rstrip("/")
@@ -105,7 +108,7 @@ class S3Backend:
         )
         config.max_in_memory_upload_chunks = _PARTS_IN_FLIGHT
         part = cast("IO[bytes]", Slice(stream, size))
-        with aws.attempting(f"write {self.url(key)}"):
+        with self._large_uploads, aws.attempting(f"write {self.url(key)}"):
             self._s3.upload_fileobj(part, self._bucket, self._key(key), Config=config)
 
     def copy(self, source: str, key: str) -> None:
