@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 _PART_SIZE = 8 * 2**20
 _MOST_PARTS = 9000  # S3 takes 10,000
 _PARTS_IN_FLIGHT = 3
-_LARGE_UPLOADS_AT_ONCE = 2  # each holds about 45 MB
 _DELETES_PER_REQUEST = 1000
 _CONFLICT_TRIES = 8
 
@@ -32,7 +31,7 @@ class S3Backend:
             raise Refused(f"'{url}' names no bucket. Write s3://BUCKET or s3://BUCKET/PREFIX.")
         self._prefix = prefix.strip("/")
         self._s3: S3Client = aws.client("s3")
-        self._large_uploads = threading.Semaphore(_LARGE_UPLOADS_AT_ONCE)
+        self._large_upload = threading.Lock()  # one at a time, since each holds over 50 MB
 
     def url(self, key: str = "") -> str:
         return f"s3://{self._bucket}/{self._key(key)}".rstrip("/")
@@ -108,7 +107,7 @@ class S3Backend:
         )
         config.max_in_memory_upload_chunks = _PARTS_IN_FLIGHT
         part = cast("IO[bytes]", Slice(stream, size))
-        with self._large_uploads, aws.attempting(f"write {self.url(key)}"):
+        with self._large_upload, aws.attempting(f"write {self.url(key)}"):
             self._s3.upload_fileobj(part, self._bucket, self._key(key), Config=config)
 
     def copy(self, source: str, key: str) -> None:
