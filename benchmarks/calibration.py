@@ -17,14 +17,18 @@ def two_peaked(rng, shape):
     return rng.integers(2, size=shape) + rng.normal(0, 0.02, shape)
 
 
-def winner_rate(draw, configurations, seeds, reports, gap=0.0):
-    """The share of reports that name a winner. The first configuration is `gap` better."""
+def winner_rate(draw, configurations, seeds, reports, gap=0.0, fewer=None):
+    """The share of reports that name a winner. The first configuration is `gap` better.
+
+    With `fewer`, it has only that many of the seeds.
+    """
     rng = np.random.default_rng(0)
     pairs = list(itertools.combinations(range(configurations), 2))
     named = 0
     for scores in draw(rng, (reports, configurations, seeds)):
         scores[0] += gap
-        winners = {each.winner for each in compare(scores.tolist(), pairs)} - {None}
+        groups = [scores[0, :fewer].tolist(), *scores[1:].tolist()]
+        winners = {each.winner for each in compare(groups, pairs)} - {None}
         named += 0 in winners if gap else bool(winners)
     return named / reports
 
@@ -50,6 +54,9 @@ def main():
     for draw, count in itertools.product((gaussian, two_peaked), (2, 6)):
         rates = (f"{winner_rate(draw, count, seeds, 4000):.1%}" for seeds in (3, 5, 10))
         print(f"False winners, {draw.__name__}, {count} configurations, 3/5/10 seeds:", *rates)
+    for draw in (gaussian, two_peaked):
+        rates = (f"{winner_rate(draw, 2, seeds, 4000, fewer=5):.1%}" for seeds in (10, 20))
+        print(f"False winners, {draw.__name__}, 5 seeds against 10/20:", *rates)
     print(f"A gap of 3 SD is found with 5 seeds: {winner_rate(gaussian, 2, 5, 4000, gap=3):.1%}")
     for draw, tasks in itertools.product((gaussian, two_peaked), (2, 10)):
         shares = (coverage(draw, tasks, seeds, 500) for seeds in (3, 5, 10))

@@ -31,7 +31,7 @@ def test_the_experiment_file(study):
 
 def test_every_key_is_documented_and_has_a_flag(study):
     page, usage = (DOCS / "experiments.md").read_text(), study.run("submit", "--help").stdout
-    other_flags = {"command", "params", "grid", "inputs", "secrets", "resources"}
+    other_flags = {"command", "params", "grid", "inputs", "secrets", "resources", "scripts"}
 
     for key in Experiment.model_fields:
         assert f"`{key}`" in page

@@ -26,6 +26,7 @@ def submit(
     build: bool = False,
     reuse: bool = False,
     reset: bool = False,
+    smoke: bool = False,
     **settings: Any,
 ) -> Status:
     """Start the runs that are missing. `settings` are the keys of cloudrl.yaml, and beat it.
@@ -33,7 +34,9 @@ def submit(
     >>> submit(command="python ppo.py", grid={"gamma": [0.9, 0.99]}, seeds=5).succeeded
     """
     (request,) = from_files([Path(file)] if file else [], with_environment(settings))
-    submission = prepare(request, build=build, reuse=reuse, reset=reset, dry_run=dry_run)
+    submission = prepare(
+        request, build=build, reuse=reuse, reset=reset, smoke=smoke, dry_run=dry_run
+    )
     return submission.dry_run() if dry_run else _carry_out(submission, wait)
 
 

@@ -140,6 +140,14 @@ def test_rows_for_pandas(study):
     assert json.loads(json.dumps(cloudrl.report().to_json())) == study.json("report")
 
 
+@pytest.mark.parametrize("text", ["task,good,bad\nA,1,0", "A,163.9,13,455", "A;163,9;13.455"])
+def test_reference_scores_that_could_be_misread_are_refused(study, text):
+    study.run("submit")
+    study.write("scores.csv", text)
+
+    assert "scores.csv" in study.json("report", "--normalize", "scores.csv", code=2)["error"]
+
+
 def test_from_s3(study, stack):
     study.run("submit", "--seeds", "2", "--store", f"s3://{stack.bucket}")
 

@@ -254,3 +254,21 @@ def test_runs_that_would_silently_be_alike_are_warned_of(study):
 
     assert "make one run" in warnings
     assert "Put {seed} and {KEY} in the line" in warnings
+
+
+def test_a_smoke_test_is_short_and_apart(study):
+    study.script("""
+        tell('modes', os.environ['WANDB_MODE'])
+        time.sleep(600) if 'ppo' in sys.argv else sys.exit(1)
+    """)
+    flags = ("--set", "algo=ppo,dqn", "--seeds", "3", "--retries", "2", "--stop", "time >= 2s")
+
+    result = study.json("submit", *flags, "--smoke", code=1)
+
+    assert result["experiment"] == "train-smoke"
+    assert [(run["state"], run["attempts"]) for run in result["runs"]] == [
+        ("succeeded", 1),
+        ("failed", 1),
+    ]
+    assert study.told("modes") == ["disabled"] * 2
+    assert study.json("submit", *flags, "--dry-run")["started"] == 6

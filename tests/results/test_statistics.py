@@ -12,6 +12,8 @@ from cloudrl.results import student
 from cloudrl.results.across_tasks import SEEDS_FOR_COVERAGE, improvement, iqm_with_interval
 from cloudrl.results.statistics import compare, iqm, mean_interval
 
+LIMIT = 0.05 + 2 * math.sqrt(0.05 * 0.95 / 1000)  # with the sampling error of 1,000 reports
+
 
 @settings(derandomize=True, deadline=None)
 @given(st.floats(0.001, 50), st.floats(1, 20_000))
@@ -74,7 +76,11 @@ def test_the_seeds_said_to_be_needed_find_the_gap_four_times_in_five():
 @pytest.mark.parametrize("draw", [gaussian, two_peaked])
 def test_ties_seldom_get_a_winner(draw):
     for count, seeds in itertools.product((2, 6), (3, 5, 10)):
-        assert winner_rate(draw, count, seeds, 1000) <= 0.05 + 2.5 * math.sqrt(0.05 * 0.95 / 1000)
+        assert winner_rate(draw, count, seeds, 1000) <= LIMIT
+
+
+def test_unequal_counts_do_not_make_more_winners():
+    assert winner_rate(two_peaked, 2, 20, 1000, fewer=5) <= LIMIT
 
 
 def test_a_gap_of_three_deviations_is_found():

@@ -19,7 +19,7 @@ from cloudrl.results.labels import SHORT_ID
 from cloudrl.results.status import Status
 from cloudrl.results.tables import plain
 
-_TO_PREPARE = ("build", "reuse", "reset", "dry_run")
+_TO_PREPARE = ("build", "reuse", "reset", "smoke", "dry_run")
 _TO_CARRY_OUT = ("wait", "dry_run", "as_json", "columns")
 
 
@@ -28,7 +28,11 @@ def launch(translate: Callable[[dict[str, Any]], list[Request]], flags: dict[str
     settings = {k: v for k, v in flags.items() if k not in (*_TO_PREPARE, *_TO_CARRY_OUT)}
     can_ask = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and not flags["as_json"]
     submissions = [
-        prepare(request, ask=_ask if can_ask else None, **{key: flags[key] for key in _TO_PREPARE})
+        prepare(
+            request,
+            ask=_ask if can_ask else None,
+            **{k: flags[k] for k in _TO_PREPARE if k in flags},
+        )
         for request in translate(with_environment(_parsed(settings)))
     ]
     return carry_out(submissions, **{key: flags[key] for key in _TO_CARRY_OUT})

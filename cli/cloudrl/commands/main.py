@@ -14,6 +14,7 @@ from cloudrl import __version__
 from cloudrl.commands import (
     build,
     cancel,
+    cleanrl,
     doctor,
     evaluate,
     infra,
@@ -47,6 +48,7 @@ INTERRUPTED = 130
         build.build,
         doctor.doctor,
         infra.infra,
+        cleanrl.cleanrl,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -61,9 +63,14 @@ def cli() -> None:
     """
 
 
+def _printable(message: str) -> str:
+    """A name in it must not steer the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in message)
+
+
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"Warning: {record.getMessage()}", file=sys.stderr)
+        print(f"Warning: {_printable(record.getMessage())}", file=sys.stderr)
 
 
 def main() -> NoReturn:
@@ -83,7 +90,7 @@ def main() -> NoReturn:
         if "--debug" in own:
             raise
         message, exit_code = _describe(error), getattr(error, "exit_code", 1)
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {_printable(message)}", file=sys.stderr)
     if "--json" in own:
         print(json.dumps({"error": message}))
     sys.exit(exit_code)

@@ -18,6 +18,22 @@ class WithUsersCommand(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
+role_options = options.together(
+    click.option("--job-role", metavar="ROLE", help="The IAM role of Batch jobs."),
+    click.option("--execution-role", metavar="ROLE", help="The IAM role that starts them."),
+)
+how_to_submit = options.together(
+    click.option(
+        "--smoke", is_flag=True, help="One short run of each configuration, as NAME-smoke."
+    ),
+    click.option("--reuse", is_flag=True, help="Keep finished runs although the code has changed."),
+    click.option("--reset", is_flag=True, help="Archive the runs asked for, and start them over."),
+    options.columns_option,
+    options.wait_option,
+    options.dry_run_option,
+    options.json_option,
+    options.where_options,
+)
 how_runs_are_made = options.together(
     click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable for the runs."),
     click.option("--secret", "secrets", multiple=True, metavar="NAME", help="A variable of yours."),
@@ -36,6 +52,9 @@ how_runs_are_made = options.together(
     click.option("--cpus", metavar="N", help="For each run.  [default: 1]"),
     click.option("--memory", metavar="SIZE", help="For each run, such as 2GiB."),
     click.option("--gpus", metavar="N", help="For each run; 0.25 puts four runs on a GPU."),
+    click.option("--cpus-per-gpu", metavar="N", help="In place of --cpus."),
+    click.option("--memory-per-gpu", metavar="SIZE", help="In place of --memory."),
+    click.option("--gpu-memory", metavar="SIZE", help="The least that a GPU must have."),
     click.option(
         "--shared-memory", metavar="SIZE", help="In containers.  [default: half the memory]"
     ),
@@ -52,15 +71,8 @@ how_runs_are_made = options.together(
     click.option("--wandb-tags", metavar="A,B", help="Beside the git commit."),
     click.option("--wandb-mode", metavar="MODE", help="online, offline or disabled."),
     click.option("--wandb-key-file", metavar="FILE", help="[default: your W&B login]"),
-    click.option("--job-role", metavar="ROLE", help="The IAM role of Batch jobs."),
-    click.option("--execution-role", metavar="ROLE", help="The IAM role that starts them."),
+    role_options,
     click.option("--ray-address", metavar="URL", help="Its dashboard.  [default: $RAY_ADDRESS]"),
     options.local_queue_options,
-    click.option("--reuse", is_flag=True, help="Keep finished runs although the code has changed."),
-    click.option("--reset", is_flag=True, help="Archive the runs asked for, and start them over."),
-    options.columns_option,
-    options.wait_option,
-    options.dry_run_option,
-    options.json_option,
-    options.where_options,
+    how_to_submit,
 )

@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cloudrl.errors import Refused
@@ -12,7 +13,7 @@ from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.parsing import MOST_RUNS
 from cloudrl.experiment.search import draw
 from cloudrl.experiment.spec import Experiment
-from cloudrl.experiment.values import Value, scalar
+from cloudrl.experiment.values import Value, from_python
 from cloudrl.store.records import Run
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,9 @@ class Checkpoint(NamedTuple):
     origin: str  # tells it from others, for the run's id
 
 
-def expand(experiment: Experiment, checkpoint: Checkpoint | None = None) -> list[Run]:
+def expand(
+    experiment: Experiment, checkpoint: Checkpoint | None = None, default_seed: int | None = 1
+) -> list[Run]:
     """Each sample, with every combination of the grid and every seed.
 
     Values that mean the same make one run.
@@ -38,7 +41,7 @@ def expand(experiment: Experiment, checkpoint: Checkpoint | None = None) -> list
     for key in experiment.params.keys() & experiment.grid.keys():
         raise Refused(f"'{key}' is both fixed and in the grid. Keep one of the two.")
     own_seed = _seed_in_command(experiment)
-    seeds = _seeds(experiment) if own_seed is None else [own_seed]
+    seeds = _seeds(experiment, default_seed) if own_seed is None else [own_seed]
     grid = {key: axis for key, axis in experiment.grid.items() if isinstance(axis, list)}
     count = math.prod(map(len, grid.values())) * len(seeds)
     check_count(count * (experiment.samples or 1))
@@ -54,7 +57,7 @@ def expand(experiment: Experiment, checkpoint: Checkpoint | None = None) -> list
         values = {**experiment.params, **{key: chosen[key] for key in experiment.grid}}
         params = {key: value.meaning for key, value in values.items()}
         for seed in seeds:
-            seeded = values if own_seed is not None else {**values, "seed": scalar(str(seed))}
+            seeded = values if own_seed is not None else {**values, "seed": from_python(seed)}
             id_ = run_id({**shared, "params": params, "seed": seed, "sample": index})
             command = _command(experiment, seeded, checkpoint)
             runs.setdefault(id_, Run(id_, seed, params, command, checkpoint=start))
@@ -93,8 +96,10 @@ def _samples(experiment: Experiment) -> list[dict[str, Value]]:
     return samples
 
 
-def _seeds(experiment: Experiment) -> list[int]:
+def _seeds(experiment: Experiment, default: int | None) -> Sequence[int | None]:
     start, step = experiment.seed_start, experiment.seed_step
+    if experiment.seeds is None and start is None:
+        return [default]
     if isinstance(experiment.seeds, list):
         if start is not None or step is not None:
             raise Refused("--seed-start and --seed-step go with a count of seeds, not a list.")

@@ -18,12 +18,12 @@ def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
 
     flag = key if key.startswith("-") else f"--{key}"
     if isinstance(content, bool):
-        if style == "value":
+        if style == "value" or (style == "hf" and not content):
             return [flag, str(content)]
         if content:
             return [flag]
         return [_negated(flag)] if style == "tyro" else []
-    if isinstance(content, list) and style != "value":
+    if isinstance(content, list) and style in ("argparse", "tyro"):
         return [flag, *(item.text for item in content)]
     return [flag, value.text]
 

@@ -10,13 +10,14 @@ from pydantic import BaseModel, ValidationError
 
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
-from cloudrl.experiment.spec import BuildSettings, CheckpointSettings, Experiment, Resources
+from cloudrl.experiment.spec import BuildSettings, CheckpointSettings, Experiment, Resources, Script
 from cloudrl.experiment.values import Value
 
 _FLAGS = {"grid": "set", "params": "param", "secrets": "secret", "inputs": "input"}
 _SECTIONS: dict[str, type[BaseModel]] = {
     "build": BuildSettings,
     "resources": Resources,
+    "scripts": Script,
     "checkpoints": CheckpointSettings,
 }
 _MERGED = ("params", "grid", "env", "inputs", "resources", "checkpoints")
@@ -68,7 +69,7 @@ def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
     resources = {key: given.pop(key) for key in Resources.model_fields if key in given}
     if resources:
         given["resources"] = {**given.get("resources", {}), **resources}
-    for key in given.keys() & {"store", "wandb_key_file"}:
+    for key in given.keys() & {"store", "wandb_key_file", "accelerate_config"}:
         given[key] = from_root(given[key])
     if "restore" in given and os.path.exists(given["restore"]):
         given["restore"] = from_root(given["restore"])

@@ -15,3 +15,4 @@ class Request:
     runs: list[Run] | None = None  # where they are not simply the grid's
     files: tuple[str, ...] = ()  # that describe the runs, so that editing them changes no code
     shipped: dict[str, Path] = field(default_factory=dict)  # added to the code, by name
+    default_seed: int | None = 1  # when no seeds are asked for

@@ -22,7 +22,8 @@ from cloudrl.experiment.values import Value, from_python
 from cloudrl.runner.stop import StopRule
 from cloudrl.runner.workspace import OUTPUT
 
-FlagStyle = Literal["value", "argparse", "tyro", "hydra"]
+FlagStyle = Literal["value", "argparse", "tyro", "hydra", "hf"]
+Launcher = Literal["none", "accelerate", "torchrun"]
 LOCAL = "local"
 DOCKER = "docker"
 RAY = "ray"
@@ -131,6 +132,20 @@ def _gpus(gpus: float) -> float:
     return gpus
 
 
+def _gpu_memory(mebibytes: int) -> int:
+    if mebibytes < 1024:
+        raise ValueError(f"{mebibytes} MiB is less than any GPU has; add a unit, as in 32GiB")
+    return mebibytes
+
+
+def _script(entry: Any) -> Any:
+    return entry if isinstance(entry, dict) else {"command": entry}
+
+
+def _with_python(words: list[str]) -> list[str]:
+    return ["python", *words] if words[0].endswith(".py") else words
+
+
 def _text(value: Any) -> Any:
     return "" if value is None else str(value) if isinstance(value, int | float) else value
 
@@ -141,6 +156,7 @@ Size = Annotated[int, BeforeValidator(parsing.size)]
 ParameterName = Annotated[str, AfterValidator(_parameter_name)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 Text = Annotated[str, BeforeValidator(_text)]
+Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)]
 Word = Annotated[str, Field(min_length=1)]
 
 
@@ -155,6 +171,19 @@ class Resources(_Section):
     memory: Size | None = None
     gpus: Annotated[float, Field(ge=0), AfterValidator(_gpus)] | None = None
     shared_memory: Size | None = None
+    cpus_per_gpu: float | None = Field(default=None, gt=0)
+    memory_per_gpu: Size | None = None
+    gpu_memory: Annotated[Size, AfterValidator(_gpu_memory)] | None = None
+
+    @property
+    def amounts(self) -> dict[str, Any]:
+        """As `Settings` has them. An amount given outright beats one for each GPU."""
+        gpus = self.gpus or 1
+        per_gpu = {
+            "cpus": self.cpus or (self.cpus_per_gpu and self.cpus_per_gpu * gpus),
+            "memory": self.memory or (self.memory_per_gpu and int(self.memory_per_gpu * gpus)),
+        }
+        return self.model_dump(exclude={"cpus_per_gpu", "memory_per_gpu"}) | per_gpu
 
 
 class BuildSettings(_Section):
@@ -176,12 +205,20 @@ class CheckpointSettings(_Section):
     mode: Literal["max", "min"] = "max"
 
 
+class Script(_Section):
+    """What runs the flat configs whose names have some prefix."""
+
+    command: Annotated[Command, AfterValidator(_with_python)]
+    launcher: Launcher | None = None
+
+
 class Experiment(_Section):
     project: Name
     name: Name | None = None
 
     # What the runs are
-    command: Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)]
+    command: Command
+    scripts: dict[Word, Annotated[Script, BeforeValidator(_script)]] = {}
     params: dict[ParameterName, Annotated[Value, PlainValidator(from_python)]] = {}
     grid: dict[ParameterName, Annotated[list[Value] | Distribution, PlainValidator(_axis)]] = {}
     samples: int | None = Field(default=None, ge=1, le=parsing.MOST_RUNS)
@@ -198,6 +235,9 @@ class Experiment(_Section):
     restore: Word | None = None
 
     # How they are made
+    launcher: Launcher = "none"
+    accelerate_config: Word | None = None
+    processes: int | None = Field(default=None, ge=1)
     checkpoints: CheckpointSettings | None = None
     queue: Word = LOCAL
     image: Word | None = None

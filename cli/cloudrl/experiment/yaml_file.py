@@ -14,9 +14,12 @@ from cloudrl.experiment.values import Value, collection, scalar
 MOST_VALUES = 1_000_000  # with aliases expanded
 DEEPEST = 50
 
+_OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
-def read_yaml(path: Path) -> Value:
-    return parse_yaml(read_text(path), str(path))
+
+def read_yaml(path: Path, old_booleans: bool = False) -> Value:
+    """`old_booleans` is for files written for YAML 1.1, where `yes` and `off` are no words."""
+    return parse_yaml(read_text(path), str(path), old_booleans)
 
 
 def read_text(path: Path) -> str:
@@ -31,7 +34,7 @@ def read_text(path: Path) -> str:
         raise Refused(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
 
 
-def parse_yaml(text: str, source: str) -> Value:
+def parse_yaml(text: str, source: str, old_booleans: bool = False) -> Value:
     try:
         node = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:
@@ -42,11 +45,14 @@ def parse_yaml(text: str, source: str) -> Value:
         raise Refused(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from error
     except RecursionError:
         raise Refused(f"{source} is nested more than {DEEPEST} deep.") from None
-    return Value("", None) if node is None else _Converter(text, source).convert(node, 0)
+    return (
+        Value("", None) if node is None else _Converter(text, source, old_booleans).convert(node, 0)
+    )
 
 
 class _Converter:
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, text: str, source: str, old_booleans: bool) -> None:
+        self._booleans = _OLD_BOOLEANS if old_booleans else {}
         self._text = text
         self._source = source
         self._count = 0
@@ -73,6 +79,8 @@ class _Converter:
     def _scalar(self, node: Any, line: int) -> Value:
         if node.style or self._typed(node).startswith("!!str"):
             return Value(node.value, node.value, line)
+        if node.value.lower() in self._booleans:
+            return Value(node.value, self._booleans[node.value.lower()], line)
         return scalar(node.value, line) if node.value else Value("", None, line)
 
     def _mapping(self, node: Any, depth: int) -> dict[str, Value]:

@@ -18,6 +18,7 @@ from cloudrl.experiment.values import from_python
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import Locator, store_url
 from cloudrl.results.labels import select, title
+from cloudrl.results.report import TASK_KEYS
 from cloudrl.results.status import RunStatus
 from cloudrl.results.traits import differing, traits
 from cloudrl.snapshot.archive import snapshot_input
@@ -62,11 +63,14 @@ def evaluation(
             log.warning("%s %s, so it is not evaluated.", title(status, keys), why)
             continue
         own = all_traits[status.id]
-        params = {key: own[key] for key in keys if key in own} | status.params
+        params = {key: own[key] for key in (*keys, *TASK_KEYS) if key in own} | status.params
+        # Other models of the same run must not pass for more seeds.
+        others = {"checkpoint-path": path, "resets": standing.run.generation}
+        params |= {key: value for key, value in others.items() if value}
         origin = f"{trained}/{standing.run.key}/{standing.attempts}/{best}"
         id_ = run_id(identity(experiment, params, status.seed, checkpoint=origin))
         values = {
-            k: from_python(v) for k, v in {**params, "seed": status.seed, CHECKPOINT: best}.items()
+            k: from_python(v) for k, v in {**own, "seed": status.seed, CHECKPOINT: best}.items()
         }
         command, _ = fill_command(experiment.command, values)
         runs.append(

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError, Refused, did_you_mean
+from cloudrl.experiment.spec import LOCAL, Experiment
 from cloudrl.runner.environment import search_path, with_project_programs
 from cloudrl.runner.workspace import list_input
 from cloudrl.snapshot.archive import Archive
@@ -39,6 +40,26 @@ def check_commands(
             raise Refused(f"The command '{program}' was not found on this machine. {hint}")
         if script and not os.path.isabs(script[0]):
             _check_in_project(script[0], settings, code, root, here)
+
+
+def check_launcher(
+    experiment: Experiment,
+    run: Run,
+    settings: Settings,
+    code: Archive | None,
+    root: Path,
+    dry_run: bool,
+) -> None:
+    """A dry run shows the launcher's line on a machine that lacks it."""
+    if experiment.accelerate_config and experiment.launcher != "accelerate":
+        raise Refused("--accelerate-config goes with --launcher accelerate. Add that.")
+    if experiment.launcher == "none" and (experiment.processes or 1) > 1:
+        raise Refused("--processes needs a --launcher: accelerate or torchrun.")
+    here = experiment.queue == LOCAL
+    if experiment.accelerate_config:
+        _check_in_project(experiment.accelerate_config, settings, code, root, here)
+    if experiment.launcher != "none" and not dry_run:
+        check_commands([run], settings, code, root, here)
 
 
 def check_typed_here(command: object, root: Path) -> None:

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cloudrl.errors import Refused
+from cloudrl.experiment import launchers
 from cloudrl.experiment.expand import expand
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import name_for
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
+from cloudrl.experiment.smoke import as_smoke, one_for_each_configuration
+from cloudrl.experiment.spec import DOCKER, LOCAL, RAY, Experiment
 from cloudrl.operations import checks
 from cloudrl.operations.changes import changes
 from cloudrl.operations.checkpoints import to_restore
@@ -38,7 +40,6 @@ _COPIED = {
     "checkpoints",
     "restore",
     "image",
-    "env",
     "secrets",
     "timeout",
     "retries",
@@ -80,6 +81,7 @@ def prepare(
     build: bool = False,
     reuse: bool = False,
     reset: bool = False,
+    smoke: bool = False,
     dry_run: bool = False,
     ask: Ask | None = None,
 ) -> Submission:
@@ -89,10 +91,14 @@ def prepare(
     choice: Choice | None = "reuse" if reuse else "reset" if reset else None
     project, experiment = request.project, request.experiment
     name = experiment.name or name_for(experiment.command)
-    runs = request.runs or expand(experiment, to_restore(experiment, project, name))
+    checkpoint = None if request.runs else to_restore(experiment, project, name)
+    runs = request.runs or expand(experiment, checkpoint, request.default_seed)
+    if smoke:  # it is of the code as it is now, so an earlier one never counts
+        experiment, runs = as_smoke(experiment, name), one_for_each_configuration(runs)
+        name, choice = str(experiment.name), "reset"
     queue, default_store = find_queue(experiment, project)
     url = store_url(experiment.store, project.root) if experiment.store else default_store
-    if url is None or (queue.remote and not url.startswith("s3://")):
+    if url is None or (queue.description["kind"] == "batch" and not url.startswith("s3://")):
         cause = f"cannot reach the folder {url}" if url else "need a bucket, and there is no stack"
         raise Refused(f"Jobs on '{experiment.queue}' {cause}. Give --store s3://BUCKET.")
 
@@ -102,11 +108,14 @@ def prepare(
     code, inputs = snapshot(request)
     settings = _settings(experiment, project.root, code, inputs)
     settings = queue.resolve(with_wandb(settings, experiment, project.root, queue.description))
-    secret_values(settings)
+    if experiment.queue != RAY:  # whose nodes have their own
+        secret_values(settings)
     if build:  # before an image is made in vain
         queue.check(settings, len(runs))
     checks.check_commands(runs, settings, code, project.root, here=experiment.queue == LOCAL)
-    if experiment.queue != LOCAL and not (build and dry_run):  # a dry run builds nothing
+    runs = [launchers.launched(experiment, run) for run in runs]
+    checks.check_launcher(experiment, runs[0], settings, code, project.root, dry_run)
+    if experiment.queue not in (LOCAL, RAY) and not (build and dry_run):  # a dry run builds nothing
         from cloudrl.operations.image import ImageChoice  # local runs never import Docker's SDK
 
         image = ImageChoice(project, queue.description, settings, experiment.image, build)
@@ -148,9 +157,10 @@ def _settings(
         inputs=experiment.inputs | {name: archive.id for name, archive in inputs.items()},
         commit=git_commit(root),
         sources=experiment.inputs,
+        env=launchers.variables(experiment) | experiment.env,
         axes=list(experiment.grid),
         stop=[asdict(rule) for rule in experiment.stop_rules],
-        **experiment.resources.model_dump(),
+        **experiment.resources.amounts,
         **experiment.model_dump(include=_COPIED),
     )
 

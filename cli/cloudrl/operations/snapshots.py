@@ -61,6 +61,8 @@ def with_stored_checkpoints(
             remove(folder)
             download(name, source, folder)
             source = str(folder / name)
+        if not os.path.exists(source):
+            raise Refused(f"There is no checkpoint at {source}. Check its path.")
         archive = snapshot_input(name, Path(source))
         archives[archive.id] = archive
         return [name, archive.id]

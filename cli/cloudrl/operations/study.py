@@ -1,6 +1,5 @@
 """The runs of some experiments, read for a report, a CSV file or a notebook."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -17,7 +16,7 @@ from cloudrl.results.curves import thinned
 from cloudrl.results.history import history
 from cloudrl.results.references import read_references
 from cloudrl.results.report import Report, ScoredRun, make_report
-from cloudrl.results.traits import traits
+from cloudrl.results.traits import differing, traits
 from cloudrl.runner.metrics import Point
 from cloudrl.runner.metrics.returns import return_metric
 from cloudrl.snapshot.archive import stored_index
@@ -27,6 +26,7 @@ from cloudrl.store.root import Damaged
 DEFAULT_LAST = 10
 Row = dict[str, Any]
 
+_DIVERGED = 1e100  # its square is still a number
 _OWN_COLUMNS = ("experiment", "run", "seed", "state", "score", "metric", "step", "value", "time")
 
 
@@ -44,6 +44,8 @@ class Study:
     def __init__(self, locator: Locator, names: Sequence[str]) -> None:
         self._ledgers = [locator.ledger(name) for name in dict.fromkeys(names) or [None]]
         self._members = [member for ledger in self._ledgers for member in _members(ledger)]
+        keys = differing([member.run.traits for member in self._members])
+        self._differing = [key for key in keys if key != "experiment"]
 
     @property
     def metrics(self) -> list[str]:
@@ -78,7 +80,7 @@ class Study:
         runs = self._scored(metric, last) if has_score else [each.run for each in self._members]
         rows = []
         for run in runs:
-            row = _identity(run) | {"score": run.score, "step": run.status.step}
+            row = self._identity(run) | {"score": run.score, "step": run.status.step}
             metrics = run.status.metrics.items()
             rows.append(row | {f"metric.{k}" if k in row else k: float(v) for k, v in metrics})
         return rows
@@ -86,14 +88,23 @@ class Study:
     def point_rows(self, metric: str | None = None) -> Iterator[Row]:
         """A row a point, of one metric or of all."""
         for member in self._members:
-            identity = _identity(member.run)
+            identity = self._identity(member.run)
             for points in member.history(metric and self._metric(metric)).values():
                 yield from (identity | point._asdict() for point in points)
 
     @property
     def point_columns(self) -> list[str]:
-        identities = (key for member in self._members for key in _identity(member.run))
+        identities = (key for member in self._members for key in self._identity(member.run))
         return [*dict.fromkeys(identities), *Point._fields]
+
+    def _identity(self, run: ScoredRun) -> Row:
+        status = run.status
+        apart = {key: run.traits[key] for key in self._differing if key in run.traits}
+        params = {
+            f"param.{k}" if k in _OWN_COLUMNS else k: v for k, v in (apart | status.params).items()
+        }
+        own = {"experiment": run.experiment, "run": status.id, "seed": status.seed}
+        return {**own, "state": status.state, **params}
 
     def _metric(self, named: str | None) -> str:
         names = self.metrics
@@ -124,8 +135,8 @@ class Study:
                 return replace(run, left_out=f"it wrote no {metric}")
             _, steps, values, _ = zip(*points, strict=True)
             mean = sum(values[-last:]) / len(values[-last:])
-            if not math.isfinite(mean):
-                return replace(run, left_out=f"its {metric} ended in NaN or infinity")
+            if not abs(mean) < _DIVERGED:
+                return replace(run, left_out=f"its {metric} diverged, to NaN or the like")
             curve = thinned(np.array(steps, float), np.array(values))
             return replace(run, score=mean, curve=curve, last_step=max(steps))
 
@@ -155,10 +166,3 @@ def _members(ledger: Ledger) -> Iterator[_Member]:
             name, status, settings, {"experiment": name, **traits(standing.run, settings)}
         )
         yield _Member(ledger, RunFiles(ledger.experiment, standing.run), run)
-
-
-def _identity(run: ScoredRun) -> Row:
-    status = run.status
-    params = {f"param.{k}" if k in _OWN_COLUMNS else k: v for k, v in status.params.items()}
-    own = {"experiment": run.experiment, "run": status.id, "seed": status.seed}
-    return {**own, "state": status.state, **params}

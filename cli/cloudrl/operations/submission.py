@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.spec import RAY
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import remember
 from cloudrl.operations.pace import Pace, readings
@@ -128,6 +129,8 @@ class Submission:
 
     def _quotes(self, groups: list[Group]) -> list[Quote]:
         billed = (group for group in groups if group.queue.remote and group.to_start)
+        if self.max_cost is None:  # what a Ray cluster costs is unknown, which only a limit minds
+            billed = (group for group in billed if group.queue.description["kind"] != RAY)
         return [Quote.of(self._plan(group, group.to_start)) for group in billed]
 
     def _asked(self, standings: dict[str, Standing]) -> list[Standing]:
@@ -168,6 +171,12 @@ class Submission:
                 with pace.reading(patience=math.inf):  # giving up would stop the runs
                     watcher(self.standings())
 
+    def _ours(self, standings: list[Standing]) -> list[Plan]:
+        """The submissions to see cleared up: our own, and those with no run but ours."""
+        asked = {standing.run.id for standing in standings}
+        others = {standing.plan.id: standing.plan for standing in standings}.values()
+        return [*self._plans, *(p for p in others if all(run.id in asked for run in p.runs))]
+
     def _watch(self, watcher: Watcher | None) -> list[Standing]:
         last_held = time.monotonic()
         for reading in readings(self.ledger):
@@ -177,7 +186,7 @@ class Submission:
             if any(standing.held for standing in standings):
                 last_held = time.monotonic()
             elif (
-                all(map(self.ledger.has_ended, self._plans))
+                all(map(self.ledger.has_ended, self._ours(standings)))
                 or time.monotonic() - last_held > _LINGER
             ):
                 break

@@ -24,7 +24,7 @@ class Curve:
 
 def thinned(steps: Array, values: Array) -> Array:
     """Two rows of at most POINTS means, of neighbouring finite points."""
-    points = np.array([steps, values])[:, np.isfinite(values)]
+    points = np.array([steps, values])[:, np.abs(values) < 1e100]
     points = points[:, np.argsort(points[0], kind="stable")]
     count = points.shape[1]
     starts = np.linspace(0, count, min(count, POINTS), endpoint=False).astype(int)

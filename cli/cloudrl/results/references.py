@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from cloudrl.experiment.yaml_file import read_text, read_yaml
 from cloudrl.results.report import References
 from cloudrl.runner.metrics.csv_cells import guess_delimiter
 
-_LOW, _HIGH = ("min", "low", "random"), ("max", "high", "human", "expert")
+_LOW, _HIGH = {"min", "low", "random"}, {"max", "high", "human", "expert"}
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def read_references(path: Path) -> References:
@@ -24,8 +26,8 @@ def read_references(path: Path) -> References:
             low = high = math.nan
         if not math.isfinite(high - low) or low == high:
             raise Refused(
-                f"{path}, line {line}: '{task}' needs two different numbers, "
-                "the score that counts as 0 and the one that counts as 1."
+                f"{path}, line {line}: '{task}' needs two different numbers, the score that counts "
+                f"as 0 and the one that counts as 1, and has {scores}."
             )
         if task in references:
             raise Refused(f"{path}, line {line}: '{task}' is given twice; remove one.")
@@ -40,30 +42,42 @@ def _entries(path: Path) -> Iterator[tuple[int | None, str, Any]]:
     for task, value in content.items():
         scores = value.as_typed
         if isinstance(scores, dict):
-            scores = _by_name(list(scores), list(scores.values()))
-        yield value.line, task, scores if isinstance(scores, list) else None
+            scores = [list(scores.values())[index] for index in _ends(list(scores)) or ()]
+        yield value.line, task, scores if isinstance(scores, list) else [scores]
 
 
 def _rows(path: Path) -> Iterator[tuple[int | None, str, Any]]:
     lines = read_text(path).splitlines()
     delimiter = guess_delimiter(next(filter(str.strip, lines), ""))
-    header: list[str] | None = None
-    for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
-        while row and not row[-1].strip():
-            row.pop()
-        if not row:
-            continue
-        task, *scores = (cell.strip() for cell in row)
-        if delimiter == ";":  # semicolons go with decimal commas
+    table = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
+    rows = [(line, [cell.strip() for cell in row]) for line, row in table if "".join(row).strip()]
+    header = rows.pop(0)[1] if rows and not any(map(_NUMBER.fullmatch, rows[0][1])) else []
+    columns = _columns(header) if header else [0, 1, 2]
+    if columns is None:
+        raise Refused(f"{path}: name the columns task, min and max (or random and human).")
+    has_decimal_commas = delimiter == ";" and any("," in "".join(row) for _, row in rows)
+    for line, row in rows:
+        if any(row[len(header) or 3 :]) or len(row) <= max(columns):
+            raise Refused(f"{path}, line {line}: it has {len(row)} cells, not {len(header) or 3}.")
+        task, *scores = (row[column] for column in columns)
+        if has_decimal_commas and not any("." in score for score in scores):
             scores = [score.replace(",", ".") for score in scores]
-        if header is None and all(score[:1].isalpha() for score in scores):
-            header = scores or None
-            continue
-        header = header or []
-        yield number, task, _by_name(header, scores) or scores
+        elif has_decimal_commas:
+            raise Refused(
+                f"{path}, line {line}: the file has decimal commas, and this has a point."
+            )
+        yield line, task, scores
 
 
-def _by_name(names: list[str], scores: list[Any]) -> list[Any] | None:
-    named = dict(zip(map(str.lower, names), scores, strict=False))
-    ends = [[named[name] for name in choices if name in named] for choices in (_LOW, _HIGH)]
-    return [found[0] for found in ends] if all(ends) else None
+def _columns(names: list[str]) -> list[int] | None:
+    """Where the task and the two scores are."""
+    ends = _ends(names)
+    others = [n for n, name in enumerate(names) if name and n not in (ends or ())]
+    named = [n for n in others if re.search("task|env|game|name", names[n], re.IGNORECASE)]
+    return [(named or others or [0])[0], *ends] if ends else None
+
+
+def _ends(names: list[str]) -> list[int] | None:
+    words = [set(re.findall("[a-z]+", name.lower())) for name in names]
+    found = [[n for n, each in enumerate(words) if each & end] for end in (_LOW, _HIGH)]
+    return [each[0] for each in found] if all(len(each) == 1 for each in found) else None

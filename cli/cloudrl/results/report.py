@@ -4,7 +4,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -138,7 +138,8 @@ def make_report(
     if task and task not in known:
         hint = did_you_mean(task, known) or f" They have: {', '.join(known)}."
         raise Refused(f"--task: no run has a parameter '{task}'.{hint}")
-    task = task or next((key for key in TASK_KEYS if key in known), None)
+    if task is None and (task := next((key for key in TASK_KEYS if key in known), None)):
+        runs = [replace(run, traits=_with_task_as(task, run.traits)) for run in runs]
     keys = [key for key in differing([run.traits for run in runs]) if key != task]
     report = Report(metric, mode, last, task, runs, keys)
 
@@ -150,10 +151,24 @@ def make_report(
     report.groups = [_group(report, alike) for alike in members.values()]
     report.warnings += _doubts(report, list(members.values()))
     scores = [group.scores for group in report.groups]
-    report.comparisons = compare(scores, _pairs(report), maximise=mode == "max")
+    tainted = {index for index, alike in enumerate(members.values()) if _repeated_seeds(alike)}
+    report.comparisons = compare(scores, _pairs(report), mode == "max", tainted)
     if len(report.tasks) > 1:
         _aggregate(report, references)
+    elif references is not None:
+        report.warnings.append("--normalize has no effect: there is only one task.")
     return report
+
+
+def _with_task_as(key: str, traits: Traits) -> Traits:
+    """One script's --env is another's --env-id."""
+    own = next((each for each in TASK_KEYS if each in traits), key)
+    return {key if name == own else name: value for name, value in traits.items()}
+
+
+def _repeated_seeds(runs: list[ScoredRun]) -> list[str]:
+    seeds = Counter(run.status.seed for run in runs if run.status.seed is not None)
+    return [str(seed) for seed, count in seeds.items() if count > 1]
 
 
 def _group(report: Report, runs: list[ScoredRun]) -> Group:
@@ -191,9 +206,8 @@ def _doubts(report: Report, members: Sequence[list[ScoredRun]]) -> Iterator[str]
     steps: dict[str | None, list[int]] = {}
     for group, runs in zip(report.groups, members, strict=True):
         steps.setdefault(group.task, []).extend(run.last_step or 0 for run in runs)
-        seeds = Counter(run.status.seed for run in runs if run.status.seed is not None)
-        if twice := [str(seed) for seed, count in seeds.items() if count > 1]:
-            yield f"{group.label} has seed {', '.join(twice)} twice, so its interval is too narrow."
+        if twice := _repeated_seeds(runs):
+            yield f"{group.label} has seed {', '.join(twice)} twice, so it gets no verdict."
     for task, last in steps.items():
         if max(last) > min(last) * _UNEQUAL_STEPS:
             yield (

@@ -1,7 +1,7 @@
 """What a few seeds can and cannot show. Pure. Intervals are 95%."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,15 +46,22 @@ def mean_interval(scores: Sequence[float]) -> Interval | None:
 
 
 def compare(
-    groups: Sequence[Sequence[float]], pairs: Sequence[tuple[int, int]], maximise: bool = True
+    groups: Sequence[Sequence[float]],
+    pairs: Sequence[tuple[int, int]],
+    maximise: bool = True,
+    tainted: Container[int] = (),
 ) -> list[Comparison]:
-    """Welch's t for each pair, Holm-corrected over all the pairs that could have a winner."""
+    """Welch's t for each pair, Holm-corrected over all the pairs that could have a winner.
+
+    `tainted` groups, whose scores are not independent, get no verdict.
+    """
     moments = [(*_moments(scores), len(scores)) for scores in groups]
     comparisons = [_welch(a, b, moments[a], moments[b]) for a, b in pairs]
+    fit = [len(each) >= FEWEST_SEEDS and n not in tainted for n, each in enumerate(groups)]
     eligible = [
-        (each.p, index)
+        (max(each.p, _pooled_p(moments[each.a], moments[each.b])), index)
         for index, each in enumerate(comparisons)
-        if each.p is not None and min(len(groups[each.a]), len(groups[each.b])) >= FEWEST_SEEDS
+        if each.p is not None and fit[each.a] and fit[each.b]
     ]
     adjusted = 0.0
     for rank, (p, index) in enumerate(sorted(eligible)):
@@ -90,6 +97,16 @@ def _welch(
     p = student.two_sided_p(gap / math.sqrt(error), freedom)
     needed = _needed(gap, variance_a + variance_b)
     return Comparison(a, b, gap, (gap - half, gap + half), p, seeds_needed=needed)
+
+
+def _pooled_p(of_a: tuple[float, float, int], of_b: tuple[float, float, int]) -> float:
+    """A guard for unequal counts: Welch's t trusts a small group whose seeds agree by chance."""
+    (mean_a, variance_a, n_a), (mean_b, variance_b, n_b) = of_a, of_b
+    freedom = n_a + n_b - 2
+    error = ((n_a - 1) * variance_a + (n_b - 1) * variance_b) / freedom * (1 / n_a + 1 / n_b)
+    if n_a == n_b or error == 0:
+        return 0.0
+    return student.two_sided_p((mean_a - mean_b) / math.sqrt(error), freedom)
 
 
 def _needed(gap: float, summed_variance: float) -> int | None:

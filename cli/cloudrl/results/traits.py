@@ -37,7 +37,9 @@ def _taken_apart(command: list[str]) -> tuple[list[str], Traits]:
         if flag := re.fullmatch(r"--([A-Za-z][\w.-]*)(?:=(.*))?", word, re.DOTALL):
             current = values.setdefault(flag[1], [])
             current += [] if flag[2] is None else [flag[2]]
-        elif not re.fullmatch(r"seed=\d+", word):
+        elif current and (pair := re.fullmatch(r"\+*([A-Za-z][\w./-]*)=(\S*)", word)):  # Hydra's
+            values[pair[1]] = [pair[2]]
+        else:
             current.append(word)
     return words, {
         key: scalar(" ".join(given)).meaning if given else True

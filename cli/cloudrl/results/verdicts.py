@@ -79,6 +79,8 @@ def _verdict(report: Report, each: Comparison, swap: bool) -> str:
     why = "too close to call"
     if each.p_holm is None:
         why = f"no winner is named below {FEWEST_SEEDS} seeds a side"
+        if min(ahead.n, behind.n) >= FEWEST_SEEDS:
+            why = "a seed is repeated, so no winner is named"
     advice = ""
     if each.seeds_needed:
         count = f"about {each.seeds_needed}" if each.seeds_needed <= 1000 else "over 1,000"

@@ -16,7 +16,7 @@ from cloudrl.runner.causes import OUT_OF_MEMORY, explained
 from cloudrl.runner.checkpoints import Checkpoints
 from cloudrl.runner.command import Command
 from cloudrl.runner.display import Display, virtual_display
-from cloudrl.runner.environment import environment, with_project_programs
+from cloudrl.runner.environment import environment, with_free_port, with_project_programs
 from cloudrl.runner.job import Job
 from cloudrl.runner.log import Log
 from cloudrl.runner.metrics import is_metric_file
@@ -94,14 +94,14 @@ class Attempt:
         self._tracker.read(self._metric_files(), final=True)
         self._stop.see_time(self._seconds())
         if self._checkpoints:
-            self._checkpoints.update(final=command.returncode == 0)
+            self._checkpoints.update(final=command.returncode == 0, torn=self._torn)
         if state == "succeeded":
             reason = self._success_note()
         return replace(self._report(state, reason), exit_code=command.returncode)
 
     def _start(self, display: Display | None) -> Command:
         root = self._job.root
-        argv = self._run.argv(str(self._workspace.output))
+        argv = with_free_port(self._run.argv(str(self._workspace.output)))
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
         for_wandb = self._job.patiently(lambda: wandb.variables(self._job, self._run, self._number))
         env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)

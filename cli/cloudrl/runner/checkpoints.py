@@ -8,9 +8,11 @@ import os
 import re
 import threading
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from cloudrl.runner.checkpoint_steps import Saved, points_before
 from cloudrl.runner.metrics import Point
 from cloudrl.runner.metrics.returns import return_metric
 from cloudrl.runner.workspace import Workspace
@@ -18,16 +20,16 @@ from cloudrl.store.paths import remove
 
 _WINDOW = 10
 _POINTS_KEPT = 100_000
-_READ_TOGETHER = 0.02  # a row with no time of its own has that of its reading
 
 
-@dataclass
+@dataclass(eq=False)
 class _Checkpoint:
-    path: str
-    saved: float
+    paths: list[str]  # the model first, then companions with the same numbers in their names
+    saved: Saved
     step: int | None = None
     score: float | None = None
     settled: bool = False  # no point that is yet to be read can change its score
+    restored: bool = False
 
 
 class Checkpoints:
@@ -38,15 +40,17 @@ class Checkpoints:
         self._workspace = workspace
         self._series: dict[str, deque[Point]] = {}
         self._is_wanted: dict[str, bool] = {}
-        self._known: dict[str, _Checkpoint] = {}
+        self._known: list[_Checkpoint] = []  # oldest first
         self._lock = threading.Lock()
 
     def continue_from(self, listed: list[dict[str, Any]]) -> None:
         """Restored checkpoints keep the scores that an earlier attempt gave them."""
         earlier = {each["path"]: each for each in listed}
-        for path, saved in self._scan().items():
-            step, score = (earlier.get(path, {}).get(key) for key in ("step", "score"))
-            self._known[path] = _Checkpoint(path, saved, step, score, settled=True)
+        self._known = self._scan()
+        for each in self._known:
+            told = earlier.get(each.paths[0], {})
+            each.step, each.score = told.get("step"), told.get("score")
+            each.settled = each.restored = True
 
     def see(self, point: Point) -> None:
         name = point.metric
@@ -55,91 +59,87 @@ class Checkpoints:
         if self._is_wanted[name]:
             self._series.setdefault(name, deque(maxlen=_POINTS_KEPT)).append(point)
 
-    def update(self, final: bool = False) -> None:
-        """`final` once the command has ended by itself, so that nothing is half written."""
+    def update(self, final: bool = False, torn: Collection[str] = ()) -> None:
+        """`final` once the command has ended by itself. `torn` files were cut off by its end."""
         with self._lock:
-            self._known = {
-                path: old if old and old.saved == saved else _Checkpoint(path, saved)
-                for path, saved in self._scan().items()
-                for old in [self._known.get(path)]
-            }
+            old = {(tuple(each.paths), each.saved): each for each in self._known}
+            found = (old.get((tuple(each.paths), each.saved), each) for each in self._scan())
+            self._known = [each for each in found if not self._holds_any(each, torn)]
             self._score(final)
-            # While the latest may be half written, a retry may need the one before.
-            by_age = self._by_age()
-            spared = by_age[-1 if final else -2 :]
-            if self._points() or self._metric:
-                spared += self._ranked()[: self._keep]
-                spared += [each for each in by_age if each.score is None or not each.settled]
-            elif final:
-                spared += by_age[-self._keep :]
-            else:  # a metric may yet appear
-                return
-            for each in by_age:
-                if each not in spared:
-                    remove(self._workspace.folder / each.path)
-                    del self._known[each.path]
+            for each in self._surplus(final):
+                self._known.remove(each)
+                for path in each.paths:
+                    remove(self._workspace.folder / path)
 
     def listed(self) -> list[dict[str, Any]]:
         """The best first; without scores, the latest."""
         with self._lock:
-            return [{"path": c.path, "step": c.step, "score": c.score} for c in self._ranked()]
+            return [{"path": c.paths[0], "step": c.step, "score": c.score} for c in self._ranked()]
 
-    def _points(self) -> list[Point]:
-        return list(self._series.get(self._metric or return_metric(self._series) or "", ()))
-
-    def _by_age(self) -> list[_Checkpoint]:
-        return sorted(self._known.values(), key=lambda each: (each.saved, _number(each.path) or 0))
+    def _surplus(self, final: bool) -> list[_Checkpoint]:
+        # A name with no number, like best_model.zip, is the script's own to manage.
+        numbered = [each for each in self._known if each.saved.number is not None]
+        # While the latest may be half written, a retry may need the one before.
+        older = numbered[: -1 if final else -2]
+        if self._metric or self._series or any(each.score is not None for each in numbered):
+            best = [each for each in self._ranked() if each in numbered][: self._keep]
+            return [c for c in older if c not in best and c.settled and c.score is not None]
+        return numbered[: -self._keep] if final else []  # until then, a return may yet appear
 
     def _ranked(self) -> list[_Checkpoint]:
         def merit(each: _Checkpoint) -> float:
             return -math.inf if each.score is None else self._sign * each.score
 
-        return sorted(self._by_age(), key=merit)[::-1]  # of equals, the later
+        return sorted(self._known, key=merit)[::-1]  # of equals, the later
 
     def _score(self, final: bool) -> None:
         """By the mean of the last points between the checkpoint before and itself."""
-        by_age = self._by_age()
-        unsettled = [each for each in by_age if not each.settled]
-        points = self._points() if unsettled else []
+        unsettled = [each for each in self._known if not each.settled]
+        metric = self._metric or return_metric(self._series)
+        points = list(self._series.get(metric or "", ())) if unsettled else []
         if not points:
             return
-        since = max((each.step or 0 for each in by_age if each.settled), default=-1)
-        for each, count in zip(unsettled, _points_before(unsettled, points, since)):
-            last = points[:count][-_WINDOW:]
-            values = [point.value for point in last if point.step > since] or [last[-1].value]
-            mean = sum(values) / len(values)
-            each.score = mean if math.isfinite(mean) else None
-            each.step = since = last[-1].step
-            each.settled = final or (count < len(points) and points[-1].time > each.saved)
+        own = (each for each in self._known if each.settled and not each.restored)
+        since = max((each.step or 0 for each in own if each.saved.number is not None), default=-1)
+        counts = points_before([each.saved for each in unsettled], points, since, final)
+        for each, count in zip(unsettled, counts):
+            each.step = each.score = None
+            if count:
+                last = points[:count][-_WINDOW:]
+                values = [point.value for point in last if point.step > since] or [last[-1].value]
+                mean = sum(values) / len(values)
+                each.step, each.score = last[-1].step, mean if math.isfinite(mean) else None
+                each.settled = final or (count < len(points) and points[-1].time > each.saved.time)
+                since = since if each.saved.number is None else each.step
 
-    def _scan(self) -> dict[str, float]:
-        """Outputs that match, or folders of them, and when each was last written."""
+    def _holds_any(self, checkpoint: _Checkpoint, files: Collection[str]) -> bool:
+        tops = [os.path.realpath(self._workspace.folder / path) + "/" for path in checkpoint.paths]
+        return any(f"{file}/".startswith(tuple(tops)) for file in files)
+
+    def _scan(self) -> list[_Checkpoint]:
+        """Outputs that match, or folders of them, oldest first."""
         folder = self._workspace.folder
         matches = {os.path.relpath(path, folder) for path in folder.glob(self._glob)}
-        found: dict[str, float] = {}
+        together: dict[object, dict[str, float]] = {}
         for name in self._workspace.outputs() if matches else ():
             parts = name.split("/")
             above = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
             match = next((path for path in above if path in matches), None)
             if match and not (folder / match).is_symlink():
                 with contextlib.suppress(FileNotFoundError):
-                    found[match] = max(found.get(match, 0), (folder / name).lstat().st_mtime)
-        return found
+                    modified = (folder / name).lstat().st_mtime
+                    key = (os.path.dirname(match), *_numbers(match)) if _numbers(match) else match
+                    times = together.setdefault(key, {})
+                    times[match] = max(times.get(match, 0), modified)
+        found = []
+        for times in together.values():
+            paths = sorted(times, key=lambda path: (len(path), path))
+            number = next(reversed(_numbers(paths[0])), None)
+            found.append(_Checkpoint(paths, Saved(max(times.values()), number)))
+        return sorted(found, key=lambda each: (each.saved.time, each.saved.number or 0))
 
 
-def _points_before(checkpoints: list[_Checkpoint], points: list[Point], since: int) -> list[int]:
-    """How many of the points each checkpoint had seen."""
-    counts = {point.step: count for count, point in enumerate(points, 1)}
-    named = [_number(each.path) for each in checkpoints]
-    if all(step is not None and step > since and step in counts for step in named):
-        return [counts[step or 0] for step in named]
-    new = [count for step, count in counts.items() if step > since]
-    if len(new) == len(checkpoints):  # a point a checkpoint
-        return new
-    nearest = (min(points, key=lambda point: abs(point.time - each.saved)) for each in checkpoints)
-    return [sum(point.time <= near.time + _READ_TOGETHER for point in points) for near in nearest]
-
-
-def _number(path: str) -> int | None:
-    numbers = re.findall(r"\d+", os.path.splitext(os.path.basename(path))[0])
-    return int(numbers[-1]) if numbers else None
+def _numbers(path: str) -> list[int]:
+    """In its name, less a suffix like .h5."""
+    name = re.sub(r"\.[A-Za-z]\w*$", "", os.path.basename(path))
+    return [int(digits) for digits in re.findall(r"\d+", name)]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import os
+import socket
 import sys
 from pathlib import Path
 
 from cloudrl.runner.workspace import Workspace
 from cloudrl.store.records import Run, Settings
 
+PORT = "{free-port}"  # as a whole argument
 THREAD_COUNTS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -31,6 +33,7 @@ def environment(
     env = {
         **dict.fromkeys(THREAD_COUNTS, str(math.ceil(settings.cpus or 1))),
         "PYTHONUNBUFFERED": "1",
+        **({"PYTORCH_ENABLE_MPS_FALLBACK": "1"} if sys.platform == "darwin" else {}),
         **(_project_environment(project) if project else {}),
         **os.environ,
         **for_wandb,
@@ -46,6 +49,14 @@ def environment(
         env["PWD"] = str(workspace.folder)
         env["PYTHONPATH"] = _import_path(workspace.folder, env.get("PYTHONPATH", ""))
     return env
+
+
+def with_free_port(argv: list[str]) -> list[str]:
+    if PORT not in argv:
+        return argv
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return [str(probe.getsockname()[1]) if word == PORT else word for word in argv]
 
 
 def search_path(env: dict[str, str]) -> str:

@@ -69,5 +69,6 @@ def open_job(
     if plan is None:
         raise CloudrlError(f"The submission {submission} is missing from {store}. Submit again.")
     processes.adopt_orphans()
+    processes.return_freed_memory()
     with contextlib.closing(CodeCache(records.backend)) as code:
         yield Job(records, plan, name, job_try, shutdown, code, root)

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 _PR_SET_CHILD_SUBREAPER = 36
+_M_MMAP_THRESHOLD = -3
 _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
@@ -19,6 +20,13 @@ def adopt_orphans() -> None:
     """On Linux, have daemons become our children rather than init's, so that we can end them."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def return_freed_memory() -> None:
+    """Or glibc keeps the buffers of uploads, a few for each thread that ever sent one."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
 def kill_group_when_closed(read_end: int, group: int) -> None:

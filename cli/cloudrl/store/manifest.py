@@ -85,17 +85,11 @@ class RunFiles:
         def fetch(name: str) -> None:
             path = inside(folder, name)
             draft = path.with_name(f".partial-{os.urandom(8).hex()}")
-            link = files[name].link
-            if link is not None:
-                draft.symlink_to(link)
-            else:
-                with draft.open("xb") as target:
-                    target.writelines(self._chunks(files[name], 0))
-                draft.chmod(0o755 if files[name].executable else 0o644)
-                modified = files[name].modified
-                if modified is not None:
-                    os.utime(draft, (modified, modified))
-            draft.replace(path)
+            try:
+                self._write(files[name], draft)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
 
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
             list(pool.map(fetch, [name for name in files if files[name].link is None]))
@@ -103,6 +97,16 @@ class RunFiles:
         for name in files:
             if files[name].link is not None:
                 fetch(name)
+
+    def _write(self, file: StoredFile, path: Path) -> None:
+        if file.link is not None:
+            path.symlink_to(file.link)
+            return
+        with path.open("xb") as target:
+            target.writelines(self._chunks(file, 0))
+        path.chmod(0o755 if file.executable else 0o644)
+        if file.modified is not None:
+            os.utime(path, (file.modified, file.modified))
 
     def _chunks(self, file: StoredFile, start: int) -> Iterator[bytes]:
         for key, size in file.parts:

@@ -63,6 +63,7 @@ class Settings:
     memory: int | None = None
     gpus: float | None = None
     shared_memory: int | None = None
+    gpu_memory: int | None = None  # the least
     virtual_display: bool = False
     timeout: float | None = None
     retries: int = 0

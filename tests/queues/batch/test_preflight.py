@@ -27,6 +27,7 @@ def refusal(study, aws, *flags):
     ("flags", "fix"),
     [
         (["--cpus", "8"], "--cpus 4 would fit"),
+        (["--gpu-memory", "24G"], "g4dn has 16,384"),
         (["--gpus", "2"], "at most 1 GPU"),
         (["--gpus", "0.25", "--seeds", "4", "--memory", "4G"], "A pack of 4 runs"),
     ],

@@ -22,10 +22,12 @@ if not usable:
     invalidate_caches()
 
 import boto3  # noqa: E402
+from botocore.config import Config  # noqa: E402
 
 bucket, _, key = job["runner"][len("s3://") :].partition("/")
 runner = os.path.join(folder, "runner.zip")
-boto3.client("s3").download_file(bucket, key, runner)
+patient = Config(retries={"mode": "standard", "max_attempts": 30})
+boto3.client("s3", config=patient).download_file(bucket, key, runner)
 sys.path.insert(0, runner)
 
 from cloudrl.runner.worker import main  # noqa: E402

@@ -7,6 +7,7 @@ from functools import cache
 from cloudrl.errors import Refused
 from cloudrl.queues.batch.fleet import Fleet, Host
 from cloudrl.queues.batch.packing import Needs
+from cloudrl.runner.shares import has_gpu_memory
 from cloudrl.store import aws
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,21 @@ def check(queue: str, fleet: Fleet, needs: Needs, region: str) -> None:
             needs.memory,
             smallest.type,
             smallest.usable_memory // needs.runs,
+        )
+
+
+def check_gpu_memory(queue: str, fleet: Fleet, needs: Needs, least: int | None) -> None:
+    """Batch places a job by its count of GPUs alone, so every host that fits must do."""
+    if least and not fleet.hosts:
+        log.warning("The queue's hosts are unknown, so --gpu-memory is not checked.")
+    small = [
+        host for host in fleet.smallest_for(needs) if not has_gpu_memory(host.gpu_memory, least)
+    ]
+    if small:
+        listed = ", ".join({f"{host.family} has {host.gpu_memory:,}": 0 for host in small})
+        raise Refused(
+            f"Runs need a GPU with {least:,} MiB, but Batch may pick any host of '{queue}', and "
+            f"{listed}. Lower --gpu-memory, or use a queue of larger GPUs only."
         )
 
 

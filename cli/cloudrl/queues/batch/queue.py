@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from cloudrl.queues.batch.states import (
     may_have_passed_over,
 )
 from cloudrl.queues.presence import is_present
+from cloudrl.queues.remote import Sent
 from cloudrl.queues.secrets import secret_values
 from cloudrl.queues.shipping import runner_bundle, with_python
 from cloudrl.store.layout import ExperimentStore
@@ -29,19 +30,6 @@ _JOBS = "jobs.json"
 _LONGEST_SUBMISSION = 900  # after this, a submitter that we cannot see is taken for dead
 _UNSENT = JobState("interrupted", "its job was never submitted")
 _LENT = ("jobRoleArn", "executionRoleArn", "logConfiguration")
-
-
-@dataclass
-class _Sent:
-    """Batch has the jobs, so nothing depends on this process."""
-
-    started: set[str]
-
-    def wait(self, seconds: float) -> bool:
-        return True
-
-    def close(self) -> None:
-        """The jobs go on."""
 
 
 class BatchQueue:
@@ -74,6 +62,7 @@ class BatchQueue:
     def check(self, settings: Settings, count: int) -> None:
         needs = packing.needs(settings, count)
         preflight.check(self.description["name"], self.fleet, needs, self._region)
+        preflight.check_gpu_memory(self.description["name"], self.fleet, needs, settings.gpu_memory)
 
     def hourly(self, settings: Settings, count: int) -> list[float] | None:
         needs, jobs = packing.needs(settings, count), len(self.jobs(settings, count))
@@ -107,7 +96,7 @@ class BatchQueue:
             self._record(experiment, plan, job_ids)
             raise
         self._record(experiment, plan, job_ids)
-        return _Sent({run.id for run in plan.runs})
+        return Sent({run.id for run in plan.runs})
 
     def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         job_ids = self._job_ids(experiment, plan)

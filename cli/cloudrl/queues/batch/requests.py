@@ -8,10 +8,10 @@ from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.queues.batch.packing import needs
+from cloudrl.queues.remote import DEFAULT_TIMEOUT
 from cloudrl.store.records import Plan, Settings
 
 LARGEST_ARRAY = 10_000
-DEFAULT_TIMEOUT = 16 * 3600
 DEFAULT_MEMORY = 2048
 SET_UP_AND_UPLOAD = 1800  # allowed for each of the runner's tries, beyond the command's own time
 OPEN_FILES = 65_536

@@ -16,7 +16,7 @@ from cloudrl.errors import Refused
 from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.docker import engine
 from cloudrl.queues.docker.slot import ContainerSlot
-from cloudrl.queues.local.machine import Machine, slots
+from cloudrl.queues.local.machine import Machine, check_gpu_memory, slots
 from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.presence import is_present
 from cloudrl.queues.shipping import runner_bundle
@@ -45,7 +45,7 @@ class DockerQueue:
         return replace(settings, shared_memory=settings.shared_memory or default, pack=None)
 
     def check(self, settings: Settings, count: int) -> None:
-        """What does not fit this machine, `resolve` has refused."""
+        check_gpu_memory(settings)
 
     def hourly(self, settings: Settings, count: int) -> None:
         return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cloudrl.errors import Refused
-from cloudrl.runner.shares import times_into
+from cloudrl.runner.shares import has_gpu_memory, times_into
 from cloudrl.store.records import Settings
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -73,14 +73,34 @@ def _gpus() -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is not None:
         return [name.strip() for name in visible.split(",") if name.strip() not in ("", "-1")]
+    return _ask_nvidia_smi("index")
+
+
+def check_gpu_memory(settings: Settings) -> None:
+    if not settings.gpu_memory:
+        return
+    sizes = {}
+    for line in _ask_nvidia_smi("index,uuid,memory.total"):
+        index, uuid, size = line.split(", ")
+        sizes[index] = sizes[uuid] = int(size) if size.isdigit() else 0
+    for gpu in _gpus() or ["0"]:
+        if not has_gpu_memory(sizes.get(gpu, 0), settings.gpu_memory):
+            raise Refused(
+                f"Runs need a GPU with {settings.gpu_memory:,} MiB, and nvidia-smi shows "
+                f"{sizes.get(gpu, 0):,} for GPU {gpu}. Lower --gpu-memory, or pick other GPUs "
+                "with CUDA_VISIBLE_DEVICES."
+            )
+
+
+def _ask_nvidia_smi(fields: str) -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []
-    command = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         problem = (result.stdout + result.stderr).strip()
         raise Refused(f"nvidia-smi failed: {problem} Repair the driver, or pass --gpus 0.")
-    return result.stdout.split()
+    return result.stdout.strip().splitlines()
 
 
 def _container_limit(name: str) -> float:

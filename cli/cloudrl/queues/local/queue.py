@@ -9,7 +9,7 @@ from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.queues.base import Launch, Poll
-from cloudrl.queues.local.machine import Machine, slots
+from cloudrl.queues.local.machine import Machine, check_gpu_memory, slots
 from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.local.slot import ProcessSlot
 from cloudrl.queues.presence import is_present
@@ -33,7 +33,7 @@ class LocalQueue:
         return replace(settings, image=None, pack=None)
 
     def check(self, settings: Settings, count: int) -> None:
-        """What does not fit this machine, `resolve` has refused."""
+        check_gpu_memory(settings)
 
     def hourly(self, settings: Settings, count: int) -> None:
         return None

@@ -1,0 +1,52 @@
+"""The line that starts a script under accelerate or torchrun."""
+
+import math
+import os
+import re
+from dataclasses import replace
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.spec import Experiment
+from cloudrl.runner.environment import PORT
+from cloudrl.store.records import Run
+
+
+def launched(experiment: Experiment, run: Run) -> Run:
+    """It follows from the resources, so like them it is no part of a run's id."""
+    if experiment.launcher == "none":
+        return run
+    python, *script = run.command
+    if not re.fullmatch(r"python[\d.]*", os.path.basename(str(python))):
+        raise Refused(f"{experiment.launcher} starts Python scripts. Write `python SCRIPT.py`.")
+    is_torchrun = experiment.launcher == "torchrun"
+    program, *flags = _torchrun(experiment) if is_torchrun else _accelerate(experiment, run.params)
+    beside_python = os.path.join(os.path.dirname(str(python)), program)
+    script = script[1:] if script[:1] == ["-u"] else script
+    return replace(run, command=[beside_python, *flags, *script])
+
+
+def variables(experiment: Experiment) -> dict[str, str]:
+    """accelerate starts several processes only as if for GPUs, and this turns them to the CPU."""
+    on_cpus = _processes(experiment) > 1 and not experiment.resources.gpus
+    return {"ACCELERATE_USE_CPU": "true"} if experiment.launcher == "accelerate" and on_cpus else {}
+
+
+def _processes(experiment: Experiment) -> int:
+    return experiment.processes or math.ceil(experiment.resources.gpus or 1)
+
+
+def _accelerate(experiment: Experiment, params: dict[str, Any]) -> list[str]:
+    count, config = _processes(experiment), experiment.accelerate_config
+    precision = next((kind for kind in ("fp16", "bf16") if params.get(kind) is True), "no")
+    return [
+        *("accelerate", "launch"),
+        *(["--config_file", config] if config else ["--multi_gpu"] * (count > 1)),
+        *("--mixed_precision", precision, "--num_machines", "1", "--num_processes", str(count)),
+        *("--main_process_port", PORT),
+    ]
+
+
+def _torchrun(experiment: Experiment) -> list[str]:
+    count = str(_processes(experiment))
+    return ["torchrun", "--nnodes", "1", "--nproc_per_node", count, "--master_port", PORT]

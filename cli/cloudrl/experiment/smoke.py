@@ -1,0 +1,27 @@
+"""A quick trial of an experiment, to see that each configuration starts."""
+
+import json
+
+from cloudrl.experiment.spec import Experiment
+from cloudrl.runner.stop import TIME
+from cloudrl.store.records import Run
+
+_LONG_ENOUGH = f"{TIME} >= 30s"
+
+
+def as_smoke(experiment: Experiment, name: str) -> Experiment:
+    has_time = any(rule.metric == TIME for rule in experiment.stop_rules)
+    changes = {
+        "name": f"{name}-smoke",
+        "stop": experiment.stop if has_time else [*experiment.stop, _LONG_ENOUGH],
+        "retries": 0,
+        "wandb_mode": "disabled",
+    }
+    return experiment.model_copy(update=changes)
+
+
+def one_for_each_configuration(runs: list[Run]) -> list[Run]:
+    first: dict[str, Run] = {}
+    for run in runs:
+        first.setdefault(json.dumps(run.params, sort_keys=True), run)
+    return list(first.values())

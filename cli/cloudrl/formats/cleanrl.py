@@ -1,0 +1,85 @@
+"""The flags of CleanRL's `submit_exp` and `benchmark`."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.names import name_for
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.request import Request
+from cloudrl.experiment.spec import Experiment
+
+# Only where to submit is taken from a cloudrl.yaml: its runs are not these.
+_WHERE = {"project", "store", "stack", "job_role", "execution_role"}
+_OTHER_KEYS = Experiment.model_fields.keys() - _WHERE
+
+
+@dataclass(frozen=True)
+class SubmitExp:
+    command: str
+    num_seed: int
+    job_queue: str
+    docker_tag: str
+    num_vcpu: int
+    num_memory: int
+    num_gpu: int
+    num_hours: float
+    aws_num_retries: int  # it always meant tries in all
+
+    def request(self, project: Project, flags: Mapping[str, Any]) -> Request:
+        settings = {
+            "name": name_for(self.command.split() or ["bash"]),
+            "command": self._argv("{seed}"),
+            "seeds": self.num_seed,
+            "code": False,
+            "queue": self.job_queue,
+            "image": self.docker_tag,
+            "cpus": self.num_vcpu,
+            "memory": self.num_memory,
+            "gpus": self.num_gpu,
+            "timeout": f"{self.num_hours * 3600:f}",
+            "retries": self.aws_num_retries - 1,
+        }
+        return _request(project, settings, flags)
+
+    def docker_script(self, cores: int) -> str:
+        """Docker takes the W&B key from the environment of whoever runs it."""
+        lines = ["#!/bin/sh"]
+        for index in range(self.num_seed):
+            own = {(index * self.num_vcpu + n) % cores for n in range(self.num_vcpu)}
+            line = [
+                *("docker", "run", "-d", f"--cpuset-cpus={','.join(map(str, sorted(own)))}"),
+                f"--memory={self.num_memory}m",
+                *[f"--gpus={self.num_gpu}"] * bool(self.num_gpu),
+                *("-e", "WANDB_API_KEY", self.docker_tag, *self._argv(str(index + 1))),
+            ]
+            lines.append(shlex.join(line))
+        return os.linesep.join([*lines, ""])
+
+    def _argv(self, seed: str) -> list[str]:
+        return ["/bin/bash", "-c", f"{self.command.rstrip()} --seed {seed}"]
+
+
+def benchmark(
+    project: Project,
+    command: str,
+    env_ids: list[str],
+    num_seeds: int,
+    start_seed: int,
+    flags: Mapping[str, Any],
+) -> Request:
+    settings = {
+        "command": command,
+        "grid": {"env-id": env_ids},
+        "seeds": num_seeds,
+        "seed_start": start_seed,
+    }
+    return _request(project, settings, flags)
+
+
+def _request(project: Project, settings: dict[str, Any], flags: Mapping[str, Any]) -> Request:
+    given = {key: value for key, value in flags.items() if value is not None}
+    return Request(project, load_experiment(project, project.file, settings | given, _OTHER_KEYS))

@@ -1,0 +1,130 @@
+import json
+import os
+
+import pytest
+
+from tests.cli import outputs
+
+
+@pytest.fixture
+def project(study):
+    for script in ("dpo.py", "new_dpo.py", "generate.py"):
+        study.write(script, "")
+    study.write(
+        "cloudrl.yaml",
+        """
+        launcher: accelerate
+        scripts:
+          dpo: dpo.py
+          dpo_new: python new_dpo.py
+          gen: {command: generate.py, launcher: none}
+        """,
+    )
+    return study
+
+
+def commands(study, *flags):
+    return [" ".join(run["command"]) for run in study.json("submit", "--dry-run", *flags)["runs"]]
+
+
+def test_keys_are_parameters_spelled_as_that_launcher_spells_them(project):
+    project.write("gen.yml", "lr: 1e-5\npeft: True\nbf16: False\nlog: yes\nsave: 'no'\nrevs: ['a']")
+
+    (run,) = project.json("submit", "--config", "gen.yml", "--dry-run")["runs"]
+
+    assert " ".join(run["command"]) == (
+        "python generate.py --output_dir {output} --lr 1e-5 --peft --bf16 False --log --save no "
+        "--revs ['a']"
+    )
+    assert (run["seed"], run["params"]["lr"], run["params"]["revs"]) == (None, 1e-5, ["a"])
+
+
+def test_the_longest_prefix_picks_the_script_and_search_beats_the_file(project, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    project.write("configs/dpo_1b.yml", "lr: 1\nfp16: True\nseed: 42")
+    project.write("configs/dpo_new_1b.yml", "lr: 1")
+    configs = ("--config", "configs/dpo_1b.yml", "--config", "configs/dpo_new_1b.yml")
+
+    lines = commands(project, *configs, "--search", "lr=1e-5,1e-4", "--gpus", "2")
+
+    launch = "accelerate launch --multi_gpu --mixed_precision {} --num_machines 1 --num_processes 2"
+    assert len(lines) == 4
+    assert lines[0].startswith(launch.format("fp16"))
+    assert lines[0].endswith(" dpo.py --output_dir {output} --fp16 --lr 1e-5 --seed 42")
+    assert lines[3].startswith(launch.format("no"))
+    assert lines[3].endswith(" new_dpo.py --output_dir {output} --lr 1e-4")
+
+
+def test_an_accelerate_config_and_amounts_for_each_gpu(project, stack):
+    project.write("dpo.yml", "bf16: true")
+    project.write("zero.yaml", "")
+    flags = ("--queue", "gpu", "--gpus", "2", "--cpus-per-gpu", "4", "--memory-per-gpu", "64G")
+
+    result = project.json(
+        "submit", "--config", "dpo.yml", "--accelerate-config", "zero.yaml", "--dry-run", *flags
+    )
+
+    assert result["runs"][0]["command"][2:6] == [
+        "--config_file",
+        "zero.yaml",
+        "--mixed_precision",
+        "bf16",
+    ]
+    asked = result["requests"][0]["request"]["containerProperties"]["resourceRequirements"]
+    assert [each["value"] for each in asked] == ["8", "131072", "2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("sft.yml", "a: 1", "dpo, dpo_new, gen"),
+        ("dpo.yml", "- 1", "keys and values"),
+        ("dpo.yml", "a: 1\na: 2", "line 2"),
+    ],
+)
+def test_refusals(project, name, text, words):
+    project.write(name, text)
+
+    assert words in project.json("submit", "--config", name, code=2)["error"]
+
+
+def test_a_gpu_that_is_too_small(study, tmp_path, monkeypatch):
+    study.script("pass")
+    smi = study.write(
+        "../bin/nvidia-smi",
+        '#!/bin/sh\ncase "$1" in *uuid*) echo "0, GPU-a, 15360";; *) echo 0;; esac',
+    )
+    smi.chmod(0o755)
+    monkeypatch.setenv("PATH", str(smi.parent), prepend=os.pathsep)
+
+    assert "15,360" in study.json("submit", "--gpus", "1", "--gpu-memory", "24G", code=2)["error"]
+    study.run("submit", "--gpus", "1", "--gpu-memory", "16G")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["accelerate", "torchrun"])
+def test_two_runs_of_two_processes_at_once(study, launcher, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    study.write(
+        "sum.py",
+        """
+        import json, os, sys
+        import torch
+        torch.distributed.init_process_group("gloo")
+        total = torch.tensor(int(sys.argv[4]))
+        torch.distributed.all_reduce(total)
+        if os.environ["RANK"] == "0":
+            with open(os.path.join(sys.argv[2], "sum"), "w") as file:
+                json.dump([total.item(), os.environ["MASTER_PORT"]], file)
+        torch.distributed.destroy_process_group()
+        """,
+    )
+    study.write("a.yml", "n: 0")
+    flags = ("--launcher", launcher, "--processes", "2", "--parallel", "2", "--search", "n=1,5")
+
+    runs = study.json("submit", "--config", "a.yml", *flags, "--", "python", "sum.py")["runs"]
+
+    sums, ports = zip(
+        *(json.loads(outputs(run)["cloudrl-output/sum"]) for run in runs), strict=True
+    )
+    assert (sums, len(set(ports))) == ((2, 10), 2)
