@@ -23,6 +23,8 @@ def launched(experiment: Experiment, run: Run) -> Run:
     program, *flags = _torchrun(experiment) if is_torchrun else _accelerate(experiment, run.params)
     beside_python = os.path.join(os.path.dirname(str(python)), program)
     script = script[1:] if script[:1] == ["-u"] else script
+    if is_torchrun:  # or it takes the script's --n for short for its own --nnodes
+        script.insert(script[:1] == ["-m"], "--")
     return replace(run, command=[beside_python, *flags, *script])
 
 
