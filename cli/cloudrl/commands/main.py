@@ -24,6 +24,7 @@ from cloudrl.commands import (
     pull,
     report,
     resume,
+    rllib,
     status,
     submit,
 )
@@ -49,6 +50,7 @@ INTERRUPTED = 130
         doctor.doctor,
         infra.infra,
         cleanrl.cleanrl,
+        rllib.rllib,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -1,0 +1,1 @@
+"""The files and flags of `rllib train` -> requests. Nothing here imports Ray but `trainer/`."""

@@ -1,0 +1,59 @@
+"""Ray Tune's `grid_search`, which may stand anywhere, even inside another's values."""
+
+import itertools
+import math
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.expand import check_count
+
+Place = tuple[str, ...]
+Variant = tuple[Any, dict[Place, Any]]  # the value with no grid left, and what was chosen where
+
+
+def variants(value: Any, place: Place = ()) -> list[Variant]:
+    if is_grid(value):
+        choices = value["grid_search"]
+        if len(value) > 1 or not isinstance(choices, list) or not choices:
+            raise Refused(
+                f"{'/'.join(place)}: grid_search stands alone and takes a list with at least one "
+                "value, as in {grid_search: [0.1, 0.2]}."
+            )
+        return [(each, {place: each}) for choice in choices for each, _ in variants(choice, place)]
+    if not isinstance(value, dict | list):
+        return [(value, {})]
+    _check_keys(value, place)
+    items = value if isinstance(value, dict) else dict(enumerate(value))
+    parts = [variants(item, (*place, str(key))) for key, item in items.items()]
+    check_count(math.prod(map(len, parts)))
+    found = []
+    for combination in itertools.product(*parts):
+        values = [each for each, _ in combination]
+        chosen = {where: each for _, choices in combination for where, each in choices.items()}
+        whole = dict(zip(value, values, strict=True)) if isinstance(value, dict) else values
+        found.append((whole, chosen))
+    return found
+
+
+def fixed(value: Any) -> Any:
+    """What all variants share."""
+    if isinstance(value, dict):
+        return {key: fixed(item) for key, item in value.items() if not is_grid(item)}
+    if isinstance(value, list):
+        return [None if is_grid(item) else fixed(item) for item in value]
+    return value
+
+
+def is_grid(value: Any) -> bool:
+    return isinstance(value, dict) and "grid_search" in value
+
+
+def _check_keys(value: dict[Any, Any] | list[Any], place: Place) -> None:
+    if isinstance(value, list):
+        return
+    where = "/".join(place)
+    if list(value) == ["eval"] and isinstance(value["eval"], str):
+        raise Refused(f"{where}: `eval` expressions are not run. List the values in a grid_search.")
+    for key in value:
+        if not isinstance(key, str):
+            raise Refused(f"{where}: the key {key!r} must be text. Put quotes around it.")

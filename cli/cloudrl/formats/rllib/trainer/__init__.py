@@ -1,0 +1,16 @@
+"""Trains and evaluates with RLlib. Shipped with a run's code, so it never imports cloudrl."""
+
+import importlib.util
+import os
+import secrets
+import sys
+
+if not all(map(importlib.util.find_spec, ("ray", "torch", "gymnasium"))):
+    sys.exit(f"{sys.executable} has no RLlib. Install cloudrl[rllib], or ray[rllib] and torch.")
+
+# Ray reads these as it is imported.
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # listen on loopback only
+os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())  # or runs race to write one in ~/.ray

@@ -1,0 +1,136 @@
+"""Makes RLlib's config object, refusing what RLlib would take and then ignore."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import importlib
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium
+import torch
+from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.tune.registry import ENV_CREATOR, _global_registry, get_trainable_cls
+
+from . import atari
+from .script import execute
+
+_DEPRECATED = -1
+_GPU_KEYS = ("num_gpus_per_learner", "num_gpus_per_env_runner")
+
+
+class Unusable(Exception):
+    """The experiment cannot work. The message gives the cause and the fix."""
+
+
+def warn(message: str) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    found = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{found[0]}'?" if found else ""
+
+
+def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
+    if file:
+        config = execute(file).config.copy(copy_frozen=False)
+    else:
+        config = get_trainable_cls(run).get_default_config()
+    config.framework_str, config.num_gpus = "torch", 0
+    apply(config, settings)
+    _fit_gpus(config)
+    _connect(config, find_env(config), is_scripted=bool(file))
+    return config
+
+
+def apply(config: Any, settings: dict[str, Any]) -> None:
+    known = {key.lstrip("_") for key in vars(config)} | {"multiagent", *vars(config)}
+    for key, value in settings.items():
+        if key not in known or getattr(type(config)(), key, None) == _DEPRECATED:
+            algorithm = type(config).__name__.replace("Config", "")
+            raise Unusable(
+                f"Today's {algorithm} has no setting '{key}'.{nearest(key, known - {key})} "
+                "Correct it, or remove it."
+            )
+        if key == "model_config":
+            _check_model(value, config)
+            config.rl_module(model_config=value)
+        elif key == "replay_buffer_config":  # `update_from_dict` takes its type for a class path
+            config.training(replay_buffer_config=value)
+        elif key == "env_config" or not isinstance(getattr(config, key, None), dict):
+            config.update_from_dict({key: _whole(value, getattr(config, key, None), key)})
+        else:
+            setattr(config, key, value)
+
+
+def _whole(value: Any, default: Any, key: str) -> Any:
+    """Counts are often written like 1e5."""
+    is_count = type(default) is int and not key.startswith(("num_cpus", "num_gpus"))
+    return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
+
+
+def _check_model(model: dict[str, Any], config: Any) -> None:
+    if config._rl_module_spec is not None:  # the user's own module takes what it likes
+        return
+    known = {field.name for field in dataclasses.fields(DefaultModelConfig)}
+    for key in sorted(model.keys() - known - config.model_config.keys()):
+        raise Unusable(
+            f"Today's models have no setting '{key}'.{nearest(key, known)} Remove it; "
+            "a model of your own is now an RLModule, which a Python config file can name."
+        )
+
+
+def _fit_gpus(config: Any) -> None:
+    wanted = max(config.num_learners, 1) * config.num_gpus_per_learner
+    wanted += config.num_env_runners * config.num_gpus_per_env_runner
+    if wanted > torch.cuda.device_count():
+        warn(f"it asks for {wanted:g} GPU and has {torch.cuda.device_count()}, so it uses CPUs.")
+        config.update_from_dict(dict.fromkeys(_GPU_KEYS, 0))
+
+
+def find_env(config: Any) -> Any:
+    """Returns its observation space, where Gymnasium knows it."""
+    name = config.env
+    if name is None and config.observation_space is None:
+        raise Unusable("The config names no environment. Give one, as in --env CartPole-v1.")
+    if not isinstance(name, str) or _global_registry.contains(ENV_CREATOR, name):
+        return None
+    try:
+        if atari.is_atari(name):
+            return atari.prepare(config)
+        module, _, attribute = name.rpartition(".")
+        if module and attribute.isidentifier() and ":" not in name:
+            config.env = getattr(importlib.import_module(module), attribute)
+            return None
+        with gymnasium.make(name, **config.env_config) as env:
+            return env.observation_space
+    except (gymnasium.error.Error, ImportError, AttributeError) as error:
+        raise Unusable(f"The environment '{name}' cannot be made: {error}") from error
+
+
+def _connect(config: Any, space: Any, is_scripted: bool) -> None:
+    """RLlib once flattened and filtered observations by itself. Now connectors do."""
+    kind, config.observation_filter = config.observation_filter, "NoFilter"
+    if kind not in ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"):
+        raise Unusable(f"There is no observation_filter '{kind}'. Use MeanStdFilter or NoFilter.")
+    own = config._env_to_module_connector
+    if own is not None and kind != "NoFilter":
+        raise Unusable("Put MeanStdFilter in env_to_module_connector, not observation_filter.")
+    pieces = []
+    if not is_scripted and space is not None and not isinstance(space, gymnasium.spaces.Box):
+        pieces.append(FlattenObservations)
+    if kind != "NoFilter":
+        pieces.append(MeanStdFilter)
+    if pieces:
+        is_multi = config.is_multi_agent
+        config.env_runners(
+            env_to_module_connector=lambda *_: [piece(multi_agent=is_multi) for piece in pieces]
+        )
+
+
+def bundles(config: Any) -> list[dict[str, float]]:
+    return list(config.algo_class.default_resource_request(config).bundles)

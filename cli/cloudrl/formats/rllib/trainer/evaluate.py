@@ -1,0 +1,81 @@
+"""Plays episodes with a checkpoint's policy."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+from . import outputs
+from .configure import Unusable, apply, bundles, find_env
+from .entry import run_and_exit
+from .private_ray import private_ray
+from .script import execute
+from .session import SCRIPT, note_in
+
+_ONE_PROCESS = {
+    **dict.fromkeys(("num_env_runners", "evaluation_num_env_runners", "num_learners"), 0),
+    **dict.fromkeys(("num_gpus_per_learner", "num_gpus_per_env_runner"), 0),
+    "num_aggregator_actors_per_learner": 0,
+    "num_envs_per_env_runner": 1,  # of several at once, the short episodes would be counted
+    "create_local_env_runner": True,
+    "evaluation_interval": None,
+    "evaluation_parallel_to_training": False,
+    "evaluation_config": None,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("checkpoint")
+    parser.add_argument("--run")
+    parser.add_argument("--config", type=json.loads, default={})
+    parser.add_argument("--episodes", type=int, default=0)
+    parser.add_argument("--steps", type=int, default=0)
+    parser.add_argument("--seed", type=lambda text: int(text) if text else None)
+    flags = parser.parse_args()
+
+    checkpoint = outputs.checked_checkpoint(flags.checkpoint)
+    config = _config_in(checkpoint, flags.run)
+    apply(config, flags.config | _ONE_PROCESS | {"seed": flags.seed})
+    find_env(config)
+    with private_ray(bundles(config), None):
+        algorithm = config.build_algo()
+        algorithm.restore_from_path(str(checkpoint.resolve()))
+        _play(algorithm.env_runner, config.explore, flags.episodes, flags.steps)
+        algorithm.stop()
+
+
+def _config_in(checkpoint: Path, run: str | None) -> Any:
+    if file := note_in(checkpoint).get("file"):
+        execute(str(checkpoint / SCRIPT), beside=os.path.dirname(file))
+    saved = pickle.loads((checkpoint / "class_and_ctor_args.pkl").read_bytes())
+    if run and run != saved["class"].__name__:
+        raise Unusable(f"The checkpoint is of {saved['class'].__name__}, not {run}. Drop --algo.")
+    config = saved["class"].get_default_config()
+    config = type(config).from_state(saved["ctor_args_and_kwargs"][0][0])
+    overrides = config.evaluation_config
+    return config.update_from_dict(overrides) if isinstance(overrides, dict) else config
+
+
+def _play(runner: Any, explore: bool, episodes: int, steps: int) -> None:
+    """Whole episodes, until either limit that is not 0 is reached."""
+    returns: list[float] = []
+    played = 0
+    while not (0 < episodes <= len(returns) or 0 < steps <= played):
+        episode = runner.sample(num_episodes=1, explore=explore)[0]
+        returns.append(float(episode.get_return()))
+        played += len(episode)
+        row = {"step": len(returns), "episodic_return": returns[-1], "length": len(episode)}
+        outputs.append(outputs.RESULT, row)
+        print(f"episode {len(returns)}  return {returns[-1]:.2f}  length {len(episode)}")
+    mean = sum(returns) / len(returns)
+    outputs.append(outputs.RESULT, {"step": len(returns), "episode_return_mean": mean})
+    print(f"Mean return over {len(returns)} episodes: {mean:.2f}")
+
+
+if __name__ == "__main__":
+    run_and_exit(main)

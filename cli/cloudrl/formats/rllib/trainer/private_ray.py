@@ -1,0 +1,52 @@
+"""A Ray of the run's own, which reaches nothing outside and leaves nothing behind."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import ray
+from ray._private.node import Node
+from ray.tune.trainable import trainable
+
+OBJECT_STORE_BYTES = 2**30  # Ray's default is a share of the machine, which several runs overbook
+_LONGEST_FOLDER = 22  # Ray adds about 70 characters, and a socket's path ends at 103
+# Of the cluster that a run on the Ray queue is itself a job of.
+_INHERITED = ("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID", "RAY_OVERRIDE_RESOURCES")
+
+
+@contextlib.contextmanager
+def private_ray(bundles: list[dict[str, float]], object_store: int | None) -> Iterator[None]:
+    """It claims to have what the bundles ask for, so that no actor waits for ever."""
+    for name in _INHERITED:
+        os.environ.pop(name, None)
+    # Even with no dashboard, that process would start, and probe clouds' metadata addresses.
+    Node.start_api_server = lambda *_, **__: None
+    amounts: dict[str, Any] = {"CPU": 0, "GPU": 0}
+    for bundle in bundles:
+        amounts.update({key: amounts.get(key, 0) + value for key, value in bundle.items()})
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_FOLDER else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="ray-", dir=parent) as folder:
+        trainable.DEFAULT_STORAGE_PATH = folder  # or each algorithm leaves a folder in ~
+        try:
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                num_cpus=max(1, math.ceil(amounts.pop("CPU"))),
+                num_gpus=math.ceil(amounts.pop("GPU")),
+                resources=amounts,
+                object_store_memory=object_store or _default_object_store(),
+                _temp_dir=folder,
+            )
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _default_object_store() -> int:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(OBJECT_STORE_BYTES, memory // 8)

@@ -1,0 +1,76 @@
+"""Trains one trial to its stop rule, from its latest checkpoint if it has one."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from . import outputs
+from .configure import bundles, configure
+from .entry import common_flags, run_and_exit, wandb_log
+from .private_ray import private_ray
+from .session import RETURN, Row, Session, note_in
+from .stopping import Awaited, is_met
+
+_SECONDS_BETWEEN_CHECKPOINTS = 10
+_SHARE_FOR_CHECKPOINTS = 0.02  # of the time
+
+
+def main() -> None:
+    parser = common_flags()
+    parser.add_argument("--run", required=True)
+    parser.add_argument("--config", type=json.loads, required=True)
+    parser.add_argument("--stop", type=json.loads, required=True)
+    parser.add_argument("--seed", type=int)
+    flags = parser.parse_args()
+
+    latest = outputs.latest_checkpoint()
+    note = note_in(latest) if latest else {}
+    if note and note["run"] == os.environ.get("CLOUDRL_RUN_ID") and is_met(flags.stop, note["row"]):
+        outputs.append(outputs.RESULT, note["row"])  # it was killed just short of its end
+        return
+    start = latest or (flags.restore and outputs.checked_checkpoint(flags.restore))
+    given = {"seed": flags.seed, "log_level": flags.log_level}
+    settings = flags.config | {key: value for key, value in given.items() if value is not None}
+    config = configure(flags.run, settings, flags.file)
+    with wandb_log(flags, settings) as log, private_ray(bundles(config), flags.object_store_memory):
+        session = Session(config, flags.file)
+        if start:
+            session.restore(start)
+            print(f"Restored {start}, at iteration {session.algorithm.iteration}")
+        last = _train(session, flags, log)
+        session.algorithm.stop()
+    # Only now, since the runner ends the run as soon as it reads this row.
+    outputs.append(outputs.RESULT, last)
+
+
+def _train(session: Session, flags: argparse.Namespace, log: Callable[[Row], Any]) -> Row:
+    awaited = Awaited(list(flags.stop), session.algorithm.config.evaluation_interval)
+    next_save = 0.0
+    while True:
+        row = session.iterate()
+        log(row)
+        print(json.dumps(row) if flags.log_level else _summary(row))
+        if is_met(flags.stop, row):
+            outputs.write_checkpoint(row["step"], session.save)
+            return row
+        outputs.append(outputs.RESULT, row)
+        now, every = time.monotonic(), flags.checkpoint_freq
+        if row["training_iteration"] % every == 0 if every else now >= next_save:
+            outputs.write_checkpoint(row["step"], session.save)
+            pause = (time.monotonic() - now) / _SHARE_FOR_CHECKPOINTS
+            next_save = now + max(pause, _SECONDS_BETWEEN_CHECKPOINTS)
+        awaited.see(row)
+
+
+def _summary(row: Row) -> str:
+    mean = f"{row[RETURN]:.2f}" if RETURN in row else "none yet"
+    return f"iteration {row['training_iteration']}  step {row['step']}  return {mean}"
+
+
+if __name__ == "__main__":
+    run_and_exit(main)
