@@ -187,11 +187,11 @@ class Attempt:
         )
 
     def _success_note(self) -> str | None:
-        if self._stop.met:
-            return f"reached {self._stop.met}"
-        missing = self._stop.never_seen()
-        if missing:
-            return f"a stop rule had no effect: it wrote no metric named {', '.join(missing)}"
+        notes = [f"reached {self._stop.met}"] if self._stop.met else []
+        if missing := self._stop.never_seen():
+            notes += [f"a stop rule had no effect: it wrote no metric named {', '.join(missing)}"]
+        if notes:
+            return "; ".join(notes)
         if self._checkpoints and not self._checkpoints.listed():
             return "it wrote nothing that matches the checkpoints' glob"
         return None
