@@ -9,7 +9,7 @@ REGION = "us-east-1"
 # Access keys tell who made a request: the CLI, a job, or the test itself.
 USER_KEY, JOB_KEY, TEST_KEY = "testing", "job", "the-test"
 
-USER_SETTINGS = ("AWS_", "CLOUDRL_", "WANDB_")
+USER_SETTINGS = ("AWS_", "CLOUDRL_", "RAY_", "WANDB_")
 
 
 def loopback(endpoint, access_key=USER_KEY):

@@ -11,7 +11,7 @@ from typing import Literal
 from cloudrl.errors import CloudrlError
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
+from cloudrl.experiment.spec import DOCKER, LOCAL, RAY, Experiment
 from cloudrl.images import docker_cli
 from cloudrl.images.build import ARCHITECTURES
 from cloudrl.operations.image import ImageChoice
@@ -36,6 +36,9 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
     """Only what the queue needs can fail; the rest warns. With no queue set, all are checked."""
     flags = {"command": ["true"], "queue": queue, "stack": stack}
     experiment = load_experiment(project, project.file, flags)
+    if experiment.queue == RAY:  # which needs neither Docker nor a stack, nor a login here
+        yield _finding(f"queue {RAY}", partial(_ray, experiment, project), needed=True)
+        return
     on_batch = experiment.queue not in (LOCAL, DOCKER)
 
     for name, check in (("Docker", _engine), ("buildx", _buildx), ("emulation", _emulation)):
@@ -119,13 +122,22 @@ def _credentials() -> str:
         return f"{aws.client('sts').get_caller_identity()['Arn']}, in {region}"
 
 
+def _ray(experiment: Experiment, project: Project) -> str:
+    queue, _ = find_queue(experiment, project)
+    queue.check(Settings(**experiment.resources.amounts), count=1)
+    return (
+        f"{queue.description['address']} answers, and a run fits. "
+        "Its nodes check the store and their secrets when you submit."
+    )
+
+
 def _queue(experiment: Experiment, project: Project) -> str:
     queue, _ = find_queue(experiment, project)
     asked = Settings(
         image=experiment.image,
         pack=experiment.pack,
         secrets=experiment.secrets,
-        **experiment.resources.model_dump(),
+        **experiment.resources.amounts,
     )
     settings = queue.resolve(with_wandb(asked, experiment, project.root, queue.description))
     secret_values(settings)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.spec import RAY
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Group, Submission
@@ -28,7 +29,8 @@ def prepare_resume(ledger: Ledger, queue_options: dict[str, Any]) -> Submission:
         queue = open_queue(plan.queue | options, ledger.root)
         to_start = [each.continued(each.run) for each in standings if each.can_start]
         if to_start:
-            secret_values(plan.settings)
+            if plan.queue["kind"] != RAY:  # whose nodes have their own
+                secret_values(plan.settings)
             queue.resolve(plan.settings)
         groups.append(
             Group.checked(queue, plan.settings, [each.run for each in standings], to_start)

@@ -24,9 +24,9 @@ def with_python(code: str) -> list[str]:
 
 
 @cache
-def runner_bundle() -> tuple[str, bytes]:
-    """This version's runner as an importable zip, and its key in a store."""
-    files = sorted(path for pattern in _SHIPPED for path in _PACKAGE.glob(pattern))
+def runner_bundle(*also: str) -> tuple[str, bytes]:
+    """This version's runner as an importable zip, and its key in a store. `also` are globs."""
+    files = sorted(path for pattern in _SHIPPED + also for path in _PACKAGE.glob(pattern))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as bundle:
         bundle.writestr(zipfile.ZipInfo("cloudrl/__init__.py"), "")

@@ -1,0 +1,1 @@
+"""Runs on an existing Ray cluster, through its Jobs API."""

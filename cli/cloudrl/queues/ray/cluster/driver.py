@@ -1,0 +1,154 @@
+"""A submission's Ray job. It gives each run a task, and another when that is lost."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter, deque
+from dataclasses import replace
+from typing import Any
+
+from cloudrl.errors import CloudrlError
+from cloudrl.queues.ray.cluster import news
+from cloudrl.queues.ray.cluster.needs import AUTOSCALER_PATIENCE, misfit
+from cloudrl.queues.ray.cluster.node import INTERRUPTED, NOT_OURS
+from cloudrl.queues.ray.cluster.probe import reach
+from cloudrl.queues.ray.cluster.tasks import Tasks
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.store.records import JobState, Plan, Report
+
+_MOST_TRIES = 10
+_MOST_TASKS = 2000  # at once; the others wait here rather than in Ray's scheduler
+_TICK = 2
+_LAST_BREATH = 3  # a runner that has lost its worker needs a moment to leave the run's folder
+
+
+def main(job: dict[str, Any]) -> int:
+    experiment, plan = reach(job)
+    tasks = Tasks(job, plan.settings)
+    complaint = tasks.probe()
+    if complaint:
+        sys.exit(complaint)
+    Driver(experiment, plan, tasks).drive()
+    return 0
+
+
+class Driver:
+    def __init__(self, experiment: ExperimentStore, plan: Plan, tasks: Tasks) -> None:
+        self._experiment = experiment
+        self._plan = plan
+        self._tasks = tasks
+        self._waiting = deque(range(len(plan.runs)))  # runs go by their index in the plan
+        self._started: dict[int, Any] = {}
+        self._lost: dict[int, tuple[float, str]] = {}  # when and how
+        self._tries: Counter[int] = Counter()
+        self._ended: dict[str, JobState] = {}
+        self._misfit: str | None = None
+        self._last_fit = time.monotonic()
+        self._told = news.News(0)
+
+    def drive(self) -> None:
+        while self._waiting or self._started or self._lost:
+            self._watch_nodes()
+            try:
+                self._heed_cancels()
+                self._requeue_lost()
+                self._tell()
+            except (CloudrlError, OSError) as error:  # to end here would end every run
+                print(f"cloudrl: {error}; trying again", flush=True)
+            self._start_what_may()
+            self._collect()
+        self._tell(ended=True)
+
+    def _start_what_may(self) -> None:
+        limit = self._plan.queue.get("parallel") or _MOST_TASKS
+        while self._waiting and len(self._started) < limit:
+            index = self._waiting.popleft()
+            self._tries[index] += 1
+            self._started[index] = self._tasks.start(index, self._tries[index])
+
+    def _collect(self) -> None:
+        if not self._started:
+            time.sleep(_TICK if self._lost else 0)
+            return
+        indexes = {task: index for index, task in self._started.items()}
+        for task in self._tasks.ended(list(indexes), _TICK):
+            index = indexes[task]
+            del self._started[index]
+            code, words = self._tasks.outcome(task)
+            if code is None:
+                self._lost[index] = time.monotonic(), words
+            elif code < 0 or code == INTERRUPTED:
+                self._lost[index] = time.monotonic(), "its runner was stopped on its node"
+            elif code == NOT_OURS:
+                self._end(index, JobState("interrupted", "another submission took the run"))
+            elif code:
+                self._end(index, JobState("failed", words.replace("cloudrl: ", "", 1)))
+
+    def _requeue_lost(self) -> None:
+        for index, (when, how) in list(self._lost.items()):
+            if time.monotonic() - when < _LAST_BREATH:
+                continue
+            self._record_loss(index, how)
+            del self._lost[index]
+            if self._tries[index] < _MOST_TRIES:
+                self._waiting.appendleft(index)
+            else:
+                self._end(index, JobState("interrupted", f"{how}, on all {_MOST_TRIES} tries"))
+
+    def _record_loss(self, index: int, how: str) -> None:
+        """Or the run would seem to be running while it waits for another node."""
+        experiment, run = self._experiment, self._plan.runs[index]
+        attempt = run.after + 1
+        while experiment.claimant(run, attempt + 1):
+            attempt += 1
+        claim = experiment.claimant(run, attempt)
+        if claim and claim.submission == self._plan.id and not experiment.end_mark(run, attempt):
+            so_far = experiment.report(run, attempt, "running") or Report("running")
+            experiment.write_report(run, attempt, replace(so_far, state="interrupted", reason=how))
+
+    def _heed_cancels(self) -> None:
+        """A runner stops its own run, with the grace period. These have none yet."""
+        cancelled = self._experiment.submissions()[self._plan.id].cancelled
+        if not cancelled:
+            return
+        marks = self._experiment.marks()
+
+        def is_unwanted(index: int) -> bool:
+            run = self._plan.runs[index]
+            attempts, mark = marks.get(run.key, (0, None))
+            is_under_way = index in self._started and attempts > run.after and mark == "running"
+            return not is_under_way and (run.key in cancelled or EVERY_RUN in cancelled)
+
+        self._drop(set(filter(is_unwanted, self._unfinished())), JobState("cancelled"))
+
+    def _watch_nodes(self) -> None:
+        self._misfit = misfit(self._plan.settings, list(self._tasks.nodes().values()))
+        if not self._misfit:
+            self._last_fit = time.monotonic()
+        elif time.monotonic() - self._last_fit > AUTOSCALER_PATIENCE:
+            reason = f"{self._misfit}, and none came in {AUTOSCALER_PATIENCE // 60} minutes"
+            self._drop(set(self._unfinished()), JobState("failed", reason))
+
+    def _unfinished(self) -> list[int]:
+        return [*self._waiting, *self._started]
+
+    def _drop(self, indexes: set[int], state: JobState) -> None:
+        self._waiting = deque(index for index in self._waiting if index not in indexes)
+        for index in indexes:
+            if index in self._started:
+                self._tasks.drop(self._started.pop(index))
+            self._end(index, state)
+
+    def _end(self, index: int, state: JobState) -> None:
+        self._ended[self._plan.runs[index].key] = state
+
+    def _tell(self, ended: bool = False) -> None:
+        waiting = "waiting for room on a node"
+        if self._misfit:
+            waiting = f"waiting for a node to join: {self._misfit}"
+        latest = news.News(time.time(), ended, waiting, dict(self._ended))
+        is_due = latest.time - self._told.time >= news.EVERY
+        if is_due or replace(latest, time=self._told.time) != self._told:
+            latest.write(self._experiment, self._plan.id)
+            self._told = latest

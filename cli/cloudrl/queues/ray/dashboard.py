@@ -1,0 +1,100 @@
+"""The REST API of a cluster's dashboard, which serves Ray Jobs.
+
+Ray's own client has no timeouts, and lets RAY_ADDRESS override the address that it is given.
+"""
+
+import json
+import os
+import re
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from cloudrl.errors import CloudrlError
+
+_PATIENCE = 10
+_PATIENCE_TO_SUBMIT = 60
+
+
+class RayError(CloudrlError):
+    """A request failed. `status` is its HTTP status, or None if no such reply came."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Dashboard:
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def version(self) -> str:
+        return str(self._call("/api/version", "ray_version"))
+
+    def nodes(self) -> list[dict[str, Any]]:
+        """Those that live."""
+        listing = self._call("/api/v0/nodes?detail=1&limit=10000", "data")["result"]["result"]
+        return [node for node in listing if node["state"] == "ALIVE"]
+
+    def node_types(self) -> list[str]:
+        """As the cluster's autoscaler names them."""
+        # The text of `ray status`, which unlike the JSON is there with both versions of it.
+        text = self._call("/api/cluster_status?format=1", "data")["clusterStatus"]
+        return re.findall(r"^ \d+ (\S+)$", text.partition("Pending:")[0], re.MULTILINE)
+
+    def submit(self, request: dict[str, Any]) -> None:
+        self._call("/api/jobs/", "submission_id", request)
+
+    def job(self, name: str) -> dict[str, Any] | None:
+        """None if the cluster does not know it."""
+        try:
+            return dict(self._call(f"/api/jobs/{name}"))
+        except RayError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def log(self, name: str) -> str:
+        return str(self._call(f"/api/jobs/{name}/logs", "logs"))
+
+    def _call(self, path: str, key: str | None = None, body: dict[str, Any] | None = None) -> Any:
+        data = json.dumps(body).encode() if body else None
+        request = Request(self.url + path, data, {"Content-Type": "application/json"})
+        if token := _token():
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        try:
+            with urlopen(request, timeout=_PATIENCE_TO_SUBMIT if body else _PATIENCE) as reply:
+                answer = json.load(reply)
+            return answer[key] if key else answer
+        except HTTPError as error:
+            with error:
+                lines = error.read().decode(errors="replace").strip().splitlines() or [""]
+            detail = lines[-1][:200]
+            if error.code in (401, 403):
+                detail = "it wants its token. Put that in RAY_AUTH_TOKEN or ~/.ray/auth_token"
+            raise RayError(
+                f"{self.url} answered HTTP {error.code}: {detail}", error.code
+            ) from error
+        except OSError as error:
+            cause = getattr(error, "reason", error)
+            raise RayError(f"No Ray dashboard answers at {self.url} ({cause})") from error
+        except (HTTPException, ValueError, KeyError, TypeError) as error:
+            raise RayError(f"What answers at {self.url} is not a Ray dashboard") from error
+
+
+def _token() -> str | None:
+    """From where Ray's own tools take it."""
+    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+        return None
+    token, named = os.environ.get("RAY_AUTH_TOKEN"), os.environ.get("RAY_AUTH_TOKEN_PATH")
+    if not token:
+        path = Path(named or "~/.ray/auth_token").expanduser()
+        try:
+            token = path.read_text(errors="replace") if named or path.exists() else ""
+        except OSError as error:
+            raise RayError(f"Ray's token cannot be read from {path}: {error.strerror}") from error
+    if not (token.isascii() and token.strip().isprintable()):
+        raise RayError("Ray's token must be one line of ASCII")
+    return token.strip()

@@ -1,0 +1,146 @@
+"""A submission on Ray is one job, whose driver on the head node gives each run a task."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.queues.base import Launch, Poll
+from cloudrl.queues.presence import is_present
+from cloudrl.queues.ray.address import HOW
+from cloudrl.queues.ray.cluster.needs import AUTOSCALER_PATIENCE, misfit
+from cloudrl.queues.ray.cluster.news import News
+from cloudrl.queues.ray.dashboard import Dashboard, RayError
+from cloudrl.queues.ray.request import bundle, job_name, job_request
+from cloudrl.queues.ray.states import FORGOTTEN, after_the_end
+from cloudrl.queues.remote import DEFAULT_TIMEOUT, Sent
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.store.records import JobState, Plan, Run, Settings
+
+log = logging.getLogger(__name__)
+
+_LONGEST_SILENCE = 45  # of a driver that lives
+_SMALLEST_SHARE = 0.0001
+
+
+class RayQueue:
+    remote = True
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description = description
+        self._dashboard = Dashboard(description["address"])
+        self._has_warned = False
+
+    def resolve(self, settings: Settings) -> Settings:
+        if self.description.get("fail_fast"):
+            raise Refused("--fail-fast works on the local queue only. Leave it out.")
+        if not settings.code:
+            raise Refused("Ray runs no image, so its runs need the code. Leave out --no-code.")
+        cpus = settings.cpus or 1
+        if min(cpus, settings.gpus or 1) < _SMALLEST_SHARE:
+            raise Refused(f"Ray gives no share of a CPU or GPU below {_SMALLEST_SHARE}. Raise it.")
+        if settings.wandb_key_file:
+            log.warning("The W&B key file is not sent to Ray, whose nodes use their own login.")
+        return replace(
+            settings,
+            cpus=math.ceil(cpus) if cpus > 1 else cpus,  # Ray shares out one CPU, and no more
+            timeout=settings.timeout or DEFAULT_TIMEOUT,
+            image=None,
+            pack=None,
+        )
+
+    def check(self, settings: Settings, count: int) -> None:
+        try:
+            self._dashboard.version()
+            nodes = self._dashboard.nodes()
+            why = misfit(settings, [node["resources_total"] for node in nodes])
+            if why and not self._may_grow(nodes):
+                raise Refused(f"On {self._dashboard.url}, {why}. Ask for less, or add a node.")
+        except RayError as error:
+            fix = "" if error.status in (401, 403) else f" {HOW}"
+            raise Refused(f"{error}.{fix}") from error
+        if why:
+            minutes = AUTOSCALER_PATIENCE // 60
+            log.warning("Just now %s. Runs wait %d minutes for the autoscaler.", why, minutes)
+
+    def hourly(self, settings: Settings, count: int) -> None:
+        return None
+
+    def jobs(self, settings: Settings, count: int) -> list[list[int]]:
+        return [[index] for index in range(count)]
+
+    def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+        operation = f"POST {self._dashboard.url}/api/jobs/"
+        return [{"operation": operation, "request": job_request(experiment, plan)}]
+
+    def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
+        experiment.backend.write(*bundle())
+        try:
+            self._dashboard.submit(job_request(experiment, plan))
+        except RayError as error:
+            if error.status and error.status <= 500:  # else the job may exist, and is looked for
+                unsent = JobState("interrupted", f"Ray did not take its job: {error}")
+                experiment.close(plan.id, {run.key: unsent for run in plan.runs})
+            raise
+        return Sent({run.id for run in plan.runs})
+
+    def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+        if not runs:
+            return Poll(ended=True)
+        news = News.read(experiment, plan.id) or News(plan.created)
+        if news.ended:
+            return Poll(True, news.jobs)
+        # Where the dashboard is out of reach, or is another cluster's, the store still tells.
+        is_heard = time.time() - news.time < _LONGEST_SILENCE or is_present(experiment, plan)
+        waiting = JobState("running", news.waiting or "Ray is starting its job")
+        try:
+            job = self._dashboard.job(job_name(plan))
+        except RayError as error:
+            if not is_heard:
+                return self._out_of_touch(experiment, plan, runs, news, error)
+            job = None
+        end = after_the_end(job) if job else None if is_heard else FORGOTTEN
+        if end:  # its last words may have come since
+            news = News.read(experiment, plan.id) or news
+        return Poll(bool(end), {run.key: news.jobs.get(run.key, end or waiting) for run in runs})
+
+    def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+        """The driver and the runners watch the markers. Ray's own stop would allow no grace."""
+
+    def release(self, plan: Plan) -> None:
+        """The job stays in Ray's dashboard, and holds nothing."""
+
+    def job_log(self, job: JobState) -> Iterator[str]:
+        return iter(self._dashboard.log(job.log["stream"]).splitlines() if job.log else ())
+
+    def _may_grow(self, nodes: list[dict[str, Any]]) -> bool:
+        """Where nodes are started by hand, Ray gives each a type of its own, node_ID."""
+        on_kubernetes = any("ray.io/node-group" in (node.get("labels") or ()) for node in nodes)
+        return on_kubernetes or any(
+            not name.startswith("node_") for name in self._dashboard.node_types()
+        )
+
+    def _out_of_touch(
+        self, experiment: ExperimentStore, plan: Plan, runs: list[Run], news: News, error: RayError
+    ) -> Poll:
+        """Its runs may live, so only the user can give them up."""
+        cancelled = experiment.submissions()[plan.id].cancelled
+        unknown = JobState("running", "its cluster does not answer")
+        states = {
+            run.key: news.jobs.get(run.key)
+            or (JobState("cancelled") if {run.key, EVERY_RUN} & cancelled else unknown)
+            for run in runs
+        }
+        ended = not any(state.alive for state in states.values())
+        if not ended and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s, so unfinished runs are shown as last stored. If the cluster is gone, "
+                "`cloudrl cancel %s` frees them to be submitted again.",
+                error,
+                experiment.name,
+            )
+        return Poll(ended, states)
