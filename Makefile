@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-fast lint constraints
+.PHONY: demo test test-fast bench lint constraints
 
 demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 seeds each
 	cd examples/cartpole && cloudrl submit --seeds 5 --set learning-rate=1e-3,1e-4
@@ -12,6 +12,9 @@ test: .venv/has-dev ## Every test
 
 test-fast: .venv/has-dev ## Those that need no server, container, install or long wait
 	.venv/bin/pytest -n 2 -m "not slow"
+
+bench: .venv/has-dev ## Each speed beside its baseline
+	.venv/bin/python -m benchmarks.speed
 
 lint: .venv/has-dev
 	.venv/bin/ruff check

@@ -3,12 +3,17 @@
 import hashlib
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
+from cloudrl.commands.main import cli
+from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.project import Project
 from cloudrl.experiment.spec import Experiment
 from cloudrl_infra.export.recording import record
 from cloudrl_infra.settings import BudgetSettings, QueueSettings, Settings
@@ -16,6 +21,7 @@ from cloudrl_infra.settings import BudgetSettings, QueueSettings, Settings
 pytestmark = pytest.mark.slow
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def example(page, language):
@@ -72,3 +78,48 @@ def test_the_components_in_another_program(aws):
     recording = record(lambda: exec(example("infra.md", "python"), {}) or {})
 
     assert "cloudrl-research-gpu" in [each.inputs.get("name") for each in recording.resources]
+
+
+def shell_lines(page):
+    blocks = re.findall(r"```sh\n(.*?)\n```", page.read_text(), re.DOTALL)
+    lines = (line for block in blocks for line in block.replace("\\\n", " ").splitlines())
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def test_the_quick_start_from_top_to_bottom(study, monkeypatch):
+    folder = study.root
+    for program, *arguments in shell_lines(DOCS / "quickstart.md"):
+        if program == "cd":
+            folder /= arguments[0]
+        else:
+            printed = study.run(*arguments, cwd=folder).stdout
+            assert arguments[:2] != ["report", "--html"] or "0.001 beats" in printed
+
+    assert (folder / "report.html").exists()
+    monkeypatch.chdir(folder)
+    names = {}
+    exec(example("results.md", "python"), names)
+    assert len(names["runs"]) == 10
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_parses_and_every_link_leads_somewhere(page):
+    for words in (words for words in shell_lines(page) if words[:1] == ["cloudrl"]):
+        command, rest = cli, words[1:]
+        while isinstance(command, click.Group):
+            command, rest = command.commands[rest[0]], rest[1:]
+        command.make_context("cloudrl", rest)
+
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", ["experiments.md", "checkpoints.md", "images.md", "moving.md"])
+def test_each_piece_of_an_experiment_file_loads(study, page):
+    file = study.write("cloudrl.yaml", example(page, "yaml"))
+
+    assert load_experiment(Project(study.root), file, {"command": "train"})

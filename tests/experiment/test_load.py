@@ -65,7 +65,7 @@ def test_a_file_means_the_same_however_it_was_saved(load, data):
         ("grid: {lr: []}", "gives no runs"),
         ("grid: {seed: [1, 2]}", "use --seeds"),
         ("stop: [return = 3]", "write it like"),
-        ("flag_style: fire", "'value', 'argparse', 'tyro' or 'hydra'"),
+        ("flag_style: fire", "'value', 'argparse', 'tyro', 'hydra' or 'hf'"),
         ("command: python a.py && python b.py", "no shell runs the command"),
         ("command: python 'a.py", "no closing quotation"),
         ("command: [train, {seed}]", "put quotes around"),

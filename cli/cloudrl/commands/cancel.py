@@ -4,7 +4,7 @@ from cloudrl.commands import options
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
 @options.json_option
 @options.where_options

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cloudrl.errors import did_you_mean
+from cloudrl.formats.rllib import program
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
 from cloudrl.results import tables
@@ -81,7 +82,9 @@ def print_checkpoints(ledger: Ledger, standings: Sequence[Standing], console: Co
         path = f"{run.path}/{best['path']}".removeprefix(f"{Path.cwd()}/")
         console.print(tables.plain(f"  {label(run, keys) or run.id}{score}: {path}"))
     name = ledger.experiment.name
-    console.print(f"To evaluate them: cloudrl evaluate {name} -- COMMAND {{checkpoint}}")
+    is_rllib = program.is_in(ended[0].plan.settings.command)
+    how = f"rllib evaluate {name}" if is_rllib else f"evaluate {name} -- COMMAND {{checkpoint}}"
+    console.print(f"To evaluate them: cloudrl {how}")
 
 
 class Progress:

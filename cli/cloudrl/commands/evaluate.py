@@ -2,11 +2,11 @@ from typing import Any
 
 import click
 
-from cloudrl.commands import run_options
+from cloudrl.commands import options, run_options
 
 
 @click.command(cls=run_options.WithUsersCommand)
-@click.argument("trained", metavar="NAME")
+@click.argument("trained", metavar="NAME", shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
 @click.option("--name", metavar="NAME", help="The evaluation's name.  [default: NAME-eval]")
 @click.option("--checkpoint", metavar="PATH", help="Among each run's outputs.  [default: its best]")

@@ -6,7 +6,7 @@ from cloudrl.commands import options
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the runs have ended.")
 @options.where_options

@@ -1,5 +1,6 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
+import errno
 import io
 import json
 import logging
@@ -25,6 +26,7 @@ from cloudrl.commands import (
     report,
     resume,
     rllib,
+    schema,
     status,
     submit,
 )
@@ -48,6 +50,7 @@ INTERRUPTED = 130
         evaluate.evaluate,
         build.build,
         doctor.doctor,
+        schema.schema,
         infra.infra,
         cleanrl.cleanrl,
         rllib.rllib,
@@ -101,6 +104,11 @@ def main() -> NoReturn:
 def _describe(error: Exception) -> str:
     if isinstance(error, CloudrlError):
         return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        where = f" at {os.fsdecode(error.filename)}" if error.filename else ""
+        return (
+            f"The disk is full{where}. Free some space and run this again; finished runs are safe."
+        )
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {os.fsdecode(error.filename)}" if error.filename else str(error)
     return f"{type(error).__name__}: {error}. This is a bug in cloudrl; --debug shows where."

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -59,6 +60,13 @@ where_options = together(
     stack_option,
     debug_option,
 )
+
+
+def recent_names(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    """For the shell's completion: the experiments submitted from this project."""
+    here = Path.cwd()
+    notes = (path for up in (here, *here.parents) for path in up.glob(".cloudrl/_recent/*.json"))
+    return sorted(note.stem for note in notes if note.stem.startswith(start))
 
 
 def name_and_runs(name: str | None, runs: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:

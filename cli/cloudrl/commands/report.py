@@ -8,7 +8,7 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[NAME...]")
+@click.argument("names", nargs=-1, metavar="[NAME...]", shell_complete=options.recent_names)
 @click.option("--metric", metavar="NAME", help="[default: the return]")
 @click.option("--mode", type=click.Choice(["max", "min"]), default="max", help="Which is better.")
 @click.option(

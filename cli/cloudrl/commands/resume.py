@@ -4,7 +4,7 @@ from cloudrl.commands import options
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=options.recent_names)
 @options.local_queue_options
 @options.max_cost_option
 @options.wait_option

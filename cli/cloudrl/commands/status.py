@@ -4,7 +4,7 @@ from cloudrl.commands import options
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=options.recent_names)
 @click.option("--watch", is_flag=True, help="Keep watching until the runs have ended.")
 @click.option("--all", "show_all", is_flag=True, help="Show every run, however many.")
 @options.columns_option

@@ -1,7 +1,8 @@
 """Joins an experiment file and the flags into one validated Experiment."""
 
+import logging
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
 from cloudrl.experiment.spec import BuildSettings, CheckpointSettings, Experiment, Resources, Script
 from cloudrl.experiment.values import Value
+from cloudrl.experiment.yaml_file import read_yaml
+
+log = logging.getLogger(__name__)
 
 _FLAGS = {"grid": "set", "params": "param", "secrets": "secret", "inputs": "input"}
 _SECTIONS: dict[str, type[BaseModel]] = {
@@ -31,6 +35,8 @@ def load_experiment(
     `without` names keys of the file to pass over.
     """
     written = read_settings(file) if file else {}
+    if file and written.keys() & {"params", "grid"}:
+        _warn_of_old_booleans(file)
     kept = {key: value for key, value in written.items() if key not in without}
     source = _Source(file, kept, _given(flags, project))
     settings = source.merged()
@@ -55,6 +61,26 @@ def load_build_settings(project: Project, flags: Mapping[str, Any]) -> BuildSett
         problem = error.errors()[0]
         raise Refused(source.explain({**problem, "loc": ("build", *problem["loc"])})) from None
     return written.model_copy(update=given | {"args": written.args | given.get("args", {})})
+
+
+def _warn_of_old_booleans(file: Path) -> None:
+    def walk(value: Value) -> Iterator[Value]:
+        content = value.content
+        children = content.values() if isinstance(content, dict) else content
+        if isinstance(content, bool) and value.text.lower() not in ("true", "false"):
+            yield value
+        elif isinstance(children, Collection) and not isinstance(children, str):
+            yield from (found for child in children for found in walk(child))
+
+    sections = read_yaml(file, old_booleans=True).content
+    assert isinstance(sections, dict)
+    for value in (
+        found for key in ("params", "grid") if key in sections for found in walk(sections[key])
+    ):
+        log.warning(
+            "%s, line %s: %s is passed as a word. Write %s for a boolean, or quote it.",
+            *(file, value.line, value.text, str(value.content).lower()),
+        )
 
 
 def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:

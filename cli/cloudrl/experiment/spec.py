@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    WithJsonSchema,
 )
 
 from cloudrl.experiment import parsing
@@ -150,13 +151,19 @@ def _text(value: Any) -> Any:
     return "" if value is None else str(value) if isinstance(value, int | float) else value
 
 
+def _written_as(*types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types)})
+
+
+_ONE_OR_MORE = _written_as("string", "array")
+
 Name = Annotated[str, AfterValidator(checked_name)]
-Duration = Annotated[float, BeforeValidator(parsing.duration)]
-Size = Annotated[int, BeforeValidator(parsing.size)]
+Duration = Annotated[float, BeforeValidator(parsing.duration), _written_as("string", "number")]
+Size = Annotated[int, BeforeValidator(parsing.size), _written_as("string", "number")]
 ParameterName = Annotated[str, AfterValidator(_parameter_name)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-Text = Annotated[str, BeforeValidator(_text)]
-Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)]
+Text = Annotated[str, BeforeValidator(_text), _written_as("string", "number", "boolean", "null")]
+Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words), _ONE_OR_MORE]
 Word = Annotated[str, Field(min_length=1)]
 
 
@@ -191,7 +198,7 @@ class BuildSettings(_Section):
 
     file: Word | None = None
     args: dict[VariableName, Text] = {}
-    secrets: Annotated[list[Word], BeforeValidator(_listed)] = []
+    secrets: Annotated[list[Word], BeforeValidator(_listed), _ONE_OR_MORE] = []
     network: Word | None = None
     registry_cache: bool = True
 
@@ -218,19 +225,35 @@ class Experiment(_Section):
 
     # What the runs are
     command: Command
-    scripts: dict[Word, Annotated[Script, BeforeValidator(_script)]] = {}
-    params: dict[ParameterName, Annotated[Value, PlainValidator(from_python)]] = {}
-    grid: dict[ParameterName, Annotated[list[Value] | Distribution, PlainValidator(_axis)]] = {}
+    scripts: dict[
+        Word, Annotated[Script, BeforeValidator(_script), _written_as("string", "array", "object")]
+    ] = {}
+    params: dict[
+        ParameterName, Annotated[Value, PlainValidator(from_python), WithJsonSchema({})]
+    ] = {}
+    grid: dict[
+        ParameterName,
+        Annotated[list[Value] | Distribution, PlainValidator(_axis), WithJsonSchema({})],
+    ] = {}
     samples: int | None = Field(default=None, ge=1, le=parsing.MOST_RUNS)
     flag_style: FlagStyle = "value"
-    seeds: Annotated[int | list[int], PlainValidator(parsing.seeds)] | None = None
+    seeds: (
+        Annotated[
+            int | list[int],
+            PlainValidator(parsing.seeds),
+            _written_as("integer", "string", "array"),
+        ]
+        | None
+    ) = None
     seed_start: int | None = Field(default=None, ge=0)
     seed_step: int | None = Field(default=None, ge=1)
     env: dict[VariableName, Text] = {}
     inputs: dict[
         Annotated[str, AfterValidator(_input_name)], Annotated[str, AfterValidator(_input_source)]
     ] = {}
-    stop: Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_listed)] = []
+    stop: Annotated[
+        list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_listed), _ONE_OR_MORE
+    ] = []
     stop_window: int | None = Field(default=None, ge=1)
     restore: Word | None = None
 
@@ -245,7 +268,7 @@ class Experiment(_Section):
     virtual_display: bool = False
     code: bool = True
     resources: Resources = Resources()
-    secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = []
+    secrets: Annotated[list[VariableName], BeforeValidator(_listed), _ONE_OR_MORE] = []
     timeout: Duration | None = None
     retries: int = Field(default=0, ge=0, le=100)
     grace: Duration = 10
@@ -263,7 +286,9 @@ class Experiment(_Section):
     # Weights & Biases
     wandb_project: Annotated[str, AfterValidator(_wandb_project)] | None = None
     wandb_entity: Word | None = None
-    wandb_tags: Annotated[list[Annotated[str, Field(max_length=64)]], BeforeValidator(_tags)] = []
+    wandb_tags: Annotated[
+        list[Annotated[str, Field(max_length=64)]], BeforeValidator(_tags), _ONE_OR_MORE
+    ] = []
     wandb_mode: Literal["online", "offline", "disabled", "shared"] | None = None
     wandb_key_file: Word | None = None
 

@@ -13,6 +13,7 @@ from cloudrl.experiment.values import Value, collection, scalar
 
 MOST_VALUES = 1_000_000  # with aliases expanded
 DEEPEST = 50
+MOST_BYTES = 4 * 2**20
 
 _OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
@@ -24,7 +25,10 @@ def read_yaml(path: Path, old_booleans: bool = False) -> Value:
 
 def read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise Refused(f"{path} is over the limit of 4 MiB. Check that it is the right file.")
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
@@ -45,9 +49,22 @@ def parse_yaml(text: str, source: str, old_booleans: bool = False) -> Value:
         raise Refused(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from error
     except RecursionError:
         raise Refused(f"{source} is nested more than {DEEPEST} deep.") from None
-    return (
-        Value("", None) if node is None else _Converter(text, source, old_booleans).convert(node, 0)
-    )
+    if node is None:
+        return Value("", None)
+    if _count(node, {}) > MOST_VALUES:
+        raise Refused(f"{source}: aliases expand to more than {MOST_VALUES:,} values.")
+    return _Converter(text, source, old_booleans).convert(node, 0)
+
+
+def _count(node: Any, known: dict[int, int]) -> int:
+    """How many values it would expand to, without expanding it."""
+    if isinstance(node, ScalarNode):
+        return 1
+    if id(node) not in known:
+        known[id(node)] = 0  # one that holds itself is refused for its depth
+        children = node.value if isinstance(node, SequenceNode) else [v for _, v in node.value]
+        known[id(node)] = 1 + sum(_count(child, known) for child in children)
+    return known[id(node)]
 
 
 class _Converter:
@@ -55,12 +72,8 @@ class _Converter:
         self._booleans = _OLD_BOOLEANS if old_booleans else {}
         self._text = text
         self._source = source
-        self._count = 0
 
     def convert(self, node: Any, depth: int) -> Value:
-        self._count += 1
-        if self._count > MOST_VALUES:
-            raise self._refusal(node, f"aliases expand to more than {MOST_VALUES:,} values")
         if depth > DEEPEST:
             raise self._refusal(node, f"nested more than {DEEPEST} deep")
         line = node.start_mark.line + 1

@@ -179,12 +179,9 @@ class Attempt:
         return None
 
     def _metric_files(self, in_code_too: bool = False) -> list[str]:
-        names = {*self._workspace.outputs(), *(self._workspace.code if in_code_too else ())}
-        return sorted(
-            os.path.join(self._workspace.folder, name)
-            for name in names
-            if is_metric_file(os.path.basename(name))
-        )
+        names = set(self._workspace.outputs(is_metric_file))
+        names.update(filter(is_metric_file, self._workspace.code if in_code_too else ()))
+        return sorted(os.path.join(self._workspace.folder, name) for name in names)
 
     def _success_note(self) -> str | None:
         notes = [f"reached {self._stop.met}"] if self._stop.met else []

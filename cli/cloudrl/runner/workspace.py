@@ -9,7 +9,7 @@ import shutil
 import stat
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
@@ -20,12 +20,37 @@ from cloudrl.store.paths import inside, remove, scratch_folder
 from cloudrl.store.root import open_backend
 
 OUTPUT = "cloudrl-output"
+_SMALL = 2**20
 CACHES = frozenset({"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 
 
 def _laid_at(name: str) -> int:
     """A time in 2001 for each file of code, so that a write shows, and so does a copy over it."""
     return 10**9 + 2 * (zlib.crc32(os.fsencode(name)) % 2**22)
+
+
+def _copy_files(source: str, names: list[str], target: str) -> None:
+    """In as few system calls as may be: it is most of what a short run costs."""
+    os.makedirs(target)
+    for folder in {name.rpartition("/")[0] for name in names} - {""}:
+        os.makedirs(f"{target}/{folder}", exist_ok=True)
+    for name in names:
+        origin, path, times = f"{source}/{name}", f"{target}/{name}", (_laid_at(name),) * 2
+        status = os.lstat(origin)
+        if status.st_size > _SMALL or not stat.S_ISREG(status.st_mode):
+            shutil.copy(origin, path, follow_symlinks=False)
+            os.utime(path, times, follow_symlinks=False)
+            continue
+        reading = os.open(origin, os.O_RDONLY)
+        data = os.read(reading, status.st_size)
+        os.close(reading)
+        writing = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777)
+        try:
+            while data:
+                data = data[os.write(writing, data) :]
+            os.utime(writing, times)
+        finally:
+            os.close(writing)
 
 
 def is_cache(folder: str) -> bool:
@@ -81,6 +106,10 @@ class Workspace:
         self.adopt_leftovers()
         self.clear()
         source, names = cache.get(code) if code else (Path(), [])
+        is_new = not (checkpoint or self.folder.exists())
+        if is_new:  # as a whole, which is far quicker than file by file
+            remove(self._draft)
+            _copy_files(str(source), names, str(self._draft))
         with contextlib.ExitStack() as stack:
             staged, restored = Path(), []
             if checkpoint:
@@ -89,14 +118,17 @@ class Workspace:
                 )
                 restored = _fetch(backend, checkpoint[0], checkpoint[1], staged)
             self.code, self._inputs = {*names, *restored}, list(inputs)
-            self.output.mkdir(parents=True, exist_ok=True)
+            self._receipt.parent.mkdir(parents=True, exist_ok=True)
             self._receipt.write_text(json.dumps({"code": list(self.code), "inputs": self._inputs}))
+            if is_new:
+                os.rename(self._draft, self.folder)
+            self.output.mkdir(parents=True, exist_ok=True)
             for name in restored:
                 self._lay_file(staged, name)
-        hidden = {name for name in names if not self._lay_file(source, name)} - set(restored)
+        hidden = {name for name in names if not (is_new or self._lay_file(source, name))}
         for name, origin in inputs.items():
             _fetch(backend, name, origin, self.folder)
-        return sorted(hidden)
+        return sorted(hidden - set(restored))
 
     def borrow(self, folder: Path) -> None:
         """Count a folder that lies elsewhere as output, and move its restored files there."""
@@ -115,20 +147,22 @@ class Workspace:
             laid = json.loads(self._receipt.read_text())
             self.code, self._inputs = set(laid["code"]), laid["inputs"]
 
-    def outputs(self) -> Iterator[str]:
-        """Their names, relative to the folder."""
-        return (name for name, is_output in self._walk("") if is_output)
+    def outputs(self, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
+        """Their names, relative to the folder. `wanted` picks by the last part of the name."""
+        return (name for name, is_output in self._walk("", wanted) if is_output)
 
     def clear(self) -> None:
         """Remove all but the outputs."""
         if not self._receipt.exists():
             return
-        for name, is_output in list(self._walk("")):
-            if not is_output:
+        for name in [name for name, is_output in self._walk("", bool) if not is_output]:
+            try:
+                os.unlink(f"{self.folder}/{name}")
+            except OSError:  # a folder, as a rule
                 remove(self.folder / name)
         made = {OUTPUT}
         for name in (*self.code, *self._inputs):
-            while (name := os.path.dirname(name)) and name not in made:
+            while (name := name.rpartition("/")[0]) and name not in made:
                 made.add(name)
         for name in sorted(made, reverse=True):  # children before their parents
             with contextlib.suppress(OSError):  # it holds outputs, or the command removed it
@@ -149,7 +183,7 @@ class Workspace:
             os.rename(self._draft, target)
         return True
 
-    def _walk(self, prefix: str) -> Iterator[tuple[str, bool]]:
+    def _walk(self, prefix: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
         """Each file, link, input or cache, and whether it is an output."""
         try:
             entries = list(os.scandir(os.path.join(self.folder, prefix)))
@@ -163,8 +197,8 @@ class Workspace:
                 if is_cache(entry.path):
                     yield name, False
                 else:
-                    yield from self._walk(name + "/")
-            else:
+                    yield from self._walk(name + "/", wanted)
+            elif wanted(entry.name):
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
                     untouched = name in self.code and status.st_mtime == _laid_at(name)

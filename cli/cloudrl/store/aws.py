@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import boto3
-from botocore import exceptions
+import botocore.session
+from botocore import exceptions, loaders
 from botocore.config import Config
 
 from cloudrl.errors import CloudrlError, Refused
 
+# Sessions are new each time, to follow the environment, but parse AWS's models only once.
+_LOADER = loaders.create_loader()
 _SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
 _SLOW_DOWN = {"RequestTimeout", "Throttling", "ThrottlingException"}  # these come as HTTP 400
 _BAD_CREDENTIALS = {
@@ -48,7 +51,9 @@ def client(service: str, region: str | None = None, *, resend: bool = True) -> A
         max_pool_connections=16,
     )
     with attempting(f"connect to {service}"):
-        session: Any = boto3.Session(region_name=region)
+        core = botocore.session.get_session()
+        core.register_component("data_loader", _LOADER)
+        session: Any = boto3.Session(botocore_session=core, region_name=region)
         if session.get_credentials() is None:
             raise AwsNotSetUp(f"No AWS credentials were found. {_SIGN_IN}")
         return session.client(service, config=config)

@@ -125,6 +125,14 @@ class Report:
     retrying: bool = False  # it failed, and the same job goes on to another attempt
     checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
 
+    def __post_init__(self) -> None:
+        """So that a damaged one is noticed where it is read."""
+        float(self.seconds)
+        if not (
+            self.state in (*END_MARKS, "pending", "running") and isinstance(self.metrics, dict)
+        ):
+            raise ValueError("it is not a report")
+
     @property
     def mark(self) -> Mark:
         return "retrying" if self.retrying else self.state

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from cloudrl.queues.batch.cache import WEEK, cached
 from cloudrl.queues.batch.packing import Needs
 from cloudrl.store import aws
 
@@ -104,7 +105,11 @@ def _hosts(environments: list[dict[str, Any]], region: str) -> list[Host]:
         return []
     if not names or "unmanaged" in names:
         return []
-    described = list(_describe_types(names, region))
+    described = cached(
+        ["instance types", region, sorted(names)],
+        WEEK,
+        lambda: list(_describe_types(names, region)),
+    )
     return [
         _host(kind, pool)
         for pool in pools

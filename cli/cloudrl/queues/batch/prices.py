@@ -4,17 +4,14 @@ import json
 import logging
 import math
 import time
-from collections.abc import Callable
 
+from cloudrl.queues.batch.cache import HOUR, WEEK, cached
 from cloudrl.queues.batch.fleet import Fleet
 from cloudrl.queues.batch.packing import Needs
 from cloudrl.store import aws
-from cloudrl.store.paths import scratch_folder
-from cloudrl.store.root import Damaged, Store
 
 log = logging.getLogger(__name__)
 
-_SPOT_KEPT, _ON_DEMAND_KEPT = 3600, 7 * 86400
 _PRICE_LIST_REGION = "us-east-1"  # it answers for every region
 
 Prices = dict[str, list[float]]  # by instance type; spot has one for each zone
@@ -23,17 +20,14 @@ Prices = dict[str, list[float]]  # by instance type; spot has one for each zone
 def hourly_range(fleet: Fleet, needs: Needs, jobs: int, region: str) -> list[float] | None:
     """USD for one job, on the cheapest and on the dearest host. None unless all have a price."""
     hosts = fleet.smallest_for(needs)
-    types = {spot: [host.type for host in hosts if host.spot == spot] for spot in (True, False)}
+
+    def of_market(spot: bool) -> Prices:
+        types = [host.type for host in hosts if host.spot == spot]
+        ask, seconds = (_spot, HOUR) if spot else (_on_demand, WEEK)
+        return cached(["prices", region, spot, types], seconds, lambda: ask(types, region))
+
     try:
-        prices = {
-            True: _cached(f"{region}/spot", _SPOT_KEPT, types[True], lambda t: _spot(t, region)),
-            False: _cached(
-                f"{region}/on-demand",
-                _ON_DEMAND_KEPT,
-                types[False],
-                lambda t: _on_demand(t, region),
-            ),
-        }
+        prices = {spot: of_market(spot) for spot in {host.spot for host in hosts}}
     except aws.AwsError as error:
         log.warning("%s.", error)
         return None
@@ -46,26 +40,6 @@ def hourly_range(fleet: Fleet, needs: Needs, jobs: int, region: str) -> list[flo
         for price in prices[host.spot][host.type]
     ]
     return [min(shares), max(shares)]
-
-
-def _cached(
-    folder: str, seconds: float, types: list[str], fetch: Callable[[list[str]], Prices]
-) -> Prices:
-    cache = Store(str(scratch_folder() / "prices"))
-
-    def if_fresh(name: str) -> list[float]:
-        try:
-            entry = cache.read(f"{folder}/{name}", lambda e: (float(e["time"]), list(e["prices"])))
-        except Damaged:  # it is fetched again
-            return []
-        return entry[1] if entry and time.time() - entry[0] < seconds else []
-
-    known = {name: if_fresh(name) for name in types}
-    missing = [name for name in types if not known[name]]
-    fetched = fetch(missing) if missing else {}
-    for name, prices in fetched.items():
-        cache.write(f"{folder}/{name}", {"time": time.time(), "prices": prices})
-    return known | fetched
 
 
 def _spot(types: list[str], region: str) -> Prices:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from typing import Callable, Iterable, Iterator
 
@@ -25,7 +24,7 @@ def is_metric_file(name: str) -> bool:
 
 
 def _format_of(path: str) -> str:
-    name = os.path.basename(path)
+    name = path.rpartition("/")[2]
     return "tfevents" if "tfevents" in name else name
 
 

@@ -1,0 +1,105 @@
+"""The local queue, the commands' start, and the metric reader."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from benchmarks.speed.measuring import median, new_folder, once, timed
+
+# A shell starts in a millisecond, so what is measured is cloudrl.
+LOGS_A_RETURN = ("sh", "-c", """echo '{"step": 1, "episodic_return": {seed}}' > metrics.jsonl""")
+
+
+def short_runs(scratch):
+    numbers = "".join(f"{n}\n" for n in range(1000)).encode()
+    submit = ("cloudrl", "submit", "--seeds", "1000", "--parallel", "2", "--", "true")
+    xargs = median(lambda: once("xargs", "-P2", "-n1", "true", stdin=numbers), 5).seconds
+    ours = median(lambda: once(*submit, cwd=new_folder(scratch)), 5).seconds
+    yield f"1,000 runs of true: {ours:.2f} s, {ours / xargs:.1f}x xargs -P2 ({xargs:.2f} s)"
+    if shutil.which("parallel"):
+        parallel = ("parallel", "-j2", "--joblog", str(scratch / "joblog"), "true")
+        theirs = median(lambda: once(*parallel, stdin=numbers), 5).seconds
+        yield f"  parallel --joblog: {theirs:.2f} s, {theirs / xargs:.1f}x"
+    else:
+        yield "  GNU parallel is not installed"
+
+
+def large_project(scratch):
+    project = new_folder(scratch)
+    for number in range(1000):
+        (project / f"package{number // 50}").mkdir(exist_ok=True)
+        (project / f"package{number // 50}/module{number}.py").write_bytes(os.urandom(20_000))
+
+    def copy_and_remove():
+        subprocess.run(["cp", "-r", project, scratch / "copy"], check=True)
+        subprocess.run(["rm", "-r", scratch / "copy"], check=True)
+
+    def per_run():
+        def submit(seeds):
+            store = ("--store", str(new_folder(scratch)), "--parallel", "1")
+            return once(
+                "cloudrl", "submit", "--seeds", str(seeds), *store, "--", "true", cwd=project
+            )
+
+        return (submit(41).seconds - submit(1).seconds) / 40
+
+    theirs, ours = median(lambda: timed(copy_and_remove), 21), median(per_run)
+    yield (
+        f"A run in a project of 1,000 files and 20 MB: {ours * 1000:.0f} ms, "
+        f"{ours / theirs:.2f}x cp -r and rm -r ({theirs * 1000:.0f} ms)"
+    )
+
+
+def many_runs(scratch):
+    def costs(count):
+        submit = ("cloudrl", "submit", "--seeds", str(count), "--", *LOGS_A_RETURN)
+        commands = (submit, submit, ("cloudrl", "status"), ("cloudrl", "report"))
+        project = new_folder(scratch)
+        return [once(*command, cwd=project) for command in commands]
+
+    names = ("submit", "resubmit", "status", "report")
+    for name, few, many in zip(names, costs(1000), costs(10_000), strict=True):
+        yield (
+            f"{name} of 10,000 local runs: {many.seconds:.1f} s, "
+            f"{many.seconds / few.seconds:.1f}x that of 1,000; {many.megabytes:.0f} MB"
+        )
+
+
+def event_files(scratch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from torch.utils.tensorboard import SummaryWriter
+
+    from cloudrl.runner.metrics import MetricReader
+
+    folder = new_folder(scratch)
+    with SummaryWriter(folder) as writer:
+        for number in range(200_000):
+            writer.add_scalar(f"charts/metric{number % 10}", number / 7, number // 10)
+
+    def read():
+        points = MetricReader(print).read(map(str, folder.iterdir()), final=True)
+        assert sum(1 for _ in points) == 200_000
+
+    ours = median(lambda: timed(read))
+    theirs = timed(EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload)
+    yield f"200,000 scalars: {ours:.2f} s, {theirs / ours:.1f}x faster than EventAccumulator"
+
+
+def start(scratch):
+    theirs = median(lambda: once(sys.executable, "-c", "import click"), 31).seconds
+    ours = median(lambda: once("cloudrl", "--help"), 31).seconds
+    yield f"cloudrl --help: {ours * 1000:.0f} ms, {ours / theirs:.2f}x importing click"
+
+
+def loud_runs(scratch):
+    lines = {
+        "nothing": "true {seed}",
+        "1 GB of lines": "yes step {seed} | head -c 1000000000",
+        "one line of 1 GB": "head -c 1000000000 /dev/zero | tr '\\0' {seed}",
+    }
+    for what, line in lines.items():
+        project = new_folder(scratch)
+        cost = once("cloudrl", "submit", "--", "sh", "-c", line, cwd=project)
+        shutil.rmtree(project)
+        yield f"A run that prints {what}: {cost.megabytes:.0f} MB"
