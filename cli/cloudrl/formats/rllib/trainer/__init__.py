@@ -13,4 +13,5 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # listen on loopback only
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
 os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+os.environ.setdefault("RAY_worker_niceness", "0")  # or they starve on a machine that is shared
 os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())  # or runs race to write one in ~/.ray

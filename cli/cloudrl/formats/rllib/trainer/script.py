@@ -25,6 +25,6 @@ def execute(path: str, beside: str | None = None) -> ModuleType:
     assert spec.loader is not None
     module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
     sys.argv = [path]  # RLlib's own examples parse it as they are read
-    spec.loader.exec_module(module)
     cloudpickle.register_pickle_by_value(module)  # workers cannot import it by that name
+    spec.loader.exec_module(module)
     return module

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import inspect
 import json
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -14,7 +15,7 @@ from ray import tune
 from ray.tune.schedulers import SCHEDULER_IMPORT
 
 from . import outputs
-from .configure import Unusable, bundles, configure, nearest
+from .configure import Unusable, bundles, configure, nearest, warn
 from .entry import common_flags, run_and_exit, wandb_log
 from .private_ray import private_ray
 from .tuned_trial import Progress, Trial, settings_of
@@ -36,6 +37,8 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=1)
     flags = parser.parse_args()
     os.environ.update(_TUNE_SETTINGS)
+    # It would complain that the loggers which are turned off wrote nothing.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
 
     restore = flags.restore and str(outputs.checked_checkpoint(flags.restore).resolve())
     shared = {"file": flags.file, "restore": restore, "log_level": flags.log_level}
@@ -48,7 +51,7 @@ def main() -> None:
     for trial, config in zip(trials, configs):
         for key in mutations.keys() - trial["config"].keys():
             trial["config"][key] = _current(config, key)
-    scheduler = _scheduler(dict(flags.scheduler))
+    scheduler = _scheduler(_unsynchronised(flags.scheduler) if _is_resumed() else flags.scheduler)
     largest = max(map(bundles, configs), key=lambda each: sum(b.get("CPU", 0) for b in each))
 
     with wandb_log(flags, flags.scheduler) as log:
@@ -64,7 +67,23 @@ def _current(config: Any, key: str) -> Any:
     return getattr(config, key)
 
 
+def _is_resumed() -> bool:
+    return any(_FOLDER.glob("experiment_state-*.json"))
+
+
+def _unsynchronised(settings: dict[str, Any]) -> dict[str, Any]:
+    """Tune saves no scheduler's memory, and without it those that pause trials wait for ever."""
+    if settings["scheduler"] == "hyperband":
+        warn("Tune cannot resume HyperBand, so its asynchronous form, ASHA, takes over.")
+        return {"max_t": 81, "reduction_factor": 3, **settings, "scheduler": "async_hyperband"}
+    if settings.get("synch"):
+        warn("Tune cannot resume a synchronous PBT, so it goes on asynchronously.")
+        return {**settings, "synch": False}
+    return settings
+
+
 def _scheduler(settings: dict[str, Any]) -> Any:
+    settings = dict(settings)
     kind = SCHEDULER_IMPORT[settings.pop("scheduler")]
     known = inspect.signature(kind).parameters
     for key in sorted(settings.keys() - known.keys()):
@@ -94,7 +113,7 @@ def _tune(
             checkpoint_frequency=flags.checkpoint_freq or 1, checkpoint_at_end=True, num_to_keep=4
         ),
         sync_config=tune.SyncConfig(sync_period=5),
-        resume="AUTO+ERRORED",
+        resume="AUTO+ERRORED" if _is_resumed() else False,
         raise_on_failed_trial=False,
         verbose=2 if flags.log_level else 0,
     )
