@@ -4,7 +4,8 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 .PHONY: demo test test-fast bench lint constraints
 
 demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 seeds each
-	cd examples/cartpole && cloudrl submit --seeds 5 --set learning-rate=1e-3,1e-4
+	cd examples/cartpole && cloudrl submit --seeds 5 --set learning-rate=1e-3,1e-4 \
+		--param total-timesteps=50000
 	cd examples/cartpole && cloudrl report --html report.html
 
 test: .venv/has-dev ## Every test
@@ -23,7 +24,7 @@ lint: .venv/has-dev
 	.venv/bin/lint-imports
 
 constraints: .venv/has-dev ## Pin what .venv holds
-	.venv/bin/pip freeze --exclude-editable > constraints.txt
+	.venv/bin/pip freeze --exclude-editable | sed "s/+cpu$$//" > constraints.txt
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

@@ -157,6 +157,8 @@ def test_a_stop_rule_that_can_never_be_met_fails_the_run(study, rllib):
 
 
 def test_an_unknown_setting_fails_the_run(study, rllib):
-    result = study.run("rllib", *CARTPOLE, "--config", '{"gama": 0.9}', code=1)
+    config = '{"evaluation_config": {"gama": 0.9}}'
+
+    result = study.run("rllib", *CARTPOLE, "--config", config, code=1)
 
     assert "has no setting 'gama'. Did you mean 'gamma'?" in result.stderr

@@ -58,7 +58,7 @@ how_runs_are_made = options.together(
     click.option(
         "--shared-memory", metavar="SIZE", help="In containers.  [default: half the memory]"
     ),
-    click.option("--timeout", metavar="TIME", help="For each attempt.  [default: 16h on Batch]"),
+    click.option("--timeout", metavar="TIME", help="For each attempt.  [default: 16h if remote]"),
     click.option(
         "--retries", metavar="N", help="Tries more after the command fails.  [default: 0]"
     ),

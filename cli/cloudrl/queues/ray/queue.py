@@ -42,6 +42,8 @@ class RayQueue:
         cpus = settings.cpus or 1
         if min(cpus, settings.gpus or 1) < _SMALLEST_SHARE:
             raise Refused(f"Ray gives no share of a CPU or GPU below {_SMALLEST_SHARE}. Raise it.")
+        if settings.gpu_memory:
+            log.warning("Ray places runs by their count of GPUs, so --gpu-memory is not checked.")
         if settings.wandb_key_file:
             log.warning("The W&B key file is not sent to Ray, whose nodes use their own login.")
         return replace(

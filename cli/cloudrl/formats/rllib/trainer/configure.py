@@ -59,6 +59,9 @@ def apply(config: Any, settings: dict[str, Any]) -> None:
         if key == "model_config":
             _check_model(value, config)
             config.rl_module(model_config=value)
+        elif key == "evaluation_config" and value:
+            apply(config.copy(copy_frozen=False), value)  # for its refusals
+            config.evaluation(evaluation_config=value)
         elif key == "replay_buffer_config":  # `update_from_dict` takes its type for a class path
             config.training(replay_buffer_config=value)
         elif key == "env_config" or not isinstance(getattr(config, key, None), dict):
