@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -21,5 +20,7 @@ class Refused(CloudrlError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append that names the nearest known word, or nothing."""
+    import difflib  # every start of cloudrl imports this module
+
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -1,4 +1,3 @@
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -7,8 +6,6 @@ import click
 
 from cloudrl.commands import options, run_options
 from cloudrl.errors import Refused
-
-log = logging.getLogger(__name__)
 
 _COUNT = click.IntRange(min=1)
 _SWITCH: dict[str, Any] = {"type": bool, "is_flag": False, "flag_value": True, "default": False}
@@ -73,12 +70,12 @@ def submit(
     Reference.parse(asked.docker_tag)
     project = Project.around(Path.cwd())
     if wandb_key:
-        log.warning("A command line is no place for a key: others can see it. Use `wandb login`.")
+        options.warn("A command line is no place for a key: others can see it. Use `wandb login`.")
         os.environ[secrets.WANDB_KEY] = wandb_key
     if builds and not flags["dry_run"]:
         _build(asked.docker_tag, archs, push)
     if builds != push and (push or provider):
-        log.warning("Only --build with --push changes the image that the registry holds.")
+        options.warn("Only --build with --push changes the image that the registry holds.")
     if provider:
         if wandb_key or ("--track" in asked.command.split() and secrets.wandb_key()):
             flags["secrets"] = [secrets.WANDB_KEY]
@@ -147,7 +144,7 @@ def benchmark(
     if flags["queue"] in (None, "local", "docker"):
         flags["parallel"] = workers or flags["parallel"]
         if not (flags["parallel"] or flags["dry_run"]):
-            log.warning("--workers is 0, so the runs are only printed.")
+            options.warn("--workers is 0, so the runs are only printed.")
             flags["dry_run"] = True
     asked = (Project.around(Path.cwd()), command, list(env_ids), num_seeds, start_seed)
     return launch(lambda settings: [cleanrl.benchmark(*asked, settings)], flags)

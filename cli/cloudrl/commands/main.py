@@ -1,11 +1,7 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
 import errno
-import io
-import json
-import logging
 import os
-import signal
 import sys
 from typing import NoReturn
 
@@ -66,22 +62,14 @@ def cli() -> None:
     Example:
       cloudrl init && cloudrl submit --seeds 5
     """
+    from cloudrl.commands.process import set_up  # not for --help, which must be quick
 
-
-def _printable(message: str) -> str:
-    """A name in it must not steer the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in message)
-
-
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(f"Warning: {_printable(record.getMessage())}", file=sys.stderr)
+    set_up()
 
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    _set_up_process()
     try:
         sys.exit(cli.main(arguments, "cloudrl", standalone_mode=False) or 0)
     except click.Abort:
@@ -95,7 +83,11 @@ def main() -> NoReturn:
         if "--debug" in own:
             raise
         message, exit_code = _describe(error), getattr(error, "exit_code", 1)
-    print(f"Error: {_printable(message)}", file=sys.stderr)
+    import json
+
+    from cloudrl.commands.process import printable
+
+    print(f"Error: {printable(message)}", file=sys.stderr)
     if "--json" in own:
         print(json.dumps({"error": message}))
     sys.exit(exit_code)
@@ -112,13 +104,3 @@ def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {os.fsdecode(error.filename)}" if error.filename else str(error)
     return f"{type(error).__name__}: {error}. This is a bug in cloudrl; --debug shows where."
-
-
-def _set_up_process() -> None:
-    logging.getLogger("cloudrl").addHandler(_Warnings())
-    # Any of these gives runs their grace period, as Ctrl-C does. Under nohup, SIGHUP stays off.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")

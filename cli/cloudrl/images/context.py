@@ -3,25 +3,30 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-
-from docker.utils.build import PatternMatcher
 
 from cloudrl.snapshot.select import is_never_code
 
 
 def context_files(dockerfile: str, root: Path) -> list[str]:
     """Those that it names, less `.dockerignore`. A whole folder never brings keys or the store."""
-    ignore_file = root / ".dockerignore"
-    lines = ignore_file.read_text("utf-8-sig").splitlines() if ignore_file.is_file() else []
-    patterns = (line.strip() for line in lines)
-    ignored = PatternMatcher([line for line in patterns if line and not line.startswith("#")])
+    ignored = _ignored(root / ".dockerignore")
     names: set[str] = set()
     for source in set(sources(dockerfile)):
         for path in [root] if source == "." else root.glob(source):
             names.update(_files(root, path, ignored))
     return sorted(names)
+
+
+def _ignored(file: Path) -> Callable[[str], bool]:
+    if not file.is_file():
+        return lambda name: False
+    from docker.utils.build import PatternMatcher  # it brings the whole SDK, which is slow
+
+    lines = (line.strip() for line in file.read_text("utf-8-sig").splitlines())
+    matcher = PatternMatcher([line for line in lines if line and not line.startswith("#")])
+    return matcher.matches  # type: ignore[return-value]
 
 
 def sources(dockerfile: str) -> Iterator[str]:
@@ -55,11 +60,11 @@ def _mounted(flags: str) -> Iterator[str]:
             yield options.get("source") or options.get("src") or "."
 
 
-def _files(root: Path, path: Path, ignored: PatternMatcher) -> Iterator[str]:
+def _files(root: Path, path: Path, ignored: Callable[[str], bool]) -> Iterator[str]:
     name = os.path.relpath(path, root)
     if path.is_dir() and not path.is_symlink():
         for child in path.iterdir():
             if not is_never_code(root, os.path.relpath(child, root), child.is_dir()):
                 yield from _files(root, child, ignored)
-    elif path.is_file() and not ignored.matches(name):  # type: ignore[arg-type]
+    elif path.is_file() and not ignored(name):
         yield name

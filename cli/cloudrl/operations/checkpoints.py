@@ -18,9 +18,8 @@ from cloudrl.experiment.values import from_python
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import Locator, store_url
 from cloudrl.results.labels import select, title
-from cloudrl.results.report import TASK_KEYS
 from cloudrl.results.status import RunStatus
-from cloudrl.results.traits import differing, traits
+from cloudrl.results.traits import TASK_KEYS, differing, traits
 from cloudrl.snapshot.archive import snapshot_input
 from cloudrl.store.records import Run
 

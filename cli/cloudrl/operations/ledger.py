@@ -53,6 +53,10 @@ class Ledger:
         """Oldest first, as of the last `read`."""
         return [plan for _, plan in sorted(self._plans.items()) if plan]
 
+    def write_plan(self, plan: Plan) -> None:
+        self.experiment.write_plan(plan)
+        self._plans[plan.id] = plan
+
     def has_ended(self, plan: Plan) -> bool:
         """As of the last `read`."""
         return plan.id in self._ended
@@ -60,6 +64,8 @@ class Ledger:
     def read(self) -> dict[str, Standing]:
         """By run id, in the order that they were first asked for."""
         markers = self.experiment.submissions()
+        if not markers:
+            return {}
         while True:
             plans = self._load_plans(markers)
             marks = self.experiment.marks()

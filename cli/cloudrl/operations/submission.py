@@ -155,7 +155,7 @@ class Submission:
         experiment = self.ledger.experiment
         plan = self._plan(group, runs)
         with present(experiment, plan) as lock:
-            experiment.write_plan(plan)
+            self.ledger.write_plan(plan)
             self._plans.append(plan)
             launch = group.queue.launch(experiment, plan, lock)
             try:

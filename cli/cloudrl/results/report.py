@@ -14,10 +14,9 @@ from cloudrl.results import across_tasks
 from cloudrl.results.labels import shown, title
 from cloudrl.results.statistics import Array, Comparison, Interval, compare, iqm, mean_interval
 from cloudrl.results.status import RunStatus
-from cloudrl.results.traits import Traits, differing
+from cloudrl.results.traits import TASK_KEYS, Traits, differing
 from cloudrl.store.records import Settings
 
-TASK_KEYS = ("env-id", "env_id", "env", "env-name", "env_name")
 _UNEQUAL_STEPS = 1.1  # episodes end when they will, so last steps always differ a little
 _MOST_COMPARISONS = 50_000
 

@@ -7,6 +7,8 @@ from cloudrl.experiment.values import scalar
 from cloudrl.results.labels import shown
 from cloudrl.store.records import Run, Settings
 
+TASK_KEYS = ("env-id", "env_id", "env", "env-name", "env_name")
+
 Traits = dict[str, Any]
 
 
