@@ -1,0 +1,28 @@
+"""Sets the process up for a command: its warnings, signals and output."""
+
+import gc
+import io
+import logging
+import signal
+import sys
+
+
+def printable(message: str) -> str:
+    """A name in it must not steer the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in message)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Warning: {printable(record.getMessage())}", file=sys.stderr)
+
+
+def set_up() -> None:
+    logging.getLogger("cloudrl").addHandler(_Warnings())
+    # Any of these gives runs their grace period, as Ctrl-C does. Under nohup, SIGHUP stays off.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(20_000)  # most of what it allocates are records that live to the end
