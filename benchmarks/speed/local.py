@@ -1,5 +1,6 @@
 """The local queue, the commands' start, and the metric reader."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -81,8 +82,11 @@ def event_files(scratch):
         points = MetricReader(print).read(map(str, folder.iterdir()), final=True)
         assert sum(1 for _ in points) == 200_000
 
-    ours = median(lambda: timed(read))
-    theirs = timed(EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload)
+    def reload():
+        EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+
+    gc.freeze()  # or both would pay for the collector's walks through PyTorch
+    ours, theirs = median(lambda: timed(read)), median(lambda: timed(reload))
     yield f"200,000 scalars: {ours:.2f} s, {theirs / ours:.1f}x faster than EventAccumulator"
 
 

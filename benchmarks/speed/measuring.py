@@ -1,11 +1,22 @@
 """Runs a command and takes its time and its memory."""
 
-import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+# From a small process, since a child's peak memory starts at its parent's size.
+_MEASURE = """
+import os, sys, time
+began = time.perf_counter()
+to_stderr = [(os.POSIX_SPAWN_DUP2, 2, 1)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=to_stderr)
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6)
+sys.exit(bool(status))
+"""
 
 
 class Cost(NamedTuple):
@@ -14,18 +25,11 @@ class Cost(NamedTuple):
 
 
 def once(*command, cwd=None, stdin=b""):
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as printed:
-        given.write(stdin)
-        given.seek(0)
-        began = time.perf_counter()
-        process = subprocess.Popen(command, cwd=cwd, stdin=given, stdout=printed, stderr=printed)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            printed.seek(0)
-            raise RuntimeError(f"{command} failed:\n{printed.read()[-2000:].decode()}")
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+    measured = [sys.executable, "-S", "-c", _MEASURE, *command]
+    result = subprocess.run(measured, cwd=cwd, input=stdin, capture_output=True)
+    if result.returncode:
+        raise RuntimeError(f"{command} failed:\n{result.stderr[-2000:].decode()}")
+    return Cost(*map(float, result.stdout.split()))
 
 
 def median(measure, times=3):

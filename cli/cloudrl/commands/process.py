@@ -1,5 +1,6 @@
 """Sets the process up for a command: its warnings, signals and output."""
 
+import atexit
 import gc
 import io
 import logging
@@ -26,3 +27,4 @@ def set_up() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(20_000)  # most of what it allocates are records that live to the end
+    atexit.register(gc.freeze)  # or a last collection walks them all

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
+import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import boto3
-import botocore.session
-from botocore import exceptions, loaders
+from botocore import exceptions
 from botocore.config import Config
 
 from cloudrl.errors import CloudrlError, Refused
 
-# Sessions are new each time, to follow the environment, but parse AWS's models only once.
-_LOADER = loaders.create_loader()
+_SESSION_SECONDS = 120
+_ONE_AT_A_TIME = threading.Lock()  # a session is not safe across threads
 _SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
 _SLOW_DOWN = {"RequestTimeout", "Throttling", "ThrottlingException"}  # these come as HTTP 400
 _BAD_CREDENTIALS = {
@@ -50,13 +53,19 @@ def client(service: str, region: str | None = None, *, resend: bool = True) -> A
         retries={"mode": "standard"} if resend else {"total_max_attempts": 1},
         max_pool_connections=16,
     )
-    with attempting(f"connect to {service}"):
-        core = botocore.session.get_session()
-        core.register_component("data_loader", _LOADER)
-        session: Any = boto3.Session(botocore_session=core, region_name=region)
-        if session.get_credentials() is None:
-            raise AwsNotSetUp(f"No AWS credentials were found. {_SIGN_IN}")
-        return session.client(service, config=config)
+    settings = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    with attempting(f"connect to {service}"), _ONE_AT_A_TIME:
+        session = _session(settings, int(time.monotonic() // _SESSION_SECONDS))
+        return session.client(service, region_name=region, config=config)
+
+
+@functools.lru_cache(maxsize=1)
+def _session(*circumstances: object) -> Any:
+    """Slow to make, so it is kept for a while; not for ever, as a notebook may sign in anew."""
+    session = boto3.Session()
+    if session.get_credentials() is None:
+        raise AwsNotSetUp(f"No AWS credentials were found. {_SIGN_IN}")
+    return session
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections import defaultdict
 from typing import Sequence
 
@@ -54,8 +55,10 @@ def _side_by_side(batch: list[bytes]) -> list[int]:
             shifted ^ int.from_bytes(rows.translate(table), "little")
             for shifted, table in zip([*planes[1:], 0], _TABLE_PLANES)
         ]
-    crc_bytes = zip(*(plane.to_bytes(count, "little") for plane in planes))
-    return [_mask(a | b << 8 | c << 16 | d << 24) for a, b, c, d in crc_bytes]
+    words = bytearray(4 * count)
+    for index, plane in enumerate(planes):
+        words[index::4] = plane.to_bytes(count, "little")
+    return list(map(_mask, struct.unpack(f"<{count}I", words)))
 
 
 def _mask(crc: int) -> int:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import struct
 import time
-from typing import NamedTuple
+from functools import partial
+from typing import Callable, NamedTuple
 
 from cloudrl.runner.metrics.parser import Point
 from cloudrl.runner.metrics.protobuf import fields, signed, varint
@@ -45,6 +46,7 @@ _USUAL_START = re.compile(
 )
 _MAX_LAYOUTS = 10_000
 _MAX_LAYOUT_SIZE = 1024
+_new_point = partial(tuple.__new__, Point)  # spares a call into Python
 _unpack_double = struct.Struct("<d").unpack
 
 
@@ -59,7 +61,7 @@ class _Layout(NamedTuple):
     """A summary of one scalar, less its value. Each later point of the tag looks the same."""
 
     metric: str
-    format: str
+    unpack: Callable[[bytes, int], tuple[float, ...]]
     before: bytes
     after: bytes
     size: int
@@ -72,6 +74,8 @@ class EventScalars:
         # Writers may name a tag's plugin only the first time.
         self._other_plugins_tags: set[bytes] = set()
         self._layouts: dict[bytes, _Layout] = {}
+        self._step_bytes: bytes | None = None
+        self._step = 0
 
     def points(self, event: bytes) -> list[Point]:
         """Raises ValueError or struct.error if the message is malformed."""
@@ -79,23 +83,31 @@ class EventScalars:
         if start is None:
             return self._decode(event)[0]
         wall_time, step_bytes, up_to_tag = start.groups()
-        summary = event[start.end() :]
-        key = summary[: len(up_to_tag) + up_to_tag[-1]]
-        layout = self._layouts.get(key)
+        first = start.end()
+        layout = self._layouts.get(event[first : first + len(up_to_tag) + up_to_tag[-1]])
         if layout is not None:
-            metric, format, before, after, size = layout
-            if len(summary) == size and summary.startswith(before) and summary.endswith(after):
-                value = float(struct.unpack_from(format, summary, len(before))[0])
-                step = 0
-                for byte in reversed(step_bytes or b""):
-                    step = step << 7 | byte & 0x7F
-                return [Point(metric, step, value, _time(wall_time))]
+            metric, unpack, before, after, size = layout
+            if (
+                len(event) - first == size
+                and event.startswith(before, first)
+                and event.endswith(after)
+            ):
+                if step_bytes != self._step_bytes:  # a script logs several tags a step
+                    self._step_bytes, self._step = step_bytes, varint(step_bytes or b"\0", 0)[0]
+                value = float(unpack(event, first + len(before))[0])
+                return [_new_point((metric, self._step, value, _time(wall_time)))]
         points, scalars = self._decode(event)
+        summary = event[first:]
         has_room = len(self._layouts) < _MAX_LAYOUTS and len(summary) < _MAX_LAYOUT_SIZE
         if has_room and len(scalars) == 1 and scalars[0].format and _is_one_field(summary):
             _, format, span = scalars[0]
-            before, after = event[start.end() : span.start], event[span.stop :]
-            self._layouts[key] = _Layout(points[0].metric, format, before, after, len(summary))
+            self._layouts[summary[: len(up_to_tag) + up_to_tag[-1]]] = _Layout(
+                metric=points[0].metric,
+                unpack=struct.Struct(format).unpack_from,
+                before=event[first : span.start],
+                after=event[span.stop :],
+                size=len(summary),
+            )
         return points
 
     def _decode(self, event: bytes) -> tuple[list[Point], list[_Scalar]]:

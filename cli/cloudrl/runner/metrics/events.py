@@ -34,10 +34,11 @@ class EventParser:
         records = self._take_records(data)
         small = [event if len(event) <= _ALWAYS_CHECKED_SIZE else b"" for _, event, _ in records]
         points = []
+        decode = self._scalars.points
         for (offset, event, expected), actual in zip(records, checksums(small)):
             is_large = len(event) > _ALWAYS_CHECKED_SIZE
             try:
-                found = self._scalars.points(event) if is_large or actual == expected else None
+                found = decode(event) if is_large or actual == expected else None
             except (ValueError, struct.error):
                 found = None
             if found is None or (is_large and found and checksum(event) != expected):
@@ -56,6 +57,7 @@ class EventParser:
         buffer, position = self._buffer + data, self._next_record
         size, header_size, footer_size = len(buffer), _HEADER.size, _FOOTER.size
         records = []
+        offset, footer_at = self._offset, _FOOTER.unpack_from
         while position + header_size <= size:
             start = position + header_size
             length = _record_length(buffer[position:start])
@@ -71,8 +73,7 @@ class EventParser:
             elif end + footer_size > size:
                 break
             else:
-                (stated,) = _FOOTER.unpack_from(buffer, end)
-                records.append((self._offset + position, buffer[start:end], stated))
+                records.append((offset + position, buffer[start:end], footer_at(buffer, end)[0]))
             position = end + footer_size
         consumed = min(position, size)
         self._buffer, self._next_record = buffer[consumed:], position - consumed
