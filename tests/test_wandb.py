@@ -34,7 +34,8 @@ def test_the_real_client_gets_its_id_group_and_tags_and_stores_no_key(study):
         import wandb
         with wandb.init() as run:
             print(os.environ["WANDB_API_KEY"])
-            told = [run.id == os.environ["WANDB_RUN_ID"], run.project, run.group, run.name, run.tags]
+            has_id = run.id == os.environ["WANDB_RUN_ID"]
+            told = [has_id, run.project, run.group, run.name, run.tags]
         Path("seen").write_text(json.dumps(told))
     """)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]

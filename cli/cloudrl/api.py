@@ -9,7 +9,8 @@ from cloudrl.operations import pull as pulling
 from cloudrl.operations.checkpoints import evaluation
 from cloudrl.operations.locate import Locator
 from cloudrl.operations.logs import Logs
-from cloudrl.operations.prepare import from_files, prepare, with_environment
+from cloudrl.operations.prepare import prepare
+from cloudrl.operations.requests import from_files, with_environment
 from cloudrl.operations.resume import prepare_resume
 from cloudrl.operations.spending import status_with_cost
 from cloudrl.operations.study import DEFAULT_LAST, Study

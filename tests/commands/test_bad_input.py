@@ -82,6 +82,20 @@ def test_a_damaged_record_costs_the_report_one_run_at_most(study, record, damage
     assert "2 succeeded" in study.run("status").stdout
     report = study.json("report")
     assert report["groups"][0]["n"] + len(report["left_out"]) == 2
+    study.run("report", "--csv", "points.csv")
+    assert len(study.json("pull")["runs"]) == 2
+
+
+@pytest.mark.parametrize("record", ["_recent/train.json", "study/train/submissions/*/plan.json"])
+def test_a_damaged_note_or_plan_repeats_no_run(study, record):
+    study.script("tell('made')")
+    study.run("submit")
+    next(study.root.glob(f".cloudrl/{record}")).write_text('{"queue": {}}')
+
+    study.run("status")
+    study.run("submit")
+
+    assert (study.states(), len(study.told("made"))) == (["succeeded"], 1)
 
 
 @pytest.mark.slow

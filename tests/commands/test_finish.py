@@ -19,7 +19,9 @@ def commands(command=cli, path=("cloudrl",)):
         yield from commands(each, (*path, name))
 
 
-@pytest.mark.parametrize(("path", "command"), list(commands()), ids=[path for path, _ in commands()])
+@pytest.mark.parametrize(
+    ("path", "command"), list(commands()), ids=[path for path, _ in commands()]
+)
 def test_each_help_has_an_example_of_its_own(path, command):
     assert path in command.get_help(click.Context(command)).partition("Example")[2]
 

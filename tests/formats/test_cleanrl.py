@@ -73,6 +73,15 @@ def test_build_and_push(study, buildx, registry):
     )
 
 
+def test_the_lines_own_variables_are_left_to_bash(study, stack):
+    flags = ("--provider", "aws", "--job-queue", "cpu", "--dry-run", "--json")
+
+    result = study.run("cleanrl", "submit", "--command", "seed=7; echo ${seed}", *flags)
+
+    (run,) = json.loads(result.stdout)["runs"]
+    assert subprocess.check_output(run["command"]) == b"7 --seed 1\n"
+
+
 @pytest.mark.parametrize(("workers", "state"), [("0", "pending"), ("2", "succeeded")])
 def test_benchmark(study, workers, state):
     study.script("pass")

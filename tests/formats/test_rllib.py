@@ -54,6 +54,16 @@ def given(run, flag):
     return json.loads(run.command[run.command.index(flag) + 1])
 
 
+def test_config_adds_to_a_files_sections_and_beats_old_names(study, translate):
+    study.write("a.yaml", "a: {run: PPO, env: E, config: {num_workers: 1, env_config: {x: 1}}}")
+    changes = '{"num_env_runners": 0, "env_config": {"y": 2}}'
+
+    (request,) = translate("file", "a.yaml", "--config", changes)
+
+    config = given(request.runs[0], "--config")
+    assert (config["num_env_runners"], config["env_config"]) == (0, {"x": 1, "y": 2})
+
+
 def test_a_file_expands_without_ray_or_torch(study):
     study.write("sweep.yaml", SWEEP)
     command = ["-X", "importtime", "-m", "cloudrl", "rllib", "file", "sweep.yaml"]

@@ -70,12 +70,12 @@ def submit(
     Reference.parse(asked.docker_tag)
     project = Project.around(Path.cwd())
     if wandb_key:
-        options.warn("A command line is no place for a key: others can see it. Use `wandb login`.")
+        _warn("A command line is no place for a key: others can see it. Use `wandb login`.")
         os.environ[secrets.WANDB_KEY] = wandb_key
     if builds and not flags["dry_run"]:
         _build(asked.docker_tag, archs, push)
     if builds != push and (push or provider):
-        options.warn("Only --build with --push changes the image that the registry holds.")
+        _warn("Only --build with --push changes the image that the registry holds.")
     if provider:
         if wandb_key or ("--track" in asked.command.split() and secrets.wandb_key()):
             flags["secrets"] = [secrets.WANDB_KEY]
@@ -92,6 +92,12 @@ def submit(
     else:
         click.echo(text, nl=False)
     return 0
+
+
+def _warn(message: str) -> None:
+    import logging
+
+    logging.getLogger(__name__).warning(message)
 
 
 def _build(tag: str, platforms: str, push: bool) -> None:
@@ -122,6 +128,7 @@ class _WithEnvIds(click.Command):
 @click.option("--start-seed", type=click.IntRange(min=0), default=1)
 @click.option("--workers", type=click.IntRange(min=0), default=0, help="0 only prints the runs.")
 @click.option("--name", metavar="NAME", help="The experiment's name.  [default: the script's]")
+@click.option("--auto-tag/--no-auto-tag", expose_value=False, help="The commit is always a tag.")
 @run_options.how_runs_are_made
 def benchmark(
     env_ids: tuple[str, ...],
@@ -141,10 +148,10 @@ def benchmark(
     from cloudrl.experiment.project import Project
     from cloudrl.formats import cleanrl
 
-    if flags["queue"] in (None, "local", "docker"):
+    if flags["queue"] in (None, "local", "docker") and not flags["ray_address"]:
         flags["parallel"] = workers or flags["parallel"]
         if not (flags["parallel"] or flags["dry_run"]):
-            options.warn("--workers is 0, so the runs are only printed.")
+            _warn("--workers is 0, so the runs are only printed.")
             flags["dry_run"] = True
     asked = (Project.around(Path.cwd()), command, list(env_ids), num_seeds, start_seed)
     return launch(lambda settings: [cleanrl.benchmark(*asked, settings)], flags)

@@ -53,7 +53,8 @@ def print_runs(
     keys = varying([standing.run for standing in standings])
     shown = _most_urgent(standings, most_rows)
     rows = ledger.details(shown)
-    console.print(tables.runs_table(rows, keys, console.width, columns), soft_wrap=False)
+    if rows:
+        console.print(tables.runs_table(rows, keys, console.width, columns), soft_wrap=False)
     known = {name for row in rows for name in row.metrics}
     for name in (name for name in columns if known and name not in known):
         err.print(tables.plain(f"No run shown has a metric '{name}'.{did_you_mean(name, known)}"))

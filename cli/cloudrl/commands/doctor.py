@@ -8,7 +8,9 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 @click.command()
-@click.option("--queue", metavar="NAME", help="[default: the project's, or else the stack's all]")
+@click.option(
+    "--queue", metavar="NAME", help="[default: the project's, or else all of the stack's]"
+)
 @options.stack_option
 @options.json_option
 @options.debug_option

@@ -40,8 +40,6 @@ def infra() -> None:
     Example:
       cloudrl infra up --region us-east-1
     """
-    if not all(map(importlib.util.find_spec, ("pulumi", "pulumi_aws"))):
-        raise Refused("This needs cloudrl's `infra` extra. Run `pip install pulumi pulumi-aws`.")
 
 
 @infra.command()
@@ -125,10 +123,16 @@ def export(folder: Path, **asked: Any) -> None:
     Example:
       cloudrl infra export terraform --config lab.yaml
     """
+    _require_extra()
     from cloudrl.operations.infra import export
 
     deployment, config = _asked_for(**asked)
     click.echo(export.export(*deployment.check(config), folder))
+
+
+def _require_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("pulumi", "pulumi_aws"))):
+        raise Refused("This needs cloudrl's `infra` extra. Run `pip install pulumi pulumi-aws`.")
 
 
 def _asked_for(
@@ -142,6 +146,7 @@ def _asked_for(
 
 
 def _configured(**asked: Any) -> "tuple[Deployment, dict[str, Any], Engine]":
+    _require_extra()
     from cloudrl.operations.infra.engine import Engine, require_pulumi
 
     require_pulumi()
@@ -164,6 +169,7 @@ def _configured(**asked: Any) -> "tuple[Deployment, dict[str, Any], Engine]":
 
 
 def _existing(stack: str | None, region: str | None) -> "tuple[Deployment, Engine]":
+    _require_extra()
     from cloudrl.operations.infra.deployment import Deployment
     from cloudrl.operations.infra.engine import Engine, require_pulumi
 

@@ -11,7 +11,8 @@ import click
 from cloudrl.commands.display import Progress, err, out, print_checkpoints, print_json, print_runs
 from cloudrl.experiment.assignments import assignments, one_value, split_values
 from cloudrl.experiment.request import Request
-from cloudrl.operations.prepare import Choice, prepare, with_environment
+from cloudrl.operations.prepare import Choice, prepare
+from cloudrl.operations.requests import with_environment
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Submission
 from cloudrl.results.cost import check_cost
@@ -82,6 +83,8 @@ def carry_out(
 
     for submission in submissions:
         submission.store_code()
+    if sum(not submission.remote for submission in submissions) > 1:
+        err.print("On this machine the experiments take turns, each until its runs have ended.")
     waited = [submission for submission in submissions if wait or not submission.remote]
     try:
         # Remote ones first: they return at once, and run meanwhile.

@@ -69,10 +69,6 @@ def recent_names(ctx: click.Context, parameter: click.Parameter, start: str) -> 
     return sorted(note.stem for note in notes if note.stem.startswith(start))
 
 
-def warn(message: str) -> None:
-    click.echo(f"Warning: {message}", err=True)
-
-
 def name_and_runs(name: str | None, runs: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
     """`logs seed=3` means that run of the latest experiment, since no name holds an `=`."""
     return (None, (name, *runs)) if name and "=" in name else (name, runs)

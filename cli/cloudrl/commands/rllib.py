@@ -62,7 +62,8 @@ _training = options.together(
     click.option("--resources-per-trial", type=_JSON, help='Such as \'{"cpu": 4, "gpu": 1}\'.'),
     click.option("--scheduler", metavar="NAME", help="FIFO, ASHA, HyperBand, PBT, MedianStopping."),
     click.option("--scheduler-config", type=_JSON, help="Its arguments."),
-    click.option("-v", "verbosity", count=True, help="RLlib's INFO log; -vv is its DEBUG log."),
+    click.option("-v", "--log-info", "verbosity", count=True, help="RLlib's INFO log."),
+    click.option("--log-debug", is_flag=True, help="Its DEBUG log; also -vv."),
     click.option("--wandb-key", metavar="KEY", help="Better: `wandb login` or --wandb-key-file."),
     click.option("--wandb-run-name", metavar="NAME", help="[default: the grid's values]"),
     click.option("--ray-num-cpus", type=_COUNT, metavar="N", help="For all trials together."),
@@ -78,7 +79,12 @@ _training = options.together(
 
 @click.group()
 def rllib() -> None:
-    """Train and evaluate with today's RLlib, from the files and flags of `rllib train`."""
+    """Train and evaluate with today's RLlib, from the files and flags of `rllib train`.
+
+    \b
+    Example:
+      cloudrl rllib file cartpole-ppo.yaml --seeds 3
+    """
 
 
 @rllib.command(cls=_Command)

@@ -1,13 +1,9 @@
 """What the `rllib` commands do with their flags."""
 
-import importlib.util
 import json
 import logging
 import math
 import os
-import shutil
-import subprocess
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +18,7 @@ from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import DOCKER, LOCAL, RAY
 from cloudrl.formats.rllib import program, sources
 from cloudrl.formats.rllib.config import algorithm, todays_config
+from cloudrl.formats.rllib.interpreter import python_for, python_with_rllib
 from cloudrl.formats.rllib.scheduler import scheduler
 from cloudrl.formats.rllib.settings import Room
 from cloudrl.formats.rllib.translate import NOT_INHERITED, Options, Translator
@@ -41,7 +38,6 @@ _WITHOUT_EFFECT = {
     "local_mode": """Ray has dropped it. For one process, add --config '{"num_env_runners": 0}'""",
     "ray_ui": "a run's private Ray has no dashboard. Use `cloudrl status --watch`",
 }
-_LIBRARIES = ("ray", "torch", "gymnasium")
 _EPISODES = 10
 
 
@@ -55,7 +51,7 @@ def train(source: str | None, flags: dict[str, Any]) -> int:
             experiments, files = [sources.Written("default", {"run": run})], []
         else:
             path = sources.fetch(source, Path(downloads))
-            python = _python_with_rllib(needed=path.suffix == ".py")
+            python = python_with_rllib(needed=path.suffix.lower() == ".py")
             experiments, files = sources.read(path, project.root, python), [str(path.resolve())]
         return launch(
             lambda settings: Translator(project, settings, options, to_restore).requests(
@@ -76,7 +72,7 @@ def evaluate(checkpoint: str, flags: dict[str, Any]) -> int:
         *("--episodes", str(episodes or (0 if steps else _EPISODES)), "--steps", str(steps)),
         *(["--run", run] if run else []),
     ]
-    python = _python_for(_queue(flags, project), flags["dry_run"])
+    python = python_for(_queue(flags, project), flags["dry_run"])
 
     def translate(settings: dict[str, Any]) -> list[Request]:
         settings |= {"command": command, "launcher": "none"}
@@ -118,9 +114,12 @@ def _options(flags: dict[str, Any], queue: str) -> Options:
     if spec["upload_dir"] and spec["local_dir"]:
         log.warning("--local-dir has no effect beside --upload-dir. `cloudrl pull` makes a copy.")
     flags["store"] = folder.removeprefix("file://") if folder else flags["store"]
+    if flags["wandb_key"] and queue == RAY:
+        log.warning("--wandb-key is not sent to Ray, whose nodes use their own login.")
     wants_wandb = _take_wandb_key(flags) or any(v for k, v in flags.items() if "wandb" in k)
+    verbosity = flags.pop("verbosity")
     arguments = {
-        "log-level": (None, "INFO", "DEBUG")[min(flags.pop("verbosity"), 2)],
+        "log-level": (None, "INFO", "DEBUG")[2 if flags.pop("log_debug") else min(verbosity, 2)],
         "object-store-memory": flags.pop("ray_object_store_memory"),
         "wandb-run-name": flags.pop("wandb_run_name"),
     }
@@ -131,7 +130,7 @@ def _options(flags: dict[str, Any], queue: str) -> Options:
         scheduler=tuner,
         cluster=_cluster(flags, is_usable=bool(tuner) or queue in (LOCAL, DOCKER)),
         here=_this_machine() if queue in (LOCAL, DOCKER) else Room(),
-        python=_python_for(queue, flags["dry_run"]),
+        python=python_for(queue, flags["dry_run"]),
         arguments=[f"--{key}={value}" for key, value in arguments.items() if value],
         wants_wandb=wants_wandb and flags["wandb_mode"] != "disabled",
     )
@@ -158,7 +157,10 @@ def _take_wandb_key(flags: dict[str, Any]) -> bool:
 def _queue(flags: dict[str, Any], project: Project) -> str:
     if flags["ray_address"]:
         flags["queue"] = flags["queue"] or RAY
-    return flags["queue"] or project.setting("queue") or LOCAL
+    queue = flags["queue"] or project.setting("queue")
+    if not queue and os.environ.get("RAY_ADDRESS"):
+        log.warning("RAY_ADDRESS is set, but the runs stay here. To use it, add --queue ray.")
+    return queue or LOCAL
 
 
 def _cluster(flags: dict[str, Any], is_usable: bool) -> Room:
@@ -175,17 +177,3 @@ def _cluster(flags: dict[str, Any], is_usable: bool) -> Room:
 def _this_machine() -> Room:
     machine = Machine.detect(with_gpus=True)
     return Room(machine.cpus, len(machine.gpus))
-
-
-def _python_for(queue: str, dry_run: bool) -> str:
-    return _python_with_rllib(needed=not dry_run) if queue == LOCAL else "python"
-
-
-def _python_with_rllib(needed: bool) -> str:
-    """cloudrl's own, or else the one on the PATH."""
-    if all(map(importlib.util.find_spec, _LIBRARIES)):
-        return sys.executable
-    probe = f"import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, {_LIBRARIES})))"
-    if needed and (not shutil.which("python") or subprocess.call(["python", "-c", probe])):
-        raise Refused("RLlib is not installed here. Run `pip install 'cloudrl[rllib]'`.")
-    return "python"

@@ -52,7 +52,7 @@ def submit(
     from cloudrl.commands.launching import launch
     from cloudrl.experiment.project import Project
     from cloudrl.formats.flat import from_configs
-    from cloudrl.operations.prepare import from_files
+    from cloudrl.operations.requests import from_files
 
     flags["checkpoints"] = checkpoints and {"glob": checkpoints}
     if configs and files:

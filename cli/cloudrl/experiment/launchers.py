@@ -23,6 +23,8 @@ def launched(experiment: Experiment, run: Run) -> Run:
     program, *flags = _torchrun(experiment) if is_torchrun else _accelerate(experiment, run.params)
     beside_python = os.path.join(os.path.dirname(str(python)), program)
     script = script[1:] if script[:1] == ["-u"] else script
+    if not script or (str(script[0]).startswith("-") and script[0] != "-m"):
+        raise Refused(f"{experiment.launcher} takes none of Python's own flags. Name a script.")
     if is_torchrun:  # or it takes the script's --n for short for its own --nnodes
         script.insert(script[:1] == ["-m"], "--")
     return replace(run, command=[beside_python, *flags, *script])
@@ -40,7 +42,13 @@ def _processes(experiment: Experiment) -> int:
 
 def _accelerate(experiment: Experiment, params: dict[str, Any]) -> list[str]:
     count, config = _processes(experiment), experiment.accelerate_config
-    precision = next((kind for kind in ("fp16", "bf16") if params.get(kind) is True), "no")
+    words = " ".join(experiment.command) + " "
+
+    def is_on(kind: str) -> bool:
+        in_command = re.search(rf" --{kind}(?![ =][Ff]alse)[ =]", words)
+        return str(params[kind]).lower() == "true" if kind in params else bool(in_command)
+
+    precision = next(filter(is_on, ("fp16", "bf16")), "no")
     return [
         *("accelerate", "launch"),
         *(["--config_file", config] if config else ["--multi_gpu"] * (count > 1)),

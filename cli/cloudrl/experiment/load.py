@@ -116,7 +116,7 @@ class _Source:
             for key, value in self.written.items()
             if value.content is not None
         }
-        if "seeds" in self.flags and not str(self.flags["seeds"]).isdigit():
+        if "seeds" in self.flags and not str(self.flags["seeds"]).replace("_", "").isdigit():
             settings.pop("seed_start", None)
             settings.pop("seed_step", None)
         for key, other in (("params", "grid"), ("grid", "params")):
@@ -153,8 +153,11 @@ class _Source:
         value = self.written.get(key)
         if value is None:
             return f"{key}: "
-        if isinstance(value.content, dict) and detail in value.content:
-            key, value = f"{key}.{detail}", value.content[str(detail)]
+        for step in path[1:]:
+            if isinstance(value.content, dict) and step in value.content:
+                key, value = f"{key}.{step}", value.content[step]
+            elif isinstance(value.content, list) and step.isdigit():
+                value = value.content[min(int(step), len(value.content) - 1)]
         return f"{self.file}, line {value.line}: " + (f"{key}: " if named else "")
 
 

@@ -60,6 +60,8 @@ def size(value: Any) -> int:
 
 def seeds(value: Any) -> int | list[int]:
     """A count, or the seeds themselves."""
+    if isinstance(value, str):
+        value = re.sub(r"(?<=\d)_(?=\d)", "", value)
     if isinstance(value, str | int) and re.fullmatch(r"\s*\d+\s*", str(value)):
         if int(value) == 0:
             raise ValueError("0 seeds is no run at all; for the seed 0 alone, write 0..0")

@@ -7,10 +7,11 @@ from cloudrl.runner.stop import TIME
 from cloudrl.store.records import Run
 
 _LONG_ENOUGH = f"{TIME} >= 30s"
+_LONGEST = 600  # a later rule on the time is meant for the real runs
 
 
 def as_smoke(experiment: Experiment, name: str) -> Experiment:
-    has_time = any(rule.metric == TIME for rule in experiment.stop_rules)
+    has_time = any(rule.metric == TIME and rule.value <= _LONGEST for rule in experiment.stop_rules)
     changes = {
         "name": f"{name}-smoke",
         "stop": experiment.stop if has_time else [*experiment.stop, _LONG_ENOUGH],

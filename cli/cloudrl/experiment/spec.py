@@ -27,6 +27,7 @@ FlagStyle = Literal["value", "argparse", "tyro", "hydra", "hf"]
 Launcher = Literal["none", "accelerate", "torchrun"]
 LOCAL = "local"
 DOCKER = "docker"
+BATCH = "batch"  # a kind of queue, and no queue's name
 RAY = "ray"
 
 

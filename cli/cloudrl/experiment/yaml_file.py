@@ -1,19 +1,21 @@
 """Reads YAML into values that remember their spelling and their line."""
 
-import codecs
+import warnings
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.text_file import read_text
 from cloudrl.experiment.values import Value, collection, scalar
 
 MOST_VALUES = 1_000_000  # with aliases expanded
 DEEPEST = 50
-MOST_BYTES = 4 * 2**20
+_TEXT_PER_VALUE = 64  # a longer string counts as several values
 
 _OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
@@ -23,30 +25,20 @@ def read_yaml(path: Path, old_booleans: bool = False) -> Value:
     return parse_yaml(read_text(path), str(path), old_booleans)
 
 
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise Refused(f"{path} is over the limit of 4 MiB. Check that it is the right file.")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except OSError as error:
-        raise Refused(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Refused(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
-
-
 def parse_yaml(text: str, source: str, old_booleans: bool = False) -> Value:
     try:
-        node = YAML(typ="safe", pure=True).compose(text)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ReusedAnchorWarning)  # it is legal
+            node = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         raise Refused(f"{source}, line {line}: not valid YAML: {error.problem}.{hint}") from error
-    except YAMLError as error:
-        raise Refused(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from error
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise Refused(
+            f"{source}, line {line}: remove the control character, or save it as UTF-8."
+        ) from error
     except RecursionError:
         raise Refused(f"{source} is nested more than {DEEPEST} deep.") from None
     if node is None:
@@ -59,7 +51,7 @@ def parse_yaml(text: str, source: str, old_booleans: bool = False) -> Value:
 def _count(node: Any, known: dict[int, int]) -> int:
     """How many values it would expand to, without expanding it."""
     if isinstance(node, ScalarNode):
-        return 1
+        return 1 + len(node.value) // _TEXT_PER_VALUE
     if id(node) not in known:
         known[id(node)] = 0  # one that holds itself is refused for its depth
         children = node.value if isinstance(node, SequenceNode) else [v for _, v in node.value]

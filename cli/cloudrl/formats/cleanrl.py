@@ -1,6 +1,7 @@
 """The flags of CleanRL's `submit_exp` and `benchmark`."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from cloudrl.experiment.spec import Experiment
 
 # Only where to submit is taken from a cloudrl.yaml: its runs are not these.
 _WHERE = {"project", "store", "stack", "job_role", "execution_role"}
+# To bash ${seed-} is ${seed}, and to cloudrl it is no placeholder.
+_OWN_BRACES = re.compile(r"\$\{(seed|output)\}")
 _OTHER_KEYS = Experiment.model_fields.keys() - _WHERE
 
 
@@ -32,7 +35,7 @@ class SubmitExp:
     def request(self, project: Project, flags: Mapping[str, Any]) -> Request:
         settings = {
             "name": name_for(self.command.split() or ["bash"]),
-            "command": self._argv("{seed}"),
+            "command": [_OWN_BRACES.sub(r"${\1-}", word) for word in self._argv("{seed}")],
             "seeds": self.num_seed,
             "code": False,
             "queue": self.job_queue,

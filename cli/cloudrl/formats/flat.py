@@ -49,6 +49,10 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
         experiment = load_experiment(project, project.file, settings)
     except Refused as error:
         raise Refused(f"With {file}: {error}") from error
+    if OUTPUT_KEY in experiment.params | experiment.grid:
+        raise Refused(
+            f"{OUTPUT_KEY} is each run's own output folder. Leave it out, or use --store."
+        )
     if any("{output}" in word for word in experiment.command):
         return experiment
     is_hydra = experiment.flag_style == "hydra"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from cloudrl.experiment.text_file import read_text
 from cloudrl.snapshot.select import is_never_code
 
 
@@ -24,7 +25,7 @@ def _ignored(file: Path) -> Callable[[str], bool]:
         return lambda name: False
     from docker.utils.build import PatternMatcher  # it brings the whole SDK, which is slow
 
-    lines = (line.strip() for line in file.read_text("utf-8-sig").splitlines())
+    lines = (line.strip() for line in read_text(file).splitlines())
     matcher = PatternMatcher([line for line in lines if line and not line.startswith("#")])
     return matcher.matches  # type: ignore[return-value]
 

@@ -10,8 +10,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal
 
-from cloudrl.errors import Refused
 from cloudrl.experiment.spec import BuildSettings
+from cloudrl.experiment.text_file import read_text
 from cloudrl.images.context import context_files
 from cloudrl.snapshot.archive import index_files
 
@@ -32,10 +32,7 @@ class Recipe:
     def of(cls, root: Path, variant: Variant, settings: BuildSettings) -> "Recipe":
         own = [f"{DOCKERFILE}.{variant}", DOCKERFILE]
         file = settings.file or next((name for name in own if (root / name).is_file()), None)
-        try:
-            text = (root / file).read_text("utf-8-sig") if file else None
-        except (OSError, UnicodeDecodeError) as error:
-            raise Refused(f"Cannot read the Dockerfile {file}: {error}") from error
+        text = read_text(root / file).replace("\r\n", "\n") if file else None
         # The copy that `init` wrote is not yet the project's own, so a GPU build passes it over.
         if text is None or (not settings.file and text == _supplied("cpu")):
             return cls(root, variant, _supplied(variant), True, settings.args)

@@ -2,28 +2,24 @@
 
 import json
 import logging
-import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from cloudrl.errors import CloudrlError
+from cloudrl.operations.details import Details
 from cloudrl.operations.standing import Standing, is_settled
 from cloudrl.queues.base import Poll, Queue
 from cloudrl.queues.choose import open_queue
 from cloudrl.results.status import RunStatus, Status
-from cloudrl.runner.causes import explained
-from cloudrl.runner.log import LAST_LINES
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore, Markers
-from cloudrl.store.records import JobState, Mark, Plan, Report, Run
+from cloudrl.store.records import JobState, Mark, Plan, Run
 from cloudrl.store.root import Damaged
 
 log = logging.getLogger(__name__)
 
 _READS_AT_ONCE = 16
-_MOST_JOB_LOGS = 10  # a broken image fails every job alike
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,8 +35,7 @@ class Ledger:
         self._plans: dict[str, Plan | None] = {}
         self._ended: dict[str, Poll] = {}
         self._queues: dict[str, Queue] = {}
-        self._reports: dict[tuple[str, int], Report | None] = {}
-        self._job_logs: dict[str, list[str]] = {}
+        self._details = Details(experiment, self.queue)
 
     def queue(self, plan: Plan) -> Queue:
         key = json.dumps(plan.queue, sort_keys=True)
@@ -94,7 +89,7 @@ class Ledger:
 
     def details(self, standings: Iterable[Standing]) -> list[RunStatus]:
         """Costs a read for each run."""
-        return self.map(self._detail, standings)
+        return self.map(self._details.of, standings)
 
     def status(self, standings: Iterable[Standing], started: int = 0) -> Status:
         experiment = self.experiment
@@ -131,72 +126,6 @@ class Ledger:
             self.experiment.close(plan.id, poll.jobs)
         except (CloudrlError, OSError) as error:  # reading must work without the right to write
             log.warning("%s. The next command will try again.", str(error).rstrip("."))
-
-    def _detail(self, standing: Standing) -> RunStatus:
-        run, state, job = standing.run, standing.state, standing.job
-        stored = self._report(standing)
-        report = stored or Report(state)
-        is_runners_word = standing.settled or (standing.begun and stored and stored.state == state)
-        exit_code, reason, lines = report.exit_code, report.reason, report.last_lines
-        if not is_runners_word:
-            exit_code, reason = job.exit_code if job else None, self._reason(standing)
-            lines = self._job_log(standing) if state == "failed" else []
-            reason = reason and explained(reason, *lines)
-        since = job.since if job and state == "pending" else None
-        return RunStatus(
-            id=run.id,
-            seed=run.seed,
-            params=run.params,
-            command=run.argv(),
-            state=state,
-            attempts=standing.attempts,
-            exit_code=exit_code,
-            reason=reason,
-            path=self.experiment.outputs_url(run, standing.attempts),
-            seconds=report.seconds if standing.begun else None,
-            step=report.step,
-            metrics=report.metrics,
-            last_lines=lines,
-            checkpoints=report.checkpoints,
-            waited=since and round(max(0, time.time() - since)),
-        )
-
-    def _report(self, standing: Standing) -> Report | None:
-        if standing.mark is None:
-            return None
-        key = (standing.run.key, standing.attempts)
-        if key in self._reports:
-            return self._reports[key]
-        try:
-            report = self.experiment.report(standing.run, standing.attempts, standing.mark)
-        except Damaged as error:
-            report = Report(standing.state, reason=str(error))
-        if standing.mark != "running":
-            self._reports[key] = report
-        return report
-
-    def _reason(self, standing: Standing) -> str | None:
-        """For a run whose runner did not say."""
-        if standing.state == "cancelled" and standing.cancel_marked:
-            return self.experiment.cancel_reason(standing.plan.id, standing.run.key, EVERY_RUN)
-        if standing.job:
-            return standing.job.reason
-        if standing.held:
-            return None
-        return "its runner vanished" if standing.begun else "not started"
-
-    def _job_log(self, standing: Standing) -> list[str]:
-        job = standing.job
-        if not job or not job.log:
-            return []
-        stream = job.log["stream"]
-        if stream not in self._job_logs and len(self._job_logs) < _MOST_JOB_LOGS:
-            try:
-                lines = list(deque(self.queue(standing.plan).job_log(job), LAST_LINES))
-            except CloudrlError as error:
-                lines = [f"[cloudrl] {error}"]
-            self._job_logs[stream] = lines
-        return self._job_logs.get(stream, [])
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """For reads of the store, which from a bucket are worth making at once."""

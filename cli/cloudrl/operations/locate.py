@@ -147,7 +147,7 @@ class Locator:
         notes = [
             replace(note, store=store_url(note.store, self._project.root))
             for key in keys
-            if (note := local.read(key, partial(decode, _Note)))
+            if (note := local.read_note(key, partial(decode, _Note)))
             and self._project_name in (None, note.project)
         ]
         if self._named_store:

@@ -14,12 +14,12 @@ def remember_written(project: Project, path: Path) -> None:
         store = Store(str(project.local_store))
         store.prepare()
         name = os.path.relpath(path.resolve(), project.root)
-        store.write(_KEY, (store.read(_KEY, dict) or {}) | {name: path.stat().st_mtime})
+        store.write(_KEY, (store.read_note(_KEY, dict) or {}) | {name: path.stat().st_mtime})
 
 
 def written(project: Project) -> set[str]:
     """Those that nobody has changed since."""
-    times: dict[str, float] = Store(str(project.local_store)).read(_KEY, dict) or {}
+    times: dict[str, float] = Store(str(project.local_store)).read_note(_KEY, dict) or {}
     paths = {name: project.root / name for name in times}
     return {
         name

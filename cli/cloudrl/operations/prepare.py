@@ -2,25 +2,23 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from cloudrl.errors import Refused
 from cloudrl.experiment import launchers
 from cloudrl.experiment.expand import expand
-from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import name_for
-from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.smoke import as_smoke, one_for_each_configuration
-from cloudrl.experiment.spec import DOCKER, LOCAL, RAY, Experiment
+from cloudrl.experiment.spec import BATCH, DOCKER, LOCAL, RAY, Experiment
 from cloudrl.operations import checks
 from cloudrl.operations.changes import changes
 from cloudrl.operations.checkpoints import to_restore
 from cloudrl.operations.ledger import Ledger
-from cloudrl.operations.locate import store_from_environment, store_url
+from cloudrl.operations.locate import store_url
 from cloudrl.operations.snapshots import snapshot, with_stored_checkpoints
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Group, Submission
@@ -53,28 +51,6 @@ Choice = Literal["reuse", "reset"]
 Ask = Callable[[str], Choice]
 
 
-def with_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        **flags,
-        "store": flags.get("store") or store_from_environment(),
-        "stack": flags.get("stack") or os.environ.get("CLOUDRL_STACK") or None,
-    }
-
-
-def from_files(files: Sequence[Path], flags: Mapping[str, Any]) -> list[Request]:
-    """One for each experiment file; with none, for the project's own."""
-    here = Project.around(Path.cwd())
-    sources: list[tuple[Project, Path | None]] = [(Project.of(file), file) for file in files]
-    sources = sources or [(here, here.file)]
-    for project, _ in sources:
-        checks.check_typed_here(flags.get("command"), project.root)
-    names = tuple(str(file.resolve()) for _, file in sources if file)
-    return [
-        Request(project, load_experiment(project, file, flags), files=names)
-        for project, file in sources
-    ]
-
-
 def prepare(
     request: Request,
     *,
@@ -98,7 +74,7 @@ def prepare(
         name, choice = str(experiment.name), "reset"
     queue, default_store = find_queue(experiment, project)
     url = store_url(experiment.store, project.root) if experiment.store else default_store
-    if url is None or (queue.description["kind"] == "batch" and not url.startswith("s3://")):
+    if url is None or (queue.description["kind"] == BATCH and not url.startswith("s3://")):
         cause = f"cannot reach the folder {url}" if url else "need a bucket, and there is no stack"
         raise Refused(f"Jobs on '{experiment.queue}' {cause}. Give --store s3://BUCKET.")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cloudrl.experiment.names import as_name
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
-from cloudrl.results.history import history
+from cloudrl.results.history import readable_history
 from cloudrl.results.labels import SHORT_ID, select
 from cloudrl.results.spreadsheet import write_csv
 from cloudrl.results.status import RunStatus
@@ -65,5 +65,5 @@ def _copy_outputs(files: RunFiles, standing: Standing, target: Path) -> None:
 
 
 def _write_metrics(files: RunFiles, standing: Standing, path: Path) -> None:
-    series = history(files, standing.attempts).values()
+    series = readable_history(files, standing.attempts).values()
     write_csv(path, Point._fields, (point for points in series for point in points))

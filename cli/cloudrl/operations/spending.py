@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from cloudrl.experiment.spec import BATCH
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
 from cloudrl.results.cost import spent
@@ -12,7 +13,7 @@ _MOST_READS = 50
 
 
 def is_billed(ledger: Ledger) -> bool:
-    return any(plan.queue["kind"] == "batch" for plan in ledger.plans)
+    return any(plan.queue["kind"] == BATCH for plan in ledger.plans)
 
 
 def status_with_cost(ledger: Ledger) -> Status:
@@ -22,7 +23,7 @@ def status_with_cost(ledger: Ledger) -> Status:
 
 def cost_so_far(ledger: Ledger, standings: list[Standing]) -> list[float] | None:
     """None if nothing ran on Batch, or a price was unknown."""
-    plans = [plan for plan in ledger.plans if plan.queue["kind"] == "batch"]
+    plans = [plan for plan in ledger.plans if plan.queue["kind"] == BATCH]
     if not plans or any(plan.hourly is None for plan in plans):
         return None
     experiment = ledger.experiment

@@ -13,7 +13,7 @@ from cloudrl.operations.changes import changed_code, listed
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import Locator
 from cloudrl.results.curves import thinned
-from cloudrl.results.history import history
+from cloudrl.results.history import history, readable_history
 from cloudrl.results.references import read_references
 from cloudrl.results.report import Report, ScoredRun, make_report
 from cloudrl.results.traits import differing, traits
@@ -35,9 +35,6 @@ class _Member:
     ledger: Ledger
     files: RunFiles
     run: ScoredRun  # with no score yet
-
-    def history(self, metric: str | None) -> dict[str, list[Point]]:
-        return history(self.files, self.run.status.attempts, metric)
 
 
 class Study:
@@ -87,9 +84,10 @@ class Study:
 
     def point_rows(self, metric: str | None = None) -> Iterator[Row]:
         """A row a point, of one metric or of all."""
+        only = metric and self._metric(metric)
         for member in self._members:
             identity = self._identity(member.run)
-            for points in member.history(metric and self._metric(metric)).values():
+            for points in readable_history(member.files, member.run.status.attempts, only).values():
                 yield from (identity | point._asdict() for point in points)
 
     @property
@@ -128,7 +126,7 @@ class Study:
                 )
             metric = named or return_metric(status.metrics) or usual
             try:
-                points = member.history(metric).get(metric)
+                points = history(member.files, status.attempts, metric).get(metric)
             except Damaged as error:
                 return replace(run, left_out=str(error))
             if not points:

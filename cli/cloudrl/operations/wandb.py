@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.spec import LOCAL, Experiment
+from cloudrl.experiment.spec import BATCH, LOCAL, Experiment
 from cloudrl.queues.secrets import WANDB_KEY, wandb_key
 from cloudrl.store.records import Settings
 
@@ -45,7 +45,7 @@ def with_wandb(
     elif mode == "disabled" or experiment.wandb_mode == "offline" or queue["kind"] == "ray":
         is_passed = False
     else:  # a queue made by other tools may have no right to secrets
-        is_passed = bool(is_wanted or queue["kind"] != "batch" or queue.get("base"))
+        is_passed = bool(is_wanted or queue["kind"] != BATCH or queue.get("base"))
     return replace(
         settings,
         secrets=list(dict.fromkeys([*settings.secrets, *[WANDB_KEY] * (has_key and is_passed)])),

@@ -5,7 +5,7 @@ from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import DOCKER, LOCAL, RAY, Experiment
+from cloudrl.experiment.spec import BATCH, DOCKER, LOCAL, RAY, Experiment
 from cloudrl.queues.base import Queue
 from cloudrl.queues.local.queue import LocalQueue
 
@@ -36,7 +36,7 @@ def open_queue(description: dict[str, Any], root: Path) -> Queue:
         from cloudrl.queues.ray.queue import RayQueue
 
         return RayQueue(description)
-    if description["kind"] == "batch":
+    if description["kind"] == BATCH:
         from cloudrl.queues.batch.queue import BatchQueue
 
         return BatchQueue(description)

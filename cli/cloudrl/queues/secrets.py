@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.text_file import read_text
 from cloudrl.store.records import Settings
 
 log = logging.getLogger(__name__)
@@ -41,11 +42,7 @@ def wandb_key(file: str | None = None) -> str | None:
 
 
 def _from_file(file: str) -> str:
-    try:
-        data = Path(file).read_bytes()
-    except OSError as error:
-        raise Refused(f"Cannot read the W&B key file {file}: {error.strerror}.") from error
-    words = data.decode("utf-16" if b"\0" in data else "utf-8-sig", errors="replace").split()
+    words = read_text(Path(file)).split()
     if len(words) != 1:
         raise Refused(f"{file} must hold the W&B key and nothing else.")
     return words[0]

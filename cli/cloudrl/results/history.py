@@ -1,12 +1,15 @@
 """A run's metrics over all its attempts."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 
 from cloudrl.runner.metrics import Point
 from cloudrl.store.layout import METRICS
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.root import Damaged
+
+log = logging.getLogger(__name__)
 
 
 def history(files: RunFiles, attempts: int, only: str | None = None) -> dict[str, list[Point]]:
@@ -17,6 +20,17 @@ def history(files: RunFiles, attempts: int, only: str | None = None) -> dict[str
             earlier = merged.get(metric, [])
             merged[metric] = [old for old in earlier if old.step < points[0].step] + points
     return merged
+
+
+def readable_history(
+    files: RunFiles, attempts: int, only: str | None = None
+) -> dict[str, list[Point]]:
+    """For exports, which one damaged run must not stop."""
+    try:
+        return history(files, attempts, only)
+    except Damaged as error:
+        log.warning("%s", error)
+        return {}
 
 
 def _attempt(files: RunFiles, attempt: int, only: str | None) -> dict[str, list[Point]]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.yaml_file import read_text, read_yaml
+from cloudrl.experiment.text_file import read_text
+from cloudrl.experiment.yaml_file import read_yaml
 from cloudrl.results.report import References
 from cloudrl.runner.metrics.csv_cells import guess_delimiter
 

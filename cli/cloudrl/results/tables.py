@@ -176,5 +176,7 @@ def _progress(run: RunStatus) -> str:
 def _width(columns: list[_Column], headers: bool) -> int:
     """Without `headers`, long ones are taken to fold onto more lines."""
     longest = math.inf if headers else _FOLDED_HEADER
-    widths = (max(min(len(name), longest), *(c.cell_len for c in cells)) for name, cells in columns)
+    widths = (
+        max([min(len(name), longest), *(c.cell_len for c in cells)]) for name, cells in columns
+    )
     return int(sum(widths)) + 2 * (len(columns) - 1)

@@ -10,6 +10,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.text_file import read_text
 from cloudrl.runner.workspace import OUTPUT, is_cache
 from cloudrl.store.root import FORMAT_KEY
 
@@ -18,7 +19,7 @@ IGNORE_FILE = ".cloudrlignore"
 # Not even when git tracks them.
 _NEVER = GitIgnoreSpec.from_lines(
     f"""
-    .git .cloudrl /cloudrl-results /{OUTPUT} *.pyc .DS_Store *.log nohup.out
+    .git .cloudrl /cloudrl-results /{OUTPUT} *.pyc .DS_Store *.log nohup.out cloudrl.schema.json
     .env .env.* *.env .envrc .netrc _netrc .pypirc .git-credentials .aws .ssh .gnupg
     *.pem *.key *.p12 *.pfx *.ppk id_rsa* id_dsa* id_ecdsa* id_ed25519*
     """.split()
@@ -135,10 +136,9 @@ def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes] | 
 
 
 def _read_ignores(file: Path) -> GitIgnoreSpec:
-    data = file.read_bytes() if file.is_file() else b""
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    text = read_text(file, errors="replace") if file.is_file() else ""
     try:
-        return GitIgnoreSpec.from_lines(data.decode(encoding, errors="replace").splitlines())
+        return GitIgnoreSpec.from_lines(text.splitlines())
     except ValueError as error:
         raise Refused(f"{file}: {error}. Correct or remove that line.") from error
 

@@ -95,6 +95,8 @@ class Plan:
 
     @classmethod
     def decode(cls, data: dict[str, Any]) -> Plan:
+        if not {"kind", "name"} <= data["queue"].keys():
+            raise ValueError("it names no queue")
         settings = decode(Settings, data["settings"])
         runs = [decode(Run, run) for run in data["runs"]]
         return decode(cls, {**data, "settings": settings, "runs": runs})
@@ -127,11 +129,10 @@ class Report:
 
     def __post_init__(self) -> None:
         """So that a damaged one is noticed where it is read."""
-        float(self.seconds)
-        if not (
-            self.state in (*END_MARKS, "pending", "running") and isinstance(self.metrics, dict)
-        ):
-            raise ValueError("it is not a report")
+        for number in (self.seconds, *self.metrics.values()):
+            float(number)
+        if self.state not in (*END_MARKS, "pending", "running"):
+            raise ValueError("it has no state")
 
     @property
     def mark(self) -> Mark:

@@ -69,5 +69,12 @@ class Store:
                 f"{self.backend.url(key)} is damaged ({error}). Restore it, or delete it."
             ) from error
 
+    def read_note(self, key: str, parse: Callable[[Any], Record]) -> Record | None:
+        """For what is only a convenience, and is written again in due course."""
+        try:
+            return self.read(key, parse)
+        except Damaged:
+            return None
+
     def write(self, key: str, record: Any) -> None:
         self.backend.write(key, encode(record))

@@ -75,7 +75,7 @@ def test_a_dry_run_shows_the_request_and_changes_nothing(dashboard, study):
         ("--memory 3GiB", "no node has 1 CPUs, 3 GiB"),
         ("--cpus 0.00001", "no share of a CPU"),
         ("--no-code", "Leave out --no-code"),
-        ("--fail-fast", "local queue only"),
+        ("--fail-fast", "only on this machine"),
     ],
 )
 def test_refusals(dashboard, study, flags, error):

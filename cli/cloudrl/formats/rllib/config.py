@@ -85,6 +85,7 @@ _ALWAYS_ON = (
     *("_enable_new_api_stack", "enable_rl_module_and_learner"),
     "enable_env_runner_and_connector_v2",
 )
+_ONCE_TRUE = ("synchronize_filters", "vtrace_drop_last_ts", "_disable_execution_plan_api")
 # Removed, or still accepted and never read.
 _WITHOUT_EFFECT = (
     *("eager_tracing", "eager_max_retraces", "tf_session_args", "local_tf_session_args"),
@@ -125,8 +126,11 @@ def todays_config(written: Config, run: str, warn: Warn) -> Config:
     for key in _ALWAYS_ON:
         if not config.pop(key, True):
             warn(f"{key}: false is ignored, since runs always use RLlib's new API stack.")
+    if config.get("prioritized_replay") is False:
+        config.setdefault("replay_buffer_config", {}).setdefault("type", "EpisodeReplayBuffer")
     for key in _WITHOUT_EFFECT:
-        if config.pop(key, None):
+        value = config.pop(key, None)
+        if value or (value is False and key in _ONCE_TRUE):
             warn(f"{key} has no effect in today's RLlib, and is left out.")
     if isinstance(config.get("evaluation_config"), dict):
         config["evaluation_config"] = todays_config(config["evaluation_config"], run, warn)

@@ -12,7 +12,7 @@ _OLD_GROUP = r"(evaluation/)?(?:sampler_results/|env_runner_results/|env_runners
 _RENAMED = {
     rf"{_OLD_GROUP}episode_(?:reward|return)_(mean|max|min)": r"\1env_runners/episode_return_\2",
     rf"{_OLD_GROUP}episode_len_(mean|max|min)": r"\1env_runners/episode_len_\2",
-    rf"{_OLD_GROUP}policy_reward_mean/(.+)": r"\1env_runners/module_episode_return_mean/\2",
+    rf"{_OLD_GROUP}policy_reward_mean/(.+)": r"\1env_runners/module_episode_returns_mean/\2",
     r"timesteps_total|(info/|counters/)?num_env_steps_sampled": "num_env_steps_sampled_lifetime",
     r"agent_timesteps_total": "env_runners/num_agent_steps_sampled_lifetime/default_agent",
     r"episodes_total": "env_runners/num_episodes_lifetime",

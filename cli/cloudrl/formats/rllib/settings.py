@@ -60,6 +60,8 @@ def per_trial(written: Written, trials: list[Trial], here: Room, warn: Warn) -> 
     def total(kind: str) -> float:
         return float(sum(value for key, value in said.items() if key.lower().endswith(kind)))
 
+    if written.spec.get("resources_per_trial", {}).get("gpu") == 0:
+        gpus = 0
     if gpus > here.gpus and not total("gpu"):
         warn(f"The config asks for {gpus:g} GPU, and there are {here.gpus:g}: it trains on CPUs.")
         gpus = 0

@@ -14,10 +14,9 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.yaml_file import parse_yaml, read_text
+from cloudrl.experiment.text_file import MOST_BYTES, read_text
+from cloudrl.experiment.yaml_file import parse_yaml
 from cloudrl.formats.rllib import program
-
-_LARGEST_DOWNLOAD = 2**22
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,10 @@ def fetch(source: str, folder: Path) -> Path:
         raise Refused(f"Only plain http(s) URLs can be read. Download {shown}, and give its path.")
     try:
         with urllib.request.urlopen(source, timeout=30) as response:
-            data = response.read(_LARGEST_DOWNLOAD + 1)
+            data = response.read(MOST_BYTES + 1)
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise Refused(f"Cannot download {shown}: {error}. Check the URL.") from error
-    if len(data) > _LARGEST_DOWNLOAD or data.lstrip()[:14].lower() == b"<!doctype html":
+    if len(data) > MOST_BYTES or data.lstrip()[:14].lower() == b"<!doctype html":
         raise Refused(f"{shown} is no experiment file. Give the URL of the raw file.")
     path = folder / f"{PurePosixPath(url.path).stem or 'file'}{PurePosixPath(url.path).suffix}"
     path.write_bytes(data)
@@ -63,9 +62,9 @@ def fetch(source: str, folder: Path) -> Path:
 
 
 def read(path: Path, root: Path, python: str) -> list[Written]:
-    if path.suffix == ".py":
+    if path.suffix.lower() == ".py":
         return [_from_python(path, root, python)]
-    if path.suffix not in (".yaml", ".yml"):
+    if path.suffix.lower() not in (".yaml", ".yml"):
         raise Refused(
             f"Cannot tell what '{path.name}' is. Its name must end in .yaml, .yml or .py."
         )

@@ -7,7 +7,7 @@ from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.expand import check_count
 from cloudrl.experiment.values import from_python
 from cloudrl.formats.rllib import grid
-from cloudrl.formats.rllib.config import Warn, algorithm, todays_config
+from cloudrl.formats.rllib.config import RENAMED, Warn, algorithm, todays_config
 from cloudrl.formats.rllib.metrics import stop_limits
 from cloudrl.formats.rllib.sources import Written
 
@@ -63,7 +63,14 @@ def with_settings(config: dict[str, Any], settings: dict[str, Any]) -> dict[str,
     choices = config.get("grid_search")
     if isinstance(choices, list) and all(isinstance(each, dict) for each in choices):
         return config | {"grid_search": [with_settings(each, settings) for each in choices]}
-    return config | settings
+    replaced = {RENAMED.get(key, key): key for key in settings}
+    merged = {replaced.get(RENAMED.get(key, key), key): value for key, value in config.items()}
+    for key, value in settings.items():
+        old = merged.get(key)
+        if isinstance(old, dict) and isinstance(value, dict) and "grid_search" not in old | value:
+            value = with_settings(old, value)
+        merged[key] = value
+    return merged
 
 
 def trials(written: Written, warn: Warn) -> list[Trial]:

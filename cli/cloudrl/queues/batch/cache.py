@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cloudrl.store.paths import scratch_folder
-from cloudrl.store.root import Damaged, Store
+from cloudrl.store.root import Store
 
 HOUR, WEEK = 3600, 7 * 86400
 
@@ -18,10 +18,7 @@ def cached(question: Any, seconds: float, ask: Callable[[], Answer]) -> Answer:
     """Both are plain JSON data. An empty answer is not kept."""
     cache = Store(str(scratch_folder() / "cache"))
     key = hashlib.sha256(json.dumps(question).encode()).hexdigest()[:32]
-    try:
-        kept = cache.read(key, lambda entry: (time.time() - entry["time"], entry["answer"]))
-    except Damaged:  # it is asked again
-        kept = None
+    kept = cache.read_note(key, lambda entry: (time.time() - entry["time"], entry["answer"]))
     answer: Answer = kept[1] if kept and kept[0] < seconds else ask()
     if answer and not (kept and answer is kept[1]):
         cache.write(key, {"time": time.time(), "answer": answer})

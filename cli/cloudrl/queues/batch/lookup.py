@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.spec import DOCKER, LOCAL, Experiment
+from cloudrl.experiment.spec import BATCH, DOCKER, LOCAL, Experiment
 from cloudrl.queues.batch.queue import BatchQueue
 from cloudrl.queues.batch.stack import StackConfig, find_stack
 from cloudrl.store import aws
@@ -23,7 +23,7 @@ def find_batch_queue(experiment: Experiment) -> tuple[BatchQueue, str | None]:
 
     known = config.queues if config else {}
     description = {
-        "kind": "batch",
+        "kind": BATCH,
         "name": name,
         "stack": stack,
         "prefix": config.prefix if config else "cloudrl",

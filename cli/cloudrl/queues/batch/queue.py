@@ -47,7 +47,7 @@ class BatchQueue:
                 "limit. Leave it out."
             )
         if self.description.get("fail_fast"):
-            raise Refused("--fail-fast works on the local queue only. Leave it out.")
+            raise Refused("--fail-fast works only on this machine. Leave it out.")
         container = self._base["containerProperties"]
         if settings.secrets and not container.get("executionRoleArn"):
             raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")

@@ -74,7 +74,7 @@ def _is_dashboard(url: str) -> bool:
 def _ask_the_head(address: str) -> str:
     if importlib.util.find_spec("ray") is None:
         raise Refused(
-            f"Finding the dashboard of '{address}' takes Ray: `pip install 'cloudrl[ray]'`. "
+            f"Finding the dashboard of '{address}' takes the `ray` extra: `pip install ray`. "
             f"Or: {HOW}"
         )
     problem = f"No Ray head with a dashboard answers at '{address}', or it wants a token. {HOW}"

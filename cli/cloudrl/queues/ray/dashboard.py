@@ -12,7 +12,8 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from cloudrl.errors import CloudrlError
+from cloudrl.errors import CloudrlError, Refused
+from cloudrl.experiment.text_file import read_text
 
 _PATIENCE = 10
 _PATIENCE_TO_SUBMIT = 60
@@ -92,9 +93,9 @@ def _token() -> str | None:
     if not token:
         path = Path(named or "~/.ray/auth_token").expanduser()
         try:
-            token = path.read_text(errors="replace") if named or path.exists() else ""
-        except OSError as error:
-            raise RayError(f"Ray's token cannot be read from {path}: {error.strerror}") from error
+            token = read_text(path) if named or path.exists() else ""
+        except Refused as error:
+            raise RayError(f"Ray's token is unusable. {str(error).rstrip('.')}") from error
     if not (token.isascii() and token.strip().isprintable()):
         raise RayError("Ray's token must be one line of ASCII")
     return token.strip()

@@ -36,7 +36,7 @@ class RayQueue:
 
     def resolve(self, settings: Settings) -> Settings:
         if self.description.get("fail_fast"):
-            raise Refused("--fail-fast works on the local queue only. Leave it out.")
+            raise Refused("--fail-fast works only on this machine. Leave it out.")
         if not settings.code:
             raise Refused("Ray runs no image, so its runs need the code. Leave out --no-code.")
         cpus = settings.cpus or 1

@@ -38,13 +38,10 @@ _DTYPES = {
     23: ("<Q", _UINT64_VAL),
 }
 
-# The start of nearly every event: wall time, a step if positive, and a summary up to its tag.
-_USUAL_START = re.compile(
-    rb"\x09(.{8})(?:\x10([\x80-\xff]{0,8}[\0-\x7f]))?"
-    rb"(?=(\x2a[\x80-\xff]?.\x0a[\x80-\xff]?.\x0a.))",
-    re.DOTALL,
-)
-_MAX_LAYOUTS = 10_000
+# The start of nearly every event: wall time, and a step if positive, before a summary.
+_USUAL_START = re.compile(rb"\x09.{8}(?:\x10[\x80-\xff]{0,8}[\0-\x7f])?(?=\x2a)", re.DOTALL)
+_WALL_TIME_KEY = 0x09
+_MAX_TAGS = 10_000
 _MAX_LAYOUT_SIZE = 1024
 _new_point = partial(tuple.__new__, Point)  # spares a call into Python
 _unpack_double = struct.Struct("<d").unpack
@@ -58,13 +55,13 @@ class _Scalar(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """A summary of one scalar, less its value. Each later point of the tag looks the same."""
+    """Where summaries of one size have their scalar. All points of a tag look alike around it."""
 
-    metric: str
+    format: str
     unpack: Callable[[bytes, int], tuple[float, ...]]
-    before: bytes
-    after: bytes
-    size: int
+    start: int
+    stop: int
+    metrics: dict[bytes, str]  # by the summary less its value
 
 
 class EventScalars:
@@ -73,42 +70,49 @@ class EventScalars:
     def __init__(self) -> None:
         # Writers may name a tag's plugin only the first time.
         self._other_plugins_tags: set[bytes] = set()
-        self._layouts: dict[bytes, _Layout] = {}
-        self._step_bytes: bytes | None = None
-        self._step = 0
+        self._layouts: dict[int, list[_Layout]] = {}  # by the summary's size
+        self._tags_learnt = 0
+        # Of the event before.
+        self._summary_at = self._step = 0
+        self._step_field = b""
 
     def points(self, event: bytes) -> list[Point]:
         """Raises ValueError or struct.error if the message is malformed."""
-        start = _USUAL_START.match(event)
-        if start is None:
+        if event[9 : self._summary_at] != self._step_field or not self._step_field:
+            self._find_step(event)  # seldom, where a script logs several tags a step
+        if not (self._summary_at and event[0] == _WALL_TIME_KEY):
             return self._decode(event)[0]
-        wall_time, step_bytes, up_to_tag = start.groups()
-        first = start.end()
-        layout = self._layouts.get(event[first : first + len(up_to_tag) + up_to_tag[-1]])
-        if layout is not None:
-            metric, unpack, before, after, size = layout
-            if (
-                len(event) - first == size
-                and event.startswith(before, first)
-                and event.endswith(after)
-            ):
-                if step_bytes != self._step_bytes:  # a script logs several tags a step
-                    self._step_bytes, self._step = step_bytes, varint(step_bytes or b"\0", 0)[0]
-                value = float(unpack(event, first + len(before))[0])
-                return [_new_point((metric, self._step, value, _time(wall_time)))]
+        summary = event[self._summary_at :]
+        for layout in self._layouts.get(len(summary), ()):
+            metric = layout.metrics.get(summary[: layout.start] + summary[layout.stop :])
+            if metric is not None:
+                value = float(layout.unpack(summary, layout.start)[0])
+                return [_new_point((metric, self._step, value, _time(event[1:9])))]
         points, scalars = self._decode(event)
-        summary = event[first:]
-        has_room = len(self._layouts) < _MAX_LAYOUTS and len(summary) < _MAX_LAYOUT_SIZE
-        if has_room and len(scalars) == 1 and scalars[0].format and _is_one_field(summary):
-            _, format, span = scalars[0]
-            self._layouts[summary[: len(up_to_tag) + up_to_tag[-1]]] = _Layout(
-                metric=points[0].metric,
-                unpack=struct.Struct(format).unpack_from,
-                before=event[first : span.start],
-                after=event[span.stop :],
-                size=len(summary),
-            )
+        if len(scalars) == 1 and scalars[0].format:
+            self._learn(summary, points[0].metric, scalars[0])
         return points
+
+    def _find_step(self, event: bytes) -> None:
+        start = _USUAL_START.match(event)
+        self._summary_at = start.end() if start else 0
+        self._step_field = event[9 : self._summary_at]
+        self._step = varint(event, 10)[0] if self._step_field else 0
+
+    def _learn(self, summary: bytes, metric: str, scalar: _Scalar) -> None:
+        has_room = self._tags_learnt < _MAX_TAGS and len(summary) < _MAX_LAYOUT_SIZE
+        if not (has_room and _is_one_field(summary)):
+            return
+        start, stop = scalar.span.start - self._summary_at, scalar.span.stop - self._summary_at
+        layouts = self._layouts.setdefault(len(summary), [])
+        layout = next((e for e in layouts if (e.format, e.start) == (scalar.format, start)), None)
+        if layout is None:
+            layout = _Layout(
+                scalar.format, struct.Struct(scalar.format).unpack_from, start, stop, {}
+            )
+            layouts.append(layout)
+        layout.metrics[summary[:start] + summary[stop:]] = metric
+        self._tags_learnt += 1
 
     def _decode(self, event: bytes) -> tuple[list[Point], list[_Scalar]]:
         parts = dict(fields(event, slice(0, len(event))))

@@ -6,7 +6,7 @@ import secrets
 import sys
 
 if not all(map(importlib.util.find_spec, ("ray", "torch", "gymnasium"))):
-    sys.exit(f"{sys.executable} has no RLlib. Install cloudrl[rllib], or ray[rllib] and torch.")
+    sys.exit(f"{sys.executable} has no RLlib. Install ray[rllib] and torch.")
 
 # Ray reads these as it is imported.
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

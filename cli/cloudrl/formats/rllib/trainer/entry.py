@@ -33,7 +33,7 @@ def wandb_log(flags: argparse.Namespace, config: dict[str, Any]) -> Iterator[Cal
     try:
         import wandb
     except ImportError as error:
-        raise Unusable("Logging to W&B needs its library. Install cloudrl[wandb].") from error
+        raise Unusable("Logging to W&B needs its library. Run `pip install wandb`.") from error
     with wandb.init(name=flags.wandb_run_name, config=config) as run:
         yield run.log
 

@@ -34,16 +34,18 @@ class Tasks:
 
     def probe(self) -> str | None:
         """The complaint of a node that might get a run and cannot reach the store."""
-        probes = [
+        probes = {
             self._start(
                 {"role": "probe"},
                 num_cpus=0,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(id_, soft=False),
-            )
+            ): id_
             for id_, resources in self.nodes().items()
             if fits(self._settings, resources)
-        ]
-        answered, _ = ray.wait(probes, num_returns=len(probes), timeout=_PROBE_PATIENCE)
+        }
+        answered, silent = ray.wait(list(probes), num_returns=len(probes), timeout=_PROBE_PATIENCE)
+        for id_ in {probes[each] for each in silent} & self.nodes().keys():
+            return f"The node {id_[:8]} did not reach the store in {_PROBE_PATIENCE} s."
         outcomes = map(self.outcome, answered)
         return next((words for code, words in outcomes if code and code > 0), None)
 

@@ -1,0 +1,23 @@
+"""Reads a small text file, however an editor or a shell saved it."""
+
+import codecs
+from pathlib import Path
+
+from cloudrl.errors import Refused
+
+MOST_BYTES = 4 * 2**20
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise Refused(f"{path} is over the limit of 4 MiB. Check that it is the right file.")
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
+    except OSError as error:
+        raise Refused(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Refused(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
