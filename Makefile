@@ -1,20 +1,26 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+# Only what is imported gets compiled, once; compiling all that is installed takes minutes.
+unexport PYTHONDONTWRITEBYTECODE
+DEPLOYING = tests/infra/test_deploying.py
 
-.PHONY: demo test test-fast bench lint constraints compiled
+.PHONY: demo test test-fast bench lint constraints
 
 demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 seeds each
 	cd examples/cartpole && cloudrl submit --seeds 5 --set learning-rate=1e-3,1e-4 \
 		--param total-timesteps=50000
 	cd examples/cartpole && cloudrl report --html report.html
 
-test: compiled ## Every test
-	.venv/bin/pytest -n 3 --dist worksteal
+# Deploying is minutes of waiting for the provider, so it goes beside the rest from the start.
+test: .venv/has-dev ## Every test
+	.venv/bin/pytest -n 2 $(DEPLOYING) & deploying=$$!; \
+	.venv/bin/pytest -n 3 --dist worksteal --ignore $(DEPLOYING); rest=$$?; \
+	wait $$deploying && exit $$rest
 
-test-fast: compiled ## Those that need no server, container, install or long wait
+test-fast: .venv/has-dev ## Those that need no server, container, install or long wait
 	.venv/bin/pytest -n 2 -m "not slow"
 
-bench: compiled ## Each speed beside its baseline
+bench: .venv/has-dev ## Each speed beside its baseline
 	.venv/bin/python -m benchmarks.speed
 
 lint: .venv/has-dev
@@ -26,15 +32,11 @@ lint: .venv/has-dev
 constraints: .venv/has-dev ## Pin what .venv holds
 	.venv/bin/pip freeze --exclude-editable | sed "s/+cpu$$//" > constraints.txt
 
-# As pip does for an installed package. Tests start cloudrl a thousand times.
-compiled: .venv/has-dev
-	.venv/bin/python -m compileall -q cli infra/cloudrl_infra
-
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
 
 .venv/has-%: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/pip install --quiet $(PINS) --editable ".[$*]"
+	.venv/bin/pip install --quiet --no-compile $(PINS) --editable ".[$*]"
 	touch $@
 
 # The pins were made on Python 3.11, and some have no build for 3.10.

@@ -51,6 +51,7 @@ def test_init_then_submit(source, repository, tmp_path):
         venv / "bin/pip",
         "install",
         "--no-compile",
+        "--no-compile",
         *pins,
         *source(repository),
     )

@@ -10,6 +10,8 @@ import pytest
 from tests.cli import outputs
 from tests.testbed.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 KEY = "5e9714e1" * 5
 SEES = "Path('seen').write_text(json.dumps({k: v for k, v in os.environ.items() if 'WANDB' in k}))"
 
@@ -27,7 +29,6 @@ def netrc(tmp_path, monkeypatch):
     return log_in
 
 
-@pytest.mark.slow
 def test_the_real_client_gets_its_id_group_and_tags_and_stores_no_key(study):
     study.write("key.txt", KEY)
     study.script("""

@@ -12,6 +12,8 @@ from cloudrl.store import archives
 from cloudrl.store.folder import FolderBackend
 from tests.testbed.tools import require
 
+pytestmark = pytest.mark.slow
+
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
 
 
@@ -98,7 +100,6 @@ def test_a_damaged_note_or_plan_repeats_no_run(study, record):
     assert (study.states(), len(study.told("made"))) == (["succeeded"], 1)
 
 
-@pytest.mark.slow
 def test_a_full_disk(study):
     """On a small tmpfs that only this test sees."""
     unshare = require("unshare", "install util-linux")

@@ -5,6 +5,8 @@ import pytest
 from tests.cli import outputs
 from tests.testbed.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 SAVES = """
     for number, value in enumerate([1, 9, 2, 7, 3, 0]):
         log(step=100 * (number + 1), episodic_return=value * seed)
@@ -70,7 +72,6 @@ def test_nothing_is_deleted_by_a_metric_that_never_appears(trained):
     assert len(kept(trained.json("submit")["runs"][0])) == 6
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("queue", ["local", "docker", "cpu"])
 def test_an_evaluation_is_an_experiment_over_the_best(trained, request, queue):
     where = ["--queue", queue, "--wait"]
@@ -114,7 +115,6 @@ def test_restoring_from_a_run_and_from_a_path(trained):
     )
 
 
-@pytest.mark.slow
 def test_the_example_is_evaluated_and_started_from(study):
     study.run("init")
     (trained,) = study.json("submit", "--param", "total-timesteps=30000")["runs"]

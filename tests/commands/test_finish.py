@@ -12,6 +12,8 @@ import pytest
 import cloudrl
 from cloudrl.commands.main import cli
 
+pytestmark = pytest.mark.slow
+
 
 def commands(command=cli, path=("cloudrl",)):
     yield " ".join(path), command

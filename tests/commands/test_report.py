@@ -8,6 +8,8 @@ import pytest
 
 import cloudrl
 
+pytestmark = pytest.mark.slow
+
 # Its return ends at `level`, plus a little that depends on the seed.
 LEARNS = """
     flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))

@@ -161,6 +161,7 @@ def test_the_project_is_found_from_a_folder_below_it(study):
     assert Path(run["path"]).is_relative_to(study.root / ".cloudrl/study/train")
 
 
+@pytest.mark.slow
 class TestChangedCode:
     @pytest.fixture
     def finished(self, study):

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, str(Path(__file__).parents[2] / "examples" / "cartpole" / "ppo.py")]
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
 TINY = ["--total-timesteps", "2000"]
@@ -42,7 +44,6 @@ def kill_after(updates, folder, flags):
     assert process.returncode == -signal.SIGKILL
 
 
-@pytest.mark.slow
 def test_it_learns_cartpole(tmp_path):
     output = train(tmp_path).stdout
     first, *_, last = metrics(tmp_path)
@@ -61,7 +62,6 @@ def test_the_seed_decides_everything(tmp_path):
     assert checkpoint(first)["actor"] != checkpoint(other)["actor"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Acrobot-v1"])
 def test_a_killed_run_ends_like_an_undisturbed_one(tmp_path, env_id):
     flags = ["--env-id", env_id, "--total-timesteps", "10240", "--num-steps", "32"]

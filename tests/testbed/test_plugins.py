@@ -7,6 +7,8 @@ from botocore.exceptions import EndpointConnectionError
 from tests.testbed.cache import ROOT
 from tests.testbed.environment import isolate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run_pytest(pytester, monkeypatch):
@@ -63,7 +65,6 @@ def test_tests_that_run_containers_are_slow(run_pytest):
     result.assert_outcomes(deselected=1)
 
 
-@pytest.mark.slow
 def test_a_broken_rule_fails_the_test_even_if_the_error_is_handled(run_pytest):
     result = run_pytest("""
         import pytest

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("worker_image")
 
 def test_five_seeds_of_the_example_train_as_one_array_job(study, batch):
     study.run("init")
+    study.write("cloudrl.yaml", "command: python ppo.py --total-timesteps 50000")
 
     result = study.json("submit", "--queue", "gpu", "--seeds", "5", "--wait")
 

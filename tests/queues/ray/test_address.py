@@ -55,5 +55,5 @@ def test_a_head_that_is_down():
 def test_asking_the_head_takes_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
 
-    with pytest.raises(Refused, match=r"cloudrl\[ray\]"):
+    with pytest.raises(Refused, match="`ray` extra"):
         dashboard_url("auto")

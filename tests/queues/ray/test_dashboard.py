@@ -10,6 +10,8 @@ import pytest
 from cloudrl.queues.ray.request import bundle
 from tests.testbed.tools import require
 
+pytestmark = pytest.mark.slow
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
