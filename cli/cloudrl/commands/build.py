@@ -44,7 +44,7 @@ def build(
     as_json: bool,
     **target: Any,
 ) -> None:
-    """Build the image that holds the project's dependencies, unless it exists.
+    """Build the image of the project's dependencies, if missing.
 
     \b
     Example:

@@ -15,7 +15,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 @options.json_option
 @options.debug_option
 def doctor(queue: str | None, stack: str | None, as_json: bool) -> int:
-    """Check Docker, logins, the stack and its queues, and say how to fix them.
+    """Check Docker, logins and queues, and say how to fix them.
 
     \b
     Example:
@@ -30,8 +30,9 @@ def doctor(queue: str | None, stack: str | None, as_json: bool) -> int:
     for finding in examine(Project.around(Path.cwd()), queue, stack):
         findings.append(finding)
         if not as_json:
-            out.print(f"{finding.verdict:<8}", style=_STYLES[finding.verdict], end=" ")
-            out.print(plain(f"{finding.check}: {finding.message}"))
+            line = plain(f"{finding.verdict:<8} {finding.check}: {finding.message}")
+            line.stylize(_STYLES[finding.verdict], end=len(finding.verdict))
+            out.print(line, soft_wrap=not out.is_terminal)
     if as_json:
         print_json({"checks": [vars(finding) for finding in findings]})
     return int(any(finding.verdict == "failed" for finding in findings))

@@ -12,7 +12,9 @@ from cloudrl.commands import options, run_options
 @click.option("--checkpoint", metavar="PATH", help="Among each run's outputs.  [default: its best]")
 @run_options.how_runs_are_made
 def evaluate(trained: str, runs: tuple[str, ...], checkpoint: str | None, **flags: Any) -> int:
-    """Run a command on each finished run's best {checkpoint}, as an experiment of its own.
+    """Run a command on each finished run's best {checkpoint}.
+
+    The evaluation is an experiment of its own.
 
     \b
     Example:

@@ -79,7 +79,7 @@ _training = options.together(
 
 @click.group()
 def rllib() -> None:
-    """Train and evaluate with today's RLlib, from the files and flags of `rllib train`.
+    """Run the files and flags of `rllib train` on today's RLlib.
 
     \b
     Example:

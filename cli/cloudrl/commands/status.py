@@ -18,7 +18,7 @@ def status(
     as_json: bool,
     **where: str | None,
 ) -> None:
-    """Show each run's state and last metrics, and why it waits or failed.
+    """Show each run's state, metrics, and why it waits or failed.
 
     \b
     Example:
