@@ -2,7 +2,6 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 # Only what is imported gets compiled, once; compiling all that is installed takes minutes.
 unexport PYTHONDONTWRITEBYTECODE
-DEPLOYING = tests/infra/test_deploying.py
 
 .PHONY: demo test test-fast bench lint constraints
 
@@ -11,11 +10,9 @@ demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 see
 		--param total-timesteps=50000
 	cd examples/cartpole && cloudrl report --html report.html
 
-# Deploying is minutes of waiting for the provider, so it goes beside the rest from the start.
+# Many tests mostly wait, so two cores carry four workers.
 test: .venv/has-dev ## Every test
-	.venv/bin/pytest -n 2 $(DEPLOYING) & deploying=$$!; \
-	.venv/bin/pytest -n 3 --dist worksteal --ignore $(DEPLOYING); rest=$$?; \
-	wait $$deploying && exit $$rest
+	.venv/bin/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 test-fast: .venv/has-dev ## Those that need no server, container, install or long wait
 	.venv/bin/pytest -n 2 -m "not slow"

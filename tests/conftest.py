@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import boto3
 import pytest
@@ -14,10 +15,27 @@ pytest_plugins = [
     "tests.cli",
 ]
 
+# Workers take a file at a time. One of these, started last, would leave the others idle.
+LONGEST_FIRST = [
+    "infra/test_deploying.py",
+    "infra/test_command.py",
+    "images/test_dockerfiles.py",
+    "test_install.py",
+    "queues/batch/test_chaos.py",
+    "formats/test_rllib_training.py",
+    "queues/ray/test_cluster.py",
+    "queues/batch/test_jobs.py",
+]
+
 
 def pytest_configure():
     # Not a fixture, so that it also covers imports and fixtures of every scope.
     isolate(os.environ)
+
+
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / name: place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 @pytest.fixture(autouse=True)

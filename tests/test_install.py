@@ -45,16 +45,10 @@ def git_url(repository):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_init_then_submit(source, repository, tmp_path):
     venv, project = tmp_path / "venv", tmp_path / "project"
-    run(sys.executable, "-m", "venv", venv)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = (sys.executable, "-m", "pip", "--python", venv)
     pins = ("--constraint", ROOT / "constraints.txt")
-    run(
-        venv / "bin/pip",
-        "install",
-        "--no-compile",
-        "--no-compile",
-        *pins,
-        *source(repository),
-    )
+    run(*pip, "install", "--no-compile", *pins, *source(repository))
     shutil.rmtree(repository)
     project.mkdir()
     activated = {"cwd": project, "env": os.environ | {"PATH": f"{venv}/bin:{os.defpath}"}}
