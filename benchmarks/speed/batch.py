@@ -59,10 +59,12 @@ def submitting(scratch):
         seconds, requests = _submit(aws, stack, 1000, new_folder(scratch))
         yield f"Submitting 1,000 runs with no prices cached: {requests} requests, {seconds:.2f} s"
         for count in (5, 1000, 10_000):
-            seconds, requests = median(lambda n=count: _submit(aws, stack, n, new_folder(scratch)))
+            seconds, requests = median(
+                lambda count=count: _submit(aws, stack, count, new_folder(scratch)), 9
+            )
             yield f"Submitting {count:,} runs to Batch: {requests} requests, {seconds:.2f} s"
             if count == 1000:
-                loop = timed(job_by_job)
+                loop = median(lambda: timed(job_by_job))
                 yield f"  {loop / seconds:.1f}x faster than a job at a time ({loop:.1f} s)"
 
 

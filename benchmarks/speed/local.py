@@ -32,20 +32,22 @@ def large_project(scratch):
         (project / f"package{number // 50}").mkdir(exist_ok=True)
         (project / f"package{number // 50}/module{number}.py").write_bytes(os.urandom(20_000))
 
-    def copy_and_remove():
-        subprocess.run(["cp", "-r", project, scratch / "copy"], check=True)
-        subprocess.run(["rm", "-r", scratch / "copy"], check=True)
+    def copy_and_remove(parent):
+        for number in range(40):
+            subprocess.run(["cp", "-r", project, parent / str(number)], check=True)
+            subprocess.run(["rm", "-r", parent / str(number)], check=True)
 
-    def per_run():
-        def submit(seeds):
-            store = ("--store", str(new_folder(scratch)), "--parallel", "1")
-            return once(
-                "cloudrl", "submit", "--seeds", str(seeds), *store, "--", "true", cwd=project
-            )
+    def submit(seeds):
+        store = ("--store", str(new_folder(scratch)), "--parallel", "1")
+        return once("cloudrl", "submit", "--seeds", str(seeds), *store, "--", "true", cwd=project)
 
-        return (submit(41).seconds - submit(1).seconds) / 40
+    def both():
+        """In turns, since a file system's speed drifts with what it has just deleted."""
+        theirs = timed(lambda: copy_and_remove(new_folder(scratch))) / 40
+        ours = (submit(41).seconds - submit(1).seconds) / 40
+        return ours / theirs, ours, theirs
 
-    theirs, ours = median(lambda: timed(copy_and_remove), 21), median(per_run)
+    _, ours, theirs = median(both, 7)
     yield (
         f"A run in a project of 1,000 files and 20 MB: {ours * 1000:.0f} ms, "
         f"{ours / theirs:.2f}x cp -r and rm -r ({theirs * 1000:.0f} ms)"
