@@ -40,22 +40,29 @@ def _submit(aws, stack, count, project):
     return _counted(aws, "submit", *flags, "--", "true", cwd=project)
 
 
-def submitting(scratch):
+def _job_by_job():
+    """Its seconds, on a server of its own so that no earlier jobs slow it."""
     with _account() as (aws, stack):
         batch = aws.client("batch", recorded=False)
+        queue = stack.config["queues"]["cpu"]["job_queue"]
+        container = {"image": "image", "vcpus": 1, "memory": 2000, "command": ["true"]}
 
-        def job_by_job():
-            container = {"image": "image", "vcpus": 1, "memory": 2000, "command": ["true"]}
+        def loop():
             for number in range(1000):
                 definition = batch.register_job_definition(
                     jobDefinitionName=f"loop{number}",
                     type="container",
                     containerProperties=container,
                 )["jobDefinitionArn"]
-                queue = stack.config["queues"]["gpu"]["job_queue"]
                 batch.submit_job(jobName="loop", jobQueue=queue, jobDefinition=definition)
                 batch.deregister_job_definition(jobDefinition=definition)
 
+        return timed(loop)
+
+
+def submitting(scratch):
+    loop = median(_job_by_job)
+    with _account() as (aws, stack):
         seconds, requests = _submit(aws, stack, 1000, new_folder(scratch))
         yield f"Submitting 1,000 runs with no prices cached: {requests} requests, {seconds:.2f} s"
         for count in (5, 1000, 10_000):
@@ -64,7 +71,6 @@ def submitting(scratch):
             )
             yield f"Submitting {count:,} runs to Batch: {requests} requests, {seconds:.2f} s"
             if count == 1000:
-                loop = median(lambda: timed(job_by_job))
                 yield f"  {loop / seconds:.1f}x faster than a job at a time ({loop:.1f} s)"
 
 
