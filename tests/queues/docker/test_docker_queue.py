@@ -22,7 +22,10 @@ def queue(worker_image):
 def containers(docker_host):
     """Lists those that the test has left."""
     with connect(docker_host) as client:
-        yield lambda: client.containers.list(all=True, filters={"label": SUBMISSION_LABEL})
+        # One that is being made or removed can be listed, yet not be there to inspect.
+        yield lambda: client.containers.list(
+            all=True, filters={"label": SUBMISSION_LABEL}, ignore_removed=True
+        )
 
 
 def start_two(study, queue):
