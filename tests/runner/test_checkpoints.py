@@ -19,7 +19,7 @@ class Training:
 
     def restart(self, listed=()):
         rule = {"glob": "*", "keep": 1, "metric": None, "mode": "max"}
-        self.checkpoints = Checkpoints(rule, self.workspace)
+        self.checkpoints = Checkpoints(rule, self.workspace, print)
         self.checkpoints.continue_from(listed)
 
     def log(self, step, value, at):

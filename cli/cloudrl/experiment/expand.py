@@ -29,6 +29,7 @@ class Checkpoint(NamedTuple):
     path: str  # in the run's folder
     source: str  # a path on this machine, or an s3:// URL
     origin: str  # tells it from others, for the run's id
+    companions: tuple[tuple[str, str], ...] = ()  # the path and source of each of its other files
 
 
 def expand(
@@ -51,6 +52,7 @@ def expand(
     runs: dict[str, Run] = {}
     shared = identity(experiment, {}, None, checkpoint=checkpoint and checkpoint.origin)
     start = [checkpoint.path, checkpoint.source] if checkpoint else None
+    others = [list(each) for each in checkpoint.companions] if checkpoint else []
     combinations = itertools.product(*grid.values())
     for (index, sample), combination in itertools.product(enumerate(samples), combinations):
         chosen = {**sample, **dict(zip(grid, combination, strict=True))}
@@ -60,7 +62,9 @@ def expand(
             seeded = values if own_seed is not None else {**values, "seed": from_python(seed)}
             id_ = run_id({**shared, "params": params, "seed": seed, "sample": index})
             command = _command(experiment, seeded, checkpoint)
-            runs.setdefault(id_, Run(id_, seed, params, command, checkpoint=start))
+            runs.setdefault(
+                id_, Run(id_, seed, params, command, checkpoint=start, companions=others)
+            )
     for run in runs.values():
         _check_arguments(run)
     if len(runs) < count:

@@ -1,9 +1,12 @@
 """Finds the checkpoints that runs start from, for `evaluate` and for `--restore`."""
 
+import hashlib
 import logging
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +16,17 @@ from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.spec import DOCKER, Experiment
 from cloudrl.experiment.values import from_python
+from cloudrl.operations import checks
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import Locator, store_url
 from cloudrl.results.labels import select, title
 from cloudrl.results.status import RunStatus
 from cloudrl.results.traits import TASK_KEYS, differing, traits
-from cloudrl.snapshot.archive import snapshot_input
+from cloudrl.runner.workspace import download
+from cloudrl.snapshot.archive import Archive, snapshot_input
+from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.records import Run
 
 log = logging.getLogger(__name__)
@@ -114,6 +120,34 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     if best is None or standings[status.id].held:
         raise Refused(f"--restore: the run {text} has no finished checkpoint. Give a path.")
     return Checkpoint(best, f"{status.path}/{best}", f"{found[0].key}/{status.attempts}/{best}")
+
+
+def with_stored_checkpoints(
+    runs: list[Run], experiment: Experiment, archives: dict[str, Archive]
+) -> list[Run]:
+    """Adds the checkpoints that a runner could not reach to `archives`."""
+
+    @cache
+    def stored(name: str, source: str) -> list[str]:
+        if not experiment.code:
+            raise Refused("A checkpoint appears beside the code, so it cannot go with --no-code.")
+        if source.startswith("s3://"):
+            checks.check_s3_input(name, source)
+            if experiment.queue != DOCKER:
+                return [name, source]
+            folder = (
+                scratch_folder() / f"fetched-{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+            )
+            remove(folder)
+            download(name, source, folder)
+            source = str(folder / name)
+        if not os.path.exists(source):
+            raise Refused(f"There is no checkpoint at {source}. Check its path.")
+        archive = snapshot_input(name, Path(source))
+        archives[archive.id] = archive
+        return [name, archive.id]
+
+    return [replace(r, checkpoint=stored(*r.checkpoint)) if r.checkpoint else r for r in runs]
 
 
 def _best(status: RunStatus) -> str | None:

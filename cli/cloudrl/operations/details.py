@@ -52,6 +52,7 @@ class Details:
             metrics=report.metrics,
             last_lines=lines,
             checkpoints=report.checkpoints,
+            warnings=report.warnings,
             waited=since and round(max(0, time.time() - since)),
         )
 

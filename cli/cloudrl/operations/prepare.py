@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Literal
 
 from cloudrl.errors import Refused
@@ -16,17 +15,15 @@ from cloudrl.experiment.smoke import as_smoke, one_for_each_configuration
 from cloudrl.experiment.spec import BATCH, DOCKER, LOCAL, RAY, Experiment
 from cloudrl.operations import checks
 from cloudrl.operations.changes import changes
-from cloudrl.operations.checkpoints import to_restore
+from cloudrl.operations.checkpoints import to_restore, with_stored_checkpoints
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import store_url
-from cloudrl.operations.snapshots import snapshot, with_stored_checkpoints
+from cloudrl.operations.snapshots import snapshot, with_code
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Group, Submission
 from cloudrl.operations.wandb import with_wandb
 from cloudrl.queues.choose import find_queue
 from cloudrl.queues.secrets import secret_values
-from cloudrl.snapshot.archive import Archive
-from cloudrl.snapshot.select import git_commit
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Run, Settings
 from cloudrl.store.root import Store
@@ -82,7 +79,7 @@ def prepare(
         raise Refused("Containers here get no AWS credentials, so their --store must be a folder.")
 
     code, inputs = snapshot(request)
-    settings = _settings(experiment, project.root, code, inputs)
+    settings = with_code(_settings(experiment), request, code, inputs)
     settings = queue.resolve(with_wandb(settings, experiment, project.root, queue.description))
     if experiment.queue != RAY:  # whose nodes have their own
         secret_values(settings)
@@ -122,17 +119,15 @@ def prepare(
     ]
     to_start = with_stored_checkpoints(to_start, experiment, archives)
     group = Group.checked(queue, settings, asked=runs, to_start=to_start)
-    return Submission(project, ledger, [group], list(archives.values()), experiment.max_cost)
+    submission = Submission(project, ledger, [group], list(archives.values()), experiment.max_cost)
+    if choice == "reuse" and finished:
+        codes = {settings.code, *(standing.plan.settings.code for standing in finished)}
+        submission.reused = set(filter(None, codes))
+    return submission
 
 
-def _settings(
-    experiment: Experiment, root: Path, code: Archive | None, inputs: dict[str, Archive]
-) -> Settings:
+def _settings(experiment: Experiment) -> Settings:
     return Settings(
-        code=code.id if code else None,
-        inputs=experiment.inputs | {name: archive.id for name, archive in inputs.items()},
-        commit=git_commit(root),
-        sources=experiment.inputs,
         env=launchers.variables(experiment) | experiment.env,
         axes=list(experiment.grid),
         stop=[asdict(rule) for rule in experiment.stop_rules],

@@ -1,20 +1,15 @@
-"""The files that a submission takes with it: code, inputs and checkpoints."""
+"""The files that a submission takes with it: code and inputs."""
 
-import hashlib
 import os
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import DOCKER, Experiment
 from cloudrl.operations import checks
 from cloudrl.operations.own_files import written
-from cloudrl.runner.workspace import download
 from cloudrl.snapshot.archive import Archive, index_files, snapshot_code, snapshot_input
-from cloudrl.store.paths import remove, scratch_folder
-from cloudrl.store.records import Run
+from cloudrl.snapshot.select import git_commit
+from cloudrl.store.records import Settings
 
 
 def snapshot(request: Request) -> tuple[Archive | None, dict[str, Archive]]:
@@ -42,29 +37,15 @@ def snapshot(request: Request) -> tuple[Archive | None, dict[str, Archive]]:
     return Archive(own.index | shipped.index, own.sources | shipped.sources), inputs
 
 
-def with_stored_checkpoints(
-    runs: list[Run], experiment: Experiment, archives: dict[str, Archive]
-) -> list[Run]:
-    """Adds the checkpoints that a runner could not reach to `archives`."""
-
-    @cache
-    def stored(name: str, source: str) -> list[str]:
-        if not experiment.code:
-            raise Refused("A checkpoint appears beside the code, so it cannot go with --no-code.")
-        if source.startswith("s3://"):
-            checks.check_s3_input(name, source)
-            if experiment.queue != DOCKER:
-                return [name, source]
-            folder = (
-                scratch_folder() / f"fetched-{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-            )
-            remove(folder)
-            download(name, source, folder)
-            source = str(folder / name)
-        if not os.path.exists(source):
-            raise Refused(f"There is no checkpoint at {source}. Check its path.")
-        archive = snapshot_input(name, Path(source))
-        archives[archive.id] = archive
-        return [name, archive.id]
-
-    return [replace(r, checkpoint=stored(*r.checkpoint)) if r.checkpoint else r for r in runs]
+def with_code(
+    settings: Settings, request: Request, code: Archive | None, inputs: dict[str, Archive]
+) -> Settings:
+    """Adds what a runner needs in order to lay out the run's folder."""
+    sources = request.experiment.inputs
+    return replace(
+        settings,
+        code=code.id if code else None,
+        inputs=sources | {name: archive.id for name, archive in inputs.items()},
+        commit=git_commit(request.project.root),
+        sources=sources,
+    )

@@ -53,6 +53,7 @@ class Submission:
     groups: list[Group]
     archives: list[Archive] = field(default_factory=list)
     max_cost: float | None = None
+    reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
     _started: set[str] = field(default_factory=set)
     _plans: list[Plan] = field(default_factory=list)
 
@@ -98,6 +99,8 @@ class Submission:
         check_cost(self.quotes, self.max_cost)
         self.store_code()
         remember(self.project, experiment)
+        if len(self.reused) > 1:
+            experiment.record_reuse(self.reused)
         for group in self.groups:
             if group.to_start:
                 self._launch(group, group.to_start, watcher)

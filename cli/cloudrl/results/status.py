@@ -26,6 +26,7 @@ class RunStatus:
     last_lines: list[str]  # of a run that did not succeed
     waited: float | None = None  # seconds, for a run that is pending on Batch
     checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

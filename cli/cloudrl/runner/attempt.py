@@ -43,7 +43,7 @@ class Attempt:
         self._log = Log(self._storage.records / LOG, secrets)
         self._stop = StopWatch(decode(StopRule, rule) for rule in self._settings.stop)
         rule = self._settings.checkpoints
-        self._checkpoints = Checkpoints(rule, self._workspace) if rule else None
+        self._checkpoints = Checkpoints(rule, self._workspace, self._log.note) if rule else None
         watchers = [each.see for each in (self._stop, self._checkpoints) if each]
         self._tracker = Tracker(self._storage.records / METRICS, watchers, self._log.note)
         self._cancelled: str | None = None

@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,10 @@ class _Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, rule: dict[str, Any], workspace: Workspace) -> None:
+    def __init__(
+        self, rule: dict[str, Any], workspace: Workspace, note: Callable[[str], None]
+    ) -> None:
+        self._note = note
         self._glob, self._keep = rule["glob"], rule["keep"]
         self._sign = 1 if rule["mode"] == "max" else -1
         self._metric: str | None = rule["metric"]
@@ -43,7 +46,7 @@ class Checkpoints:
         self._known: list[_Checkpoint] = []  # oldest first
         self._lock = threading.Lock()
 
-    def continue_from(self, listed: list[dict[str, Any]]) -> None:
+    def continue_from(self, listed: list[dict[str, Any]], points: Iterable[Point] = ()) -> None:
         """Restored checkpoints keep the scores that an earlier attempt gave them."""
         earlier = {each["path"]: each for each in listed}
         self._known = self._scan()
@@ -52,7 +55,7 @@ class Checkpoints:
             each.step, each.score = told.get("step"), told.get("score")
             each.settled = each.restored = True
 
-    def see(self, point: Point) -> None:
+    def see(self, point: Point, writer: str = "") -> None:
         name = point.metric
         if name not in self._is_wanted:
             self._is_wanted[name] = name == (self._metric or return_metric([name]))

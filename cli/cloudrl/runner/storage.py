@@ -32,11 +32,9 @@ class InPlace:
     def prepare(self, note: Callable[[str], None]) -> None:
         job, settings = self._job, self._job.plan.settings
         backend = job.experiment.backend
-        kept = job.patiently(
-            lambda: self.workspace.lay(
-                backend, job.code, settings.code, settings.inputs, self._run.checkpoint
-            )
-        )
+        run = self._run
+        checkpoint = [run.checkpoint, *run.companions] if run.checkpoint else []
+        kept = job.patiently(lambda: self.workspace.lay(backend, job.code, settings, checkpoint))
         if kept:
             note(
                 f"an earlier attempt changed {', '.join(kept[:5])}; --reset starts from the code's"

@@ -9,7 +9,7 @@ import shutil
 import stat
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
@@ -17,6 +17,7 @@ from cloudrl.store import archives
 from cloudrl.store.backend import Backend
 from cloudrl.store.layout import FILES
 from cloudrl.store.paths import inside, remove, scratch_folder
+from cloudrl.store.records import Settings
 from cloudrl.store.root import open_backend
 
 OUTPUT = "cloudrl-output"
@@ -95,14 +96,14 @@ class Workspace:
         self,
         backend: Backend,
         cache: CodeCache,
-        code: str | None,
-        inputs: dict[str, str],
-        checkpoint: list[str] | None = None,
+        settings: Settings,
+        checkpoint: Sequence[list[str]] = (),
     ) -> list[str]:
         """Add code and inputs to earlier attempts' outputs. Returns the code that those hide.
 
         A checkpoint is laid like code, so that a script may save its next one over it.
         """
+        code, inputs = settings.code, settings.inputs
         self.adopt_leftovers()
         self.clear()
         source, names = cache.get(code) if code else (Path(), [])
@@ -111,12 +112,14 @@ class Workspace:
             remove(self._draft)
             _copy_files(str(source), names, str(self._draft))
         with contextlib.ExitStack() as stack:
-            staged, restored = Path(), []
+            staged = Path()
+            restored: list[str] = []
             if checkpoint:
                 staged = Path(
                     stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder()))
                 )
-                restored = _fetch(backend, checkpoint[0], checkpoint[1], staged)
+                for path, origin in checkpoint:
+                    restored += _fetch(backend, path, origin, staged)
             self.code, self._inputs = {*names, *restored}, list(inputs)
             self._receipt.parent.mkdir(parents=True, exist_ok=True)
             self._receipt.write_text(json.dumps({"code": list(self.code), "inputs": self._inputs}))

@@ -100,6 +100,16 @@ class ExperimentStore:
                 return reason
         return None
 
+    def record_reuse(self, snapshots: set[str]) -> None:
+        """Note that the user takes the runs of these snapshots to be comparable."""
+        first, *others = sorted(snapshots)
+        for other in others:
+            self.backend.write(f"{self._prefix}/reused/{first}.{other}", b"")
+
+    def reused(self) -> list[list[str]]:
+        """The pairs of snapshots that `record_reuse` has noted."""
+        return [key.split(".") for key in self.backend.keys(f"{self._prefix}/reused")]
+
     # Attempts
 
     def marks(self) -> dict[str, tuple[int, Mark]]:

@@ -38,6 +38,7 @@ class Run:
     generation: int = 0  # how often it was reset
     after: int = 0  # attempts made before this submission
     checkpoint: list[str] | None = None  # to start from: its path, and an archive or s3:// URL
+    companions: list[list[str]] = field(default_factory=list)  # its other files, given likewise
 
     @property
     def key(self) -> str:
@@ -77,6 +78,7 @@ class Settings:
     axes: list[str] = field(default_factory=list)  # the parameters that the grid varies
     wandb: dict[str, str] = field(default_factory=dict)  # its variables
     wandb_key_file: str | None = None
+    found_secrets: list[str] = field(default_factory=list)  # those that nobody asked for
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class Report:
     last_lines: list[str] = field(default_factory=list)
     retrying: bool = False  # it failed, and the same job goes on to another attempt
     checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
+    outputs: int | None = None  # how many files it left
+    warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         """So that a damaged one is noticed where it is read."""
