@@ -126,3 +126,38 @@ def test_the_example_is_evaluated_and_started_from(study):
     (continued,) = study.json("submit", "--param", "total-timesteps=4000", *warm)["runs"]
 
     assert min(run["metrics"]["episodic_return"] for run in (played, continued)) > 100
+
+
+@pytest.mark.parametrize("store", ["folder", "s3"])
+def test_all_of_a_checkpoints_files_are_brought(study, request, store):
+    where = ["--store", f"s3://{request.getfixturevalue('stack').bucket}"] if store == "s3" else []
+    study.script("""
+        Path("m").mkdir()
+        for step, value in ((100, 1), (200, 9), (300, 2)):
+            log(step=step, episodic_return=value)
+            for name in (f"model_{step}.zip", f"model_vecnormalize_{step}.pkl"):
+                Path("m", name).write_text(name)
+            Path(f"m/optimizer_{step}.pt").touch()
+        Path("m/latest").symlink_to("model_300.zip")
+    """)
+    configure(study, "{glob: m/*.zip, keep: 1}")
+    study.write("look.py", "import os; print('found', *sorted(os.listdir('m')))")
+    look = ("--", "python", "look.py", "{checkpoint}")
+    (run,) = study.json("submit", *where)["runs"]
+
+    study.run("evaluate", "train", *where, *look)
+    study.run("evaluate", "train", "--name", "link", "--checkpoint", "m/latest", *where, *look)
+    study.run("submit", "--name", "next", "--restore", "train:seed=1", *where, *look)
+    study.write("look.py", "import glob; print('found', *sorted(glob.glob('*00.*')))")
+    study.run(
+        "submit", "--name", "path", "--restore", f"{run['path']}/m/model_200.zip", *where, *look
+    )
+
+    logs = {
+        n: study.run("logs", n, *where).stdout
+        for n in ("train", "train-eval", "link", "next", "path")
+    }
+    assert "deleting the checkpoint m/model_100.zip" in logs["train"]
+    assert "found latest model_vecnormalize_300.pkl optimizer_300.pt\n" in logs["link"]
+    for name in ("train-eval", "next", "path"):
+        assert "found model_200.zip model_vecnormalize_200.pkl optimizer_200.pt\n" in logs[name]

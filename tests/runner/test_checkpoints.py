@@ -12,23 +12,31 @@ VALUES = [10, 20, 100, 30, 5, 1]
 class Training:
     """A point a second, and the files that are saved on the way."""
 
-    def __init__(self, home):
+    def __init__(self, home, **rule):
         self.workspace = Workspace(home)
-        self.workspace.folder.mkdir()
+        self.workspace.folder.mkdir(parents=True)
+        self.rule = {"glob": "*", "keep": 1, "metric": None, "mode": "max", **rule}
+        self.notes = []
         self.restart()
 
-    def restart(self, listed=()):
-        rule = {"glob": "*", "keep": 1, "metric": None, "mode": "max"}
-        self.checkpoints = Checkpoints(rule, self.workspace, print)
-        self.checkpoints.continue_from(listed)
+    def restart(self, listed=(), points=()):
+        self.checkpoints = Checkpoints(self.rule, self.workspace, self.notes.append)
+        self.checkpoints.continue_from(listed, points)
 
-    def log(self, step, value, at):
-        self.checkpoints.see(Point("episodic_return", step, value, 1000 + at))
+    def log(self, step, value, at, writer="metrics.jsonl", metric="episodic_return"):
+        self.checkpoints.see(Point(metric, step, value, 1000 + at), writer)
 
-    def save(self, name, at):
-        (self.workspace.folder / name).write_text("")
-        os.utime(self.workspace.folder / name, (1000 + at,) * 2)
-        self.checkpoints.update()
+    def save(self, *names, at, update=True):
+        for name in names:
+            path = self.workspace.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("")
+            os.utime(path, (1000 + at,) * 2)
+        if update:
+            self.checkpoints.update()
+
+    def files(self):
+        return set(self.workspace.outputs())
 
     def finish(self, **how):
         self.checkpoints.update(**how or {"final": True})
@@ -80,3 +88,151 @@ def test_a_half_written_one_is_never_the_best(training):
         training.save(f"c_{n}", at=n)
 
     assert training.finish(torn={str(training.workspace.folder / "c_2")})[0] == "c_1"
+
+
+def test_a_half_written_one_stays_unscored_in_the_next_attempt(training):
+    for n in (1, 2):
+        training.log(n, n, at=n)
+        training.save(f"step_{n}", at=n)
+    training.finish(torn={str(training.workspace.folder / "step_2")})
+
+    training.restart(training.checkpoints.listed(), [point(1, 1), point(2, 2)])
+
+    assert training.finish()[0] == "step_1"
+
+
+def point(step, value, at=0):
+    return Point("episodic_return", step, value, 1000 + (at or step))
+
+
+def train(training, name="model_{}00.pt", values=VALUES, first=1, **where):
+    for n, value in enumerate(values, first):
+        training.log(n * 100, value, at=n, **where)
+        training.save(name.format(n), at=n + 0.1)
+
+
+def test_each_deletion_is_logged_with_its_score(training):
+    train(training, values=[7, 9, 8])
+    training.finish()
+
+    assert training.notes == [
+        "deleting the checkpoint model_100.pt (episodic_return 7, not among the best 1)"
+    ]
+
+
+def test_each_series_under_a_glob_keeps_its_own(training):
+    train(training, "pretrain_{}00.pt", [1, 3, 2, 1])
+    train(training, "tuned_{}00.pt", [10, 30, 20, 10], first=5)
+
+    assert training.finish() == (
+        "tuned_600.pt",
+        ["pretrain_200.pt", "pretrain_400.pt", "tuned_600.pt", "tuned_800.pt"],
+    )
+
+
+def test_a_companion_that_is_saved_less_often_keeps_its_latest(training):
+    for n, value in enumerate(VALUES, 1):
+        training.log(n * 100, value, at=n)
+        training.save(f"model_{n}00.pt", *[f"buffer_{n}00.pkl"][: n in (2, 4)], at=n)
+
+    assert training.finish()[1] == ["buffer_400.pkl", "model_300.pt", "model_600.pt"]
+
+
+def test_one_that_a_link_leads_to_is_kept(training):
+    (training.workspace.folder / "chosen").symlink_to("model_100.pt")
+    train(training)
+
+    assert training.finish()[1] == ["chosen", "model_100.pt", "model_300.pt", "model_600.pt"]
+
+
+@pytest.mark.parametrize("steps", [range(1, 6), range(1, 41), range(100, 600, 100)])
+def test_an_ensemble_is_no_series(training, steps):
+    for n, step in enumerate(steps):
+        training.log(step, -step, at=n)
+        training.checkpoints.update()
+    training.save(*(f"model_{n}.pt" for n in range(5)), at=50)
+
+    assert len(training.finish()[1]) == 5
+    assert len(training.checkpoints.listed()[0]["companions"]) == 4
+
+
+def test_one_with_no_point_of_its_own_is_kept(training):
+    for n in range(1, 7):
+        if n % 2 == 0:
+            training.log(n * 100, VALUES[n - 1], at=n)
+        training.save(f"model_{n}00.pt", at=n)
+
+    best, kept = training.finish()
+
+    assert (best, training.notes[-1].count("checkpoints.metric")) == ("model_400.pt", 1)
+    assert kept == [f"model_{n}00.pt" for n in (1, 3, 4, 5, 6)]
+
+
+@pytest.mark.parametrize(
+    ("metric", "best", "count"),
+    [(None, 6, 6), ("return", 6, 6), ("eval/return", 3, 2), ("train/return", 6, 1)],
+)
+@pytest.mark.parametrize("form", [("{}/tfevents.1", "return"), ("tfevents.1", "{}/return")])
+def test_two_curves_delete_nothing_until_one_is_named(tmp_path, form, metric, best, count):
+    training = Training(tmp_path, metric=metric)
+    for n, value in enumerate(VALUES, 1):
+        for kind, logged in (("train", n), ("eval", value)):
+            training.log(n * 100, logged, n, *(each.format(kind) for each in form))
+        training.save(f"model_{n}00.pt", at=n)
+
+    found, kept = training.finish()
+
+    assert (found, len(kept)) == (f"model_{best}00.pt", count)
+    assert ("`checkpoints.metric`" in training.notes[0]) == (count == 6)
+
+
+def test_files_that_continue_or_repeat_each_other_are_one_curve(training):
+    for n, value in enumerate(VALUES, 1):
+        training.log(n * 100, value + 1e-6, n, f"PPO_{1 + n // 4}/events.out.tfevents.1")
+        training.log(n * 100, value, n + 0.3, "progress.csv")
+        training.save(f"model_{n}00.pt", at=n)
+
+    assert training.finish() == ("model_300.pt", ["model_300.pt", "model_600.pt"])
+
+
+@pytest.mark.parametrize(("logs", "count"), [(True, 6), (False, 1)])
+def test_the_newest_replace_the_best_only_if_nothing_is_logged(training, logs, count):
+    for n in range(1, 7):
+        if logs:
+            training.log(n * 100, n, at=n, metric="win_rate")
+        training.save(f"model_{n}00.pt", at=n)
+
+    assert len(training.finish()[1]) == count
+
+
+@pytest.mark.parametrize(
+    "listed", [[], [{"path": "model_1.pt", "step": 1, "score": 999}]], ids=["lost", "released"]
+)
+def test_recovered_points_score_what_a_killed_runner_left(training, listed):
+    for n in range(1, 6):
+        training.save(f"model_{n}.pt", at=n + 0.1, update=False)
+    # Rows with no time have that of their file.
+    training.restart(listed, (point(n, VALUES[n - 1], at=5) for n in range(1, 6)))
+    for n in (6, 7, 8):
+        training.log(n, n, at=n)
+        training.save(f"model_{n}.pt", at=n + 0.1)
+
+    assert training.finish() == ("model_3.pt", ["model_3.pt", "model_5.pt", "model_8.pt"])
+
+
+def test_a_score_is_not_passed_to_a_file_that_was_saved_again(training):
+    train(training, values=[1, 9, 2])
+    listed = training.checkpoints.listed()
+    training.save("model_300.pt", at=50, update=False)
+
+    training.restart(listed)
+
+    assert [each["score"] for each in training.checkpoints.listed()] == [9, None]
+
+
+def test_seeds_that_could_be_steps_are_kept(training):
+    training.save(*(f"model_{seed}.pt" for seed in (42, 123, 456, 789)), at=1, update=False)
+    for step in range(1000):
+        training.log(step, step, at=1.2)
+
+    assert len(training.finish()[1]) == 4

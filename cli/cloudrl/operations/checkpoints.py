@@ -19,6 +19,7 @@ from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import DOCKER, Experiment
 from cloudrl.experiment.values import from_python
 from cloudrl.operations import checks
+from cloudrl.operations.companions import of_path, of_run
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import Locator, store_url
 from cloudrl.results.labels import select, title
@@ -78,9 +79,8 @@ def evaluation(
             k: from_python(v) for k, v in {**own, "seed": status.seed, CHECKPOINT: best}.items()
         }
         command, _ = fill_command(experiment.command, values)
-        runs.append(
-            Run(id_, status.seed, params, command, checkpoint=[best, f"{status.path}/{best}"])
-        )
+        start, *companions = map(list, of_run(ledger.experiment, standing.run, status, best))
+        runs.append(Run(id_, status.seed, params, command, checkpoint=start, companions=companions))
     if not runs:
         raise Refused(
             f"No finished run of '{trained}' has a checkpoint. Name one among each run's outputs "
@@ -100,7 +100,7 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     path = project.root / os.path.expanduser(text)
     if path.exists():
         base = os.path.basename(os.path.abspath(path))
-        return Checkpoint(base, str(path), snapshot_input(base, path).id)
+        return Checkpoint(base, str(path), snapshot_input(base, path).id, of_path(str(path)))
     locator = Locator(
         experiment.store and store_url(experiment.store, project.root), experiment.stack
     )
@@ -119,7 +119,8 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     best = _best(status)
     if best is None or standings[status.id].held:
         raise Refused(f"--restore: the run {text} has no finished checkpoint. Give a path.")
-    return Checkpoint(best, f"{status.path}/{best}", f"{found[0].key}/{status.attempts}/{best}")
+    (_, source), *companions = of_run(ledger.experiment, found[0], status, best)
+    return Checkpoint(best, source, f"{found[0].key}/{status.attempts}/{best}", tuple(companions))
 
 
 def with_stored_checkpoints(
@@ -147,7 +148,20 @@ def with_stored_checkpoints(
         archives[archive.id] = archive
         return [name, archive.id]
 
-    return [replace(r, checkpoint=stored(*r.checkpoint)) if r.checkpoint else r for r in runs]
+    @cache
+    def beside(source: str) -> tuple[tuple[str, str], ...]:
+        """A URL that the user gave is looked at only once a run needs it."""
+        is_given = source.startswith("s3://") and source == (experiment.restore or "").rstrip("/")
+        return of_path(source) if is_given else ()
+
+    def with_stored(run: Run) -> Run:
+        if not run.checkpoint:
+            return run
+        checkpoint = stored(*run.checkpoint)
+        companions = [stored(*each) for each in run.companions or beside(run.checkpoint[1])]
+        return replace(run, checkpoint=checkpoint, companions=companions)
+
+    return [with_stored(run) for run in runs]
 
 
 def _best(status: RunStatus) -> str | None:

@@ -1,0 +1,144 @@
+"""Collects the points that score checkpoints, and says when they make no single curve."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+import os
+from collections import deque
+from collections.abc import Collection
+from typing import NamedTuple
+
+from cloudrl.runner.metrics import Point
+from cloudrl.runner.metrics.returns import return_metric
+
+_POINTS_KEPT = 100_000
+_READ_TOGETHER = 0.1  # seconds; a row with no time of its own has that of its reading
+
+
+class Doubt(Exception):
+    """The points cannot score checkpoints. The message says why, and what would settle it."""
+
+
+class Sample(NamedTuple):
+    step: int
+    time: float
+    value: float
+    reading: int | None  # which reading brought it; None if its time is surely its own
+
+
+class Curve:
+    """One metric in step order. A position on it is a count of points."""
+
+    def __init__(self, metric: str, samples: list[Sample], is_whole: bool) -> None:
+        self.metric = metric
+        self.is_whole = is_whole  # false once its oldest points were dropped
+        self.steps = [each.step for each in samples]
+        self.values = [each.value for each in samples]
+        # A point was written no later than any that follows it.
+        self.times = list(itertools.accumulate((s.time for s in reversed(samples)), min))[::-1]
+        self._reading_ends = [
+            count
+            for count, (one, following) in enumerate(zip(samples, samples[1:]), 1)
+            if one.reading is None
+            or one.reading != following.reading
+            or following.time - one.time > _READ_TOGETHER
+        ] + [len(samples)]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def at_step(self, step: float) -> int:
+        return bisect.bisect_right(self.steps, step)
+
+    def at_time(self, time: float) -> tuple[int, int]:
+        """The fewest and the most points that may have been written by then."""
+        fewest = bisect.bisect_right(self.times, time)
+        if fewest == len(self):
+            return fewest, fewest
+        return fewest, self._reading_ends[bisect.bisect_right(self._reading_ends, fewest)]
+
+
+class Points:
+    """Those of the rule's metric, or of whatever may be the return, by metric and file."""
+
+    def __init__(self, metric: str | None) -> None:
+        self._metric = metric
+        self._wanted: dict[tuple[str, str], deque[Sample] | None] = {}
+        self._reading = 0
+        self.count = 0
+
+    @property
+    def writers(self) -> set[str]:
+        return {writer for _, writer in self._wanted}
+
+    def add(self, point: Point, writer: str) -> None:
+        key = (point.metric, writer)
+        if key not in self._wanted:
+            self._wanted[key] = deque(maxlen=_POINTS_KEPT) if self._is_wanted(*key) else None
+        samples = self._wanted[key]
+        if samples is not None:
+            reading = None if "tfevents" in writer else self._reading
+            samples.append(Sample(point.step, point.time, point.value, reading))
+            self.count += 1
+
+    def end_reading(self) -> None:
+        self._reading += 1
+
+    def curve(self) -> Curve | None:
+        """None until there is a point. Raises Doubt if there is more than one curve."""
+        found = {key: list(samples) for key, samples in self._wanted.items() if samples}
+        if not found:
+            return None
+        metric = self._metric or _the_return([name for name, _ in found])
+        files = {key: each for key, each in found.items() if self._metric or key[0] == metric}
+        for (name, writer), samples in files.items():
+            if any(b.step < a.step and b.step <= a.step / 2 for a, b in zip(samples, samples[1:])):
+                raise Doubt(
+                    f"the steps of {name} start over in {os.path.basename(writer)}. Set "
+                    "`checkpoints.metric` to a metric that follows one training"
+                )
+        for one, other in itertools.combinations(files, 2):
+            if _disagree(files[one], files[other]):
+                raise Doubt(
+                    f"{_qualified(*one)} and {_qualified(*other)} are logged by two files over the "
+                    "same steps. Set `checkpoints.metric` to one, named by its folder"
+                )
+        merged: list[Sample] = []
+        for samples in sorted(files.values(), key=lambda each: each[0].reading is not None):
+            taken = {each.step for each in merged}
+            merged += [each for each in samples if each.step not in taken]
+        merged.sort(key=lambda each: each.step)
+        return Curve(metric, merged, all(len(each) < _POINTS_KEPT for each in files.values()))
+
+    def _is_wanted(self, name: str, writer: str) -> bool:
+        if self._metric is None:
+            return return_metric([name]) is not None
+        # Only folders may be put before a tag: `return` is not the tag `eval/return`.
+        is_named = f"/{os.path.dirname(writer)}/{name}".endswith(f"/{self._metric}")
+        return is_named and len(name) <= len(self._metric)
+
+
+def _the_return(names: list[str]) -> str:
+    first, last = return_metric(names), return_metric(reversed(names))
+    if first != last:
+        raise Doubt(f"{first} or {last} could be the return. Set `checkpoints.metric` to one")
+    return first or names[0]
+
+
+def _qualified(name: str, writer: str) -> str:
+    return os.path.join(os.path.basename(os.path.dirname(writer)), name)
+
+
+def _disagree(one: Collection[Sample], other: Collection[Sample]) -> bool:
+    """Whether two files cover the same steps, and neither is a copy of the other."""
+    a, b = ({each.step: each.value for each in samples} for samples in (one, other))
+    if a.keys() != b.keys() and (max(a) <= min(b) or max(b) <= min(a)):
+        return False
+    shared = a.keys() & b.keys()
+    return not shared or not all(
+        math.isclose(a[step], b[step], rel_tol=1e-4)
+        or (math.isnan(a[step]) and math.isnan(b[step]))
+        for step in shared
+    )

@@ -1,0 +1,341 @@
+"""Watches a run's checkpoints, and keeps the best few and the latest of each series."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from cloudrl.runner.checkpoints import names
+from cloudrl.runner.checkpoints.curve import Curve, Doubt, Points
+from cloudrl.runner.checkpoints.names import PROGRESS, Kind
+from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
+from cloudrl.runner.checkpoints.series import Checkpoint, Saved, Series, find_series
+from cloudrl.runner.metrics import Point
+from cloudrl.runner.workspace import Workspace
+from cloudrl.store.paths import remove
+
+_SAME_TIME = 0.001  # a file's time is stored as a float
+_READING_LAG = 2
+_MOST_NAMED = 3
+
+
+class Checkpoints:
+    def __init__(
+        self, rule: dict[str, Any], workspace: Workspace, note: Callable[[str], None]
+    ) -> None:
+        self._glob, self._keep = rule["glob"], rule["keep"]
+        self._sign = 1 if rule["mode"] == "max" else -1
+        self._metric: str | None = rule["metric"]
+        self._workspace = workspace
+        self._note = note
+        self._points = Points(self._metric)
+        self._logged_before = False
+        # Deleted files too: they mark where the next one's points begin.
+        self._saved: dict[str, Saved] = {}
+        self._present: set[str] = set()
+        self._links: set[str] = set()
+        self._torn: set[Saved] = set()
+        self._series: list[Series] = []
+        self._others: list[Checkpoint] = []
+        self._scores: dict[Saved, Score] = {}
+        self._proven: set[str] = set()  # the patterns of series that are stages of one training
+        self._scored_by: str | None = None
+        self._doubt: str | None = None
+        self._points_scored = 0
+        self._scored_until = -math.inf
+        self._told: set[str] = set()
+        self._lock = threading.Lock()
+
+    def continue_from(self, listed: list[dict[str, Any]], points: Iterable[Point] = ()) -> None:
+        """Restored checkpoints keep their settled scores. Earlier points score the others."""
+        self._scan(restored=True)
+        if not self._present:
+            return
+        earlier = Points(self._metric)
+        for point in points:
+            earlier.add(point, "")
+        self._logged_before = bool(earlier.writers)
+        self._score(earlier, final=False, restored=True)
+        for series in self._series:  # a kill may have cut the last one off
+            last = max(series.members, key=_age).model
+            self._scores[last] = self._scores.get(last, Score()).in_doubt()
+        for entry in listed:
+            file = self._saved.get(entry["path"])
+            if file is None or abs(entry.get("saved", file.time) - file.time) > _SAME_TIME:
+                continue
+            value = entry.get("score")
+            if entry.get("torn"):
+                self._torn.add(file)
+            elif entry.get("settled") and value is not None:
+                self._scores[file] = Score(entry["step"], value, value, value)
+            elif self._scores.get(file, Score()).value is None:
+                self._scores[file] = Score(entry.get("step"), value)
+
+    def see(self, point: Point, writer: str = "") -> None:
+        with self._lock:
+            self._points.add(point, writer)
+
+    def update(self, final: bool = False, torn: Collection[str] = ()) -> None:
+        """`final` once the command has ended by itself. `torn` files were cut off by its end."""
+        with self._lock:
+            self._points.end_reading()
+            changed = self._scan()
+            self._torn.update(self._saved[path] for path in self._holding(torn))
+            if not (final or changed or self._awaits_points()):
+                return
+            self._score(self._points, final)
+            if self._doubt and len(self._present) > self._keep:
+                self._tell(f"keeping every checkpoint: {self._doubt}")
+            elif not self._doubt:
+                for series in self._series:
+                    self._prune(series, final)
+                if final:
+                    self._tell_of_extras()
+
+    def listed(self) -> list[dict[str, Any]]:
+        """The best first; without scores, the latest."""
+        with self._lock:
+            found = [*self._others, *(each for series in self._series for each in series.members)]
+            whole = self._ranked(self._usable(found))
+            # Listed last, so that the next attempt does not take them for whole ones.
+            torn = [each for each in found if whole and self._torn.intersection(each.files)]
+            ensembles = self._ensembles()
+            return [
+                self._entry(each, ensembles.get(each.model, []))
+                for each in (*whole, *torn)
+                if self._paths(each)
+            ]
+
+    def _ensembles(self) -> dict[Saved, list[str]]:
+        """For each of a few models numbered from 0 or 1 and saved side by side, all their paths."""
+        found = {}
+        for series in self._series:
+            if not self._is_proven(series) and series.may_be_an_ensemble():
+                members = self._usable(series.members)
+                paths = [path for each in members for path in self._paths(each)]
+                found.update({each.model: paths for each in members})
+        return found
+
+    def _entry(self, checkpoint: Checkpoint, ensemble: list[str]) -> dict[str, Any]:
+        path, *companions = self._paths(checkpoint)
+        companions += [each for each in ensemble if each not in (path, *companions)]
+        is_torn = bool(self._torn.intersection(checkpoint.files))
+        score = Score() if is_torn else self._score_of(checkpoint)
+        return {
+            "path": path,
+            "step": score.step,
+            "score": score.value,
+            "companions": companions,
+            "saved": self._saved[path].time,
+            "settled": score.low == score.high,
+            "torn": is_torn,
+        }
+
+    def _awaits_points(self) -> bool:
+        """Whether points have come that may bear on the newest save. Scoring is not cheap."""
+        newest = max((self._saved[path].time for path in self._present), default=-math.inf)
+        has_new_points = self._points.count > self._points_scored
+        return has_new_points and not self._doubt and self._scored_until < newest + _READING_LAG
+
+    def _score(self, points: Points, final: bool, restored: bool = False) -> None:
+        """Scores the checkpoints of this attempt, or the restored ones."""
+        self._doubt, self._points_scored = None, self._points.count
+        try:
+            if len({names.seeds(path) for path in self._present} - {()}) > 1:
+                raise Doubt(
+                    "they are of several seeds, which one metric cannot score. Train a seed a run, "
+                    "or set `checkpoints.glob` to one seed's files"
+                )
+            curve = points.curve()
+        except Doubt as doubt:
+            self._doubt = str(doubt)
+            self._scores = {file: s for file, s in self._scores.items() if file.restored}
+            return
+        if curve is None:
+            return
+        self._scored_by, self._scored_until = curve.metric, curve.times[-1]
+        steps = []
+        for series in self._series:
+            members = [each for each in series.members if each.model.restored == restored]
+            if members:
+                scores, is_proven = score_series(members, series.kind, curve, final, restored)
+                if is_proven:
+                    self._proven.add(series.pattern)
+                elif len(members) > 1:
+                    self._proven.discard(series.pattern)
+                for member, score in zip(members, scores):
+                    self._record(member, score if is_proven else score.in_doubt(), curve)
+                steps += [score.step for score in scores if score.step is not None]
+        for other in self._usable(self._others):
+            if other.model.restored == restored:
+                self._record(other, score_alone(other, steps, curve), curve)
+
+    def _record(self, checkpoint: Checkpoint, score: Score, curve: Curve) -> None:
+        has_lost_its_points = not curve.is_whole and checkpoint.time < curve.times[len(curve) // 2]
+        if not (has_lost_its_points and checkpoint.model in self._scores):
+            self._scores[checkpoint.model] = score
+
+    def _prune(self, series: Series, final: bool) -> None:
+        members = sorted(self._usable(series.members), key=_age)
+        if len(members) <= self._keep:
+            return
+        if self._is_unmeasured():
+            if final and series.is_evident():  # until then, a return may yet appear
+                for each in members[: -self._keep]:
+                    self._delete(each, series, f"no metric, and {self._keep} newer are kept")
+            return
+        # The latest may be half written: it displaces none, and a retry may need the one before.
+        whole = members if final else members[:-1]
+        best = sorted(whole, key=lambda each: (self._bounds(each)[0], _age(each)))[-self._keep :]
+        bar = self._bounds(best[0])[0]
+        spared = [*best, *self._best_by_name(members)]
+        for each in whole[:-1]:
+            if each not in spared and self._bounds(each)[1] <= bar:
+                why = (
+                    f"{self._scored_by or self._metric or 'return'} {self._score_of(each).value:g}"
+                )
+                self._delete(each, series, f"{why}, not among the best {self._keep}")
+
+    def _is_proven(self, series: Series) -> bool:
+        return series.kind in PROGRESS or series.pattern in self._proven
+
+    def _is_unmeasured(self) -> bool:
+        has_scores = any(score.value is not None for score in self._scores.values())
+        return not (self._metric or self._points.writers or self._logged_before or has_scores)
+
+    def _best_by_name(self, members: list[Checkpoint]) -> list[Checkpoint]:
+        """The one with the highest reward in its name, which a guessed metric does not overrule."""
+        rewards = [
+            (self._sign * field.value, position)
+            for position, each in enumerate(members)
+            for field in names.parse(each.model.path).fields
+            if field.kind is Kind.REWARD and not math.isnan(field.value)
+        ]
+        return [members[max(rewards)[1]]] if rewards and not self._metric else []
+
+    def _delete(self, checkpoint: Checkpoint, series: Series, why: str) -> None:
+        paths = self._paths(checkpoint)
+        writers = [os.path.realpath(self._workspace.folder / each) for each in self._points.writers]
+        if self._holding([*self._links, *writers], paths):
+            self._tell(
+                f"keeping the checkpoint {paths[0]}: it holds metrics, or a link leads to it"
+            )
+            return
+        # A companion that is saved less often, like a replay buffer, keeps its own latest.
+        latest = {file.path for family in series.families for file in family.latest}
+        for path in paths:
+            if path not in latest:
+                self._note(f"deleting the checkpoint {path} ({why})")
+                remove(self._workspace.folder / path)
+                self._present.remove(path)
+
+    def _tell_of_extras(self) -> None:
+        """Says why more are kept than the rule asks for."""
+        unsure = [each for each in self._usable(self._others) if not names.role(each.model.path)]
+        for series in self._series:
+            members = self._usable(series.members)
+            if self._scored_by and not self._is_proven(series):
+                unsure += members
+            elif len(members) > self._keep + 1:
+                doubtful = [c for c in members if self._score_of(c).low != self._score_of(c).high]
+                if doubtful:
+                    self._tell(f"keeping {_some(doubtful)}: {self._why_unscored()}")
+        if len(unsure) > self._keep:
+            why = (
+                "nothing shows that they are stages of one training. Save them as step_N, or set "
+                "`checkpoints.glob` to files that are"
+            )
+            self._tell(f"keeping {_some(unsure)}: {why}")
+
+    def _why_unscored(self) -> str:
+        if self._scored_by:
+            return (
+                f"no points of {self._scored_by} are surely theirs. Put the step in their names, "
+                "and set `checkpoints.metric` to a metric that is logged between any two saves"
+            )
+        missing = f"no metric named {self._metric}" if self._metric else "no return"
+        return f"the run logged {missing}. Set `checkpoints.metric` to a metric that it logs"
+
+    def _tell(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._note(text)
+
+    def _score_of(self, checkpoint: Checkpoint) -> Score:
+        return self._scores.get(checkpoint.model, Score())
+
+    def _bounds(self, checkpoint: Checkpoint) -> list[float]:
+        """The worst and the best that it may be, where higher is better."""
+        score = self._score_of(checkpoint)
+        return sorted([self._sign * score.low, self._sign * score.high])
+
+    def _ranked(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+        def merit(each: Checkpoint) -> tuple[bool, float, tuple[float, float]]:
+            value = self._score_of(each).value
+            is_model = not names.is_auxiliary(each.model.path)
+            return is_model, -math.inf if value is None else self._sign * value, _age(each)
+
+        return sorted(checkpoints, key=merit, reverse=True)
+
+    def _paths(self, checkpoint: Checkpoint) -> list[str]:
+        return [file.path for file in checkpoint.files if file.path in self._present]
+
+    def _usable(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+        return [
+            each
+            for each in checkpoints
+            if each.model.path in self._present and not self._torn.intersection(each.files)
+        ]
+
+    def _holding(self, files: Collection[str], among: Iterable[str] | None = None) -> list[str]:
+        """The checkpoints' paths that are, or hold, one of these real paths."""
+        if not files:
+            return []
+        paths = self._present if among is None else among
+        tops = {path: os.path.realpath(self._workspace.folder / path) + "/" for path in paths}
+        return [path for path, top in tops.items() if any(f"{f}/".startswith(top) for f in files)]
+
+    def _scan(self, restored: bool = False) -> bool:
+        """Finds the outputs that match, or folders of them. Returns whether any has changed."""
+        folder = self._workspace.folder
+        matches = {os.path.relpath(path, folder) for path in folder.glob(self._glob)}
+        times: dict[str, float] = {}
+        self._links = set()
+        for name in self._workspace.outputs() if matches else ():
+            parts = name.split("/")
+            above = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
+            match = next((path for path in above if path in matches), None)
+            if os.path.islink(folder / name):
+                target = os.path.realpath(folder / name)
+                if not (match and match != name and self._holding([target], [match])):
+                    self._links.add(target)
+            elif match and not names.is_draft(match):
+                with contextlib.suppress(FileNotFoundError):
+                    times[match] = max(times.get(match, 0), (folder / name).lstat().st_mtime)
+        new = {
+            path: Saved(path, time, restored)
+            for path, time in times.items()
+            if path not in self._saved or self._saved[path].time != time
+        }
+        if not new and times.keys() == self._present:
+            return False
+        for path in new.keys() & self._saved.keys():
+            self._scores.pop(self._saved[path], None)
+        self._saved.update(new)
+        self._present = set(times)
+        self._series, self._others = find_series(self._saved.values())
+        return True
+
+
+def _age(checkpoint: Checkpoint) -> tuple[float, float]:
+    return checkpoint.time, checkpoint.number
+
+
+def _some(checkpoints: list[Checkpoint]) -> str:
+    text = ", ".join(each.model.path for each in checkpoints[:_MOST_NAMED])
+    more = len(checkpoints) - _MOST_NAMED
+    return f"{text} and {more} more" if more > 0 else text

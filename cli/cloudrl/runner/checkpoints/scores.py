@@ -1,0 +1,154 @@
+"""Places checkpoints on the curve, and scores each with the range that its score may have. Pure."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from cloudrl.runner.checkpoints.curve import Curve
+from cloudrl.runner.checkpoints.names import PROGRESS, Kind
+from cloudrl.runner.checkpoints.series import Checkpoint, is_index
+
+WINDOW = 10
+_WIDEST = 200  # points; a checkpoint placed more loosely than this may have any score
+
+
+class Place(NamedTuple):
+    """How many points had been written when a checkpoint was saved."""
+
+    likely: int
+    fewest: int
+    most: int
+
+
+class Score(NamedTuple):
+    step: int | None = None
+    value: float | None = None
+    low: float = -math.inf
+    high: float = math.inf
+
+    def in_doubt(self) -> Score:
+        return Score(self.step, self.value)
+
+
+_START = Place(0, 0, 0)
+
+
+def score_series(
+    members: list[Checkpoint], kind: Kind, curve: Curve, final: bool, has_gaps: bool = False
+) -> tuple[list[Score], bool]:
+    """Returns their scores, and whether they are shown to be stages of one training.
+
+    `has_gaps` says that members which lay between these may have been deleted.
+    """
+    spans = [curve.at_time(each.time) for each in members]
+    numbers = [each.number for each in members]
+    by_step = _by_step(numbers, kind, spans, curve)
+    places = by_step or _evenly(spans, curve) or _by_time(members, spans, curve)
+    starts = [_START, *places]
+    if by_step and has_gaps and len(numbers) > 1:
+        interval = min(b - a for a, b in zip(numbers, numbers[1:]))
+        starts = [_exactly(curve.at_step(number - interval)) for number in numbers]
+    scores = []
+    for member, place, start in zip(members, places, starts):
+        score = _score(place, start, curve)
+        if by_step and not final and curve.steps[-1] < member.number:
+            score = Score()  # its points are yet to be flushed
+        elif not by_step and (has_gaps or (not final and curve.times[-1] <= member.time)):
+            score = score.in_doubt()
+        scores.append(score)
+    # Models that are saved side by side have no training between them.
+    are_apart = len({fewest for fewest, _ in spans}) > max(2, len(spans) / 2)
+    # Seeds like 42, 123 and 456 may pass for steps where the times say nothing.
+    is_regular = len({b - a for a, b in zip(numbers, numbers[1:])}) == 1
+    are_steps = bool(by_step) and (is_regular or numbers[-1] == curve.steps[-1])
+    return scores, kind in PROGRESS or are_steps or are_apart
+
+
+def score_alone(checkpoint: Checkpoint, others: list[int], curve: Curve) -> Score:
+    """Scores one that is in no series by its time. `others` are the steps of those that are."""
+    (place,) = _by_time([checkpoint], [curve.at_time(checkpoint.time)], curve)
+    start = max((n for n in map(curve.at_step, others) if n < place.likely), default=0)
+    return _score(place, _exactly(start), curve).in_doubt()
+
+
+def _by_step(
+    numbers: list[float], kind: Kind, spans: list[tuple[int, int]], curve: Curve
+) -> list[Place] | None:
+    """Takes the numbers for steps, if both their size and the files' times bear that out."""
+    counts = [curve.at_step(number) for number in numbers]
+    # A save may end while training goes on, but not after the next one.
+    floors = [0, *(fewest for fewest, _ in spans)]
+    if kind is Kind.TIME or not all(f <= n <= s[1] for f, n, s in zip(floors, counts, spans)):
+        return None
+    steps, (fewest, most) = curve.steps, spans[-1]
+    interval = max(b - a for a, b in zip([0, *numbers], numbers))
+    if len(numbers) > 1 and numbers[0] > 0:
+        interval = max(b - a for a, b in zip(numbers, numbers[1:]))
+    are_logged = all(n and steps[n - 1] == number for n, number in zip(counts, numbers))
+    if kind not in PROGRESS and is_index(numbers):
+        reaches = numbers[-1] >= steps[max(fewest, 1) - 1] and (fewest or numbers[-1] == steps[-1])
+        return [_exactly(n) for n in counts] if are_logged and reaches else None
+    is_too_low = numbers[-1] + interval < steps[most - 1]
+    if is_too_low and not (are_logged and (kind is Kind.STEP or most - fewest <= 1)):
+        return None
+    stride = max(b - a for a, b in zip([0, *steps], steps))
+    read = [number for number, span in zip(numbers, spans) if span[0] < len(curve)]
+    if max(read, default=numbers[0]) > steps[-1] + stride:
+        return None
+    return [Place(n, n, n if n >= span[0] - 1 else span[0]) for n, span in zip(counts, spans)]
+
+
+def _evenly(spans: list[tuple[int, int]], curve: Curve) -> list[Place] | None:
+    """Gives each as many points as the next, if the files' times bear that out."""
+    for untrained in (0, curve.at_step(0)):
+        each, left = divmod(len(curve) - untrained, len(spans))
+        counts = [untrained + each * n for n in range(1, len(spans) + 1)]
+        if each and not left and all(s[0] <= n <= s[1] for n, s in zip(counts, spans)):
+            is_sure = each == 1 or len(set(spans)) == len(spans) > 2
+            return [_exactly(n) if is_sure else Place(n, *span) for n, span in zip(counts, spans)]
+    return None
+
+
+def _by_time(members: list[Checkpoint], spans: list[tuple[int, int]], curve: Curve) -> list[Place]:
+    places = []
+    left = Counter(spans)
+    for member, (fewest, most) in zip(members, spans):
+        left[fewest, most] -= 1
+        # Of several between two readings, only the last can go with what the second brought.
+        is_nearer_next = fewest < most and (
+            not fewest or curve.times[fewest] - member.time < member.time - curve.times[fewest - 1]
+        )
+        likely = most if is_nearer_next and not left[fewest, most] else fewest
+        places.append(Place(likely, fewest, most))
+    return places
+
+
+def _exactly(count: int) -> Place:
+    return Place(count, count, count)
+
+
+def _score(place: Place, start: Place, curve: Curve) -> Score:
+    """The mean of the last points since `start`. With none, an older point does not stand in."""
+
+    def mean(first: int, end: int) -> float:
+        values = curve.values[max(first, end - WINDOW) : end]
+        return sum(values) / len(values)
+
+    step = curve.steps[place.likely - 1] if place.likely else None
+    if place.likely <= start.likely or not math.isfinite(mean(start.likely, place.likely)):
+        return Score(step)
+    score = Score(step, mean(start.likely, place.likely))
+    if place.most - place.fewest > _WIDEST:
+        return score
+    possible = [
+        mean(first, end)
+        for end in range(place.fewest, place.most + 1)
+        for first in range(
+            max(start.fewest, min(end - WINDOW, start.most)), min(start.most + 1, end)
+        )
+    ]
+    if not possible or not all(map(math.isfinite, possible)):
+        return score
+    return score._replace(low=min(possible), high=max(possible))
