@@ -1,6 +1,7 @@
 """What a run finds in its folder and its environment, and what it leaves."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -52,7 +53,7 @@ def test_a_run_cannot_alter_the_project_its_inputs_or_another_run(study, tmp_pat
 
     for path in (outside, study.root / "own.txt", study.root / "big/rows.txt"):
         assert path.read_text() == "original"
-    assert sorted(outputs(runs[0])) == ["linked.txt", "own.txt"]
+    assert sorted(outputs(runs[0])) == ["data/rows.txt", "linked.txt", "own.txt"]
 
 
 def test_edits_after_submitting_touch_no_queued_run(study):
@@ -151,3 +152,62 @@ def test_code_that_an_earlier_attempt_changed_is_kept_and_named(study):
 
     assert outputs(run) == {"b.cfg": "a"}
     assert "an earlier attempt changed b.cfg" in run["last_lines"][0]
+
+
+@pytest.mark.parametrize(("store", "source"), [("folder", "s3"), ("s3", "folder")])
+def test_what_a_run_writes_into_an_input_is_output(study, tmp_path, aws, stack, store, source):
+    for name in ("kept.pt", "edited.pt", "deep/metrics.jsonl"):
+        text = '{"step": 9, "theirs": 1}\n' if "metrics" in name else "old"
+        study.write(f"../start/{name}", text)
+        aws.client("s3").put_object(Bucket=stack.bucket, Key=f"start/{name}", Body=text.encode())
+    places = {"folder": tmp_path, "s3": f"s3://{stack.bucket}"}
+    study.script("""
+        assert Path("in/.cache/kept.pt").read_text() == "old"
+        for name in ("edited.pt", "deep/new.pt"):
+            with open(f"in/.cache/{name}", "a") as file:
+                file.write(str(attempt))
+        sys.exit(attempt == 1)
+    """)
+    flags = ("--input", f"in/.cache={places[source]}/start", "--store", f"{places[store]}/store")
+
+    (run,) = study.json("submit", "--retries", "1", *flags)["runs"]
+
+    (pulled,) = study.json("pull")["runs"]
+    assert outputs({"path": f"{pulled['path']}/files"}) == {
+        "in/.cache/edited.pt": "old12",
+        "in/.cache/deep/new.pt": "12",
+    }
+    assert run["metrics"] == {}
+
+
+def test_empty_places_and_links_can_be_written_into(study, tmp_path):
+    study.write("../start/model.pt", "")
+    for folder in ("plots", "unused", "../scratch/videos", "../start/tuned"):
+        (study.root / folder).mkdir()
+    (study.root / "videos").symlink_to(tmp_path / "scratch/videos")
+    (study.root / "figures").symlink_to("plots")
+    study.script("for name in ('figures', 'videos', 'start/tuned'): Path(name, 'a').touch()")
+
+    (run,) = study.json("submit", "--input", "start=../start")["runs"]
+
+    assert sorted(outputs(run)) == ["plots/a", "start/tuned/a", "videos/a"]
+    assert sorted(os.listdir(run["path"])) == ["plots", "start", "videos"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--gpus", "0.25"], ["false", "0.1875"]),
+        (["--gpus", "0.5", "--env", "XLA_CLIENT_MEM_FRACTION=.4"], ["false", None]),
+        (["--gpus", "1"], [None, None]),
+    ],
+)
+def test_a_share_of_a_gpu_limits_jax(study, monkeypatch, flags, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    study.script("tell('env', json.dumps(dict(os.environ)))")
+
+    study.run("submit", *flags)
+
+    env = json.loads(study.told("env")[0])
+    names = ("XLA_PYTHON_CLIENT_PREALLOCATE", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+    assert [env.get(name) for name in names] == expected

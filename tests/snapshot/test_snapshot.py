@@ -118,3 +118,42 @@ def test_too_much_code_is_refused_with_the_largest_files(root):
 
     with pytest.raises(Refused, match=r"replay\.bin \(1,024 MiB\)"):
         snapshot_code(root)
+
+
+def test_a_negation_brings_back_what_is_ignored(root):
+    make(root, "sim/fast.so", "build/lib/core.so", "build/lib/core.o", "maps/a/b.bin", "seeds.log")
+    make(root, "target/CACHEDIR.TAG", "target/sim.dylib", "env/pyvenv.cfg", "env/numpy.so")
+    make(root, "old/slow.so")
+    (root / ".gitignore").write_text("*.so\nbuild/\nmaps/\ntarget/\n")
+    (root / ".cloudrlignore").write_text("!*.so\n!/maps/\n!seeds.log\n!target/*.dylib\n/old/*.so\n")
+
+    assert names(root) == [
+        "build/lib/core.so",
+        "maps/a/b.bin",
+        "seeds.log",
+        "sim/fast.so",
+        "target/sim.dylib",
+    ]
+
+
+@pytest.mark.parametrize("lines", ["!*", "!.env\n!a/*.pem\n!.cloudrl/\n!out/\n!.git/\n!.ssh/x"])
+def test_no_negation_brings_back_keys_or_a_store(root, lines):
+    make(root, "train.py", ".env", "a/deploy.pem", ".ssh/x", ".cloudrl/x", "out/notes", "token")
+    Store(str(root / "out")).prepare()
+    (root / ".cloudrlignore").write_text(lines)
+
+    assert set(snapshot_code(root, leave_out=["token"]).index) == {".cloudrlignore", "train.py"}
+
+
+def test_places_to_write_into_are_kept_but_ignored_data_is_not_feigned(root, tmp_path):
+    make(root, "logs/.gitkeep", "logs/old.txt", "only/a.log", "data/rows", "big/rows", "no/.keep")
+    for folder in (root / "plots/svg", tmp_path / "scratch"):
+        folder.mkdir(parents=True)
+    (root / "outside").symlink_to(tmp_path / "scratch")
+    (root / "inside").symlink_to("big")
+    (root / ".gitignore").write_text("logs/\ndata/\nbig/\n")
+    (root / ".cloudrlignore").write_text("no/\n")
+
+    folders = snapshot_code(root).folders
+
+    assert folders == ["big", "logs", "no", "only", "outside", "plots", "plots/svg"]

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from cloudrl.experiment.project import FILE_NAME
 from cloudrl.images.reference import same_image
 from cloudrl.snapshot.archive import Archive, stored_index
+from cloudrl.snapshot.index import FORMAT, Index, differing, differing_code
 from cloudrl.store.records import Settings
 from cloudrl.store.root import Store
 
 _MOST_NAMED = 5
-
-Index = dict[str, str]
 
 
 def changes(
@@ -25,7 +24,8 @@ def changes(
     def indexes(old: str | None, new: str | None) -> tuple[Index, Index]:
         if old == new:
             return {}, {}
-        return stored_index(store, old) if old else {}, archives[new].index if new else {}
+        before = stored_index(store, old) if old else {}
+        return before, archives[new].index | FORMAT if new else {}
 
     code: set[str] = set()
     inputs: set[str] = set()
@@ -33,7 +33,7 @@ def changes(
     for settings in earlier:
         code |= changed_code(*indexes(settings.code, now.code)) - experiment_files
         for name, source in now.inputs.items():
-            inputs |= _changed(*indexes(settings.inputs.get(name), source))
+            inputs |= differing(*indexes(settings.inputs.get(name), source))
         if not same_image(settings.image, now.image):
             images.add(settings.image or "none")
     return [
@@ -44,12 +44,8 @@ def changes(
 
 
 def changed_code(before: Index, after: Index) -> set[str]:
-    names = _changed(before, after) - {FILE_NAME}
+    names = differing_code(before, after) - {FILE_NAME}
     return {name for name in names if not name.lower().endswith((".md", ".markdown"))}
-
-
-def _changed(before: Index, after: Index) -> set[str]:
-    return {name for name in before | after if before.get(name) != after.get(name)}
 
 
 def listed(names: set[str]) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from cloudrl.errors import CloudrlError, Refused, did_you_mean
 from cloudrl.experiment.spec import LOCAL, Experiment
 from cloudrl.runner.environment import search_path, with_project_programs
-from cloudrl.runner.workspace import list_input
+from cloudrl.runner.inputs import list_input
 from cloudrl.snapshot.archive import Archive
-from cloudrl.snapshot.select import IGNORE_FILE
+from cloudrl.snapshot.missing import how_to_include
 from cloudrl.store.records import Run, Settings
 
 
@@ -94,8 +94,8 @@ def _check_in_project(
     elif not any(str(part) in code.index for part in (Path(name), *Path(name).parents)):
         if (root / name).exists():
             raise Refused(
-                f"{path} is not part of the project's code, so runs would not find it. It must "
-                f"be inside {root}, and ignored neither by git nor by {IGNORE_FILE}."
+                f"{path} is not part of the project's code, so runs would not find it. "
+                + how_to_include(root, name)
             )
         hint = did_you_mean(name, code.index) or " Paths start from there."
         raise Refused(f"There is no {path} in {root}.{hint}")

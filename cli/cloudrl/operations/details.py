@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 
 from cloudrl.errors import CloudrlError
 from cloudrl.operations.standing import Standing
@@ -10,6 +11,8 @@ from cloudrl.queues.base import Queue
 from cloudrl.results.status import RunStatus
 from cloudrl.runner.causes import explained
 from cloudrl.runner.log import LAST_LINES
+from cloudrl.snapshot.archive import stored_index
+from cloudrl.snapshot.missing import MissingFiles, shows_missing
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.store.records import Plan, Report
 from cloudrl.store.root import Damaged
@@ -20,8 +23,12 @@ _MOST_JOB_LOGS = 10  # a broken image fails every job alike
 class Details:
     """Keeps what cannot change, so that reading again costs little."""
 
-    def __init__(self, experiment: ExperimentStore, queue: Callable[[Plan], Queue]) -> None:
+    def __init__(
+        self, experiment: ExperimentStore, root: Path, queue: Callable[[Plan], Queue]
+    ) -> None:
         self._experiment = experiment
+        self._root = root
+        self._missing: dict[str, MissingFiles] = {}
         self._queue = queue
         self._reports: dict[tuple[str, int], Report | None] = {}
         self._job_logs: dict[str, list[str]] = {}
@@ -36,6 +43,8 @@ class Details:
             exit_code, reason = job.exit_code if job else None, self._reason(standing)
             lines = self._job_log(standing) if state == "failed" else []
             reason = reason and explained(reason, *lines)
+        elif state == "failed" and (hint := self._missing_file(standing.plan, lines)):
+            reason = f"{reason}. {hint}"
         since = job.since if job and state == "pending" else None
         return RunStatus(
             id=run.id,
@@ -69,6 +78,23 @@ class Details:
         if standing.mark != "running":
             self._reports[key] = report
         return report
+
+    def _missing_file(self, plan: Plan, lines: list[str]) -> str | None:
+        """What to say if the run failed for want of something that the project has."""
+        settings = plan.settings
+        if not settings.code or not shows_missing(lines):
+            return None
+        if plan.id not in self._missing:
+            # This command may be typed anywhere, and the project may have moved.
+            root = Path(settings.root or self._root)
+            try:
+                index = stored_index(self._experiment.store, settings.code)
+            except Damaged as error:
+                return str(error)
+            others = [*settings.folders, *settings.inputs]
+            root = root if root.is_dir() else self._root
+            self._missing[plan.id] = MissingFiles(root, index, others)
+        return self._missing[plan.id].explain(lines)
 
     def _reason(self, standing: Standing) -> str | None:
         """For a run whose runner did not say."""

@@ -35,7 +35,7 @@ class Ledger:
         self._plans: dict[str, Plan | None] = {}
         self._ended: dict[str, Poll] = {}
         self._queues: dict[str, Queue] = {}
-        self._details = Details(experiment, self.queue)
+        self._details = Details(experiment, root, self.queue)
 
     def queue(self, plan: Plan) -> Queue:
         key = json.dumps(plan.queue, sort_keys=True)

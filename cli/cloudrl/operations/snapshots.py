@@ -8,7 +8,7 @@ from cloudrl.experiment.request import Request
 from cloudrl.operations import checks
 from cloudrl.operations.own_files import written
 from cloudrl.snapshot.archive import Archive, index_files, snapshot_code, snapshot_input
-from cloudrl.snapshot.select import git_commit
+from cloudrl.snapshot.git import git_commit
 from cloudrl.store.records import Settings
 
 
@@ -34,7 +34,8 @@ def snapshot(request: Request) -> tuple[Archive | None, dict[str, Archive]]:
     if not experiment.code:
         return None, inputs
     own, shipped = snapshot_code(root, leave_out), index_files(request.shipped, {})
-    return Archive(own.index | shipped.index, own.sources | shipped.sources), inputs
+    sources = {**own.sources, **shipped.sources}
+    return replace(own, index=own.index | shipped.index, sources=sources), inputs
 
 
 def with_code(
@@ -47,5 +48,8 @@ def with_code(
         code=code.id if code else None,
         inputs=sources | {name: archive.id for name, archive in inputs.items()},
         commit=git_commit(request.project.root),
+        repository=code.repository.id if code and code.repository else None,
+        folders=[name for each in (code, *inputs.values()) if each for name in each.folders],
+        root=str(request.project.root),
         sources=sources,
     )

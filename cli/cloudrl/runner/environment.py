@@ -8,6 +8,8 @@ import socket
 import sys
 from pathlib import Path
 
+from cloudrl.runner.poetry import with_poetry_environment
+from cloudrl.runner.shares import gpu_share_variables
 from cloudrl.runner.workspace import Workspace
 from cloudrl.store.records import Run, Settings
 
@@ -19,6 +21,9 @@ THREAD_COUNTS = (
     "NUMEXPR_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+# As a git hook has them, they would lead the run's git to the project.
+_GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 def environment(
@@ -34,6 +39,7 @@ def environment(
         **dict.fromkeys(THREAD_COUNTS, str(math.ceil(settings.cpus or 1))),
         "PYTHONUNBUFFERED": "1",
         **({"PYTORCH_ENABLE_MPS_FALLBACK": "1"} if sys.platform == "darwin" else {}),
+        **gpu_share_variables(settings.gpus, {*os.environ, *settings.env}),
         **(_project_environment(project) if project else {}),
         **os.environ,
         **for_wandb,
@@ -41,13 +47,16 @@ def environment(
         "CLOUDRL_RUN_ID": run.id,
         "CLOUDRL_SEED": "" if run.seed is None else str(run.seed),
         "CLOUDRL_ATTEMPT": str(attempt),
-        "CLOUDRL_OUTPUT": str(workspace.output),
+        "CLOUDRL_OUTPUT": os.path.abspath(workspace.output),
     }
     if project:
         env["PATH"] = search_path(env)
     if settings.code:
-        env["PWD"] = str(workspace.folder)
-        env["PYTHONPATH"] = _import_path(workspace.folder, env.get("PYTHONPATH", ""))
+        if project:
+            env = with_poetry_environment(env, run.argv(), project)
+        for name in set(_GIT_LOCATIONS) - settings.env.keys():
+            env.pop(name, None)
+        env.update(_snapshot_variables(workspace, settings, project, env))
     return env
 
 
@@ -83,11 +92,30 @@ def _project_environment(project: Path) -> dict[str, str]:
     return {"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"}
 
 
+def _snapshot_variables(
+    workspace: Workspace, settings: Settings, project: Path | None, env: dict[str, str]
+) -> dict[str, str]:
+    """The variables that lead Python and git to the run's folder, and not to the project."""
+    folder = Path(os.path.abspath(workspace.folder))
+    roots = sorted({os.path.abspath(root) for root in (project, settings.root) if root})
+    variables = {
+        "PWD": str(folder),
+        "PYTHONPATH": _import_path(folder, env.get("PYTHONPATH", "")),
+        "CLOUDRL_REDIRECT": "\n".join([str(folder), *roots]),  # for startup/sitecustomize.py
+    }
+    if not settings.commit:  # or git would find a repository that the store happens to lie in
+        ceilings = (str(folder.parent), env.get("GIT_CEILING_DIRECTORIES"))
+        variables["GIT_CEILING_DIRECTORIES"] = os.pathsep.join(filter(None, ceilings))
+    return variables
+
+
 def _import_path(folder: Path, inherited: str) -> str:
-    """The snapshot comes before an editable install of the same package."""
+    """The snapshot comes before any install of the same package."""
     src = folder / "src"
     own = [folder] if (src / "__init__.py").exists() else [src, folder]
     entries = [str(path) for path in own if path.is_dir() and not _would_hide_stdlib(path)]
+    has_own_hook = any(os.path.exists(f"{entry}/sitecustomize.py") for entry in entries)
+    entries.insert(0 if has_own_hook else len(entries), _STARTUP)
     return os.pathsep.join(filter(None, [*entries, inherited]))
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
+_JAX_DEFAULT_FRACTION = 0.75
+
 
 def times_into(whole: float, part: float) -> int:
     return int(whole / part + 1e-9)  # 0.3 / 0.1 is just under 3
@@ -10,6 +14,17 @@ def times_into(whole: float, part: float) -> int:
 def has_gpu_memory(reported: int, asked: int | None) -> bool:
     """A GPU sold as 16 GB reports 15,360 MiB."""
     return reported >= 0.9 * (asked or 0)
+
+
+def gpu_share_variables(gpus: float | None, already_set: Container[str]) -> dict[str, str]:
+    """The variables that keep JAX and TensorFlow from taking a shared GPU whole as they start."""
+    if not gpus or gpus >= 1:
+        return {}
+    # The fraction alone would not do: scripts such as CleanRL's set their own.
+    variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    if "XLA_CLIENT_MEM_FRACTION" not in already_set:  # its newer name; JAX refuses the two at once
+        variables["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{_JAX_DEFAULT_FRACTION * gpus:.4g}"
+    return variables
 
 
 def gpus_for(position: int, each: float) -> list[int]:

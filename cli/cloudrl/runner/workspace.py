@@ -7,51 +7,21 @@ import json
 import os
 import shutil
 import stat
-import tempfile
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from cloudrl.errors import CloudrlError
-from cloudrl.store import archives
+from cloudrl.runner.copying import CodeCache, copy_files, copy_repository, laid_at
+from cloudrl.runner.inputs import download, fetch
 from cloudrl.store.backend import Backend
 from cloudrl.store.layout import FILES
-from cloudrl.store.paths import inside, remove, scratch_folder
+from cloudrl.store.paths import remove
 from cloudrl.store.records import Settings
-from cloudrl.store.root import open_backend
+
+__all__ = ["OUTPUT", "CodeCache", "Workspace", "download", "is_cache", "parent_folders"]
 
 OUTPUT = "cloudrl-output"
-_SMALL = 2**20
 CACHES = frozenset({"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
-
-
-def _laid_at(name: str) -> int:
-    """A time in 2001 for each file of code, so that a write shows, and so does a copy over it."""
-    return 10**9 + 2 * (zlib.crc32(os.fsencode(name)) % 2**22)
-
-
-def _copy_files(source: str, names: list[str], target: str) -> None:
-    """In as few system calls as may be: it is most of what a short run costs."""
-    os.makedirs(target)
-    for folder in {name.rpartition("/")[0] for name in names} - {""}:
-        os.makedirs(f"{target}/{folder}", exist_ok=True)
-    for name in names:
-        origin, path, times = f"{source}/{name}", f"{target}/{name}", (_laid_at(name),) * 2
-        status = os.lstat(origin)
-        if status.st_size > _SMALL or not stat.S_ISREG(status.st_mode):
-            shutil.copy(origin, path, follow_symlinks=False)
-            os.utime(path, times, follow_symlinks=False)
-            continue
-        reading = os.open(origin, os.O_RDONLY)
-        data = os.read(reading, status.st_size)
-        os.close(reading)
-        writing = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777)
-        try:
-            while data:
-                data = data[os.write(writing, data) :]
-            os.utime(writing, times)
-        finally:
-            os.close(writing)
+_GIT = ".git"
 
 
 def is_cache(folder: str) -> bool:
@@ -62,23 +32,13 @@ def is_cache(folder: str) -> bool:
     )
 
 
-class CodeCache:
-    """Unpacks a snapshot once, for all the runs that one runner serves."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._folder = tempfile.TemporaryDirectory(prefix="code-", dir=scratch_folder())
-        self._names: dict[str, list[str]] = {}
-
-    def get(self, archive: str) -> tuple[Path, list[str]]:
-        folder = Path(self._folder.name, archive)
-        if archive not in self._names:
-            remove(folder)
-            self._names[archive] = archives.unpack(self._backend, archive, folder)
-        return folder, self._names[archive]
-
-    def close(self) -> None:
-        self._folder.cleanup()
+def parent_folders(names: Iterable[str]) -> set[str]:
+    """Every folder that one of these relative names lies in."""
+    folders: set[str] = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    return folders
 
 
 class Workspace:
@@ -87,10 +47,13 @@ class Workspace:
         self.output = self.folder / OUTPUT
         # Says what was laid, so that the next attempt can clear up after a killed runner.
         self._receipt = home / "laid.json"
-        self._draft = home / "laying"
-        self.code: set[str] = set()
-        self._inputs: list[str] = []
+        self._draft = home / "laying"  # half a file in the folder would pass for an output
+        self.code: set[str] = set()  # every file that was laid, those of inputs too
+        self._folders: list[str] = []  # those that were laid empty
+        self._inputs: set[str] = set()  # with the folders above them
+        self._opaque: list[str] = []  # nothing in these is an output
         self._borrowed: set[str] = set()
+        self._is_laid = False  # once it is cleared, all that is left is output
 
     def lay(
         self,
@@ -99,38 +62,27 @@ class Workspace:
         settings: Settings,
         checkpoint: Sequence[list[str]] = (),
     ) -> list[str]:
-        """Add code and inputs to earlier attempts' outputs. Returns the code that those hide.
+        """Add code and inputs to earlier attempts' outputs. Returns the files that those hide.
 
-        A checkpoint is laid like code, so that a script may save its next one over it.
+        Inputs and a checkpoint are laid like code, so that a script may save over them.
         """
-        code, inputs = settings.code, settings.inputs
         self.adopt_leftovers()
         self.clear()
-        source, names = cache.get(code) if code else (Path(), [])
-        is_new = not (checkpoint or self.folder.exists())
-        if is_new:  # as a whole, which is far quicker than file by file
+        remove(self._draft)
+        self._draft.mkdir(parents=True)
+        try:
+            names = self._draft_code(cache, settings)
+            names += self._draft_fetched(backend, settings.inputs.items())
+            restored = self._draft_fetched(backend, checkpoint)
+            self.code, self._folders = {*names, *restored}, settings.folders
+            self._inputs = {*settings.inputs, *parent_folders(settings.inputs)}
+            self._write_receipt()
+            hidden = self._move_draft_in()
+        finally:
             remove(self._draft)
-            _copy_files(str(source), names, str(self._draft))
-        with contextlib.ExitStack() as stack:
-            staged = Path()
-            restored: list[str] = []
-            if checkpoint:
-                staged = Path(
-                    stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder()))
-                )
-                for path, origin in checkpoint:
-                    restored += _fetch(backend, path, origin, staged)
-            self.code, self._inputs = {*names, *restored}, list(inputs)
-            self._receipt.parent.mkdir(parents=True, exist_ok=True)
-            self._receipt.write_text(json.dumps({"code": list(self.code), "inputs": self._inputs}))
-            if is_new:
-                os.rename(self._draft, self.folder)
-            self.output.mkdir(parents=True, exist_ok=True)
-            for name in restored:
-                self._lay_file(staged, name)
-        hidden = {name for name in names if not (is_new or self._lay_file(source, name))}
-        for name, origin in inputs.items():
-            _fetch(backend, name, origin, self.folder)
+        for name in (OUTPUT, *self._folders):
+            with contextlib.suppress(FileExistsError, NotADirectoryError):  # an output is there
+                os.makedirs(self.folder / name)
         return sorted(hidden - set(restored))
 
     def borrow(self, folder: Path) -> None:
@@ -148,7 +100,12 @@ class Workspace:
         # A receipt is written before anything is laid, so a cut-off one has nothing to tell.
         with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
             laid = json.loads(self._receipt.read_text())
-            self.code, self._inputs = set(laid["code"]), laid["inputs"]
+            self.code, self._folders = set(laid["code"]), laid.get("folders", [])
+            self._is_laid = True
+            if "opaque" in laid:
+                self._inputs, self._opaque = set(laid["inputs"]), laid["opaque"]
+            else:  # that runner did not list the inputs' files
+                self._opaque = laid["inputs"]
 
     def outputs(self, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
         """Their names, relative to the folder. `wanted` picks by the last part of the name."""
@@ -163,73 +120,83 @@ class Workspace:
                 os.unlink(f"{self.folder}/{name}")
             except OSError:  # a folder, as a rule
                 remove(self.folder / name)
-        made = {OUTPUT}
-        for name in (*self.code, *self._inputs):
-            while (name := name.rpartition("/")[0]) and name not in made:
-                made.add(name)
+        made = {OUTPUT, *self._folders}
+        made |= parent_folders([*self.code, *self._folders, *self._opaque])
         for name in sorted(made, reverse=True):  # children before their parents
             with contextlib.suppress(OSError):  # it holds outputs, or the command removed it
                 os.rmdir(self.folder / name)
         self._receipt.unlink()
 
-    def _lay_file(self, source: Path, name: str) -> bool:
-        target = os.path.join(self.folder, name)
-        if os.path.lexists(target):
-            return False
-        remove(self._draft)
-        shutil.copy(os.path.join(source, name), self._draft, follow_symlinks=False)
-        os.utime(self._draft, (_laid_at(name),) * 2, follow_symlinks=False)
-        try:
-            os.rename(self._draft, target)  # half a file would pass for an output
-        except FileNotFoundError:
-            os.makedirs(os.path.dirname(target))
-            os.rename(self._draft, target)
-        return True
+    def _draft_code(self, cache: CodeCache, settings: Settings) -> list[str]:
+        self._opaque = []
+        if settings.repository and not os.path.lexists(self.folder / _GIT):
+            copy_repository(*cache.get(settings.repository), self._draft / _GIT)
+            self._opaque = [_GIT]
+        source, names = cache.get(settings.code) if settings.code else (Path(), [])
+        copy_files(source, names, self._draft)
+        return list(names)
+
+    def _draft_fetched(self, backend: Backend, origins: Iterable[Sequence[str]]) -> list[str]:
+        """Fetch each name from its origin, over any file of that name in the draft."""
+        fetched, staged = [], self._draft.with_name("fetching")
+        for path, origin in origins:
+            remove(staged)  # of a runner that was killed
+            for name in fetch(backend, path, origin, staged):
+                os.utime(staged / name, (laid_at(name),) * 2, follow_symlinks=False)
+                _move(staged / name, self._draft / name)
+                fetched.append(name)
+            remove(staged)
+        return fetched
+
+    def _write_receipt(self) -> None:
+        laid = {
+            "code": list(self.code),
+            "folders": self._folders,
+            "inputs": list(self._inputs),
+            "opaque": self._opaque,
+        }
+        self._receipt.write_text(json.dumps(laid))
+        self._is_laid = True
+
+    def _move_draft_in(self) -> set[str]:
+        """Returns the names whose place an output has."""
+        if not self.folder.exists():  # as a whole, which is far quicker than file by file
+            os.rename(self._draft, self.folder)
+            return set()
+        hidden = {name for name in self.code if os.path.lexists(self.folder / name)}
+        for name in (*self._opaque, *(self.code - hidden)):
+            try:
+                _move(self._draft / name, self.folder / name)
+            except NotADirectoryError:
+                hidden.add(name)
+        return hidden
 
     def _walk(self, prefix: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
-        """Each file, link, input or cache, and whether it is an output."""
+        """Each file, link, cache or opaque folder, and whether it is an output."""
         try:
             entries = list(os.scandir(os.path.join(self.folder, prefix)))
         except (FileNotFoundError, NotADirectoryError):  # the command is at work meanwhile
             return
         for entry in entries:
             name = prefix + entry.name
-            if name in self._inputs:
+            if name in self._opaque:
                 yield name, False
             elif entry.is_dir(follow_symlinks=name in self._borrowed):
-                if is_cache(entry.path):
+                if self._is_laid and name not in self._inputs and is_cache(entry.path):
                     yield name, False
                 else:
                     yield from self._walk(name + "/", wanted)
             elif wanted(entry.name):
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
-                    untouched = name in self.code and status.st_mtime == _laid_at(name)
+                    untouched = name in self.code and status.st_mtime == laid_at(name)
                     storable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
                     yield name, storable and not untouched
 
 
-def list_input(url: str) -> tuple[Backend, dict[str, str]]:
-    """The keys of an s3:// input, each with its path below the input ("" for a lone object)."""
-    bucket, _, key = url[len("s3://") :].rstrip("/").partition("/")
-    backend = open_backend(f"s3://{bucket}")
-    if key and backend.exists(key):
-        return backend, {key: ""}
-    names = [name for name in backend.keys(key) if name and not name.endswith("/")]
-    if not names:
-        raise CloudrlError(f"There is nothing at {url}. Check the input's URL.")
-    return backend, {f"{key}/{name}".lstrip("/"): f"/{name}" for name in names}
-
-
-def download(name: str, url: str, folder: Path) -> list[str]:
-    backend, keys = list_input(url)
-    for key, below in keys.items():
-        with backend.open(key) as stream, inside(folder, name + below).open("xb") as target:
-            shutil.copyfileobj(stream, target)
-    return [name + below for below in keys.values()]
-
-
-def _fetch(backend: Backend, name: str, origin: str, folder: Path) -> list[str]:
-    if origin.startswith("s3://"):
-        return download(name, origin, folder)
-    return archives.unpack(backend, origin, folder)
+def _move(source: Path, target: Path) -> None:
+    try:
+        os.rename(source, target)
+    except FileNotFoundError:
+        os.makedirs(target.parent)
+        os.rename(source, target)

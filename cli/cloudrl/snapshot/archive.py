@@ -2,39 +2,50 @@
 
 import hashlib
 import heapq
+import io
 import json
 import os
 import tarfile
 import tempfile
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
 from cloudrl.errors import Refused
-from cloudrl.snapshot.select import IGNORE_FILE, input_files, link_within, project_files
+from cloudrl.snapshot.index import EXECUTABLE, FORMAT, LINK, SAVED, WIDER, Index
+from cloudrl.snapshot.repository import repository_files
+from cloudrl.snapshot.rules import IGNORE_FILE, Rules
+from cloudrl.snapshot.saved_output import is_lookalike, is_saved_output
+from cloudrl.snapshot.select import Selection, input_files, link_within
 from cloudrl.store import archives
 from cloudrl.store.root import Store
 
 MOST_CODE_BYTES = 2**30
 MOST_CODE_FILES = 100_000
 
-_LINK = "link:"
-_EXECUTABLE = "executable:"
-
 
 @dataclass(frozen=True)
 class Archive:
-    index: dict[str, str]  # name -> its SHA-256 ("executable:" first, if it is) or "link:TARGET"
-    sources: dict[str, Path]
+    index: Index
+    sources: Mapping[str, Path | bytes]
+    # These go with the files, but are no part of their id.
+    folders: list[str] = field(default_factory=list)  # the empty ones
+    repository: "Archive | None" = None
 
     @cached_property
     def id(self) -> str:
         return hashlib.sha256(json.dumps(self.index, sort_keys=True).encode()).hexdigest()[:32]
 
     def save(self, store: Store) -> None:
-        """The index is written last, and stands for both."""
+        self._save_files(store)
+        if self.repository:
+            self.repository.save(store)
+
+    def _save_files(self, store: Store) -> None:
+        """Store the tar file and then the index, which stands for both."""
         if store.backend.exists(archives.index_key(self.id)):
             return
         with tempfile.TemporaryFile() as file:
@@ -44,53 +55,64 @@ class Archive:
             size = file.tell()
             file.seek(0)
             store.backend.upload(archives.tar_key(self.id), file, size)
-        store.write(archives.index_key(self.id), self.index)
+        store.write(archives.index_key(self.id), self.index | FORMAT)
 
     def _add(self, tar: tarfile.TarFile, name: str) -> None:
-        entry, member = self.index[name], tarfile.TarInfo(name)
-        if entry.startswith(_LINK):
-            member.type, member.linkname = tarfile.SYMTYPE, entry.removeprefix(_LINK)
+        entry = self.index[name].removeprefix(SAVED).removeprefix(WIDER)
+        member = tarfile.TarInfo(name)
+        if entry.startswith(LINK):
+            member.type, member.linkname = tarfile.SYMTYPE, entry.removeprefix(LINK)
             tar.addfile(member)
             return
-        member.mode = 0o755 if entry.startswith(_EXECUTABLE) else 0o644
-        with self.sources[name].open("rb") as stream:
-            member.size = os.fstat(stream.fileno()).st_size
+        member.mode = 0o755 if entry.startswith(EXECUTABLE) else 0o644
+        source = self.sources[name]
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
+            member.size = stream.seek(0, os.SEEK_END)
+            stream.seek(0)
             reader = _Hashing(stream)
             tar.addfile(member, reader)
         if not entry.endswith(reader.digest.hexdigest()):
             raise Refused(
-                f"{self.sources[name]} changed while it was being stored. "
+                f"{source!s} changed while it was being stored. "
                 f"Submit again, or name it in {IGNORE_FILE} if the runs do not need it."
             )
 
 
 def snapshot_code(root: Path, leave_out: Iterable[str] = ()) -> Archive:
+    selection = Selection(Rules(root, leave_out))
     sizes: dict[str, int] = {}
     links: dict[str, str] = {}
-    for name in project_files(root, leave_out):
+    marks: dict[str, str] = {}
+    listed = ((name, "") for name in selection.files())
+    for name, mark in chain(listed, ((name, WIDER) for name in selection.brought_back())):
+        marks.setdefault(name, mark)
         target = link_within(root, name)
         if target is None:
             sizes[name] = (root / name).stat().st_size
         else:
-            links[name] = _LINK + target
+            links[name] = LINK + target
         if len(sizes) > MOST_CODE_FILES:
             raise _too_large(root, f"{MOST_CODE_FILES:,} files", sizes)
     if sum(sizes.values()) > MOST_CODE_BYTES:
         raise _too_large(root, f"{MOST_CODE_BYTES // 2**20:,} MiB", sizes)
-    return index_files({name: root / name for name in sizes}, links)
+    files = index_files({name: root / name for name in sizes}, links)
+    marks |= {name: found for name in sizes if (found := _mark_for_content(root / name))}
+    index = {name: marks[name] + entry for name, entry in files.index.items()}
+    return Archive(index, files.sources, selection.empty_folders(index), _repository(root, index))
 
 
 def snapshot_input(name: str, path: Path) -> Archive:
     """Its files are named as they will appear in a run's folder."""
     if path.is_file():
         return index_files({name: path}, {})
-    sources = {f"{name}/{below}": path / below for below in input_files(path)}
-    if not sources:
+    files, folders = input_files(path)
+    if not files:
         raise Refused(f"The input '{name}' has no files at {path}. Check the path.")
-    return index_files(sources, {})
+    archive = index_files({f"{name}/{below}": path / below for below in files}, {})
+    return replace(archive, folders=sorted(f"{name}/{below}" for below in folders))
 
 
-def stored_index(store: Store, archive: str) -> dict[str, str]:
+def stored_index(store: Store, archive: str) -> Index:
     return store.read(archives.index_key(archive), dict) or {}
 
 
@@ -106,8 +128,24 @@ def index_files(sources: dict[str, Path], links: dict[str, str]) -> Archive:
             raise Refused(
                 f"Cannot read {path}: {error.strerror}. Fix that, or name it in {IGNORE_FILE}."
             ) from error
-        index[name] = _EXECUTABLE * bool(path.stat().st_mode & 0o100) + reader.digest.hexdigest()
+        kind = EXECUTABLE if path.stat().st_mode & 0o100 else ""
+        index[name] = kind + reader.digest.hexdigest()
     return Archive(index, sources)
+
+
+def _mark_for_content(path: Path) -> str | None:
+    with path.open("rb") as stream:
+        head = stream.read(1024)
+    if is_saved_output(path, head):
+        return SAVED
+    return WIDER if is_lookalike(path, head) else None
+
+
+def _repository(root: Path, code: Index) -> Archive | None:
+    files = repository_files(root, code)
+    if files is None:
+        return None
+    return Archive({name: hashlib.sha256(data).hexdigest() for name, data in files.items()}, files)
 
 
 def _too_large(root: Path, limit: str, sizes: dict[str, int]) -> Refused:

@@ -1,29 +1,18 @@
-"""Which files are the project's code."""
+"""Which files and folders are the project's code."""
 
 import os
-import re
-import shutil
-import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.text_file import read_text
-from cloudrl.runner.workspace import OUTPUT, is_cache
-from cloudrl.store.root import FORMAT_KEY
+from cloudrl.runner.workspace import is_cache, parent_folders
+from cloudrl.snapshot.git import git_files
+from cloudrl.snapshot.rules import IGNORE_FILE, Rules, as_pattern, is_never_code, read_ignores
 
-IGNORE_FILE = ".cloudrlignore"
+__all__ = ["Selection", "input_files", "is_never_code", "link_within"]
 
-# Not even when git tracks them.
-_NEVER = GitIgnoreSpec.from_lines(
-    f"""
-    .git .cloudrl /cloudrl-results /{OUTPUT} *.pyc .DS_Store *.log nohup.out cloudrl.schema.json
-    .env .env.* *.env .envrc .netrc _netrc .pypirc .git-credentials .aws .ssh .gnupg
-    *.pem *.key *.p12 *.pfx *.ppk id_rsa* id_dsa* id_ecdsa* id_ed25519*
-    """.split()
-)
 # Outside git nobody has said what is not code, so leave out what training and editors leave.
 _CLUTTER = GitIgnoreSpec.from_lines(
     """
@@ -31,68 +20,105 @@ _CLUTTER = GitIgnoreSpec.from_lines(
     node_modules/ .ipynb_checkpoints/ .idea/ .vscode/ .hg/ .svn/ .tox/ *.swp *~
     """.split()  # noqa: SIM905
 )
-_OUR_JSON = re.compile(
-    rb'{\n  "experiment": ".*",\n  "project": ".*",\n  "store": "|{\n  "metric": ".*",\n  "mode"'
-)
+_PLACEHOLDERS = (".gitkeep", ".keep")
+
+Ignores = list[tuple[str, GitIgnoreSpec]]  # each with the folder that it speaks for
 
 
-def project_files(root: Path, leave_out: Iterable[str] = ()) -> Iterator[str]:
-    """Names relative to the root: what git tracks or would track, less what is ignored."""
-    left_out = set(leave_out)
-    ignored = _read_ignores(root / IGNORE_FILE)
-    wanted_folders: dict[str, bool] = {"": True}
+class Selection:
+    """Walks a project. Names are relative to its root."""
 
-    def is_wanted(name: str, is_folder: bool) -> bool:
-        if is_folder and name in wanted_folders:
-            return wanted_folders[name]
-        pattern = f"{name}/" if is_folder else name
-        wanted = (
-            is_wanted(os.path.dirname(name), is_folder=True)
-            and name not in left_out
-            and not ignored.match_file(pattern)
-            and not is_never_code(root, name, is_folder)
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._root = rules.root
+        self._seen_folders: set[str] = set()
+
+    def files(self) -> Iterator[str]:
+        """What git tracks or would track, less what is ignored."""
+        return self._visit("", [("", _CLUTTER)])
+
+    def brought_back(self, folder: str = "") -> Iterator[str]:
+        """What `!` lines match, whatever git says of it."""
+        rules, root = self._rules, self._root
+        if not rules.may_bring_back_from(folder) or not os.access(root / folder, os.R_OK | os.X_OK):
+            return
+        for entry in list(os.scandir(root / folder)):
+            name, is_folder = os.path.join(folder, entry.name), os.path.isdir(entry)
+            is_named = rules.brings_back(name, is_folder)
+            if not (is_named or is_folder) or rules.forbids(name, is_folder):
+                continue
+            if link_within(root, name) is not None:
+                if is_named:
+                    yield name
+            elif not is_folder:
+                if os.path.isfile(entry) and not _takes_our_output(root / name):
+                    yield name
+            elif rules.spells_out(name) or (
+                not is_cache(entry.path) and (is_named or not entry.is_symlink())
+            ):
+                _refuse_loop(root, name)
+                yield from self.brought_back(name)
+
+    def empty_folders(self, files: Collection[str]) -> list[str]:
+        """The folders that hold none of `files`, yet that a script may expect to write into.
+
+        A folder of ignored data is not among them: an empty one would pass for the data.
+        """
+        root, filled = self._root, parent_folders(files) | {""}
+        folders = set(self._seen_folders)
+        for name in files:
+            if link_within(root, name) is not None:
+                target = Path(os.path.realpath(root / name)).relative_to(root)
+                folders.add(str(target if (root / target).is_dir() else target.parent))
+        for parent in filled:
+            for entry in list(os.scandir(root / parent)):
+                name = os.path.join(parent, entry.name)
+                if name not in filled and name not in files and os.path.isdir(entry):
+                    folders.update(_kept_empty(root, name))
+        return sorted(
+            name
+            for name in folders - filled - {"."}
+            if os.path.isdir(root / name) and not self._rules.forbids(name, is_folder=True)
         )
-        if is_folder:
-            wanted_folders[name] = wanted
-        return wanted
 
-    def visit(prefix: str, ignores: list[tuple[str, GitIgnoreSpec]]) -> Iterator[str]:
-        folder = root / prefix
-        names = _git_files(folder) if not prefix or (folder / ".git").exists() else None
+    def _visit(self, prefix: str, ignores: Ignores) -> Iterator[str]:
+        root, folder = self._root, self._root / prefix
+        names = git_files(folder) if not prefix or (folder / ".git").exists() else None
         if names is None:
-            ignores = [*ignores, (prefix, _read_ignores(folder / ".gitignore"))]
+            ignores = [*ignores, (prefix, read_ignores(folder / ".gitignore"))]
             names = [
                 name
                 for name in os.listdir(folder)
                 if not _is_ignored(prefix + name, (folder / name).is_dir(), ignores)
             ]
         for name in sorted(prefix + name.rstrip("/") for name in names):
-            path = root / name
-            if not os.path.lexists(path) or not is_wanted(name, path.is_dir()):
+            path, parent = root / name, os.path.dirname(name)
+            if path.name in _PLACEHOLDERS or self._rules.wants(parent, is_folder=True):
+                self._seen_folders.add(parent)
+            if not os.path.lexists(path) or not self._rules.wants(name, path.is_dir()):
                 continue
-            if path.is_dir() and link_within(root, name) is None:
+            if link_within(root, name) is not None:
+                yield name
+            elif path.is_dir():  # also a submodule, or a link to outside
                 _refuse_loop(root, name)
-                yield from visit(f"{name}/", ignores)  # also a submodule, or a link to outside
-            elif link_within(root, name) is not None or (path.is_file() and not _is_ours(path)):
+                self._seen_folders.add(name)
+                yield from self._visit(f"{name}/", ignores)
+            elif path.is_file() and not _takes_our_output(path):
                 yield name
 
-    return visit("", [("", _CLUTTER)])
 
-
-def is_never_code(root: Path, name: str, is_folder: bool) -> bool:
-    if _NEVER.match_file(f"{name}/" if is_folder else name):
-        return True
-    return is_folder and (is_cache(str(root / name)) or _is_store(root / name))
-
-
-def input_files(path: Path) -> Iterator[str]:
-    """Everything below a folder, through links too."""
+def input_files(path: Path) -> tuple[list[str], list[str]]:
+    """The files and the empty folders below a folder, through links too."""
+    files, empty = [], []
     for parent, folders, names in os.walk(path, followlinks=True):
         for name in folders:
             _refuse_loop(path, os.path.relpath(os.path.join(parent, name), path))
         for name in names:
             if os.path.isfile(os.path.join(parent, name)):
-                yield os.path.relpath(os.path.join(parent, name), path)
+                files.append(os.path.relpath(os.path.join(parent, name), path))
+        if not folders and not names:
+            empty.append(os.path.relpath(parent, path))
+    return files, empty
 
 
 def link_within(root: Path, name: str) -> str | None:
@@ -108,62 +134,30 @@ def link_within(root: Path, name: str) -> str | None:
     return os.path.relpath(target, path.parent) if target.is_relative_to(root) else None
 
 
-def git_commit(root: Path) -> str | None:
-    result = _git(root, "rev-parse", "--verify", "--quiet", "HEAD")
-    return result.stdout.decode().strip() if result and result.returncode == 0 else None
+def _kept_empty(root: Path, name: str) -> list[str]:
+    """A folder that has a placeholder, or a tree that has no file."""
+    if any(os.path.exists(root / name / each) for each in _PLACEHOLDERS):
+        return [name]
+    folders = []
+    for parent, _, files in os.walk(root / name):
+        if files:
+            return []
+        folders.append(os.path.relpath(parent, root))
+    return folders
 
 
-def _git_files(folder: Path) -> list[str] | None:
-    """None where git has no say: outside a repository, or in a folder that it ignores whole."""
-    ignored = _git(folder, "check-ignore", "--quiet", ".")
-    if ignored is None or b"not a git repository" in ignored.stderr:
-        return None
-    if ignored.returncode == 0 and not (folder / ".git").exists():
-        return None
-    result = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    assert result is not None
-    if result.returncode:
-        problem = result.stderr.decode(errors="replace").strip()
-        raise Refused(f"git cannot list the files of {folder}: {problem}")
-    return list({os.fsdecode(name) for name in result.stdout.split(b"\0") if name})
-
-
-def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes] | None:
-    if not shutil.which("git"):
-        return None
-    env = {**os.environ, "LC_ALL": "C"}
-    return subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True)
-
-
-def _read_ignores(file: Path) -> GitIgnoreSpec:
-    text = read_text(file, errors="replace") if file.is_file() else ""
-    try:
-        return GitIgnoreSpec.from_lines(text.splitlines())
-    except ValueError as error:
-        raise Refused(f"{file}: {error}. Correct or remove that line.") from error
-
-
-def _is_ignored(name: str, is_folder: bool, ignores: list[tuple[str, GitIgnoreSpec]]) -> bool:
+def _is_ignored(name: str, is_folder: bool, ignores: Ignores) -> bool:
     for prefix, patterns in reversed(ignores):  # the nearest file with an opinion decides
-        verdict = patterns.check_file(name.removeprefix(prefix) + "/" * is_folder).include
+        verdict = patterns.check_file(as_pattern(name.removeprefix(prefix), is_folder)).include
         if verdict is not None:
             return verdict
     return False
 
 
-def _is_ours(file: Path) -> bool:
-    """Whether cloudrl's output is going there, or went there with --json."""
+def _takes_our_output(file: Path) -> bool:
+    """Whether this process is printing into it, so that it changes as it is stored."""
     status = file.stat()
-    if any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2)):
-        return True
-    if file.suffix != ".json" or not os.access(file, os.R_OK):
-        return False
-    with file.open("rb") as stream:
-        return _OUR_JSON.match(stream.read(1024)) is not None
-
-
-def _is_store(folder: Path) -> bool:
-    return (folder / FORMAT_KEY).exists()
+    return any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
 
 
 def _refuse_loop(root: Path, name: str) -> None:

@@ -54,6 +54,14 @@ def test_runs_share_a_gpu_and_get_the_nodes_secrets(submit, study):
         assert secret not in json.dumps(job) + plan.read_text()
 
 
+def test_a_run_that_reserves_no_gpu_sees_none(submit, study):
+    study.script("tell('devices', repr(os.environ.get('CUDA_VISIBLE_DEVICES')))")
+
+    submit("--wait")
+
+    assert study.told("devices") == ["''"]
+
+
 def test_a_node_without_the_secret_fails_the_run(submit, study, monkeypatch):
     study.script("tell('ran')")
     monkeypatch.setenv("ONLY_HERE", "on-the-laptop")

@@ -25,6 +25,8 @@ def main(task: dict[str, Any]) -> int:
     where = (task[key] for key in ("store", "project", "experiment", "id"))
     try:
         with open_job(*where, shutdown=shutdown, name=task["name"], job_try=task["try"]) as job:
+            if not job.plan.settings.gpus:  # Ray leaves the node's GPUs in sight of such a task
+                os.environ["CUDA_VISIBLE_DEVICES"] = ""
             report = execute(_with_secrets(job), job.plan.runs[task["index"]])
     except (CloudrlError, OSError) as error:
         print(f"cloudrl: on the node {socket.gethostname()}: {error}")

@@ -1,0 +1,107 @@
+"""Redirects imports from the project's folder to the run's copy of it.
+
+Python imports this as it starts, in whatever environment the command uses, once editable installs
+have added their paths and finders. It must load quickly, and on any Python 3.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False  # importing `typing` takes longer than all the rest
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+_COPY, *_PROJECTS = os.environ.get("CLOUDRL_REDIRECT", "").split("\n")
+
+
+def _in_project(path: str) -> "str | None":
+    """The path from the project's root, unless it belongs to the run or to Python's own."""
+    if (path + os.sep).startswith((_COPY + os.sep, os.path.dirname(os.__file__) + os.sep)):
+        return None
+    if "site-packages" in path.split(os.sep):
+        return None
+    real = os.path.realpath(path) + os.sep
+    for project in _PROJECTS:
+        if real.startswith(project + os.sep):
+            return real[len(project) + 1 : -1]
+    return None
+
+
+def _redirected(path: str) -> str:
+    """Its place in the copy. What the snapshot left out stays where it is."""
+    name = _in_project(path)
+    if name is None:
+        return path
+    copy = os.path.normpath(os.path.join(_COPY, name))
+    return copy if os.path.exists(copy) else path
+
+
+def _redirect_finder(finder: "Any") -> None:
+    """Make a finder that knows files by their paths load the copies."""
+    find_spec = finder.find_spec
+
+    def find_copy(*args: "Any", **kwargs: "Any") -> "ModuleSpec | None":
+        spec: "ModuleSpec | None" = find_spec(*args, **kwargs)  # noqa: UP037
+        if spec is None or not spec.has_location or not spec.origin:
+            return spec
+        origin = _redirected(spec.origin)
+        if origin == spec.origin:
+            return spec
+        from importlib.util import spec_from_file_location
+
+        copy = spec_from_file_location(spec.name, origin)
+        if copy and spec.submodule_search_locations:  # which `_path_hook` redirects in turn
+            copy.submodule_search_locations = list(
+                map(_redirected, spec.submodule_search_locations)
+            )
+        return copy or spec
+
+    finder.find_spec = staticmethod(find_copy) if isinstance(finder, type) else find_copy
+
+
+def _path_hook(path: str) -> "Any":
+    """The finder for a folder of the project on `sys.path`, or on a package's own path."""
+    if not os.path.isabs(path) or _in_project(path) is None or not os.path.isdir(_redirected(path)):
+        raise ImportError("not a folder of the project")
+    from importlib import machinery
+
+    finder = machinery.FileFinder(
+        _redirected(path),
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+    _redirect_finder(finder)  # setuptools' strict mode installs a folder of links
+    return finder
+
+
+def _install() -> None:
+    sys.path_hooks.insert(0, _path_hook)
+    for path in list(sys.path_importer_cache):
+        if _in_project(path) is not None:
+            del sys.path_importer_cache[path]
+    for finder in sys.meta_path:
+        is_pythons = finder.__module__.startswith("_frozen_importlib")
+        if not is_pythons and hasattr(finder, "find_spec") and hasattr(finder, "__dict__"):
+            _redirect_finder(finder)
+
+
+def _import_hidden_module() -> None:
+    """Import the `sitecustomize` that Python would have found but for this one."""
+    here = os.path.dirname(__file__)
+    sys.path[:] = [path for path in sys.path if path != here]
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+if __name__ == "sitecustomize":
+    if _PROJECTS:
+        _install()
+    _import_hidden_module()

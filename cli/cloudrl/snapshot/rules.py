@@ -1,0 +1,114 @@
+"""What a snapshot leaves out, by name, and what `!` lines bring back."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.text_file import read_text
+from cloudrl.runner.workspace import OUTPUT, is_cache
+from cloudrl.store.root import FORMAT_KEY
+
+IGNORE_FILE = ".cloudrlignore"
+
+# Not even when git tracks them, or a `!` line names them.
+_FORBIDDEN = GitIgnoreSpec.from_lines(
+    f"""
+    .git .cloudrl /cloudrl-results /{OUTPUT}
+    .env .env.* *.env .envrc .netrc _netrc .pypirc .git-credentials .aws .ssh .gnupg
+    *.pem *.key *.p12 *.pfx *.ppk id_rsa* id_dsa* id_ecdsa* id_ed25519*
+    """.split()
+)
+# Not even when git tracks them.
+_BY_PRODUCTS = GitIgnoreSpec.from_lines(
+    ["*.pyc", ".DS_Store", "*.log", "nohup.out", "cloudrl.schema.json"]
+)
+
+
+class Rules:
+    """Names are relative to the root. Nothing brings back what `leave_out` names."""
+
+    def __init__(self, root: Path, leave_out: Iterable[str] = ()) -> None:
+        self.root = root
+        self._left_out = set(leave_out)
+        self._spec = read_ignores(root / IGNORE_FILE)
+        lines = _lines(root / IGNORE_FILE)
+        self._negations = [line[1:].rstrip().rstrip("/") for line in lines if line.startswith("!")]
+        self._wanted_folders = {"": True}
+
+    def wants(self, name: str, is_folder: bool) -> bool:
+        """Whether a name that git lists is code."""
+        if is_folder and name in self._wanted_folders:
+            return self._wanted_folders[name]
+        wanted = (
+            self.wants(os.path.dirname(name), is_folder=True)
+            and name not in self._left_out
+            and not self.ignores(name, is_folder)
+            and not is_never_code(self.root, name, is_folder)
+        )
+        if is_folder:
+            self._wanted_folders[name] = wanted
+        return wanted
+
+    def ignores(self, name: str, is_folder: bool) -> bool:
+        return self._spec.match_file(as_pattern(name, is_folder))
+
+    def brings_back(self, name: str, is_folder: bool) -> bool:
+        return self._spec.check_file(as_pattern(name, is_folder)).include is False
+
+    def forbids(self, name: str, is_folder: bool) -> bool:
+        """Whether it is, or lies in, a key, a store or what is to be left out."""
+        if not name:
+            return False
+        return (
+            name in self._left_out
+            or _is_forbidden(self.root, name, is_folder)
+            or self.forbids(os.path.dirname(name), is_folder=True)
+        )
+
+    def spells_out(self, folder: str) -> bool:
+        """Whether a `!` line has this folder's own name, and not just a wildcard that fits."""
+        return any(os.path.basename(folder) in line.split("/") for line in self._negations)
+
+    def may_bring_back_from(self, folder: str) -> bool:
+        """Spares a walk through data that no `!` line can match."""
+        for line in self._negations:
+            parts = line.lstrip("/").split("/") if "/" in line else []
+            literal = takewhile(lambda part: not re.search(r"[*?\[\\]", part), parts)
+            if all(ours == its for ours, its in zip(literal, Path(folder).parts, strict=False)):
+                return True
+        return False
+
+
+def is_never_code(root: Path, name: str, is_folder: bool) -> bool:
+    """Whether it is left out although git tracks it."""
+    return (
+        _is_forbidden(root, name, is_folder)
+        or _BY_PRODUCTS.match_file(as_pattern(name, is_folder))
+        or (is_folder and is_cache(str(root / name)))
+    )
+
+
+def read_ignores(file: Path) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(_lines(file))
+    except ValueError as error:
+        raise Refused(f"{file}: {error}. Correct or remove that line.") from error
+
+
+def as_pattern(name: str, is_folder: bool) -> str:
+    return f"{name}/" if is_folder else name
+
+
+def _lines(file: Path) -> list[str]:
+    return read_text(file, errors="replace").splitlines() if file.is_file() else []
+
+
+def _is_forbidden(root: Path, name: str, is_folder: bool) -> bool:
+    if _FORBIDDEN.match_file(as_pattern(name, is_folder)):
+        return True
+    return is_folder and os.path.exists(root / name / FORMAT_KEY)

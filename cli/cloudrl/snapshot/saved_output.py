@@ -1,0 +1,46 @@
+"""Recognises what cloudrl printed with --json, which in a project is no change of code."""
+
+import json
+import re
+from pathlib import Path
+
+_START = re.compile(rb'\s*{\s*"(experiments?|metric|checks|error)"\s*:')
+_LOOKALIKE = re.compile(
+    rb'{\n  "experiment": ".*",\n  "project": ".*",\n  "store": "|{\n  "metric": ".*",\n  "mode"'
+)
+_LEAST_KEYS = (
+    {"experiment", "project", "store", "runs", "started"},
+    {"metric", "mode", "groups", "comparisons", "left_out"},
+)
+# All the keys of the object, with the one that holds a list and some keys of its items.
+_LISTINGS = (
+    ({"experiments"}, "experiments", {"experiment", "store", "queue", "submitted", "states"}),
+    ({"experiment", "runs"}, "runs", {"id", "seed", "path"}),
+    ({"checks"}, "checks", {"verdict"}),
+)
+
+
+def is_saved_output(path: Path, head: bytes) -> bool:
+    """`head` is the start of the file."""
+    if not _START.match(head):
+        return False
+    try:
+        data = json.loads(path.read_bytes())
+    except ValueError:  # then cloudrl did not print it
+        return False
+    if data.keys() == {"error"}:
+        return isinstance(data["error"], str)
+    return any(keys <= data.keys() for keys in _LEAST_KEYS) or any(
+        data.keys() == keys and _lists(data[key], item_keys) for keys, key, item_keys in _LISTINGS
+    )
+
+
+def is_lookalike(path: Path, head: bytes) -> bool:
+    """Whether snapshots of the first format took it for saved output, and so lack it."""
+    return path.suffix == ".json" and _LOOKALIKE.match(head) is not None
+
+
+def _lists(items: object, keys: set[str]) -> bool:
+    if not isinstance(items, list) or not items:
+        return False
+    return all(isinstance(item, dict) and keys <= item.keys() for item in items)
