@@ -1,11 +1,21 @@
 """How often the report is wrong, on simulated scores: `python -m benchmarks.calibration`."""
 
+import argparse
 import itertools
 
 import numpy as np
 
+from cloudrl.results import across_tasks
 from cloudrl.results.across_tasks import improvement, iqm_with_interval
-from cloudrl.results.statistics import compare, iqm
+from cloudrl.results.significance import ALPHA, Moments, corrected_p
+from cloudrl.results.statistics import iqm
+
+# Configurations and tasks
+SHAPES = [
+    *((count, 1) for count in (2, 3, 4, 6, 12, 30, 100)),
+    *((2, tasks) for tasks in (2, 3, 5, 10, 26, 57)),
+    *((3, 3), (4, 5), (4, 26), (4, 57)),
+]
 
 
 def gaussian(rng, shape):
@@ -17,20 +27,53 @@ def two_peaked(rng, shape):
     return rng.integers(2, size=shape) + rng.normal(0, 0.02, shape)
 
 
-def winner_rate(draw, configurations, seeds, reports, gap=0.0, fewer=None):
-    """The share of reports that name a winner. The first configuration is `gap` better.
+def skewed(rng, shape):
+    return rng.lognormal(size=shape)
 
-    With `fewer`, it has only that many of the seeds.
+
+DRAWS = (gaussian, two_peaked, skewed)
+
+
+def wins(table):
+    """The (winner, loser) of each verdict, within tasks and across them.
+
+    `table[task][configuration]` holds the seeds' scores. This calls the report's own tests, and
+    skips only its intervals and words.
     """
-    rng = np.random.default_rng(0)
-    pairs = list(itertools.combinations(range(configurations), 2))
-    named = 0
-    for scores in draw(rng, (reports, configurations, seeds)):
-        scores[0] += gap
-        groups = [scores[0, :fewer].tolist(), *scores[1:].tolist()]
-        winners = {each.winner for each in compare(groups, pairs)} - {None}
-        named += 0 in winners if gap else bool(winners)
-    return named / reports
+    count = len(table[0])
+    pairs = np.array(np.triu_indices(count, 1))
+    a, b = np.hstack([pairs + task * count for task in range(len(table))])
+    groups = Moments.of([scores for task in table for scores in task])
+    decided = corrected_p(groups, np.arange(len(groups.n)) // count, a, b)[1] < ALPHA
+    ordered = np.where(groups.mean[a] > groups.mean[b], [a, b], [b, a])
+    found = set(map(tuple, (ordered[:, decided].T % count).tolist()))
+    if len(table) > 1:
+        for i, j in pairs.T.tolist():
+            z = across_tasks.lead([task[i] for task in table], [task[j] for task in table])
+            if across_tasks.corrected_p(z, count) < ALPHA:
+                found.add((i, j) if z > 0 else (j, i))
+    return found
+
+
+def simulated_wins(draw, levels, seeds, reports, tasks=1, fewer=None):
+    """The wins of each report. With `fewer`, the first configuration has only that many seeds."""
+    rng = np.random.default_rng([len(levels), seeds, tasks])
+    for _ in range(reports):
+        table = (draw(rng, (tasks, len(levels), seeds)) + np.array(levels)[:, None]).tolist()
+        yield wins([[first[:fewer], *rest] for first, *rest in table])
+
+
+def false_winner_rate(draw, configurations, seeds, reports, worse_by=0.0, **options):
+    """The share of reports with a winner that is no better. Half are `worse_by` below the rest."""
+    levels = [-worse_by * (index % 2) for index in range(configurations)]
+    found = simulated_wins(draw, levels, seeds, reports, **options)
+    return np.mean([any(levels[a] <= levels[b] for a, b in each) for each in found])
+
+
+def power(levels, seeds, reports, **options):
+    """The share of Gaussian reports in which the first configuration beats the second."""
+    found = simulated_wins(gaussian, levels, seeds, reports, **options)
+    return np.mean([(0, 1) in each for each in found])
 
 
 def coverage(draw, tasks, seeds, reports):
@@ -50,18 +93,43 @@ def coverage(draw, tasks, seeds, reports):
     return hits / reports
 
 
-def main():
-    for draw, count in itertools.product((gaussian, two_peaked), (2, 6)):
-        rates = (f"{winner_rate(draw, count, seeds, 4000):.1%}" for seeds in (3, 5, 10))
-        print(f"False winners, {draw.__name__}, {count} configurations, 3/5/10 seeds:", *rates)
-    for draw in (gaussian, two_peaked):
-        rates = (f"{winner_rate(draw, 2, seeds, 4000, fewer=5):.1%}" for seeds in (10, 20))
-        print(f"False winners, {draw.__name__}, 5 seeds against 10/20:", *rates)
-    print(f"A gap of 3 SD is found with 5 seeds: {winner_rate(gaussian, 2, 5, 4000, gap=3):.1%}")
+def print_false_winners(reports):
+    cells = list(itertools.product(DRAWS, (5, 10)))
+    print("False winners:", *(f"{draw.__name__}/{seeds}" for draw, seeds in cells))
+    # Worse by 1, a two-peaked configuration's good seeds pass for another's bad ones.
+    for worse_by, (count, tasks) in itertools.product((0, 1, 10), SHAPES):
+        if count > 2 or not worse_by:
+            rates = (
+                false_winner_rate(draw, count, seeds, reports, worse_by, tasks=tasks)
+                for draw, seeds in cells
+            )
+            told = (f"{rate:.1%}" for rate in rates)
+            print(f"{count} x {tasks} tasks, half worse by {worse_by}:", *told, flush=True)
+    for draw in DRAWS:
+        rates = (f"{false_winner_rate(draw, 2, n, reports, fewer=5):.1%}" for n in (10, 20))
+        print(f"{draw.__name__}, 5 seeds against 10/20:", *rates)
+
+
+def print_power(reports):
+    for levels in ([3, 0], [5, *[0] * 5], [3, 0, -1000], [5, *[0] * 4, -1000], [10, 0] * 15):
+        print(f"Power with 5 seeds, means of {levels} SD: {power(levels, 5, reports):.1%}")
+    print(f"Power with 5 seeds, 0.5 SD on 26 tasks: {power([0.5, 0], 5, reports, tasks=26):.1%}")
+
+
+def print_coverage(reports):
     for draw, tasks in itertools.product((gaussian, two_peaked), (2, 10)):
-        shares = (coverage(draw, tasks, seeds, 500) for seeds in (3, 5, 10))
+        shares = (coverage(draw, tasks, seeds, reports // 4) for seeds in (3, 5, 10))
         told = (f"{of_iqm:.0%}/{of_chance:.0%}" for of_iqm, of_chance in shares)
         print(f"Coverage, IQM/improvement, {draw.__name__}, {tasks} tasks, 3/5/10 seeds:", *told)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--reports", type=int, default=2000, help="for each figure")
+    reports = parser.parse_args().reports
+    print_power(reports)
+    print_false_winners(reports)
+    print_coverage(reports)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from cloudrl.operations.prepare import prepare
 from cloudrl.operations.requests import from_files, with_environment
 from cloudrl.operations.resume import prepare_resume
 from cloudrl.operations.spending import status_with_cost
-from cloudrl.operations.study import DEFAULT_LAST, Study
+from cloudrl.operations.study import Study
 from cloudrl.operations.submission import Submission
 from cloudrl.results.report import Report
 from cloudrl.results.status import Status
@@ -61,12 +61,15 @@ def report(
     *names: str,
     metric: str | None = None,
     mode: str = "max",
-    last: int = DEFAULT_LAST,
+    last: int | None = None,
     task: str | None = None,
     normalize: str | os.PathLike[str] | None = None,
     **where: str | None,
 ) -> Report:
-    """The groups and comparisons of these experiments, or of the latest."""
+    """The groups and comparisons of these experiments, or of the latest.
+
+    A score is the mean of a run's `last` points: by default 10, or a common final stretch.
+    """
     references = Path(normalize) if normalize else None
     return Study(Locator(**where), names).report(metric, mode, last, task, references)
 
@@ -75,15 +78,16 @@ def results(
     *names: str,
     points: bool = False,
     metric: str | None = None,
-    last: int = DEFAULT_LAST,
+    last: int | None = None,
+    task: str | None = None,
     **where: str | None,
 ) -> list[dict[str, Any]]:
-    """Flat rows, one for each run or for each point.
+    """Flat rows, one for each run or for each point. Scores are as in `report`.
 
     >>> pandas.DataFrame(results("ppo")).groupby("learning-rate").score.mean()
     """
     study = Study(Locator(**where), names)
-    return list(study.point_rows(metric)) if points else study.run_rows(metric, last)
+    return list(study.point_rows(metric)) if points else study.run_rows(metric, last, task)
 
 
 def status(name: str | None = None, **where: str | None) -> Status:

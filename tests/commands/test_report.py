@@ -150,6 +150,51 @@ def test_reference_scores_that_could_be_misread_are_refused(study, text):
     assert "scores.csv" in study.json("report", "--normalize", "scores.csv", code=2)["error"]
 
 
+def test_last_means_points_everywhere(study):
+    study.run("submit", "--param", "level=100", "--param", "steps=4")
+    study.run("report", "--last", "10", "--csv", "runs.csv", "--rows", "runs")
+
+    assert cloudrl.results()[0]["score"] == cloudrl.report().groups[0].mean == 41
+    assert cloudrl.results(last=10)[0]["score"] == cloudrl.report(last=10).groups[0].mean == 26
+    assert pd.read_csv("runs.csv").score[0] == 26
+    with pytest.raises(cloudrl.Refused, match="at least 1"):
+        cloudrl.results(last=0)
+
+
+def test_different_code_gets_no_verdict_until_it_is_reused(study):
+    study.run("submit", "--seeds", "5", "--set", "level=10")
+    study.write("NOTES.md", "no code")
+    study.run("submit", "--seeds", "5", "--set", "level=50")
+    study.write("helper.py", "")
+    study.run("submit", "--seeds", "5", "--set", "level=90")
+
+    report, printed = cloudrl.report(), study.run("report", "--html", "r.html").stdout
+
+    assert [each.winner for each in report.comparisons] == [1, None, None]
+    assert "--reuse" in report.comparisons[1].remedy
+    for text in (printed, Path("r.html").read_text()):
+        assert "different code made the runs" in text
+        assert "--reuse" in text
+    study.run("submit", "--seeds", "5", "--set", "level=50,90", "--reuse")
+    assert [each.winner for each in cloudrl.report().comparisons] == [1, 2, 2]
+
+
+def test_a_stop_rule_bars_verdicts_on_its_own_metric_only(study):
+    study.script("log(step=1, episodic_return=float(sys.argv[2]) + seed, other=-int(sys.argv[2]))")
+    stop = ("--stop", "episodic_return >= 40", "--stop-window", "1")
+    study.run("submit", "--seeds", "5", "--set", "level=10,50", *stop)
+
+    assert "`episodic_return >= 40`" in cloudrl.report().comparisons[0].withheld
+    assert cloudrl.report(metric="other").comparisons[0].winner == 0
+
+
+def test_summaries_count_the_runs_beyond_the_rows_shown(study):
+    study.write("cloudrl.yaml", "")
+    study.run("submit", "--seeds", "60", "--stop", "nothing > 1", "--", "true")
+
+    assert "60 runs succeeded: a stop rule had no effect" in study.run("status").stdout
+
+
 def test_from_s3(study, stack):
     study.run("submit", "--seeds", "2", "--store", f"s3://{stack.bucket}")
 

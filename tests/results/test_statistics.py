@@ -3,23 +3,15 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.calibration import coverage, gaussian, two_peaked, winner_rate
-from cloudrl.results import student
-from cloudrl.results.across_tasks import SEEDS_FOR_COVERAGE, improvement, iqm_with_interval
-from cloudrl.results.statistics import compare, iqm, mean_interval
-
-LIMIT = 0.05 + 2 * math.sqrt(0.05 * 0.95 / 1000)  # with the sampling error of 1,000 reports
+from benchmarks.calibration import DRAWS, coverage, false_winner_rate, gaussian, power, two_peaked
+from cloudrl.results.across_tasks import SEEDS_FOR_COVERAGE, improvement, iqm_with_interval, lead
+from cloudrl.results.statistics import LUCK, compare, iqm, mean_interval
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.floats(0.001, 50), st.floats(1, 20_000))
-def test_the_t_distribution_is_scipys(t, freedom):
-    assert student.two_sided_p(t, freedom) == pytest.approx(2 * stats.t.sf(t, freedom), rel=1e-6)
-    assert student.critical(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-8)
+def limit(reports):
+    return 0.05 + 2 * math.sqrt(0.05 * 0.95 / reports)  # with their sampling error
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (5, 5), (3, 11), (40, 7)])
@@ -36,6 +28,9 @@ def test_the_figures_are_scipys(sizes):
     chance, _ = improvement([np.round(a, -1)], [np.round(b, -1)])
     wins = stats.mannwhitneyu(np.round(a, -1), np.round(b, -1)).statistic
     assert chance == pytest.approx(wins / math.prod(sizes))
+    tied = np.round(a, -1).tolist(), np.round(b, -1).tolist()
+    ranked = stats.mannwhitneyu(*tied, method="asymptotic", use_continuity=False)
+    assert 2 * stats.norm.sf(abs(lead([tied[0]], [tied[1]]))) == pytest.approx(ranked.pvalue)
 
 
 def test_the_bootstrap_is_scipys_stratified_one():
@@ -69,22 +64,66 @@ def test_the_seeds_said_to_be_needed_find_the_gap_four_times_in_five():
     spread = (np.arange(5) - 2) / np.std(np.arange(5), ddof=1)
     (open_,) = compare([(spread + 1).tolist(), spread.tolist()], [(0, 1)])
 
-    assert 0.76 < winner_rate(gaussian, 2, open_.seeds_needed, 1000, gap=1) < 0.86
+    assert 0.76 < power([1, 0], open_.seeds_needed, 1000) < 0.86
+
+
+def test_no_p_is_zero():
+    (constant,) = compare([[500] * 5, [9] * 5], [(0, 1)])
+
+    assert 0 < constant.p <= constant.p_holm < constant.p_corrected < 0.05
+
+
+def all_pairs(groups):
+    return compare(groups, list(itertools.combinations(range(len(groups)), 2)))
+
+
+def test_lucky_seeds_in_a_large_sweep_win_nothing():
+    solved = [5, 0, *[1, 2, 2, 3, 3, 4] * 5]
+    groups = [[(seed < count) + seed / 100 for seed in range(5)] for count in solved]
+    groups.append([score + 0.04 for score in groups[0]])  # a small step is no licence
+
+    comparisons = all_pairs(groups)
+
+    assert comparisons[0].p_holm < 1e-4
+    assert comparisons[0].withheld == LUCK.cause
+    assert {each.winner for each in comparisons} == {None}
+
+
+def test_two_clear_clusters_are_told_apart_however_large():
+    scores = np.random.default_rng(0).normal(size=(40, 5)) + np.repeat([100, 0], 20)[:, None]
+
+    for each in all_pairs(scores.tolist()):
+        assert each.winner == (each.a if each.a < 20 <= each.b else None)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("draw", [gaussian, two_peaked])
-def test_ties_seldom_get_a_winner(draw):
-    for count, seeds in itertools.product((2, 6), (3, 5, 10)):
-        assert winner_rate(draw, count, seeds, 1000) <= LIMIT
+@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize(
+    ("count", "tasks", "worse_by", "reports"),
+    [
+        (2, 1, 0, 600),
+        (30, 1, 0, 150),
+        (30, 1, 1, 150),
+        (4, 1, 10, 400),
+        (2, 5, 0, 400),
+        (4, 26, 0, 60),
+    ],
+)
+def test_ties_seldom_get_a_winner(draw, count, tasks, worse_by, reports):
+    for seeds in (5, 10):
+        assert false_winner_rate(draw, count, seeds, reports, worse_by, tasks=tasks) <= limit(
+            reports
+        )
 
 
 def test_unequal_counts_do_not_make_more_winners():
-    assert winner_rate(two_peaked, 2, 20, 1000, fewer=5) <= LIMIT
+    assert false_winner_rate(two_peaked, 2, 20, 1000, fewer=5) <= limit(1000)
 
 
-def test_a_gap_of_three_deviations_is_found():
-    assert winner_rate(gaussian, 2, 5, 1000, gap=3) >= 0.9
+@pytest.mark.slow
+@pytest.mark.parametrize("levels", [[3, 0], [5, 0, 0, 0, 0, 0], [3, 0, -1000], [3, 0, 1e9]])
+def test_true_gaps_are_found(levels):
+    assert power(levels, 5, 500) >= 0.9
 
 
 @pytest.mark.slow

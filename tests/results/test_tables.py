@@ -35,6 +35,17 @@ def test_users_text_is_neither_markup_nor_control_codes():
     assert "\x1b" not in text
 
 
+def test_runs_that_are_not_listed_are_counted():
+    cancelled, failed = (
+        replace(RUN, state=state, reason="why") for state in ("cancelled", "failed")
+    )
+
+    text = drawn(explanations([cancelled, failed], [], [cancelled] * 70 + [failed] * 9))
+
+    assert "71 runs cancelled: why" in text
+    assert "9 of the runs not shown failed: why" in text
+
+
 def test_runs_are_named_by_the_values_that_set_them_apart():
     runs = [
         replace(RUN, id=f"{lr}{seed}", seed=seed, params={"lr": lr, "same": 1})

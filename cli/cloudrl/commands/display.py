@@ -55,34 +55,45 @@ def print_runs(
     rows = ledger.details(shown)
     if rows:
         console.print(tables.runs_table(rows, keys, console.width, columns), soft_wrap=False)
+    ids = {row.id for row in rows}
+    hidden = [standing for standing in standings if standing.run.id not in ids]
     known = {name for row in rows for name in row.metrics}
     for name in (name for name in columns if known and name not in known):
         err.print(tables.plain(f"No run shown has a metric '{name}'.{did_you_mean(name, known)}"))
     if len(shown) < len(standings):
         console.print(f"... and {len(standings) - len(shown)} more (`cloudrl status --all`)")
     console.print(Text.assemble(f"{ledger.experiment.name}: ", _summary(standings)))
+    explained = {row.state for row in rows if row.reason}
+    unlisted = ledger.details(s for s in hidden if s.state in explained or _may_have_reason(s))
     if problems_to:
-        ids = {row.id for row in rows}
-        failed = (
-            s for s in standings if s.state in ("failed", "timed_out") and s.run.id not in ids
-        )
-        rows += ledger.details(failed)
-    (problems_to or console).print(tables.explanations(rows, keys))
+        rows += [run for run in unlisted if run.state in ("failed", "timed_out")]
+        unlisted = [run for run in unlisted if run.state not in ("failed", "timed_out")]
+    (problems_to or console).print(tables.explanations(rows, keys, unlisted))
+
+
+def _may_have_reason(standing: Standing) -> bool:
+    """Spares a large sweep a read for each run that has plainly gone well."""
+    settings = standing.plan.settings
+    if standing.state == "succeeded":
+        return bool(settings.stop or settings.checkpoints)
+    return standing.state != "running"
 
 
 def print_checkpoints(ledger: Ledger, standings: Sequence[Standing], console: Console) -> None:
     ended = [each for each in standings if each.plan.settings.checkpoints and not each.held]
-    runs = [run for run in ledger.details(ended[:MOST_ROWS]) if run.checkpoints]
+    runs = [run for run in ledger.details(ended) if run.checkpoints]
     if not runs:
         return
     keys = varying(runs)
     console.print("\nBest checkpoints:")
-    for run in runs:
+    for run in runs[:MOST_ROWS]:
         best = run.checkpoints[0]
         score = "" if best["score"] is None else f" ({tables.number(best['score'])})"
         path = f"{run.path}/{best['path']}".removeprefix(f"{Path.cwd()}/")
         console.print(tables.plain(f"  {label(run, keys) or run.id}{score}: {path}"))
     name = ledger.experiment.name
+    if len(runs) > MOST_ROWS:
+        console.print(f"  ... and {len(runs) - MOST_ROWS} more (`cloudrl status {name} --json`)")
     is_rllib = program.is_in(ended[0].plan.settings.command)
     how = f"rllib evaluate {name}" if is_rllib else f"evaluate {name} -- COMMAND {{checkpoint}}"
     console.print(f"To evaluate them: cloudrl {how}")

@@ -14,11 +14,14 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option(
     "--last",
     type=click.IntRange(min=1),
-    default=10,
     metavar="N",
-    help="Points in a run's score.  [default: 10]",
+    help="Points in a run's score.  [default: 10, or a common final stretch]",
 )
-@click.option("--task", metavar="KEY", help="The parameter that is the task.  [default: env-id]")
+@click.option(
+    "--task",
+    metavar="KEY",
+    help="The parameter that is the task, or none.  [default: env-id or the like]",
+)
 @click.option(
     "--normalize",
     type=click.Path(path_type=Path),
@@ -40,7 +43,7 @@ def report(
     names: tuple[str, ...],
     metric: str | None,
     mode: str,
-    last: int,
+    last: int | None,
     task: str | None,
     normalize: Path | None,
     html: Path | None,
@@ -78,7 +81,7 @@ def report(
     if plot:
         plotting.plot(result, plot)
     if csv and rows == "runs":
-        table = study.run_rows(metric, last)
+        table = study.run_rows(metric, last, task)
         header = list({key: 0 for row in table for key in row})
         write_csv(csv, header, (map(row.get, header) for row in table))
     elif csv:

@@ -1,32 +1,30 @@
 """The runs of some experiments, read for a report, a CSV file or a notebook."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, TypeVar
 
 from cloudrl.errors import Refused, did_you_mean
-from cloudrl.operations.changes import changed_code, listed
+from cloudrl.operations.changes import listed
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import Locator
-from cloudrl.results.curves import thinned
-from cloudrl.results.history import history, readable_history
+from cloudrl.operations.points import bare_name, guessed_return, with_points
+from cloudrl.operations.versions import CodeVersions
+from cloudrl.results.history import readable_history
 from cloudrl.results.references import read_references
-from cloudrl.results.report import Report, ScoredRun, make_report
-from cloudrl.results.traits import differing, traits
+from cloudrl.results.report import Report, make_report, scored_report
+from cloudrl.results.scoring import DEFAULT_LAST, ScoredRun
+from cloudrl.results.traits import differing, shell_words, traits
 from cloudrl.runner.metrics import Point
 from cloudrl.runner.metrics.returns import return_metric
-from cloudrl.snapshot.archive import stored_index
 from cloudrl.store.manifest import RunFiles
-from cloudrl.store.root import Damaged
 
-DEFAULT_LAST = 10
 Row = dict[str, Any]
+Result = TypeVar("Result")
 
-_DIVERGED = 1e100  # its square is still a number
+_MOST_METRICS = 30
 _OWN_COLUMNS = ("experiment", "run", "seed", "state", "score", "metric", "step", "value", "time")
 
 
@@ -35,6 +33,11 @@ class _Member:
     ledger: Ledger
     files: RunFiles
     run: ScoredRun  # with no score yet
+    is_evaluation: bool
+
+    @cached_property
+    def return_metric(self) -> str | None:
+        return guessed_return(self.run.status, self.files)
 
 
 class Study:
@@ -52,18 +55,29 @@ class Study:
         self,
         metric: str | None = None,
         mode: str = "max",
-        last: int = DEFAULT_LAST,
+        last: int | None = None,
         task: str | None = None,
         normalize: Path | None = None,
     ) -> Report:
-        if mode not in ("max", "min") or last < 1:
-            raise Refused("`mode` is max or min, and `last` is at least 1.")
+        if mode not in ("max", "min"):
+            raise Refused("`mode` is max or min.")
         references = read_references(normalize) if normalize else None
-        chosen = self._metric(metric)
-        report = make_report(self._scored(metric, last), chosen, mode, last, task, references)
-        report.warnings[:0] = self._unlike_origins(report)
+        chosen, last = self._metric(metric), self._last(last)
+        runs = self._with_points(metric)
+        code = CodeVersions((each.ledger.experiment, each.run.settings) for each in self._members)
+        for experiment in (ledger.experiment for ledger in self._ledgers):
+            own = [run for run in runs if run.experiment == experiment.name]
+            versions = code.of(experiment, (r.settings.code for r in own if r.points is not None))
+            runs = [
+                replace(run, code_version=versions.get(run.settings.code))
+                if run.experiment == experiment.name
+                else run
+                for run in runs
+            ]
+        report = make_report(runs, chosen, mode, last, task, references)
+        report.warnings[:0] = _unlike_origins(report, code)
         if not metric:
-            found = {return_metric(each.run.status.metrics) for each in self._members} - {None}
+            found = set(self._returns) - {None}
             if len(found) > 1:
                 report.warnings.append(
                     f"The scripts name their return differently ({listed(set(map(str, found)))}). "
@@ -71,10 +85,15 @@ class Study:
                 )
         return report
 
-    def run_rows(self, metric: str | None = None, last: int = DEFAULT_LAST) -> list[Row]:
+    def run_rows(
+        self, metric: str | None = None, last: int | None = None, task: str | None = None
+    ) -> list[Row]:
         """A row a run: its parameters, its score and the last value of each metric."""
-        has_score = metric or return_metric(self.metrics)
-        runs = self._scored(metric, last) if has_score else [each.run for each in self._members]
+        runs, last = [each.run for each in self._members], self._last(last)
+        if metric or any(self._returns):
+            read = self._with_points(metric)
+            scored = scored_report(read, self._metric(metric), "max", last, task).runs
+            runs = [replace(run, score=new.score) for run, new in zip(runs, scored, strict=True)]
         rows = []
         for run in runs:
             row = self._identity(run) | {"score": run.score, "step": run.status.step}
@@ -104,63 +123,66 @@ class Study:
         own = {"experiment": run.experiment, "run": status.id, "seed": status.seed}
         return {**own, "state": status.state, **params}
 
+    @cached_property
+    def _returns(self) -> list[str | None]:
+        """What each run seems to call its return."""
+        return self._map(lambda member: member.return_metric)
+
+    def _last(self, last: int | None) -> int | None:
+        if last is not None and last < 1:
+            raise Refused("`last` is at least 1.")
+        # An evaluation's points are episodes of one agent, so it has no final stretch.
+        if last is None and all(member.is_evaluation for member in self._members):
+            return DEFAULT_LAST
+        return last
+
     def _metric(self, named: str | None) -> str:
         names = self.metrics
-        if named in names or (not named and (named := return_metric(names))):
-            return str(named)
+        if not named and (guess := return_metric(filter(None, self._returns))):
+            return guess
+        if named and (
+            named in names
+            or any(bare_name(named, names, each.run.status, each.files) for each in self._members)
+        ):
+            return named
         if not names:
             raise Refused("No run has written a metric yet. `cloudrl status` shows how they stand.")
-        have = f" They have: {', '.join(names[:30])}."
+        more = f" and {len(names) - _MOST_METRICS} more" if len(names) > _MOST_METRICS else ""
+        have = f" They have: {', '.join(names[:_MOST_METRICS])}{more}."
         if named:
             raise Refused(f"No run has a metric '{named}'.{did_you_mean(named, names) or have}")
         raise Refused(f"No metric looks like a return, so name one with --metric.{have}")
 
-    def _scored(self, named: str | None, last: int) -> list[ScoredRun]:
+    def _with_points(self, named: str | None) -> list[ScoredRun]:
         usual = self._metric(named)
+        return self._map(
+            lambda member: with_points(
+                member.run, member.files, named or member.return_metric or usual
+            )
+        )
 
-        def score(member: _Member) -> ScoredRun:
-            run, status = member.run, member.run.status
-            if status.state != "succeeded":
-                return replace(
-                    run, left_out=status.state + f" ({status.reason})" * bool(status.reason)
-                )
-            metric = named or return_metric(status.metrics) or usual
-            try:
-                points = history(member.files, status.attempts, metric).get(metric)
-            except Damaged as error:
-                return replace(run, left_out=str(error))
-            if not points:
-                return replace(run, left_out=f"it wrote no {metric}")
-            _, steps, values, _ = zip(*points, strict=True)
-            mean = sum(values[-last:]) / len(values[-last:])
-            if not abs(mean) < _DIVERGED:
-                return replace(run, left_out=f"its {metric} diverged, to NaN or the like")
-            curve = thinned(np.array(steps, float), np.array(values))
-            return replace(run, score=mean, curve=curve, last_step=max(steps))
-
+    def _map(self, read: Callable[[_Member], Result]) -> list[Result]:
         return [
-            run
+            result
             for ledger in self._ledgers
-            for run in ledger.map(score, [each for each in self._members if each.ledger is ledger])
+            for result in ledger.map(read, [m for m in self._members if m.ledger is ledger])
         ]
 
-    def _unlike_origins(self, report: Report) -> Iterator[str]:
-        scored = [m for m, r in zip(self._members, report.runs, strict=True) if r.score is not None]
-        stores = {each.run.settings.code: each.ledger.experiment.store for each in scored}
-        if len(stores) > 1:
-            indexes = [stored_index(store, code) if code else {} for code, store in stores.items()]
-            if files := set().union(*(changed_code(*pair) for pair in combinations(indexes, 2))):
-                yield f"The runs were made by different code: {listed(files)}."
-        images = {each.run.settings.image or "none" for each in scored}
-        if len(images) > 1:
-            yield f"The runs were made with different images: {listed(images)}."
+
+def _unlike_origins(report: Report, code: CodeVersions) -> Iterator[str]:
+    made_with = [run.settings for run in report.runs if run.score is not None]
+    if files := code.differences(settings.code for settings in made_with):
+        yield f"The runs were made by different code: {files}."
+    images = {settings.image or "none" for settings in made_with}
+    if len(images) > 1:
+        yield f"The runs were made with different images: {listed(images)}."
 
 
 def _members(ledger: Ledger) -> Iterator[_Member]:
     standings, name = list(ledger.read().values()), ledger.experiment.name
     for standing, status in zip(standings, ledger.details(standings), strict=True):
         settings = standing.plan.settings
-        run = ScoredRun(
-            name, status, settings, {"experiment": name, **traits(standing.run, settings)}
-        )
-        yield _Member(ledger, RunFiles(ledger.experiment, standing.run), run)
+        own = traits(standing.run, replace(settings, command=shell_words(settings.command)))
+        run = ScoredRun(name, status, settings, {"experiment": name, **own})
+        is_evaluation = bool(standing.run.checkpoint) and not settings.restore
+        yield _Member(ledger, RunFiles(ledger.experiment, standing.run), run, is_evaluation)

@@ -7,9 +7,9 @@ import numpy as np
 
 from cloudrl.results import student
 from cloudrl.results.report import Report
-from cloudrl.results.statistics import Array
+from cloudrl.results.scoring import CURVE_POINTS
+from cloudrl.results.significance import Array
 
-POINTS = 120
 # Okabe and Ito's, which stay apart for colour-blind readers.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 
@@ -22,15 +22,6 @@ class Curve:
     margin: Array  # half the 95% interval at each step; zero for one seed
 
 
-def thinned(steps: Array, values: Array) -> Array:
-    """Two rows of at most POINTS means, of neighbouring finite points."""
-    points = np.array([steps, values])[:, np.abs(values) < 1e100]
-    points = points[:, np.argsort(points[0], kind="stable")]
-    count = points.shape[1]
-    starts = np.linspace(0, count, min(count, POINTS), endpoint=False).astype(int)
-    return np.asarray(np.add.reduceat(points, starts, axis=1) / np.diff([*starts, count]))
-
-
 def curves(report: Report, task: str | None) -> list[Curve]:
     """Each over the steps that all its seeds reached, so that no seed is made up or dropped."""
     by_id = {(run.experiment, run.status.id): run.curve for run in report.runs}
@@ -38,9 +29,9 @@ def curves(report: Report, task: str | None) -> list[Curve]:
     for group in (group for group in report.groups if group.task == task):
         runs = [c for id_ in group.runs if (c := by_id[group.experiment, id_]) is not None]
         start, end = max(run[0, 0] for run in runs), min(run[0, -1] for run in runs)
-        steps = np.linspace(min(start, end), end, POINTS)
+        steps = np.linspace(min(start, end), end, CURVE_POINTS)
         values = np.array([np.interp(steps, *run) for run in runs])
-        margin = np.zeros(POINTS)
+        margin = np.zeros(CURVE_POINTS)
         if group.n > 1:
             margin = student.critical(group.n - 1) * values.std(axis=0, ddof=1) / group.n**0.5
         found.append(Curve(group.label, steps, values.mean(axis=0), margin))

@@ -39,8 +39,8 @@ class _Page:
             yield from self._task(task)
         yield (
             '<p class="soft">Bands and bars are 95% intervals of the mean, and dots are seeds. '
-            "Verdicts use Welch's t, Holm-corrected over all pairs. "
-            f"{verdicts.NO_PEEKING * verdicts.is_open(report)}</p>"
+            "Verdicts use Welch's t, Holm-corrected over all pairs, and a shuffle test. "
+            f"{verdicts.NO_PEEKING if verdicts.is_open(report) else ''}</p>"
         )
         yield from self._runs()
 

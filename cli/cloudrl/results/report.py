@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,28 +10,18 @@ import numpy as np
 
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.results import across_tasks
+from cloudrl.results.judge import Judge
 from cloudrl.results.labels import shown, title
-from cloudrl.results.statistics import Array, Comparison, Interval, compare, iqm, mean_interval
-from cloudrl.results.status import RunStatus
-from cloudrl.results.traits import TASK_KEYS, Traits, differing
-from cloudrl.store.records import Settings
+from cloudrl.results.scoring import DEFAULT_LAST, UNEQUAL_STEPS, ScoredRun, Stretch, score_runs
+from cloudrl.results.significance import Array
+from cloudrl.results.statistics import FEW_SEEDS, Comparison, Interval, iqm, mean_interval
+from cloudrl.results.tasks import NO_TASK, find_tasks
+from cloudrl.results.traits import differing
 
-_UNEQUAL_STEPS = 1.1  # episodes end when they will, so last steps always differ a little
 _MOST_COMPARISONS = 50_000
+_MOST_NAMED = 5
 
 References = dict[str, tuple[float, float]]  # by task, the scores that count as 0 and as 1
-
-
-@dataclass(frozen=True)
-class ScoredRun:
-    experiment: str
-    status: RunStatus
-    settings: Settings
-    traits: Traits
-    score: float | None = None
-    left_out: str | None = None  # why it has no score
-    curve: Array | None = None  # steps and values, thinned for drawing
-    last_step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +56,10 @@ class Improvement:
     b: int
     probability: float
     ci: Interval | None
+    winner: int | None = None  # these four are as in a Comparison
+    p_corrected: float | None = None
+    withheld: str | None = None
+    remedy: str | None = None
 
 
 @dataclass
@@ -82,6 +75,7 @@ class Report:
     aggregates: list[Aggregate] = field(default_factory=list)
     improvements: list[Improvement] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    stretches: list[Stretch] = field(default_factory=list)  # where these replace the last points
 
     @property
     def tasks(self) -> list[str | None]:
@@ -109,7 +103,7 @@ class Report:
         return " ".join(filter(None, parts))
 
     def to_json(self) -> dict[str, Any]:
-        lists = ("groups", "comparisons", "aggregates", "improvements")
+        lists = ("groups", "comparisons", "aggregates", "improvements", "stretches")
         return {
             **{key: getattr(self, key) for key in ("metric", "mode", "last", "task")},
             **{key: [vars(each) for each in getattr(self, key)] for key in lists},
@@ -125,53 +119,52 @@ class Report:
         }
 
 
+def scored_report(
+    runs: list[ScoredRun], metric: str, mode: str, last: int | None, task: str | None
+) -> Report:
+    """A report with its tasks and its runs' scores, and nothing compared yet."""
+    task, all_traits = find_tasks([run.traits for run in runs], task)
+    runs = [replace(run, traits=traits) for run, traits in zip(runs, all_traits, strict=True)]
+    keys = [key for key in differing(all_traits) if key != task]
+    report = Report(metric, mode, last or DEFAULT_LAST, task, runs, keys)
+    report.runs, report.stretches = score_runs(runs, list(map(report.task_of, runs)), metric, last)
+    return report
+
+
 def make_report(
     runs: list[ScoredRun],
     metric: str,
     mode: str,
-    last: int,
+    last: int | None,
     task: str | None = None,
     references: References | None = None,
 ) -> Report:
-    known = dict.fromkeys(key for run in runs for key in run.traits)
-    if task and task not in known:
-        hint = did_you_mean(task, known) or f" They have: {', '.join(known)}."
-        raise Refused(f"--task: no run has a parameter '{task}'.{hint}")
-    if task is None and (task := next((key for key in TASK_KEYS if key in known), None)):
-        runs = [replace(run, traits=_with_task_as(task, run.traits)) for run in runs]
-    keys = [key for key in differing([run.traits for run in runs]) if key != task]
-    report = Report(metric, mode, last, task, runs, keys)
+    report = scored_report(runs, metric, mode, last, task)
+    by_traits: dict[str, list[ScoredRun]] = {}
+    for run in report.runs:
+        values = [run.traits.get(key) for key in (report.task or "", *report.keys)]
+        by_traits.setdefault(json.dumps(values, sort_keys=True), []).append(run)
+    members = [runs for runs in by_traits.values() if any(run.score is not None for run in runs)]
+    report.groups = [_group(report, runs) for runs in members]
 
-    members: dict[str, list[ScoredRun]] = {}
-    for run in runs:
-        if run.score is not None:
-            key = json.dumps([run.traits.get(key) for key in (task or "", *keys)], sort_keys=True)
-            members.setdefault(key, []).append(run)
-    report.groups = [_group(report, alike) for alike in members.values()]
-    report.warnings += _doubts(report, list(members.values()))
-    scores = [group.scores for group in report.groups]
-    tainted = {index for index, alike in enumerate(members.values()) if _repeated_seeds(alike)}
-    report.comparisons = compare(scores, _pairs(report), mode == "max", tainted)
+    tasks = [group.task for group in report.groups]
+    judge = Judge(members, tasks, maximise=mode == "max", check_steps=last is None)
+    report.comparisons = judge.within_tasks(_pairs(report))
+    report.warnings += [*_withheld(report, judge), *_scoring_notes(report)]
     if len(report.tasks) > 1:
-        _aggregate(report, references)
+        if not task:
+            report.warnings.append(
+                f"The task is taken to be `{report.task}`, and groups are compared only within "
+                f"one. --task KEY names another, and --task {NO_TASK} compares them all."
+            )
+        _aggregate(report, judge, references)
     elif references is not None:
         report.warnings.append("--normalize has no effect: there is only one task.")
     return report
 
 
-def _with_task_as(key: str, traits: Traits) -> Traits:
-    """One script's --env is another's --env-id."""
-    own = next((each for each in TASK_KEYS if each in traits), key)
-    return {key if name == own else name: value for name, value in traits.items()}
-
-
-def _repeated_seeds(runs: list[ScoredRun]) -> list[str]:
-    seeds = Counter(run.status.seed for run in runs if run.status.seed is not None)
-    return [str(seed) for seed, count in seeds.items() if count > 1]
-
-
 def _group(report: Report, runs: list[ScoredRun]) -> Group:
-    runs.sort(key=lambda run: run.status.seed or 0)
+    runs = sorted((r for r in runs if r.score is not None), key=lambda run: run.status.seed or 0)
     scores, first = [run.score for run in runs if run.score is not None], runs[0]
     return Group(
         label=report.label_of(first),
@@ -201,21 +194,50 @@ def _pairs(report: Report) -> list[tuple[int, int]]:
     return [pair for each in by_task.values() for pair in itertools.combinations(each, 2)]
 
 
-def _doubts(report: Report, members: Sequence[list[ScoredRun]]) -> Iterator[str]:
+def _withheld(report: Report, judge: Judge) -> Iterator[str]:
+    """A note for each reason, as the text shows only some of the pairs."""
+    concerned: dict[tuple[str, str | None], set[int]] = {}
+    for index, objection in judge.barred.items():
+        concerned.setdefault(objection, set()).add(index)
+    own_faults = {FEW_SEEDS, *concerned}
+    for each in report.comparisons:
+        if each.withheld and (each.withheld, each.remedy) not in own_faults:
+            concerned.setdefault((each.withheld, each.remedy), set()).update((each.a, each.b))
+    for (cause, remedy), indexes in concerned.items():
+        groups = [report.groups[index] for index in sorted(indexes)]
+        names = [f"{g.label} on {g.task}" if len(report.tasks) > 1 else g.label for g in groups]
+        yield f"Verdicts are withheld ({_some(names)}): {cause}. {remedy}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return "; ".join(names[:_MOST_NAMED]) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def _scoring_notes(report: Report) -> Iterator[str]:
+    if report.stretches:
+        spans = [
+            f"{each.start:,} to {each.end:,}" + (f" on {each.task}" if each.task else "")
+            for each in report.stretches
+        ]
+        yield (
+            f"The last {report.last} points would cover unlike spans of steps, or much of "
+            f"training, so runs are scored over a common final stretch: steps {_some(spans)}. "
+            "--last N scores N points instead."
+        )
     steps: dict[str | None, list[int]] = {}
-    for group, runs in zip(report.groups, members, strict=True):
-        steps.setdefault(group.task, []).extend(run.last_step or 0 for run in runs)
-        if twice := _repeated_seeds(runs):
-            yield f"{group.label} has seed {', '.join(twice)} twice, so it gets no verdict."
+    for run in report.runs:
+        if run.score is not None:
+            steps.setdefault(report.task_of(run), []).append(run.last_step or 0)
     for task, last in steps.items():
-        if max(last) > min(last) * _UNEQUAL_STEPS:
+        if max(last) > min(last) * UNEQUAL_STEPS:
             yield (
                 f"Runs{f' on {task}' if task else ''} are compared at unequal steps, "
                 f"from {min(last):,} to {max(last):,}."
             )
 
 
-def _aggregate(report: Report, references: References | None) -> None:
+def _aggregate(report: Report, judge: Judge, references: References | None) -> None:
     table: dict[str, dict[str | None, Array]] = {}
     for task in report.tasks:
         groups = [group for group in report.groups if group.task == task]
@@ -241,12 +263,14 @@ def _aggregate(report: Report, references: References | None) -> None:
     scores = list(whole.values())
     report.aggregates = [Aggregate(k, *across_tasks.iqm_with_interval(v)) for k, v in whole.items()]
     best = max(range(len(scores)), key=lambda index: report.aggregates[index].iqm)
-    pairs = itertools.combinations(range(len(scores)), 2)
-    report.improvements = [
-        Improvement(a, b, *across_tasks.improvement(scores[a], scores[b]))
-        for a, b in pairs
-        if len(scores) <= 10 or best in (a, b)
-    ]
+    index_of = {(group.label, group.task): index for index, group in enumerate(report.groups)}
+    tasks = report.tasks
+    indexes = [[index_of[label, task] for task in tasks] for label in whole]
+    for a, b in itertools.combinations(range(len(scores)), 2):
+        if len(scores) <= 10 or best in (a, b):
+            verdict = judge.across_tasks(indexes, a, b)
+            chance, ci = across_tasks.improvement(scores[a], scores[b])
+            report.improvements.append(Improvement(a, b, chance, ci, *verdict))
 
 
 def _scale(

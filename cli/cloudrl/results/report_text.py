@@ -32,7 +32,8 @@ def report_text(report: Report) -> Iterator[RenderableType]:
         rows = ([each.label, number(each.iqm), interval(each.ci)] for each in aggregates)
         yield _table(["IQM", "95% interval"], rows)
         yield from _paragraph(verdicts.improvements(report))
-    yield from _paragraph([verdicts.NO_PEEKING] * verdicts.is_open(report), "dim")
+    if verdicts.is_open(report):
+        yield from _paragraph([verdicts.NO_PEEKING], "dim")
     yield from _paragraph(verdicts.left_out(report), "yellow")
     yield from _paragraph((f"Note: {warning}" for warning in report.warnings), "yellow")
 

@@ -1,21 +1,42 @@
 """What a few seeds can and cannot show. Pure. Intervals are 95%."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cloudrl.results import student
+from cloudrl.results.significance import ALPHA, Array, Moments, corrected_p, welch
 
-ALPHA = 0.05
 # With fewer, Welch's t names false winners where each seed either solves its task or does not.
 FEWEST_SEEDS = 5
 
-Array = NDArray[Any]
 Interval = tuple[float, float]
+Pair = tuple[int, int]
+
+
+class Objection(NamedTuple):
+    """Why a verdict is withheld, and what would settle it."""
+
+    cause: str
+    remedy: str
+
+
+FEW_SEEDS = Objection(
+    f"no winner is named below {FEWEST_SEEDS} seeds a side",
+    f"Submit with --seeds {FEWEST_SEEDS} or more.",
+)
+LUCK = Objection(
+    "lucky seeds could make such a gap in a report of this size",
+    "Submit the best few alone, under a new --name and with more, fresh --seeds.",
+)
+FAILURES = Objection(
+    "the lead does not survive scoring the leader's failed and NaN seeds as the worst seen",
+    "`cloudrl resume` retries failed runs. If the failures are its own, it takes more --seeds.",
+)
 
 
 @dataclass(frozen=True)
@@ -25,9 +46,17 @@ class Comparison:
     difference: float  # a's mean less b's
     ci: Interval | None = None  # of this difference alone
     p: float | None = None
-    p_holm: float | None = None  # None where there are too few seeds for a verdict
+    p_holm: float | None = None  # None where the pair cannot be tested
     winner: int | None = None
     seeds_needed: int | None = None  # a side, for a fresh comparison to find this gap 4 times in 5
+    p_corrected: float | None = None  # Holm's, raised by the shuffle test where that is needed
+    withheld: str | None = None  # why there is no verdict, unless it is just too close to call
+    remedy: str | None = None
+
+    def withhold(self, objection: Objection) -> "Comparison":
+        needed = self.seeds_needed if objection in (FEW_SEEDS, LUCK) else None
+        cause, remedy = objection
+        return replace(self, winner=None, seeds_needed=needed, withheld=cause, remedy=remedy)
 
 
 def iqm(scores: ArrayLike) -> Array:
@@ -40,73 +69,71 @@ def iqm(scores: ArrayLike) -> Array:
 def mean_interval(scores: Sequence[float]) -> Interval | None:
     if len(scores) < 2:
         return None
-    mean, variance = _moments(scores)
-    half = student.critical(len(scores) - 1) * math.sqrt(variance / len(scores))
+    n, mean, variance = (float(each[0]) for each in Moments.of([scores]))
+    half = float(student.critical(n - 1)) * math.sqrt(variance / n)
     return mean - half, mean + half
 
 
 def compare(
     groups: Sequence[Sequence[float]],
-    pairs: Sequence[tuple[int, int]],
+    pairs: Sequence[Pair],
     maximise: bool = True,
-    tainted: Container[int] = (),
+    objections: Mapping[Pair, Objection] | None = None,
+    at_worst: Sequence[Sequence[float]] | None = None,
 ) -> list[Comparison]:
-    """Welch's t for each pair, Holm-corrected over all the pairs that could have a winner.
+    """Judges all the pairs of each task, correcting over those that could have a winner.
 
-    `tainted` groups, whose scores are not independent, get no verdict.
+    Pairs with `objections` get no verdict. A win must hold on the winner's scores `at_worst` too.
     """
-    moments = [(*_moments(scores), len(scores)) for scores in groups]
-    comparisons = [_welch(a, b, moments[a], moments[b]) for a, b in pairs]
-    fit = [len(each) >= FEWEST_SEEDS and n not in tainted for n, each in enumerate(groups)]
-    eligible = [
-        (max(each.p, _pooled_p(moments[each.a], moments[each.b])), index)
-        for index, each in enumerate(comparisons)
-        if each.p is not None and fit[each.a] and fit[each.b]
-    ]
-    adjusted = 0.0
-    for rank, (p, index) in enumerate(sorted(eligible)):
-        adjusted = min(1.0, max(adjusted, p * (len(eligible) - rank)))
-        each = comparisons[index] = replace(comparisons[index], p_holm=adjusted)
-        if adjusted < ALPHA:
-            winner = each.a if (each.difference > 0) == maximise else each.b
-            comparisons[index] = replace(each, winner=winner, seeds_needed=None)
+    if not pairs:
+        return []
+    moments, (a, b) = Moments.of(groups), np.array(pairs).T
+    tasks = np.arange(len(groups))  # each is numbered for its first group
+    np.minimum.at(tasks, np.maximum(a, b), np.minimum(a, b))
+    comparisons = _described(moments, a, b)
+
+    too_few = np.minimum(moments.n[a], moments.n[b]) < FEWEST_SEEDS
+    for index, pair in enumerate(pairs):
+        if objection := (objections or {}).get(pair, FEW_SEEDS if too_few[index] else None):
+            comparisons[index] = comparisons[index].withhold(objection)
+    tested = [index for index, each in enumerate(comparisons) if not each.withheld]
+    a, b = a[tested], b[tested]
+
+    def leaders(of: Moments) -> Array:
+        return np.asarray(np.where((of.mean[a] > of.mean[b]) == maximise, a, b))
+
+    p_holm, p_corrected = corrected_p(moments, tasks, a, b)
+    leader, survives = leaders(moments), np.ones(len(tested), bool)
+    for group in np.unique(leader[p_corrected < ALPHA]):
+        if at_worst and at_worst[group] != groups[group]:
+            worse = Moments.of([*groups[:group], at_worst[group], *groups[group + 1 :]])
+            holds = (corrected_p(worse, tasks, a, b)[1] < ALPHA) & (leaders(worse) == group)
+            survives &= holds | (leader != group)
+
+    for place, index in enumerate(tested):
+        p = float(p_corrected[place])
+        each = replace(comparisons[index], p_holm=float(p_holm[place]), p_corrected=p)
+        if p < ALPHA and survives[place]:
+            each = replace(each, winner=int(leader[place]), seeds_needed=None)
+        elif p_holm[place] < ALPHA:
+            each = each.withhold(FAILURES if p < ALPHA else LUCK)
+        comparisons[index] = each
     return comparisons
 
 
-def _moments(scores: Sequence[float]) -> tuple[float, float]:
-    if min(scores) == max(scores):  # rounding must not make a gap between equal constants
-        return scores[0], 0.0
-    return float(np.mean(scores)), float(np.var(scores, ddof=1))
-
-
-def _welch(
-    a: int, b: int, of_a: tuple[float, float, int], of_b: tuple[float, float, int]
-) -> Comparison:
-    (mean_a, variance_a, n_a), (mean_b, variance_b, n_b) = of_a, of_b
-    gap = mean_a - mean_b
-    if min(n_a, n_b) < 2:
-        return Comparison(a, b, gap)
-    if math.isclose(mean_a, mean_b, rel_tol=1e-12):
-        gap = 0.0
-    error = variance_a / n_a + variance_b / n_b
-    if error == 0:
-        return Comparison(a, b, gap, (gap, gap), float(not gap), seeds_needed=_needed(gap, 0))
-    share = variance_a / n_a / error
-    freedom = 1 / (share**2 / (n_a - 1) + (1 - share) ** 2 / (n_b - 1))
-    half = student.critical(freedom) * math.sqrt(error)
-    p = student.two_sided_p(gap / math.sqrt(error), freedom)
-    needed = _needed(gap, variance_a + variance_b)
-    return Comparison(a, b, gap, (gap - half, gap + half), p, seeds_needed=needed)
-
-
-def _pooled_p(of_a: tuple[float, float, int], of_b: tuple[float, float, int]) -> float:
-    """A guard for unequal counts: Welch's t trusts a small group whose seeds agree by chance."""
-    (mean_a, variance_a, n_a), (mean_b, variance_b, n_b) = of_a, of_b
-    freedom = n_a + n_b - 2
-    error = ((n_a - 1) * variance_a + (n_b - 1) * variance_b) / freedom * (1 / n_a + 1 / n_b)
-    if n_a == n_b or error == 0:
-        return 0.0
-    return student.two_sided_p((mean_a - mean_b) / math.sqrt(error), freedom)
+def _described(moments: Moments, a: Array, b: Array) -> list[Comparison]:
+    """Each pair as if it were the only one, with no verdict."""
+    ours, theirs = moments.at(a), moments.at(b)
+    test = welch(ours, theirs)
+    margins = student.critical(test.freedom) * test.error
+    fewer, variances = np.minimum(ours.n, theirs.n), ours.variance + theirs.variance
+    columns = (each.tolist() for each in (a, b, test.gap, margins, test.p, fewer, variances))
+    return [
+        Comparison(i, j, gap, (gap - margin, gap + margin), p, seeds_needed=_needed(gap, variance))
+        if seeds > 1
+        else Comparison(i, j, gap)
+        for i, j, gap, margin, p, seeds, variance in zip(*columns, strict=True)
+    ]
 
 
 def _needed(gap: float, summed_variance: float) -> int | None:

@@ -39,7 +39,9 @@ _TOTAL_STEPS = re.compile(
     r"\b(?:total|n|num|max)[-_](?:time)?steps[= ](\d[\d_]*(?:\.\d+)?(?:e\d+)?)"
 )
 _PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
+_FAILURES = ("failed", "timed_out")
 _MOST_METRICS = 3
+_MOST_STORIES = 10
 _WIDEST_VALUE = 24
 _FOLDED_HEADER = 8
 
@@ -106,23 +108,43 @@ def experiments_table(experiments: Sequence[Overview]) -> Table:
     return table
 
 
-def explanations(runs: Sequence[RunStatus], keys: Sequence[str]) -> Group:
-    """Why runs wait, stopped or failed. Runs with the same story share it."""
+def explanations(
+    runs: Sequence[RunStatus], keys: Sequence[str], unlisted: Sequence[RunStatus] = ()
+) -> Group:
+    """Why runs wait, stopped or failed. Runs with the same story share it.
+
+    `unlisted` runs are counted, but not named.
+    """
     stories: dict[tuple[State, str | None, tuple[str, ...]], list[RunStatus]] = {}
-    for run in runs:
-        if run.reason or run.state in UNSUCCESSFUL:
-            lines = run.last_lines if run.state in ("failed", "timed_out") else []
-            stories.setdefault((run.state, run.reason, tuple(lines)), []).append(run)
+    for run in filter(_has_story, runs):
+        lines = run.last_lines if run.state in _FAILURES else []
+        stories.setdefault((run.state, run.reason, tuple(lines)), []).append(run)
+    others: dict[tuple[State, str | None], list[RunStatus]] = {}
+    for run in filter(_has_story, unlisted):
+        others.setdefault((run.state, run.reason), []).append(run)
+
     texts = []
-    for (state, _, last_lines), told in stories.items():
+    for (state, reason, last_lines), told in stories.items():
         texts.append(Text())
+        if state not in _FAILURES:
+            told += others.pop((state, reason), [])
         outcome = plain(story(told), _STYLES[state])
-        if len(told) > 1 and state not in ("failed", "timed_out"):
+        if len(told) > 1 and state not in _FAILURES:
             texts.append(Text.assemble(f"{len(told)} runs ", outcome))
         else:
             texts += [Text.assemble(plain(title(run, keys)), " ", outcome) for run in told]
         texts += [plain(f"    {line}") for line in last_lines]
+    commonest = sorted(others.values(), key=len, reverse=True)
+    for told in commonest[:_MOST_STORIES]:
+        outcome = plain(story(told), _STYLES[told[0].state])
+        texts += [Text(), Text.assemble(f"{len(told)} of the runs not shown ", outcome)]
+    if rest := sum(map(len, commonest[_MOST_STORIES:])):
+        texts += [Text(), Text(f"{rest} more have other reasons (`cloudrl status --all`)")]
     return Group(*texts)
+
+
+def _has_story(run: RunStatus) -> bool:
+    return bool(run.reason) or run.state in UNSUCCESSFUL
 
 
 def story(runs: Sequence[RunStatus]) -> str:

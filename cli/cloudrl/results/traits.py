@@ -1,12 +1,14 @@
 """What sets a run apart from others, its seed aside."""
 
 import re
+import shlex
 from typing import Any
 
 from cloudrl.experiment.values import scalar
 from cloudrl.results.labels import shown
 from cloudrl.store.records import Run, Settings
 
+# An evaluation takes these over from training, so they are part of its runs' ids.
 TASK_KEYS = ("env-id", "env_id", "env", "env-name", "env_name")
 
 Traits = dict[str, Any]
@@ -30,6 +32,18 @@ def differing(all_traits: list[Traits]) -> list[str]:
     return [key for key in keys if len({shown(each.get(key)) for each in all_traits}) > 1]
 
 
+def shell_words(command: list[str]) -> list[str]:
+    """The command with a shell's line, as in `bash -c "..."`, split into its words."""
+    if len(command) < 3 or not re.fullmatch(r"(.*/)?(ba|z|da)?sh -\w*c", " ".join(command[:2])):
+        return command
+    line = shlex.shlex(command[2], posix=True, punctuation_chars=True)
+    line.whitespace_split, line.commenters = True, ""
+    try:
+        return [*command[:2], *line, *command[3:]]
+    except ValueError:  # quoting that only a shell understands
+        return command
+
+
 def _taken_apart(command: list[str]) -> tuple[list[str], Traits]:
     words: list[str] = []
     values: dict[str, list[str]] = {}
@@ -38,7 +52,12 @@ def _taken_apart(command: list[str]) -> tuple[list[str], Traits]:
         word = re.sub(r" --seed[= ](\d+|\{seed\})", "", word)  # in a shell's line
         if flag := re.fullmatch(r"--([A-Za-z][\w.-]*)(?:=(.*))?", word, re.DOTALL):
             current = values.setdefault(flag[1], [])
-            current += [] if flag[2] is None else [flag[2]]
+            if flag[2] is not None:
+                current.append(flag[2])
+                current = words
+        elif re.fullmatch(r"-[A-Za-z].*|--|[;&|<>]+", word, re.DOTALL):  # ends a flag's values
+            current = words
+            current.append(word)
         elif current and (pair := re.fullmatch(r"\+*([A-Za-z][\w./-]*)=(\S*)", word)):  # Hydra's
             values[pair[1]] = [pair[2]]
         else:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from cloudrl.results.report import Report
-from cloudrl.results.statistics import FEWEST_SEEDS, Comparison, Interval
+from cloudrl.results.report import Improvement, Report
+from cloudrl.results.statistics import FEW_SEEDS, Comparison, Interval
 from cloudrl.results.tables import number
 
 _MOST_PAIRS = 15
 _MOST_NAMED = 20
+_SMALLEST_SHOWN = 0.0001
 
 NO_PEEKING = (
     "To settle an open comparison, fix the number of seeds first and use fresh ones: "
@@ -17,7 +18,11 @@ NO_PEEKING = (
 
 def heading(report: Report) -> str:
     better = "higher" if report.mode == "max" else "lower"
-    return f"{report.metric}: the mean of each run's last {report.last} points; {better} is better."
+    points = f"last {report.last} points"
+    stretched = {stretch.task for stretch in report.stretches}
+    if stretched:
+        points = "final stretch" if stretched >= {*report.tasks} else f"{points} or final stretch"
+    return f"{report.metric}: the mean of each run's {points}; {better} is better."
 
 
 def interval(ci: Interval | None) -> str:
@@ -44,7 +49,7 @@ def verdicts(report: Report, task: str | None) -> Iterator[str]:
 
 
 def is_open(report: Report) -> bool:
-    return any(each.winner is None for each in report.comparisons)
+    return any(each.winner is None and each.seeds_needed for each in report.comparisons)
 
 
 def improvements(report: Report) -> Iterator[str]:
@@ -54,7 +59,8 @@ def improvements(report: Report) -> Iterator[str]:
         if chance < 0.5:
             a, b, chance, ci = b, a, 1 - chance, ci and (1 - ci[1], 1 - ci[0])
         spread = f" [{ci[0]:.2f}, {ci[1]:.2f}]" if ci else ""
-        yield f"A run of {a} beats one of {b} with probability {chance:.2f}{spread}."
+        odds = f"A run of {a} beats one of {b} with probability {chance:.2f}{spread}."
+        yield f"{odds} {_across_tasks(report, each)}"
 
 
 def left_out(report: Report) -> list[str]:
@@ -62,12 +68,25 @@ def left_out(report: Report) -> list[str]:
     if not runs:
         return []
     lines = [f"{report.name_of(run)}: {run.left_out}" for run in runs[:_MOST_NAMED]]
-    more = [f"and {len(runs) - len(lines):,} more, named by --json"] * (len(runs) > len(lines))
-    return [
-        f"{len(runs):,} of {len(report.runs):,} runs are left out of the figures:",
-        *lines,
-        *more,
-    ]
+    if len(runs) > len(lines):
+        lines.append(f"and {len(runs) - len(lines):,} more, named by --json")
+    return [f"{len(runs):,} of {len(report.runs):,} runs are left out of the figures:", *lines]
+
+
+def _across_tasks(report: Report, each: Improvement) -> str:
+    if each.winner is not None:
+        return f"{report.aggregates[each.winner].label} wins across tasks, {_p(each.p_corrected)}."
+    if each.withheld:
+        return f"No verdict across tasks: {each.withheld}. {each.remedy}"
+    return "Across tasks it is too close to call."
+
+
+def _p(p: float | None) -> str:
+    return (
+        f"corrected p = {p:.2g}"
+        if p and p >= _SMALLEST_SHOWN
+        else f"corrected p < {_SMALLEST_SHOWN}"
+    )
 
 
 def _verdict(report: Report, each: Comparison, swap: bool) -> str:
@@ -75,14 +94,11 @@ def _verdict(report: Report, each: Comparison, swap: bool) -> str:
     ci = each.ci and ((-each.ci[1], -each.ci[0]) if each.difference < 0 else each.ci)
     gap = number(abs(each.difference)) + (f" {interval(ci)}" if ci else "")
     if each.winner is not None:
-        return f"{ahead.label} beats {behind.label} by {gap}, corrected p = {each.p_holm:.2g}."
-    why = "too close to call"
-    if each.p_holm is None:
-        why = f"no winner is named below {FEWEST_SEEDS} seeds a side"
-        if min(ahead.n, behind.n) >= FEWEST_SEEDS:
-            why = "a seed is repeated, so no winner is named"
-    advice = ""
+        return f"{ahead.label} beats {behind.label} by {gap}, {_p(each.p_corrected)}."
+    why = each.withheld or "too close to call"
+    # The other remedies are long, and each is given once, in a note.
+    advice = f" {each.remedy}" if each.withheld == FEW_SEEDS.cause else ""
     if each.seeds_needed:
         count = f"about {each.seeds_needed}" if each.seeds_needed <= 1000 else "over 1,000"
-        advice = f" A fresh comparison would need {count} seeds a side."
+        advice += f" A fresh comparison would need {count} seeds a side."
     return f"{ahead.label} against {behind.label}: {why} (gap {gap}).{advice}"

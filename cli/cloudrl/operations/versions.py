@@ -1,0 +1,43 @@
+"""Which of an experiment's snapshots count as the same code."""
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+from cloudrl.operations.changes import changed_code, listed
+from cloudrl.snapshot.archive import stored_index
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.records import Settings
+
+
+class CodeVersions:
+    """Reads each snapshot's index at most once, and none where all runs share one snapshot."""
+
+    def __init__(self, made_with: Iterable[tuple[ExperimentStore, Settings]]) -> None:
+        self._stores = {settings.code: experiment.store for experiment, settings in made_with}
+        self._indexes: dict[str | None, dict[str, str]] = {None: {}}
+
+    def of(
+        self, experiment: ExperimentStore, snapshots: Iterable[str | None]
+    ) -> dict[str | None, str | None]:
+        """For each snapshot, one that stands for all that are alike or that `--reuse` joined."""
+        version = {code: code for code in snapshots}
+        if len(version) < 2:
+            return version
+        alike: list[Sequence[str | None]] = [
+            pair for pair in combinations(version, 2) if not self._changed(*pair)
+        ]
+        for pair in [*alike, *experiment.reused()]:
+            joined = [version.setdefault(code, code) for code in pair]
+            version = {code: joined[0] if old in joined else old for code, old in version.items()}
+        return version
+
+    def differences(self, snapshots: Iterable[str | None]) -> str:
+        """The files that differ among these snapshots, in words."""
+        pairs = combinations(set(snapshots), 2)
+        return listed(set().union(*(self._changed(*pair) for pair in pairs)))
+
+    def _changed(self, before: str | None, after: str | None) -> set[str]:
+        for code in (before, after):
+            if code and code not in self._indexes:
+                self._indexes[code] = stored_index(self._stores[code], code)
+        return changed_code(self._indexes[before], self._indexes[after])
