@@ -236,3 +236,12 @@ def test_seeds_that_could_be_steps_are_kept(training):
         training.log(step, step, at=1.2)
 
     assert len(training.finish()[1]) == 4
+
+
+def test_earlier_points_that_may_be_two_curves_delete_nothing(training):
+    for n in range(1, 7):
+        training.save(f"step_{n}.pt", at=n + 0.1, update=False)
+
+    training.restart([], [point(n, v) for n in range(1, 7) for v in (VALUES[n - 1], 50 * n)])
+
+    assert len(training.finish()[1]) == 6

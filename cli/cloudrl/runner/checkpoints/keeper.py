@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import threading
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from cloudrl.runner.checkpoints import names
 from cloudrl.runner.checkpoints.curve import Curve, Doubt, Points
+from cloudrl.runner.checkpoints.files import SavedFiles
 from cloudrl.runner.checkpoints.names import PROGRESS, Kind
 from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
 from cloudrl.runner.checkpoints.series import Checkpoint, Saved, Series, find_series
 from cloudrl.runner.metrics import Point
 from cloudrl.runner.workspace import Workspace
-from cloudrl.store.paths import remove
 
 _SAME_TIME = 0.001  # a file's time is stored as a float
 _READING_LAG = 2
@@ -27,17 +25,13 @@ class Checkpoints:
     def __init__(
         self, rule: dict[str, Any], workspace: Workspace, note: Callable[[str], None]
     ) -> None:
-        self._glob, self._keep = rule["glob"], rule["keep"]
+        self._keep = rule["keep"]
         self._sign = 1 if rule["mode"] == "max" else -1
         self._metric: str | None = rule["metric"]
-        self._workspace = workspace
+        self._files = SavedFiles(workspace, rule["glob"])
         self._note = note
         self._points = Points(self._metric)
         self._logged_before = False
-        # Deleted files too: they mark where the next one's points begin.
-        self._saved: dict[str, Saved] = {}
-        self._present: set[str] = set()
-        self._links: set[str] = set()
         self._torn: set[Saved] = set()
         self._series: list[Series] = []
         self._others: list[Checkpoint] = []
@@ -53,7 +47,7 @@ class Checkpoints:
     def continue_from(self, listed: list[dict[str, Any]], points: Iterable[Point] = ()) -> None:
         """Restored checkpoints keep their settled scores. Earlier points score the others."""
         self._scan(restored=True)
-        if not self._present:
+        if not self._files.present:
             return
         earlier = Points(self._metric)
         for point in points:
@@ -63,8 +57,9 @@ class Checkpoints:
         for series in self._series:  # a kill may have cut the last one off
             last = max(series.members, key=_age).model
             self._scores[last] = self._scores.get(last, Score()).in_doubt()
+        alone = {each.model for each in self._others}
         for entry in listed:
-            file = self._saved.get(entry["path"])
+            file = self._files.saved.get(entry["path"])
             if file is None or abs(entry.get("saved", file.time) - file.time) > _SAME_TIME:
                 continue
             value = entry.get("score")
@@ -72,7 +67,9 @@ class Checkpoints:
                 self._torn.add(file)
             elif entry.get("settled") and value is not None:
                 self._scores[file] = Score(entry["step"], value, value, value)
-            elif self._scores.get(file, Score()).value is None:
+            elif self._scores.get(file, Score()).value is None or (
+                value is not None and file in alone  # recovered points have only rough times
+            ):
                 self._scores[file] = Score(entry.get("step"), value)
 
     def see(self, point: Point, writer: str = "") -> None:
@@ -84,11 +81,12 @@ class Checkpoints:
         with self._lock:
             self._points.end_reading()
             changed = self._scan()
-            self._torn.update(self._saved[path] for path in self._holding(torn))
+            cut_off = self._files.holding(torn, self._files.present)
+            self._torn.update(self._files.saved[path] for path in cut_off)
             if not (final or changed or self._awaits_points()):
                 return
             self._score(self._points, final)
-            if self._doubt and len(self._present) > self._keep:
+            if self._doubt and len(self._files.present) > self._keep:
                 self._tell(f"keeping every checkpoint: {self._doubt}")
             elif not self._doubt:
                 for series in self._series:
@@ -130,14 +128,16 @@ class Checkpoints:
             "step": score.step,
             "score": score.value,
             "companions": companions,
-            "saved": self._saved[path].time,
+            "saved": self._files.saved[path].time,
             "settled": score.low == score.high,
             "torn": is_torn,
         }
 
     def _awaits_points(self) -> bool:
         """Whether points have come that may bear on the newest save. Scoring is not cheap."""
-        newest = max((self._saved[path].time for path in self._present), default=-math.inf)
+        newest = max(
+            (self._files.saved[path].time for path in self._files.present), default=-math.inf
+        )
         has_new_points = self._points.count > self._points_scored
         return has_new_points and not self._doubt and self._scored_until < newest + _READING_LAG
 
@@ -145,7 +145,7 @@ class Checkpoints:
         """Scores the checkpoints of this attempt, or the restored ones."""
         self._doubt, self._points_scored = None, self._points.count
         try:
-            if len({names.seeds(path) for path in self._present} - {()}) > 1:
+            if len({names.seeds(path) for path in self._files.present} - {()}) > 1:
                 raise Doubt(
                     "they are of several seeds, which one metric cannot score. Train a seed a run, "
                     "or set `checkpoints.glob` to one seed's files"
@@ -167,8 +167,10 @@ class Checkpoints:
                     self._proven.add(series.pattern)
                 elif len(members) > 1:
                     self._proven.discard(series.pattern)
+                # Earlier points do not name their files, so a repeated step may be two curves.
+                is_sound = is_proven and not (restored and curve.repeats_steps())
                 for member, score in zip(members, scores):
-                    self._record(member, score if is_proven else score.in_doubt(), curve)
+                    self._record(member, score if is_sound else score.in_doubt(), curve)
                 steps += [score.step for score in scores if score.step is not None]
         for other in self._usable(self._others):
             if other.model.restored == restored:
@@ -219,8 +221,7 @@ class Checkpoints:
 
     def _delete(self, checkpoint: Checkpoint, series: Series, why: str) -> None:
         paths = self._paths(checkpoint)
-        writers = [os.path.realpath(self._workspace.folder / each) for each in self._points.writers]
-        if self._holding([*self._links, *writers], paths):
+        if self._files.are_in_use(paths, self._points.writers):
             self._tell(
                 f"keeping the checkpoint {paths[0]}: it holds metrics, or a link leads to it"
             )
@@ -230,8 +231,7 @@ class Checkpoints:
         for path in paths:
             if path not in latest:
                 self._note(f"deleting the checkpoint {path} ({why})")
-                remove(self._workspace.folder / path)
-                self._present.remove(path)
+                self._files.delete(path)
 
     def _tell_of_extras(self) -> None:
         """Says why more are kept than the rule asks for."""
@@ -282,52 +282,21 @@ class Checkpoints:
         return sorted(checkpoints, key=merit, reverse=True)
 
     def _paths(self, checkpoint: Checkpoint) -> list[str]:
-        return [file.path for file in checkpoint.files if file.path in self._present]
+        return [file.path for file in checkpoint.files if file.path in self._files.present]
 
     def _usable(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
         return [
             each
             for each in checkpoints
-            if each.model.path in self._present and not self._torn.intersection(each.files)
+            if each.model.path in self._files.present and not self._torn.intersection(each.files)
         ]
 
-    def _holding(self, files: Collection[str], among: Iterable[str] | None = None) -> list[str]:
-        """The checkpoints' paths that are, or hold, one of these real paths."""
-        if not files:
-            return []
-        paths = self._present if among is None else among
-        tops = {path: os.path.realpath(self._workspace.folder / path) + "/" for path in paths}
-        return [path for path, top in tops.items() if any(f"{f}/".startswith(top) for f in files)]
-
     def _scan(self, restored: bool = False) -> bool:
-        """Finds the outputs that match, or folders of them. Returns whether any has changed."""
-        folder = self._workspace.folder
-        matches = {os.path.relpath(path, folder) for path in folder.glob(self._glob)}
-        times: dict[str, float] = {}
-        self._links = set()
-        for name in self._workspace.outputs() if matches else ():
-            parts = name.split("/")
-            above = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
-            match = next((path for path in above if path in matches), None)
-            if os.path.islink(folder / name):
-                target = os.path.realpath(folder / name)
-                if not (match and match != name and self._holding([target], [match])):
-                    self._links.add(target)
-            elif match and not names.is_draft(match):
-                with contextlib.suppress(FileNotFoundError):
-                    times[match] = max(times.get(match, 0), (folder / name).lstat().st_mtime)
-        new = {
-            path: Saved(path, time, restored)
-            for path, time in times.items()
-            if path not in self._saved or self._saved[path].time != time
-        }
-        if not new and times.keys() == self._present:
+        if not self._files.scan(restored):
             return False
-        for path in new.keys() & self._saved.keys():
-            self._scores.pop(self._saved[path], None)
-        self._saved.update(new)
-        self._present = set(times)
-        self._series, self._others = find_series(self._saved.values())
+        current = set(self._files.saved.values())
+        self._scores = {file: score for file, score in self._scores.items() if file in current}
+        self._series, self._others = find_series(current)
         return True
 
 
