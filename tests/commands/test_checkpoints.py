@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -161,3 +162,23 @@ def test_all_of_a_checkpoints_files_are_brought(study, request, store):
     assert "found latest model_vecnormalize_300.pkl optimizer_300.pt\n" in logs["link"]
     for name in ("train-eval", "next", "path"):
         assert "found model_200.zip model_vecnormalize_200.pkl optimizer_200.pt\n" in logs[name]
+
+
+def test_an_interrupted_run_in_s3_is_evaluated_from_its_manifest(study, stack):
+    where = ("--store", f"s3://{stack.bucket}")
+    study.script("""
+        for name in ("ckpt-1.index", "ckpt-1.data-00000-of-00001"):
+            Path(name).write_text("whole")
+        tell("saved")
+        time.sleep(600)
+    """)
+    configure(study, "{glob: ckpt-*}")
+    study.write("look.py", "print(open('ckpt-1.data-00000-of-00001').read(), 'it is')")
+    process = study.start("submit", *where)
+    study.wait_until_told("saved")
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+
+    study.run("evaluate", "train", "seed=1", *where, "--", "python", "look.py", "{checkpoint}")
+
+    assert "whole it is" in study.run("logs", "train-eval", *where).stdout
