@@ -100,3 +100,13 @@ def test_poetry_run_uses_the_projects_environment(study, tmp_path, tools, monkey
     study.run("submit", "--", "poetry", "run", "python", "train.py")
 
     assert study.told("prefix") == [by_hand]
+
+
+def test_a_folder_of_the_project_on_pythonpath_resolves_to_the_snapshot(study, tmp_path):
+    python, _ = make_venv(tmp_path / "venv")
+    source = study.write("source/tasks.py", "").parent
+    study.script("import tasks; tell('file', tasks.__file__)")
+
+    (run,) = study.json("submit", "--env", f"PYTHONPATH={source}", "--", python, "train.py")["runs"]
+
+    assert study.told("file") == [f"{run['path']}/source/tasks.py"]

@@ -1,11 +1,11 @@
 """What git answers when a run asks."""
 
 import json
-import subprocess
 
 import pytest
 
 from tests.cli import outputs
+from tests.testbed.git import commit, git
 
 pytestmark = pytest.mark.slow
 
@@ -23,16 +23,6 @@ QUESTIONS = [
     "diff --relative HEAD",
     "diff-index --name-only --relative HEAD",
 ]
-
-
-def git(folder, *arguments):
-    identity = ("-c", "user.name=Ada", "-c", "user.email=ada@example.invalid")
-    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True)
-
-
-def commit(folder, message="Train"):
-    git(folder, "add", "--force", ".")
-    git(folder, "commit", "--allow-empty", "-qm", message)
 
 
 @pytest.mark.parametrize("kind", ["plain", "subfolder", "sha256", "detached", "tagged"])

@@ -4,6 +4,7 @@ import pytest
 
 from cloudrl.snapshot.archive import snapshot_code
 from cloudrl.snapshot.missing import MissingFiles
+from cloudrl.store.records import Settings
 
 HOME = "/tmp/cloudrl-0/run-0123456789abcdef"
 NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory:"
@@ -20,7 +21,9 @@ def explain(study):
     study.write("out/old.txt", "")
     study.write(".cloudrlignore", "out/")
     code = snapshot_code(study.root)
-    return lambda line: MissingFiles(study.root, code.index, code.folders).explain([line])
+    study.write("start/deep/model.pt", "")
+    settings = Settings(folders=code.folders, inputs={"start": "archive"})
+    return lambda line: MissingFiles(study.root, code.index, settings).explain([line])
 
 
 @pytest.mark.parametrize(
@@ -52,6 +55,7 @@ def test_the_cause_and_the_fix_are_named(explain, line, said):
         f"{NO_FILE} 'sim/nowhere.txt'",
         f"{NO_FILE} '../nowhere.txt'",
         f"{NO_FILE} '/etc/passwd'",
+        f"{NO_FILE} 'start/deep/nowhere.pt'",
         "loaded maps/x.xml",
     ],
 )

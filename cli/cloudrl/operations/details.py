@@ -91,9 +91,8 @@ class Details:
                 index = stored_index(self._experiment.store, settings.code)
             except Damaged as error:
                 return str(error)
-            others = [*settings.folders, *settings.inputs]
             root = root if root.is_dir() else self._root
-            self._missing[plan.id] = MissingFiles(root, index, others)
+            self._missing[plan.id] = MissingFiles(root, index, settings)
         return self._missing[plan.id].explain(lines)
 
     def _reason(self, standing: Standing) -> str | None:

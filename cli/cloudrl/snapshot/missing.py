@@ -11,6 +11,7 @@ from cloudrl.errors import Refused
 from cloudrl.runner.workspace import parent_folders
 from cloudrl.snapshot.rules import IGNORE_FILE, Rules, as_pattern
 from cloudrl.store.layout import FILES
+from cloudrl.store.records import Settings
 
 _NO_MODULE = re.compile(r"No module named '?([\w.]*\w)")
 _NO_NAME = re.compile(r"cannot import name '(\w+)' from [\w ]*'([\w.]+)'")
@@ -55,10 +56,12 @@ def how_to_include(root: Path, name: str) -> str:
 
 
 class MissingFiles:
-    """Compares a project with one snapshot of it. `others` are its inputs and empty folders."""
+    """Compares a project with one snapshot of it."""
 
-    def __init__(self, root: Path, files: Collection[str], others: Collection[str]) -> None:
+    def __init__(self, root: Path, files: Collection[str], settings: Settings) -> None:
         self._root = root
+        self._inputs = tuple(f"{name}/" for name in settings.inputs)
+        others = [*settings.folders, *settings.inputs]
         self._folders = parent_folders([*files, *others])
         self._held = {".", *files, *others, *self._folders}
         self._explained: dict[str, str | None] = {}
@@ -92,7 +95,8 @@ class MissingFiles:
         return None
 
     def _lacks(self, name: str) -> bool:
-        return name not in self._held and os.path.exists(self._root / name)
+        is_held = name in self._held or name.startswith(self._inputs)
+        return not is_held and os.path.exists(self._root / name)
 
     def _name(self, path: str) -> str:
         """A path as the run saw it, from the root and through the project's own links."""

@@ -8,6 +8,7 @@ import pytest
 from cloudrl.queues.docker.engine import SUBMISSION_LABEL
 from tests.cli import AWKWARD, outputs
 from tests.testbed.engine import connect
+from tests.testbed.git import commit, git
 from tests.testbed.waiting import wait_until
 
 WAITS = "Path('so-far').write_text('kept'); print('began'); attempt > 1 or time.sleep(600)"
@@ -56,6 +57,16 @@ def test_each_run_has_its_own_core_its_limits_and_the_users_id(
     assert first.pop("cores") != second["cores"]
     assert first == {"shm": 200, "uid": os.getuid(), "argv": AWKWARD, "token": "sentinel"}
     assert containers() == []
+
+
+def test_a_run_has_its_own_repository_which_is_no_output(study, queue):
+    study.script("Path('commit').write_text(Path('.git/shallow').read_text())")  # it has no git
+    git(study.root, "init", "-q")
+    commit(study.root)
+
+    (run,) = study.json("submit", *queue)["runs"]
+
+    assert outputs(run) == {"commit": git(study.root, "rev-parse", "HEAD")}
 
 
 def test_out_of_memory_is_reported_as_such(study, queue):

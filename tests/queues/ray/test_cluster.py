@@ -7,6 +7,7 @@ import pytest
 
 from cloudrl.queues.ray.dashboard import Dashboard
 from tests.cli import AWKWARD, is_alive, outputs
+from tests.testbed.git import commit, git
 from tests.testbed.ray_cluster import DASHBOARD, HEAD, SECRET, TOKEN, WANDB_KEY, ray_cluster
 from tests.testbed.waiting import wait_until
 
@@ -60,6 +61,22 @@ def test_a_run_that_reserves_no_gpu_sees_none(submit, study):
     submit("--wait")
 
     assert study.told("devices") == ["''"]
+
+
+def test_git_and_editable_installs_lead_to_the_runs_folder(submit, study):
+    study.write("source/tasks.py", "")
+    study.script("""
+        import tasks
+        ask = ["git", "rev-parse", "--show-toplevel", "HEAD"]
+        tell("facts", subprocess.check_output(ask, text=True) + tasks.__file__)
+    """)
+    git(study.root, "init", "-q")
+    commit(study.root)
+
+    (run,) = submit("--wait", "--env", f"PYTHONPATH={study.root}/source")["runs"]
+
+    head = git(study.root, "rev-parse", "HEAD").strip()
+    assert study.told("facts") == [run["path"], head, f"{run['path']}/source/tasks.py"]
 
 
 def test_a_node_without_the_secret_fails_the_run(submit, study, monkeypatch):

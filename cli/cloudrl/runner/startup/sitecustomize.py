@@ -39,6 +39,8 @@ def _redirected(path: str) -> str:
 
 def _redirect_finder(finder: "Any") -> None:
     """Make a finder that knows files by their paths load the copies."""
+    if not hasattr(finder, "find_spec") or not hasattr(finder, "__dict__"):
+        return
     find_spec = finder.find_spec
 
     def find_copy(*args: "Any", **kwargs: "Any") -> "ModuleSpec | None":
@@ -62,18 +64,16 @@ def _redirect_finder(finder: "Any") -> None:
 
 def _path_hook(path: str) -> "Any":
     """The finder for a folder of the project on `sys.path`, or on a package's own path."""
-    if not os.path.isabs(path) or _in_project(path) is None or not os.path.isdir(_redirected(path)):
-        raise ImportError("not a folder of the project")
-    from importlib import machinery
-
-    finder = machinery.FileFinder(
-        _redirected(path),
-        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
-        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
-    )
-    _redirect_finder(finder)  # setuptools' strict mode installs a folder of links
-    return finder
+    # Nothing may be imported here: that would call this again.
+    if os.path.isabs(path) and _in_project(path) is not None:
+        for hook in sys.path_hooks[sys.path_hooks.index(_path_hook) + 1 :]:
+            try:
+                finder = hook(_redirected(path))
+            except ImportError:  # which is how a hook declines
+                continue
+            _redirect_finder(finder)  # setuptools' strict mode installs a folder of links
+            return finder
+    raise ImportError("not a folder of the project")
 
 
 def _install() -> None:
@@ -82,8 +82,7 @@ def _install() -> None:
         if _in_project(path) is not None:
             del sys.path_importer_cache[path]
     for finder in sys.meta_path:
-        is_pythons = finder.__module__.startswith("_frozen_importlib")
-        if not is_pythons and hasattr(finder, "find_spec") and hasattr(finder, "__dict__"):
+        if not finder.__module__.startswith("_frozen_importlib"):  # Python's own
             _redirect_finder(finder)
 
 
