@@ -20,11 +20,14 @@ from cloudrl.commands import run_options
 @click.option("--seeds", metavar="N|A,B|A..B", help="5 means 1 to 5. Also 3,7,11 or 10..19.")
 @click.option("--seed-start", metavar="N", help="The first of a count of seeds.  [default: 1]")
 @click.option("--seed-step", metavar="N", help="The gap between them.  [default: 1]")
+@click.option("--seed-flag", metavar="NAME|none", help="The script's flag for it.  [default: seed]")
 @click.option(
     "--set", "--search", "grid", multiple=True, metavar="KEY=A,B", help="An axis of the grid."
 )
 @click.option("--param", "params", multiple=True, metavar="KEY=VALUE", help="A fixed parameter.")
-@click.option("--flag-style", metavar="STYLE", help="value (default), argparse, tyro, hydra or hf.")
+@click.option(
+    "--flag-style", metavar="STYLE", help="value (default), argparse, tyro, hydra, hf or equals."
+)
 @click.option(
     "--samples", metavar="N", help="Draws from axes like --set 'lr=loguniform(1e-5,1e-2)'."
 )

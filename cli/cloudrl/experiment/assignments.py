@@ -47,7 +47,7 @@ def one_value(text: str) -> Value:
         try:
             return Value(text, parse_yaml(text, "the value").content)
         except Refused:  # brackets, but no list: a regular expression, say
-            return Value(text, text)
+            return Value(text, text, bare=True)
     return scalar(text)
 
 

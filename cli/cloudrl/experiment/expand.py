@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.flags import spell
+from cloudrl.experiment.flags import as_flag, spell
 from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.parsing import MOST_RUNS
+from cloudrl.experiment.placeholders import fill_command as fill_command
 from cloudrl.experiment.search import draw
-from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.spec import NO_SEED_FLAG, Experiment
 from cloudrl.experiment.values import Value, from_python
 from cloudrl.store.records import Run
 
@@ -21,8 +22,6 @@ log = logging.getLogger(__name__)
 LONGEST_ARGUMENT = 2**17 - 1  # Linux starts no program with a longer one
 
 CHECKPOINT = "checkpoint"
-
-_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 class Checkpoint(NamedTuple):
@@ -41,6 +40,9 @@ def expand(
     """
     for key in experiment.params.keys() & experiment.grid.keys():
         raise Refused(f"'{key}' is both fixed and in the grid. Keep one of the two.")
+    for key in (*experiment.params, *experiment.grid):
+        if key.lstrip("-+") == (_seed_key(experiment) or "").lstrip("-+") != "seed":
+            raise Refused(f"'{key}' is the seed's flag, so it is not a parameter. Use --seeds.")
     own_seed = _seed_in_command(experiment)
     seeds = _seeds(experiment, default_seed) if own_seed is None else [own_seed]
     grid = {key: axis for key, axis in experiment.grid.items() if isinstance(axis, list)}
@@ -112,10 +114,20 @@ def _seeds(experiment: Experiment, default: int | None) -> Sequence[int | None]:
     return [first + index * (step or 1) for index in range(experiment.seeds or 1)]
 
 
+def _seed_key(experiment: Experiment) -> str | None:
+    """The parameter that the seed is appended as, if any."""
+    flag = experiment.seed_flag
+    if flag == NO_SEED_FLAG:
+        return None
+    return flag.lstrip("-") if experiment.flag_style == "hydra" else flag
+
+
 def _seed_in_command(experiment: Experiment) -> int | None:
     if any("{seed}" in word for word in experiment.command):
         return None
-    flag = "seed=" if experiment.flag_style == "hydra" else "--seed[= ]"
+    key = _seed_key(experiment) or "seed"
+    is_hydra = experiment.flag_style == "hydra"
+    flag = f"{re.escape(key)}=" if is_hydra else f"{re.escape(as_flag(key))}[= ]"
     pairs = (" ".join(pair) for pair in itertools.pairwise(experiment.command))
     words = itertools.chain(experiment.command, pairs)
     match = next(filter(None, (re.fullmatch(rf"{flag}(-?\d+)", word) for word in words)), None)
@@ -133,37 +145,15 @@ def _command(
     experiment: Experiment, values: dict[str, Value], checkpoint: Checkpoint | None
 ) -> list[str | list[str]]:
     path = {CHECKPOINT: Value(checkpoint.path, checkpoint.path)} if checkpoint else {}
-    command, placed = fill_command(experiment.command, path | values)
+    command, placed = fill_command(experiment.command, path | values, experiment.flag_style)
     for key, value in values.items():
-        if key not in placed:
-            command += spell(key, value, experiment.flag_style)
-    return command
-
-
-def fill_command(
-    words: list[str], values: dict[str, Value]
-) -> tuple[list[str | list[str]], set[str]]:
-    """The command with values in its placeholders, and which values had one."""
-    placed: set[str] = set()
-    command: list[str | list[str]] = []
-    for word in words:
-        around_output = [""]
-        # Splitting gives text and names by turns, so a value is never searched for braces.
-        for index, piece in enumerate(_PLACEHOLDER.split(word)):
-            if index % 2 == 0:
-                around_output[-1] += piece
-            elif piece in values:
-                placed.add(piece)
-                around_output[-1] += "" if values[piece].content is None else values[piece].text
-            elif piece == "output":
-                around_output.append("")
-            else:
-                around_output[-1] += f"{{{piece}}}"
-        whole = _PLACEHOLDER.fullmatch(word)
-        if whole and whole[1] in values and values[whole[1]].content is None:
+        if key in placed:
             continue
-        command.append(around_output if len(around_output) > 1 else around_output[0])
-    return command, placed
+        if key != "seed":
+            command += spell(key, value, experiment.flag_style)
+        elif value.content is not None and (flag := _seed_key(experiment)):
+            command += spell(flag, value, experiment.flag_style)
+    return command
 
 
 def _shell_drops_arguments(command: list[str]) -> bool:

@@ -1,22 +1,33 @@
 """How one parameter is spelled on a script's command line."""
 
+import csv
+import io
 import json
+import re
+from decimal import Decimal
 
+from cloudrl.errors import Refused
+from cloudrl.experiment import hydra
 from cloudrl.experiment.spec import FlagStyle
 from cloudrl.experiment.values import Value
+
+# argparse knows a negative number only as -1 or -0.5.
+_LIKE_A_FLAG = re.compile(r"-(?!(\d+|\d*\.\d+)\Z).+", re.ASCII | re.DOTALL)
 
 
 def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
     content = value.content
+    if style == "hydra":
+        return hydra.overrides(key, value)
     if content is None:
         return []
-    if isinstance(content, dict) and style in ("tyro", "hydra"):
+    if isinstance(content, dict) and style in ("tyro", "equals"):
         nested = (spell(f"{key}.{name}", item, style) for name, item in content.items())
         return [word for words in nested for word in words]
-    if style == "hydra":
-        return [f"{key}={_for_hydra(value)}"]
 
-    flag = key if key.startswith("-") else f"--{key}"
+    flag = as_flag(key)
+    if style == "equals":
+        return [f"{flag}={_for_absl(key, value)}"]
     if isinstance(content, bool):
         if style == "value" or (style == "hf" and not content):
             return [flag, str(content)]
@@ -24,8 +35,47 @@ def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
             return [flag]
         return [_negated(flag)] if style == "tyro" else []
     if isinstance(content, list) and style in ("argparse", "tyro"):
-        return [flag, *(item.text for item in content)]
-    return [flag, value.text]
+        if len(content) == 1:
+            return with_value(flag, content[0].text)
+        return [flag, *(_list_item(key, item) for item in content)]
+    return with_value(flag, value.text)
+
+
+def as_flag(key: str) -> str:
+    return key if key.startswith("-") else f"--{key}"
+
+
+def is_like_a_flag(text: str) -> bool:
+    """Whether argparse may take this word for a flag."""
+    return bool(_LIKE_A_FLAG.fullmatch(text))
+
+
+def with_value(flag: str, text: str) -> list[str]:
+    """Two words, or one if the value would be taken for a flag."""
+    if not is_like_a_flag(text):
+        return [flag, text]
+    return [f"{flag}{text}" if re.fullmatch(r"-\w", flag) else f"{flag}={text}"]
+
+
+def standing_alone(value: Value) -> str:
+    """Spell a number so that argparse takes it for a value. Anything else stays as typed."""
+    if not is_like_a_flag(value.text):
+        return value.text
+    if isinstance(value.content, int | float):
+        return f"{Decimal(repr(value.content)):f}"
+    if value.bare and value.text.lower() in ("-inf", "-infinity"):
+        return f" {value.text}"  # float() ignores the space
+    return value.text
+
+
+def _list_item(key: str, item: Value) -> str:
+    text = standing_alone(item)
+    if is_like_a_flag(text):
+        raise Refused(
+            f"The script would take '{text}', in the list '{key}', for a flag. If it is one, write "
+            "the list in the command. If not, pass it as one text, and split that in the script."
+        )
+    return text
 
 
 def _negated(flag: str) -> str:
@@ -34,12 +84,25 @@ def _negated(flag: str) -> str:
     return f"--{section}{dot}no-{name}"
 
 
-def _for_hydra(value: Value, in_list: bool = False) -> str:
+def _for_absl(key: str, value: Value) -> str:
+    """A list is a line of CSV for absl, and a tuple for a field of an ml_collections config."""
     content = value.content
-    if isinstance(content, bool | None):
+    if isinstance(content, bool):
         return json.dumps(content)
+    if not isinstance(content, list):
+        return value.text
+    if "." in key:
+        return _python_literal(value)
+    line = io.StringIO()
+    csv.writer(line).writerow(item.text for item in content)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def _python_literal(value: Value) -> str:
+    content = value.content
     if isinstance(content, list):
-        return f"[{','.join(_for_hydra(item, in_list=True) for item in content)}]"
-    if in_list and isinstance(content, str) and set(content) & set(",[]{}= "):
-        return json.dumps(content, ensure_ascii=False)
-    return value.text
+        items = ",".join(map(_python_literal, content))
+        return f"({items},)" if len(content) == 1 else f"({items})"
+    if isinstance(content, int | float) and not isinstance(content, bool):
+        return value.text if re.search("[.eE]", value.text) else str(content)
+    return repr(value.meaning)

@@ -30,6 +30,13 @@ def launched(experiment: Experiment, run: Run) -> Run:
     return replace(run, command=[beside_python, *flags, *script])
 
 
+def script_arguments(command: list[str | list[str]]) -> list[str | list[str]]:
+    """The command without its program, and without what `launched` adds or drops."""
+    start = command.index(PORT) + 1 if PORT in command else 1
+    words = command[start:]
+    return [word for word in words[:2] if word not in ("-u", "--")] + words[2:]
+
+
 def variables(experiment: Experiment) -> dict[str, str]:
     """accelerate starts several processes only as if for GPUs, and this turns them to the CPU."""
     on_cpus = _processes(experiment) > 1 and not experiment.resources.gpus

@@ -23,12 +23,13 @@ from cloudrl.experiment.values import Value, from_python
 from cloudrl.runner.stop import StopRule
 from cloudrl.runner.workspace import OUTPUT
 
-FlagStyle = Literal["value", "argparse", "tyro", "hydra", "hf"]
+FlagStyle = Literal["equals", "value", "argparse", "tyro", "hydra", "hf"]
 Launcher = Literal["none", "accelerate", "torchrun"]
 LOCAL = "local"
 DOCKER = "docker"
 BATCH = "batch"  # a kind of queue, and no queue's name
 RAY = "ray"
+NO_SEED_FLAG = "none"
 
 
 def _words(command: Any) -> Any:
@@ -84,6 +85,14 @@ def _parameter_name(key: str) -> str:
     if not re.fullmatch(r"[^\s={}]+", key):
         raise ValueError(f"'{key}' cannot name a parameter; leave out spaces, = and braces")
     return key
+
+
+def _seed_flag(flag: Any) -> str:
+    if str(flag).lower() in (NO_SEED_FLAG, "null", "false", ""):
+        return NO_SEED_FLAG
+    if not re.fullmatch(r"[-+]*[^\W\d][^\s={}]*", str(flag)) or str(flag).lower() == "true":
+        raise ValueError(f"'{flag}' cannot name a flag; write it like rng-seed, or none")
+    return str(flag)
 
 
 def _variable_name(name: str) -> str:
@@ -248,6 +257,9 @@ class Experiment(_Section):
     ) = None
     seed_start: int | None = Field(default=None, ge=0)
     seed_step: int | None = Field(default=None, ge=1)
+    seed_flag: Annotated[
+        str, PlainValidator(_seed_flag), _written_as("string", "boolean", "null")
+    ] = "seed"
     env: dict[VariableName, Text] = {}
     inputs: dict[
         Annotated[str, AfterValidator(_input_name)], Annotated[str, AfterValidator(_input_source)]
@@ -292,6 +304,7 @@ class Experiment(_Section):
     ] = []
     wandb_mode: Literal["online", "offline", "disabled", "shared"] | None = None
     wandb_key_file: Word | None = None
+    wandb_fixed_id: bool = True
 
     @property
     def stop_rules(self) -> list[StopRule]:

@@ -22,6 +22,7 @@ class Value:
     text: str
     content: "bool | int | float | str | list[Value] | dict[str, Value] | None"
     line: int | None = field(default=None, compare=False)
+    bare: bool = field(default=False, compare=False)  # text that was typed without quotes
 
     @property
     def meaning(self) -> Any:
@@ -49,7 +50,7 @@ def scalar(text: str, line: int | None = None) -> Value:
     if _NUMBER.fullmatch(text) and math.isfinite(float(text)):
         is_whole = text.lstrip("+-").replace("_", "").isdigit()
         return Value(text, int(text) if is_whole else plain_number(float(text)), line)
-    return Value(text, text, line)
+    return Value(text, text, line, bare=True)
 
 
 def plain_number(number: float) -> float:

@@ -1,6 +1,7 @@
 """Reads YAML into values that remember their spelling and their line."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,7 @@ class _Converter:
                     merged = {**self._mapping(base, depth + 1), **merged}
             else:
                 value = self.convert(item, depth + 1)
-                own[key.value] = Value(value.text, value.content, key.start_mark.line + 1)
+                own[key.value] = replace(value, line=key.start_mark.line + 1)
         return {**merged, **own}
 
     def _typed(self, node: Any) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.flags import spell
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import as_name
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
@@ -55,8 +56,9 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
         )
     if any("{output}" in word for word in experiment.command):
         return experiment
-    is_hydra = experiment.flag_style == "hydra"
-    output = [f"{OUTPUT_KEY}={{output}}"] if is_hydra else [f"--{OUTPUT_KEY}", "{output}"]
+    output = spell(OUTPUT_KEY, Value("{output}", "{output}"), experiment.flag_style)
+    if experiment.flag_style == "hydra":  # which would quote the braces
+        output = [f"{OUTPUT_KEY}={{output}}"]
     return experiment.model_copy(update={"command": [*experiment.command, *output]})
 
 

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 # What cloudrl.yaml says of the project's own script.
 NOT_INHERITED = (
     *("name", "command", "params", "grid", "samples", "flag_style", "stop", "stop_window"),
-    *("seeds", "seed_start", "seed_step", "checkpoints", "restore"),
+    *("seeds", "seed_start", "seed_step", "seed_flag", "checkpoints", "restore"),
     *("scripts", "launcher", "accelerate_config", "processes"),
 )
 
