@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -129,3 +130,138 @@ def test_the_key_reaches_a_container_and_shows_nowhere(
     everything = repr([shown, stored, requests, command_lines])
     assert KEY[::-1] in everything
     assert KEY not in everything
+
+
+def wandb_cli(*arguments):
+    subprocess.run([sys.executable, "-m", "wandb", *arguments], check=True, capture_output=True)
+
+
+def passed_secrets(result):
+    definition = result["requests"][0]["request"]["containerProperties"]
+    return [secret["name"] for secret in definition.get("secrets", [])]
+
+
+class TestSettingsFiles:
+    @pytest.fixture(autouse=True)
+    def users_file(self, study, tmp_path, monkeypatch):
+        monkeypatch.delenv("WANDB_MODE")
+        monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path / "config"))
+        study.write(
+            "../config/settings",
+            "[default]\nbase_url = http://127.0.0.1:9\nmode = online\nentity = lab\n",
+        )
+        study.script(SEES)
+
+    def test_the_projects_beats_the_users_and_the_environment_beats_both(self, study, monkeypatch):
+        wandb_cli("offline")
+
+        (saved,) = seen(study.json("submit", "--wandb-project", "needs-no-login"))
+        monkeypatch.setenv("WANDB_MODE", "disabled")
+        (exported,) = seen(study.json("submit", "--reset"))
+
+        assert (saved["WANDB_MODE"], saved["WANDB_ENTITY"]) == ("offline", "lab")
+        assert exported["WANDB_MODE"] == "disabled"
+
+    @pytest.mark.parametrize(("host", "key"), [("127.0.0.1:9", KEY), ("api.wandb.ai", None)])
+    def test_a_private_host_gets_its_own_key_and_no_other(self, study, netrc, host, key):
+        netrc(host)
+
+        (variables,) = seen(study.json("submit"))
+
+        assert variables["WANDB_BASE_URL"] == "http://127.0.0.1:9"
+        assert variables.get("WANDB_API_KEY") == key
+
+    def test_offline_keeps_the_key_here(self, study, stack, netrc):
+        netrc("127.0.0.1:9")
+        flags = ("submit", "--json", "--dry-run", "--queue", "cpu", "--image", "127.0.0.1:9/a:b")
+        online = study.run(*flags)
+        study.write("wandb/settings", "[default]\nmode = offline\n")
+        offline = study.run(*flags)
+
+        assert passed_secrets(json.loads(online.stdout)) == ["WANDB_API_KEY"]
+        assert passed_secrets(json.loads(offline.stdout)) == []
+        assert ["W&B key" in each.stderr for each in (online, offline)] == [True, False]
+
+    def test_a_damaged_one_is_named_and_not_quoted(self, study):
+        study.write("wandb/settings", f"api_key = {KEY}\n")
+
+        printed = study.run("submit").stderr
+
+        assert ("wandb/settings" in printed, KEY in printed) == (True, False)
+
+
+class TestResuming:
+    @pytest.fixture
+    def submit(self, study, monkeypatch):
+        def submit(*flags):
+            monkeypatch.delenv("WANDB_MODE")
+            monkeypatch.setenv("WANDB_API_KEY", KEY)
+            study.script("print(os.environ.get('WANDB_API_KEY')); sys.exit(attempt < 3)")
+            assert "W&B key is passed on" in study.run("submit", *flags, code=1).stderr
+            monkeypatch.delenv("WANDB_API_KEY")
+
+        return submit
+
+    @pytest.mark.parametrize("is_older_plan", [False, True])
+    def test_a_found_key_is_used_where_there_is_one(self, study, submit, netrc, is_older_plan):
+        submit()
+        if is_older_plan:
+            (file,) = study.root.glob(".cloudrl/*/*/submissions/*/plan.json")
+            plan = json.loads(file.read_text())
+            del plan["settings"]["found_secrets"]
+            file.write_text(json.dumps(plan))
+
+        assert "these runs get none" in " ".join(study.run("resume", code=1).stderr.split())
+        netrc("api.wandb.ai")
+        study.run("resume")
+
+        lines = study.run("logs").stdout.splitlines()
+        assert [line for line in lines if line in ("***", "None")] == ["***", "None", "***"]
+
+    @pytest.mark.parametrize("flags", [("--secret", "WANDB_API_KEY"), ("--wandb-project", "lab")])
+    def test_a_key_that_was_asked_for_is_demanded(self, study, submit, flags):
+        submit(*flags)
+
+        assert "wandb login" in study.json("resume", code=2)["error"]
+
+    def test_a_job_on_batch_refers_to_no_missing_key(self, study, stack, worker_image, monkeypatch):
+        study.script("sys.exit(1)")
+        monkeypatch.setenv("WANDB_API_KEY", KEY)
+        study.run("submit", "--queue", "cpu", "--image", worker_image, "--wait", code=1)
+        with_key = study.json("resume", "--dry-run")
+        monkeypatch.delenv("WANDB_API_KEY")
+
+        without = study.json("resume", "--dry-run")
+
+        assert (passed_secrets(with_key), passed_secrets(without)) == (["WANDB_API_KEY"], [])
+
+    def test_a_key_file_moves_with_the_project(self, study, submit):
+        study.write("keys/wandb.txt", KEY)
+        submit("--wandb-key-file", "keys/wandb.txt")
+        study.root = study.root.rename(study.root.with_name("renamed"))
+
+        study.run("resume", code=1)
+
+        assert study.run("logs").stdout.count("***") == 2
+
+
+@pytest.mark.parametrize(("flags", "count"), [((), 1), (("--no-wandb-fixed-id",), 2)])
+def test_a_script_that_starts_two_runs_can_have_two_ids(study, flags, count):
+    study.script("""
+        import wandb
+        for _ in range(2):
+            with wandb.init() as run:
+                tell("ids", run.id)
+    """)
+
+    study.run("submit", *flags)
+
+    assert len(set(study.told("ids"))) == count
+
+
+def test_an_empty_id_means_no_fixed_one(study):
+    study.script(SEES)
+
+    (variables,) = seen(study.json("submit", "--env", "WANDB_RUN_ID="))
+
+    assert not variables.keys() & {"WANDB_RUN_ID", "WANDB_RESUME"}

@@ -77,7 +77,7 @@ def submit(
     if builds != push and (push or provider):
         _warn("Only --build with --push changes the image that the registry holds.")
     if provider:
-        if wandb_key or ("--track" in asked.command.split() and secrets.wandb_key()):
+        if wandb_key:
             flags["secrets"] = [secrets.WANDB_KEY]
         return launch(lambda settings: [asked.request(project, settings)], flags)
 

@@ -11,10 +11,12 @@ import click
 from cloudrl.commands.display import Progress, err, out, print_checkpoints, print_json, print_runs
 from cloudrl.experiment.assignments import assignments, one_value, split_values
 from cloudrl.experiment.request import Request
+from cloudrl.experiment.spec import LOCAL
 from cloudrl.operations.prepare import Choice, prepare
 from cloudrl.operations.requests import with_environment
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Submission
+from cloudrl.queues.secrets import WANDB_KEY
 from cloudrl.results.cost import check_cost
 from cloudrl.results.labels import SHORT_ID
 from cloudrl.results.status import Status
@@ -74,6 +76,8 @@ def carry_out(
     check_cost([quote for each in submissions for quote in each.quotes], min(limits, default=None))
     if dry_run:
         statuses = [submission.dry_run() for submission in submissions]
+        for submission in submissions:
+            _announce_wandb_key(submission, "would be")
         if as_json:
             print_json(_joined(statuses))
         else:
@@ -111,6 +115,18 @@ def _announce(submission: Submission) -> None:
     err.print(plain(f"{submission.ledger.experiment.name}: {news}"))
     for quote in submission.quotes:
         err.print(str(quote))
+    _announce_wandb_key(submission, "is")
+
+
+def _announce_wandb_key(submission: Submission, verb: str) -> None:
+    for group in submission.groups:
+        if group.to_start and WANDB_KEY in group.settings.secrets:
+            queue = group.queue.description
+            news = f"Your W&B key {verb} passed on to the runs on {queue['name']}, as a secret."
+            if queue["kind"] != LOCAL and WANDB_KEY in group.settings.found_secrets:
+                news += " Submit with --wandb-mode offline to keep it here."
+            err.print(plain(news))
+            return
 
 
 def _conclude(

@@ -55,7 +55,7 @@ local_queue_options = together(
     ),
 )
 where_options = together(
-    click.option("--project", metavar="NAME", help="[default: the root folder's name]"),
+    click.option("--project", metavar="NAME", help="[default: the root folder's first name]"),
     click.option("--store", metavar="PATH|s3://...", help="The store.  [CLOUDRL_STORE]"),
     stack_option,
     debug_option,

@@ -26,7 +26,9 @@ how_to_submit = options.together(
     click.option(
         "--smoke", is_flag=True, help="One short run of each configuration, as NAME-smoke."
     ),
-    click.option("--reuse", is_flag=True, help="Keep finished runs although the code has changed."),
+    click.option(
+        "--reuse", is_flag=True, help="Keep finished runs although code or command changed."
+    ),
     click.option("--reset", is_flag=True, help="Archive the runs asked for, and start them over."),
     options.columns_option,
     options.wait_option,
@@ -71,6 +73,11 @@ how_runs_are_made = options.together(
     click.option("--wandb-tags", metavar="A,B", help="Beside the git commit."),
     click.option("--wandb-mode", metavar="MODE", help="online, offline or disabled."),
     click.option("--wandb-key-file", metavar="FILE", help="[default: your W&B login]"),
+    click.option(
+        "--wandb-fixed-id/--no-wandb-fixed-id",
+        default=None,
+        help="Turn off if the script calls wandb.init twice.",
+    ),
     role_options,
     click.option("--ray-address", metavar="URL", help="Its dashboard.  [default: $RAY_ADDRESS]"),
     options.local_queue_options,

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from cloudrl.errors import Refused, did_you_mean
+from cloudrl.experiment.names import name_for
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
 from cloudrl.experiment.spec import BuildSettings, CheckpointSettings, Experiment, Resources, Script
 from cloudrl.experiment.values import Value
@@ -46,9 +47,13 @@ def load_experiment(
             f"There is no command to run. {where}, or give one: cloudrl submit -- python train.py"
         )
     try:
-        return Experiment(**{"project": project.name, **settings})
+        experiment = Experiment(**{"project": project.name, **settings})
     except ValidationError as error:
         raise Refused(source.explain(error.errors()[0])) from None
+    if "project" in settings or project.setting("project"):
+        return experiment
+    name = project.default_name.of(experiment.name or name_for(experiment.command))
+    return experiment.model_copy(update={"project": name})
 
 
 def load_build_settings(project: Project, flags: Mapping[str, Any]) -> BuildSettings:
@@ -114,7 +119,7 @@ class _Source:
         settings: dict[str, Any] = {
             key: value.content if key in ("params", "grid") else value.as_typed
             for key, value in self.written.items()
-            if value.content is not None
+            if value.content is not None or key == "seed_flag"  # where null means none
         }
         if "seeds" in self.flags and not str(self.flags["seeds"]).replace("_", "").isdigit():
             settings.pop("seed_start", None)

@@ -1,12 +1,14 @@
 """Finds the project that a command is about."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.names import as_name
+from cloudrl.experiment.default_name import DefaultName
 from cloudrl.experiment.values import Value
 from cloudrl.experiment.yaml_file import read_yaml
+from cloudrl.store.root import Store
 
 FILE_NAME = "cloudrl.yaml"
 STORE_FOLDER = ".cloudrl"
@@ -37,11 +39,21 @@ class Project:
 
     @property
     def name(self) -> str:
-        return self.setting("project") or as_name(self.root.name)
+        return self.setting("project") or self.default_name.name
+
+    @property
+    def default_name(self) -> DefaultName:
+        return DefaultName.read(self.root, Store(str(self.local_store)))
 
     @property
     def local_store(self) -> Path:
         return self.root / STORE_FOLDER
+
+    def moved_here(self, path: Path) -> Path | None:
+        """Find in this project what was at `path`, under a root that no longer exists."""
+        gone = (root for root in reversed(path.parents) if not os.path.exists(root))
+        places = (self.root / path.relative_to(root) for root in gone)
+        return next(filter(os.path.exists, places), None)
 
     def setting(self, key: str) -> str | None:
         value = read_settings(self.file).get(key) if self.file else None

@@ -16,3 +16,4 @@ class Request:
     files: tuple[str, ...] = ()  # that describe the runs, so that editing them changes no code
     shipped: dict[str, Path] = field(default_factory=dict)  # added to the code, by name
     default_seed: int | None = 1  # when no seeds are asked for
+    uses_wandb: bool = False  # known from the command, although no W&B flag says so

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cloudrl.experiment.load import load_experiment
@@ -46,7 +46,8 @@ class SubmitExp:
             "timeout": f"{self.num_hours * 3600:f}",
             "retries": self.aws_num_retries - 1,
         }
-        return _request(project, settings, flags)
+        request = _request(project, settings, flags)
+        return replace(request, uses_wandb="--track" in self.command.split())
 
     def docker_script(self, cores: int) -> str:
         """Docker takes the W&B key from the environment of whoever runs it."""
@@ -56,7 +57,7 @@ class SubmitExp:
             line = [
                 *("docker", "run", "-d", f"--cpuset-cpus={','.join(map(str, sorted(own)))}"),
                 f"--memory={self.num_memory}m",
-                *[f"--gpus={self.num_gpu}"] * bool(self.num_gpu),
+                *([f"--gpus={self.num_gpu}"] if self.num_gpu else []),
                 *("-e", "WANDB_API_KEY", self.docker_tag, *self._argv(str(index + 1))),
             ]
             lines.append(shlex.join(line))

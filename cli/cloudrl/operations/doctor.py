@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -46,7 +45,7 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
         yield finding
         if finding.verdict != "ok":
             break
-    yield _finding("W&B login", partial(_wandb, experiment.wandb_key_file), needed=False)
+    yield _finding("W&B login", partial(_wandb, experiment, project), needed=False)
 
     queues: list[str] = []
 
@@ -110,8 +109,9 @@ def _emulation() -> str:
     return f"builds for {' and '.join(ARCHITECTURES)}"
 
 
-def _wandb(key_file: str | None) -> str:
-    if not wandb_key(key_file and os.path.expanduser(key_file)):
+def _wandb(experiment: Experiment, project: Project) -> str:
+    here = experiment.model_copy(update={"queue": LOCAL, "wandb_mode": "offline"})
+    if not wandb_key(with_wandb(Settings(env=here.env), here, project.root, {"kind": LOCAL})):
         raise CloudrlError("There is none. If your script logs to W&B, run `wandb login`.")
     return "a key was found (and not tried)"
 

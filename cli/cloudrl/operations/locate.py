@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from cloudrl.errors import Refused, did_you_mean
+from cloudrl.experiment.default_name import RECENT
 from cloudrl.experiment.project import STORE_FOLDER, Project
 from cloudrl.operations.ledger import Ledger
 from cloudrl.store.layout import ExperimentStore
@@ -16,8 +17,6 @@ from cloudrl.store.records import decode
 from cloudrl.store.root import Store
 
 log = logging.getLogger(__name__)
-
-_RECENT = "_recent"
 
 
 def store_url(text: str, start: Path) -> str:
@@ -33,9 +32,12 @@ def remember(project: Project, experiment: ExperimentStore) -> None:
     """Note where an experiment was last submitted to."""
     local = Store(str(project.local_store))
     local.prepare()
-    store = STORE_FOLDER if experiment.store.url == local.url else experiment.store.url
+    project.default_name.record(project.root, local)
+    store = experiment.store.url
+    if Path(store).is_relative_to(project.root):
+        store = os.path.relpath(store, project.root)
     note = _Note(time.time(), experiment.name, experiment.project, store)
-    local.write(f"{_RECENT}/{experiment.name}.json", note)
+    local.write(f"{RECENT}/{experiment.name}.json", note)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class _Note:
     time: float
     name: str
     project: str
-    store: str  # the project's own is relative, so that the project can be moved
+    store: str  # one inside the project is relative, so that the project can be moved
 
 
 class Locator:
@@ -143,9 +145,9 @@ class Locator:
         if self._stack:
             return []
         local = Store(str(self._project.local_store))
-        keys = (f"{_RECENT}/{name}" for name in local.backend.keys(_RECENT))
+        keys = (f"{RECENT}/{name}" for name in local.backend.keys(RECENT))
         notes = [
-            replace(note, store=store_url(note.store, self._project.root))
+            replace(note, store=self._noted_store(note))
             for key in keys
             if (note := local.read_note(key, partial(decode, _Note)))
             and self._project_name in (None, note.project)
@@ -153,6 +155,20 @@ class Locator:
         if self._named_store:
             notes = [note for note in notes if note.store == self._open(self._named_store).url]
         return sorted(notes, key=lambda note: note.time, reverse=True)
+
+    def _noted_store(self, note: _Note) -> str:
+        """Older notes give the whole path of a store that was moved or copied with the project."""
+        root, path = self._project.root, Path(note.store)
+        for old_root in path.parents if path.is_absolute() else ():
+            inside = path.relative_to(old_root)
+            is_original = os.path.exists(old_root / STORE_FOLDER / RECENT / f"{note.name}.json")
+            if (
+                (is_original or not os.path.exists(old_root))
+                and inside != Path(STORE_FOLDER)  # that is another project's own
+                and os.path.isdir(root / inside / note.project / note.name)
+            ):
+                return str(root / inside)
+        return store_url(note.store, root)
 
     def _open(self, url: str) -> Store:
         if url not in self._stores:

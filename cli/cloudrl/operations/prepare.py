@@ -7,15 +7,17 @@ from dataclasses import asdict, replace
 from typing import Literal
 
 from cloudrl.errors import Refused
-from cloudrl.experiment import launchers
+from cloudrl.experiment import hydra, launchers
 from cloudrl.experiment.expand import expand
-from cloudrl.experiment.names import name_for
+from cloudrl.experiment.names import as_name, name_for
+from cloudrl.experiment.project import FILE_NAME, Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.smoke import as_smoke, one_for_each_configuration
 from cloudrl.experiment.spec import BATCH, DOCKER, LOCAL, RAY, Experiment
 from cloudrl.operations import checks
 from cloudrl.operations.changes import changes
 from cloudrl.operations.checkpoints import to_restore, with_stored_checkpoints
+from cloudrl.operations.command_changes import command_changes
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import store_url
 from cloudrl.operations.snapshots import snapshot, with_code
@@ -58,12 +60,13 @@ def prepare(
     dry_run: bool = False,
     ask: Ask | None = None,
 ) -> Submission:
-    """`ask` decides about finished runs whose code has changed."""
+    """`ask` decides about finished runs whose code or command has changed."""
     if reuse and reset:
         raise Refused("--reuse keeps finished runs and --reset starts them over. Give only one.")
     choice: Choice | None = "reuse" if reuse else "reset" if reset else None
     project, experiment = request.project, request.experiment
     name = experiment.name or name_for(experiment.command)
+    _explain_project_name(project, experiment.project, name)
     checkpoint = None if request.runs else to_restore(experiment, project, name)
     runs = request.runs or expand(experiment, checkpoint, request.default_seed)
     if smoke:  # it is of the code as it is now, so an earlier one never counts
@@ -78,9 +81,14 @@ def prepare(
     if experiment.queue == DOCKER and "://" in url:
         raise Refused("Containers here get no AWS credentials, so their --store must be a folder.")
 
+    folder = f"{url}/{experiment.project}/{name}"
+    if experiment.flag_style == "hydra" and hydra.needs_quotes(folder):
+        runs = [replace(run, command=hydra.with_quoted_output(run.command)) for run in runs]
+
     code, inputs = snapshot(request)
     settings = with_code(_settings(experiment), request, code, inputs)
-    settings = queue.resolve(with_wandb(settings, experiment, project.root, queue.description))
+    settings = with_wandb(settings, experiment, project.root, queue.description, request.uses_wandb)
+    settings = queue.resolve(settings)
     if experiment.queue != RAY:  # whose nodes have their own
         secret_values(settings)
     if build:  # before an image is made in vain
@@ -99,11 +107,15 @@ def prepare(
     ledger = Ledger(ExperimentStore(store, experiment.project, name), project.root, dry_run)
     standings = ledger.read()
     known = [standings[run.id] for run in runs if run.id in standings]
+    asked = {run.id: run for run in runs}
     not_code = {os.path.relpath(file, project.root) for file in request.files}
 
     def changed_since(runs: list[Standing]) -> str:
         made_with = {standing.plan.id: standing.plan.settings for standing in runs}
-        return "; ".join(changes(store, made_with.values(), settings, archives, not_code))
+        found = changes(store, made_with.values(), settings, archives, not_code)
+        if not request.shipped:  # RLlib's trainer gets arguments that change no training
+            found += command_changes((each.run, asked[each.run.id]) for each in runs)
+        return "; ".join(found)
 
     finished = [standing for standing in known if standing.state == "succeeded"]
     if choice is None and (changed := changed_since(finished)):
@@ -124,6 +136,18 @@ def prepare(
         codes = {settings.code, *(standing.plan.settings.code for standing in finished)}
         submission.reused = set(filter(None, codes))
     return submission
+
+
+def _explain_project_name(project: Project, chosen: str, experiment: str) -> None:
+    """Say, until the first submission from a renamed or copied folder, whose runs it takes up."""
+    default = project.default_name
+    is_inherited = chosen == default.of(experiment) != as_name(project.root.name)
+    if is_inherited and default.folder != str(project.root) and not project.setting("project"):
+        log.warning(
+            "This folder's runs were submitted as the project '%s', so it keeps that name. "
+            "If it is now another project, give --project, or `project:` in %s.",
+            *(chosen, FILE_NAME),
+        )
 
 
 def _settings(experiment: Experiment) -> Settings:

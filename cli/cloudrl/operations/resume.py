@@ -1,15 +1,17 @@
 """Prepares what did not finish, with the code and settings that it was submitted with."""
 
+from dataclasses import replace
 from typing import Any
 
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import RAY
+from cloudrl.experiment.spec import LOCAL, RAY
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
 from cloudrl.operations.submission import Group, Submission
+from cloudrl.operations.wandb import with_resumers_key
 from cloudrl.queues.choose import open_queue
-from cloudrl.queues.secrets import secret_values
-from cloudrl.store.records import encode
+from cloudrl.queues.secrets import WANDB_KEY, secret_values
+from cloudrl.store.records import Plan, Settings, encode
 
 
 def prepare_resume(ledger: Ledger, queue_options: dict[str, Any]) -> Submission:
@@ -23,16 +25,28 @@ def prepare_resume(ledger: Ledger, queue_options: dict[str, Any]) -> Submission:
         alike.setdefault(keys[plan.id], []).append(standing)
 
     options = {key: value for key, value in queue_options.items() if value is not None}
-    groups = []
+    project, groups = Project(ledger.root), []
     for standings in alike.values():
         plan = standings[0].plan
         queue = open_queue(plan.queue | options, ledger.root)
         to_start = [each.continued(each.run) for each in standings if each.can_start]
+        settings = plan.settings
         if to_start:
             if plan.queue["kind"] != RAY:  # whose nodes have their own
-                secret_values(plan.settings)
-            queue.resolve(plan.settings)
-        groups.append(
-            Group.checked(queue, plan.settings, [each.run for each in standings], to_start)
-        )
-    return Submission(Project(ledger.root), ledger, groups)
+                settings = _with_found_secrets(ledger, plan)
+                settings = with_resumers_key(settings, project, plan.queue["kind"] == LOCAL)
+                secret_values(settings)
+            queue.resolve(settings)
+        groups.append(Group.checked(queue, settings, [each.run for each in standings], to_start))
+    return Submission(project, ledger, groups)
+
+
+def _with_found_secrets(ledger: Ledger, plan: Plan) -> Settings:
+    """Older plans do not say whether their W&B key was asked for, so it counts as found."""
+    experiment = ledger.experiment
+    key = experiment.submission_key(plan.id, "plan.json")
+    if WANDB_KEY not in plan.settings.secrets or experiment.store.read(
+        key, lambda data: "found_secrets" in data["settings"]
+    ):
+        return plan.settings
+    return replace(plan.settings, found_secrets=[WANDB_KEY])

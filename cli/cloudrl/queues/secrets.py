@@ -19,7 +19,7 @@ _WANDB_HOSTS = ["api.forge.coreweave.com", "api.wandb.ai"]  # since wandb 0.31, 
 def secret_values(settings: Settings) -> dict[str, str]:
     values = {}
     for name in settings.secrets:
-        value = wandb_key(settings.wandb_key_file) if name == WANDB_KEY else os.environ.get(name)
+        value = wandb_key(settings) if name == WANDB_KEY else os.environ.get(name)
         if not value:
             fix = "Run `wandb login`" if name == WANDB_KEY else "Export it"
             raise Refused(f"The secret {name} is not set here. {fix}, and run this again.")
@@ -27,15 +27,16 @@ def secret_values(settings: Settings) -> dict[str, str]:
     return values
 
 
-def wandb_key(file: str | None = None) -> str | None:
-    """From the file if one is named, and else as wandb itself looks for it."""
-    if file:
-        return _from_file(file)
+def wandb_key(settings: Settings) -> str | None:
+    """From the file if one is named, and else as wandb looks for it, for the runs' own host."""
+    if settings.wandb_key_file:
+        return _from_file(settings.wandb_key_file)
     if key := os.environ.get(WANDB_KEY, "").strip():
         return key
     if os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):  # wandb refuses to have both
         return None
-    host = urlsplit(os.environ.get("WANDB_BASE_URL", "")).netloc
+    variables = {**os.environ, **settings.wandb, **settings.env}
+    host = urlsplit(variables.get("WANDB_BASE_URL", "")).netloc
     hosts = _WANDB_HOSTS if host in ("", _WANDB_HOSTS[0]) else [host]
     logins = _netrc_logins()
     return next((logins[host] for host in hosts if logins.get(host)), None)

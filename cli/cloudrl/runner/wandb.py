@@ -8,6 +8,8 @@ import json
 from cloudrl.runner.job import Job
 from cloudrl.store.records import Run
 
+RUN_ID = "WANDB_RUN_ID"  # empty in the settings, it means that W&B picks its own
+
 _LONGEST_NAME = 128
 
 
@@ -19,8 +21,8 @@ def variables(job: Job, run: Run, attempt: int) -> dict[str, str]:
     values = (f"{key}={_spelled(run.params[key])}" for key in settings.axes if key in run.params)
     group = ",".join([job.experiment.name, *values])[:_LONGEST_NAME]
     seed = "" if run.seed is None else f",seed={run.seed}"
-    return {
-        "WANDB_RUN_ID": hashlib.sha256(origin.encode()).hexdigest()[:16],
+    chosen = {
+        RUN_ID: hashlib.sha256(origin.encode()).hexdigest()[:16],
         "WANDB_RESUME": "allow",
         "WANDB_NAME": group[: _LONGEST_NAME - len(seed)] + seed,
         "WANDB_RUN_GROUP": group,
@@ -28,6 +30,9 @@ def variables(job: Job, run: Run, attempt: int) -> dict[str, str]:
         **({"WANDB_CONSOLE": "off"} if settings.secrets else {}),
         **settings.wandb,
     }
+    if not chosen[RUN_ID]:
+        del chosen[RUN_ID], chosen["WANDB_RESUME"]
+    return chosen
 
 
 def _spelled(value: object) -> str:
