@@ -81,8 +81,9 @@ def event_files(scratch):
             writer.add_scalar(f"charts/metric{number % 10}", number / 7, number // 10)
 
     def read():
-        points = MetricReader(print).read(map(str, folder.iterdir()), final=True)
-        assert sum(1 for _ in points) == 200_000
+        names = [path.name for path in folder.iterdir()]
+        batches = MetricReader(str(folder), print).read(names, final=True)
+        assert sum(len(points) for _, points in batches) == 200_000
 
     def reload():
         EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()

@@ -223,3 +223,31 @@ def test_a_restore_keeps_modification_times_and_odd_names(host):
     first.mirror.publish()
 
     assert [path.name for path in sorted(host(2).folder.iterdir(), key=os.path.getmtime)] == names
+
+
+def test_a_file_that_stays_open_is_stored_as_partial_and_grows_by_its_tail(host, files):
+    first = host(1)
+    for text in ("a", "ab", "abc"):
+        first.sync(returns_txt=text, unfinished=["returns.txt"])
+
+    stored = files.manifest(1)["files/returns.txt"]
+    assert (stored.partial, [size for _, size in stored.parts]) == (True, [2, 1])
+    assert host(2).texts() == {}
+    first.sync()
+    assert host(3).texts() == {"returns.txt": "abc"}
+
+
+def test_taking_over_from_a_dead_runner_sends_the_new_and_spares_the_whole(host, files, aws):
+    first = host(1)
+    first.sync(old_pt="old", model_pt="whole", train_log="a")
+    for name, text in {"model.pt": "ha", "new.pt": "new", "train.log": "ab"}.items():
+        (first.folder / name).write_text(text)
+
+    heir = Mirror(files, 1, first.folder.parent)
+    heir.adopt()
+    names = [f"files/{path.name}" for path in first.folder.iterdir()]
+    heir.sync(names, heir.cut_short(names))
+
+    expected = {"old.pt": "old", "model.pt": "whole", "new.pt": "new", "train.log": "ab"}
+    assert host(2).texts() == expected
+    assert sum(request.path.endswith("old.pt") for request in aws.requests("PutObject")) == 1

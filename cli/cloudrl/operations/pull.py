@@ -1,23 +1,28 @@
 """Copies runs out of a store: their outputs, logs and metrics, a folder for each."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.experiment.names import as_name
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
+from cloudrl.operations.stored_files import take_inventory
 from cloudrl.results.history import readable_history
 from cloudrl.results.labels import SHORT_ID, select
 from cloudrl.results.spreadsheet import write_csv
 from cloudrl.results.status import RunStatus
 from cloudrl.runner.metrics import Point
 from cloudrl.runner.workspace import Workspace
-from cloudrl.store.layout import FILES, LOG
+from cloudrl.store.layout import FILES, LOG, METRICS
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.paths import inside
 from cloudrl.store.records import Run
+
+log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = "cloudrl-results"
 
@@ -36,11 +41,19 @@ def pull(
         # Keeps the copy out of git, and so out of the next snapshot of the code.
         (target / ".gitignore").write_text("*\n")
         files = RunFiles(ledger.experiment, standing.run)
-        _copy_outputs(files, standing, target)
-        with (target / LOG).open("wb") as log:
-            for attempt in range(1, standing.attempts + 1):
-                log.writelines(files.read(attempt, LOG))
-        _write_metrics(files, standing, target / "metrics.csv")
+        inventory = take_inventory(ledger.experiment, standing)
+        status = replace(status, warnings=[*status.warnings, *inventory.warnings])
+        for warning in status.warnings:
+            log.warning("%s: %s.", target.name, warning.rstrip("."))
+        # What is gone from the store must not wipe out the copy that an earlier pull made.
+        if FILES not in inventory.gone:
+            _copy_outputs(files, standing, target, inventory.gone)
+        if LOG not in inventory.gone:
+            with (target / LOG).open("wb") as stream:
+                for attempt in range(1, standing.attempts + 1):
+                    stream.writelines(files.read(attempt, LOG))
+        if METRICS not in inventory.gone:
+            _write_metrics(files, standing, target / "metrics.csv")
         (target / "run.json").write_text(json.dumps(vars(status), indent=2) + "\n")
         yield status, target
 
@@ -51,10 +64,11 @@ def _folder_name(run: Run) -> str:
     return as_name(seed + run.key.replace(run.id, run.id[:SHORT_ID]))
 
 
-def _copy_outputs(files: RunFiles, standing: Standing, target: Path) -> None:
+def _copy_outputs(files: RunFiles, standing: Standing, target: Path, gone: set[str]) -> None:
     home = files.backend.local_path(files.key(""))
     if home is None:
-        files.download(files.outputs(standing.attempts), target)
+        stored = files.outputs(standing.attempts)
+        files.download({name: stored[name] for name in stored.keys() - gone}, target)
         return
     workspace = Workspace(home)
     workspace.adopt_leftovers()  # a run in progress still has its code there

@@ -28,7 +28,7 @@ def present(experiment: ExperimentStore, plan: Plan) -> Iterator[int]:
         try:
             yield lock.fileno()
         finally:
-            path.unlink(missing_ok=True)
+            _lock_path(experiment, plan).unlink(missing_ok=True)  # the store may have moved
 
 
 def is_present(experiment: ExperimentStore, plan: Plan) -> bool | None:

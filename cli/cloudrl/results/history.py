@@ -1,11 +1,10 @@
 """A run's metrics over all its attempts."""
 
-import json
 import logging
-from collections.abc import Iterable, Iterator
 
 from cloudrl.runner.metrics import Point
-from cloudrl.store.layout import METRICS
+from cloudrl.runner.metrics.merge import merged
+from cloudrl.runner.metrics.recorded import stored_batches
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.root import Damaged
 
@@ -13,47 +12,25 @@ log = logging.getLogger(__name__)
 
 
 def history(files: RunFiles, attempts: int, only: str | None = None) -> dict[str, list[Point]]:
-    """Where an attempt repeats steps, it replaces the earlier ones from its first step on."""
-    merged: dict[str, list[Point]] = {}
-    for attempt in range(1, attempts + 1):
-        for metric, points in _attempt(files, attempt, only).items():
-            earlier = merged.get(metric, [])
-            merged[metric] = [old for old in earlier if old.step < points[0].step] + points
-    return merged
+    """Reads a run's metrics, each in step order.
+
+    A tag that two writers logged gives two, such as `train/return` and `eval/return`. `only` is
+    either's name, or the tag for both.
+    """
+    return {
+        name: points
+        for tag, metrics in merged(stored_batches(files, attempts, only)).items()
+        for name, points in metrics.items()
+        if only in (None, tag, name)
+    }
 
 
 def readable_history(
     files: RunFiles, attempts: int, only: str | None = None
 ) -> dict[str, list[Point]]:
-    """For exports, which one damaged run must not stop."""
+    """Like `history`, but warns of damage, since one run must not stop an export."""
     try:
         return history(files, attempts, only)
     except Damaged as error:
         log.warning("%s", error)
         return {}
-
-
-def _attempt(files: RunFiles, attempt: int, only: str | None) -> dict[str, list[Point]]:
-    series: dict[str, list[Point]] = {}
-    for line in _whole_lines(files.read(attempt, METRICS)):
-        try:
-            batch = json.loads(line)
-            if only not in (None, batch["metric"]):
-                continue
-            columns = zip(batch["steps"], batch["values"], batch["times"], strict=True)
-            series.setdefault(batch["metric"], []).extend(
-                Point(batch["metric"], step, float(value), float(time))
-                for step, value, time in columns
-            )
-        except (ValueError, KeyError, TypeError) as error:
-            url = files.backend.url(files.key(f"{attempt}/{METRICS}"))
-            raise Damaged(f"{url} is damaged ({error}). Restore it, or delete it.") from error
-    return series
-
-
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """A last line with no end is still being written."""
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from lines

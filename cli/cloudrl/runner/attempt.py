@@ -13,22 +13,24 @@ from pathlib import Path
 from cloudrl.errors import CloudrlError
 from cloudrl.runner import processes, wandb
 from cloudrl.runner.causes import OUT_OF_MEMORY, explained
-from cloudrl.runner.checkpoints import Checkpoints
 from cloudrl.runner.command import Command
 from cloudrl.runner.display import Display, virtual_display
 from cloudrl.runner.environment import environment, with_free_port, with_project_programs
 from cloudrl.runner.job import Job
 from cloudrl.runner.log import Log
-from cloudrl.runner.metrics import is_metric_file
+from cloudrl.runner.metrics.recorded import Batch, stored_batches
+from cloudrl.runner.observers import Observers
+from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
-from cloudrl.runner.stop import StopRule, StopWatch
 from cloudrl.runner.storage import storage_for
 from cloudrl.runner.timers import Timers
-from cloudrl.runner.tracker import Tracker
-from cloudrl.store.layout import EVERY_RUN, LOG, METRICS
-from cloudrl.store.records import Report, Run, State, decode
+from cloudrl.store.layout import EVERY_RUN, LOG
+from cloudrl.store.manifest import RunFiles
+from cloudrl.store.records import Report, Run, State
+from cloudrl.store.root import Damaged
 
 _READ_METRICS_EVERY = 0.5
+_MOST_NAMED = 5
 
 
 class Attempt:
@@ -37,39 +39,41 @@ class Attempt:
         self._run = run
         self._number = number
         self._settings = job.plan.settings
-        self._storage = storage_for(job, run, number)
+        self._storage = storage_for(job.experiment, run, number)
+        self._storage.begin()
         self._workspace = self._storage.workspace
-        secrets = (os.environ.get(name, "") for name in self._settings.secrets)
-        self._log = Log(self._storage.records / LOG, secrets)
-        self._stop = StopWatch(decode(StopRule, rule) for rule in self._settings.stop)
-        rule = self._settings.checkpoints
-        self._checkpoints = Checkpoints(rule, self._workspace, self._log.note) if rule else None
-        watchers = [each.see for each in (self._stop, self._checkpoints) if each]
-        self._tracker = Tracker(self._storage.records / METRICS, watchers, self._log.note)
+        self._secrets = Secrets.named(self._settings.secrets)
+        self._log = Log(self._storage.records / LOG, self._secrets)
+        self._observers = Observers(self._settings, self._storage, self._secrets, self._log.note)
         self._cancelled: str | None = None
         # Outside a container of its own, the count would be of other runs too.
         self._earlier_kills = math.inf if job.root else processes.out_of_memory_kills()
         self._torn: set[str] = set()
         self._began = time.monotonic()
 
-    def make(self) -> Report:
-        """Returns once the outputs are stored."""
+    def make(self, may_retry: bool) -> Report:
+        """Runs the command, and returns once the outputs and the report are stored."""
+        with contextlib.closing(self._log), contextlib.ExitStack() as helpers:
+            report = self._prepare_and_run(helpers)
+        report = replace(report, retrying=may_retry and report.state == "failed")
+        self._storage.remember(report, self._torn)
         try:
-            with contextlib.ExitStack() as helpers:
-                report = self._prepare_and_run(helpers)
-            self._storage.finish(report.state, self._torn)
-            return report
-        finally:
-            self._log.close()
+            self._job.patiently(lambda: self._storage.finish(report, self._torn))
+        except CloudrlError as error:
+            raise CloudrlError(
+                f"{str(error).rstrip('.')}. The outputs of run {self._run.id[:8]} are safe in "
+                f"{self._workspace.folder} on this machine, where `cloudrl resume` uploads them."
+            ) from error
+        return report
 
     def _prepare_and_run(self, helpers: contextlib.ExitStack) -> Report:
         try:
             with self._job.shutdown.abruptly():
-                self._storage.prepare(self._log.note)
-                earlier = self._job.patiently(self._earlier_report)
-                self._tracker.continue_from(earlier, self._metric_files(in_code_too=True))
-                if self._checkpoints:
-                    self._checkpoints.continue_from(earlier.checkpoints if earlier else [])
+                self._storage.prepare(self._job, self._log.note)
+                self._continue_from_earlier()
+            if self._observers.stop.met:  # by an attempt whose runner did not live to see it
+                self._observers.finish(exited_well=False, torn=())
+                return self._report("succeeded", self._success_note())
             wants_display = self._settings.virtual_display
             command = self._start(
                 helpers.enter_context(virtual_display()) if wants_display else None
@@ -79,9 +83,11 @@ class Attempt:
         except (CloudrlError, OSError) as error:
             self._log.note(f"could not start: {error}")
             return self._report("failed", f"could not start: {error}")
+        return self._supervise(command)
 
+    def _supervise(self, command: Command) -> Report:
         timers = Timers(self._log.note)
-        timers.every(_READ_METRICS_EVERY, self._read_metrics)
+        timers.every(_READ_METRICS_EVERY, self._observers.read)
         timers.every(self._storage.poll_every, self._exchange_news)
         timers.every(self._settings.sync_every, self._sync)
         try:
@@ -91,17 +97,26 @@ class Attempt:
             timers.stop()
             self._log.flush()
         self._torn = command.torn_files
-        self._tracker.read(self._metric_files(), final=True)
-        self._stop.see_time(self._seconds())
-        if self._checkpoints:
-            self._checkpoints.update(final=command.returncode == 0, torn=self._torn)
+        self._observers.finish(exited_well=command.returncode == 0, torn=self._torn)
+        self._warn_of_secrets()
+        # When the whole machine stops, the command gets a signal that we know nothing of.
+        ended_well = command.finished_unprompted and state != "interrupted"
+        if (ended_well or self._observers.stop.met) and not self._log.error:
+            state = "succeeded"
         if state == "succeeded":
             reason = self._success_note()
         return replace(self._report(state, reason), exit_code=command.returncode)
 
+    def _continue_from_earlier(self) -> None:
+        before = self._number - 1
+        earlier = self._job.patiently(self._earlier_report)
+        is_needed = before and self._observers.needs_history(earlier)
+        history = self._job.patiently(self._earlier_points) if is_needed else []
+        self._observers.continue_from(before, earlier, history)
+
     def _start(self, display: Display | None) -> Command:
         root = self._job.root
-        argv = with_free_port(self._run.argv(str(self._workspace.output)))
+        argv = with_free_port(self._run.argv(os.path.abspath(self._workspace.output)))
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
         for_wandb = self._job.patiently(lambda: wandb.variables(self._job, self._run, self._number))
         env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)
@@ -116,17 +131,16 @@ class Attempt:
         )
 
     def _watch(self, command: Command, timers: Timers) -> tuple[State, str | None]:
-        timeout = self._settings.timeout
+        timeout, stop = self._settings.timeout, self._observers.stop
         while True:
             command.wait()
-            if timers.crash:
-                raise timers.crash
+            stop.see_time(self._seconds())
             if self._log.error:
                 return "failed", f"its log could not be written: {self._log.error}"
             # Before the exit code: a script that is told to stop may well exit with 0.
             if self._job.shutdown.reason:
                 return self._why_shut_down()
-            if command.returncode == 0 or (self._stop.met and command.returncode is None):
+            if command.returncode == 0 or stop.met:
                 return "succeeded", None
             if self._cancelled:
                 return "cancelled", self._cancelled
@@ -144,7 +158,7 @@ class Attempt:
         return _describe_exit(returncode)
 
     def _why_shut_down(self) -> tuple[State, str | None]:
-        """A queue cancels a job with the same signal that a dying host sends."""
+        """Looks for a cancel marker, since a queue cancels with the signal of a dying host."""
         try:
             cancelled = self._cancelled or self._cancel_reason()
         except CloudrlError as error:
@@ -152,18 +166,12 @@ class Attempt:
             cancelled = None
         return ("cancelled", cancelled) if cancelled else ("interrupted", self._job.shutdown.reason)
 
-    def _read_metrics(self) -> None:
-        self._tracker.read(self._metric_files())
-        self._stop.see_time(self._seconds())
-        if self._checkpoints:
-            self._checkpoints.update()
-
     def _exchange_news(self) -> None:
         self._cancelled = self._cancelled or self._cancel_reason()
         self._job.experiment.write_report(self._run, self._number, self._report("running"))
 
     def _sync(self) -> None:
-        self._read_metrics()
+        self._observers.read()
         self._storage.sync()
 
     def _cancel_reason(self) -> str | None:
@@ -175,21 +183,38 @@ class Attempt:
             mark = experiment.end_mark(self._run, number) or "running"
             report = experiment.report(self._run, number, mark)
             if report:
-                return report
+                # With an exit code it would say that the latest attempt was read to its end.
+                return report if number == self._number - 1 else replace(report, exit_code=None)
         return None
 
-    def _metric_files(self, in_code_too: bool = False) -> list[str]:
-        names = set(self._workspace.outputs(is_metric_file))
-        names.update(filter(is_metric_file, self._workspace.code if in_code_too else ()))
-        return sorted(os.path.join(self._workspace.folder, name) for name in names)
+    def _earlier_points(self) -> list[Batch]:
+        files = RunFiles(self._job.experiment, self._run)
+        try:
+            return list(stored_batches(files, self._number - 1))
+        except Damaged as error:
+            self._log.note(str(error))
+            return []
+
+    def _warn_of_secrets(self) -> None:
+        workspace = self._workspace
+        names = sorted(self._secrets.files_holding_one(workspace.folder, workspace.outputs()))
+        if names:
+            more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+            warning = (
+                f"a secret is in its output {', '.join(names[:_MOST_NAMED])}{more}, "
+                "which anyone who reads the store can see"
+            )
+            self._observers.warnings.append(warning)
+            self._log.note(warning)
 
     def _success_note(self) -> str | None:
-        notes = [f"reached {self._stop.met}"] if self._stop.met else []
-        if missing := self._stop.never_seen():
+        stop = self._observers.stop
+        notes = [f"reached {stop.met}"] if stop.met else []
+        if missing := stop.never_seen():
             notes += [f"a stop rule had no effect: it wrote no metric named {', '.join(missing)}"]
         if notes:
             return "; ".join(notes)
-        if self._checkpoints and not self._checkpoints.listed():
+        if self._settings.checkpoints and not self._observers.checkpoints():
             return "it wrote nothing that matches the checkpoints' glob"
         return None
 
@@ -197,13 +222,20 @@ class Attempt:
         return time.monotonic() - self._began
 
     def _report(self, state: State, reason: str | None = None) -> Report:
-        step, metrics = self._tracker.latest()
+        step, metrics = self._observers.step_and_metrics()
         lines = [] if state in ("running", "succeeded") else self._log.last_lines()
         if state == "failed" and reason:
             reason = explained(reason, *lines[-3:], from_script=True)
-        kept = self._checkpoints.listed() if self._checkpoints else []
-        seconds = round(self._seconds(), 3)
-        return Report(state, seconds, step, metrics, None, reason, lines, checkpoints=kept)
+        return Report(
+            state,
+            round(self._seconds(), 3),
+            step,
+            metrics,
+            reason=reason,
+            last_lines=lines,
+            checkpoints=self._observers.checkpoints(),
+            warnings=list(self._observers.warnings),
+        )
 
 
 def _describe_exit(returncode: int) -> str:

@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import socket
 import time
-from dataclasses import replace
 from functools import partial
 
 from cloudrl.runner.attempt import Attempt
 from cloudrl.runner.job import Job
+from cloudrl.runner.storage import storage_for
 from cloudrl.store.layout import EVERY_RUN
 from cloudrl.store.records import Claim, Mark, Report, Run
 
 
 def execute(job: Job, run: Run) -> Report | None:
-    """The report of the last attempt that this call made; None if it made none."""
+    """Returns the report of the last attempt that this call made or stored; None if none."""
     experiment = job.experiment
+    if run.after:  # that attempt may have succeeded, and only failed to store its outputs
+        job.patiently(storage_for(experiment, run, run.after).salvage)
+        if success := job.patiently(partial(experiment.report, run, run.after, "succeeded")):
+            return success
     number, failures = run.after + 1, 0
     report = None
     while not job.shutdown.reason and not job.patiently(partial(_is_cancelled, job, run)):
         claim = Claim(job.plan.id, job.name, job.job_try, socket.gethostname(), time.time())
         mark: Mark | None
         if job.patiently(partial(experiment.claim, run, number, claim)):
-            report = Attempt(job, run, number).make()
-            retrying = report.state == "failed" and failures < job.plan.settings.retries
-            report = replace(report, retrying=retrying)
-            job.patiently(partial(experiment.write_report, run, number, report))
-            mark = "retrying" if retrying else None
+            report = Attempt(job, run, number).make(may_retry=failures < job.plan.settings.retries)
+            mark = "retrying" if report.retrying else None
         else:
             mark = job.patiently(partial(_left_by_earlier_try, job, run, number))
         if mark not in ("retrying", "interrupted"):
@@ -41,6 +42,7 @@ def _left_by_earlier_try(job: Job, run: Run, number: int) -> Mark | None:
     owner = job.experiment.claimant(run, number)
     if owner is None or owner.job != job.name or owner.job_try >= job.job_try:
         return None
+    storage_for(job.experiment, run, number).salvage()
     return job.experiment.end_mark(run, number) or "interrupted"
 
 

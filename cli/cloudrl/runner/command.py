@@ -32,6 +32,7 @@ class Command:
         self._shutdown = shutdown
         self._open_when_signalled: set[str] = set()
         self._strays: set[int] = set()
+        self._was_prompted = False
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             output, output_end = os.pipe()
             tripwire_end, tripwire = os.pipe()
@@ -48,8 +49,8 @@ class Command:
                 stderr=output_end,
                 pass_fds=[tripwire_end],
                 start_new_session=True,
+                preexec_fn=processes.tripwire(tripwire_end),
             )
-            processes.kill_group_when_closed(tripwire_end, self._process.pid)
             self._pipes = ours.pop_all()
         self._output: int | None = output
 
@@ -57,6 +58,11 @@ class Command:
     def returncode(self) -> int | None:
         """Negative after a signal; None while it runs."""
         return self._process.returncode
+
+    @property
+    def finished_unprompted(self) -> bool:
+        """Whether it exited with 0 for having done its work, and not in answer to our SIGTERM."""
+        return self.returncode == 0 and not self._was_prompted
 
     @property
     def torn_files(self) -> set[str]:
@@ -74,6 +80,7 @@ class Command:
         """Leave nothing running: SIGTERM, the grace period, then SIGKILL."""
         try:
             if self._anything_alive():
+                self._was_prompted = self.returncode is None and self._could_answer_sigterm()
                 self._signal(signal.SIGTERM)
                 deadline = time.monotonic() + grace
                 while time.monotonic() < deadline and not self._shutdown.at_once:
@@ -115,6 +122,11 @@ class Command:
         has_children = self._reap() and (self._spared is None or bool(self._descendants()))
         self._strays = {pid for pid in self._strays if _send(pid, 0)}
         return has_children or bool(self._strays) or _send(-self._process.pid, 0)
+
+    def _could_answer_sigterm(self) -> bool:
+        if processes.reaction_to_sigterm(self._process.pid) == "dies":
+            return False
+        return any(processes.reaction_to_sigterm(pid) != "ignores" for pid in self._descendants())
 
     def _descendants(self) -> dict[int, int]:
         return {

@@ -2,17 +2,73 @@
 
 from __future__ import annotations
 
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import Report, Run
+import socket
+import time
+from dataclasses import replace
+
+from cloudrl.runner.metrics.recorded import stored_batches
+from cloudrl.runner.recovery import recover_points
+from cloudrl.runner.secrets import Secrets
+from cloudrl.runner.storage import storage_for
+from cloudrl.runner.tracker import Latest
+from cloudrl.store.layout import METRICS, ExperimentStore
+from cloudrl.store.manifest import RunFiles
+from cloudrl.store.records import Claim, Report, Run, State
 
 
-def record_death(experiment: ExperimentStore, run: Run, job: str, reason: str) -> bool:
-    """Fail the attempt that the job had under way. False if it had none."""
+def record_death(
+    experiment: ExperimentStore, run: Run, job: str, reason: str, secrets: Secrets
+) -> State | None:
+    """Ends the attempt that the job had under way, with all that it left. None if it had none."""
+    attempt = _latest_attempt(experiment, run)
+    claim = experiment.claimant(run, attempt)
+    if claim is None or claim.job != job:
+        return None
+    mark = experiment.end_mark(run, attempt)
+    if mark:
+        return None if mark == "retrying" else mark
+    storage = storage_for(experiment, run, attempt)
+    if outcome := storage.salvage():
+        return outcome.state
+
+    progress = experiment.report(run, attempt, "running") or Report("running")
+    latest = Latest(progress)
+    if storage.records.exists():
+        batches = list(stored_batches(RunFiles(experiment, run), attempt))
+        into = storage.records / METRICS
+        batches += recover_points(storage.workspace, batches, attempt, into, secrets)
+        storage.store_unfinished()
+        for batch in batches:
+            if batch.attempt == attempt:
+                latest.see(batch.writer, batch.points)
+    step, metrics = latest.step_and_metrics()
+    report = replace(progress, state="failed", reason=reason, step=step, metrics=metrics)
+    experiment.write_report(run, attempt, report)
+    return "failed"
+
+
+def record_death_before_claim(
+    experiment: ExperimentStore, run: Run, submission: str, reason: str
+) -> State | None:
+    """Fails the attempt that a killed runner was about to make. None if another has made it."""
+    attempt = _latest_attempt(experiment, run)
+    claim = experiment.claimant(run, attempt)
+    if claim and claim.submission != submission:
+        return None
+    attempt += claim is not None  # it died between a failure and its retry
+    ours = Claim(submission, submission, 1, socket.gethostname(), time.time())
+    if attempt > 1:  # a new claim would keep what the last one left from being stored
+        storage_for(experiment, run, attempt - 1).salvage()
+        if experiment.end_mark(run, attempt - 1) == "succeeded":
+            return "succeeded"
+    if not experiment.claim(run, attempt, ours):
+        return None
+    experiment.write_report(run, attempt, Report("failed", reason=reason))
+    return "failed"
+
+
+def _latest_attempt(experiment: ExperimentStore, run: Run) -> int:
     attempt = run.after + 1
     while experiment.claimant(run, attempt + 1):
         attempt += 1
-    claim = experiment.claimant(run, attempt)
-    if claim is None or claim.job != job or experiment.end_mark(run, attempt):
-        return False
-    experiment.write_report(run, attempt, Report("failed", reason=reason))
-    return True
+    return attempt

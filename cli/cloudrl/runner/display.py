@@ -48,10 +48,10 @@ def virtual_display() -> Iterator[Display]:
             stderr=complaints,
             pass_fds=[tripwire_end],
             start_new_session=True,
+            preexec_fn=processes.tripwire(tripwire_end),
         )
         stack.enter_context(server)
         stack.callback(server.terminate)
-        processes.kill_group_when_closed(tripwire_end, server.pid)
         assert server.stdout
         number = server.stdout.readline().decode().strip()
         if not number:

@@ -31,7 +31,7 @@ class Job:
     job_try: int  # the queue's count, from 1; it rises when the queue replaces a lost host
     shutdown: Shutdown
     code: CodeCache
-    root: Path | None  # the user's own tree, on the machine that has it
+    root: Path | None = None  # the user's own tree, on the machine that has it
 
     def patiently(self, action: Callable[[], Result]) -> Result:
         """Outlast an outage of the store: hours of training may depend on this one write."""
@@ -62,7 +62,6 @@ def open_job(
     shutdown: Shutdown,
     name: str,
     job_try: int = 1,
-    root: Path | None = None,
 ) -> Iterator[Job]:
     records = ExperimentStore(_patiently(lambda: Store(store), shutdown), project, experiment)
     plan = _patiently(lambda: records.plan(submission), shutdown)
@@ -71,4 +70,4 @@ def open_job(
     processes.adopt_orphans()
     processes.return_freed_memory()
     with contextlib.closing(CodeCache(records.backend)) as code:
-        yield Job(records, plan, name, job_try, shutdown, code, root)
+        yield Job(records, plan, name, job_try, shutdown, code)

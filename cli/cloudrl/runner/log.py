@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Iterable
 from pathlib import Path
+
+from cloudrl.runner.secrets import Secrets
 
 LAST_LINES = 15
 _TAIL_BYTES = 4096
-_SHORTEST_SECRET = 4  # hiding every "1" would ruin the log and protect nothing
 
 
 class Log:
-    def __init__(self, path: Path, secrets: Iterable[str]) -> None:
+    def __init__(self, path: Path, secrets: Secrets) -> None:
         self._file = path.open("ab", buffering=0)
-        hidden = {os.fsencode(value) for value in secrets if len(value) >= _SHORTEST_SECRET}
-        self._secrets = sorted(hidden, key=len, reverse=True)
+        self._secrets = secrets
         self._held = b""
         self._tail = b""
         self._lock = threading.Lock()
@@ -25,9 +23,8 @@ class Log:
     def write(self, data: bytes) -> None:
         with self._lock:
             data = self._held + data
-            for secret in self._secrets:
-                data = data.replace(secret, b"***")
-            cut = len(data) - self._possible_secret_at_end(data)
+            data = self._secrets.hide(data)
+            cut = self._secrets.possible_start(data)
             self._held = data[cut:]
             self._append(data[:cut])
 
@@ -41,7 +38,7 @@ class Log:
         with self._lock:
             mid_line = self._tail and not self._tail.endswith(b"\n")
             line = ("\n" if mid_line else "") + f"[cloudrl] {message}\n"
-            self._append(line.encode(errors="replace"))
+            self._append(self._secrets.hide(line.encode(errors="replace")))
 
     def last_lines(self) -> list[str]:
         lines = self._tail.decode(errors="replace").split("\n")
@@ -59,14 +56,3 @@ class Log:
                 data = data[self._file.write(data) :]
         except OSError as error:  # a full disk: the attempt sees this and fails
             self.error = error
-
-    def _possible_secret_at_end(self, data: bytes) -> int:
-        return max(
-            (
-                length
-                for secret in self._secrets
-                for length in range(1, len(secret))
-                if data.endswith(secret[:length])
-            ),
-            default=0,
-        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import stat
@@ -19,6 +20,7 @@ from cloudrl.store.paths import remove
 
 _GROWING_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", LOG)
 _EDGE = 4096
+_LARGEST_RESENT = 64 * 2**20  # of a partial file that is not simply appended to
 _LONGEST_NAME = 600  # of a key's 1,024 bytes
 
 
@@ -43,25 +45,49 @@ class Mirror:
         self._keys_used: set[str] = set()
         self._keys_stored: set[str] = set()
         self._inherited = False
+        self._earlier_partials: dict[str, StoredFile] = {}  # kept for `pull` until replaced
+        self._was_open: Container[str] = ()
 
     def restore(self) -> None:
         """Bring back the outputs of earlier attempts."""
-        self._inherit()
+        self._inherit(self._attempt - 1)
         remove(self._home / FILES)  # the drafts of a restore that failed would pass for outputs
         (self._home / FILES).mkdir(parents=True)
         self._files.download({name: sent.file for name, sent in self._sent.items()}, self._home)
         for name, sent in list(self._sent.items()):
-            path, edges = self._path(name), None
-            if _only_grows(name) and sent.file.link is None:
-                with path.open("rb") as stream:
-                    edges = _edges(stream, sent.file.size)
-            self._sent[name] = _Sent(sent.file, _stamp(path.lstat()), edges)
+            self._sent[name] = self._as_on_disk(name, sent.file)
 
-    def has(self, name: str) -> bool:
-        return name in self._sent
+    def adopt(self) -> None:
+        """Takes over from a runner of this attempt that died, and sends only what it had not."""
+        self._inherit(self._attempt)
+        for name, sent in list(self._sent.items()):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                status = self._path(name).lstat()
+                is_same = abs(status.st_mtime - (sent.file.modified or 0)) < 1e-6
+                if is_same and status.st_size == sent.file.size:
+                    self._sent[name] = self._as_on_disk(name, sent.file)
+        own = self._files.backend.keys(self._files.key(str(self._attempt)))
+        self._keys_used = {f"{self._attempt}/{key}" for key in own if not _is_a_record(key)}
+        self._keys_stored = set(self._keys_used)
+        uploads = (int(key.split("/")[1]) for key in own if key.startswith("parts/"))
+        self._uploads = max(uploads, default=0)
+
+    def cut_short(self, names: Iterable[str]) -> set[str]:
+        """Guesses which files a killed command was rewriting: the last ones, if they shrank."""
+        statuses = {n: self._path(n).lstat() for n in names if n.startswith(FILES + "/")}
+        end = max((status.st_mtime for status in statuses.values()), default=0)
+        return {
+            os.path.realpath(self._path(name))
+            for name, status in statuses.items()
+            if status.st_mtime > end - 1
+            and status.st_size < (self._sent[name].file.size if name in self._sent else 1)
+        }
 
     def sync(self, names: Iterable[str], unfinished: Container[str] = ()) -> None:
-        """Upload and commit. A file whose real path is in `unfinished` keeps its last version."""
+        """Uploads and commits. A file whose real path is in `unfinished` keeps its last version.
+
+        If it has none, and was unfinished at the last sync too, it is stored as partial.
+        """
         self._uploads += 1
         vanished = []
 
@@ -81,25 +107,31 @@ class Mirror:
             # It may be the checkpoint for which the stored one was deleted, so deletions wait.
             files.update({name: old for name, old in self._sent.items() if self._is_gone(name)})
         self._commit(files)
+        self._was_open = unfinished
 
     def sync_records(self, names: Iterable[str]) -> None:
         """Upload the log of an attempt that never began, and leave the outputs as they were."""
-        self._inherit()
+        self._inherit(self._attempt - 1)
         self._uploads += 1
         sent = {name: self._send(name, ()) for name in names}
         self._commit({**self._sent, **{name: entry for name, entry in sent.items() if entry}})
 
-    def publish(self) -> None:
-        """After the last sync: put each file whole under its own name, for any S3 tool to read."""
+    def publish(self, inherited_too: bool = True) -> None:
+        """Puts each file whole under its own name, for any S3 tool to read, after the last sync.
+
+        A file that an earlier attempt stored is moved, so that the bucket holds it once.
+        """
+        own = f"{self._attempt}/"
 
         def join(name: str) -> tuple[str, _Sent]:
-            sent, key = self._sent[name], f"{self._attempt}/{_as_key(name)}"
+            sent, key = self._sent[name], own + _as_key(name)
             keys = [part_key for part_key, _ in sent.file.parts]
-            if keys in ([], [key]):
+            if keys in ([], [key]) or not (inherited_too or keys[-1].startswith(own)):
                 return name, sent
             backend, target = self._files.backend, self._files.key(key)
             if len(keys) == 1:
                 backend.copy(self._files.key(keys[0]), target)
+                self._keys_stored.add(keys[0])
             else:
                 with self._path(name).open("rb") as stream:
                     backend.upload(target, stream, sent.file.size)
@@ -109,11 +141,21 @@ class Mirror:
             self._commit(dict(pool.map(join, self._sent)))
         self._delete_all_but(self._sent.values())
 
-    def _inherit(self) -> None:
+    def _inherit(self, attempt: int) -> None:
         if not self._inherited:
-            outputs = self._files.outputs(self._attempt - 1)
-            self._sent = {name: _Sent(file, stamp=()) for name, file in outputs.items()}
+            stored = self._files.outputs(attempt)
+            self._earlier_partials = {name: file for name, file in stored.items() if file.partial}
+            self._sent = {
+                name: _Sent(file, ()) for name, file in stored.items() if not file.partial
+            }
             self._inherited = True
+
+    def _as_on_disk(self, name: str, file: StoredFile) -> _Sent:
+        path, edges = self._path(name), None
+        if _only_grows(name) and file.link is None:
+            with path.open("rb") as stream:
+                edges = _edges(stream, file.size)
+        return _Sent(file, _stamp(path.lstat()), edges)
 
     def _path(self, name: str) -> Path:
         is_output = name.startswith(FILES + "/")
@@ -127,30 +169,44 @@ class Mirror:
             return isinstance(error, FileNotFoundError)
         return False
 
+    def _is_in_the_way(self, name: str) -> bool:
+        """Whether a file of this name could not lie beside what is on disk now."""
+        return not (self._is_gone(name) or self._path(name).is_file())
+
     def _send(self, name: str, unfinished: Container[str]) -> _Sent | None:
         path, before = self._path(name), self._uncommitted.get(name) or self._sent.get(name)
         status = path.lstat()
-        if before and before.stamp == _stamp(status):
-            return before
         if stat.S_ISLNK(status.st_mode):
             return _Sent(StoredFile(link=os.readlink(path)), _stamp(status))
-        if not _only_grows(name) and os.path.realpath(path) in unfinished:
+        is_unchanged = before is not None and before.stamp == _stamp(status)
+        if is_unchanged and before and not before.file.partial:
             return before
+        real_path = os.path.realpath(path)
+        is_open = not _only_grows(name) and real_path in unfinished
+        if is_open:
+            is_kept_open = before.file.partial if before else real_path in self._was_open
+            if is_unchanged or not is_kept_open:
+                return before
         # Through one descriptor, so that a newer checkpoint renamed over it does no harm.
         with path.open("rb") as stream:
-            return self._send_open(name, stream, before) or before
+            return self._send_open(name, stream, before, is_open) or before
 
-    def _send_open(self, name: str, stream: IO[bytes], before: _Sent | None) -> _Sent | None:
-        """None if the file was overwritten meanwhile, so that what we sent may be torn."""
+    def _send_open(
+        self, name: str, stream: IO[bytes], before: _Sent | None, partial: bool
+    ) -> _Sent | None:
+        """Uploads what is new. None if it was overwritten meanwhile, and so may be torn."""
         status = os.fstat(stream.fileno())
         stamp, size = _stamp(status), status.st_size
-        file = StoredFile(executable=bool(status.st_mode & stat.S_IXUSR), modified=status.st_mtime)
-        if not _only_grows(name):
+        is_executable = bool(status.st_mode & stat.S_IXUSR)
+        file = StoredFile(executable=is_executable, modified=status.st_mtime, partial=partial)
+        if not (_only_grows(name) or partial):
             file = replace(file, parts=[self._upload(name, stream, 0, size)])
             return _Sent(file, stamp) if _stamp(os.fstat(stream.fileno())) == stamp else None
 
         edges = _edges(stream, size)
         kept = before.file if before and _was_appended_to(before, stream, size) else file
+        if partial and before and kept is file and size > _LARGEST_RESENT:
+            return before
         parts = [*kept.parts, self._upload(name, stream, kept.size, size - kept.size)]
         return (
             _Sent(replace(file, parts=parts), stamp, edges)
@@ -173,7 +229,13 @@ class Mirror:
         if sent == self._sent and not self._manifest_in_doubt:
             return
         self._manifest_in_doubt = True  # a write that fails may have arrived all the same
-        self._files.commit(self._attempt, {name: entry.file for name, entry in sent.items()})
+        partials = {
+            name: file
+            for name, file in self._earlier_partials.items()
+            if name not in sent and not self._is_in_the_way(name)
+        }
+        self._files.commit(self._attempt, {**partials, **{n: e.file for n, e in sent.items()}})
+        self._earlier_partials = partials
         self._manifest_in_doubt = False
         self._uncommitted.clear()
         before, self._sent = self._sent, sent
@@ -181,9 +243,14 @@ class Mirror:
         self._delete_all_but([*before.values(), *sent.values()])
 
     def _delete_all_but(self, needed: Iterable[_Sent]) -> None:
-        unused = self._keys_stored - {key for sent in needed for key, _ in sent.file.parts}
+        files = [*(sent.file for sent in needed), *self._earlier_partials.values()]
+        unused = self._keys_stored - {key for file in files for key, _ in file.parts}
         self._files.backend.delete(self._files.key(key) for key in unused)
         self._keys_stored -= unused
+
+
+def _is_a_record(key: str) -> bool:
+    return key in ("manifest.json", "progress.json")
 
 
 def _only_grows(name: str) -> bool:

@@ -9,7 +9,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
 
 _PR_SET_CHILD_SUBREAPER = 36
 _M_MMAP_THRESHOLD = -3
@@ -29,12 +30,34 @@ def return_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
-def kill_group_when_closed(read_end: int, group: int) -> None:
-    """On Linux, have the kernel kill a group once this pipe's only writer, the runner, dies."""
-    if sys.platform == "linux":
-        fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)
-        fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
+def tripwire(read_end: int) -> Callable[[], None] | None:
+    """On Linux, has the kernel kill a group once this pipe's only writer, the runner, dies.
+
+    The group's leader calls the result before it execs, so that no moment is left unguarded.
+    """
+    if sys.platform != "linux":
+        return None
+    fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
+
+    def arm() -> None:
+        fcntl.fcntl(read_end, fcntl.F_SETOWN, -os.getpid())
+
+    return arm
+
+
+def reaction_to_sigterm(pid: int) -> Literal["dies", "ignores", "handles"]:
+    """What SIGTERM does to a process. Only Linux tells; elsewhere any may handle it."""
+    try:
+        with open(f"/proc/{pid}/status", "rb") as stream:
+            masks = dict(line.split() for line in stream if line.startswith(b"Sig"))
+    except _GONE:
+        return "handles"
+    blocked, caught, ignored = (
+        int(masks[name], 16) >> (signal.SIGTERM - 1) & 1
+        for name in (b"SigBlk:", b"SigCgt:", b"SigIgn:")
+    )
+    return "handles" if blocked or caught else "ignores" if ignored else "dies"
 
 
 def out_of_memory_kills() -> int:

@@ -2,7 +2,8 @@
 
 Its arguments name a submission. Each line on stdin is the index of a run to make, and each
 line on stdout answers: {"state": ...}, which is null if the run was not ours to make, or
-{"error": ...} just before this process gives up.
+{"error": ...} just before this process gives up. After a signal it adds {"signalled": true} to
+its answer, and ends.
 """
 
 from __future__ import annotations
@@ -11,25 +12,32 @@ import contextlib
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
 from cloudrl.runner.claims import execute
 from cloudrl.runner.job import open_job
 from cloudrl.runner.shutdown import Shutdown
+from cloudrl.store.paths import FollowedFolder
 
 
 def main(store: str, project: str, experiment: str, submission: str, root: str) -> None:
     shutdown = Shutdown("cloudrl was stopped", lifeline=sys.stdin.fileno())
+    tree = FollowedFolder(root)
+    if "://" not in store:
+        os.chdir(store)  # see `storage_for`
     with open_job(
-        store, project, experiment, submission, shutdown=shutdown, name=submission, root=Path(root)
+        store, project, experiment, submission, shutdown=shutdown, name=submission
     ) as job:
         for line in sys.stdin:
-            report = execute(job, job.plan.runs[int(line)])
-            _answer(state=report.state if report else None)
+            report = execute(replace(job, root=Path(tree.path)), job.plan.runs[int(line)])
+            _answer(state=report.state if report else None, signalled=bool(shutdown.reason))
+            if shutdown.reason:
+                return
 
 
-def _answer(**answer: str | None) -> None:
+def _answer(**answer: str | bool | None) -> None:
     with contextlib.suppress(BrokenPipeError):  # cloudrl was killed; the store has the outcome
         os.write(sys.stdout.fileno(), f"{json.dumps(answer)}\n".encode())
 

@@ -1,20 +1,24 @@
-"""How an attempt's files get into the store: they are made there, or they are uploaded."""
+"""How an attempt's files and report get into the store: they are made there, or uploaded."""
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import hashlib
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.runner import processes
 from cloudrl.runner.job import Job
 from cloudrl.runner.mirror import Mirror
 from cloudrl.runner.workspace import Workspace
-from cloudrl.store.layout import FILES, LOG, METRICS
+from cloudrl.store.layout import FILES, LOG, METRICS, ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.paths import remove, scratch_folder
-from cloudrl.store.records import Run, State
+from cloudrl.store.records import Report, Run, decode, encode
 
 
 class InPlace:
@@ -22,19 +26,23 @@ class InPlace:
 
     poll_every = 0.5
 
-    def __init__(self, job: Job, run: Run, home: Path, attempt: int) -> None:
-        self._job = job
+    def __init__(self, experiment: ExperimentStore, run: Run, attempt: int, home: Path) -> None:
+        self._experiment = experiment
         self._run = run
+        self._attempt = attempt
         self.workspace = Workspace(home)
         self.records = home / str(attempt)
+        self._outcome = self.records / "outcome.json"
+
+    def begin(self) -> None:
         self.records.mkdir(parents=True, exist_ok=True)
 
-    def prepare(self, note: Callable[[str], None]) -> None:
-        job, settings = self._job, self._job.plan.settings
-        backend = job.experiment.backend
-        run = self._run
+    def prepare(self, job: Job, note: Callable[[str], None]) -> None:
+        run, backend = self._run, self._experiment.backend
         checkpoint = [run.checkpoint, *run.companions] if run.checkpoint else []
-        kept = job.patiently(lambda: self.workspace.lay(backend, job.code, settings, checkpoint))
+        kept = job.patiently(
+            lambda: self.workspace.lay(backend, job.code, job.plan.settings, checkpoint)
+        )
         if kept:
             note(
                 f"an earlier attempt changed {', '.join(kept[:5])}; --reset starts from the code's"
@@ -43,8 +51,44 @@ class InPlace:
     def sync(self) -> None:
         """What is written is stored."""
 
-    def finish(self, state: State, torn: set[str]) -> None:
+    def remember(self, report: Report, torn: Collection[str]) -> None:
+        """Keeps the outcome beside the files, for `salvage` should `finish` not get through."""
+        with contextlib.suppress(OSError):  # on a full disk, uploading is the one way out
+            self._outcome.write_bytes(encode({"report": report, "torn": list(torn)}))
+
+    def finish(self, report: Report, torn: Collection[str]) -> None:
+        """Stores the outputs, then the report. `torn` files were open as the command died."""
         self.workspace.clear()
+        outputs = sum(1 for _ in self.workspace.outputs())
+        self._experiment.write_report(self._run, self._attempt, replace(report, outputs=outputs))
+        self._outcome.unlink(missing_ok=True)
+
+    def salvage(self) -> Report | None:
+        """Stores what a dead runner left. Returns its report, if it got as far as one."""
+        with contextlib.ExitStack() as stack:
+            try:
+                lock = stack.enter_context((self.records / LOG).open("r+b"))
+            except (FileNotFoundError, PermissionError):
+                return None
+            fcntl.flock(lock, fcntl.LOCK_EX)  # two commands may resume at once
+            if not self._adopt():
+                return None
+            try:
+                outcome = json.loads(self._outcome.read_bytes())
+            except (FileNotFoundError, json.JSONDecodeError):  # it died before, or in, the write
+                self.store_unfinished()
+                return None
+            report = replace(decode(Report, outcome["report"]), retrying=False)
+            self.finish(report, outcome["torn"])
+            return report
+
+    def store_unfinished(self) -> None:
+        """Stores the files of an attempt that `salvage` has found with no report."""
+
+    def _adopt(self) -> bool:
+        """Takes over the attempt's folder. False if there is nothing of it here."""
+        self.workspace.adopt_leftovers()
+        return True
 
 
 class Mirrored(InPlace):
@@ -52,55 +96,72 @@ class Mirrored(InPlace):
 
     poll_every = 10
 
-    def __init__(self, job: Job, run: Run, attempt: int) -> None:
+    def __init__(self, experiment: ExperimentStore, run: Run, attempt: int) -> None:
         # Checkpoints often hold absolute paths, so every attempt gets the same one.
-        url = job.experiment.outputs_url(run, 1)
+        url = experiment.outputs_url(run, 1)
         self._home = scratch_folder() / f"run-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
-        remove(self._home)
-        super().__init__(job, run, self._home, attempt)
-        self._attempt = attempt
-        self._mirror = Mirror(RunFiles(job.experiment, run), attempt, self._home)
+        super().__init__(experiment, run, attempt, self._home)
+        self._owner = self.records / "submission"  # a wiped store reuses runs and their numbers
+        self._mirror = Mirror(RunFiles(experiment, run), attempt, self._home)
         self._prepared = False
 
-    def prepare(self, note: Callable[[str], None]) -> None:
-        self._job.patiently(self._mirror.restore)
-        super().prepare(note)
-        works_in_image = not self._job.plan.settings.code and not self._job.root
+    def begin(self) -> None:
+        remove(self._home)
+        super().begin()
+
+    def prepare(self, job: Job, note: Callable[[str], None]) -> None:
+        job.patiently(self._mirror.restore)
+        super().prepare(job, note)
+        works_in_image = not job.plan.settings.code and not job.root
         if works_in_image and os.access(".", os.W_OK):
             self.workspace.borrow(Path.cwd() / "runs")
+        else:
+            self._owner.write_text(job.plan.id)
         self._prepared = True
 
     def sync(self) -> None:
         if not self._is_superseded():
             self._mirror.sync(self._names(), processes.open_for_writing(processes.descendants()))
 
-    def finish(self, state: State, torn: set[str]) -> None:
-        """`torn` files were open for writing when the command was killed."""
-        patiently = self._job.patiently
+    def finish(self, report: Report, torn: Collection[str]) -> None:
         if not self._prepared:
-            patiently(lambda: self._mirror.sync_records([LOG]))
-        elif not patiently(self._is_superseded):
-            # Half a checkpoint must not replace a whole one, nor greet the next attempt. But a
-            # file that was open all along would otherwise be lost.
-            names = {os.path.relpath(path, self._home): path for path in torn}
-            held = {
-                path
-                for name, path in names.items()
-                if state == "interrupted" or self._mirror.has(name)
-            }
-            patiently(lambda: self._mirror.sync(self._names(), held))
-            if state != "interrupted":  # a dying host has seconds left
-                patiently(self._mirror.publish)
+            self._mirror.sync_records([LOG])
+        elif not self._is_superseded():
+            self._mirror.sync(self._names(), torn)
+            if torn:  # the whole files are safe now, so there is time for the partial ones
+                self._mirror.sync(self._names(), torn)
+            if report.state != "interrupted":  # a dying host has seconds left
+                self._mirror.publish(inherited_too=not report.retrying)
+        self._experiment.write_report(self._run, self._attempt, report)
+        self._owner.unlink(missing_ok=True)  # first, so that half a folder is never salvaged
         remove(self._home)
+
+    def store_unfinished(self) -> None:
+        if self._prepared and not self._is_superseded():
+            names = self._names()
+            self._mirror.sync(names, self._mirror.cut_short(names))
+
+    def _adopt(self) -> bool:
+        if not self._owner.exists():
+            return False
+        claim = self._experiment.claimant(self._run, self._attempt)
+        self._prepared = claim is not None and claim.submission == self._owner.read_text()
+        if self._prepared:
+            self._mirror.adopt()
+        return self._prepared and super()._adopt()
 
     def _is_superseded(self) -> bool:
         """We were given up for lost, and our successor needs the parts that we would delete."""
-        return self._job.experiment.claimant(self._run, self._attempt + 1) is not None
+        return self._experiment.claimant(self._run, self._attempt + 1) is not None
 
     def _names(self) -> list[str]:
         return [*(f"{FILES}/{name}" for name in self.workspace.outputs()), LOG, METRICS]
 
 
-def storage_for(job: Job, run: Run, attempt: int) -> InPlace:
-    home = job.experiment.backend.local_path(job.experiment.run_prefix(run))
-    return InPlace(job, run, home, attempt) if home else Mirrored(job, run, attempt)
+def storage_for(experiment: ExperimentStore, run: Run, attempt: int) -> InPlace:
+    home = experiment.backend.local_path(experiment.run_prefix(run))
+    if home is None:
+        return Mirrored(experiment, run, attempt)
+    # A runner that works inside the store can use a relative path, which outlasts a rename.
+    is_inside = os.getcwd() == experiment.backend.url()
+    return InPlace(experiment, run, attempt, Path(os.path.relpath(home)) if is_inside else home)

@@ -6,8 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from cloudrl.errors import CloudrlError
-
 
 class Timers:
     def __init__(self, warn: Callable[[str], None]) -> None:
@@ -15,7 +13,6 @@ class Timers:
         self._stopping = threading.Event()
         self._waiting: list[tuple[float, threading.Thread]] = []
         self._started: list[threading.Thread] = []
-        self.crash: Exception | None = None
 
     def every(self, seconds: float, chore: Callable[[], None]) -> None:
         thread = threading.Thread(target=self._repeat, args=(seconds, chore), daemon=True)
@@ -41,12 +38,9 @@ class Timers:
             try:
                 chore()
                 last_warning = None
-            except (CloudrlError, OSError) as error:  # an outage must not end the training
+            except Exception as error:  # noqa: BLE001 (neither an outage nor a bug may end training)
                 if str(error) != last_warning:
                     self._warn(f"{error}; will try again")
                 last_warning = str(error)
-            except Exception as error:  # noqa: BLE001 (the attempt raises it)
-                self.crash = error
-                return
             if self._stopping.wait(max(seconds - (time.monotonic() - began), seconds / 2)):
                 return

@@ -2,61 +2,76 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 from pathlib import Path
 
 from cloudrl.runner.metrics import MetricReader, Point
-from cloudrl.store.records import Report, encode, json_number
+from cloudrl.runner.metrics.recorded import as_lines
+from cloudrl.runner.metrics.writers import named_chains
+from cloudrl.runner.secrets import Secrets
+from cloudrl.store.records import Report, json_number
 
-_POINTS_PER_WRITE = 10_000
+Watcher = Callable[[str, "list[Point]"], None]  # hears a file's name and its new points
+
+_STEP = attrgetter("step")
+
+
+class Latest:
+    """The last value of each metric, by step, whatever the order in which files are read."""
+
+    def __init__(self, earlier: Report | None = None) -> None:
+        self._earlier = earlier or Report("running")
+        self._ends: dict[str, dict[str, tuple[int, Point]]] = {}  # first step and last point
+
+    def see(self, writer: str, points: list[Point]) -> None:
+        ordered = sorted(points, key=_STEP)
+        firsts = {point.metric: point.step for point in reversed(ordered)}
+        for metric, last in {point.metric: point for point in ordered}.items():
+            writers = self._ends.setdefault(metric, {})
+            first, before = writers.get(writer, (firsts[metric], last))
+            writers[writer] = (min(first, firsts[metric]), max(last, before, key=_STEP))
+
+    def step_and_metrics(self) -> tuple[int | None, dict[str, float | str]]:
+        """An earlier attempt's stand in until this one has its own."""
+        lasts: dict[str, Point] = {}
+        for tag, writers in self._ends.items():
+            ends = {writer: writers[writer][1] for writer in sorted(writers)}
+            lasts[tag] = max(ends.values(), key=_STEP)
+            if len({f"{point.value:.4g}" for point in ends.values()}) > 1:
+                spans = {writer: (first, last.step) for writer, (first, last) in writers.items()}
+                lasts.update({k: ends[chain[-1]] for k, chain in named_chains(tag, spans).items()})
+        step = max(map(_STEP, lasts.values()), default=self._earlier.step)
+        values = {name: json_number(point.value) for name, point in lasts.items()}
+        return step, {**self._earlier.metrics, **values}
 
 
 class Tracker:
     def __init__(
-        self, path: Path, watchers: Sequence[Callable[[Point], None]], warn: Callable[[str], None]
+        self, reader: MetricReader, path: Path, watcher: Watcher, secrets: Secrets
     ) -> None:
+        self._reader = reader
         self._path = path
-        self._watchers = watchers
-        self._reader = MetricReader(warn)
+        self._watcher = watcher
+        self._secrets = secrets
         self._lock = threading.Lock()
-        self._last: dict[str, float | str] = {}
-        self._step: int | None = None
-        self._earlier = Report("running")
+        self._latest = Latest()
 
-    def continue_from(self, earlier: Report | None, files: Iterable[str]) -> None:
-        """What these files hold already is not this attempt's."""
-        self._earlier = earlier or self._earlier
+    def continue_from(self, earlier: Report, files: Iterable[str]) -> None:
+        """Skips what these files hold already, which is not this attempt's."""
+        self._latest = Latest(earlier)
         self._reader.skip(files)
 
-    def latest(self) -> tuple[int | None, dict[str, float | str]]:
-        """The step and the last values; an earlier attempt's, until this one has its own."""
+    def step_and_metrics(self) -> tuple[int | None, dict[str, float | str]]:
         with self._lock:
-            step = self._earlier.step if self._step is None else self._step
-            return step, {**self._earlier.metrics, **self._last}
+            return self._latest.step_and_metrics()
 
     def read(self, files: Iterable[str], final: bool = False) -> None:
         with self._lock:
-            points = self._reader.read(files, final)
-            while batch := list(itertools.islice(points, _POINTS_PER_WRITE)):
-                self._record(batch)
-
-    def _record(self, points: list[Point]) -> None:
-        by_metric: dict[str, list[Point]] = {}
-        for point in points:
-            by_metric.setdefault(point.metric, []).append(point)
-            for watcher in self._watchers:
-                watcher(point)
-        self._step = max(self._step or 0, *(point.step for point in points))
-        with self._path.open("ab") as stream:
-            for metric, series in by_metric.items():
-                values = [json_number(point.value) for point in series]
-                line = {
-                    "metric": metric,
-                    "steps": [point.step for point in series],
-                    "values": values,
-                    "times": [json_number(round(point.time, 3)) for point in series],
-                }
-                stream.write(encode(line) + b"\n")
-                self._last[metric] = values[-1]
+            for batch in self._reader.read(files, final):
+                writer, points = self._secrets.hide_in_points(*batch)
+                with self._path.open("ab") as stream:
+                    stream.write(as_lines(writer, points))
+                self._latest.see(writer, points)
+                self._watcher(writer, points)

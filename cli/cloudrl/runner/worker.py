@@ -11,6 +11,7 @@ from cloudrl.runner.claims import execute
 from cloudrl.runner.deaths import record_death
 from cloudrl.runner.job import Job, open_job
 from cloudrl.runner.pack import side_by_side
+from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shares import gpus_for
 from cloudrl.runner.shutdown import Shutdown
 from cloudrl.store.layout import ExperimentStore
@@ -52,13 +53,14 @@ def main(
             return 1
 
     def speak_for(position: int, code: int) -> None:
-        """Or its run would seem to go on for as long as the rest of the pack."""
+        """Ends a killed runner's run, which would else seem to last as long as the pack."""
         reason = f"cloudrl's runner was killed by signal {-code}"
         try:
             records = ExperimentStore(Store(store), project, experiment)
             plan = records.plan(id_)
             if plan and position < len(plan.jobs[index]):
-                record_death(records, plan.runs[plan.jobs[index][position]], name, reason)
+                run = plan.runs[plan.jobs[index][position]]
+                record_death(records, run, name, reason, Secrets.named(plan.settings.secrets))
         except CloudrlError as error:
             print(f"cloudrl: {error}", file=sys.stderr)
 

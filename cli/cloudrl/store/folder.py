@@ -5,44 +5,56 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from cloudrl.store.backend import Missing, Slice
+from cloudrl.store.paths import FollowedFolder
 
 _DRAFT = ".draft-"
+
+Result = TypeVar("Result")
 
 
 class FolderBackend:
     def __init__(self, root: str) -> None:
-        self._root = os.path.abspath(root)
+        self._root = FollowedFolder(root)
 
     def url(self, key: str = "") -> str:
-        return os.path.join(self._root, key) if key else self._root
+        root = self._root.path
+        return os.path.join(root, key) if key else root
 
     def local_path(self, key: str) -> Path:
         return Path(self.url(key))
 
     def exists(self, key: str) -> bool:
-        return os.path.exists(self.url(key))
+        try:
+            self._at(key, os.stat)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
 
     def open(self, key: str, start: int = 0) -> IO[bytes]:
         try:
-            stream = open(self.url(key), "rb")  # noqa: SIM115 (the caller closes it)
+            stream = self._at(key, lambda path: open(path, "rb"))  # noqa: SIM115 (the caller closes it)
         except FileNotFoundError:
             raise Missing(f"{self.url(key)} is missing from the store.") from None
         stream.seek(start)
         return stream
 
     def keys(self, folder: str) -> list[str]:
-        top = self.url(folder)
-        return [
-            os.path.join(parent, name)[len(top) + 1 :]
-            for parent, _, names in os.walk(top)
-            for name in names
-            if not name.startswith(_DRAFT)
-        ]
+        while True:
+            top = self.url(folder)
+            keys = [
+                os.path.join(parent, name)[len(top) + 1 :]
+                for parent, _, names in os.walk(top)
+                for name in names
+                if not name.startswith(_DRAFT)
+            ]
+            if self.url(folder) == top:
+                return keys
 
     def times(self, folder: str) -> dict[str, float]:
         return {key: os.path.getmtime(self.url(f"{folder}/{key}")) for key in self.keys(folder)}
@@ -52,21 +64,17 @@ class FolderBackend:
         return names
 
     def write(self, key: str, data: bytes) -> None:
-        with self._draft(key) as draft:
-            Path(draft).write_bytes(data)
-            os.replace(draft, self.url(key))
+        self._at(key, partial(_put, data, os.replace))
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._draft(key) as draft:
-            Path(draft).write_bytes(data)
-            try:
-                os.link(draft, self.url(key))  # unlike a rename, it never replaces
-            except FileExistsError:
-                return False
+        try:
+            self._at(key, partial(_put, data, os.link))  # unlike a rename, it never replaces
+        except FileExistsError:
+            return False
         return True
 
     def upload(self, key: str, stream: IO[bytes], size: int) -> None:
-        with self._draft(key) as draft:
+        with _draft(self.url(key)) as draft:
             with open(draft, "wb") as target:
                 shutil.copyfileobj(Slice(stream, size), target)
             os.replace(draft, self.url(key))
@@ -79,15 +87,32 @@ class FolderBackend:
         for key in keys:
             self.local_path(key).unlink(missing_ok=True)
 
-    @contextlib.contextmanager
-    def _draft(self, key: str) -> Iterator[str]:
-        """A private name beside the key, which is gone afterwards."""
-        folder = os.path.dirname(self.url(key))
-        if not os.path.isdir(folder):
-            os.makedirs(folder, exist_ok=True)
-        draft = os.path.join(folder, _DRAFT + os.urandom(8).hex())
-        try:
-            yield draft
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft)
+    def _at(self, key: str, action: Callable[[str], Result]) -> Result:
+        """Acts on the key's path, and again if the store was renamed under it."""
+        while True:
+            path = self.url(key)
+            try:
+                return action(path)
+            except FileNotFoundError:
+                if self.url(key) == path:
+                    raise
+
+
+def _put(data: bytes, place: Callable[[str, str], None], path: str) -> None:
+    with _draft(path) as draft:
+        Path(draft).write_bytes(data)
+        place(draft, path)
+
+
+@contextlib.contextmanager
+def _draft(path: str) -> Iterator[str]:
+    """Gives a private name beside the path, which is gone afterwards."""
+    folder = os.path.dirname(path)
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, _DRAFT + os.urandom(8).hex())
+    try:
+        yield draft
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)

@@ -28,6 +28,7 @@ class StoredFile:
     executable: bool = False
     modified: float | None = None  # scripts find their latest checkpoint by it
     link: str | None = None
+    partial: bool = False  # the script still had it open, so no attempt gets it back
 
     @property
     def size(self) -> int:

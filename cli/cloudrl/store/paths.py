@@ -2,13 +2,58 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import os
 import shutil
 import stat
+import sys
 import tempfile
+import weakref
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
+
+_F_GETPATH = 50
+
+
+class FollowedFolder:
+    """A folder that may be renamed while we work in it, as may any folder above it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = os.path.abspath(path)
+        self._descriptor: int | None = None
+        self._hold()
+
+    @property
+    def path(self) -> str:
+        """Where it is now; where it last was, if it is deleted or not made yet."""
+        if self._descriptor is None:
+            self._hold()
+        elif not self._is_at(self._path):
+            with contextlib.suppress(OSError):
+                moved_to = _path_of(self._descriptor)
+                if self._is_at(moved_to):
+                    self._path = moved_to
+        return self._path
+
+    def _hold(self) -> None:
+        with contextlib.suppress(OSError):
+            self._descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
+            weakref.finalize(self, os.close, self._descriptor)
+
+    def _is_at(self, path: str) -> bool:
+        assert self._descriptor is not None
+        try:
+            return os.path.samestat(os.stat(path), os.fstat(self._descriptor))
+        except OSError:
+            return False
+
+
+def _path_of(descriptor: int) -> str:
+    if sys.platform == "darwin":
+        return os.fsdecode(fcntl.fcntl(descriptor, _F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -32,13 +32,16 @@ def open_backend(url: str) -> Backend:
 class Store:
     def __init__(self, url: str) -> None:
         self.backend = open_backend(url)
-        self.url = self.backend.url()
         self._format = self.read(FORMAT_KEY, lambda data: int(data["format"]))
         if self._format is not None and self._format > FORMAT:
             raise Refused(
                 f"The store {self.url} has format {self._format}, and this cloudrl reads up to "
                 f"{FORMAT}. Upgrade cloudrl."
             )
+
+    @property
+    def url(self) -> str:
+        return self.backend.url()
 
     def prepare(self) -> None:
         """Make the store ready for its first write."""

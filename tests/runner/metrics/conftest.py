@@ -9,7 +9,7 @@ class Followed:
     def __init__(self, path):
         self.path = path
         self.warnings = []
-        self.reader = MetricReader(self.warnings.append)
+        self.reader = MetricReader(str(path.parent), self.warnings.append)
 
     def write(self, content, mode="wb"):
         with self.path.open(mode) as file:
@@ -20,11 +20,11 @@ class Followed:
         return self.write(content, "ab")
 
     def skip(self):
-        self.reader.skip([str(self.path)])
+        self.reader.skip([self.path.name])
         return self
 
     def points(self, final=False):
-        return list(self.reader.read([str(self.path)], final))
+        return [point for _, batch in self.reader.read([self.path.name], final) for point in batch]
 
     def read(self, final=False):
         return [point[:3] for point in self.points(final)]

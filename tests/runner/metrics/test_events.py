@@ -25,6 +25,13 @@ from cloudrl.runner.metrics.crc32c import checksums
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE
 
 NAME = "events.out.tfevents.1.host"
+
+
+def read(paths):
+    batches = MetricReader("/", pytest.fail).read(map(str, paths), final=True)
+    return [point for _, batch in batches for point in batch]
+
+
 repeatable = settings(derandomize=True, deadline=None, database=None)
 
 
@@ -83,7 +90,7 @@ def test_every_point_equals_what_tensorboard_reads(tmp_path):
         for value in loaded.summary.value
     ]
     assert len(expected) == 4600
-    assert list(MetricReader(pytest.fail).read([path], final=True)) == expected
+    assert read([path]) == expected
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["typed field", "tensor_content"])
@@ -171,7 +178,7 @@ def test_any_flipped_byte_costs_only_its_record(follow):
         damaged[index] ^= 0x10
         file = follow(NAME).write(first + damaged + last)
         assert file.read() == [("a", 1, 1.0), ("a", 3, 3.0)]
-        assert file.warnings == [f"{file.path}, byte {len(first)}: skipped damaged data"]
+        assert file.warnings == [f"{file.path.name}, byte {len(first)}: skipped damaged data"]
 
 
 def test_damage_in_a_large_record_of_scalars_is_noticed(follow):
@@ -186,7 +193,9 @@ def test_an_oversized_record_is_passed_over(follow):
     oversized = length + struct.pack("<I", masked_crc32c(length)) + bytes(MAX_RECORD_SIZE + 5)
     file = follow(NAME).write(oversized + records(simple("a", 1, 1.0)))
     assert file.read() == [("a", 1, 1.0)]
-    assert file.warnings == [f"{file.path}, byte 0: skipped a record of more than 8,388,608 bytes"]
+    assert file.warnings == [
+        f"{file.path.name}, byte 0: skipped a record of more than 8,388,608 bytes"
+    ]
 
 
 splices = st.lists(
@@ -234,7 +243,7 @@ def test_ray_writes_three_formats_and_each_metric_is_reported_once(tmp_path):
     }
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
-    points = MetricReader(pytest.fail).read(str(tmp_path / name) for name in files)
+    points = read(tmp_path / name for name in files)
     assert [point[:3] for point in points] == [("env_runners/return", 10, 1.5), ("x", 10, 2.0)]
 
 
@@ -242,4 +251,4 @@ def test_a_second_event_file_continues_a_metric(tmp_path):
     paths = [tmp_path / f"{NAME}.{step}" for step in (1, 2)]
     for step, path in enumerate(paths):
         path.write_bytes(records(simple("a", step, 1.0)))
-    assert [point.step for point in MetricReader(pytest.fail).read(map(str, paths))] == [0, 1]
+    assert [point.step for point in read(paths)] == [0, 1]

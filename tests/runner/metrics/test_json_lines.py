@@ -83,7 +83,7 @@ def test_bad_lines_are_skipped_with_one_warning(follow, bad, cause):
     file = follow(NAME).write(f'\n{bad}\n{bad}\n{{"step": 2, "a": 2}}\n')
     assert file.read() == [("a", 2, 2.0)]
     (warning,) = file.warnings
-    assert warning.startswith(f"{file.path}, line 2: ")
+    assert warning.startswith(f"{file.path.name}, line 2: ")
     assert cause in warning
 
 

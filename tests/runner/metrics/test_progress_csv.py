@@ -97,4 +97,4 @@ def test_what_is_ambiguous_is_skipped_with_a_warning(follow, content, warning):
     file = follow(NAME).write(content)
     assert file.read(final=True) == [("a", 2, 2.0)]
     (told,) = file.warnings
-    assert told.startswith(f"{file.path}, {warning}")
+    assert told.startswith(f"{file.path.name}, {warning}")

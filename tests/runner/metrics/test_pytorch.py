@@ -20,7 +20,8 @@ def test_every_point_of_pytorchs_writer_equals_what_tensorboard_reads(tmp_path):
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-3])
 
-    ours = list(MetricReader(lambda warning: None).read([str(file)], final=True))
+    ours = MetricReader(str(tmp_path), lambda warning: None).read([file.name], final=True)
+    ours = [point for _, batch in ours for point in batch]
 
     theirs = EventAccumulator(str(tmp_path), tensor_size_guidance={"scalars": 0}).Reload()
     assert len(ours) == 3 * 12_000 - 1

@@ -67,12 +67,6 @@ def test_a_rewrite_that_outgrew_the_old_file_starts_over(follow):
     assert steps(file.write(rows(0, 1, 2, value=2))) == [0, 1, 2]
 
 
-def test_a_caller_that_stops_early_loses_nothing(follow):
-    file = follow(NAME).write(rows(*range(20_000)))
-    assert next(file.reader.read([str(file.path)])).step == 0
-    assert steps(file) == list(range(1, 20_000))
-
-
 def test_an_unchanged_file_is_not_opened(follow, monkeypatch):
     file = follow(NAME).write(rows(1) + '{"step"')
     assert steps(file) == [1]
@@ -86,7 +80,7 @@ def test_what_is_no_file_gets_one_warning(follow, make):
     file = follow(NAME)
     make(file.path)
     assert steps(file) + steps(file) == []
-    assert file.warnings == [f"{file.path}: cannot be read (not a regular file)"]
+    assert file.warnings == [f"{NAME}: cannot be read (not a regular file)"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from docker.types import DeviceRequest, Mount
 
 from cloudrl.errors import CloudrlError
 from cloudrl.queues.docker import engine
-from cloudrl.queues.local.pool import RunnerDied
+from cloudrl.queues.local.pool import RunnerDied, RunnerSignalled
 from cloudrl.queues.secrets import secret_values
 from cloudrl.queues.shipping import runner_bundle, with_python
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
@@ -28,10 +28,13 @@ from cloudrl.runner.worker import main
 sys.exit(main(job, job["index"], job["id"], 1, on_this_machine=True))
 """
 _LONGEST_SET_UP = 600  # for an ENTRYPOINT, before it must pass its arguments on
+_SIGNALLED = (129, 130, 137, 143)  # 128 + SIGHUP, SIGINT, SIGKILL or SIGTERM
 _SWALLOWED = 'an image\'s ENTRYPOINT must end in `exec "$@"`'
 
 
 class ContainerSlot:
+    is_spent = False  # each run has a runner of its own
+
     def __init__(
         self,
         client: docker.DockerClient,
@@ -160,6 +163,8 @@ class ContainerSlot:
         printed = container.logs(tail=5).decode(errors="replace").strip()
         if ended["OOMKilled"]:
             raise RunnerDied("out of memory: the container was killed; raise --memory")
+        if ended["ExitCode"] in _SIGNALLED:
+            raise RunnerSignalled(f"its container ended with exit code {ended['ExitCode']}")
         if claim:
             raise RunnerDied(f"its container ended with exit code {ended['ExitCode']}. {printed}")
         cause = printed if ended["ExitCode"] else "the runner never started"

@@ -1,6 +1,7 @@
 """Feeds a submission's runs to the slots of this machine."""
 
 import contextlib
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -8,16 +9,26 @@ from concurrent import futures
 from typing import Protocol
 
 from cloudrl.errors import CloudrlError
-from cloudrl.runner.deaths import record_death
+from cloudrl.queues.secrets import secret_values
+from cloudrl.runner.deaths import record_death, record_death_before_claim
+from cloudrl.runner.secrets import Secrets
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.store.records import Plan, Run, State
+
+log = logging.getLogger(__name__)
 
 
 class RunnerDied(CloudrlError):
     """A slot's runner ended without making its run."""
 
 
+class RunnerSignalled(RunnerDied):
+    """A signal ended it, so nothing suggests that the next runner would fare alike."""
+
+
 class Slot(Protocol):
+    is_spent: bool  # its runner has ended, so it takes no more runs
+
     def make(self, index: int) -> State | None:
         """Make the plan's run of that index. None if it was not ours to make."""
 
@@ -72,34 +83,42 @@ class Pool:
             with contextlib.closing(open_slot()) as slot:
                 with self._lock:
                     self._slots.add(slot)
-                while (index := self._next()) is not None and self._make(slot, index):
-                    pass
+                while not slot.is_spent and (index := self._next()) is not None:
+                    self._make(slot, index)
 
     def _next(self) -> int | None:
         with self._lock:
             return self._waiting.popleft() if self._waiting else None
 
-    def _make(self, slot: Slot, index: int) -> bool:
-        """False if the slot's runner died."""
+    def _make(self, slot: Slot, index: int) -> None:
         run = self._plan.runs[index]
         try:
-            state, survived = slot.make(index), True
+            state = slot.make(index)
         except RunnerDied as death:
             if self._closing:
-                return False
-            self._record_death(run, death)
-            state, survived = "failed", False
+                if not isinstance(death, RunnerSignalled):
+                    log.warning("%s", death)
+                return
+            state = self._record_death(run, death)
         if state:
             self.started.add(run.id)
         if state in ("failed", "timed_out") and self._plan.queue.get("fail_fast"):
             self._cancel_the_rest(f"--fail-fast: run {run.id[:8]} {state.replace('_', ' ')}")
-        return survived
 
     def _cancel_the_rest(self, reason: str) -> None:
         with self._lock:
             self._waiting.clear()
         self._experiment.cancel(self._plan.id, EVERY_RUN, reason)
 
-    def _record_death(self, run: Run, death: RunnerDied) -> None:
-        if not record_death(self._experiment, run, self._plan.id, str(death)):
+    def _record_death(self, run: Run, death: RunnerDied) -> State | None:
+        experiment, id_ = self._experiment, self._plan.id
+        secrets = Secrets(secret_values(self._plan.settings).values())
+        try:
+            state = record_death(experiment, run, id_, str(death), secrets)
+        except CloudrlError as error:
+            if isinstance(death, RunnerSignalled):
+                raise
+            raise death from error  # the same outage, told by the one that knows what is at stake
+        if state is None and not isinstance(death, RunnerSignalled):
             raise CloudrlError(f"Runs cannot be started: {death}") from death
+        return state or record_death_before_claim(experiment, run, id_, str(death))

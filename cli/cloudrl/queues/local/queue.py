@@ -16,6 +16,7 @@ from cloudrl.queues.presence import is_present
 from cloudrl.queues.secrets import secret_values
 from cloudrl.runner.display import NO_XVFB
 from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.paths import FollowedFolder
 from cloudrl.store.records import JobState, Plan, Run, Settings
 
 
@@ -24,7 +25,7 @@ class LocalQueue:
 
     def __init__(self, description: dict[str, Any], root: Path) -> None:
         self.description = description
-        self._root = root
+        self._root = FollowedFolder(str(root))
 
     def resolve(self, settings: Settings) -> Settings:
         if settings.virtual_display and not shutil.which("Xvfb"):
@@ -45,8 +46,10 @@ class LocalQueue:
         return []
 
     def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
-        where = [experiment.store.url, experiment.project, experiment.name, plan.id]
-        arguments = [*where, str(self._root)]
+        def arguments() -> list[str]:
+            where = [experiment.store.url, experiment.project, experiment.name, plan.id]
+            return [*where, self._root.path]
+
         needed = self._slots(plan.settings)[: len(plan.runs)]
         secrets = secret_values(plan.settings)
         return Pool(

@@ -6,17 +6,18 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import cloudrl
-from cloudrl.queues.local.pool import RunnerDied
+from cloudrl.queues.local.pool import RunnerDied, RunnerSignalled
 from cloudrl.store.records import State
 
 
 class ProcessSlot:
-    def __init__(self, arguments: list[str], env: dict[str, str], lock: int) -> None:
+    def __init__(self, arguments: Callable[[], list[str]], env: dict[str, str], lock: int) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "cloudrl.runner.slot", *arguments],
+            [sys.executable, "-m", "cloudrl.runner.slot", *arguments()],
             cwd=Path(cloudrl.__file__).parents[1],  # where no file of the user's shadows a module
             env={**os.environ, **env},
             stdin=subprocess.PIPE,
@@ -28,17 +29,22 @@ class ProcessSlot:
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout
+        self.is_spent = False
 
     def make(self, index: int) -> State | None:
         with contextlib.suppress(BrokenPipeError, ValueError):  # dead or hung up: told below
             self._requests.write(b"%d\n" % index)
         answer = json.loads(self._answers.readline() or "{}")
-        if "state" not in answer:
-            code = self._process.wait()
-            how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
-            raise RunnerDied(answer.get("error", f"cloudrl's runner {how}"))
-        state: State | None = answer["state"]
-        return state
+        self.is_spent = "state" not in answer or answer["signalled"]
+        if answer.get("signalled") and not answer["state"]:
+            raise RunnerSignalled("cloudrl's runner was told to stop")
+        if "state" in answer:
+            state: State | None = answer["state"]
+            return state
+        code = self._process.wait()
+        if code < 0:
+            raise RunnerSignalled(f"cloudrl's runner was killed by signal {-code}")
+        raise RunnerDied(answer.get("error", f"cloudrl's runner ended with exit code {code}"))
 
     def interrupt(self) -> None:
         self._process.send_signal(signal.SIGTERM)

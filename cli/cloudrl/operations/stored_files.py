@@ -1,0 +1,69 @@
+"""Checks that a run's files are still in its store, and whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cloudrl.operations.changes import listed
+from cloudrl.operations.standing import Standing
+from cloudrl.runner.workspace import Workspace
+from cloudrl.store.layout import FILES, LOG, METRICS, ExperimentStore
+from cloudrl.store.manifest import RunFiles
+from cloudrl.store.records import Report
+from cloudrl.store.root import Damaged
+
+
+@dataclass(frozen=True)
+class Inventory:
+    gone: set[str] = field(default_factory=set)  # names as in a manifest, where they are known
+    warnings: Sequence[str] = ()
+
+
+def take_inventory(experiment: ExperimentStore, standing: Standing) -> Inventory:
+    """Compares the store with what the run's last attempt left, if that has ended."""
+    if standing.held or standing.mark in (None, "running"):
+        return Inventory()
+    files = RunFiles(experiment, standing.run)
+    try:
+        report = experiment.report(standing.run, standing.attempts, standing.mark)
+        if report is None or report.exit_code is None:  # it may never have had any
+            return Inventory()
+        in_folder = files.backend.local_path("") is not None
+        return (_in_folder if in_folder else _in_bucket)(files, standing.attempts, report)
+    except Damaged as error:
+        return Inventory(warnings=[str(error)])
+
+
+def _in_folder(files: RunFiles, attempt: int, report: Report) -> Inventory:
+    home = files.backend.local_path(files.key(""))
+    assert home
+    records = [LOG, METRICS] if report.metrics and attempt == 1 else [LOG]
+    gone = {name for name in records if not (home / str(attempt) / name).exists()}
+    lost = sorted(gone)
+    workspace = Workspace(home)
+    missing = (report.outputs or 0) - sum(1 for _ in workspace.outputs())
+    if missing > 0:
+        lost.insert(0, f"{missing} of its {report.outputs} outputs")
+    elif report.outputs is None and not workspace.folder.exists():
+        lost.insert(0, "all its outputs")
+    return Inventory(gone, [_gone_from(files, ", ".join(lost))] if lost else [])
+
+
+def _in_bucket(files: RunFiles, attempt: int, report: Report) -> Inventory:
+    manifest = files.manifest(attempt)
+    if manifest is None:
+        return Inventory({LOG, METRICS, FILES}, [_gone_from(files, "all of them")])
+    keys = set(files.backend.keys(files.key("").rstrip("/")))
+    gone = {name for name, file in manifest.items() if any(k not in keys for k, _ in file.parts)}
+    partial = {name for name, file in manifest.items() if file.partial} - gone
+    warnings = [_gone_from(files, _names(gone))] if gone else []
+    if partial:
+        warnings.append(f"partial, as the script was still writing: {_names(partial)}")
+    return Inventory(gone, warnings)
+
+
+def _gone_from(files: RunFiles, what: str) -> str:
+    return f"stored files are gone from {files.backend.url(files.key('')).rstrip('/')}: {what}"
+
+
+def _names(names: set[str]) -> str:
+    return listed({name.removeprefix(f"{FILES}/") for name in names})

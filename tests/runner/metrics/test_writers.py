@@ -1,0 +1,109 @@
+"""Several files that log one tag: one metric, or two, whatever the order of reading."""
+
+import itertools
+
+import pytest
+
+from cloudrl.runner.metrics import Point
+from cloudrl.runner.metrics.merge import merged
+from cloudrl.runner.metrics.recorded import Batch
+from tests.cli import outputs
+
+EVENTS = "events.out.tfevents.1.host"
+
+
+def batch(writer, steps, values, attempt=1):
+    values = values if isinstance(values, list) else [values] * len(steps)
+    return Batch(
+        attempt, writer, [Point("r", *pair, 0) for pair in zip(steps, values, strict=True)]
+    )
+
+
+CASES = {
+    "successive files, named so that 10 sorts before 2": (
+        [batch(f"A2C_{n}/{EVENTS}", [n * 10, n * 10 + 5], n) for n in (1, 2, 10)],
+        {"r": [1, 1, 2, 2, 10, 10]},
+    ),
+    "successive files with the same values": (
+        [batch(f"a/{EVENTS}", [1, 2], 0), batch(f"b/{EVENTS}", [2, 3], 0)],
+        {"r": [0, 0, 0, 0]},
+    ),
+    "two folders over the same steps": (
+        [batch(f"runs/7/train/{EVENTS}", [1, 2, 3], 10), batch(f"runs/7/eval/{EVENTS}", [2], 99)],
+        {"train/r": [10, 10, 10], "eval/r": [99]},
+    ),
+    "one evaluation at the last step": (
+        [batch("metrics.jsonl", [1, 2], 10), batch("eval/metrics.jsonl", [2], 99)],
+        {"./r": [10, 10], "eval/r": [99]},
+    ),
+    "two files in one folder": (
+        [batch(f"{EVENTS}.0", [1, 2], 10), batch(f"{EVENTS}.1", [1, 2], 99)],
+        {"1/r": [10, 10], "2/r": [99, 99]},
+    ),
+    "both writers go on in a second file": (
+        [
+            batch(f"{kind}/{EVENTS}.{n}", [n * 10, n * 10 + 1], value)
+            for kind, value in (("train", 1), ("eval", 2))
+            for n in (1, 2)
+        ],
+        {"train/r": [1] * 4, "eval/r": [2] * 4},
+    ),
+    "a copy that lags": (
+        [batch(f"tb/{EVENTS}", [1, 2, 3], [4, 5, 6]), batch(f"wandb/{EVENTS}", [1, 2], [4, 5])],
+        {"r": [4, 5, 6]},
+    ),
+    "the same values in a format that counts rows and rounds": (
+        [batch(f"tb/{EVENTS}", [100, 200], [1.0001, 2]), batch("progress.csv", [1, 2], [1, 2])],
+        {"r": [1.0001, 2]},
+    ),
+    "a retry that has heard from one writer only": (
+        [
+            batch("train/metrics.jsonl", [1, 2], 1),
+            batch("eval/metrics.jsonl", [1, 2], 9),
+            batch("train/metrics.jsonl", [2, 3], 2, attempt=2),
+        ],
+        {"train/r": [1, 2, 2], "eval/r": [9, 9]},
+    ),
+}
+
+
+@pytest.mark.parametrize(("batches", "expected"), CASES.values(), ids=CASES)
+def test_what_the_files_amount_to(batches, expected):
+    for order in itertools.permutations(batches):
+        metrics = merged(order)["r"]
+        assert {name: [p.value for p in points] for name, points in metrics.items()} == expected
+
+
+def test_a_file_behind_a_link_counts_once_and_the_last_value_is_the_last_steps(study):
+    study.script("""
+        for name, first in (("b_10", 100), ("b_9", 0)):
+            os.mkdir(name)
+            rows = (json.dumps({"step": s, "reward": s}) + "\\n" for s in range(first, first + 3))
+            Path(name, "metrics.jsonl").write_text("".join(rows))
+        os.mkdir("a")
+        os.symlink(os.path.abspath("b_9/metrics.jsonl"), "a/metrics.jsonl")
+    """)
+
+    (run,) = study.json("submit")["runs"]
+
+    assert (run["step"], run["metrics"]) == (102, {"reward": 102})
+    rows = outputs(study.json("pull")["runs"][0])["metrics.csv"].splitlines()[1:]
+    assert [int(row.split(",")[1]) for row in rows] == [0, 1, 2, 100, 101, 102]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["return", "return_eval/return"])
+def test_tensorboards_add_scalars_gives_two_metrics_and_keeps_the_bare_name(study, name):
+    study.script("""
+        from torch.utils.tensorboard import SummaryWriter
+
+        with SummaryWriter() as writer:
+            for step in range(20):
+                writer.add_scalars("return", {"train": 10, "eval": 100}, step)
+    """)
+
+    (run,) = study.json("submit", "--stop", f"{name} >= 99")["runs"]
+
+    assert run["reason"] == f"reached {name} >= 99"
+    assert run["metrics"].pop("return") in (10, 100)
+    assert run["metrics"] == {"return_train/return": 10, "return_eval/return": 100}

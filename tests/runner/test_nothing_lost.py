@@ -1,0 +1,262 @@
+"""What a script has done outlasts its runner, its credentials and its project's name."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+
+import psutil
+import pytest
+
+import cloudrl
+from tests.cli import is_alive, outputs
+from tests.testbed.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, or Linux's signals")
+
+KILLS_ITS_RUNNER = """
+    done = int(Path("at").read_text()) if Path("at").exists() else 0
+    for step in range(done + 1, 9):
+        tell("steps", step)
+        log(step=step, reward=500 if step == 4 else step)
+        Path(f"model_{step}.pt").write_text("weights")
+        Path("at").write_text(str(step))
+        time.sleep(0.8 if step == 2 else 0)  # so that some points are recorded, and some not
+        if step == 5:
+            for pid in victims:
+                os.kill(pid, signal.SIGKILL)
+            os._exit(1)
+"""
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def store(request, study):
+    if request.param == "folder":
+        return ()
+    return ("--store", f"s3://{request.getfixturevalue('stack').bucket}")
+
+
+def steps():
+    return [point["step"] for point in cloudrl.results(points=True)]
+
+
+def test_a_killed_runner_loses_no_point_and_no_checkpoint(study, store):
+    study.script("    victims = [os.getppid()]" + KILLS_ITS_RUNNER)
+
+    (run,) = study.json("submit", "--checkpoints", "model_*.pt", *store, code=1)["runs"]
+    assert (run["step"], run["metrics"], steps()) == (5, {"reward": 5}, [1, 2, 3, 4, 5])
+
+    (run,) = study.json("resume")["runs"]
+    assert steps() == list(map(int, study.told("steps"))) == list(range(1, 9))
+    assert run["checkpoints"][0]["path"] == "model_4.pt"
+
+
+def test_nor_does_one_that_is_killed_along_with_cloudrl(study, store):
+    victims = "    import psutil; victims = [p.pid for p in psutil.Process().parents()[1::-1]]"
+    study.script(victims + KILLS_ITS_RUNNER)
+    study.run("submit", *store, code=-signal.SIGKILL)
+    wait_until(lambda: study.states() == ["interrupted"])
+
+    study.run("resume")
+
+    assert steps() == list(map(int, study.told("steps"))) == list(range(1, 9))
+
+
+def test_a_rule_that_a_killed_runner_did_not_see_met_needs_no_more_training(study):
+    study.script("tell('began'); log(step=1, score=9); os.kill(os.getppid(), signal.SIGKILL)")
+    study.run("submit", "--stop", "score > 5", "--stop-window", "1", code=1)
+
+    (run,) = study.json("resume")["runs"]
+
+    assert (run["reason"], len(study.told("began"))) == ("reached score > 5", 1)
+
+
+def test_a_scorer_that_fails_ends_no_training_and_deletes_nothing(study):
+    study.script("""
+        for step in range(1, 6):
+            log(step=step, reward=step)
+            Path(f"model_{step}.pt").write_text("weights")
+        time.sleep(1)
+        Path("done").touch()
+    """)
+    fault = "import cloudrl.runner.checkpoints as c; c.Checkpoints.update = lambda *_: 1 / 0"
+    site = study.write("../site/sitecustomize.py", fault).parent
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(site))
+        (run,) = study.json("submit", "--checkpoints", "model_*.pt")["runs"]
+
+    assert len(outputs(run)) == 7
+    assert "ZeroDivisionError" in run["warnings"][0]
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("on_sigterm", "state"),
+    [("signal.SIG_IGN", "succeeded"), ("lambda *_: sys.exit()", "cancelled")],
+)
+def test_exit_code_0_after_a_cancel_is_success_unless_it_is_the_answer(study, on_sigterm, state):
+    study.script(f"""
+        signal.signal(signal.SIGTERM, {on_sigterm})
+        tell("began")
+        while not list(Path("../../../submissions").glob("*/cancel-*")):
+            time.sleep(0.02)
+        time.sleep(2)
+    """)
+    study.start("submit")
+    study.wait_until_told("began")
+
+    study.run("cancel", "train")
+
+    wait_until(lambda: study.states() != ["running"])
+    assert study.states() == [state]
+
+
+def test_a_script_that_ends_as_its_queue_cancels_it_has_succeeded(study):
+    study.script("""
+        os.kill(os.getppid(), signal.SIGSTOP)
+        (submission,) = Path("../../../submissions").iterdir()
+        (submission / "cancel-all").write_text('{"reason": "cancelled"}')
+        tell("pids", os.getpid())
+        tell("pids", os.getppid())
+    """)
+    process = study.start("submit")
+    script, runner = map(int, study.wait_until_told("pids", 2))
+    wait_until(lambda: not is_alive(script))
+
+    os.kill(runner, signal.SIGTERM)
+    os.kill(runner, signal.SIGCONT)
+
+    study.finish(process)
+
+
+@on_linux
+def test_a_runner_killed_as_it_starts_its_command_leaves_no_orphan(study):
+    script = 'kill -KILL $PPID; echo $$ >> "$BOARD/pids"; exec sleep 600'
+
+    study.run("submit", "--seeds", "20", "--", "sh", "-c", script, code=1)
+
+    wait_until(lambda: not any(map(is_alive, study.told("pids"))))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGHUP])
+def test_a_runner_signalled_while_it_starts_fails_only_its_own_run(study, monkeypatch, number):
+    study.script("")
+    fault = f"""
+        import os, sys
+        if "cloudrl.runner.slot" in sys.orig_argv and not os.path.exists(__file__ + ".done"):
+            open(__file__ + ".done", "w").close()
+            os.kill(os.getpid(), {int(number)})
+    """
+    monkeypatch.setenv("PYTHONPATH", str(study.write("../site/sitecustomize.py", fault).parent))
+
+    runs = study.json("submit", "--seeds", "3", "--parallel", "1", code=1)["runs"]
+
+    assert [run["state"] for run in runs] == ["failed", "succeeded", "succeeded"]
+    assert f"signal {int(number)}" in runs[0]["reason"]
+
+
+def test_a_runner_told_to_stop_takes_no_later_run_with_it(study):
+    study.script("seed == 1 and (os.kill(os.getppid(), signal.SIGTERM), time.sleep(600))")
+
+    runs = study.json("submit", "--seeds", "3", "--parallel", "1", code=1)["runs"]
+
+    assert [run["state"] for run in runs] == ["interrupted", "succeeded", "succeeded"]
+
+
+def test_resume_uploads_what_expired_credentials_held_back(study, stack, aws):
+    study.script("tell('began'); wait_for('gate'); log(step=1, a=1); Path('model').write_text('w')")
+    process = study.start("submit", "--store", f"s3://{stack.bucket}")
+    study.wait_until_told("began")
+    (runner,) = psutil.Process(process.pid).children()
+    fault = aws.fail(None, times=10**6, status=400, code="ExpiredToken")
+    study.open("gate")
+    _, complaint = process.communicate()
+    assert "`cloudrl resume` uploads them" in complaint
+    wait_until(lambda: not is_alive(runner.pid))
+    aws.lift(fault)
+
+    (run,) = study.json("resume")["runs"]
+
+    assert (run["state"], run["attempts"], len(study.told("began"))) == ("succeeded", 1, 1)
+    assert outputs(study.json("pull")["runs"][0])["files/model"] == "w"
+    assert steps() == [1]
+
+
+@on_linux
+def test_a_file_open_at_ctrl_c_can_be_pulled_and_is_not_restored(study, stack):
+    study.script("""
+        tell("found", Path("returns.txt").exists())
+        if attempt == 1:
+            file = open("returns.txt", "w")
+            print("12.5", file=file, flush=True)
+            tell("began")
+            time.sleep(600)
+    """)
+    process = study.start("submit", "--store", f"s3://{stack.bucket}")
+    study.wait_until_told("began")
+    process.send_signal(signal.SIGINT)
+    study.finish(process, code=130)
+
+    for _ in range(2):
+        (pulled,) = study.json("pull")["runs"]
+        assert outputs(pulled)["files/returns.txt"] == "12.5\n"
+        assert pulled["warnings"] == ["partial, as the script was still writing: returns.txt"]
+        shutil.rmtree(pulled["path"])
+        study.run("resume")
+    assert study.told("found") == ["False", "False"]
+
+
+def test_retries_store_an_unchanged_file_once(study, stack, aws):
+    study.script("attempt == 1 and Path('data.bin').write_text('big'); sys.exit(attempt < 4)")
+
+    (run,) = study.json("submit", "--store", f"s3://{stack.bucket}", "--retries", "3")["runs"]
+
+    objects = aws.client("s3", recorded=False).list_objects_v2(Bucket=stack.bucket)["Contents"]
+    stored = [f"s3://{stack.bucket}/{o['Key']}" for o in objects if "data.bin" in o["Key"]]
+    assert stored == [f"{run['path']}/data.bin"]
+
+
+def test_a_project_renamed_while_its_runs_go_keeps_them(study, store):
+    study.script("""
+        log(step=1, reward=1)
+        tell("began")
+        wait_for("gate")
+        log(step=2, reward=2)
+        Path("model").write_text("w")
+    """)
+    process = study.start("submit", "--json", "--seeds", "3", "--parallel", "2", *store)
+    study.wait_until_told("began", 2)
+
+    old, study.root = study.root, study.root.rename(study.root.with_name("renamed"))
+    study.open("gate")
+
+    runs = json.loads(study.finish(process).stdout)["runs"]
+    assert [run["metrics"] for run in runs] == [{"reward": 2}] * 3
+    assert not old.exists()
+    assert [outputs(run)["files/model"] for run in study.json("pull")["runs"]] == ["w"] * 3
+    assert study.json("submit", "--seeds", "3", *store)["started"] == 0
+
+
+@pytest.mark.parametrize("lost", ["model", ""], ids=["one file", "everything"])
+def test_pull_says_what_is_gone_and_keeps_its_earlier_copy(study, store, request, lost):
+    study.script("print('hello'); log(step=1, a=1); Path('model').write_text('w')")
+    (run,) = study.json("submit", *store)["runs"]
+    before = outputs(study.json("pull")["runs"][0])
+    if store:
+        s3, bucket = request.getfixturevalue("aws").client("s3", recorded=False), store[1][5:]
+        for each in s3.list_objects_v2(Bucket=bucket, Prefix="study/train/runs")["Contents"]:
+            if each["Key"].endswith(lost):
+                s3.delete_object(Bucket=bucket, Key=each["Key"])
+    elif lost:
+        os.unlink(f"{run['path']}/model")
+    else:
+        shutil.rmtree(os.path.dirname(run["path"]))
+
+    result = study.run("pull", "--json")
+
+    assert "stored files are gone" in result.stderr
+    after = outputs(json.loads(result.stdout)["runs"][0])
+    assert after | {"run.json": ""} == before | {"run.json": ""}
