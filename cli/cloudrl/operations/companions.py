@@ -35,7 +35,7 @@ def of_run(
     is_in_bucket = status.path.startswith("s3://")
     if is_in_bucket:
         stored = {n.removeprefix(f"{FILES}/"): f for n, f in files.outputs(status.attempts).items()}
-        outputs = [name for name, file in stored.items() if not getattr(file, "partial", False)]
+        outputs = [name for name, file in stored.items() if not file.partial]
         real = _followed(posixpath.normpath(path), stored)
     else:
         outputs = list(_files_below(status.path))
@@ -150,7 +150,7 @@ def _bucket_source(
 ) -> str:
     """Its URL; or a copy here, if an attempt that was cut short left it in parts."""
     own = {n: file for n, file in stored.items() if f"{n}/".startswith(f"{name}/")}
-    if any(getattr(file, "partial", False) for file in own.values()):
+    if any(file.partial for file in own.values()):
         raise Refused(f"The run {status.id} was cut off while it wrote {name}. Name another.")
     if all(
         [key for key, _ in file.parts] == [f"{status.attempts}/{FILES}/{n}"]
