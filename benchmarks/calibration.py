@@ -99,8 +99,9 @@ def print_false_winners(reports):
     # Worse by 1, a two-peaked configuration's good seeds pass for another's bad ones.
     for worse_by, (count, tasks) in itertools.product((0, 1, 10), SHAPES):
         if count > 2 or not worse_by:
+            repeats = reports if count * tasks <= 20 else reports // 5
             rates = (
-                false_winner_rate(draw, count, seeds, reports, worse_by, tasks=tasks)
+                false_winner_rate(draw, count, seeds, repeats, worse_by, tasks=tasks)
                 for draw, seeds in cells
             )
             told = (f"{rate:.1%}" for rate in rates)
@@ -125,7 +126,7 @@ def print_coverage(reports):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reports", type=int, default=2000, help="for each figure")
+    parser.add_argument("--reports", type=int, default=2000, help="a fifth of it over 20 groups")
     reports = parser.parse_args().reports
     print_power(reports)
     print_false_winners(reports)

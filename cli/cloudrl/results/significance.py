@@ -75,7 +75,9 @@ def corrected_p(groups: Moments, tasks: Array, a: Array, b: Array) -> tuple[Arra
     `tasks` has a number for each group. A pair has a winner if its second p is below ALPHA.
     """
     ours, theirs = groups.at(a), groups.at(b)
-    p_holm = holm(np.maximum(welch(ours, theirs).p, _pooled_p(ours, theirs)))
+    p, unequal = welch(ours, theirs).p, ours.n != theirs.n
+    p[unequal] = np.maximum(p[unequal], _pooled_p(ours.at(unequal), theirs.at(unequal)))
+    p_holm = holm(p)
     p_shuffle = np.zeros(len(a))
     place = np.zeros(len(tasks), int)
     for task in np.unique(tasks[a[p_holm < ALPHA]]):
