@@ -188,6 +188,24 @@ def test_a_stop_rule_bars_verdicts_on_its_own_metric_only(study):
     assert cloudrl.report(metric="other").comparisons[0].winner == 0
 
 
+def test_a_tag_of_two_writers_needs_its_full_name(study):
+    study.script("""
+        level = float(sys.argv[2])
+        for folder, value in {"train": -level, "eval": level}.items():
+            os.mkdir(folder)
+            rows = (json.dumps({"step": step, "return": value + seed}) for step in range(50))
+            Path(folder, "metrics.jsonl").write_text("\\n".join(rows) + "\\n")
+    """)
+    study.run("submit", "--seeds", "5", "--set", "level=10,50")
+
+    for bare in (cloudrl.report(), cloudrl.report(metric="return")):
+        assert bare.metric == "return"
+        assert "eval/return and train/return" in bare.comparisons[0].withheld
+        assert "--metric eval/return" in bare.warnings[0]
+    assert cloudrl.report(metric="eval/return").comparisons[0].winner == 1
+    assert cloudrl.report(metric="train/return").comparisons[0].winner == 0
+
+
 def test_summaries_count_the_runs_beyond_the_rows_shown(study):
     study.write("cloudrl.yaml", "")
     study.run("submit", "--seeds", "60", "--stop", "nothing > 1", "--", "true")

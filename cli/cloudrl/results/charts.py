@@ -43,7 +43,7 @@ class Axis:
 
 def curve_chart(curves: Sequence[Curve], colours: dict[str, str], keys: dict[str, int]) -> str:
     """`curves` are best first. `keys` ties each to its row, for the highlight on hover."""
-    x = Axis.over((step for c in curves for step in c.steps[[0, -1]]), _LEFT, _WIDTH - 24)
+    x = Axis.over((step for c in curves for step in c.steps[[0, -1]]), _LEFT, _WIDTH - 40)
     reach = [(c.mean - c.margin, c.mean + c.margin) for c in curves[:MOST_BANDS]]
     lines = [*(line for pair in reach for line in pair), *(c.mean for c in curves)]
     y = Axis.over(

@@ -95,7 +95,7 @@ def _verdict(report: Report, each: Comparison, swap: bool) -> str:
     gap = number(abs(each.difference)) + (f" {interval(ci)}" if ci else "")
     if each.winner is not None:
         return f"{ahead.label} beats {behind.label} by {gap}, {_p(each.p_corrected)}."
-    why = each.withheld or "too close to call"
+    why = f"undecided, as {each.withheld}" if each.withheld else "too close to call"
     # The other remedies are long, and each is given once, in a note.
     advice = f" {each.remedy}" if each.withheld == FEW_SEEDS.cause else ""
     if each.seeds_needed:
