@@ -1,4 +1,4 @@
-"""The chaos test with any seed and size, on the test bed's Batch. It needs a Docker engine."""
+"""The chaos tests with any seed and size. That of Batch needs a Docker engine."""
 
 import argparse
 import os
@@ -9,48 +9,68 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.cli import Study
-from tests.testbed.aws import serve
-from tests.testbed.chaos import KINDS, Chaos, Outcome
+from tests.testbed.aws import Aws, serve
+from tests.testbed.batch_chaos import BatchChaos
+from tests.testbed.chaos_runs import Outcome
 from tests.testbed.engine import connect, engine
 from tests.testbed.environment import isolate
 from tests.testbed.image import build_worker_image
+from tests.testbed.local_chaos import LocalChaos
 from tests.testbed.stack import Stack
 
 
-def measure(seed: int, runs: int) -> Outcome:
-    isolate(os.environ)
-    del os.environ["AWS_MAX_ATTEMPTS"]
-    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    with tempfile.TemporaryDirectory() as folder, engine() as host, serve() as aws:
+def on_batch(study: Study, aws: Aws, options: argparse.Namespace) -> Outcome:
+    with engine() as host:
         with connect(host) as client:
             build_worker_image(client)
-        os.environ.update(AWS_ENDPOINT_URL=aws.endpoint, DOCKER_HOST=host, TMPDIR=folder)
+        os.environ["DOCKER_HOST"] = host
         aws.use_engine(host)
-        with closing(Study(Path(folder, "study"), Path(folder))) as study:
-            outcome = Chaos(study, aws, Stack(aws), seed=seed, runs=runs).run()
+        outcome = BatchChaos(study, aws, Stack(aws), seed=options.seed, runs=options.runs).run()
         outcome.problems += aws.reset()
     return outcome
 
 
+def measure(options: argparse.Namespace) -> Outcome:
+    isolate(os.environ)
+    del os.environ["AWS_MAX_ATTEMPTS"]
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    with tempfile.TemporaryDirectory() as folder, serve() as aws:
+        os.environ.update(AWS_ENDPOINT_URL=aws.endpoint, TMPDIR=folder, BOARD=folder)
+        with closing(Study(Path(folder, "study"), Path(folder))) as study:
+            if options.where == "batch":
+                return on_batch(study, aws, options)
+            store = f"s3://{Stack(aws).bucket}" if options.where == "bucket" else f"{folder}/store"
+            return LocalChaos(study, store, seed=options.seed, faults=options.faults).run()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "where",
+        nargs="?",
+        choices=["batch", "folder", "bucket"],
+        default="batch",
+        help="on Batch, or on the local queue with that kind of store",
+    )
     parser.add_argument("--seed", type=int, default=1, help="picks the faults")
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=200, help="on Batch")
+    parser.add_argument("--faults", type=int, default=1000, help="on the local queue")
     options = parser.parse_args()
     if not 3 <= options.runs <= 10_000:
         parser.error("--runs must be from 3 to 10000")
 
     began = time.monotonic()
-    outcome = measure(options.seed, options.runs)
+    outcome = measure(options)
 
-    print(f"Seed {options.seed}, {time.monotonic() - began:.0f} s. Injected:")
-    for kind in KINDS:
-        print(f"{outcome.injected[kind]:6} {kind}")
+    seconds = time.monotonic() - began
+    print(f"Seed {options.seed}, {seconds:.0f} s. {outcome.injected.total()} faults:")
+    for kind, count in outcome.injected.items():
+        print(f"{count:6} {kind}")
     print(
-        f"{outcome.succeeded} of {options.runs} runs succeeded, in {outcome.attempts} attempts; "
-        f"{outcome.resumed} resumed from a checkpoint."
+        f"{outcome.succeeded} of {len(outcome.began)} runs succeeded, in {outcome.attempts} "
+        f"attempts; {outcome.resumed} resumed from a checkpoint."
     )
-    well = "Each succeeded once, with the undisturbed result, and no job definition is left."
+    well = "Each succeeded once, with the right result, every point and its best checkpoint."
     print("\n".join(outcome.problems) or well)
     return 1 if outcome.problems else 0
 

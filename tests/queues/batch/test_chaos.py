@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.testbed.chaos import KINDS, Chaos
+from tests.testbed.batch_chaos import KINDS, BatchChaos
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.usefixtures("worker_image")
-def test_every_run_succeeds_once_with_the_undisturbed_result(study, aws, stack):
-    outcome = Chaos(study, aws, stack, seed=1, runs=40).run()
+def test_every_run_succeeds_once_with_all_its_points_and_its_best(study, aws, stack):
+    outcome = BatchChaos(study, aws, stack, seed=1, runs=40).run()
 
     assert not outcome.problems, "\n".join(outcome.problems)
     assert outcome.succeeded == 40

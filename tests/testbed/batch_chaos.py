@@ -7,14 +7,12 @@ so every kind strikes however fast the machine is.
 import json
 import random
 import time
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections import Counter
 from functools import partial
-from pathlib import Path
 
+from tests.testbed.chaos_runs import SCRIPT, STEPS, SUBMIT, judge
 from tests.testbed.environment import JOB_KEY, USER_KEY
 
-STEPS = 12
 KINDS = (
     "host killed",
     "host killed after SIGTERM",
@@ -28,52 +26,17 @@ KINDS = (
     "S3 error",
 )
 
-_SUBMIT = ("submit", "--json", "--sync-every", "0.3")
 _BOTO_TRIES = 3  # a fault that lasts this long reaches cloudrl's own code
 _STUCK = 180  # seconds in which no fault fires and no run ends
 
-# A hash chain that keeps only its latest checkpoint, so any wrong restore changes the digest.
-_SCRIPT = f"""
-    import hashlib
 
-    # Where each doomed attempt waits for its host to die.
-    pauses = json.loads(Path("pauses.json").read_text()).get(str(seed), [])
-    latest = max(Path().glob("step-*"), default=None)
-    began, digest = (int(latest.name[5:]), latest.read_text()) if latest else (0, str(seed))
-    for step in range(began + 1, {STEPS} + 1):
-        digest = hashlib.sha256(f"{{digest}} {{step}}".encode()).hexdigest()
-        log(step=step, digit=int(digest[0], 16))
-        older = list(Path().glob("step-*"))
-        Path("draft").write_text(digest)
-        Path("draft").replace(f"step-{{step:03}}")
-        for path in older:
-            path.unlink()
-        time.sleep(0.04 if pauses else 0)
-        if pauses[attempt - 1 : attempt] == [step]:
-            time.sleep(3600)
-    for path in [Path("draft"), *sorted(Path().glob("step-*"))[:-1]]:  # a killed attempt's
-        path.unlink(missing_ok=True)
-    Path("result").write_text(digest)
-    Path("began").write_text(str(began))
-"""
-
-
-@dataclass
-class Outcome:
-    injected: Counter  # by kind, the faults that really struck
-    succeeded: int
-    attempts: int
-    resumed: int  # runs whose last attempt began at a checkpoint
-    problems: list[str]
-
-
-class Chaos:
+class BatchChaos:
     def __init__(self, study, aws, stack, *, seed, runs):
         self._study, self._aws, self._stack = study, aws, stack
         self._s3, self._batch = (aws.client(name, recorded=False) for name in ("s3", "batch"))
         self._random = random.Random(seed)
         self._runs = runs
-        self._submit = (*_SUBMIT, "--seeds", str(runs))
+        self._submit = (*SUBMIT, "--seeds", str(runs))
         self._injected = Counter()
         self._faults = []  # (kind, fault)
         self._ids = {}  # by seed, as are the rest
@@ -82,29 +45,19 @@ class Chaos:
         self._hangs = {}
 
     def run(self):
-        expected = self._run_undisturbed()
+        self._learn_ids()
         self._aws.configure(slots=8)
         self._doom_hosts()
         self._order_faults()
         runs = self._run_disturbed()
         for kind, fault in self._faults:
             self._injected[kind] += self._aws.fired(fault)
-        return self._judge(runs, expected)
+        return self._judge(runs)
 
-    def _run_undisturbed(self):
-        """On the local queue, where the runs have the same ids."""
-        self._study.script(_SCRIPT)
-        self._study.write("pauses.json", "{}")
-        runs = json.loads(self._study.run(*self._submit).stdout)["runs"]
+    def _learn_ids(self):
+        self._study.script(SCRIPT)
+        runs = self._study.json(*self._submit, "--dry-run")["runs"]
         self._ids = {run["seed"]: run["id"] for run in runs}
-        return {
-            run["seed"]: {
-                path.name: path.read_bytes()
-                for path in Path(run["path"]).iterdir()
-                if path.is_file()
-            }
-            for run in runs
-        }
 
     def _some_seeds(self, share):
         return self._random.sample(sorted(self._ids), max(2, round(self._runs * share)))
@@ -114,7 +67,7 @@ class Chaos:
             steps = sorted(self._random.sample(range(1, STEPS), self._random.choice([1, 1, 2])))
             self._pauses[seed] = steps
             self._dooms[seed] = [(n, step, (turn + n) % 2 == 0) for n, step in enumerate(steps, 1)]
-        self._study.write("pauses.json", json.dumps(self._pauses))
+        self._study.write("plan.json", json.dumps(self._pauses))
 
     def _order_faults(self):
         aws, draw = self._aws, self._random
@@ -238,35 +191,19 @@ class Chaos:
         )
         return [key[len(folder) + 1 :] for key in pages.search("Contents[].Key") if key]
 
-    def _judge(self, runs, expected):
-        problems, resumed = [], 0
-        ends = defaultdict(list)
-        for name in self._names("study/train/state"):
-            id_, attempt, mark = name.split(".")
-            if mark not in ("running", "interrupted"):
-                ends[id_].append((int(attempt), mark))
-        for run in runs:
-            seed = run["seed"]
-            if (run["state"], ends[run["id"]]) != ("succeeded", [(run["attempts"], "succeeded")]):
-                problems.append(f"Seed {seed} has the ends {ends[run['id']]}: {run}")
-                continue
-            folder = run["path"].removeprefix(f"s3://{self._stack.bucket}/")
-            files = {name: self._read(f"{folder}/{name}") for name in self._names(folder)}
-            # These two tell how the run got there.
-            wanted = expected[seed] | {name: files.get(name) for name in ("began", "metrics.jsonl")}
-            if files != wanted:
-                problems.append(f"Seed {seed} made {files}, not {expected[seed]}")
-                continue
-            began = int(files["began"])
-            resumed += began > 0
-            if seed in self._pauses and began != self._pauses[seed][-1]:
-                problems.append(f"Seed {seed} resumed at {began}, after {self._pauses[seed]}")
+    def _judge(self, runs):
+        states = self._names("study/train/state")
+        outcome = judge(self._study, runs, states, self._injected)
+        problems = outcome.problems
+        ends = ("running", "interrupted", "succeeded")  # a lost host is no failure of the run
+        problems += [f"There is {name}" for name in states if not name.endswith(ends)]
+        for seed, pauses in self._pauses.items():
+            if outcome.began[seed] != pauses[-1]:
+                problems.append(f"Seed {seed} resumed at {outcome.began[seed]}, after {pauses}")
         if len(self._arrays()) != 1:
             problems.append(f"Batch got {len(self._arrays())} jobs")
         problems += [f"{name} is left" for name in self._definitions_left()]
-        succeeded = sum(run["state"] == "succeeded" for run in runs)
-        attempts = sum(run["attempts"] for run in runs)
-        return Outcome(self._injected, succeeded, attempts, resumed, problems)
+        return outcome
 
     def _definitions_left(self):
         active = self._batch.describe_job_definitions(status="ACTIVE")["jobDefinitions"]
