@@ -2,8 +2,8 @@
 ARG BASE_IMAGE=python:3.12-slim
 FROM ${BASE_IMAGE}
 
-# For --virtual-display and videos. Add build-essential or git if a dependency needs them.
-ARG APT_PACKAGES="ffmpeg xvfb"
+# For videos, scripts that ask git, and --virtual-display. Add build-essential if it is needed.
+ARG APT_PACKAGES="ffmpeg git xvfb"
 RUN if [ -n "$APT_PACKAGES" ]; then apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $APT_PACKAGES \
     && rm -rf /var/lib/apt/lists/*; fi

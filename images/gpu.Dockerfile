@@ -2,8 +2,8 @@
 ARG BASE_IMAGE=nvidia/cuda:12.9.1-runtime-ubuntu24.04
 FROM ${BASE_IMAGE}
 
-# For --virtual-display and videos. Add build-essential, python3-dev or git if you need them.
-ARG APT_PACKAGES="ffmpeg xvfb"
+# For videos, scripts that ask git, and --virtual-display. Add build-essential or python3-dev at need.
+ARG APT_PACKAGES="ffmpeg git xvfb"
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
     ca-certificates python3 python3-pip $APT_PACKAGES && rm -rf /var/lib/apt/lists/*
 RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir uv

@@ -40,6 +40,7 @@ def isolate(environ):
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         BOTO_CONFIG=os.devnull,
         NETRC=os.devnull,
+        WANDB_CONFIG_DIR=os.devnull,
     )
     unproxied = environ.get("no_proxy") or environ.get("NO_PROXY")
     environ["no_proxy"] = environ["NO_PROXY"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))

@@ -11,7 +11,7 @@ from cloudrl.errors import Refused
 from cloudrl.experiment.flags import as_flag, spell
 from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.parsing import MOST_RUNS
-from cloudrl.experiment.placeholders import fill_command as fill_command
+from cloudrl.experiment.placeholders import fill_command
 from cloudrl.experiment.search import draw
 from cloudrl.experiment.spec import NO_SEED_FLAG, Experiment
 from cloudrl.experiment.values import Value, from_python

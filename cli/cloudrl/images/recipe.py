@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
@@ -34,7 +34,7 @@ class Recipe:
         file = settings.file or next((name for name in own if (root / name).is_file()), None)
         text = read_text(root / file).replace("\r\n", "\n") if file else None
         # The copy that `init` wrote is not yet the project's own, so a GPU build passes it over.
-        if text is None or (not settings.file and text == _supplied("cpu")):
+        if text is None or (not settings.file and text in (_supplied("cpu"), *_earlier("cpu"))):
             return cls(root, variant, _supplied(variant), True, settings.args)
         return cls(root, variant, text, False, settings.args, file)
 
@@ -53,6 +53,11 @@ class Recipe:
     def latest_tag(self) -> str:
         """Moves to the last build for this state of the project, whatever flags it was given."""
         return f"for-{self.tag}"
+
+    def predecessors(self) -> list["Recipe"]:
+        """The same project under the Dockerfiles that earlier releases supplied, latest first."""
+        texts = _earlier(self.variant) if self.is_supplied else []
+        return [replace(self, dockerfile=text) for text in texts]
 
     def doubts(self) -> Iterator[str]:
         """What would build, and then disappoint."""
@@ -74,3 +79,9 @@ class Recipe:
 
 def _supplied(variant: Variant) -> str:
     return (resources.files("cloudrl") / "starter" / f"{variant}.{DOCKERFILE}").read_text("utf-8")
+
+
+def _earlier(variant: Variant) -> list[str]:
+    """Reads what earlier releases supplied. The tags of their images hash that text."""
+    files = Path(__file__).with_name("earlier").glob(f"*.{variant}.{DOCKERFILE}")
+    return [file.read_text("utf-8") for file in sorted(files, reverse=True)]

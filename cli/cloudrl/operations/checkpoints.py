@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.expand import CHECKPOINT, Checkpoint, fill_command
+from cloudrl.experiment.expand import CHECKPOINT, Checkpoint
 from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.placeholders import fill_command
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import DOCKER, Experiment
@@ -25,7 +26,7 @@ from cloudrl.operations.locate import Locator, store_url
 from cloudrl.results.labels import select, title
 from cloudrl.results.status import RunStatus
 from cloudrl.results.traits import TASK_KEYS, differing, traits
-from cloudrl.runner.workspace import download
+from cloudrl.runner.inputs import download
 from cloudrl.snapshot.archive import Archive, snapshot_input
 from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.records import Run
@@ -78,7 +79,7 @@ def evaluation(
         values = {
             k: from_python(v) for k, v in {**own, "seed": status.seed, CHECKPOINT: best}.items()
         }
-        command, _ = fill_command(experiment.command, values)
+        command, _ = fill_command(experiment.command, values, experiment.flag_style)
         start, *companions = map(list, of_run(ledger.experiment, standing.run, status, best))
         runs.append(Run(id_, status.seed, params, command, checkpoint=start, companions=companions))
     if not runs:

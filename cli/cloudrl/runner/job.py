@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from cloudrl.errors import CloudrlError
 from cloudrl.runner import processes
+from cloudrl.runner.copying import CodeCache
 from cloudrl.runner.shutdown import Shutdown
-from cloudrl.runner.workspace import CodeCache
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Plan
 from cloudrl.store.root import Store

@@ -11,13 +11,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cloudrl.runner.copying import CodeCache, copy_files, copy_repository, laid_at
-from cloudrl.runner.inputs import download, fetch
+from cloudrl.runner.inputs import fetch
 from cloudrl.store.backend import Backend
 from cloudrl.store.layout import FILES
 from cloudrl.store.paths import remove
 from cloudrl.store.records import Settings
-
-__all__ = ["OUTPUT", "CodeCache", "Workspace", "download", "is_cache", "parent_folders"]
 
 OUTPUT = "cloudrl-output"
 CACHES = frozenset({"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
