@@ -226,3 +226,12 @@ def test_columns_and_wrong_names(study):
     assert "Did you mean 'loss'" in study.run("status", "--columns", "los").stderr
     assert "Did you mean 'loss'" in study.json("report", "--metric", "los", code=2)["error"]
     assert "--task" in study.json("report", "--task", "game", code=2)["error"]
+
+
+def test_an_edited_experiment_file_of_any_name_is_no_other_code(study):
+    study.script("log(step=1, reward=100 * int(sys.argv[2]) + seed)")
+    for lr in (1, 2):
+        study.write("sweep.yaml", f"command: python train.py\nseeds: 5\nparams: {{lr: {lr}}}\n")
+        study.run("submit", "sweep.yaml")
+
+    assert study.json("report")["comparisons"][0]["winner"] is not None

@@ -241,7 +241,9 @@ def test_a_project_renamed_while_its_runs_go_keeps_them(study, store):
 
 
 @pytest.mark.parametrize("lost", ["model", ""], ids=["one file", "everything"])
-def test_pull_says_what_is_gone_and_keeps_its_earlier_copy(study, store, request, lost):
+def test_status_and_pull_say_what_is_gone_and_pull_keeps_its_earlier_copy(
+    study, store, request, lost
+):
     study.script("print('hello'); log(step=1, a=1); Path('model').write_text('w')")
     (run,) = study.json("submit", *store)["runs"]
     before = outputs(study.json("pull")["runs"][0])
@@ -258,5 +260,7 @@ def test_pull_says_what_is_gone_and_keeps_its_earlier_copy(study, store, request
     result = study.run("pull", "--json")
 
     assert "stored files are gone" in result.stderr
+    assert "seed=1: stored files are gone" in study.run("status").stdout
+    assert study.json("status")["runs"][0]["warnings"]
     after = outputs(json.loads(result.stdout)["runs"][0])
     assert after | {"run.json": ""} == before | {"run.json": ""}

@@ -59,7 +59,7 @@ def test_it_is_hidden_in_a_metrics_name_and_the_output_that_holds_it_is_named(st
     (run,) = json.loads(result.stdout)["runs"]
     assert run["metrics"] == {"latency?key=***": 2}
     assert "a secret is in its output config.yaml, metrics.jsonl," in run["warnings"][0]
-    pulled = study.run("pull")
-    assert "config.yaml" in pulled.stderr
+    assert "config.yaml" in result.stderr
+    study.run("pull")
     (table,) = study.root.glob("cloudrl-results/*/*/metrics.csv")
     assert "sentinel" not in result.stdout + result.stderr + table.read_text()

@@ -26,7 +26,7 @@ def test_it_opens_whole_and_resumes(study, store, monkeypatch):
 
     assert study.states() == ["succeeded", "succeeded", "failed"]
     assert "attempt 1" in study.run("logs", "train", "seed=2").stdout
-    assert study.json("report")["groups"][0]["scores"] == [11, 21.5]
+    assert study.json("report", "--last", "10")["groups"][0]["scores"] == [11, 21.5]
     pulled = study.json("pull")["runs"][1]
     assert Path(pulled["path"], "files", pulled["checkpoints"][0]["path"]).read_text() == "seed 2"
 

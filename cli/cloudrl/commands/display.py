@@ -15,6 +15,7 @@ from cloudrl.errors import did_you_mean
 from cloudrl.formats.rllib import program
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
+from cloudrl.operations.stored_files import with_inventory
 from cloudrl.results import tables
 from cloudrl.results.labels import label, title, varying
 from cloudrl.results.status import RunStatus
@@ -69,6 +70,13 @@ def print_runs(
         rows += [run for run in unlisted if run.state in ("failed", "timed_out")]
         unlisted = [run for run in unlisted if run.state not in ("failed", "timed_out")]
     (problems_to or console).print(tables.explanations(rows, keys, unlisted))
+    warned = {run.id: run for run in (*rows, *unlisted)}
+    if not problems_to:  # a submission has only just stored its files
+        ended = [each for each in standings if each.settled]
+        checked = ended[:1] if hidden else standings
+        warned |= {run.id: run for run in with_inventory(ledger, checked)}
+    if warnings := tables.warnings(list(warned.values()), keys):
+        (problems_to or console).print(Group(Text(), *warnings))
 
 
 def _may_have_reason(standing: Standing) -> bool:

@@ -86,7 +86,9 @@ def prepare(
         runs = [replace(run, command=hydra.with_quoted_output(run.command)) for run in runs]
 
     code, inputs = snapshot(request)
-    settings = with_code(_settings(experiment), request, code, inputs)
+    not_code = {os.path.relpath(file, project.root) for file in request.files}
+    settings = replace(_settings(experiment), experiment_files=sorted(not_code))
+    settings = with_code(settings, request, code, inputs)
     settings = with_wandb(settings, experiment, project.root, queue.description, request.uses_wandb)
     settings = queue.resolve(settings)
     if experiment.queue != RAY:  # whose nodes have their own
@@ -108,7 +110,6 @@ def prepare(
     standings = ledger.read()
     known = [standings[run.id] for run in runs if run.id in standings]
     asked = {run.id: run for run in runs}
-    not_code = {os.path.relpath(file, project.root) for file in request.files}
 
     def changed_since(runs: list[Standing]) -> str:
         made_with = {standing.plan.id: standing.plan.settings for standing in runs}

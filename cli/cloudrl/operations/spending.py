@@ -6,6 +6,7 @@ from dataclasses import replace
 from cloudrl.experiment.spec import BATCH
 from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
+from cloudrl.operations.stored_files import with_inventory
 from cloudrl.results.cost import spent
 from cloudrl.results.status import Status
 
@@ -18,7 +19,8 @@ def is_billed(ledger: Ledger) -> bool:
 
 def status_with_cost(ledger: Ledger) -> Status:
     standings = list(ledger.read().values())
-    return replace(ledger.status(standings), spent=cost_so_far(ledger, standings))
+    runs, so_far = with_inventory(ledger, standings), cost_so_far(ledger, standings)
+    return replace(ledger.status([]), runs=runs, spent=so_far)
 
 
 def cost_so_far(ledger: Ledger, standings: list[Standing]) -> list[float] | None:

@@ -1,10 +1,13 @@
 """Checks that a run's files are still in its store, and whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from cloudrl.operations.changes import listed
+from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.standing import Standing
+from cloudrl.results.status import RunStatus
 from cloudrl.runner.workspace import Workspace
 from cloudrl.store.layout import FILES, LOG, METRICS, ExperimentStore
 from cloudrl.store.manifest import RunFiles
@@ -16,6 +19,15 @@ from cloudrl.store.root import Damaged
 class Inventory:
     gone: set[str] = field(default_factory=set)  # names as in a manifest, where they are known
     warnings: Sequence[str] = ()
+
+
+def with_inventory(ledger: Ledger, standings: Sequence[Standing]) -> list[RunStatus]:
+    """Describes the runs, with a warning for each whose files are gone or partial."""
+    inventories = ledger.map(partial(take_inventory, ledger.experiment), standings)
+    return [
+        replace(status, warnings=[*status.warnings, *inventory.warnings])
+        for status, inventory in zip(ledger.details(standings), inventories, strict=True)
+    ]
 
 
 def take_inventory(experiment: ExperimentStore, standing: Standing) -> Inventory:
@@ -54,15 +66,15 @@ def _in_bucket(files: RunFiles, attempt: int, report: Report) -> Inventory:
         return Inventory({LOG, METRICS, FILES}, [_gone_from(files, "all of them")])
     keys = set(files.backend.keys(files.key("").rstrip("/")))
     gone = {name for name, file in manifest.items() if any(k not in keys for k, _ in file.parts)}
-    partial = {name for name, file in manifest.items() if file.partial} - gone
+    cut_off = {name for name, file in manifest.items() if file.partial} - gone
     warnings = [_gone_from(files, _names(gone))] if gone else []
-    if partial:
-        warnings.append(f"partial, as the script was still writing: {_names(partial)}")
+    if cut_off:
+        warnings.append(f"partial, as the script was still writing: {_names(cut_off)}")
     return Inventory(gone, warnings)
 
 
 def _gone_from(files: RunFiles, what: str) -> str:
-    return f"stored files are gone from {files.backend.url(files.key('')).rstrip('/')}: {what}"
+    return f"stored files are gone from {files.backend.url()}: {what}"
 
 
 def _names(names: set[str]) -> str:

@@ -13,7 +13,9 @@ class CodeVersions:
     """Reads each snapshot's index at most once, and none where all runs share one snapshot."""
 
     def __init__(self, made_with: Iterable[tuple[ExperimentStore, Settings]]) -> None:
+        made_with = list(made_with)
         self._stores = {settings.code: experiment.store for experiment, settings in made_with}
+        self._not_code = {name for _, settings in made_with for name in settings.experiment_files}
         self._indexes: dict[str | None, dict[str, str]] = {None: {}}
 
     def of(
@@ -40,4 +42,4 @@ class CodeVersions:
         for code in (before, after):
             if code and code not in self._indexes:
                 self._indexes[code] = stored_index(self._stores[code], code)
-        return changed_code(self._indexes[before], self._indexes[after])
+        return changed_code(self._indexes[before], self._indexes[after]) - self._not_code

@@ -143,6 +143,18 @@ def explanations(
     return Group(*texts)
 
 
+def warnings(runs: Sequence[RunStatus], keys: Sequence[str]) -> list[Text]:
+    """Gives each warning once, with the run or the number of runs that it is about."""
+    about: dict[str, list[RunStatus]] = {}
+    for run in runs:
+        for warning in run.warnings:
+            about.setdefault(warning, []).append(run)
+    return [
+        plain(f"{title(first, keys) if not rest else f'{len(rest) + 1} runs'}: {warning}", "yellow")
+        for warning, (first, *rest) in about.items()
+    ]
+
+
 def _has_story(run: RunStatus) -> bool:
     return bool(run.reason) or run.state in UNSUCCESSFUL
 

@@ -81,6 +81,7 @@ class Settings:
     axes: list[str] = field(default_factory=list)  # the parameters that the grid varies
     wandb: dict[str, str] = field(default_factory=dict)  # its variables
     wandb_key_file: str | None = None
+    experiment_files: list[str] = field(default_factory=list)  # in the snapshot, but no code
     found_secrets: list[str] = field(default_factory=list)  # those that nobody asked for
 
 
