@@ -16,7 +16,7 @@ from cloudrl.results.history import readable_history
 from cloudrl.results.references import read_references
 from cloudrl.results.report import Report, make_report, scored_report
 from cloudrl.results.scoring import DEFAULT_LAST, ScoredRun
-from cloudrl.results.traits import differing, shell_words, traits
+from cloudrl.results.traits import differing, reported_traits
 from cloudrl.runner.metrics import Point
 from cloudrl.runner.metrics.returns import return_metric
 from cloudrl.store.manifest import RunFiles
@@ -182,7 +182,7 @@ def _members(ledger: Ledger) -> Iterator[_Member]:
     standings, name = list(ledger.read().values()), ledger.experiment.name
     for standing, status in zip(standings, ledger.details(standings), strict=True):
         settings = standing.plan.settings
-        own = traits(standing.run, replace(settings, command=shell_words(settings.command)))
+        own = reported_traits(standing.run, settings)
         run = ScoredRun(name, status, settings, {"experiment": name, **own})
         is_evaluation = bool(standing.run.checkpoint) and not settings.restore
         yield _Member(ledger, RunFiles(ledger.experiment, standing.run), run, is_evaluation)

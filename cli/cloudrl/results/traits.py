@@ -15,8 +15,25 @@ Traits = dict[str, Any]
 
 
 def traits(run: Run, settings: Settings) -> Traits:
+    """The traits that an evaluation takes over. Its runs' ids hash them, so they never change."""
+    return _traits(run, settings, *_taken_apart(settings.command, ends_flags=False))
+
+
+def reported_traits(run: Run, settings: Settings) -> Traits:
+    """The traits that group a report, with the command read more closely."""
+    words, flags = _taken_apart(_shell_words(settings.command), ends_flags=True)
+    # In `--game {game}-v5`, the parameter would hide the rest of its flag's value.
+    filled = {
+        key: text.replace(own, shown(run.params[key]))
+        for key, text in flags.items()
+        if key in run.params and isinstance(text, str) and text != (own := f"{{{key}}}")
+        if own in text
+    }
+    return _traits(run, settings, words, flags) | filled
+
+
+def _traits(run: Run, settings: Settings, words: list[str], flags: Traits) -> Traits:
     """Flags in the command count as parameters, so that `--env-id` is a task wherever it is."""
-    words, flags = _taken_apart(settings.command)
     others = {
         "stop": " or ".join(f"{r['metric']}{r['comparison']}{r['value']}" for r in settings.stop),
         "restore": settings.restore,
@@ -32,7 +49,7 @@ def differing(all_traits: list[Traits]) -> list[str]:
     return [key for key in keys if len({shown(each.get(key)) for each in all_traits}) > 1]
 
 
-def shell_words(command: list[str]) -> list[str]:
+def _shell_words(command: list[str]) -> list[str]:
     """The command with a shell's line, as in `bash -c "..."`, split into its words."""
     if len(command) < 3 or not re.fullmatch(r"(.*/)?(ba|z|da)?sh -\w*c", " ".join(command[:2])):
         return command
@@ -44,7 +61,8 @@ def shell_words(command: list[str]) -> list[str]:
         return command
 
 
-def _taken_apart(command: list[str]) -> tuple[list[str], Traits]:
+def _taken_apart(command: list[str], ends_flags: bool) -> tuple[list[str], Traits]:
+    """Without `ends_flags`, a flag's value is all that follows it, up to the next long flag."""
     words: list[str] = []
     values: dict[str, list[str]] = {}
     current = words
@@ -54,8 +72,8 @@ def _taken_apart(command: list[str]) -> tuple[list[str], Traits]:
             current = values.setdefault(flag[1], [])
             if flag[2] is not None:
                 current.append(flag[2])
-                current = words
-        elif re.fullmatch(r"-[A-Za-z].*|--|[;&|<>]+", word, re.DOTALL):  # ends a flag's values
+                current = words if ends_flags else current
+        elif ends_flags and re.fullmatch(r"-[A-Za-z].*|--|[;&|<>]+", word, re.DOTALL):
             current = words
             current.append(word)
         elif current and (pair := re.fullmatch(r"\+*([A-Za-z][\w./-]*)=(\S*)", word)):  # Hydra's
