@@ -13,7 +13,7 @@ from cloudrl.results.report import make_report
 from cloudrl.results.scoring import ScoredRun, Stretch
 from cloudrl.results.statistics import FAILURES
 from cloudrl.results.status import RunStatus
-from cloudrl.results.traits import shell_words, traits
+from cloudrl.results.traits import reported_traits, traits
 from cloudrl.store.records import Run, Settings
 
 STEPS = np.arange(1, 101) * 1000
@@ -23,7 +23,7 @@ def run(seed, steps, values, command="python t.py", **params):
     words = command.split() if isinstance(command, str) else command
     id_ = f"{seed} {command} {params}"
     status = RunStatus(id_, seed, params, words, "succeeded", 1, 0, None, "", 1, None, {}, [])
-    own = traits(Run(id_, seed, params, words), Settings(command=shell_words(words)))
+    own = reported_traits(Run(id_, seed, params, words), Settings(command=words))
     points = np.array(np.broadcast_arrays(steps, values), float)
     return ScoredRun("e", status, Settings(), own, points=points)
 
@@ -63,6 +63,30 @@ def test_the_logging_rate_wins_nothing(rates, curve):
 
     assert winners(reported(runs)) == []
     assert winners(reported(runs, last=10)) == [f"every={rates[0]}"]
+
+
+def test_the_sparser_curve_is_not_read_between_its_points():
+    steps = [np.arange(rate, 100_000, rate) for rate in (10_000, 25_001)]
+    runs = [r for each in steps for r in group(each, np.sqrt(each), every=int(each[0]))]
+
+    assert reported(runs).groups[1].scores[0] == np.sqrt(75_003)
+
+
+@pytest.mark.parametrize("counts", [(4, 20), (20, 21), (30, 40), (100, 1000)])
+@pytest.mark.parametrize("curve", [np.sqrt, np.negative, lambda share: np.sin(2.6 * share)])
+@pytest.mark.parametrize("logs_the_start", [True, False])
+def test_nor_does_it_where_steps_are_row_numbers(counts, curve, logs_the_start):
+    def rows(count, lead=0, **params):
+        steps = np.arange(1, count + 1)
+        shares = (steps - logs_the_start) / (count - logs_the_start)
+        return group(steps, 100 * curve(shares) + lead, count=count, **params)
+
+    few, many = counts
+    on_tasks = [r for env in "ABC" for count in counts for r in rows(count, ord(env), env=env)]
+
+    assert winners(reported(rows(few) + rows(many))) == []
+    assert reported(on_tasks).improvements[0].winner is None
+    assert winners(reported(rows(few, lead=200) + rows(many))) == [f"count={few}"]
 
 
 def test_few_evaluations_are_scored_by_the_last():
@@ -148,6 +172,7 @@ def test_only_code_within_one_experiment_bars_a_verdict():
     [
         ("t.py --env-id ALE/{name}-v5", "name", "ALE/Pong-v5"),
         ("t.py --env-id ALE/{game}-v5", "game", "ALE/Pong-v5"),
+        ("t.py --game ALE/{game}-v5", "game", "ALE/Pong-v5"),
         ("t.py --env {name} -n 100", "name", "Pong"),
         ("t.py --env={name} config.yaml", "name", "Pong"),
         ("t.py env.id={name}", "name", "Pong"),
@@ -168,6 +193,16 @@ def test_tasks_are_found(command, key, task):
 
     assert report.tasks == [task, task.replace("Pong", "Qbert")]
     assert [each.label for each in report.aggregates] == ["algo=a", "algo=b"]
+
+
+@pytest.mark.parametrize(
+    ("command", "env"),
+    [("t.py --env Pong -n 100", "Pong -n 100"), ("t.py --env=Pong a.yaml", "Pong a.yaml")],
+)
+def test_the_traits_in_an_evaluations_ids_stay_as_released(command, env):
+    words = command.split()
+
+    assert traits(Run("", 1, {}, words), Settings(command=words)) == {"command": "t.py", "env": env}
 
 
 def test_a_task_of_two_keys_or_of_none_and_under_two_names():

@@ -1,12 +1,11 @@
 """Gives or withholds each verdict of a report. Pure."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from cloudrl.results import across_tasks, objections
-from cloudrl.results.scoring import ScoredRun, scores_at, usual_steps
+from cloudrl.results.scoring import ScoredRun, at_same_shares, at_same_steps
 from cloudrl.results.significance import ALPHA, Moments, welch
 from cloudrl.results.statistics import (
     FAILURES,
@@ -16,6 +15,13 @@ from cloudrl.results.statistics import (
     Objection,
     Pair,
     compare,
+)
+
+# Other ways to line two groups' curves up. A lead must hold in each.
+_ALIGNMENTS = (
+    (at_same_steps, objections.UNLIKE_STEPS),
+    (partial(at_same_shares, from_zero=True), objections.UNLIKE_LENGTHS),
+    (partial(at_same_shares, from_zero=False), objections.UNLIKE_LENGTHS),
 )
 
 
@@ -37,7 +43,7 @@ class Judge:
     ) -> None:
         """Each group has a task, and holds its runs with no score too."""
         self._maximise = maximise
-        self._check_steps = check_steps
+        self._alignments = _ALIGNMENTS if check_steps else ()
         self._runs = [[run for run in runs if run.score is not None] for runs in groups]
         self._scores = [[run.score for run in runs if run.score is not None] for runs in groups]
         self._versions = [{run.code_version for run in runs} for runs in self._runs]
@@ -87,13 +93,15 @@ class Judge:
             return Verdict(None, p, *FAILURES)
         if self._half_failed(configurations[winner]):
             return Verdict(None, p, *objections.HALF_FAILED)
-        if self._check_steps:
-            pairs = zip(configurations[winner], configurations[loser], strict=True)
-            z = across_tasks.lead(
-                *zip(*(self._at_same_steps(*pair) for pair in pairs), strict=True)
+        for align, objection in self._alignments:
+            aligned = (
+                align(self._runs[ours], self._runs[theirs])
+                or [self._scores[ours], self._scores[theirs]]
+                for ours, theirs in zip(configurations[winner], configurations[loser], strict=True)
             )
+            z = across_tasks.lead(*zip(*aligned, strict=True))
             if (z > 0) != self._maximise or across_tasks.corrected_p(z, 2) >= ALPHA:
-                return Verdict(None, p, *objections.UNLIKE_STEPS)
+                return Verdict(None, p, *objection)
         return Verdict(winner, p)
 
     def _objection(self, a: int, b: int) -> Objection | None:
@@ -108,23 +116,13 @@ class Judge:
         """Objects to a win by a group that mostly fails, or that depends on the steps scored."""
         if self._half_failed([leader]):
             return objections.HALF_FAILED
-        if not self._check_steps:
-            return None
-        ours, theirs = self._at_same_steps(leader, other)
-        if ours is self._scores[leader]:
-            return None
-        test = welch(Moments.of([ours]), Moments.of([theirs]))
-        holds = test.p[0] < ALPHA and (test.gap[0] > 0) == self._maximise
-        return None if holds else objections.UNLIKE_STEPS
+        for align, objection in self._alignments:
+            if scores := align(self._runs[leader], self._runs[other]):
+                test = welch(Moments.of(scores[:1]), Moments.of(scores[1:]))
+                if test.p[0] >= ALPHA or (test.gap[0] > 0) != self._maximise:
+                    return objection
+        return None
 
     def _half_failed(self, groups: Sequence[int]) -> bool:
         scored = sum(len(self._scores[group]) for group in groups)
         return sum(len(self._at_worst[group]) for group in groups) >= 2 * scored
-
-    def _at_same_steps(self, a: int, b: int) -> tuple[list[float], list[float]]:
-        """Both groups' scores at the steps of the one that was scored earlier in training."""
-        ours, theirs = usual_steps(self._runs[a]), usual_steps(self._runs[b])
-        if ours is None or theirs is None or np.array_equal(ours, theirs):
-            return self._scores[a], self._scores[b]
-        steps = min(ours, theirs, key=lambda each: (each[-1], each[0]))
-        return scores_at(self._runs[a], steps), scores_at(self._runs[b], steps)

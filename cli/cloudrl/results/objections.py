@@ -19,9 +19,13 @@ DIFFERENT_CODE = Objection(
 HALF_FAILED = Objection(
     "half or more of the leader's seeds failed or ended in NaN", FAILURES.remedy
 )
-UNLIKE_STEPS = Objection(
-    "the lead does not hold when both are scored at the same steps",
-    f"--last {DEFAULT_LAST} compares each run's last points, wherever they lie.",
+_LINE_UP = (
+    "If the script logs no `step`, rows count as steps, so have it log one. "
+    f"--last {DEFAULT_LAST} compares each run's last points, wherever they lie."
+)
+UNLIKE_STEPS = Objection("the lead does not hold when both are scored at the same steps", _LINE_UP)
+UNLIKE_LENGTHS = Objection(
+    "the lead does not hold when both are scored over the same share of their steps", _LINE_UP
 )
 
 

@@ -19,6 +19,8 @@ _MUCH_OF_TRAINING = 0.25
 _UNLIKE_SPANS = 1.25
 _DIVERGED = 1e100  # its square is still a number
 
+Scores = list[list[float]]  # by group
+
 
 @dataclass(frozen=True)
 class ScoredRun:
@@ -74,14 +76,47 @@ def score_runs(
     return scored, stretches
 
 
-def usual_steps(runs: Sequence[ScoredRun]) -> Array | None:
-    """Where the run of median length was scored."""
-    scored = [run.scored_steps for run in runs if run.scored_steps is not None]
-    return sorted(scored, key=lambda steps: steps[-1])[len(scored) // 2] if scored else None
+def at_same_steps(*groups: Sequence[ScoredRun]) -> Scores | None:
+    """Each group's scores at the steps of the one that was scored earliest, if those differ."""
+    scored = [_usual(runs)[1] for runs in groups]
+    if all(np.array_equal(each, scored[0]) for each in scored):
+        return None
+    steps = min(scored, key=lambda each: (each[-1], each[0]))
+    return [[_mean_at(points, steps) for points in _points(runs)] for runs in groups]
 
 
-def scores_at(runs: Sequence[ScoredRun], steps: Array) -> list[float]:
-    return [_mean_at(run.points, steps) for run in runs if run.points is not None]
+def at_same_shares(*groups: Sequence[ScoredRun], from_zero: bool) -> Scores | None:
+    """Each group's scores at the same shares of each run's own length, if the lengths differ.
+
+    Steps may be mere row numbers, and then a run that logs more often only seems longer. Its
+    first row may be from the very start of training, or else that lies at step zero.
+    """
+    usual = [_usual(runs) for runs in groups]
+    if len({own[-1] for own, _ in usual}) == 1:
+        return None
+
+    def span(steps: Array) -> list[float]:
+        return [0 if from_zero else steps[0], steps[-1]]
+
+    sparsest, scored = min(usual, key=lambda each: len(each[0]))
+    return [
+        [_mean_at(each, np.interp(scored, span(sparsest), span(each[0]))) for each in _points(runs)]
+        for runs in groups
+    ]
+
+
+def _usual(runs: Sequence[ScoredRun]) -> tuple[Array, Array]:
+    """All the steps of the run of median length, and those at which it was scored."""
+    steps = [
+        (run.points[0], run.scored_steps)
+        for run in runs
+        if run.points is not None and run.scored_steps is not None
+    ]
+    return sorted(steps, key=lambda each: (each[1][-1], each[0][-1]))[len(steps) // 2]
+
+
+def _points(runs: Sequence[ScoredRun]) -> Iterator[Array]:
+    return (run.points for run in runs if run.points is not None)
 
 
 def _mean_at(points: Array, steps: Array) -> float:
@@ -136,6 +171,7 @@ def _stretch_start(end: float) -> float:
 
 def _final_steps(runs: list[Array], end: float) -> Array:
     """Those in the stretch of the run that logs least there, whose curve is the least known."""
+    runs = sorted(runs, key=len)  # of two with as few there, the sparser
     inside = (np.unique(steps[(steps > _stretch_start(end)) & (steps <= end)]) for steps in runs)
     fewest = min(inside, key=len)
     return fewest if len(fewest) else np.array([end])
