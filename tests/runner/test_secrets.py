@@ -2,8 +2,11 @@
 
 import html
 import json
+import re
 import shlex
+import subprocess
 from urllib.parse import quote, urlencode
+from xml.sax import saxutils
 
 import pytest
 
@@ -15,7 +18,7 @@ SECRETS = [
     "MARKone\nMARKtwo-line\n",
     "MARK'one\" \\MARK",
     "MARKé世MARK",
-    "MARK$ &<MARK",
+    "MARK$ &<'MARK",
 ]
 SPELLINGS = [
     str,
@@ -24,6 +27,9 @@ SPELLINGS = [
     shlex.quote,
     quote,
     html.escape,
+    saxutils.escape,
+    ascii,
+    re.escape,
     lambda text: repr(text.encode()),
     lambda text: repr(json.dumps({"key": text})),
     lambda text: json.dumps(repr({"it's": text})),
@@ -44,6 +50,18 @@ def test_no_spelling_reaches_the_log_even_byte_by_byte(tmp_path, secret):
     text = (tmp_path / "log").read_text()
     assert "MARK" not in text
     assert text.count("before") == text.count("after") == len(SPELLINGS)
+
+
+@pytest.mark.parametrize("command", ["export -p", 'printf %q "$KEY"', 'set -x; : "$KEY"'])
+def test_nor_does_one_of_a_shell(command):
+    secret = "MARK$ \"(&!'/+=MARK"
+
+    shown = subprocess.check_output(
+        ["bash", "-c", command], env={"KEY": secret}, stderr=subprocess.STDOUT
+    )
+
+    assert b"MARK" in shown
+    assert b"MARK" not in Secrets([secret]).hide(shown)
 
 
 def test_it_is_hidden_in_a_metrics_name_and_the_output_that_holds_it_is_named(study, monkeypatch):

@@ -6,6 +6,7 @@ import contextlib
 import html
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -23,17 +24,22 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: repr(text)[1:-1],
     lambda text: repr(text + "\"'")[1:-4],  # as in a longer string with both kinds of quote
     lambda text: repr(os.fsencode(text))[2:-1],
+    lambda text: ascii(text)[1:-1],
     lambda text: json.dumps(text)[1:-1],
     lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
     lambda text: text.replace("/", "\\/"),  # JSON from PHP and Java
     lambda text: text.replace("'", "''"),  # YAML and SQL
     lambda text: text.replace('"', '""'),  # CSV
     lambda text: text.replace("'", "'\\''"),  # `set -x`
+    partial(re.sub, r'["$`\\]', r"\\\g<0>"),  # `export -p`
+    partial(re.sub, r"""[][ !"$&'()*,;<>?\\^`{|}]""", r"\\\g<0>"),  # `printf %q`
+    re.escape,
     lambda text: shlex.quote(f" {text}")[2:-1],
     partial(quote, errors="surrogateescape"),
     partial(quote, safe="", errors="surrogateescape"),
     partial(quote_plus, errors="surrogateescape"),
     html.escape,
+    partial(html.escape, quote=False),  # XML
 )
 
 
