@@ -186,7 +186,10 @@ def test_resume_uploads_what_expired_credentials_held_back(study, stack, aws):
 
 
 @on_linux
-def test_a_file_open_at_ctrl_c_can_be_pulled_and_is_not_restored(study, stack):
+@pytest.mark.parametrize(
+    "launcher", [[], ["sh", "-c", 'trap : TERM; "$@"; exit', "sh"]], ids=["python", "as uv run"]
+)
+def test_a_file_open_at_ctrl_c_can_be_pulled_and_is_not_restored(study, stack, launcher):
     study.script("""
         tell("found", Path("returns.txt").exists())
         if attempt == 1:
@@ -195,7 +198,8 @@ def test_a_file_open_at_ctrl_c_can_be_pulled_and_is_not_restored(study, stack):
             tell("began")
             time.sleep(600)
     """)
-    process = study.start("submit", "--store", f"s3://{stack.bucket}")
+    command = [*launcher, sys.executable, "train.py"]
+    process = study.start("submit", "--store", f"s3://{stack.bucket}", "--", *command)
     study.wait_until_told("began")
     process.send_signal(signal.SIGINT)
     study.finish(process, code=130)

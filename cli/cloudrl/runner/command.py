@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from cloudrl.runner import processes
 from cloudrl.runner.shutdown import Shutdown
@@ -31,6 +31,7 @@ class Command:
         self._on_output = on_output
         self._shutdown = shutdown
         self._open_when_signalled: set[str] = set()
+        self._open_in_the_dying: set[str] = set()
         self._strays: set[int] = set()
         self._was_prompted = False
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
@@ -68,7 +69,7 @@ class Command:
     def torn_files(self) -> set[str]:
         """Files that it was writing when a signal of ours killed it."""
         killed = self.returncode in (-signal.SIGTERM, -signal.SIGKILL)
-        return self._open_when_signalled if killed else set()
+        return self._open_when_signalled if killed else self._open_in_the_dying
 
     def wait(self) -> None:
         """Wait a moment, passing on any output."""
@@ -136,10 +137,22 @@ class Command:
     def _signal(self, number: int) -> None:
         groups = self._descendants()
         self._open_when_signalled = processes.open_for_writing(groups) or self._open_when_signalled
+        if self.returncode is None:  # a launcher such as `uv run` outlives the script that it runs
+            self._open_in_the_dying |= _open_only_in_those_killed_by(number, groups)
         # Those that left the group are remembered: macOS hides them once their parent is gone.
         self._strays |= {pid for pid, group in groups.items() if group != self._process.pid}
         for target in (-self._process.pid, *self._strays):
             _send(target, number)
+
+
+def _open_only_in_those_killed_by(number: int, pids: Collection[int]) -> set[str]:
+    survivors = {
+        pid
+        for pid in pids
+        if number == signal.SIGTERM and processes.reaction_to_sigterm(pid) != "dies"
+    }
+    dying = processes.open_for_writing(set(pids) - survivors)
+    return dying - processes.open_for_writing(survivors)
 
 
 def _send(target: int, number: int) -> bool:
