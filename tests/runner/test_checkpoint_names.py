@@ -122,18 +122,44 @@ def test_the_best_is_named_and_kept_whole(tmp_path, trainer, logging):
         "model_reward_{step}.pt",
         "model-0000{n}-of-00006.safetensors",
         "best_{n:09}_{step}_reward_{value}.pth",
+        "bestmodel_{step}.pt",
+        "best_models/model_{step}.pt",
+        "model_eps0.{n}.pt",
+        "ckpt_0.{n}.pt",
         "stage{n}.pt",
         "lr_0.00{n}.pt",
         "seed1_step{step}.pt seed2_step{step}.pt",
     ],
 )
 def test_what_is_no_series_is_kept(tmp_path, pattern, logging):
-    training = Training(tmp_path)
+    training = Training(tmp_path, glob="**/*.*")
 
     train(training, pattern, logging)
 
     assert training.files() == {name for n in range(1, 7) for name in names(pattern, n)}
     assert pattern.startswith(("best", "last")) or training.notes[0].startswith("keeping")
+
+
+@pytest.mark.parametrize(("pause", "kept"), [(1, 2), (0, 40)])
+def test_many_numbered_policies_are_a_series_if_training_lies_between(tmp_path, pause, kept):
+    training = Training(tmp_path)
+    for n in range(1, 41):
+        training.log(n * 1000, -abs(n - 7), n, "events.out.tfevents.1")
+        training.save(f"policy_{n}.pt", at=n + 0.1 if pause else 41 + n / 1000)
+
+    _, files = training.finish()
+
+    assert len(files) == kept
+    assert {"policy_7.pt", "policy_40.pt"} <= set(files)
+
+
+def test_an_actor_critic_is_a_model_and_may_be_the_best(tmp_path):
+    training = Training(tmp_path)
+    training.save("final.pt", at=70, update=False)
+
+    train(training, "actor_critic_{step}.pt", "tensorboard")
+
+    assert training.checkpoints.listed()[0]["path"] == "actor_critic_30000.pt"
 
 
 @pytest.mark.parametrize("name", ["epoch_{n}.pt", "model_{n}.pt", "model_{step}.pt", "m_{n}00.pt"])
@@ -194,6 +220,11 @@ def test_no_timing_of_saves_and_readings_loses_the_best(tmp_path, name):
             "best_value.pt best_state_preprocessor.pt",
             "policy_48.pt last_value.pt",
         ),
+        ("model_200.zip", "env_200.pkl norm_200.npz meta_200.json", "env_100.pkl eval_200.csv"),
+        ("model.pt", "scaler.pkl obs_stats.npz", "results.pkl"),
+        ("t/checkpoint_p0/checkpoint_3_300.pth", "t/config.json", "config.json u/config.json"),
+        ("a/model_100.pt", "a/params/agent.yaml a/params/env.pkl", "a/model_50.pt"),
+        ("a/nn/Ant.pth", "a/params/agent.yaml", "a/summaries/config.json"),
         ("actor.pt", "critic.pt", "actor_100.pt"),
         ("seed1_100.pt", "", "seed2_100.pt video_100.mp4"),
         ("model_0.5.pt", "", "model_0.25.pt"),

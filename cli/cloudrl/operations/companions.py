@@ -22,8 +22,9 @@ log = logging.getLogger(__name__)
 
 # Saved once for all of a folder's checkpoints. rl_zoo3 has them in a folder below.
 _STATISTICS = re.compile(r"(vec_?normali[sz]e|obs_rms|normali[sz]er)\w*\.\w+", re.IGNORECASE)
-_SETTINGS = re.compile(r"(config|args|params)\.(json|ya?ml|pkl)")
+_SETTINGS = re.compile(r"(config|cfg|args|params(/\w+)?)\.(json|ya?ml|pkl)")
 _TEXT = re.compile(r"\.(jsonl?|ya?ml|csv|txt)$|^checkpoint$")
+_SERIALISED = re.compile(r"\.(pkl|pickle|np[yz]|pth?|bin|safetensors|msgpack|h5|json|ya?ml)$")
 _NOT_WEIGHTS = re.compile(r"\.(mp4|gif|png|jpe?g|pdf|log|out|py|sh|md)$")
 
 
@@ -95,7 +96,7 @@ def companions(path: str, files: Collection[str], checkpoints: Collection[str] =
         is_state = names.is_auxiliary(name) and not _TEXT.search(name)
         if counts[base] is not None:
             is_alike = _stem(base) in _stem(name) or name.endswith(posixpath.splitext(base)[1])
-            return is_matched or is_state or is_alike
+            return is_matched or is_state or is_alike or bool(_SERIALISED.search(name))
         if names.role(name) != names.role(base) or _scores(name) != _scores(base):
             return is_matched and is_state and names.role(name) is None
         return is_matched or is_state or _stem(name) == _stem(base)
@@ -106,11 +107,19 @@ def companions(path: str, files: Collection[str], checkpoints: Collection[str] =
             return False
         if _STATISTICS.fullmatch(last):
             return _counts([last])[last] is None and names.role(last) in (None, names.role(base))
-        return bool(folder and _SETTINGS.fullmatch(last))  # at the top it may be the script's input
+        is_settings = _SETTINGS.fullmatch(last) or _SETTINGS.fullmatch(name)
+        return bool(folder and is_settings)  # at the top it may be the script's input
 
     found = {name for name in beside if name == base or belongs(name)}
     found |= {name for name in below if is_shared(name) and name.partition("/")[0] not in found}
-    return sorted(prefix + name for name in found - {base})
+    return sorted({prefix + name for name in found - {base}} | _settings_above(folder, files))
+
+
+def _settings_above(folder: str, files: Collection[str]) -> set[str]:
+    """Sample Factory and Isaac Lab put a training's settings beside its folder of checkpoints."""
+    parent = posixpath.dirname(folder)
+    inside = (name for name in files if parent and name.startswith(f"{parent}/"))
+    return {name for name in inside if _SETTINGS.fullmatch(name.removeprefix(f"{parent}/"))}
 
 
 def _counts(files: Iterable[str]) -> dict[str, float | None]:

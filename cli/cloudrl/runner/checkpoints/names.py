@@ -55,11 +55,14 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _SUFFIX = re.compile(r"\.[A-Za-z]+\d?$")  # the 5 of .h5 is no number
-_ROLE = re.compile(r"(?<![a-z])(best|final|last|latest)(?![a-z])")
+_MODEL = r"(?:model|checkpoint|ckpt|agent|policy|weight)s?"
+_ROLE = re.compile(rf"(?<![a-z])(?:{_MODEL})?(best|final|last|latest)(?:{_MODEL})?(?![a-z])")
+_BEST_FOLDER = re.compile(rf"(^|/)({_MODEL}[-_]?)?best([-_]?{_MODEL})?/")
 _DRAFT = re.compile(r"\.(tmp|temp|part|partial|lock)$|^\.?te?mp[-_.]|-tmp(-\d+)?$|_temp$")
 _AUXILIARY = re.compile(
-    r"optimi[sz]er|(?<![a-z])(optim|opt|critic|value|target|buffer)(?![a-z])|normali[sz]e|obs_rms"
-    r"|preprocessor|(?<!\.index)\.(json|jsonl|ya?ml|csv|txt|log|meta)$|\.data-|^checkpoint$"
+    r"optimi[sz]er|(?<![a-z])(?<!actor[-_])(optim|opt|critic|value|target|buffer)(?![a-z])"
+    r"|normali[sz]e|obs_rms|preprocessor|scaler|scheduler|(?<![a-z])(stats|rng)(?![a-z])"
+    r"|(?<!\.index)\.(json|jsonl|ya?ml|csv|txt|log|meta)$|\.data-|^checkpoint$"
 )
 _SEED = re.compile(r"seed[-_=]?(\d+)", re.IGNORECASE)
 
@@ -81,8 +84,8 @@ def role(path: str) -> str | None:
     """The word, such as best or last, by which the script marks it."""
     found = _ROLE.search(posixpath.basename(path).lower())
     if found:
-        return found.group()
-    return "best" if "best" in path.lower().split("/") else None
+        return found[1]
+    return "best" if _BEST_FOLDER.search(path.lower()) else None
 
 
 def is_draft(path: str) -> bool:
@@ -125,7 +128,8 @@ def _field(match: re.Match[str]) -> Field | None:
     if _IDENTITY.fullmatch(label) or (value < 100 and _IDENTITY_IF_SMALL.fullmatch(label)):
         return None
     kind = next((kind for kind, words in _LABELS.items() if re.fullmatch(words, label)), Kind.BARE)
-    if kind in (Kind.BARE, Kind.PART) and not text.isdigit():
+    is_whole_by_nature = kind is Kind.COUNT and not label.startswith("epoch")  # eps0.1, ckpt_0.9
+    if (kind in (Kind.BARE, Kind.PART) or is_whole_by_nature) and not text.isdigit():
         return Field(Kind.MEASURE, value)
     is_in_word = before[-1:].isalpha() and len(text) == 1 and label != "model"  # td3, a2c
     return None if kind is Kind.BARE and is_in_word else Field(kind, value)

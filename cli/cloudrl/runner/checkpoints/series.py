@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -110,20 +111,22 @@ def by_pattern(files: Iterable[Saved]) -> list[list[Saved]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def counter_columns(alike: list[Saved]) -> list[tuple[Field, ...]]:
-    """Each field that might count these files' saves, the likeliest first."""
+def counter_columns(alike: list[Saved], most_parts: float = math.inf) -> list[tuple[Field, ...]]:
+    """Each field that might count these files' saves, the likeliest first.
+
+    Numbered agents are no count, unless there are more than `most_parts` of them.
+    """
 
     def likelihood(column: tuple[Field, ...]) -> tuple[int, int, float]:
         return len(set(column)), -_COUNTERS.index(column[0].kind), column[-1].value
 
+    def may_count(column: tuple[Field, ...]) -> bool:
+        values = {field.value for field in column}
+        are_parts = column[0].kind is Kind.PART and len(values) <= most_parts and is_index(values)
+        return not are_parts and all(field.kind in _COUNTERS for field in column)
+
     columns = zip(*(parse(file.path).fields for file in alike))
-    possible = [
-        column
-        for column in columns
-        if all(field.kind in _COUNTERS for field in column)
-        and not (column[0].kind is Kind.PART and is_index({field.value for field in column}))
-    ]
-    return sorted(possible, key=likelihood, reverse=True)
+    return sorted(filter(may_count, columns), key=likelihood, reverse=True)
 
 
 def is_index(values: Collection[float]) -> bool:
@@ -136,7 +139,8 @@ def model_first(files: Iterable[Saved]) -> list[Saved]:
 
 
 def _family(alike: list[Saved]) -> Family | None:
-    for column in counter_columns(alike):
+    # A crowd of agents comes last, so that a step beside their numbers is tried first.
+    for column in counter_columns(alike) or counter_columns(alike, _LARGEST_ENSEMBLE):
         files: dict[float, list[Saved]] = {}
         for file, field in zip(alike, column):
             files.setdefault(field.value, []).append(file)
