@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -164,6 +165,7 @@ def test_last_means_points_everywhere(study):
 def test_different_code_gets_no_verdict_until_it_is_reused(study):
     study.run("submit", "--seeds", "5", "--set", "level=10")
     study.write("NOTES.md", "no code")
+    study.write("saved.json", study.run("status", "--json").stdout)
     study.run("submit", "--seeds", "5", "--set", "level=50")
     study.write("helper.py", "")
     study.run("submit", "--seeds", "5", "--set", "level=90")
@@ -175,6 +177,7 @@ def test_different_code_gets_no_verdict_until_it_is_reused(study):
     for text in (printed, Path("r.html").read_text()):
         assert "different code made the runs" in text
         assert "--reuse" in text
+    assert len(set(re.findall(r">([0-9a-f]{32})<", Path("r.html").read_text()))) == 2
     study.run("submit", "--seeds", "5", "--set", "level=50,90", "--reuse")
     assert [each.winner for each in cloudrl.report().comparisons] == [1, 2, 2]
 

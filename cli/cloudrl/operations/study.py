@@ -75,6 +75,7 @@ class Study:
                 for run in runs
             ]
         report = make_report(runs, chosen, mode, last, task, references)
+        report.same_code = code.alike(r.settings.code for r in report.runs if r.score is not None)
         report.warnings[:0] = _unlike_origins(report, code)
         if not metric:
             found = set(self._returns) - {None}

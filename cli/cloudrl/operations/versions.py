@@ -8,6 +8,8 @@ from cloudrl.snapshot.archive import stored_index
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.records import Settings
 
+Versions = dict[str | None, str | None]
+
 
 class CodeVersions:
     """Reads each snapshot's index at most once, and none where all runs share one snapshot."""
@@ -18,20 +20,16 @@ class CodeVersions:
         self._not_code = {name for _, settings in made_with for name in settings.experiment_files}
         self._indexes: dict[str | None, dict[str, str]] = {None: {}}
 
-    def of(
-        self, experiment: ExperimentStore, snapshots: Iterable[str | None]
-    ) -> dict[str | None, str | None]:
+    def alike(self, snapshots: Iterable[str | None]) -> Versions:
+        """For each snapshot, the first that has the same code."""
+        distinct = dict.fromkeys(snapshots)
+        pairs = (pair for pair in combinations(distinct, 2) if not self._changed(*pair))
+        return _joined({code: code for code in distinct}, pairs)
+
+    def of(self, experiment: ExperimentStore, snapshots: Iterable[str | None]) -> Versions:
         """For each snapshot, one that stands for all that are alike or that `--reuse` joined."""
-        version = {code: code for code in snapshots}
-        if len(version) < 2:
-            return version
-        alike: list[Sequence[str | None]] = [
-            pair for pair in combinations(version, 2) if not self._changed(*pair)
-        ]
-        for pair in [*alike, *experiment.reused()]:
-            joined = [version.setdefault(code, code) for code in pair]
-            version = {code: joined[0] if old in joined else old for code, old in version.items()}
-        return version
+        version = self.alike(snapshots)
+        return _joined(version, experiment.reused()) if len(version) > 1 else version
 
     def differences(self, snapshots: Iterable[str | None]) -> str:
         """The files that differ among these snapshots, in words."""
@@ -43,3 +41,10 @@ class CodeVersions:
             if code and code not in self._indexes:
                 self._indexes[code] = stored_index(self._stores[code], code)
         return changed_code(self._indexes[before], self._indexes[after]) - self._not_code
+
+
+def _joined(version: Versions, groups: Iterable[Sequence[str | None]]) -> Versions:
+    for group in groups:
+        joined = [version.setdefault(code, code) for code in group]
+        version = {code: joined[0] if old in joined else old for code, old in version.items()}
+    return version

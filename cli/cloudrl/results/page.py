@@ -106,8 +106,11 @@ class _Page:
         )
 
     def _runs(self) -> Iterator[str]:
-        runs = self._report.runs
-        made = ((r.settings.commit, r.settings.code, r.settings.image) for r in runs)
+        runs, same_code = self._report.runs, self._report.same_code
+        made = [
+            (each.commit, same_code.get(each.code, each.code), each.image)
+            for each in (run.settings for run in runs)
+        ]
         origins = {origin: index for index, origin in enumerate(dict.fromkeys(made), 1)}
         yield f"<details{' open' * (len(runs) <= 40)}><summary>The {len(runs):,} runs</summary>"
         yield _table(
@@ -119,15 +122,14 @@ class _Page:
             text_columns=4,
         )
         rows = []
-        for run in runs:
+        for run, origin in zip(runs, made, strict=True):
             status, settings = run.status, run.settings
             variables = [f"{name}={shlex.quote(value)}" for name, value in settings.env.items()]
             command = " ".join([*variables, shlex.join(status.command)])
-            origin = origins[settings.commit, settings.code, settings.image]
             facts = [status.id[:SHORT_ID], status.state, number(run.score), clock(status.seconds)]
             rows.append(
                 f'<tr><td class="text"><code>{escape(command)}</code></td>'
-                f"{_cells([*facts, str(origin)])}</tr>"
+                f"{_cells([*facts, str(origins[origin])])}</tr>"
             )
         yield _table(["command", "run", "state", "score", "time", "made with"], rows) + "</details>"
 

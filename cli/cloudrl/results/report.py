@@ -76,6 +76,8 @@ class Report:
     improvements: list[Improvement] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     stretches: list[Stretch] = field(default_factory=list)  # where these replace the last points
+    # For a snapshot, the first that differs from it only in what is no code, such as saved output.
+    same_code: dict[str | None, str | None] = field(default_factory=dict)
 
     @property
     def tasks(self) -> list[str | None]:
