@@ -140,6 +140,33 @@ def test_what_is_no_series_is_kept(tmp_path, pattern, logging):
     assert pattern.startswith(("best", "last")) or training.notes[0].startswith("keeping")
 
 
+@pytest.mark.parametrize("writer", ["metrics.jsonl", "events.out.tfevents.1"])
+@pytest.mark.parametrize(
+    ("name", "step", "saves_first"),
+    [
+        ("epoch_{n}.pt", lambda n: n - 1, False),
+        ("ckpt_{index}.pt", lambda n: n, False),
+        ("epoch={n}9.ckpt", lambda n: n * 10 + 10, False),
+        ("epoch_{n}.pt", lambda n: n * 10_000, True),
+        ("model_{step}.pt", lambda n: n * 10_000, True),
+    ],
+)
+def test_a_checkpoint_never_gets_its_neighbours_score(tmp_path, writer, name, step, saves_first):
+    training = Training(tmp_path)
+    lag = 0.3 if "json" in writer else 0
+    if saves_first:  # it evaluates once before training, and then after each save
+        training.log(0, -99, lag, writer)
+    for n, value in enumerate(RETURNS, 1):
+        training.save(*names(name, n), at=10 * n + (-9.9 if saves_first else 0.1))
+        training.log(step(n), value, 10 * n + lag, writer)
+        training.checkpoints.update()
+
+    best, kept = training.finish()
+
+    assert [best] == names(name, BEST)
+    assert kept == names(name, BEST) + names(name, LATEST)
+
+
 @pytest.mark.parametrize(("pause", "kept"), [(1, 2), (0, 40)])
 def test_many_numbered_policies_are_a_series_if_training_lies_between(tmp_path, pause, kept):
     training = Training(tmp_path)

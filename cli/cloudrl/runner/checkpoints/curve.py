@@ -38,6 +38,7 @@ class Curve:
         self.values = [each.value for each in samples]
         # A point was written no later than any that follows it.
         self.times = list(itertools.accumulate((s.time for s in reversed(samples)), min))[::-1]
+        self._has_own_times = all(each.reading is None for each in samples)
         self._reading_ends = [
             count
             for count, (one, following) in enumerate(zip(samples, samples[1:]), 1)
@@ -61,6 +62,12 @@ class Curve:
         if fewest == len(self):
             return fewest, fewest
         return fewest, self._reading_ends[bisect.bisect_right(self._reading_ends, fewest)]
+
+    def with_next_step(self, span: tuple[int, int]) -> tuple[int, int]:
+        """Widens a save's span to the step logged after it: a script may save, then evaluate."""
+        fewest, most = span
+        following = min(most if self._has_own_times else most + 1, len(self))
+        return fewest, self.at_step(self.steps[following - 1])
 
 
 class Points:

@@ -44,12 +44,13 @@ def score_series(
     """
     spans = [curve.at_time(each.time) for each in members]
     numbers = [each.number for each in members]
-    by_step = _by_step(numbers, kind, spans, curve)
-    places = by_step or _evenly(spans, curve) or _by_time(members, spans, curve)
+    shifts = _shifts(numbers, curve, final, has_gaps)
+    by_step = _by_step(numbers, shifts, kind, spans, curve)
+    places = by_step or _evenly(spans, curve, final) or _by_time(members, spans, curve)
     starts = [_START, *places]
     if by_step and has_gaps and len(numbers) > 1:
         interval = min(b - a for a, b in zip(numbers, numbers[1:]))
-        starts = [_exactly(curve.at_step(number - interval)) for number in numbers]
+        starts = [_at_step(number - interval, shifts, curve) for number in numbers]
     scores = []
     for member, place, start in zip(members, places, starts):
         score = _score(place, start, curve)
@@ -73,23 +74,45 @@ def score_alone(checkpoint: Checkpoint, others: list[int], curve: Curve) -> Scor
     return _score(place, _exactly(start), curve).in_doubt()
 
 
+def _shifts(numbers: list[float], curve: Curve, final: bool, has_gaps: bool) -> tuple[int, ...]:
+    """What a name's number may lack of its step, the likeliest first: either may count from 0."""
+    first, steps = numbers[0], curve.steps
+    if has_gaps:  # the first may be gone, and the attempt was cut short
+        return (0,) if steps[0] > 0 and numbers[-1] == steps[-1] else (0, -1, 1)
+    shift = -1 if first - 1 == steps[0] else int(first not in steps and first + 1 in steps)
+    if final and steps[-1] - numbers[-1] in (0, -1, shift):
+        return (int(steps[-1] - numbers[-1]),)
+    return (0, shift)
+
+
+def _at_step(number: float, shifts: tuple[int, ...], curve: Curve) -> Place:
+    counts = [curve.at_step(number + shift) for shift in shifts]
+    return Place(counts[0], min(counts), max(counts))
+
+
 def _by_step(
-    numbers: list[float], kind: Kind, spans: list[tuple[int, int]], curve: Curve
+    numbers: list[float],
+    shifts: tuple[int, ...],
+    kind: Kind,
+    spans: list[tuple[int, int]],
+    curve: Curve,
 ) -> list[Place] | None:
     """Takes the numbers for steps, if both their size and the files' times bear that out."""
-    counts = [curve.at_step(number) for number in numbers]
+    places = [_at_step(number, shifts, curve) for number in numbers]
+    counts = [place.likely for place in places]
     # A save may end while training goes on, but not after the next one.
     floors = [0, *(fewest for fewest, _ in spans)]
-    if kind is Kind.TIME or not all(f <= n <= s[1] for f, n, s in zip(floors, counts, spans)):
+    ceilings = [curve.with_next_step(span)[1] for span in spans]
+    if kind is Kind.TIME or not all(f <= n <= c for f, n, c in zip(floors, counts, ceilings)):
         return None
     steps, (fewest, most) = curve.steps, spans[-1]
     interval = max(b - a for a, b in zip([0, *numbers], numbers))
     if len(numbers) > 1 and numbers[0] > 0:
         interval = max(b - a for a, b in zip(numbers, numbers[1:]))
-    are_logged = all(n and steps[n - 1] == number for n, number in zip(counts, numbers))
+    are_logged = all(n and steps[n - 1] == number + shifts[0] for n, number in zip(counts, numbers))
     if kind not in PROGRESS and is_index(numbers):
         reaches = numbers[-1] >= steps[max(fewest, 1) - 1] and (fewest or numbers[-1] == steps[-1])
-        return [_exactly(n) for n in counts] if are_logged and reaches else None
+        return places if are_logged and reaches else None
     is_too_low = numbers[-1] + interval < steps[most - 1]
     if is_too_low and not (are_logged and (kind is Kind.STEP or most - fewest <= 1)):
         return None
@@ -97,16 +120,23 @@ def _by_step(
     read = [number for number, span in zip(numbers, spans) if span[0] < len(curve)]
     if max(read, default=numbers[0]) > steps[-1] + stride:
         return None
-    return [Place(n, n, n if n >= span[0] - 1 else span[0]) for n, span in zip(counts, spans)]
+    return [
+        place if place.most >= span[0] - 1 else place._replace(most=span[0])
+        for place, span in zip(places, spans)
+    ]
 
 
-def _evenly(spans: list[tuple[int, int]], curve: Curve) -> list[Place] | None:
+def _evenly(spans: list[tuple[int, int]], curve: Curve, final: bool) -> list[Place] | None:
     """Gives each as many points as the next, if the files' times bear that out."""
+    # Midway, the counts may agree by chance if a save or a point came before any training.
+    is_aligned = final or spans[0][0] > curve.at_step(0)
+    are_apart = len(set(spans)) == len(spans) > 2
+    spans = [curve.with_next_step(span) for span in spans]
     for untrained in (0, curve.at_step(0)):
         each, left = divmod(len(curve) - untrained, len(spans))
         counts = [untrained + each * n for n in range(1, len(spans) + 1)]
         if each and not left and all(s[0] <= n <= s[1] for n, s in zip(counts, spans)):
-            is_sure = each == 1 or len(set(spans)) == len(spans) > 2
+            is_sure = is_aligned and (each == 1 or are_apart)
             return [_exactly(n) if is_sure else Place(n, *span) for n, span in zip(counts, spans)]
     return None
 
@@ -121,7 +151,7 @@ def _by_time(members: list[Checkpoint], spans: list[tuple[int, int]], curve: Cur
             not fewest or curve.times[fewest] - member.time < member.time - curve.times[fewest - 1]
         )
         likely = most if is_nearer_next and not left[fewest, most] else fewest
-        places.append(Place(likely, fewest, most))
+        places.append(Place(likely, *curve.with_next_step((fewest, most))))
     return places
 
 
