@@ -60,6 +60,8 @@ class Attempt:
         try:
             self._job.patiently(lambda: self._storage.finish(report, self._torn))
         except CloudrlError as error:
+            if not self._job.root:  # a worker's disk may not outlast its job
+                raise
             raise CloudrlError(
                 f"{str(error).rstrip('.')}. The outputs of run {self._run.id[:8]} are safe in "
                 f"{self._workspace.folder} on this machine, where `cloudrl resume` uploads them."
