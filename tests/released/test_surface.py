@@ -22,10 +22,6 @@ KEYWORDS = {
 # None has the score's window follow the run's length, which corrects a result.
 CORRECTED_DEFAULTS = {("last", 10): None}
 
-# Not kept: Settings has new fields after `commit`, so the released ones hold by keyword only.
-_SETTINGS = RELEASED["classes"]["cloudrl.store.records.Settings"]
-_SETTINGS["signature"] = _SETTINGS["signature"].replace("commit=None, ", "commit=None, *, ")
-
 
 def losses(released, today, path=()):
     """What `released` has and `today` lacks, as sentences."""

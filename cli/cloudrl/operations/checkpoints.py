@@ -25,7 +25,7 @@ from cloudrl.operations.ledger import Ledger
 from cloudrl.operations.locate import Locator, store_url
 from cloudrl.results.labels import select, title
 from cloudrl.results.status import RunStatus
-from cloudrl.results.traits import TASK_KEYS, differing, traits
+from cloudrl.results.traits import TASK_KEYS, differing, reported_traits, traits
 from cloudrl.runner.inputs import download
 from cloudrl.snapshot.archive import Archive, snapshot_input
 from cloudrl.store.paths import remove, scratch_folder
@@ -76,9 +76,9 @@ def evaluation(
         params |= {key: value for key, value in others.items() if value}
         origin = f"{trained}/{standing.run.key}/{standing.attempts}/{best}"
         id_ = run_id(identity(experiment, params, status.seed, checkpoint=origin))
-        values = {
-            k: from_python(v) for k, v in {**own, "seed": status.seed, CHECKPOINT: best}.items()
-        }
+        known = own | reported_traits(standing.run, standing.plan.settings)
+        known |= {"seed": status.seed, CHECKPOINT: best}
+        values = {key: from_python(value) for key, value in known.items()}
         command, _ = fill_command(experiment.command, values, experiment.flag_style)
         start, *companions = map(list, of_run(ledger.experiment, standing.run, status, best))
         runs.append(Run(id_, status.seed, params, command, checkpoint=start, companions=companions))

@@ -57,9 +57,6 @@ class Settings:
     inputs: dict[str, str] = field(default_factory=dict)  # name -> an archive or s3:// URL
     image: str | None = None
     commit: str | None = None
-    repository: str | None = None  # an archive of the `.git` that a run gets
-    folders: list[str] = field(default_factory=list)  # the empty ones of the code and inputs
-    root: str | None = None  # where the project was when it was submitted
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)  # names, never values
     stop: list[dict[str, Any]] = field(default_factory=list)
@@ -83,6 +80,9 @@ class Settings:
     wandb_key_file: str | None = None
     experiment_files: list[str] = field(default_factory=list)  # in the snapshot, but no code
     found_secrets: list[str] = field(default_factory=list)  # those that nobody asked for
+    repository: str | None = None  # an archive of the `.git` that a run gets
+    folders: list[str] = field(default_factory=list)  # the empty ones of the code and inputs
+    root: str | None = None  # where the project was when it was submitted
 
 
 @dataclass(frozen=True)
