@@ -5,10 +5,10 @@ import itertools
 
 import numpy as np
 
-from cloudrl.results import across_tasks
-from cloudrl.results.across_tasks import improvement, iqm_with_interval
-from cloudrl.results.significance import ALPHA, Moments, corrected_p
-from cloudrl.results.statistics import iqm
+from cloudrl.analysis import across_tasks
+from cloudrl.analysis.across_tasks import improvement, iqm_with_interval
+from cloudrl.analysis.significance import ALPHA, Moments, corrected_p
+from cloudrl.analysis.statistics import iqm
 
 # Configurations and tasks
 SHAPES = [

@@ -22,7 +22,7 @@ LONGEST_FIRST = [
     "images/test_dockerfiles.py",
     "test_install.py",
     "queues/batch/test_chaos.py",
-    "formats/test_rllib_training.py",
+    "integrations/test_rllib_training.py",
     "queues/ray/test_cluster.py",
     "queues/batch/test_jobs.py",
 ]

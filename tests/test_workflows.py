@@ -15,7 +15,7 @@ from cloudrl.commands.main import cli
 from tests.testbed.tools import require
 
 ROOT = Path(__file__).parents[1]
-PIPELINE = ROOT / "cli/cloudrl/starter/pipeline.yml"
+PIPELINE = ROOT / "cli/cloudrl/setup/starter/pipeline.yml"
 OURS = sorted((ROOT / ".github/workflows").iterdir())
 VARIABLES = {
     "CLOUDRL_SOURCE": "git+https://example.com/cloudrl@v1",

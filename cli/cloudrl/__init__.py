@@ -8,6 +8,10 @@ from cloudrl.errors import CloudrlError, Refused
 if TYPE_CHECKING:
     from cloudrl.api import cancel, evaluate, logs, pull, report, results, resume, status, submit
 
+# A package is bound here on its first import alone, so from now on `submit` is the function.
+importlib.import_module("cloudrl.submit")
+del globals()["submit"]
+
 __version__ = "0.1.0"
 __all__ = [
     "CloudrlError",

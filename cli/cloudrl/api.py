@@ -4,19 +4,19 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cloudrl.operations import cancel as cancelling
-from cloudrl.operations import pull as pulling
-from cloudrl.operations.checkpoints import evaluation
-from cloudrl.operations.locate import Locator
-from cloudrl.operations.logs import Logs
-from cloudrl.operations.prepare import prepare
-from cloudrl.operations.requests import from_files, with_environment
-from cloudrl.operations.resume import prepare_resume
-from cloudrl.operations.spending import status_with_cost
-from cloudrl.operations.study import Study
-from cloudrl.operations.submission import Submission
-from cloudrl.results.report import Report
-from cloudrl.results.status import Status
+from cloudrl.analysis.report import Report
+from cloudrl.analysis.study import Study
+from cloudrl.state import cancel as cancelling
+from cloudrl.state import pull as pulling
+from cloudrl.state.locate import Locator
+from cloudrl.state.logs import Logs
+from cloudrl.state.spending import status_with_cost
+from cloudrl.state.status import Status
+from cloudrl.submit.checkpoints import evaluation
+from cloudrl.submit.drive import Submission
+from cloudrl.submit.plan import prepare
+from cloudrl.submit.requests import from_files, with_environment
+from cloudrl.submit.resume import prepare_resume
 
 
 def submit(
@@ -130,4 +130,4 @@ def _carry_out(submission: Submission, wait: bool) -> Status:
     submission.start()
     if wait or not submission.remote:
         submission.wait()
-    return submission.status(submission.standings())
+    return submission.status(submission.views())

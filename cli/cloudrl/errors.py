@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+_MOST_NAMED = 5
+
 
 class CloudrlError(Exception):
     """An operation failed."""
@@ -24,3 +26,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def listed(names: set[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(sorted(names)[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -3,7 +3,7 @@ import pytest
 from cloudrl.experiment.spec import BuildSettings
 from cloudrl.images.context import sources
 from cloudrl.images.recipe import Recipe
-from cloudrl.operations.init import init
+from cloudrl.setup.init import init
 
 
 def recipe(root, variant="cpu", **settings):

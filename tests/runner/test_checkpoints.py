@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from cloudrl.model.points import Point
 from cloudrl.runner.checkpoints import Checkpoints
-from cloudrl.runner.metrics import Point
-from cloudrl.runner.workspace import Workspace
+from cloudrl.store.workspace import Workspace
 
 VALUES = [10, 20, 100, 30, 5, 1]
 

@@ -10,7 +10,7 @@ from xml.sax import saxutils
 
 import pytest
 
-from cloudrl.runner.log import Log
+from cloudrl.runner.process.log import Log
 from cloudrl.runner.secrets import Secrets
 
 SECRETS = [

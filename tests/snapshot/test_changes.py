@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from cloudrl.operations.changes import changed_code
 from cloudrl.snapshot.archive import snapshot_code, stored_index
+from cloudrl.snapshot.index import changed_code
 from cloudrl.store.root import Store
 
 LOOKALIKE = json.dumps({"metric": "return", "mode": "max", "patience": 5}, indent=2)

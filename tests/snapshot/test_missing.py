@@ -2,9 +2,9 @@
 
 import pytest
 
+from cloudrl.model.records import Settings
 from cloudrl.snapshot.archive import snapshot_code
 from cloudrl.snapshot.missing import MissingFiles
-from cloudrl.store.records import Settings
 
 HOME = "/tmp/cloudrl-0/run-0123456789abcdef"
 NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory:"

@@ -52,7 +52,7 @@ def build(
     """
     from cloudrl.experiment.assignments import assignments
     from cloudrl.experiment.project import Project
-    from cloudrl.operations import build
+    from cloudrl.images import publish as build
 
     flags = {
         "file": file and os.path.abspath(file),

@@ -15,9 +15,9 @@ def cancel(name: str, runs: tuple[str, ...], as_json: bool, **where: str | None)
     Example:
       cloudrl cancel ppo seed=3
     """
-    from cloudrl.commands.display import out, print_json, print_runs
-    from cloudrl.operations import cancel
-    from cloudrl.operations.locate import Locator
+    from cloudrl.render.terminal import out, print_json, print_runs
+    from cloudrl.state import cancel
+    from cloudrl.state.locate import Locator
 
     ledger = Locator(**where).ledger(name)
     stopped = cancel.cancel(ledger, runs)

@@ -58,13 +58,13 @@ def submit(
     """
     from dataclasses import fields
 
-    from cloudrl.commands.display import err, print_json
     from cloudrl.commands.launching import launch
     from cloudrl.experiment.project import Project
-    from cloudrl.formats.cleanrl import SubmitExp
     from cloudrl.images.reference import Reference
-    from cloudrl.operations.own_files import remember_written
+    from cloudrl.integrations.cleanrl import SubmitExp
     from cloudrl.queues import secrets
+    from cloudrl.render.terminal import err, print_json
+    from cloudrl.snapshot.own_files import remember_written
 
     asked = SubmitExp(**{each.name: flags.pop(each.name) for each in fields(SubmitExp)})
     Reference.parse(asked.docker_tag)
@@ -102,7 +102,7 @@ def _warn(message: str) -> None:
 
 def _build(tag: str, platforms: str, push: bool) -> None:
     from cloudrl.experiment.project import Project
-    from cloudrl.operations.build import build
+    from cloudrl.images.publish import build
 
     if not os.path.isfile("Dockerfile"):
         raise Refused("--build needs a Dockerfile in this folder, which copies the code in.")
@@ -146,7 +146,7 @@ def benchmark(
     """
     from cloudrl.commands.launching import launch
     from cloudrl.experiment.project import Project
-    from cloudrl.formats import cleanrl
+    from cloudrl.integrations import cleanrl
 
     if flags["queue"] in (None, "local", "docker") and not flags["ray_address"]:
         flags["parallel"] = workers or flags["parallel"]

@@ -21,10 +21,10 @@ def doctor(queue: str | None, stack: str | None, as_json: bool) -> int:
     Example:
       cloudrl doctor --queue gpu
     """
-    from cloudrl.commands.display import out, print_json
     from cloudrl.experiment.project import Project
-    from cloudrl.operations.doctor import examine
-    from cloudrl.results.tables import plain
+    from cloudrl.render.tables import plain
+    from cloudrl.render.terminal import out, print_json
+    from cloudrl.setup.doctor import examine
 
     findings = []
     for finding in examine(Project.around(Path.cwd()), queue, stack):

@@ -21,8 +21,8 @@ def evaluate(trained: str, runs: tuple[str, ...], checkpoint: str | None, **flag
       cloudrl evaluate ppo -- python ppo.py --evaluate {checkpoint}
     """
     from cloudrl.commands.launching import launch
-    from cloudrl.operations.checkpoints import evaluation
-    from cloudrl.operations.locate import Locator
+    from cloudrl.state.locate import Locator
+    from cloudrl.submit.checkpoints import evaluation
 
     where = Locator(flags["store"], flags["stack"], flags["project"])
     ledger = where.ledger(trained, read_only=flags["dry_run"])

@@ -10,8 +10,8 @@ from cloudrl.commands import options
 from cloudrl.errors import Refused
 
 if TYPE_CHECKING:
-    from cloudrl.operations.infra.deployment import Deployment
-    from cloudrl.operations.infra.engine import Engine
+    from cloudrl.aws.deploy.deployment import Deployment
+    from cloudrl.aws.deploy.engine import Engine
 
 _which_stack = options.together(
     click.option("--stack", metavar="NAME", help="[default: CLOUDRL_STACK, or else dev]"),
@@ -124,7 +124,7 @@ def export(folder: Path, **asked: Any) -> None:
       cloudrl infra export terraform --config lab.yaml
     """
     _require_extra()
-    from cloudrl.operations.infra import export
+    from cloudrl.aws.deploy import export
 
     deployment, config = _asked_for(**asked)
     click.echo(export.export(*deployment.check(config), folder))
@@ -138,8 +138,8 @@ def _require_extra() -> None:
 def _asked_for(
     stack: str | None, region: str | None, file: Path | None, changes: tuple[str, ...]
 ) -> "tuple[Deployment, dict[str, Any]]":
+    from cloudrl.aws.deploy.deployment import Deployment
     from cloudrl.experiment.assignments import assignments
-    from cloudrl.operations.infra.deployment import Deployment
 
     deployment = Deployment.find(stack, region)
     return deployment, deployment.config(file, assignments("--set", changes))
@@ -147,7 +147,7 @@ def _asked_for(
 
 def _configured(**asked: Any) -> "tuple[Deployment, dict[str, Any], Engine]":
     _require_extra()
-    from cloudrl.operations.infra.engine import Engine, require_pulumi
+    from cloudrl.aws.deploy.engine import Engine, require_pulumi
 
     require_pulumi()
     deployment, config = _asked_for(**asked)
@@ -170,8 +170,8 @@ def _configured(**asked: Any) -> "tuple[Deployment, dict[str, Any], Engine]":
 
 def _existing(stack: str | None, region: str | None) -> "tuple[Deployment, Engine]":
     _require_extra()
-    from cloudrl.operations.infra.deployment import Deployment
-    from cloudrl.operations.infra.engine import Engine, require_pulumi
+    from cloudrl.aws.deploy.deployment import Deployment
+    from cloudrl.aws.deploy.engine import Engine, require_pulumi
 
     require_pulumi()
     deployment = Deployment.find(stack, region)

@@ -27,7 +27,7 @@ def init(folder: Path, ci: bool) -> None:
     Example:
       cloudrl init my-study
     """
-    from cloudrl.operations import init
+    from cloudrl.setup import init
 
     files = init.init(folder, ci=ci)
     for name, written in files.items():

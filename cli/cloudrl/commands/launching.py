@@ -8,19 +8,19 @@ from typing import Any
 
 import click
 
-from cloudrl.commands.display import Progress, err, out, print_checkpoints, print_json, print_runs
 from cloudrl.experiment.assignments import assignments, one_value, split_values
+from cloudrl.experiment.labels import SHORT_ID
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import LOCAL
-from cloudrl.operations.prepare import Choice, prepare
-from cloudrl.operations.requests import with_environment
-from cloudrl.operations.standing import Standing
-from cloudrl.operations.submission import Submission
 from cloudrl.queues.secrets import WANDB_KEY
-from cloudrl.results.cost import check_cost
-from cloudrl.results.labels import SHORT_ID
-from cloudrl.results.status import Status
-from cloudrl.results.tables import plain
+from cloudrl.render.tables import plain
+from cloudrl.render.terminal import Progress, err, out, print_checkpoints, print_json, print_runs
+from cloudrl.state.cost import check_cost
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import Status
+from cloudrl.submit.drive import Submission
+from cloudrl.submit.plan import Choice, prepare
+from cloudrl.submit.requests import with_environment
 
 _TO_PREPARE = ("build", "reuse", "reset", "smoke", "dry_run")
 _TO_CARRY_OUT = ("wait", "dry_run", "as_json", "columns")
@@ -103,7 +103,7 @@ def carry_out(
         _conclude(submissions, as_json, columns)
         raise
     outcomes = zip(submissions, _conclude(submissions, as_json, columns), strict=True)
-    states = {each.state for one, standings in outcomes if one in waited for each in standings}
+    states = {each.state for one, views in outcomes if one in waited for each in views}
     return 0 if states <= {"succeeded"} else 1
 
 
@@ -112,7 +112,7 @@ def _announce(submission: Submission) -> None:
     count = sum(len(group.to_start) for group in submission.groups)
     queues = ", ".join({group.queue.description["name"]: 0 for group in submission.groups})
     news = f"starting {count} of {asked} runs on {queues}" if count else "nothing to start"
-    err.print(plain(f"{submission.ledger.experiment.name}: {news}"))
+    err.print(plain(f"{submission.ledger.records.name}: {news}"))
     for quote in submission.quotes:
         err.print(str(quote))
     _announce_wandb_key(submission, "is")
@@ -131,23 +131,23 @@ def _announce_wandb_key(submission: Submission, verb: str) -> None:
 
 def _conclude(
     submissions: list[Submission], as_json: bool, columns: Sequence[str]
-) -> list[list[Standing]]:
-    outcomes = [(submission, submission.standings()) for submission in submissions]
-    for submission, standings in outcomes:
-        name = submission.ledger.experiment.name
+) -> list[list[RunView]]:
+    outcomes = [(submission, submission.views()) for submission in submissions]
+    for submission, views in outcomes:
+        name = submission.ledger.records.name
         console = err if as_json else out
-        print_runs(submission.ledger, standings, console, problems_to=err, columns=columns)
-        print_checkpoints(submission.ledger, standings, console)
-        if any(each.held for each in standings):
+        print_runs(submission.ledger, views, console, problems_to=err, columns=columns)
+        print_checkpoints(submission.ledger, views, console)
+        if any(each.held for each in views):
             err.print(f"\nThe runs go on. Follow them with `cloudrl status {name} --watch`,")
             err.print(f"or stop them with `cloudrl cancel {name}`.")
-        elif any(each.can_start for each in standings):
+        elif any(each.can_start for each in views):
             err.print(f"\n`cloudrl logs {name} RUN` shows a whole log, and")
             err.print(f"`cloudrl resume {name}` starts what did not finish.")
     if as_json:
-        statuses = [one.status(standings) for one, standings in outcomes]
+        statuses = [one.status(views) for one, views in outcomes]
         print_json(_joined(statuses))
-    return [standings for _, standings in outcomes]
+    return [views for _, views in outcomes]
 
 
 def _joined(statuses: list[Status]) -> dict[str, object]:

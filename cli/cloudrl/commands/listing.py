@@ -15,10 +15,10 @@ def list_experiments(as_json: bool, **where: str | None) -> None:
     """
     from dataclasses import asdict
 
-    from cloudrl.commands.display import out, print_json
-    from cloudrl.operations.locate import Locator
-    from cloudrl.operations.overview import overviews
-    from cloudrl.results.tables import experiments_table
+    from cloudrl.render.tables import experiments_table
+    from cloudrl.render.terminal import out, print_json
+    from cloudrl.state.locate import Locator
+    from cloudrl.state.overview import overviews
 
     experiments = overviews(Locator(**where).ledgers())
     if as_json:

@@ -17,10 +17,10 @@ def logs(name: str | None, runs: tuple[str, ...], follow: bool, **where: str | N
     Example:
       cloudrl logs ppo seed=3 -f
     """
-    from cloudrl.operations.locate import Locator
-    from cloudrl.operations.logs import Logs
-    from cloudrl.results.labels import title, varying
-    from cloudrl.results.tables import plain
+    from cloudrl.experiment.labels import title, varying
+    from cloudrl.render.tables import plain
+    from cloudrl.state.locate import Locator
+    from cloudrl.state.logs import Logs
 
     name, runs = options.name_and_runs(name, runs)
     reader = Logs(Locator(**where).ledger(name), runs)

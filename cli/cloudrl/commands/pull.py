@@ -24,9 +24,9 @@ def pull(
     Example:
       cloudrl pull ppo seed=3 --to best
     """
-    from cloudrl.commands.display import err, out, print_json
-    from cloudrl.operations import pull
-    from cloudrl.operations.locate import Locator
+    from cloudrl.render.terminal import err, out, print_json
+    from cloudrl.state import pull
+    from cloudrl.state.locate import Locator
 
     name, runs = options.name_and_runs(name, runs)
     ledger = Locator(**where).ledger(name)
@@ -35,6 +35,6 @@ def pull(
         (err if as_json else out).print(str(folder))
         pulled.append(vars(run) | {"path": str(folder.absolute())})
     if as_json:
-        print_json({"experiment": ledger.experiment.name, "runs": pulled})
+        print_json({"experiment": ledger.records.name, "runs": pulled})
     elif not pulled:
-        out.print(f"{ledger.experiment.name}: nothing to pull; no run has started yet.")
+        out.print(f"{ledger.records.name}: nothing to pull; no run has started yet.")

@@ -59,15 +59,15 @@ def report(
     Example:
       cloudrl report ppo dqn --html report.html
     """
-    from cloudrl.commands.display import err, out, print_json
+    from cloudrl.analysis.study import Study
     from cloudrl.experiment.project import Project
-    from cloudrl.operations.locate import Locator
-    from cloudrl.operations.own_files import remember_written
-    from cloudrl.operations.study import Study
-    from cloudrl.results import page
-    from cloudrl.results import plot as plotting
-    from cloudrl.results.report_text import report_text
-    from cloudrl.results.spreadsheet import write_csv
+    from cloudrl.render import page
+    from cloudrl.render import plot as plotting
+    from cloudrl.render.report_text import report_text
+    from cloudrl.render.spreadsheet import write_csv
+    from cloudrl.render.terminal import err, out, print_json
+    from cloudrl.snapshot.own_files import remember_written
+    from cloudrl.state.locate import Locator
 
     if plot:
         plotting.check_can_plot(plot)

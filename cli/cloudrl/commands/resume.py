@@ -28,8 +28,8 @@ def resume(
       cloudrl resume ppo
     """
     from cloudrl.commands.launching import carry_out
-    from cloudrl.operations.locate import Locator
-    from cloudrl.operations.resume import prepare_resume
+    from cloudrl.state.locate import Locator
+    from cloudrl.submit.resume import prepare_resume
 
     ledger = Locator(**where).ledger(name, read_only=dry_run)
     submission = prepare_resume(ledger, {"parallel": parallel, "fail_fast": fail_fast})

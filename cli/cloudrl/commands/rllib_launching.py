@@ -16,16 +16,16 @@ from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import DOCKER, LOCAL, RAY
-from cloudrl.formats.rllib import program, sources
-from cloudrl.formats.rllib.config import algorithm, todays_config
-from cloudrl.formats.rllib.interpreter import python_for, python_with_rllib
-from cloudrl.formats.rllib.scheduler import scheduler
-from cloudrl.formats.rllib.settings import Room
-from cloudrl.formats.rllib.translate import NOT_INHERITED, Options, Translator
-from cloudrl.operations.checkpoints import evaluation, to_restore
-from cloudrl.operations.locate import Locator
+from cloudrl.integrations.rllib import program, sources
+from cloudrl.integrations.rllib.config import algorithm, todays_config
+from cloudrl.integrations.rllib.interpreter import python_for, python_with_rllib
+from cloudrl.integrations.rllib.scheduler import scheduler
+from cloudrl.integrations.rllib.settings import Room
+from cloudrl.integrations.rllib.translate import NOT_INHERITED, Options, Translator
 from cloudrl.queues.local.machine import Machine
 from cloudrl.queues.secrets import WANDB_KEY
+from cloudrl.state.locate import Locator
+from cloudrl.submit.checkpoints import evaluation, to_restore
 
 log = logging.getLogger(__name__)
 

@@ -24,26 +24,26 @@ def status(
     Example:
       cloudrl status ppo --watch
     """
-    from cloudrl.commands.display import MOST_ROWS, Progress, out, print_json, print_runs
-    from cloudrl.operations import spending
-    from cloudrl.operations.locate import Locator
-    from cloudrl.operations.pace import readings
-    from cloudrl.results.cost import NOT_COUNTED, span
+    from cloudrl.render.terminal import MOST_ROWS, Progress, out, print_json, print_runs
+    from cloudrl.state import spending
+    from cloudrl.state.cost import NOT_COUNTED, span
+    from cloudrl.state.locate import Locator
+    from cloudrl.state.pace import readings
 
     ledger = Locator(**where).ledger(name)
     if watch:
         with Progress(ledger, columns) as progress:
             for reading in readings(ledger):
                 progress.update(list(reading.values()))
-                if not any(standing.held for standing in reading.values()):
+                if not any(view.held for view in reading.values()):
                     break
     if as_json:
         print_json(spending.status_with_cost(ledger).to_json())
         return
-    standings = list(ledger.read().values())
-    print_runs(ledger, standings, out, most_rows=None if show_all else MOST_ROWS, columns=columns)
+    views = list(ledger.read().values())
+    print_runs(ledger, views, out, most_rows=None if show_all else MOST_ROWS, columns=columns)
     if spending.is_billed(ledger):
-        spent = spending.cost_so_far(ledger, standings)
+        spent = spending.cost_so_far(ledger, views)
         out.print(
             f"Cost so far: {f'{span(spent)}, without {NOT_COUNTED}' if spent else 'unknown'}."
         )

@@ -54,8 +54,8 @@ def submit(
     """
     from cloudrl.commands.launching import launch
     from cloudrl.experiment.project import Project
-    from cloudrl.formats.flat import from_configs
-    from cloudrl.operations.requests import from_files
+    from cloudrl.integrations.flat import from_configs
+    from cloudrl.submit.requests import from_files
 
     flags["checkpoints"] = checkpoints and {"glob": checkpoints}
     if configs and files:

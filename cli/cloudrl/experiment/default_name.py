@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from cloudrl.experiment.names import as_name
-from cloudrl.store.records import decode
+from cloudrl.model.records import decode
 from cloudrl.store.root import Store
 
 RECENT = "_recent"  # a note for each experiment that was submitted from this folder

@@ -15,7 +15,7 @@ from cloudrl.experiment.placeholders import fill_command
 from cloudrl.experiment.search import draw
 from cloudrl.experiment.spec import NO_SEED_FLAG, Experiment
 from cloudrl.experiment.values import Value, from_python
-from cloudrl.store.records import Run
+from cloudrl.model.records import Run
 
 log = logging.getLogger(__name__)
 

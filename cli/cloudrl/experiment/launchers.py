@@ -8,8 +8,8 @@ from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.spec import Experiment
-from cloudrl.runner.environment import PORT
-from cloudrl.store.records import Run
+from cloudrl.model.programs import PORT
+from cloudrl.model.records import Run
 
 
 def launched(experiment: Experiment, run: Run) -> Run:

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from cloudrl.experiment.values import plain_number
-from cloudrl.runner.stop import COMPARISONS, STEP_NAMES, TIME, StopRule
+from cloudrl.model.stop_rule import COMPARISONS, STEP_NAMES, TIME, StopRule
 
 MOST_RUNS = 100_000
 DEFAULT_STOP_WINDOW = 10

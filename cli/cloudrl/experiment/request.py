@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.spec import Experiment
-from cloudrl.store.records import Run
+from cloudrl.model.records import Run
 
 
 @dataclass(frozen=True)

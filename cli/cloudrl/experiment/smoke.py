@@ -3,8 +3,8 @@
 import json
 
 from cloudrl.experiment.spec import Experiment
-from cloudrl.runner.stop import TIME
-from cloudrl.store.records import Run
+from cloudrl.model.records import Run
+from cloudrl.model.stop_rule import TIME
 
 _LONG_ENOUGH = f"{TIME} >= 30s"
 _LONGEST = 600  # a later rule on the time is meant for the real runs

@@ -20,8 +20,8 @@ from cloudrl.experiment.assignments import split_values
 from cloudrl.experiment.names import checked_name
 from cloudrl.experiment.search import CALL, KINDS, Distribution
 from cloudrl.experiment.values import Value, from_python
-from cloudrl.runner.stop import StopRule
-from cloudrl.runner.workspace import OUTPUT
+from cloudrl.model.stop_rule import StopRule
+from cloudrl.store.workspace import OUTPUT
 
 FlagStyle = Literal["equals", "value", "argparse", "tyro", "hydra", "hf"]
 Launcher = Literal["none", "accelerate", "torchrun"]

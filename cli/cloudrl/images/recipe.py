@@ -78,7 +78,9 @@ class Recipe:
 
 
 def _supplied(variant: Variant) -> str:
-    return (resources.files("cloudrl") / "starter" / f"{variant}.{DOCKERFILE}").read_text("utf-8")
+    return (resources.files("cloudrl") / "setup/starter" / f"{variant}.{DOCKERFILE}").read_text(
+        "utf-8"
+    )
 
 
 def _earlier(variant: Variant) -> list[str]:

@@ -8,10 +8,10 @@ import urllib.request
 from dataclasses import dataclass
 from typing import Any
 
+from cloudrl import aws
 from cloudrl.errors import CloudrlError
 from cloudrl.images import docker_cli
 from cloudrl.images.reference import Reference
-from cloudrl.store import aws
 
 _ECR = re.compile(
     r"(?P<host>(?P<account>\d{12})\.dkr\.ecr\.(?P<region>[\w-]+)\.[\w.]+)/(?P<name>.+)"

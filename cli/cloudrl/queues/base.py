@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from cloudrl.model.records import JobState, Plan, Run, Settings
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import JobState, Plan, Run, Settings
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,16 @@ class Queue(Protocol):
     def jobs(self, settings: Settings, count: int) -> list[list[int]]:
         """Which of them go together in a job."""
 
-    def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+    def requests(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         """What `launch` would send to a scheduler."""
 
-    def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
+    def launch(self, records: ExperimentStore, plan: Plan, lock: int) -> Launch:
         """`lock` is the descriptor that shows the submitter to be alive."""
 
-    def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+    def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         """`runs` are those whose fate the store does not tell."""
 
-    def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+    def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
         """End the jobs of these runs, or of all. Their cancel markers are written already."""
 
     def release(self, plan: Plan) -> None:

@@ -7,34 +7,34 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
+from cloudrl.model.records import Plan
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.paths import scratch_folder
-from cloudrl.store.records import Plan
 
 
-def lock_outside_store(experiment: ExperimentStore, submission: str) -> str | None:
+def lock_outside_store(records: ExperimentStore, submission: str) -> str | None:
     """A bucket cannot hold a lock, so it goes on the submitter's machine."""
-    in_folder = experiment.backend.local_path("")
+    in_folder = records.backend.local_path("")
     return None if in_folder else str(scratch_folder() / f"{submission}.lock")
 
 
 @contextlib.contextmanager
-def present(experiment: ExperimentStore, plan: Plan) -> Iterator[int]:
+def present(records: ExperimentStore, plan: Plan) -> Iterator[int]:
     """Hold the lock. A child that inherits the descriptor holds it too."""
-    path = _lock_path(experiment, plan)
+    path = _lock_path(records, plan)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             yield lock.fileno()
         finally:
-            _lock_path(experiment, plan).unlink(missing_ok=True)  # the store may have moved
+            _lock_path(records, plan).unlink(missing_ok=True)  # the store may have moved
 
 
-def is_present(experiment: ExperimentStore, plan: Plan) -> bool | None:
+def is_present(records: ExperimentStore, plan: Plan) -> bool | None:
     """None if there is no telling from here."""
     try:
-        lock = os.open(_lock_path(experiment, plan), os.O_RDONLY)
+        lock = os.open(_lock_path(records, plan), os.O_RDONLY)
     except FileNotFoundError:
         return False if plan.lock is None or plan.host == socket.gethostname() else None
     except PermissionError:
@@ -48,5 +48,5 @@ def is_present(experiment: ExperimentStore, plan: Plan) -> bool | None:
     return False
 
 
-def _lock_path(experiment: ExperimentStore, plan: Plan) -> Path:
-    return Path(plan.lock or experiment.backend.url(experiment.submission_key(plan.id, "lock")))
+def _lock_path(records: ExperimentStore, plan: Plan) -> Path:
+    return Path(plan.lock or records.backend.url(records.submission_key(plan.id, "lock")))

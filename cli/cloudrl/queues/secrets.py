@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.text_file import read_text
-from cloudrl.store.records import Settings
+from cloudrl.model.records import Settings
 
 log = logging.getLogger(__name__)
 

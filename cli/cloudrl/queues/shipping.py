@@ -10,7 +10,10 @@ import cloudrl
 from cloudrl.store.archives import object_key
 
 _PACKAGE = Path(cloudrl.__file__).parent
-_SHIPPED = ("errors.py", "runner/**/*.py", "store/**/*.py")
+_SHIPPED = (
+    *("errors.py", "aws/__init__.py", "aws/clients.py"),
+    *("model/*.py", "store/*.py", "runner/**/*.py"),
+)
 _FIND_PYTHON = (
     "for python in python3 python; do "
     'if "$python" -c "import importlib.metadata" 2>/dev/null; then exec "$python" -c "$0"; fi; '

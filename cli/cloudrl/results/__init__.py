@@ -1,4 +1,4 @@
-"""What came of the runs: as data, statistics, tables and pages.
+"""The classes that the API returns, at the paths where programs import them.
 
 Calling the package, as `cloudrl.results(...)`, calls `cloudrl.api.results`.
 """

@@ -11,22 +11,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
-from cloudrl.runner import processes, wandb
-from cloudrl.runner.causes import OUT_OF_MEMORY, explained
-from cloudrl.runner.command import Command
-from cloudrl.runner.display import Display, virtual_display
-from cloudrl.runner.environment import environment, with_free_port, with_project_programs
+from cloudrl.model.causes import OUT_OF_MEMORY, explained
+from cloudrl.model.points import Batch
+from cloudrl.model.programs import with_project_programs
+from cloudrl.model.records import AttemptReport, Run, State
 from cloudrl.runner.job import Job
-from cloudrl.runner.log import Log
-from cloudrl.runner.metrics.recorded import Batch, stored_batches
-from cloudrl.runner.observers import Observers
+from cloudrl.runner.monitor.observers import Observers
+from cloudrl.runner.monitor.timers import Timers
+from cloudrl.runner.outputs.storage import storage_for
+from cloudrl.runner.process import processes, wandb
+from cloudrl.runner.process.command import Command
+from cloudrl.runner.process.display import Display, virtual_display
+from cloudrl.runner.process.environment import environment, with_free_port
+from cloudrl.runner.process.log import Log
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
-from cloudrl.runner.storage import storage_for
-from cloudrl.runner.timers import Timers
 from cloudrl.store.layout import EVERY_RUN, LOG
 from cloudrl.store.manifest import RunFiles
-from cloudrl.store.records import Report, Run, State
+from cloudrl.store.metrics import stored_batches
 from cloudrl.store.root import Damaged
 
 _READ_METRICS_EVERY = 0.5
@@ -39,7 +41,7 @@ class Attempt:
         self._run = run
         self._number = number
         self._settings = job.plan.settings
-        self._storage = storage_for(job.experiment, run, number)
+        self._storage = storage_for(job.records, run, number)
         self._storage.begin()
         self._workspace = self._storage.workspace
         self._secrets = Secrets.named(self._settings.secrets)
@@ -51,7 +53,7 @@ class Attempt:
         self._torn: set[str] = set()
         self._began = time.monotonic()
 
-    def make(self, may_retry: bool) -> Report:
+    def make(self, may_retry: bool) -> AttemptReport:
         """Runs the command, and returns once the outputs and the report are stored."""
         with contextlib.closing(self._log), contextlib.ExitStack() as helpers:
             report = self._prepare_and_run(helpers)
@@ -68,7 +70,7 @@ class Attempt:
             ) from error
         return report
 
-    def _prepare_and_run(self, helpers: contextlib.ExitStack) -> Report:
+    def _prepare_and_run(self, helpers: contextlib.ExitStack) -> AttemptReport:
         try:
             with self._job.shutdown.abruptly():
                 self._storage.prepare(self._job, self._log.note)
@@ -87,7 +89,7 @@ class Attempt:
             return self._report("failed", f"could not start: {error}")
         return self._supervise(command)
 
-    def _supervise(self, command: Command) -> Report:
+    def _supervise(self, command: Command) -> AttemptReport:
         timers = Timers(self._log.note)
         timers.every(_READ_METRICS_EVERY, self._observers.read)
         timers.every(self._storage.poll_every, self._exchange_news)
@@ -170,27 +172,27 @@ class Attempt:
 
     def _exchange_news(self) -> None:
         self._cancelled = self._cancelled or self._cancel_reason()
-        self._job.experiment.write_report(self._run, self._number, self._report("running"))
+        self._job.records.write_report(self._run, self._number, self._report("running"))
 
     def _sync(self) -> None:
         self._observers.read()
         self._storage.sync()
 
     def _cancel_reason(self) -> str | None:
-        return self._job.experiment.cancel_reason(self._job.plan.id, self._run.key, EVERY_RUN)
+        return self._job.records.cancel_reason(self._job.plan.id, self._run.key, EVERY_RUN)
 
-    def _earlier_report(self) -> Report | None:
-        experiment = self._job.experiment
+    def _earlier_report(self) -> AttemptReport | None:
+        records = self._job.records
         for number in range(self._number - 1, 0, -1):
-            mark = experiment.end_mark(self._run, number) or "running"
-            report = experiment.report(self._run, number, mark)
+            mark = records.end_mark(self._run, number) or "running"
+            report = records.report(self._run, number, mark)
             if report:
                 # With an exit code it would say that the latest attempt was read to its end.
                 return report if number == self._number - 1 else replace(report, exit_code=None)
         return None
 
     def _earlier_points(self) -> list[Batch]:
-        files = RunFiles(self._job.experiment, self._run)
+        files = RunFiles(self._job.records, self._run)
         try:
             return list(stored_batches(files, self._number - 1))
         except Damaged as error:
@@ -223,12 +225,12 @@ class Attempt:
     def _seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def _report(self, state: State, reason: str | None = None) -> Report:
+    def _report(self, state: State, reason: str | None = None) -> AttemptReport:
         step, metrics = self._observers.step_and_metrics()
         lines = [] if state in ("running", "succeeded") else self._log.last_lines()
         if state == "failed" and reason:
             reason = explained(reason, *lines[-3:], from_script=True)
-        return Report(
+        return AttemptReport(
             state,
             round(self._seconds(), 3),
             step,

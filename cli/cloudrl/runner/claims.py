@@ -6,26 +6,26 @@ import socket
 import time
 from functools import partial
 
+from cloudrl.model.records import AttemptReport, Claim, Mark, Run
 from cloudrl.runner.attempt import Attempt
 from cloudrl.runner.job import Job
-from cloudrl.runner.storage import storage_for
+from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.store.layout import EVERY_RUN
-from cloudrl.store.records import Claim, Mark, Report, Run
 
 
-def execute(job: Job, run: Run) -> Report | None:
+def execute(job: Job, run: Run) -> AttemptReport | None:
     """Returns the report of the last attempt that this call made or stored; None if none."""
-    experiment = job.experiment
+    records = job.records
     if run.after:  # that attempt may have succeeded, and only failed to store its outputs
-        job.patiently(storage_for(experiment, run, run.after).salvage)
-        if success := job.patiently(partial(experiment.report, run, run.after, "succeeded")):
+        job.patiently(storage_for(records, run, run.after).salvage)
+        if success := job.patiently(partial(records.report, run, run.after, "succeeded")):
             return success
     number, failures = run.after + 1, 0
     report = None
     while not job.shutdown.reason and not job.patiently(partial(_is_cancelled, job, run)):
         claim = Claim(job.plan.id, job.name, job.job_try, socket.gethostname(), time.time())
         mark: Mark | None
-        if job.patiently(partial(experiment.claim, run, number, claim)):
+        if job.patiently(partial(records.claim, run, number, claim)):
             report = Attempt(job, run, number).make(may_retry=failures < job.plan.settings.retries)
             mark = "retrying" if report.retrying else None
         else:
@@ -39,12 +39,12 @@ def execute(job: Job, run: Run) -> Report | None:
 
 def _left_by_earlier_try(job: Job, run: Run, number: int) -> Mark | None:
     """How an attempt ended, if it is this very job's: no other is known to have ended."""
-    owner = job.experiment.claimant(run, number)
+    owner = job.records.claimant(run, number)
     if owner is None or owner.job != job.name or owner.job_try >= job.job_try:
         return None
-    storage_for(job.experiment, run, number).salvage()
-    return job.experiment.end_mark(run, number) or "interrupted"
+    storage_for(job.records, run, number).salvage()
+    return job.records.end_mark(run, number) or "interrupted"
 
 
 def _is_cancelled(job: Job, run: Run) -> bool:
-    return job.experiment.cancel_reason(job.plan.id, run.key, EVERY_RUN) is not None
+    return job.records.cancel_reason(job.plan.id, run.key, EVERY_RUN) is not None

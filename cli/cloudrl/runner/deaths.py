@@ -6,35 +6,35 @@ import socket
 import time
 from dataclasses import replace
 
-from cloudrl.runner.metrics.recorded import stored_batches
-from cloudrl.runner.recovery import recover_points
+from cloudrl.model.records import AttemptReport, Claim, Run, State
+from cloudrl.runner.monitor.tracker import Latest
+from cloudrl.runner.outputs.recovery import recover_points
+from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.secrets import Secrets
-from cloudrl.runner.storage import storage_for
-from cloudrl.runner.tracker import Latest
 from cloudrl.store.layout import METRICS, ExperimentStore
 from cloudrl.store.manifest import RunFiles
-from cloudrl.store.records import Claim, Report, Run, State
+from cloudrl.store.metrics import stored_batches
 
 
 def record_death(
-    experiment: ExperimentStore, run: Run, job: str, reason: str, secrets: Secrets
+    records: ExperimentStore, run: Run, job: str, reason: str, secrets: Secrets
 ) -> State | None:
     """Ends the attempt that the job had under way, with all that it left. None if it had none."""
-    attempt = _latest_attempt(experiment, run)
-    claim = experiment.claimant(run, attempt)
+    attempt = _latest_attempt(records, run)
+    claim = records.claimant(run, attempt)
     if claim is None or claim.job != job:
         return None
-    mark = experiment.end_mark(run, attempt)
+    mark = records.end_mark(run, attempt)
     if mark:
         return None if mark == "retrying" else mark
-    storage = storage_for(experiment, run, attempt)
+    storage = storage_for(records, run, attempt)
     if outcome := storage.salvage():
         return outcome.state
 
-    progress = experiment.report(run, attempt, "running") or Report("running")
+    progress = records.report(run, attempt, "running") or AttemptReport("running")
     latest = Latest(progress)
     if storage.records.exists():
-        batches = list(stored_batches(RunFiles(experiment, run), attempt))
+        batches = list(stored_batches(RunFiles(records, run), attempt))
         into = storage.records / METRICS
         batches += recover_points(storage.workspace, batches, attempt, into, secrets)
         storage.store_unfinished()
@@ -43,32 +43,32 @@ def record_death(
                 latest.see(batch.writer, batch.points)
     step, metrics = latest.step_and_metrics()
     report = replace(progress, state="failed", reason=reason, step=step, metrics=metrics)
-    experiment.write_report(run, attempt, report)
+    records.write_report(run, attempt, report)
     return "failed"
 
 
 def record_death_before_claim(
-    experiment: ExperimentStore, run: Run, submission: str, reason: str
+    records: ExperimentStore, run: Run, submission: str, reason: str
 ) -> State | None:
     """Fails the attempt that a killed runner was about to make. None if another has made it."""
-    attempt = _latest_attempt(experiment, run)
-    claim = experiment.claimant(run, attempt)
+    attempt = _latest_attempt(records, run)
+    claim = records.claimant(run, attempt)
     if claim and claim.submission != submission:
         return None
     attempt += claim is not None  # it died between a failure and its retry
     ours = Claim(submission, submission, 1, socket.gethostname(), time.time())
     if attempt > 1:  # a new claim would keep what the last one left from being stored
-        storage_for(experiment, run, attempt - 1).salvage()
-        if experiment.end_mark(run, attempt - 1) == "succeeded":
+        storage_for(records, run, attempt - 1).salvage()
+        if records.end_mark(run, attempt - 1) == "succeeded":
             return "succeeded"
-    if not experiment.claim(run, attempt, ours):
+    if not records.claim(run, attempt, ours):
         return None
-    experiment.write_report(run, attempt, Report("failed", reason=reason))
+    records.write_report(run, attempt, AttemptReport("failed", reason=reason))
     return "failed"
 
 
-def _latest_attempt(experiment: ExperimentStore, run: Run) -> int:
+def _latest_attempt(records: ExperimentStore, run: Run) -> int:
     attempt = run.after + 1
-    while experiment.claimant(run, attempt + 1):
+    while records.claimant(run, attempt + 1):
         attempt += 1
     return attempt

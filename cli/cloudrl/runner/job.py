@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from cloudrl.errors import CloudrlError
-from cloudrl.runner import processes
-from cloudrl.runner.copying import CodeCache
+from cloudrl.model.records import Plan
+from cloudrl.runner.process import processes
 from cloudrl.runner.shutdown import Shutdown
+from cloudrl.store.copying import CodeCache
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import Plan
 from cloudrl.store.root import Store
 
 OUTAGE_PATIENCE = 600
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Job:
-    experiment: ExperimentStore
+    records: ExperimentStore
     plan: Plan
     name: str
     job_try: int  # the queue's count, from 1; it rises when the queue replaces a lost host

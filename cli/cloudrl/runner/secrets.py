@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
-from cloudrl.runner.metrics import Point
+from cloudrl.model.points import Point
 
 _SHORTEST = 4  # hiding every "1" would ruin the log and protect nothing
 _SHORTEST_LINE = 8  # of a secret with several, such as a private key

@@ -7,15 +7,15 @@ import sys
 from functools import partial
 
 from cloudrl.errors import CloudrlError
+from cloudrl.model.records import Run
+from cloudrl.model.shares import gpus_for
 from cloudrl.runner.claims import execute
 from cloudrl.runner.deaths import record_death
 from cloudrl.runner.job import Job, open_job
 from cloudrl.runner.pack import side_by_side
 from cloudrl.runner.secrets import Secrets
-from cloudrl.runner.shares import gpus_for
 from cloudrl.runner.shutdown import Shutdown
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import Run
 from cloudrl.store.root import Store
 
 # SIGKILL follows SIGTERM by 30 s on Batch, and the last upload needs its share of that.
@@ -76,7 +76,7 @@ def main(
 
 
 def _make(job: Job, run: Run) -> bool:
-    print(f"cloudrl logs {job.experiment.name} {run.id}  # shows this run", flush=True)
+    print(f"cloudrl logs {job.records.name} {run.id}  # shows this run", flush=True)
     report = execute(job, run)
     if report is None:
         print("cloudrl: nothing to do; the run has ended, is cancelled, or another job has it")

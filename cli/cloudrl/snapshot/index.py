@@ -6,6 +6,8 @@ SAVED and WIDER may come first.
 
 import hashlib
 
+from cloudrl.experiment.project import FILE_NAME
+
 Index = dict[str, str]
 
 LINK = "link:"
@@ -42,3 +44,8 @@ def differing_code(before: Index, after: Index) -> set[str]:
         for name in differing(before, after)
         if not is_excused(name, before, after) and not is_excused(name, after, before)
     }
+
+
+def changed_code(before: Index, after: Index) -> set[str]:
+    names = differing_code(before, after) - {FILE_NAME}
+    return {name for name in names if not name.lower().endswith((".md", ".markdown"))}

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 
 from cloudrl.errors import Refused
-from cloudrl.runner.workspace import parent_folders
+from cloudrl.model.records import Settings
 from cloudrl.snapshot.rules import IGNORE_FILE, Rules, as_pattern
 from cloudrl.store.layout import FILES
-from cloudrl.store.records import Settings
+from cloudrl.store.workspace import parent_folders
 
 _NO_MODULE = re.compile(r"No module named '?([\w.]*\w)")
 _NO_NAME = re.compile(r"cannot import name '(\w+)' from [\w ]*'([\w.]+)'")

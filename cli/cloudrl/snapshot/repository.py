@@ -13,8 +13,8 @@ from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudrl.runner.copying import laid_at
 from cloudrl.snapshot.git import git_answer, git_commit, git_output
+from cloudrl.store.copying import laid_at
 
 _LARGEST_BLOB = 2**20  # a larger one is worth storing twice only if it has a diff to show
 _ASSUME_UNCHANGED = 0x8000

@@ -10,8 +10,8 @@ from pathspec import GitIgnoreSpec
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.text_file import read_text
-from cloudrl.runner.workspace import OUTPUT, is_cache
 from cloudrl.store.root import FORMAT_KEY
+from cloudrl.store.workspace import OUTPUT, is_cache
 
 IGNORE_FILE = ".cloudrlignore"
 

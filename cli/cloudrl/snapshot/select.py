@@ -7,9 +7,9 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from cloudrl.errors import Refused
-from cloudrl.runner.workspace import is_cache, parent_folders
 from cloudrl.snapshot.git import git_files
 from cloudrl.snapshot.rules import IGNORE_FILE, Rules, as_pattern, is_never_code, read_ignores
+from cloudrl.store.workspace import is_cache, parent_folders
 
 __all__ = ["Selection", "input_files", "is_never_code", "link_within"]
 

@@ -9,13 +9,13 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any, cast
 
-from cloudrl.store.records import (
+from cloudrl.model.records import (
     END_MARKS,
+    AttemptReport,
     Claim,
     JobState,
     Mark,
     Plan,
-    Report,
     Run,
     decode,
     encode,
@@ -145,12 +145,12 @@ class ExperimentStore:
         keys = {mark: self._state_key(run, attempt, mark) for mark in END_MARKS}
         return next((mark for mark, key in keys.items() if self.backend.exists(key)), None)
 
-    def write_report(self, run: Run, attempt: int, report: Report) -> None:
+    def write_report(self, run: Run, attempt: int, report: AttemptReport) -> None:
         """Any report but a `running` one ends the attempt."""
         self.store.write(self._report_key(run, attempt, report.mark), report)
 
-    def report(self, run: Run, attempt: int, mark: Mark) -> Report | None:
-        return self.store.read(self._report_key(run, attempt, mark), partial(decode, Report))
+    def report(self, run: Run, attempt: int, mark: Mark) -> AttemptReport | None:
+        return self.store.read(self._report_key(run, attempt, mark), partial(decode, AttemptReport))
 
     # Files
 

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cloudrl.model.records import Run, decode
 from cloudrl.store.backend import Missing, Slice
 from cloudrl.store.layout import FILES, ExperimentStore
 from cloudrl.store.paths import inside
-from cloudrl.store.records import Run, decode
 
 FILES_AT_ONCE = 4
 _CHUNK = 2**20
@@ -36,10 +36,10 @@ class StoredFile:
 
 
 class RunFiles:
-    def __init__(self, experiment: ExperimentStore, run: Run) -> None:
-        self._store = experiment.store
-        self._prefix = experiment.run_prefix(run)
-        self.backend = experiment.backend
+    def __init__(self, records: ExperimentStore, run: Run) -> None:
+        self._store = records.store
+        self._prefix = records.run_prefix(run)
+        self.backend = records.backend
 
     def key(self, name: str) -> str:
         return f"{self._prefix}/{name}"

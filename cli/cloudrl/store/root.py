@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cloudrl.errors import CloudrlError, Refused
+from cloudrl.model.records import Record, encode
 from cloudrl.store.backend import Backend, Missing
 from cloudrl.store.folder import FolderBackend
-from cloudrl.store.records import Record, encode
 
 FORMAT = 1
 FORMAT_KEY = "_cloudrl-store.json"  # no project's name starts with an underscore

@@ -10,8 +10,8 @@ from typing import IO, TYPE_CHECKING, Any, cast
 
 from boto3.s3.transfer import TransferConfig
 
+from cloudrl import aws
 from cloudrl.errors import Refused
-from cloudrl.store import aws
 from cloudrl.store.backend import Missing, Slice
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import os
 import pytest
 
 from cloudrl.errors import Refused
+from cloudrl.model.records import Settings
 from cloudrl.queues.local.machine import Machine, slots
-from cloudrl.store.records import Settings
 
 WORKSTATION = Machine(cpus=16, memory=32_768, gpus=["0", "1", "2"])
 

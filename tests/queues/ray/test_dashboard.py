@@ -148,6 +148,8 @@ def test_runs_on_a_silent_cluster_are_held_until_they_are_cancelled(dashboard, s
 def test_what_a_node_runs_needs_only_python_38(tmp_path):
     python = require("python3.8", "run .ci/install-tools", architectures=["x86_64"])
     (tmp_path / "runner.zip").write_bytes(bundle()[1])
-    imports = "from cloudrl.queues.ray.cluster import bootstrap, needs, news, node, probe, task"
+    imports = (
+        "from cloudrl.queues.ray.cluster import bootstrap, heartbeat, needs, node, probe, task"
+    )
 
     subprocess.run([python, "-c", imports], env={"PYTHONPATH": tmp_path / "runner.zip"}, check=True)

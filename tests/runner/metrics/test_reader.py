@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cloudrl.runner.metrics import is_metric_file
+from cloudrl.model.metric_files import is_metric_file
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE
 
 NAME = "metrics.jsonl"

@@ -4,9 +4,8 @@ import itertools
 
 import pytest
 
-from cloudrl.runner.metrics import Point
-from cloudrl.runner.metrics.merge import merged
-from cloudrl.runner.metrics.recorded import Batch
+from cloudrl.model.merge import merged
+from cloudrl.model.points import Batch, Point
 from tests.cli import outputs
 
 EVENTS = "events.out.tfevents.1.host"

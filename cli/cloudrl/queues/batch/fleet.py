@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from cloudrl import aws
 from cloudrl.queues.batch.cache import WEEK, cached
 from cloudrl.queues.batch.packing import Needs
-from cloudrl.store import aws
 
 log = logging.getLogger(__name__)
 

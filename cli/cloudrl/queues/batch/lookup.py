@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from cloudrl import aws
+from cloudrl.aws.stack import StackConfig, find_stack
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.spec import BATCH, DOCKER, LOCAL, Experiment
 from cloudrl.queues.batch.queue import BatchQueue
-from cloudrl.queues.batch.stack import StackConfig, find_stack
-from cloudrl.store import aws
 
 if TYPE_CHECKING:
     from mypy_boto3_batch import BatchClient

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from cloudrl.runner.shares import gpus_for, times_into
-from cloudrl.store.records import Settings
+from cloudrl.model.records import Settings
+from cloudrl.model.shares import gpus_for, times_into
 
 
 class Needs(NamedTuple):

@@ -4,11 +4,11 @@ import logging
 import re
 from functools import cache
 
+from cloudrl import aws
 from cloudrl.errors import Refused
+from cloudrl.model.shares import has_gpu_memory
 from cloudrl.queues.batch.fleet import Fleet, Host
 from cloudrl.queues.batch.packing import Needs
-from cloudrl.runner.shares import has_gpu_memory
-from cloudrl.store import aws
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import logging
 import math
 import time
 
+from cloudrl import aws
 from cloudrl.queues.batch.cache import HOUR, WEEK, cached
 from cloudrl.queues.batch.fleet import Fleet
 from cloudrl.queues.batch.packing import Needs
-from cloudrl.store import aws
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import CloudrlError, Refused
+from cloudrl.model.records import Claim, JobState, Plan, Run, Settings
 from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.batch import packing, preflight, prices, requests
 from cloudrl.queues.batch.fleet import Fleet, survey
@@ -24,7 +25,6 @@ from cloudrl.queues.remote import Sent
 from cloudrl.queues.secrets import secret_values
 from cloudrl.queues.shipping import runner_bundle, with_python
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import Claim, JobState, Plan, Run, Settings
 
 _JOBS = "jobs.json"
 _LONGEST_SUBMISSION = 900  # after this, a submitter that we cannot see is taken for dead
@@ -71,35 +71,35 @@ class BatchQueue:
     def jobs(self, settings: Settings, count: int) -> list[list[int]]:
         return packing.packs(settings, count)
 
-    def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
-        submits = self._submit_requests(experiment, plan, "<the ARN that it returns>")
+    def requests(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+        submits = self._submit_requests(records, plan, "<the ARN that it returns>")
         return [
             {"operation": "RegisterJobDefinition", "request": self._register_request(plan)},
             *({"operation": "SubmitJob", "request": request} for request in submits),
         ]
 
-    def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
+    def launch(self, records: ExperimentStore, plan: Plan, lock: int) -> Launch:
         job_ids: list[str | None] = []
         definition = None
         try:
-            experiment.backend.write(*runner_bundle())
+            records.backend.write(*runner_bundle())
             for name, value in secret_values(plan.settings).items():
                 self._service.put_secret(self._secret_parameters(plan)[name], value)
             definition = self._service.register(self._register_request(plan))
-            for request in self._submit_requests(experiment, plan, definition):
+            for request in self._submit_requests(records, plan, definition):
                 job_ids.append(self._service.submit(request))
         except Unconfirmed:
             raise  # the job may exist, and the next command looks for it
         except CloudrlError:
             if not job_ids:
                 self.release(plan, definition)
-            self._record(experiment, plan, job_ids)
+            self._record(records, plan, job_ids)
             raise
-        self._record(experiment, plan, job_ids)
+        self._record(records, plan, job_ids)
         return Sent({run.id for run in plan.runs})
 
-    def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
-        job_ids = self._job_ids(experiment, plan)
+    def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+        job_ids = self._job_ids(records, plan)
         if job_ids is None:
             return Poll(ended=False)
         parents = self._describe_parents(plan, list(filter(None, job_ids)))
@@ -117,7 +117,7 @@ class BatchQueue:
                 return _UNSENT
             parent, child = placed[run.key]
             if child in jobs and may_have_passed_over(jobs[child], plan):
-                claim = experiment.claimant(run, run.after + 1)
+                claim = records.claimant(run, run.after + 1)
                 if claim and claim.job != child:  # ours found the run taken, and did nothing
                     return self._rival(plan, claim)
             if child in jobs and (parent not in waiting or not has_ended(jobs[child])):
@@ -129,11 +129,11 @@ class BatchQueue:
         ended = all(map(has_ended, parents.values())) and not any(s.alive for s in states.values())
         return Poll(ended, states)
 
-    def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
-        job_ids = self._job_ids(experiment, plan) or []
+    def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+        job_ids = self._job_ids(records, plan) or []
         if runs is not None:
             placed = _placements(plan, job_ids)
-            cancelled = experiment.submissions()[plan.id].cancelled
+            cancelled = records.submissions()[plan.id].cancelled
             # In a pack that others still need, the run's own runner heeds its marker.
             needed = {child for key, (_, child) in placed.items() if key not in cancelled}
             job_ids = list({placed[run.key][1] for run in runs if run.key in placed} - needed)
@@ -190,31 +190,31 @@ class BatchQueue:
         return requests.register_request(plan, self._base, command, secrets)
 
     def _submit_requests(
-        self, experiment: ExperimentStore, plan: Plan, definition: str
+        self, records: ExperimentStore, plan: Plan, definition: str
     ) -> list[dict[str, Any]]:
         where = {
-            "store": experiment.store.url,
-            "project": experiment.project,
-            "experiment": experiment.name,
+            "store": records.store.url,
+            "project": records.project,
+            "experiment": records.name,
             "region": self._region,
-            "runner": experiment.backend.url(runner_bundle()[0]),
+            "runner": records.backend.url(runner_bundle()[0]),
         }
         return requests.submit_requests(plan, where, definition)
 
-    def _record(self, experiment: ExperimentStore, plan: Plan, job_ids: list[str | None]) -> None:
-        experiment.store.write(experiment.submission_key(plan.id, _JOBS), {"jobs": job_ids})
+    def _record(self, records: ExperimentStore, plan: Plan, job_ids: list[str | None]) -> None:
+        records.store.write(records.submission_key(plan.id, _JOBS), {"jobs": job_ids})
 
-    def _job_ids(self, experiment: ExperimentStore, plan: Plan) -> list[str | None] | None:
+    def _job_ids(self, records: ExperimentStore, plan: Plan) -> list[str | None] | None:
         """One for each array, as far as they were sent. None while that is still going on."""
-        presence = is_present(experiment, plan)  # first: it records the jobs before it leaves
-        key = experiment.submission_key(plan.id, _JOBS)
-        recorded = experiment.store.read(key, lambda data: list(data["jobs"]))
+        presence = is_present(records, plan)  # first: it records the jobs before it leaves
+        key = records.submission_key(plan.id, _JOBS)
+        recorded = records.store.read(key, lambda data: list(data["jobs"]))
         if recorded is not None:
             return recorded
         if presence or (presence is None and time.time() - plan.created < _LONGEST_SUBMISSION):
             return None
         return [
-            self._service.find(plan.queue["job_queue"], requests.job_name(experiment.name, plan, n))
+            self._service.find(plan.queue["job_queue"], requests.job_name(records.name, plan, n))
             for n in range(len(requests.arrays(plan)))
         ]
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.errors import Refused
+from cloudrl.model.records import Plan, Settings
 from cloudrl.queues.batch.packing import needs
 from cloudrl.queues.remote import DEFAULT_TIMEOUT
-from cloudrl.store.records import Plan, Settings
 
 LARGEST_ARRAY = 10_000
 DEFAULT_MEMORY = 2048

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from cloudrl import aws
 from cloudrl.errors import CloudrlError, Refused
-from cloudrl.store import aws
 
 _IDS_PER_DESCRIBE = 100
 _NAMES_PER_DELETE = 10

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from cloudrl.runner.causes import explained
-from cloudrl.store.records import JobState, Plan
+from cloudrl.model.causes import explained
+from cloudrl.model.records import JobState, Plan
 
 FORGOTTEN = JobState("interrupted", "Batch no longer knows its job")
 

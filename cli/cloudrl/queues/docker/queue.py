@@ -13,6 +13,7 @@ from typing import Any
 import docker
 
 from cloudrl.errors import Refused
+from cloudrl.model.records import JobState, Plan, Run, Settings
 from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.docker import engine
 from cloudrl.queues.docker.slot import ContainerSlot
@@ -21,7 +22,6 @@ from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.presence import is_present
 from cloudrl.queues.shipping import runner_bundle
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import JobState, Plan, Run, Settings
 
 log = logging.getLogger(__name__)
 
@@ -53,26 +53,26 @@ class DockerQueue:
     def jobs(self, settings: Settings, count: int) -> list[list[int]]:
         return [[index] for index in range(count)]
 
-    def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+    def requests(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         return []
 
-    def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
-        experiment.backend.write(*runner_bundle())
+    def launch(self, records: ExperimentStore, plan: Plan, lock: int) -> Launch:
+        records.backend.write(*runner_bundle())
         open_slots = [
-            partial(ContainerSlot, self._client, experiment, plan, cores, gpus)
+            partial(ContainerSlot, self._client, records, plan, cores, gpus)
             for cores, gpus in self._slots(plan.settings)[: len(plan.runs)]
         ]
-        return Pool(experiment, plan, open_slots)
+        return Pool(records, plan, open_slots)
 
-    def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
-        if is_present(experiment, plan):
+    def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+        if is_present(records, plan):
             return Poll(ended=False)
         if runs:  # a killed CLI leaves containers, which must end before their runs start again
             with contextlib.suppress(Refused):  # Docker is off; `release` says so
                 self._end_containers(plan)
         return Poll(ended=True)
 
-    def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+    def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
         """The runners watch the markers."""
 
     def release(self, plan: Plan) -> None:

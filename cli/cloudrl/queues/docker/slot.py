@@ -12,12 +12,12 @@ from docker.models.containers import Container
 from docker.types import DeviceRequest, Mount
 
 from cloudrl.errors import CloudrlError
+from cloudrl.model.records import Plan, Run, State
 from cloudrl.queues.docker import engine
 from cloudrl.queues.local.pool import RunnerDied, RunnerSignalled
 from cloudrl.queues.secrets import secret_values
 from cloudrl.queues.shipping import runner_bundle, with_python
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.store.records import Plan, Run, State
 
 # The store is mounted, so the runner needs no fetching.
 _BOOTSTRAP = """\
@@ -38,13 +38,13 @@ class ContainerSlot:
     def __init__(
         self,
         client: docker.DockerClient,
-        experiment: ExperimentStore,
+        records: ExperimentStore,
         plan: Plan,
         cores: list[int],
         gpus: str,
     ) -> None:
         self._client = client
-        self._experiment = experiment
+        self._records = records
         self._plan = plan
         self._cores = cores
         self._gpus = gpus
@@ -54,7 +54,7 @@ class ContainerSlot:
 
     def make(self, index: int) -> State | None:
         run = self._plan.runs[index]
-        if self._experiment.cancel_reason(self._plan.id, run.key, EVERY_RUN):
+        if self._records.cancel_reason(self._plan.id, run.key, EVERY_RUN):
             return None
         try:
             with self._lock, engine.attempting("start a container"):
@@ -84,10 +84,10 @@ class ContainerSlot:
 
     def _await_runner(self, run: Run, container: Container) -> None:
         """Until the runner has claimed its run, nothing inside heeds a cancel or a timeout."""
-        experiment, timeout = self._experiment, self._plan.settings.timeout
+        records, timeout = self._records, self._plan.settings.timeout
         deadline = time.monotonic() + max(30, min(timeout or _LONGEST_SET_UP, _LONGEST_SET_UP))
-        while container.status != "exited" and not experiment.claimant(run, run.after + 1):
-            if self._stopped or experiment.cancel_reason(self._plan.id, run.key, EVERY_RUN):
+        while container.status != "exited" and not records.claimant(run, run.after + 1):
+            if self._stopped or records.cancel_reason(self._plan.id, run.key, EVERY_RUN):
                 engine.signal(container, "SIGKILL")
             elif time.monotonic() > deadline:
                 raise CloudrlError(f"The runner did not start in this image; {_SWALLOWED}.")
@@ -101,14 +101,14 @@ class ContainerSlot:
                 engine.signal(self._container, signal)
 
     def _request(self, index: int) -> dict[str, Any]:
-        experiment, settings = self._experiment, self._plan.settings
+        records, settings = self._records, self._plan.settings
         job = {
-            "store": experiment.store.url,
-            "project": experiment.project,
-            "experiment": experiment.name,
+            "store": records.store.url,
+            "project": records.project,
+            "experiment": records.name,
             "id": self._plan.id,
             "index": index,
-            "runner": experiment.backend.url(runner_bundle()[0]),
+            "runner": records.backend.url(runner_bundle()[0]),
         }
         memory = settings.memory and f"{settings.memory}m"
         devices = DeviceRequest(device_ids=self._gpus.split(","), capabilities=[["gpu"]])
@@ -138,10 +138,10 @@ class ContainerSlot:
 
     def _mounts(self, run: Run) -> list[Mount]:
         """The store at its own path, so that paths mean the same inside and out."""
-        store, settings = self._experiment.store.url, self._plan.settings
+        store, settings = self._records.store.url, self._plan.settings
         mounts = [Mount(store, store, type="bind")]
         if not settings.code:
-            runs = os.path.join(self._experiment.outputs_url(run, 1), "runs")
+            runs = os.path.join(self._records.outputs_url(run, 1), "runs")
             os.makedirs(runs, exist_ok=True)
             image = self._client.images.get(str(settings.image))
             folder = image.attrs["Config"].get("WorkingDir") or "/"
@@ -149,15 +149,15 @@ class ContainerSlot:
         return mounts
 
     def _outcome(self, run: Run, container: Container) -> State | None:
-        experiment, attempt = self._experiment, run.after + 1
-        claim = experiment.claimant(run, attempt)
+        records, attempt = self._records, run.after + 1
+        claim = records.claimant(run, attempt)
         if claim and claim.submission != self._plan.id:
             return None
-        while (mark := experiment.end_mark(run, attempt)) == "retrying":
+        while (mark := records.end_mark(run, attempt)) == "retrying":
             attempt += 1
         if mark:
             return mark
-        if self._stopped or experiment.cancel_reason(self._plan.id, run.key, EVERY_RUN):
+        if self._stopped or records.cancel_reason(self._plan.id, run.key, EVERY_RUN):
             return None
         ended = container.attrs["State"]
         printed = container.logs(tail=5).decode(errors="replace").strip()

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cloudrl.errors import Refused
-from cloudrl.runner.shares import has_gpu_memory, times_into
-from cloudrl.store.records import Settings
+from cloudrl.model.records import Settings
+from cloudrl.model.shares import has_gpu_memory, times_into
 
 _CGROUP = Path("/sys/fs/cgroup")
 

@@ -9,11 +9,11 @@ from concurrent import futures
 from typing import Protocol
 
 from cloudrl.errors import CloudrlError
+from cloudrl.model.records import Plan, Run, State
 from cloudrl.queues.secrets import secret_values
 from cloudrl.runner.deaths import record_death, record_death_before_claim
 from cloudrl.runner.secrets import Secrets
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.store.records import Plan, Run, State
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +43,10 @@ class Slot(Protocol):
 
 class Pool:
     def __init__(
-        self, experiment: ExperimentStore, plan: Plan, open_slots: Sequence[Callable[[], Slot]]
+        self, records: ExperimentStore, plan: Plan, open_slots: Sequence[Callable[[], Slot]]
     ) -> None:
         self.started: set[str] = set()
-        self._experiment = experiment
+        self._records = records
         self._plan = plan
         self._waiting = deque(range(len(plan.runs)))
         self._slots: set[Slot] = set()
@@ -108,17 +108,17 @@ class Pool:
     def _cancel_the_rest(self, reason: str) -> None:
         with self._lock:
             self._waiting.clear()
-        self._experiment.cancel(self._plan.id, EVERY_RUN, reason)
+        self._records.cancel(self._plan.id, EVERY_RUN, reason)
 
     def _record_death(self, run: Run, death: RunnerDied) -> State | None:
-        experiment, id_ = self._experiment, self._plan.id
+        records, id_ = self._records, self._plan.id
         secrets = Secrets(secret_values(self._plan.settings).values())
         try:
-            state = record_death(experiment, run, id_, str(death), secrets)
+            state = record_death(records, run, id_, str(death), secrets)
         except CloudrlError as error:
             if isinstance(death, RunnerSignalled):
                 raise
             raise death from error  # the same outage, told by the one that knows what is at stake
         if state is None and not isinstance(death, RunnerSignalled):
             raise CloudrlError(f"Runs cannot be started: {death}") from death
-        return state or record_death_before_claim(experiment, run, id_, str(death))
+        return state or record_death_before_claim(records, run, id_, str(death))

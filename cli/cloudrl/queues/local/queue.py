@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import Refused
+from cloudrl.model.records import JobState, Plan, Run, Settings
 from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.local.machine import Machine, check_gpu_memory, slots
 from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.local.slot import ProcessSlot
 from cloudrl.queues.presence import is_present
 from cloudrl.queues.secrets import secret_values
-from cloudrl.runner.display import NO_XVFB
+from cloudrl.runner.process.display import NO_XVFB
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.paths import FollowedFolder
-from cloudrl.store.records import JobState, Plan, Run, Settings
 
 
 class LocalQueue:
@@ -42,30 +42,30 @@ class LocalQueue:
     def jobs(self, settings: Settings, count: int) -> list[list[int]]:
         return [list(range(count))]
 
-    def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+    def requests(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         return []
 
-    def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
+    def launch(self, records: ExperimentStore, plan: Plan, lock: int) -> Launch:
         def arguments() -> list[str]:
-            where = [experiment.store.url, experiment.project, experiment.name, plan.id]
+            where = [records.store.url, records.project, records.name, plan.id]
             return [*where, self._root.path]
 
         needed = self._slots(plan.settings)[: len(plan.runs)]
         secrets = secret_values(plan.settings)
         return Pool(
-            experiment,
+            records,
             plan,
             [partial(ProcessSlot, arguments, env | secrets, lock) for env in needed],
         )
 
-    def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
-        return Poll(ended=is_present(experiment, plan) is False)
+    def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+        return Poll(ended=is_present(records, plan) is False)
 
-    def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+    def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
         # Runners watch the markers. But another machine may have died unseen, holding its runs
         # for ever, and this is how a user takes them back.
-        if runs is None and is_present(experiment, plan) is None:
-            experiment.close(plan.id, {})
+        if runs is None and is_present(records, plan) is None:
+            records.close(plan.id, {})
 
     def release(self, plan: Plan) -> None:
         """It leaves nothing behind."""

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cloudrl
+from cloudrl.model.records import State
 from cloudrl.queues.local.pool import RunnerDied, RunnerSignalled
-from cloudrl.store.records import State
 
 
 class ProcessSlot:

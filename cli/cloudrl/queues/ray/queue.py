@@ -8,17 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.errors import Refused
+from cloudrl.model.records import JobState, Plan, Run, Settings
 from cloudrl.queues.base import Launch, Poll
 from cloudrl.queues.presence import is_present
 from cloudrl.queues.ray.address import HOW
+from cloudrl.queues.ray.cluster.heartbeat import Heartbeat
 from cloudrl.queues.ray.cluster.needs import AUTOSCALER_PATIENCE, misfit
-from cloudrl.queues.ray.cluster.news import News
 from cloudrl.queues.ray.dashboard import Dashboard, RayError
 from cloudrl.queues.ray.request import bundle, job_name, job_request
 from cloudrl.queues.ray.states import FORGOTTEN, after_the_end
 from cloudrl.queues.remote import DEFAULT_TIMEOUT, Sent
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.store.records import JobState, Plan, Run, Settings
 
 log = logging.getLogger(__name__)
 
@@ -74,42 +74,42 @@ class RayQueue:
     def jobs(self, settings: Settings, count: int) -> list[list[int]]:
         return [[index] for index in range(count)]
 
-    def requests(self, experiment: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+    def requests(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         operation = f"POST {self._dashboard.url}/api/jobs/"
-        return [{"operation": operation, "request": job_request(experiment, plan)}]
+        return [{"operation": operation, "request": job_request(records, plan)}]
 
-    def launch(self, experiment: ExperimentStore, plan: Plan, lock: int) -> Launch:
-        experiment.backend.write(*bundle())
+    def launch(self, records: ExperimentStore, plan: Plan, lock: int) -> Launch:
+        records.backend.write(*bundle())
         try:
-            self._dashboard.submit(job_request(experiment, plan))
+            self._dashboard.submit(job_request(records, plan))
         except RayError as error:
             if error.status and error.status <= 500:  # else the job may exist, and is looked for
                 unsent = JobState("interrupted", f"Ray did not take its job: {error}")
-                experiment.close(plan.id, {run.key: unsent for run in plan.runs})
+                records.close(plan.id, {run.key: unsent for run in plan.runs})
             raise
         return Sent({run.id for run in plan.runs})
 
-    def poll(self, experiment: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+    def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         if not runs:
             return Poll(ended=True)
-        news = News.read(experiment, plan.id) or News(plan.created)
+        news = Heartbeat.read(records, plan.id) or Heartbeat(plan.created)
         if news.ended:
             return Poll(True, news.jobs)
         # Where the dashboard is out of reach, or is another cluster's, the store still tells.
-        is_heard = time.time() - news.time < _LONGEST_SILENCE or is_present(experiment, plan)
+        is_heard = time.time() - news.time < _LONGEST_SILENCE or is_present(records, plan)
         waiting = JobState("running", news.waiting or "Ray is starting its job")
         try:
             job = self._dashboard.job(job_name(plan))
         except RayError as error:
             if not is_heard:
-                return self._out_of_touch(experiment, plan, runs, news, error)
+                return self._out_of_touch(records, plan, runs, news, error)
             job = None
         end = after_the_end(job) if job else None if is_heard else FORGOTTEN
         if end:  # its last words may have come since
-            news = News.read(experiment, plan.id) or news
+            news = Heartbeat.read(records, plan.id) or news
         return Poll(bool(end), {run.key: news.jobs.get(run.key, end or waiting) for run in runs})
 
-    def cancel(self, experiment: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+    def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
         """The driver and the runners watch the markers. Ray's own stop would allow no grace."""
 
     def release(self, plan: Plan) -> None:
@@ -126,10 +126,15 @@ class RayQueue:
         )
 
     def _out_of_touch(
-        self, experiment: ExperimentStore, plan: Plan, runs: list[Run], news: News, error: RayError
+        self,
+        records: ExperimentStore,
+        plan: Plan,
+        runs: list[Run],
+        news: Heartbeat,
+        error: RayError,
     ) -> Poll:
         """Its runs may live, so only the user can give them up."""
-        cancelled = experiment.submissions()[plan.id].cancelled
+        cancelled = records.submissions()[plan.id].cancelled
         unknown = JobState("running", "its cluster does not answer")
         states = {
             run.key: news.jobs.get(run.key)
@@ -143,6 +148,6 @@ class RayQueue:
                 "%s, so unfinished runs are shown as last stored. If the cluster is gone, "
                 "`cloudrl cancel %s` frees them to be submitted again.",
                 error,
-                experiment.name,
+                records.name,
             )
         return Poll(ended, states)

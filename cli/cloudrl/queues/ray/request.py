@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from cloudrl.model.records import Plan
 from cloudrl.queues.shipping import runner_bundle
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import Plan
 
 _FIND_PYTHON = (
     "for python in python python3; do "
@@ -27,15 +27,15 @@ def job_name(plan: Plan) -> str:
     return f"cloudrl-{plan.id}"
 
 
-def job_request(experiment: ExperimentStore, plan: Plan) -> dict[str, Any]:
+def job_request(records: ExperimentStore, plan: Plan) -> dict[str, Any]:
     job = {
         "role": "driver",
         "name": job_name(plan),
         "id": plan.id,
-        "store": experiment.store.url,
-        "project": experiment.project,
-        "experiment": experiment.name,
-        "runner": experiment.backend.url(bundle()[0]),
+        "store": records.store.url,
+        "project": records.project,
+        "experiment": records.name,
+        "runner": records.backend.url(bundle()[0]),
     }
     bootstrap = (Path(__file__).parent / "cluster" / "bootstrap.py").read_text()
     return {
@@ -43,5 +43,5 @@ def job_request(experiment: ExperimentStore, plan: Plan) -> dict[str, Any]:
         "entrypoint": shlex.join(["sh", "-c", _FIND_PYTHON, bootstrap]),  # a shell reads this
         # Ray would expand a $NAME in the store's path.
         "runtime_env": {"env_vars": {"CLOUDRL_JOB": json.dumps(job).replace("$", "\\u0024")}},
-        "metadata": {"project": experiment.project, "experiment": experiment.name},
+        "metadata": {"project": records.project, "experiment": records.name},
     }

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cloudrl.store.records import JobState
+from cloudrl.model.records import JobState
 
 FORGOTTEN = JobState("interrupted", "the cluster does not know its job; it may have been restarted")
 _OUR_WORDS = "cloudrl: "

@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Collection
 from typing import NamedTuple
 
-from cloudrl.runner.metrics import Point
-from cloudrl.runner.metrics.returns import return_metric
+from cloudrl.model.points import Point
+from cloudrl.model.returns import return_metric
 
 _POINTS_KEPT = 100_000
 _READ_TOGETHER = 0.1  # seconds; a row with no time of its own has that of its reading

@@ -6,10 +6,10 @@ import contextlib
 import os
 from collections.abc import Collection, Iterable
 
-from cloudrl.runner.checkpoints.names import is_draft
-from cloudrl.runner.checkpoints.series import Saved
-from cloudrl.runner.workspace import Workspace
+from cloudrl.model.checkpoint_names import is_draft
+from cloudrl.model.checkpoint_series import Saved
 from cloudrl.store.paths import remove
+from cloudrl.store.workspace import Workspace
 
 
 class SavedFiles:

@@ -7,14 +7,14 @@ import threading
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from cloudrl.runner.checkpoints import names
+from cloudrl.model import checkpoint_names as names
+from cloudrl.model.checkpoint_names import PROGRESS, Kind
+from cloudrl.model.checkpoint_series import Checkpoint, Saved, Series, find_series
+from cloudrl.model.points import Point
 from cloudrl.runner.checkpoints.curve import Curve, Doubt, Points
 from cloudrl.runner.checkpoints.files import SavedFiles
-from cloudrl.runner.checkpoints.names import PROGRESS, Kind
 from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
-from cloudrl.runner.checkpoints.series import Checkpoint, Saved, Series, find_series
-from cloudrl.runner.metrics import Point
-from cloudrl.runner.workspace import Workspace
+from cloudrl.store.workspace import Workspace
 
 _SAME_TIME = 0.001  # a file's time is stored as a float
 _READING_LAG = 2

@@ -6,9 +6,9 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+from cloudrl.model.checkpoint_names import PROGRESS, Kind
+from cloudrl.model.checkpoint_series import Checkpoint, is_index
 from cloudrl.runner.checkpoints.curve import Curve
-from cloudrl.runner.checkpoints.names import PROGRESS, Kind
-from cloudrl.runner.checkpoints.series import Checkpoint, is_index
 
 WINDOW = 10
 _WIDEST = 200  # points; a checkpoint placed more loosely than this may have any score

@@ -8,11 +8,6 @@ from __future__ import annotations
 import re
 
 _QUOTED_TEXT = re.compile(r'[^"]*(?:""[^"]*)*')
-_QUOTED_CELL = re.compile(r'"[^"]*"')
-
-
-def guess_delimiter(header: str) -> str:
-    return max(",;\t|", key=_QUOTED_CELL.sub("", header).count)
 
 
 class RowSplitter:

@@ -6,9 +6,10 @@ import re
 import struct
 from functools import lru_cache
 
+from cloudrl.model.points import Point
 from cloudrl.runner.metrics.crc32c import checksum, checksums
 from cloudrl.runner.metrics.event_scalars import EventScalars
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Point, Report
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, OnSkip
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -20,7 +21,7 @@ _DAMAGED = "skipped damaged data"
 
 
 class EventParser:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: OnSkip) -> None:
         self._report = report
         self.restart()
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from cloudrl.model.points import Point
 from cloudrl.runner.metrics.lines import TOO_LONG, Lines
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Point, Report
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, OnSkip
 from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
 
 _DECODER = json.JSONDecoder(parse_int=float)
@@ -14,7 +15,7 @@ _NOT_JSON = "skipped text that is not a JSON object"
 
 
 class JsonParser:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: OnSkip) -> None:
         self._report = report
         self.restart()
 

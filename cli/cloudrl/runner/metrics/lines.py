@@ -5,13 +5,13 @@ from __future__ import annotations
 import codecs
 import io
 
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Report
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, OnSkip
 
 TOO_LONG = f"skipped a row of more than {MAX_RECORD_SIZE:,} characters"
 
 
 class Lines:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: OnSkip) -> None:
         self._report = report
         self._undecoded = b""
         self._decoder: io.IncrementalNewlineDecoder | None = None

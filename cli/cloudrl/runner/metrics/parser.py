@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from cloudrl.model.points import Point
 
 # Bounds memory: a longer line, CSV row, JSON document or event record is skipped.
 MAX_RECORD_SIZE = 8 * 1024 * 1024
 
 
-class Point(NamedTuple):
-    metric: str
-    step: int
-    value: float
-    time: float
-
-
-class Report(Protocol):
+class OnSkip(Protocol):
     def __call__(self, where: str, cause: str, detail: str = "") -> None:
         """Says what was skipped. Causes are fixed phrases, so that each can be told once."""
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from cloudrl.runner.metrics.csv_cells import RowSplitter, guess_delimiter
+from cloudrl.model.metric_files import guess_delimiter
+from cloudrl.model.points import Point
+from cloudrl.runner.metrics.csv_cells import RowSplitter
 from cloudrl.runner.metrics.lines import TOO_LONG, Lines
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Point, Report
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, OnSkip
 from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
 
 _FORMATTED_NUMBER = re.compile(r"[-+\u2212]?\d[\d,' \xa0\u202f]*(?:\.\d+)?(?:,\d+)? ?%?")
@@ -28,7 +30,7 @@ class _History(NamedTuple):
 
 
 class CsvParser:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: OnSkip) -> None:
         self._report = report
         self._history = _History(frozenset(), {}, 0)
         self.restart()

@@ -7,27 +7,20 @@ from collections import deque
 from functools import partial
 from typing import Callable, Iterable, Iterator
 
+from cloudrl.model.metric_files import format_of, is_metric_file
+from cloudrl.model.points import Point
 from cloudrl.runner.metrics.events import EventParser
 from cloudrl.runner.metrics.json_lines import JsonParser
-from cloudrl.runner.metrics.parser import Parser, Point, Report
+from cloudrl.runner.metrics.parser import OnSkip, Parser
 from cloudrl.runner.metrics.progress_csv import CsvParser
 from cloudrl.runner.metrics.tail import Tail
 
-_PARSERS: dict[str, Callable[[Report], Parser]] = {
+_PARSERS: dict[str, Callable[[OnSkip], Parser]] = {
     "tfevents": EventParser,
     "metrics.jsonl": JsonParser,
     "result.json": JsonParser,
     "progress.csv": CsvParser,
 }
-
-
-def is_metric_file(name: str) -> bool:
-    return format_of(name) in _PARSERS
-
-
-def format_of(path: str) -> str:
-    name = path.rpartition("/")[2]
-    return "tfevents" if "tfevents" in name else name
 
 
 class MetricReader:

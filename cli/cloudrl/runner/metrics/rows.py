@@ -6,35 +6,9 @@ import re
 import time
 from functools import lru_cache
 
-from cloudrl.runner.metrics.parser import Point, Report
+from cloudrl.model.points import STEP_KEYS, Point
+from cloudrl.runner.metrics.parser import OnSkip
 
-# Best first; matched whatever their case, and with spaces for underscores.
-STEP_KEYS: tuple[str, ...] = (
-    "step",
-    "global_step",
-    "timesteps_total",
-    "time/total_timesteps",
-    "num_env_steps_sampled_lifetime",
-    "env_runners/num_env_steps_sampled_lifetime",
-    "total_timesteps",
-    "misc/total_timesteps",
-    "totalenvinteracts",
-    "global_steps",
-    "total_steps",
-    "env_steps",
-    "env_step",
-    "timesteps",
-    "timestep",
-    "steps",
-    "_step",
-    "training_iteration",
-    "iteration",
-    "iter",
-    "itr",
-    "update",
-    "epoch",
-    "episode",
-)
 _STEP_RANKS = {key: rank for rank, key in enumerate(STEP_KEYS)}
 _TIME_KEYS = ("timestamp", "_timestamp", "wall_time", "time")
 
@@ -66,7 +40,7 @@ def parse_number(text: str) -> float | None:
 class Rows:
     """The rows of one file, in order."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: OnSkip) -> None:
         self._report = report
         self.count = 0
         self._last_step: int | None = None

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.errors import CloudrlError
-from cloudrl.queues.ray.cluster import news
+from cloudrl.model.records import AttemptReport, JobState, Plan
+from cloudrl.queues.ray.cluster import heartbeat
 from cloudrl.queues.ray.cluster.needs import AUTOSCALER_PATIENCE, misfit
 from cloudrl.queues.ray.cluster.node import INTERRUPTED, NOT_OURS
 from cloudrl.queues.ray.cluster.probe import reach
 from cloudrl.queues.ray.cluster.tasks import Tasks
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.store.records import JobState, Plan, Report
 
 _MOST_TRIES = 10
 _MOST_TASKS = 2000  # at once; the others wait here rather than in Ray's scheduler
@@ -24,18 +24,18 @@ _LAST_BREATH = 3  # a runner that has lost its worker needs a moment to leave th
 
 
 def main(job: dict[str, Any]) -> int:
-    experiment, plan = reach(job)
+    records, plan = reach(job)
     tasks = Tasks(job, plan.settings)
     complaint = tasks.probe()
     if complaint:
         sys.exit(complaint)
-    Driver(experiment, plan, tasks).drive()
+    Driver(records, plan, tasks).drive()
     return 0
 
 
 class Driver:
-    def __init__(self, experiment: ExperimentStore, plan: Plan, tasks: Tasks) -> None:
-        self._experiment = experiment
+    def __init__(self, records: ExperimentStore, plan: Plan, tasks: Tasks) -> None:
+        self._records = records
         self._plan = plan
         self._tasks = tasks
         self._waiting = deque(range(len(plan.runs)))  # runs go by their index in the plan
@@ -45,7 +45,7 @@ class Driver:
         self._ended: dict[str, JobState] = {}
         self._misfit: str | None = None
         self._last_fit = time.monotonic()
-        self._told = news.News(0)
+        self._told = heartbeat.Heartbeat(0)
 
     def drive(self) -> None:
         while self._waiting or self._started or self._lost:
@@ -98,21 +98,21 @@ class Driver:
 
     def _record_loss(self, index: int, how: str) -> None:
         """Or the run would seem to be running while it waits for another node."""
-        experiment, run = self._experiment, self._plan.runs[index]
+        records, run = self._records, self._plan.runs[index]
         attempt = run.after + 1
-        while experiment.claimant(run, attempt + 1):
+        while records.claimant(run, attempt + 1):
             attempt += 1
-        claim = experiment.claimant(run, attempt)
-        if claim and claim.submission == self._plan.id and not experiment.end_mark(run, attempt):
-            so_far = experiment.report(run, attempt, "running") or Report("running")
-            experiment.write_report(run, attempt, replace(so_far, state="interrupted", reason=how))
+        claim = records.claimant(run, attempt)
+        if claim and claim.submission == self._plan.id and not records.end_mark(run, attempt):
+            so_far = records.report(run, attempt, "running") or AttemptReport("running")
+            records.write_report(run, attempt, replace(so_far, state="interrupted", reason=how))
 
     def _heed_cancels(self) -> None:
         """A runner stops its own run, with the grace period. These have none yet."""
-        cancelled = self._experiment.submissions()[self._plan.id].cancelled
+        cancelled = self._records.submissions()[self._plan.id].cancelled
         if not cancelled:
             return
-        marks = self._experiment.marks()
+        marks = self._records.marks()
 
         def is_unwanted(index: int) -> bool:
             run = self._plan.runs[index]
@@ -147,8 +147,8 @@ class Driver:
         waiting = "waiting for room on a node"
         if self._misfit:
             waiting = f"waiting for a node to join: {self._misfit}"
-        latest = news.News(time.time(), ended, waiting, dict(self._ended))
-        is_due = latest.time - self._told.time >= news.EVERY
+        latest = heartbeat.Heartbeat(time.time(), ended, waiting, dict(self._ended))
+        is_due = latest.time - self._told.time >= heartbeat.EVERY
         if is_due or replace(latest, time=self._told.time) != self._told:
-            latest.write(self._experiment, self._plan.id)
+            latest.write(self._records, self._plan.id)
             self._told = latest

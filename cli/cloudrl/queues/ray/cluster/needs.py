@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cloudrl.store.records import Settings
+from cloudrl.model.records import Settings
 
 AUTOSCALER_PATIENCE = 1800  # how long runs that fit no node wait for one
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.errors import CloudrlError
+from cloudrl.model.programs import search_path
 from cloudrl.runner.claims import execute
-from cloudrl.runner.environment import search_path
 from cloudrl.runner.job import Job, open_job
 from cloudrl.runner.shutdown import Shutdown
 

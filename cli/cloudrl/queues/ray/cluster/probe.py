@@ -7,25 +7,25 @@ import sys
 from typing import Any
 
 from cloudrl.errors import CloudrlError
+from cloudrl.model.records import Plan
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.records import Plan
 from cloudrl.store.root import Store
 
 
 def reach(job: dict[str, Any]) -> tuple[ExperimentStore, Plan]:
     """Exits with the cause unless this node can read the submission and write beside it."""
     try:
-        experiment = ExperimentStore(Store(job["store"]), job["project"], job["experiment"])
-        plan = experiment.plan(job["id"])
+        records = ExperimentStore(Store(job["store"]), job["project"], job["experiment"])
+        plan = records.plan(job["id"])
         if plan is None:
             raise CloudrlError("what is there is not what was submitted to")
-        experiment.backend.write(experiment.submission_key(plan.id, "reached"), b"")
+        records.backend.write(records.submission_key(plan.id, "reached"), b"")
     except (CloudrlError, OSError) as error:
         sys.exit(
             f"cloudrl: the node {socket.gethostname()} cannot reach the store {job['store']} "
             f"({error}). Give --store a bucket or a shared folder that every node can use."
         )
-    return experiment, plan
+    return records, plan
 
 
 def main(job: dict[str, Any]) -> int:

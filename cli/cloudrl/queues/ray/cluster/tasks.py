@@ -10,9 +10,9 @@ import ray
 from ray.cloudpickle import register_pickle_by_value
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cloudrl.model.records import Settings
 from cloudrl.queues.ray.cluster import task
 from cloudrl.queues.ray.cluster.needs import fits, needs
-from cloudrl.store.records import Settings
 
 _PROBE_PATIENCE = 120
 

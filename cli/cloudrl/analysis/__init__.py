@@ -1,0 +1,1 @@
+"""Scores, statistics and comparisons. Pure once the points are read."""

@@ -1,0 +1,84 @@
+"""Reads reference scores: for each task, the scores that count as 0 and as 1."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from cloudrl.analysis.report import References
+from cloudrl.errors import Refused
+from cloudrl.experiment.text_file import read_text
+from cloudrl.experiment.yaml_file import read_yaml
+from cloudrl.model.metric_files import guess_delimiter
+
+_LOW, _HIGH = {"min", "low", "random"}, {"max", "high", "human", "expert"}
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def read_references(path: Path) -> References:
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
+    references: References = {}
+    for line, task, scores in _rows(path) if is_table else _entries(path):
+        try:
+            low, high = map(float, scores)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not math.isfinite(high - low) or low == high:
+            raise Refused(
+                f"{path}, line {line}: '{task}' needs two different numbers, the score that counts "
+                f"as 0 and the one that counts as 1, and has {scores}."
+            )
+        if task in references:
+            raise Refused(f"{path}, line {line}: '{task}' is given twice; remove one.")
+        references[task] = low, high
+    return references
+
+
+def _entries(path: Path) -> Iterator[tuple[int | None, str, Any]]:
+    content = read_yaml(path).content
+    if not isinstance(content, dict):
+        raise Refused(f"{path} must give each task two scores, as in `Pong-v5: [-20.7, 14.6]`.")
+    for task, value in content.items():
+        scores = value.as_typed
+        if isinstance(scores, dict):
+            scores = [list(scores.values())[index] for index in _ends(list(scores)) or ()]
+        yield value.line, task, scores if isinstance(scores, list) else [scores]
+
+
+def _rows(path: Path) -> Iterator[tuple[int | None, str, Any]]:
+    lines = read_text(path).splitlines()
+    delimiter = guess_delimiter(next(filter(str.strip, lines), ""))
+    table = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
+    rows = [(line, [cell.strip() for cell in row]) for line, row in table if "".join(row).strip()]
+    header = rows.pop(0)[1] if rows and not any(map(_NUMBER.fullmatch, rows[0][1])) else []
+    columns = _columns(header) if header else [0, 1, 2]
+    if columns is None:
+        raise Refused(f"{path}: name the columns task, min and max (or random and human).")
+    has_decimal_commas = delimiter == ";" and any("," in "".join(row) for _, row in rows)
+    for line, row in rows:
+        if any(row[len(header) or 3 :]) or len(row) <= max(columns):
+            raise Refused(f"{path}, line {line}: it has {len(row)} cells, not {len(header) or 3}.")
+        task, *scores = (row[column] for column in columns)
+        if has_decimal_commas and not any("." in score for score in scores):
+            scores = [score.replace(",", ".") for score in scores]
+        elif has_decimal_commas:
+            raise Refused(
+                f"{path}, line {line}: the file has decimal commas, and this has a point."
+            )
+        yield line, task, scores
+
+
+def _columns(names: list[str]) -> list[int] | None:
+    """Where the task and the two scores are."""
+    ends = _ends(names)
+    others = [n for n, name in enumerate(names) if name and n not in (ends or ())]
+    named = [n for n in others if re.search("task|env|game|name", names[n], re.IGNORECASE)]
+    return [(named or others or [0])[0], *ends] if ends else None
+
+
+def _ends(names: list[str]) -> list[int] | None:
+    words = [set(re.findall("[a-z]+", name.lower())) for name in names]
+    found = [[n for n, each in enumerate(words) if each & end] for end in (_LOW, _HIGH)]
+    return [each[0] for each in found] if all(len(each) == 1 for each in found) else None

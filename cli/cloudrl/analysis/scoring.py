@@ -1,0 +1,189 @@
+"""From each run's points to its score. Pure."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cloudrl.analysis.significance import Array
+from cloudrl.analysis.traits import Traits
+from cloudrl.model.records import Settings
+from cloudrl.state.status import RunStatus
+
+DEFAULT_LAST = 10
+CURVE_POINTS = 120
+UNEQUAL_STEPS = 1.1  # episodes end when they will, so last steps always differ a little
+
+_FINAL_SHARE = 0.1  # of the steps, in a final stretch
+_MUCH_OF_TRAINING = 0.25
+_UNLIKE_SPANS = 1.25
+_DIVERGED = 1e100  # its square is still a number
+
+Scores = list[list[float]]  # by group
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    experiment: str
+    status: RunStatus
+    settings: Settings
+    traits: Traits
+    score: float | None = None
+    left_out: str | None = None  # why it has no score
+    curve: Array | None = None  # steps and values, thinned for drawing
+    last_step: int | None = None
+    points: Array | None = None  # steps and values, in order of step
+    scored_steps: Array | None = None
+    extremes: tuple[float, ...] = ()  # the least and greatest of the last points in its score
+    failed: bool = False  # left out for what it did, and not for being unfinished or unreadable
+    writers: tuple[str, ...] = ()  # the metric's full names, if several writers log it
+    stopped_by: str | None = None  # the stop rule that ended it, if that is on the scored metric
+    code_version: str | None = None  # shared by the experiment's snapshots that count as alike
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The steps over which runs are scored, in place of their last points."""
+
+    task: str | None
+    start: int
+    end: int
+
+
+def score_runs(
+    runs: Sequence[ScoredRun], tasks: Sequence[str | None], metric: str, last: int | None
+) -> tuple[list[ScoredRun], list[Stretch]]:
+    """Scores the runs that have points: by their `last` ones, or else as suits their task."""
+    points = {index: run.points for index, run in enumerate(runs) if run.points is not None}
+    by_task: dict[str | None, dict[int, Array]] = {}
+    for index, (steps, values) in points.items():
+        if last is None and _is_finite(values[-1]):
+            by_task.setdefault(tasks[index], {})[index] = steps
+
+    common: dict[int, Array] = {}
+    stretches = []
+    for task, steps_of in by_task.items():
+        if _last_points_are_sound(list(steps_of.values())):
+            continue
+        for cohort in _equally_long(steps_of):
+            end = min(steps_of[index][-1] for index in cohort)
+            stretches.append(Stretch(task, round(_stretch_start(end)), int(end)))
+            common |= dict.fromkeys(cohort, _final_steps([steps_of[i] for i in cohort], end))
+
+    scored = list(runs)
+    for index, each in points.items():
+        scored[index] = _scored(runs[index], each, metric, last or DEFAULT_LAST, common.get(index))
+    return scored, stretches
+
+
+def at_same_steps(*groups: Sequence[ScoredRun]) -> Scores | None:
+    """Each group's scores at the steps of the one that was scored earliest, if those differ."""
+    scored = [_usual(runs)[1] for runs in groups]
+    if all(np.array_equal(each, scored[0]) for each in scored):
+        return None
+    steps = min(scored, key=lambda each: (each[-1], each[0]))
+    return [[_mean_at(points, steps) for points in _points(runs)] for runs in groups]
+
+
+def at_same_shares(*groups: Sequence[ScoredRun], from_zero: bool) -> Scores | None:
+    """Each group's scores at the same shares of each run's own length, if the lengths differ.
+
+    Steps may be mere row numbers, and then a run that logs more often only seems longer. Its
+    first row may be from the very start of training, or else that lies at step zero.
+    """
+    usual = [_usual(runs) for runs in groups]
+    if len({own[-1] for own, _ in usual}) == 1:
+        return None
+
+    def span(steps: Array) -> list[float]:
+        return [0 if from_zero else steps[0], steps[-1]]
+
+    sparsest, scored = min(usual, key=lambda each: len(each[0]))
+    return [
+        [_mean_at(each, np.interp(scored, span(sparsest), span(each[0]))) for each in _points(runs)]
+        for runs in groups
+    ]
+
+
+def _usual(runs: Sequence[ScoredRun]) -> tuple[Array, Array]:
+    """All the steps of the run of median length, and those at which it was scored."""
+    steps = [
+        (run.points[0], run.scored_steps)
+        for run in runs
+        if run.points is not None and run.scored_steps is not None
+    ]
+    return sorted(steps, key=lambda each: (each[1][-1], each[0][-1]))[len(steps) // 2]
+
+
+def _points(runs: Sequence[ScoredRun]) -> Iterator[Array]:
+    return (run.points for run in runs if run.points is not None)
+
+
+def _mean_at(points: Array, steps: Array) -> float:
+    """The curve's mean at these steps, so that how often a run logs does not matter."""
+    own_steps, values = points[:, _is_finite(points[1])]
+    distinct, where, counts = np.unique(own_steps, return_inverse=True, return_counts=True)
+    return float(np.interp(steps, distinct, np.bincount(where, values) / counts).mean())
+
+
+def _scored(
+    run: ScoredRun, points: Array, metric: str, last: int, common: Array | None
+) -> ScoredRun:
+    steps, values = points[:, -last:]
+    if common is not None:
+        values = values[steps >= common[0]]
+    if not _is_finite(values).all():
+        return replace(run, left_out=f"its {metric} diverged, to NaN or the like", failed=True)
+    return replace(
+        run,
+        score=sum(values.tolist()) / len(values) if common is None else _mean_at(points, common),
+        scored_steps=steps if common is None else common,
+        extremes=(float(values.min()), float(values.max())),
+        curve=_thinned(points),
+        last_step=int(steps[-1]),
+    )
+
+
+def _last_points_are_sound(runs: list[Array]) -> bool:
+    """Whether they cover like spans of steps in all the runs, and little of training."""
+    ends = np.array([steps[-1] for steps in runs])
+    spans = ends - [steps[-DEFAULT_LAST:][0] for steps in runs]
+    are_alike = spans.max() <= spans.min() * _UNLIKE_SPANS
+    return bool(are_alike and (spans <= np.abs(ends) * _MUCH_OF_TRAINING).all())
+
+
+def _equally_long(steps_of: dict[int, Array]) -> Iterator[list[int]]:
+    """Runs that end together, but for how often they log. A short run must not cut the others."""
+    cohort: list[int] = []
+    for index in sorted(steps_of, key=lambda index: -steps_of[index][-1]):
+        steps, longest = steps_of[index], steps_of[cohort[0] if cohort else index][-1]
+        interval = np.diff(steps[-DEFAULT_LAST:]).max(initial=0)
+        if cohort and steps[-1] * UNEQUAL_STEPS < longest and steps[-1] + interval <= longest:
+            yield cohort
+            cohort = []
+        cohort.append(index)
+    yield cohort
+
+
+def _stretch_start(end: float) -> float:
+    return end - abs(end) * _FINAL_SHARE
+
+
+def _final_steps(runs: list[Array], end: float) -> Array:
+    """Those in the stretch of the run that logs least there, whose curve is the least known."""
+    runs = sorted(runs, key=len)  # of two with as few there, the sparser
+    inside = (np.unique(steps[(steps > _stretch_start(end)) & (steps <= end)]) for steps in runs)
+    fewest = min(inside, key=len)
+    return fewest if len(fewest) else np.array([end])
+
+
+def _is_finite(values: Array) -> Array:
+    return np.asarray(np.abs(values) < _DIVERGED)
+
+
+def _thinned(points: Array) -> Array:
+    """Two rows of at most CURVE_POINTS means, of neighbouring finite points."""
+    points = points[:, _is_finite(points[1])]
+    count = points.shape[1]
+    starts = np.linspace(0, count, min(count, CURVE_POINTS), endpoint=False).astype(int)
+    return np.asarray(np.add.reduceat(points, starts, axis=1) / np.diff([*starts, count]))

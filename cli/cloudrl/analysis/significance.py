@@ -1,0 +1,142 @@
+"""The tests behind a verdict, on all pairs of groups at once. Pure.
+
+Welch's t alone is not enough. Where each seed either solves its task or does not, a large sweep
+holds five lucky seeds and five unlucky ones, and no correction offsets that pair's tiny p. So a
+gap must also be one that shuffling the scores among the groups would seldom make.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cloudrl.analysis import student
+
+ALPHA = 0.05
+# A report with several pairs spends ALPHA on these two. The rest is a margin, as the shuffle test
+# is a normal approximation: its p can be a quarter too small where scores take only two values.
+ALPHA_WITHIN_TASKS, ALPHA_ACROSS_TASKS = 0.03, 0.01
+SMALLEST_P = 1e-16  # seeds that agree exactly are no proof
+
+_GOOD_PART = 0.4
+
+Array = NDArray[Any]
+
+
+class Moments(NamedTuple):
+    """Each has an entry for each group."""
+
+    n: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of(cls, groups: Sequence[Sequence[float]]) -> "Moments":
+        n = np.array([len(scores) for scores in groups])
+        scores, starts = np.concatenate(groups), np.cumsum(n) - n
+        # Measured from each group's first score, so that equal scores have no variance at all.
+        offsets = scores - np.repeat(scores[starts], n)
+        shift = np.add.reduceat(offsets, starts) / n
+        squares = np.add.reduceat((offsets - np.repeat(shift, n)) ** 2, starts)
+        return cls(n, scores[starts] + shift, squares / np.maximum(n - 1, 1))
+
+    def at(self, indexes: Array) -> "Moments":
+        return Moments(*(each[indexes] for each in self))
+
+
+class Welch(NamedTuple):
+    gap: Array
+    error: Array
+    freedom: Array
+    p: Array
+
+
+def welch(a: Moments, b: Moments) -> Welch:
+    """Welch's t test of each group in `a` against its counterpart in `b`."""
+    gap = np.where(np.isclose(a.mean, b.mean, rtol=1e-12, atol=0), 0.0, a.mean - b.mean)
+    squared_error = a.variance / a.n + b.variance / b.n
+    share = _ratio(a.variance / a.n, squared_error)
+    freedom = 1 / (share**2 / np.maximum(a.n - 1, 1) + (1 - share) ** 2 / np.maximum(b.n - 1, 1))
+    error = np.sqrt(squared_error)
+    return Welch(gap, error, freedom, _t_test(gap, error, freedom))
+
+
+def holm(p: Array) -> Array:
+    """Holm's step-down correction."""
+    order, corrected = np.argsort(p), np.empty(len(p))
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.asarray(np.minimum(corrected, 1))
+
+
+def corrected_p(groups: Moments, tasks: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Holm's p for the pairs of groups `a` and `b`, and the same after the shuffle test.
+
+    `tasks` has a number for each group. A pair has a winner if its second p is below ALPHA.
+    """
+    ours, theirs = groups.at(a), groups.at(b)
+    p, unequal = welch(ours, theirs).p, ours.n != theirs.n
+    p[unequal] = np.maximum(p[unequal], _pooled_p(ours.at(unequal), theirs.at(unequal)))
+    p_holm = holm(p)
+    p_shuffle = np.zeros(len(a))
+    place = np.zeros(len(tasks), int)
+    for task in np.unique(tasks[a[p_holm < ALPHA]]):
+        pairs = tasks[a] == task
+        members = np.union1d(a[pairs], b[pairs])
+        members = members[np.argsort(groups.mean[members], kind="stable")]
+        place[members] = np.arange(len(members))
+        low, high = np.sort([place[a[pairs]], place[b[pairs]]], axis=0)
+        p_shuffle[pairs] = _shuffle_p(groups.at(members))[low, high]
+    if len(a) > 1:
+        p_shuffle *= len(np.unique(tasks[a])) * ALPHA / ALPHA_WITHIN_TASKS
+    return p_holm, np.clip(p_shuffle, p_holm, 1)
+
+
+def _shuffle_p(groups: Moments) -> Array:
+    """Approximates a step-down permutation test of one task's groups, given in order of mean.
+
+    Entry [i, j], for i < j, is the corrected chance that shuffling the scores of the groups from
+    i to j leaves two of them as far apart as i and j are.
+    """
+    from scipy.special import erfc  # type: ignore[import-untyped]
+
+    n, mean, variance = groups
+    count = len(n)
+    between = np.triu(np.ones((count, count)))
+    width, gap = between.cumsum(axis=1), mean - mean[:, None]
+    seeds, total, squares = (
+        (between * each).cumsum(axis=1) for each in (n, n * gap, n * gap**2 + (n - 1) * variance)
+    )
+    spread = _ratio(squares - total * _ratio(total, seeds), seeds - 1)
+    z = _ratio(gap, np.sqrt(np.maximum(spread, 0) * (1 / n + 1 / n[:, None])))
+    alone = erfc(z / np.sqrt(2))
+    # Several sets of tied groups may each make a false gap, so each gets its share (Ryan's rule).
+    sets = np.where(width < count - 1, _ratio(np.full_like(width, count), width), 1)
+    of_range = alone * width * (width - 1) / 2 * sets
+
+    # Two clusters of steady groups are as spread as a lucky tie, but a tie has groups in between.
+    # So a clear step between neighbours counts for each pair whose gap it is a good part of.
+    neighbours = np.append(1, np.diagonal(alone, 1))
+    clear_steps = np.clip(np.sum(neighbours < ALPHA), 1, count // 2)
+    steps = np.where(width > 1, np.diff(mean, prepend=mean[0]), 0)
+    widest = np.maximum.accumulate(steps, axis=1)
+    where = np.maximum.accumulate(np.where(steps == widest, np.arange(count), 0), axis=1)
+    of_step = np.where(widest >= gap * _GOOD_PART, neighbours[where] * clear_steps, 1)
+    return np.asarray(np.minimum(of_range, of_step))
+
+
+def _pooled_p(a: Moments, b: Moments) -> Array:
+    """A guard for unequal counts: Welch's t trusts a small group whose seeds agree by chance."""
+    freedom = a.n + b.n - 2
+    variance = ((a.n - 1) * a.variance + (b.n - 1) * b.variance) / freedom
+    return _t_test(a.mean - b.mean, np.sqrt(variance * (1 / a.n + 1 / b.n)), freedom)
+
+
+def _t_test(gap: Array, error: Array, freedom: Array) -> Array:
+    p = np.where(error > 0, student.two_sided_p(_ratio(gap, error), freedom), gap == 0)
+    return np.asarray(np.maximum(p, SMALLEST_P))
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    """Zero where `bottom` is not positive."""
+    return np.asarray(np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0))

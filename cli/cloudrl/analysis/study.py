@@ -1,0 +1,188 @@
+"""The runs of some experiments, read for a report, a CSV file or a notebook."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cloudrl.analysis.points import bare_name, guessed_return, with_points
+from cloudrl.analysis.references import read_references
+from cloudrl.analysis.report import Report, make_report, scored_report
+from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
+from cloudrl.analysis.traits import differing, reported_traits
+from cloudrl.analysis.versions import CodeVersions
+from cloudrl.errors import Refused, did_you_mean, listed
+from cloudrl.model.points import Point
+from cloudrl.model.returns import return_metric
+from cloudrl.state.history import readable_history
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.locate import Locator
+from cloudrl.store.manifest import RunFiles
+
+Row = dict[str, Any]
+Result = TypeVar("Result")
+
+_MOST_METRICS = 30
+_OWN_COLUMNS = ("experiment", "run", "seed", "state", "score", "metric", "step", "value", "time")
+
+
+@dataclass(frozen=True)
+class _Member:
+    ledger: Ledger
+    files: RunFiles
+    run: ScoredRun  # with no score yet
+    is_evaluation: bool
+
+    @cached_property
+    def return_metric(self) -> str | None:
+        return guessed_return(self.run.status, self.files)
+
+
+class Study:
+    def __init__(self, locator: Locator, names: Sequence[str]) -> None:
+        self._ledgers = [locator.ledger(name) for name in dict.fromkeys(names) or [None]]
+        self._members = [member for ledger in self._ledgers for member in _members(ledger)]
+        keys = differing([member.run.traits for member in self._members])
+        self._differing = [key for key in keys if key != "experiment"]
+
+    @property
+    def metrics(self) -> list[str]:
+        return list({name: 0 for each in self._members for name in each.run.status.metrics})
+
+    def report(
+        self,
+        metric: str | None = None,
+        mode: str = "max",
+        last: int | None = None,
+        task: str | None = None,
+        normalize: Path | None = None,
+    ) -> Report:
+        if mode not in ("max", "min"):
+            raise Refused("`mode` is max or min.")
+        references = read_references(normalize) if normalize else None
+        chosen, last = self._metric(metric), self._last(last)
+        runs = self._with_points(metric)
+        code = CodeVersions((each.ledger.records, each.run.settings) for each in self._members)
+        for experiment in (ledger.records for ledger in self._ledgers):
+            own = [run for run in runs if run.experiment == experiment.name]
+            versions = code.of(experiment, (r.settings.code for r in own if r.points is not None))
+            runs = [
+                replace(run, code_version=versions.get(run.settings.code))
+                if run.experiment == experiment.name
+                else run
+                for run in runs
+            ]
+        report = make_report(runs, chosen, mode, last, task, references)
+        report.same_code = code.alike(r.settings.code for r in report.runs if r.score is not None)
+        report.warnings[:0] = _unlike_origins(report, code)
+        if not metric:
+            found = set(self._returns) - {None}
+            if len(found) > 1:
+                report.warnings.append(
+                    f"The scripts name their return differently ({listed(set(map(str, found)))}). "
+                    "Check that they measure the same thing."
+                )
+        return report
+
+    def run_rows(
+        self, metric: str | None = None, last: int | None = None, task: str | None = None
+    ) -> list[Row]:
+        """A row a run: its parameters, its score and the last value of each metric."""
+        runs, last = [each.run for each in self._members], self._last(last)
+        if metric or any(self._returns):
+            read = self._with_points(metric)
+            scored = scored_report(read, self._metric(metric), "max", last, task).runs
+            runs = [replace(run, score=new.score) for run, new in zip(runs, scored, strict=True)]
+        rows = []
+        for run in runs:
+            row = self._identity(run) | {"score": run.score, "step": run.status.step}
+            metrics = run.status.metrics.items()
+            rows.append(row | {f"metric.{k}" if k in row else k: float(v) for k, v in metrics})
+        return rows
+
+    def point_rows(self, metric: str | None = None) -> Iterator[Row]:
+        """A row a point, of one metric or of all."""
+        only = metric and self._metric(metric)
+        for member in self._members:
+            identity = self._identity(member.run)
+            for points in readable_history(member.files, member.run.status.attempts, only).values():
+                yield from (identity | point._asdict() for point in points)
+
+    @property
+    def point_columns(self) -> list[str]:
+        identities = (key for member in self._members for key in self._identity(member.run))
+        return [*dict.fromkeys(identities), *Point._fields]
+
+    def _identity(self, run: ScoredRun) -> Row:
+        status = run.status
+        apart = {key: run.traits[key] for key in self._differing if key in run.traits}
+        params = {
+            f"param.{k}" if k in _OWN_COLUMNS else k: v for k, v in (apart | status.params).items()
+        }
+        own = {"experiment": run.experiment, "run": status.id, "seed": status.seed}
+        return {**own, "state": status.state, **params}
+
+    @cached_property
+    def _returns(self) -> list[str | None]:
+        """What each run seems to call its return."""
+        return self._map(lambda member: member.return_metric)
+
+    def _last(self, last: int | None) -> int | None:
+        if last is not None and last < 1:
+            raise Refused("`last` is at least 1.")
+        # An evaluation's points are episodes of one agent, so it has no final stretch.
+        if last is None and all(member.is_evaluation for member in self._members):
+            return DEFAULT_LAST
+        return last
+
+    def _metric(self, named: str | None) -> str:
+        names = self.metrics
+        if not named and (guess := return_metric(filter(None, self._returns))):
+            return guess
+        if named and (
+            named in names
+            or any(bare_name(named, names, each.run.status, each.files) for each in self._members)
+        ):
+            return named
+        if not names:
+            raise Refused("No run has written a metric yet. `cloudrl status` shows how they stand.")
+        more = f" and {len(names) - _MOST_METRICS} more" if len(names) > _MOST_METRICS else ""
+        have = f" They have: {', '.join(names[:_MOST_METRICS])}{more}."
+        if named:
+            raise Refused(f"No run has a metric '{named}'.{did_you_mean(named, names) or have}")
+        raise Refused(f"No metric looks like a return, so name one with --metric.{have}")
+
+    def _with_points(self, named: str | None) -> list[ScoredRun]:
+        usual = self._metric(named)
+        return self._map(
+            lambda member: with_points(
+                member.run, member.files, named or member.return_metric or usual
+            )
+        )
+
+    def _map(self, read: Callable[[_Member], Result]) -> list[Result]:
+        return [
+            result
+            for ledger in self._ledgers
+            for result in ledger.map(read, [m for m in self._members if m.ledger is ledger])
+        ]
+
+
+def _unlike_origins(report: Report, code: CodeVersions) -> Iterator[str]:
+    made_with = [run.settings for run in report.runs if run.score is not None]
+    if files := code.differences(settings.code for settings in made_with):
+        yield f"The runs were made by different code: {files}."
+    images = {settings.image or "none" for settings in made_with}
+    if len(images) > 1:
+        yield f"The runs were made with different images: {listed(images)}."
+
+
+def _members(ledger: Ledger) -> Iterator[_Member]:
+    views, name = list(ledger.read().values()), ledger.records.name
+    for view, status in zip(views, ledger.details(views), strict=True):
+        settings = view.plan.settings
+        own = reported_traits(view.run, settings)
+        run = ScoredRun(name, status, settings, {"experiment": name, **own})
+        is_evaluation = bool(view.run.checkpoint) and not settings.restore
+        yield _Member(ledger, RunFiles(ledger.records, view.run), run, is_evaluation)

@@ -1,0 +1,51 @@
+"""Which of an experiment's snapshots count as the same code."""
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+from cloudrl.errors import listed
+from cloudrl.model.records import Settings
+from cloudrl.snapshot.archive import stored_index
+from cloudrl.snapshot.index import changed_code
+from cloudrl.store.layout import ExperimentStore
+
+Versions = dict[str | None, str | None]
+
+
+class CodeVersions:
+    """Reads each snapshot's index at most once, and none where all runs share one snapshot."""
+
+    def __init__(self, made_with: Iterable[tuple[ExperimentStore, Settings]]) -> None:
+        made_with = list(made_with)
+        self._stores = {settings.code: records.store for records, settings in made_with}
+        self._not_code = {name for _, settings in made_with for name in settings.experiment_files}
+        self._indexes: dict[str | None, dict[str, str]] = {None: {}}
+
+    def alike(self, snapshots: Iterable[str | None]) -> Versions:
+        """For each snapshot, the first that has the same code."""
+        distinct = dict.fromkeys(snapshots)
+        pairs = (pair for pair in combinations(distinct, 2) if not self._changed(*pair))
+        return _joined({code: code for code in distinct}, pairs)
+
+    def of(self, records: ExperimentStore, snapshots: Iterable[str | None]) -> Versions:
+        """For each snapshot, one that stands for all that are alike or that `--reuse` joined."""
+        version = self.alike(snapshots)
+        return _joined(version, records.reused()) if len(version) > 1 else version
+
+    def differences(self, snapshots: Iterable[str | None]) -> str:
+        """The files that differ among these snapshots, in words."""
+        pairs = combinations(set(snapshots), 2)
+        return listed(set().union(*(self._changed(*pair) for pair in pairs)))
+
+    def _changed(self, before: str | None, after: str | None) -> set[str]:
+        for code in (before, after):
+            if code and code not in self._indexes:
+                self._indexes[code] = stored_index(self._stores[code], code)
+        return changed_code(self._indexes[before], self._indexes[after]) - self._not_code
+
+
+def _joined(version: Versions, groups: Iterable[Sequence[str | None]]) -> Versions:
+    for group in groups:
+        joined = [version.setdefault(code, code) for code in group]
+        version = {code: joined[0] if old in joined else old for code, old in version.items()}
+    return version

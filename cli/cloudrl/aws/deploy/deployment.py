@@ -1,0 +1,90 @@
+"""Which stack is meant, and the settings that it was last brought up with."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import boto3
+
+from cloudrl import aws
+from cloudrl.errors import Refused
+from cloudrl.experiment.assignments import one_value
+from cloudrl.experiment.yaml_file import read_yaml
+from cloudrl_infra.account import Account, identify, look_up
+from cloudrl_infra.names import Names
+from cloudrl_infra.placement import plan_queues
+from cloudrl_infra.settings import Settings, SettingsError
+
+DEFAULT_STACK = "dev"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    names: Names
+
+    @classmethod
+    def find(cls, stack: str | None, region: str | None) -> "Deployment":
+        with _refusing(), aws.attempting("identify the AWS account"):
+            aws.client("ssm", region)  # for its word on missing credentials or region
+            name = stack or os.environ.get("CLOUDRL_STACK") or DEFAULT_STACK
+            return cls(identify(name, boto3.Session(region_name=region)))
+
+    @property
+    def folder(self) -> Path:
+        """One for each account and region, so that a stack's state never meets another's."""
+        home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+        return home / "cloudrl" / self.names.account / self.names.region / self.names.stack
+
+    @property
+    def saved(self) -> Path | None:
+        """The settings of the last `up` from this machine."""
+        file = self.folder / "settings.json"
+        return file if file.exists() else None
+
+    def save_config(self, config: dict[str, Any]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "settings.json").write_text(json.dumps(config, indent=2) + "\n")
+
+    def config(self, file: Path | None, changes: Mapping[str, str]) -> dict[str, Any]:
+        """The file, or else what was saved, with each dotted key set. `null` removes one."""
+        file = file or self.saved
+        config = _read_config(file) if file else {}
+        for path, text in changes.items():
+            *parents, key = path.split(".", 1 if path.startswith("tags.") else -1)
+            section = config
+            for parent in parents:
+                section = section.setdefault(parent, {})
+                if not isinstance(section, dict):
+                    raise Refused(f"--set {path}: '{parent}' has no keys below it.")
+            section[key] = one_value(text).as_typed
+            if section[key] is None:
+                del section[key]
+        return config
+
+    def check(self, config: dict[str, Any]) -> tuple[Settings, Account]:
+        """Refuses what the Pulumi program would, without starting it."""
+        with _refusing(), aws.attempting("read the AWS account"):
+            settings = Settings.parse(config)
+            session = boto3.Session(region_name=self.names.region)
+            account = look_up(self.names.stack, settings, session)
+            plan_queues(settings, account)
+        return settings, account
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    config = read_yaml(file).as_typed or {}
+    if not isinstance(config, dict):
+        raise Refused(f"{file} must hold keys and values, such as `maxVcpus: 64`.")
+    return config
+
+
+@contextlib.contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except SettingsError as error:
+        raise Refused(str(error)) from None

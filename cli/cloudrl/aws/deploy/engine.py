@@ -1,0 +1,111 @@
+"""Drives the Pulumi CLI over the same program as infra/ holds."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pulumi import automation
+
+from cloudrl.aws.deploy.deployment import Deployment
+from cloudrl.errors import CloudrlError, Refused
+
+_PROJECT = "cloudrl"
+# A folder with a program, because an inline one needs a newer engine to destroy.
+_FILES = {
+    "Pulumi.yaml": f"name: {_PROJECT}\nruntime: python\n",
+    "__main__.py": "from cloudrl_infra.program import main\n\nmain()\n",
+}
+
+
+def require_pulumi() -> None:
+    if not shutil.which("pulumi"):
+        raise Refused(
+            "The Pulumi CLI is not on PATH. Install it (`brew install pulumi`, or see "
+            "https://www.pulumi.com/docs/install/); no account is needed. "
+            "`cloudrl infra export` works without it."
+        )
+
+
+class Engine:
+    def __init__(
+        self, deployment: Deployment, show: Callable[[str], None], *, create: bool = False
+    ) -> None:
+        self._deployment = deployment
+        self._show = show
+        folder, names = deployment.folder, deployment.names
+        backend = os.environ.get("PULUMI_BACKEND_URL")
+        missing = Refused(
+            f"This machine has no stack '{names.stack}' for account {names.account} in "
+            f"{names.region}. Check --stack and --region, or make it with `cloudrl infra up`."
+        )
+        if not (create or backend or folder.exists()):
+            raise missing
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in _FILES.items():
+            (folder / name).write_text(text)
+        env = {
+            "PULUMI_BACKEND_URL": backend or f"file://{folder}",
+            "PULUMI_PYTHON_CMD": sys.executable,
+        }
+        if not os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE"):  # the state holds no secret
+            env["PULUMI_CONFIG_PASSPHRASE"] = os.environ.get("PULUMI_CONFIG_PASSPHRASE", "")
+        select = automation.create_or_select_stack if create else automation.select_stack
+        with _reporting("open the stack"):
+            try:
+                options = automation.LocalWorkspaceOptions(env_vars=env)
+                self._stack = select(names.stack, work_dir=str(folder), opts=options)
+            except automation.StackNotFoundError:
+                raise missing from None
+        outputs = self.outputs()
+        self.is_up = bool(outputs)
+        where = outputs.get("account", names.account), outputs.get("region", names.region)
+        if where != (names.account, names.region):  # only a shared backend can mix them up
+            raise Refused(
+                f"The stack '{names.stack}' is in account {where[0]}, in {where[1]}. "
+                "Use that account's credentials and that --region."
+            )
+
+    def configure(self, config: dict[str, Any]) -> None:
+        values = {
+            f"{_PROJECT}:{key}": value if isinstance(value, str) else json.dumps(value)
+            for key, value in config.items()
+            if value is not None
+        } | {"aws:region": self._deployment.names.region}
+        with _reporting("configure the stack"):
+            stale = [key for key in self._stack.get_all_config() if key not in values]
+            if stale:
+                self._stack.remove_all_config(stale)
+            self._stack.set_all_config({k: automation.ConfigValue(v) for k, v in values.items()})
+
+    def preview(self) -> None:
+        with _reporting("preview the stack"):
+            self._stack.preview(on_output=self._show)
+
+    def up(self) -> None:
+        with _reporting("bring the stack up"):
+            self._stack.up(on_output=self._show)
+
+    def destroy(self) -> None:
+        with _reporting("destroy the stack"):
+            self._stack.destroy(on_output=self._show)
+
+    def outputs(self) -> dict[str, Any]:
+        with _reporting("read the stack's outputs"):
+            return {name: output.value for name, output in self._stack.outputs().items()}
+
+
+@contextlib.contextmanager
+def _reporting(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (automation.CommandError, automation.InvalidVersionError) as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        cause = next((line for line in lines if "error:" in line), lines[-1])
+        raise CloudrlError(
+            f"Pulumi could not {action}: {cause.rpartition('error:')[2].strip()} "
+            "What it has made is recorded, so the same command can be run again."
+        ) from error

@@ -1,1 +1,0 @@
-"""The files and flags of other launchers, each translated into a `Request`."""

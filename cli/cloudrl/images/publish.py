@@ -1,0 +1,87 @@
+"""Works out what `cloudrl build` should make, and where it goes."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from cloudrl.aws.stack import find_stack
+from cloudrl.errors import Refused
+from cloudrl.experiment.load import load_build_settings
+from cloudrl.experiment.project import Project
+from cloudrl.images import docker_cli
+from cloudrl.images.build import ARCHITECTURES, Build, Built
+from cloudrl.images.recipe import Recipe, Variant
+from cloudrl.images.reference import Reference
+
+log = logging.getLogger(__name__)
+
+
+def build(
+    project: Project,
+    flags: Mapping[str, Any],
+    *,
+    variant: Variant = "cpu",
+    platforms: str | None = None,
+    tag: str | None = None,
+    push: bool = False,
+    merge: bool = False,
+    stack: str | None = None,
+) -> Built:
+    """`flags` are keys of the `build` section of cloudrl.yaml, and beat it."""
+    settings = load_build_settings(project, flags)
+    recipe = Recipe.of(project.root, variant, settings)
+    as_configured = Recipe.of(project.root, variant, load_build_settings(project, {}))
+    architectures = _architectures(platforms, variant, to_registry=push or merge)
+    for doubt in recipe.doubts():
+        log.warning("%s", doubt)
+
+    # A bare word is a tag; anything with a slash or a colon names its own repository.
+    named = Reference.parse(tag if re.search(r"[/:]", tag) else f"x:{tag}") if tag else None
+    docker_cli.require_buildx()
+    if named and tag != named.tag:
+        repository = named.repository
+    elif push or merge:
+        repository = _stacks_repository(stack or project.setting("stack"))
+    else:
+        repository = local_repository(project)
+    tags = [*([named.tag] if named and named.tag else []), recipe.tag, as_configured.latest_tag]
+    plan = Build(recipe, settings, repository, tags)
+    if merge:
+        return plan.merge(architectures)
+    if not push:
+        docker_cli.require_engine()
+    built = plan.push(architectures) if push else plan.load(architectures)
+    if here := docker_cli.local_image_id(plan.part(docker_cli.native_architecture())):
+        for name in (recipe.tag, as_configured.latest_tag):  # for the docker queue
+            docker_cli.run("tag", here, f"{local_repository(project)}:{name}")
+    return built
+
+
+def local_repository(project: Project) -> str:
+    """Under localhost, so that a missing image is never looked for on Docker Hub."""
+    return (
+        f"localhost/cloudrl/{'-'.join(re.findall('[a-z0-9]+', project.name.lower())) or 'project'}"
+    )
+
+
+def _architectures(platforms: str | None, variant: Variant, to_registry: bool) -> list[str]:
+    possible = ["amd64"] if variant == "gpu" else list(ARCHITECTURES)
+    if platforms is None:
+        return possible if to_registry or variant == "gpu" else [docker_cli.native_architecture()]
+    asked = [name.strip().removeprefix("linux/") for name in platforms.split(",")]
+    for name in asked:
+        if name not in possible:
+            choices = " or ".join(f"linux/{each}" for each in possible)
+            raise Refused(f"--platform: a {variant.upper()} image is for {choices}, not '{name}'.")
+    return list(dict.fromkeys(asked))
+
+
+def _stacks_repository(name: str | None) -> str:
+    stack = find_stack(name)
+    if stack is None or not stack[1].repository:
+        raise Refused(
+            "There is no stack with a repository to push to. Run `cloudrl infra up`, "
+            "or name a registry: --tag REGISTRY/name."
+        )
+    return stack[1].repository

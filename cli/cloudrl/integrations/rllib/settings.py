@@ -1,0 +1,86 @@
+"""RLlib's word on how trials are run -> the keys of cloudrl.yaml."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.integrations.rllib.config import Warn, needs
+from cloudrl.integrations.rllib.metrics import todays_name
+from cloudrl.integrations.rllib.sources import Written
+from cloudrl.integrations.rllib.trials import Trial, whole_number
+
+_ALL = 1_000_000
+_TUNED_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Room:
+    cpus: float = math.inf
+    gpus: float = math.inf
+
+
+def from_spec(spec: dict[str, Any], warn: Warn) -> dict[str, Any]:
+    if spec.get("checkpoint_at_end") is False:
+        warn("checkpoint_at_end cannot be turned off: the last checkpoint marks a trial's end.")
+    store = spec.get("upload_dir") or spec.get("storage_path") or spec.get("local_dir")
+    return {
+        "checkpoints": _checkpoints(spec),
+        "store": store and str(store).removeprefix("file://"),
+        "restore": spec.get("restore") and os.path.expanduser(str(spec["restore"])),
+        "retries": whole_number(spec, "max_failures"),
+    }
+
+
+def _checkpoints(spec: dict[str, Any]) -> dict[str, Any]:
+    rule: dict[str, Any] = {"glob": "checkpoints/step_*"}
+    keep = whole_number(spec, "keep_checkpoints_num", least=1)
+    if keep or whole_number(spec, "checkpoint_freq"):
+        rule["keep"] = keep or _ALL
+    if metric := str(spec.get("checkpoint_score_attr") or ""):
+        rule["metric"] = todays_name(metric.removeprefix("min-"))
+    order = "min" if metric.startswith("min-") else spec.get("checkpoint_score_order", "max")
+    return rule | {"mode": order}
+
+
+def per_trial(written: Written, trials: list[Trial], here: Room, warn: Warn) -> dict[str, Any]:
+    """What `resources_per_trial` says, and else what the largest trial needs and `here` has."""
+    sizes = written.script.sizes if written.script else {}
+    cpus, gpus = map(max, zip(*(needs(sizes | t.config, t.run) for t in trials), strict=True))
+    said = {
+        key: value for key, value in written.spec.get("resources_per_trial", {}).items() if value
+    }
+    for key, value in said.items():
+        if key.lower().removeprefix("extra_") not in ("cpu", "gpu", "memory"):
+            raise Refused(f"resources_per_trial takes cpu, gpu and memory, not '{key}'.")
+        if not isinstance(value, int | float) or not 0 < value < math.inf:
+            raise Refused(f"resources_per_trial: {key} must be a number above 0, not {value!r}.")
+
+    def total(kind: str) -> float:
+        return float(sum(value for key, value in said.items() if key.lower().endswith(kind)))
+
+    if written.spec.get("resources_per_trial", {}).get("gpu") == 0:
+        gpus = 0
+    if gpus > here.gpus and not total("gpu"):
+        warn(f"The config asks for {gpus:g} GPU, and there are {here.gpus:g}: it trains on CPUs.")
+        gpus = 0
+    return {
+        "cpus": total("cpu") or min(cpus, here.cpus),
+        "gpus": total("gpu") or (math.ceil(gpus) if gpus > 1 else gpus) or None,
+        "memory": math.ceil(total("memory") / 2**20) or None,
+    }
+
+
+def at_once(each: dict[str, Any], room: Room) -> float:
+    """How many trials of that size fit: at least one."""
+    ratios = [room.cpus / each["cpus"], room.gpus / each["gpus"] if each["gpus"] else math.inf]
+    return max(1, min(ratios) // 1) if min(ratios) < math.inf else math.inf
+
+
+def for_tune(each: dict[str, Any], count: int, room: Room) -> dict[str, Any]:
+    """For the one run that holds all the trials."""
+    fitting = at_once(each, room)
+    times = min(count, _TUNED_AT_ONCE if fitting == math.inf else fitting)
+    whole = {key: amount and amount * times for key, amount in each.items()}
+    return whole | {key: math.ceil(whole[key]) for key in ("gpus", "memory") if whole[key]}

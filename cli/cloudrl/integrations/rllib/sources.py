@@ -1,0 +1,135 @@
+"""Reads RLlib's experiments from YAML, a Python file or a URL."""
+
+import hashlib
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.text_file import MOST_BYTES, read_text
+from cloudrl.experiment.yaml_file import parse_yaml
+from cloudrl.integrations.rllib import program
+
+
+@dataclass(frozen=True)
+class Script:
+    """A Python file with a `config`, which each run executes again."""
+
+    path: Path
+    name: str  # in the run's folder
+    digest: str
+    sizes: dict[str, Any] = field(default_factory=dict)  # the settings that decide its resources
+
+
+@dataclass(frozen=True)
+class Written:
+    """One experiment, in the keys of RLlib's YAML files."""
+
+    name: str
+    spec: dict[str, Any]
+    script: Script | None = None
+
+
+def fetch(source: str, folder: Path) -> Path:
+    """The file itself, or a URL's copy in the folder."""
+    if "://" not in source:
+        return Path(source)
+    import http.client
+    import urllib.request
+
+    url = urlsplit(source)
+    shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"  # the rest may hold a token
+    if url.scheme not in ("http", "https") or "@" in url.netloc:
+        raise Refused(f"Only plain http(s) URLs can be read. Download {shown}, and give its path.")
+    try:
+        with urllib.request.urlopen(source, timeout=30) as response:
+            data = response.read(MOST_BYTES + 1)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise Refused(f"Cannot download {shown}: {error}. Check the URL.") from error
+    if len(data) > MOST_BYTES or data.lstrip()[:14].lower() == b"<!doctype html":
+        raise Refused(f"{shown} is no experiment file. Give the URL of the raw file.")
+    path = folder / f"{PurePosixPath(url.path).stem or 'file'}{PurePosixPath(url.path).suffix}"
+    path.write_bytes(data)
+    return path
+
+
+def read(path: Path, root: Path, python: str) -> list[Written]:
+    if path.suffix.lower() == ".py":
+        return [_from_python(path, root, python)]
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        raise Refused(
+            f"Cannot tell what '{path.name}' is. Its name must end in .yaml, .yml or .py."
+        )
+    experiments = _from_yaml(path)
+    if not (experiments and isinstance(experiments, dict)) or not all(
+        isinstance(spec, dict) for spec in experiments.values()
+    ):
+        raise Refused(
+            f"{path} must hold experiments by name, as in "
+            "`cartpole: {run: PPO, env: CartPole-v1}`."
+        )
+    return [Written(str(name), spec) for name, spec in experiments.items()]
+
+
+class _LikePyYaml(SafeConstructor):
+    """`rllib train` took `yes` and `off` for booleans, but not `y` and `n`."""
+
+    def boolean(self, node: Any) -> Any:
+        return node.value if len(node.value) == 1 else self.construct_yaml_bool(node)
+
+
+_LikePyYaml.add_constructor("tag:yaml.org,2002:bool", _LikePyYaml.boolean)
+_LikePyYaml.add_constructor("tag:yaml.org,2002:timestamp", _LikePyYaml.construct_yaml_str)
+_LikePyYaml.add_constructor(
+    "tag:yaml.org,2002:float",  # ruamel's own warns of `1e-5`, which lacks YAML 1.1's dot
+    lambda self, node: (
+        float(node.value) if "e" in node.value.lower() else self.construct_yaml_float(node)
+    ),
+)
+
+
+def _from_yaml(path: Path) -> Any:
+    text = read_text(path)
+    parse_yaml(text, str(path))  # for its refusals
+    yaml = YAML(typ="safe", pure=True)
+    yaml.version, yaml.Constructor = (1, 1), _LikePyYaml
+    try:
+        return yaml.load(text)
+    except (YAMLError, ValueError) as error:
+        problem = getattr(error, "problem", error)
+        raise Refused(f"{path}: {problem}. Only plain YAML values can be read.") from error
+
+
+def _from_python(path: Path, root: Path, python: str) -> Written:
+    digest = hashlib.sha256(read_text(path).encode()).hexdigest()
+    path = path.resolve()
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer.json")
+        Path(folder, program.PACKAGE).symlink_to(program.FOLDER)
+        start = (
+            f"import sys; sys.path.append({folder!r}); import {program.PACKAGE}.describe as d; "
+            "d.main(*sys.argv[1:])"
+        )
+        result = subprocess.run(
+            [python, "-B", "-c", start, str(path), str(answer)],
+            cwd=root,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if result.returncode or not answer.exists():
+            ending = "\n".join(result.stderr.strip().splitlines()[-6:])
+            raise Refused(f"{path.name} cannot be used:\n{ending or 'it exits as it is read.'}")
+        described = json.loads(answer.read_text())
+    inside = path.is_relative_to(root)
+    name = str(path.relative_to(root)) if inside else f"{program.PACKAGE}/given/{path.name}"
+    return Written(path.stem, described["spec"], Script(path, name, digest, described["sizes"]))

@@ -1,0 +1,208 @@
+"""RLlib's experiments -> requests: a run a trial, or under a scheduler one run for them all."""
+
+import json
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.expand import LONGEST_ARGUMENT, Checkpoint, check_count, expand
+from cloudrl.experiment.identity import identity, run_id
+from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.names import as_name
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.request import Request
+from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.values import from_python
+from cloudrl.integrations.rllib import grid, program, settings
+from cloudrl.integrations.rllib.config import Warn
+from cloudrl.integrations.rllib.metrics import stop_limits
+from cloudrl.integrations.rllib.settings import Room
+from cloudrl.integrations.rllib.sources import Written
+from cloudrl.integrations.rllib.trials import Trial, flattened, trials, with_settings
+from cloudrl.model.records import Run
+
+log = logging.getLogger(__name__)
+
+# What cloudrl.yaml says of the project's own script.
+NOT_INHERITED = (
+    *("name", "command", "params", "grid", "samples", "flag_style", "stop", "stop_window"),
+    *("seeds", "seed_start", "seed_step", "seed_flag", "checkpoints", "restore"),
+    *("scripts", "launcher", "accelerate_config", "processes"),
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line says besides the keys of cloudrl.yaml."""
+
+    spec: dict[str, Any] = field(default_factory=dict)  # beats the file's keys
+    config: dict[str, Any] = field(default_factory=dict)  # beats its config's
+    scheduler: dict[str, Any] | None = None
+    cluster: Room = field(default_factory=Room)  # what the trials may use together
+    here: Room = field(default_factory=Room)  # what this machine has, if the runs stay on it
+    python: str = "python"
+    arguments: list[str] = field(default_factory=list)  # for the trainer; they change no training
+    wants_wandb: bool = False
+
+
+@dataclass(frozen=True)
+class Translator:
+    project: Project
+    flags: Mapping[str, Any]
+    options: Options
+    to_restore: Callable[[Experiment, Project, str], Checkpoint | None]
+
+    def requests(self, experiments: list[Written], files: tuple[str, ...] = ()) -> list[Request]:
+        names = [self.flags.get("name") or as_name(written.name) for written in experiments]
+        if len(set(names)) < len(names):
+            raise Refused(
+                f"The file's {len(names)} experiments need a name each. "
+                "Drop --name, or rename them in the file."
+            )
+        requests = []
+        for name, written in zip(names, experiments, strict=True):
+            try:
+                requests.append(replace(self._request(replace(written, name=name)), files=files))
+            except Refused as error:
+                raise Refused(f"{name}: {error}") from error
+        return requests
+
+    def _request(self, written: Written) -> Request:
+        warn: Warn = cache(lambda text: log.warning("%s: %s", written.name, text))
+        spec = flattened(written.spec, warn)
+        spec["config"] = with_settings(spec.get("config", {}), self.options.config)
+        written = replace(written, spec=spec | self.options.spec)
+        found = trials(written, warn)
+        each = settings.per_trial(written, found, self.options.here, warn)
+        experiment = self._experiment(written, each, len(found), warn)
+        if not experiment.code:
+            raise Refused("The trainer travels with the code, so --no-code cannot work. Drop it.")
+        if not (self.options.scheduler or all(trial.stop for trial in found)):
+            warn("There is no stop rule, so it trains until it is cancelled or times out.")
+
+        asked = expand(experiment, default_seed=None)
+        seeds: list[int | None] = [run.seed for run in asked if run.seed is not None]
+        if seeds and any(trial.seed is not None for trial in found):
+            warn("--seeds takes the place of the config's own seed.")
+        check_count(len(found) * len(seeds))
+        restored = self.to_restore(experiment, self.project, written.name)
+        maker = _Runs(written, experiment, restored, self.options)
+        if self.options.scheduler:
+            amounts = experiment.resources.amounts
+            room = Room(amounts["cpus"], amounts["gpus"] or math.inf)
+            at_once = min(len(found), int(settings.at_once(each, room)))
+            runs = [maker.tuned(found, seed, at_once) for seed in seeds or [None]]
+        else:
+            runs = [maker.alone(trial, seed) for trial in found for seed in seeds or [trial.seed]]
+        script = {written.script.name: written.script.path} if written.script else {}
+        unique = list({run.id: run for run in runs}.values())
+        if len(unique) < len(runs):
+            warn(f"Trials that are alike make one run, so there are {len(unique)}.")
+        return Request(self.project, experiment, unique, shipped=program.shipped() | script)
+
+    def _experiment(
+        self, written: Written, each: dict[str, Any], count: int, warn: Warn
+    ) -> Experiment:
+        options, shared = self.options, grid.fixed(written.spec)
+        own = settings.from_spec(written.spec, warn)
+        if options.scheduler:
+            room = Room(*map(min, vars(options.here).values(), vars(options.cluster).values()))
+            each = settings.for_tune(each, count, room)
+        else:
+            # The trainer stops by itself. With the rules, the runner can say which one was met.
+            limits = stop_limits(shared.get("stop", {}))
+            own |= {"stop": [f"{k} >= {v}" for k, v in limits.items()], "stop_window": 1}
+            if (fitting := settings.at_once(each, options.cluster)) < math.inf:
+                own["parallel"] = int(fitting)
+        if options.wants_wandb and not self.project.setting("wandb_project"):
+            own["wandb_project"] = written.name
+        own |= {"name": written.name, "command": _template(written, shared, options.scheduler)}
+        given = {key: value for key, value in self.flags.items() if value is not None}
+        if written.spec.get("resources_per_trial"):
+            own |= each
+        experiment = load_experiment(self.project, self.project.file, own | given, NOT_INHERITED)
+        amounts = experiment.resources.amounts
+        unsaid = {key: amount for key, amount in each.items() if amounts[key] is None}
+        resources = experiment.resources.model_copy(update=unsaid)
+        return experiment.model_copy(update={"resources": resources})
+
+
+def _template(written: Written, shared: dict[str, Any], scheduler: Any) -> list[str]:
+    """What the trials have in common, a flag a setting, so that reports can name a difference."""
+    named = {
+        "run": shared.get("run"),
+        **{f"config.{k}": v for k, v in shared.get("config", {}).items()},
+    }
+    named["env"] = named.pop("config.env", None)
+    named.pop("config.seed", None)
+    if written.script:
+        named["file"] = f"{written.script.name}@{written.script.digest[:8]}"
+    if scheduler:
+        named |= {
+            "scheduler": scheduler,
+            "stop": shared.get("stop"),
+            "config": written.spec["config"],
+        }
+    flags = (f"--{key}={from_python(v).text}" for key, v in named.items() if v is not None)
+    return [*program.command("tune" if scheduler else "train"), *flags]
+
+
+@dataclass(frozen=True)
+class _Runs:
+    written: Written
+    experiment: Experiment
+    restored: Checkpoint | None
+    options: Options
+
+    def alone(self, trial: Trial, seed: int | None) -> Run:
+        training = {"run": trial.run, "config": trial.config, "stop": trial.stop}
+        return self._run("train", training, trial.params, seed, trial.sample)
+
+    def tuned(self, found: list[Trial], seed: int | None, at_once: int) -> Run:
+        listed = [asdict(trial if seed is None else replace(trial, seed=seed)) for trial in found]
+        training = {"scheduler": self.options.scheduler, "trials": listed}
+        run = self._run("tune", training, {}, seed, 0)
+        return replace(run, command=[*run.command, "--at-once", str(at_once)])
+
+    def _run(
+        self,
+        module: str,
+        training: dict[str, Any],
+        params: dict[str, Any],
+        seed: int | None,
+        sample: int,
+    ) -> Run:
+        script, restored, experiment = self.written.script, self.restored, self.experiment
+        hashed = identity(experiment, params, seed, sample, restored and restored.origin)
+        # In place of the command, which also holds what changes no training.
+        hashed["command"] = ["rllib", from_python(training).meaning, script and script.digest]
+        flags = training | {
+            "seed": seed if module == "train" else None,
+            "file": script and script.name,
+            "restore": restored and restored.path,
+            "checkpoint-freq": self.written.spec.get("checkpoint_freq") or None,
+        }
+        command: list[str | list[str]] = [*program.command(module, self.options.python)]
+        for key, value in flags.items():
+            if value is not None:
+                command += [f"--{key}", _spelled(key, value)]
+        if self.options.wants_wandb or experiment.wandb_project:
+            command.append("--wandb")
+        start = [restored.path, restored.source] if restored else None
+        return Run(
+            run_id(hashed), seed, params, [*command, *self.options.arguments], checkpoint=start
+        )
+
+
+def _spelled(key: str, value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    if len(text) > LONGEST_ARGUMENT:
+        raise Refused(
+            f"The {key} would not fit on a command line ({LONGEST_ARGUMENT:,} bytes). "
+            "Split the experiment, or move large values to a file of the project."
+        )
+    return text

@@ -1,0 +1,1 @@
+"""Weights & Biases: its settings and its key, for scripts that use it."""

@@ -1,0 +1,101 @@
+"""Adds what a script needs for Weights & Biases to a submission's settings."""
+
+import logging
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.spec import BATCH, LOCAL, RAY, Experiment
+from cloudrl.integrations.wandb.saved import saved_variables
+from cloudrl.model.records import RUN_ID, Settings
+from cloudrl.queues.secrets import WANDB_KEY, wandb_key
+
+log = logging.getLogger(__name__)
+
+_NEEDS_NO_KEY = ("offline", "dryrun", "disabled")
+
+
+def with_wandb(
+    settings: Settings,
+    experiment: Experiment,
+    root: Path,
+    queue: dict[str, Any],
+    script_logs: bool = False,
+) -> Settings:
+    """`script_logs` says that the command is known to use W&B."""
+    if WANDB_KEY in experiment.env:
+        raise Refused(f"Variables are stored, so give {WANDB_KEY} with --secret, not --env.")
+    saved = saved_variables(root)
+    variables = _variables(experiment, saved, settings.commit)
+    env = dict(settings.env)
+    if env.get(RUN_ID) == "" or not experiment.wandb_fixed_id:  # W&B refuses an empty one
+        env.pop(RUN_ID, None)
+        variables[RUN_ID] = ""
+    file = experiment.wandb_key_file and str(root / os.path.expanduser(experiment.wandb_key_file))
+    settings = replace(settings, env=env, wandb=variables, wandb_key_file=file)
+    has_key = bool(wandb_key(settings))
+
+    mode = experiment.env.get("WANDB_MODE") or variables.get("WANDB_MODE")
+    is_wanted = experiment.wandb_project or experiment.wandb_entity or experiment.wandb_mode or file
+    is_needed = is_wanted and mode not in _NEEDS_NO_KEY
+    is_local = experiment.queue == LOCAL
+    can_log_in = has_key or (is_local and "WANDB_IDENTITY_TOKEN_FILE" in os.environ)
+    if is_needed and not can_log_in and queue["kind"] != RAY:
+        raise Refused(
+            f"There is no W&B login here. Run `wandb login`, export {WANDB_KEY}, "
+            "or add --wandb-mode offline."
+        )
+    chose_offline = mode in _NEEDS_NO_KEY and (
+        experiment.wandb_mode or saved.get("WANDB_MODE") in _NEEDS_NO_KEY
+    )
+    if is_local:  # the run can read the key in any case, so it must be hidden in its log
+        is_passed = True
+    elif mode == "disabled" or chose_offline or queue["kind"] == RAY:
+        is_passed = False
+    else:  # a queue made by other tools may have no right to secrets
+        is_passed = bool(is_wanted or script_logs or queue["kind"] != BATCH or queue.get("base"))
+    if not (has_key and is_passed) or WANDB_KEY in settings.secrets:
+        return settings
+    found = [] if is_needed else [WANDB_KEY]
+    return replace(settings, secrets=[*settings.secrets, WANDB_KEY], found_secrets=found)
+
+
+def with_resumers_key(settings: Settings, project: Project, is_local: bool) -> Settings:
+    """Pass on the key of whoever resumes. One that was only found is left out if they have none."""
+    file = settings.wandb_key_file
+    if file and not os.path.exists(file):
+        moved = project.moved_here(Path(file))
+        instead = moved or "your own W&B login, if you have one,"
+        log.warning("There is no %s here, so %s is used.", file, instead)
+        settings = replace(settings, wandb_key_file=str(moved) if moved else None)
+    is_demanded = WANDB_KEY in settings.secrets and WANDB_KEY not in settings.found_secrets
+    if is_demanded or not (is_local or WANDB_KEY in settings.found_secrets):
+        return settings
+    secrets = [name for name in settings.secrets if name != WANDB_KEY]
+    if wandb_key(settings):
+        secrets.append(WANDB_KEY)
+    elif WANDB_KEY in settings.secrets:
+        log.warning(
+            "The submitter's W&B key was passed on, and there is none here, so these runs get "
+            "none. If the script logs to W&B, run `wandb login` first."
+        )
+    return replace(settings, secrets=secrets, found_secrets=[WANDB_KEY])
+
+
+def _variables(experiment: Experiment, saved: dict[str, str], commit: str | None) -> dict[str, str]:
+    """Flags beat the environment, which beats W&B's files."""
+    tags = [*os.environ.get("WANDB_TAGS", "").split(","), *experiment.wandb_tags]
+    tags += [f"git-{commit[:7]}"] if commit else []
+    flags = {
+        "WANDB_PROJECT": experiment.wandb_project,
+        "WANDB_ENTITY": experiment.wandb_entity,
+        "WANDB_ORGANIZATION": None,
+        "WANDB_MODE": experiment.wandb_mode,
+        "WANDB_BASE_URL": None,
+        "WANDB_TAGS": ",".join(dict.fromkeys(filter(None, tags))),
+    }
+    chosen = {name: flag or os.environ.get(name) or saved.get(name) for name, flag in flags.items()}
+    return {name: value for name, value in chosen.items() if value}

@@ -1,0 +1,1 @@
+"""Records and value types that the CLI and workers share. Standard library only."""

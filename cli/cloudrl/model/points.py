@@ -1,0 +1,48 @@
+"""A metric's points, and the keys that give their steps."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# Best first; matched whatever their case, and with spaces for underscores.
+STEP_KEYS: tuple[str, ...] = (
+    "step",
+    "global_step",
+    "timesteps_total",
+    "time/total_timesteps",
+    "num_env_steps_sampled_lifetime",
+    "env_runners/num_env_steps_sampled_lifetime",
+    "total_timesteps",
+    "misc/total_timesteps",
+    "totalenvinteracts",
+    "global_steps",
+    "total_steps",
+    "env_steps",
+    "env_step",
+    "timesteps",
+    "timestep",
+    "steps",
+    "_step",
+    "training_iteration",
+    "iteration",
+    "iter",
+    "itr",
+    "update",
+    "epoch",
+    "episode",
+)
+
+
+class Point(NamedTuple):
+    metric: str
+    step: int
+    value: float
+    time: float
+
+
+class Batch(NamedTuple):
+    """Points of one tag that one file gave in one attempt."""
+
+    attempt: int
+    writer: str  # the file's name among the outputs; empty if it was not recorded
+    points: list[Point]

@@ -1,0 +1,178 @@
+"""The JSON records of the store. Readers ignore keys that they do not know."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, Union
+
+State = Literal[
+    "pending", "running", "succeeded", "failed", "timed_out", "cancelled", "interrupted"
+]
+# What a key's name says of an attempt.
+Mark = Union[State, Literal["retrying"]]
+END_MARKS: tuple[Mark, ...] = (
+    "succeeded",
+    "failed",
+    "retrying",
+    "timed_out",
+    "cancelled",
+    "interrupted",
+)
+
+Record = TypeVar("Record")
+LAST_LINES = 15
+RUN_ID = "WANDB_RUN_ID"  # empty in the settings, it means that W&B picks its own
+
+
+@dataclass(frozen=True)
+class Run:
+    """One command with one set of parameters and one seed."""
+
+    id: str
+    seed: int | None
+    params: dict[str, Any]
+    # An argument that holds {output} is the list of the text around it. Filling it in later
+    # by search and replace would also change parameters that happen to contain that word.
+    command: list[str | list[str]]
+    generation: int = 0  # how often it was reset
+    after: int = 0  # attempts made before this submission
+    checkpoint: list[str] | None = None  # to start from: its path, and an archive or s3:// URL
+    companions: list[list[str]] = field(default_factory=list)  # its other files, given likewise
+
+    @property
+    def key(self) -> str:
+        """Its name in the store. A reset takes a new name, which leaves the old one archived."""
+        return f"{self.id}-{self.generation}" if self.generation else self.id
+
+    def argv(self, output: str = "{output}") -> list[str]:
+        return [word if isinstance(word, str) else output.join(word) for word in self.command]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the runs of one submission share. Times are in seconds and sizes in MiB."""
+
+    code: str | None = None  # an archive
+    inputs: dict[str, str] = field(default_factory=dict)  # name -> an archive or s3:// URL
+    image: str | None = None
+    commit: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)  # names, never values
+    stop: list[dict[str, Any]] = field(default_factory=list)
+    cpus: float | None = None
+    memory: int | None = None
+    gpus: float | None = None
+    shared_memory: int | None = None
+    gpu_memory: int | None = None  # the least
+    virtual_display: bool = False
+    timeout: float | None = None
+    retries: int = 0
+    grace: float = 10
+    sync_every: float = 60
+    command: list[str] = field(default_factory=list)  # before substitution
+    sources: dict[str, str] = field(default_factory=dict)  # of the inputs, as the user named them
+    restore: str | None = None  # likewise
+    checkpoints: dict[str, Any] | None = None
+    pack: int | None = None  # runs in a job
+    axes: list[str] = field(default_factory=list)  # the parameters that the grid varies
+    wandb: dict[str, str] = field(default_factory=dict)  # its variables
+    wandb_key_file: str | None = None
+    experiment_files: list[str] = field(default_factory=list)  # in the snapshot, but no code
+    found_secrets: list[str] = field(default_factory=list)  # those that nobody asked for
+    repository: str | None = None  # an archive of the `.git` that a run gets
+    folders: list[str] = field(default_factory=list)  # the empty ones of the code and inputs
+    root: str | None = None  # where the project was when it was submitted
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One submission: written before anything starts, and never changed."""
+
+    id: str
+    created: float
+    queue: dict[str, Any]  # "kind" and "name", then what that kind needs to find its jobs
+    host: str
+    lock: str | None  # on that host; None if it is in the store, beside the plan
+    settings: Settings
+    runs: list[Run]
+    jobs: list[list[int]]  # the runs that each job holds, as indexes into `runs`
+    hourly: list[float] | None = None  # USD for a job, on the cheapest and the dearest host
+
+    @classmethod
+    def decode(cls, data: dict[str, Any]) -> Plan:
+        if not {"kind", "name"} <= data["queue"].keys():
+            raise ValueError("it names no queue")
+        settings = decode(Settings, data["settings"])
+        runs = [decode(Run, run) for run in data["runs"]]
+        return decode(cls, {**data, "settings": settings, "runs": runs})
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Who makes an attempt."""
+
+    submission: str
+    job: str
+    job_try: int
+    host: str
+    started: float
+
+
+@dataclass(frozen=True)
+class AttemptReport:
+    """How an attempt is going, or how it ended."""
+
+    state: State
+    seconds: float = 0
+    step: int | None = None
+    metrics: dict[str, float | str] = field(default_factory=dict)  # the last value of each
+    exit_code: int | None = None
+    reason: str | None = None
+    last_lines: list[str] = field(default_factory=list)
+    retrying: bool = False  # it failed, and the same job goes on to another attempt
+    checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
+    outputs: int | None = None  # how many files it left
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        """So that a damaged one is noticed where it is read."""
+        for number in (self.seconds, *self.metrics.values()):
+            float(number)
+        if self.state not in (*END_MARKS, "pending", "running"):
+            raise ValueError("it has no state")
+
+    @property
+    def mark(self) -> Mark:
+        return "retrying" if self.retrying else self.state
+
+
+@dataclass(frozen=True)
+class JobState:
+    """What a queue says of a job. It decides a run's state where the runner left no report."""
+
+    state: State  # pending or running while the job lives
+    reason: str | None = None
+    exit_code: int | None = None
+    log: dict[str, str] | None = None  # where the queue keeps the job's own output
+    since: float | None = None  # when it began to wait
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ("pending", "running")
+
+
+def encode(record: Any) -> bytes:
+    return json.dumps(record, default=vars, separators=(",", ":"), allow_nan=False).encode()
+
+
+def decode(kind: type[Record], data: dict[str, Any]) -> Record:
+    known = {entry.name for entry in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{key: value for key, value in data.items() if key in known})
+
+
+def json_number(value: float) -> float | str:
+    """JSON has no NaN or infinity, so those are spelled as `float()` reads them back."""
+    return value if math.isfinite(value) else str(value)

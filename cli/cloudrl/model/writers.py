@@ -1,0 +1,96 @@
+"""Decides whether the files that log one tag are one metric or several. Pure."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+import re
+from collections import Counter
+from operator import attrgetter
+from typing import Mapping, Tuple
+
+from cloudrl.model.metric_files import format_of
+from cloudrl.model.points import Point
+
+Span = Tuple[int, int]  # the first and the last step
+
+_SAME_VALUE = 1e-3  # formats round differently
+
+
+def family(writer: str) -> str:
+    """The writer's name less its digits, which is all that PPO_1 and PPO_2 differ in."""
+    return re.sub(r"\d+", "", writer)
+
+
+def is_named(name: str, writer: str, tag: str) -> bool:
+    """Whether `name` is the tag, bare or behind the last folders of this writer."""
+    return name == tag or (
+        name.endswith(f"/{tag}") and f"/{posixpath.dirname(writer)}/{tag}".endswith(f"/{name}")
+    )
+
+
+def chains(spans: Mapping[str, Span]) -> list[list[str]]:
+    """Groups the writers that continue one another. Two over the same steps are never together."""
+    found: list[list[str]] = []
+    for writer in sorted(spans, key=lambda writer: (spans[writer], writer)):
+        first, last = spans[writer]
+        ends = [(spans[chain[-1]], chain) for chain in found]
+        fitting = [
+            (family(chain[-1]) == family(writer), end, chain)
+            for (start, end), chain in ends
+            if start < first and end <= first and end < last
+        ]
+        if fitting:
+            max(fitting)[2].append(writer)
+        else:
+            found.append([writer])
+    return found
+
+
+def named_chains(tag: str, spans: Mapping[str, Span]) -> dict[str, list[str]]:
+    """Names each chain by what sets its folder apart. A lone chain keeps the bare tag."""
+    found = sorted(chains(spans))
+    if len(found) == 1:
+        return {tag: found[0]}
+    folders = [posixpath.dirname(chain[0]) for chain in found]
+    shared = len(posixpath.commonpath(folders))
+    counts = Counter(folders)
+    turns: Counter[str] = Counter()
+    names = {}
+    for folder, chain in zip(folders, found):
+        turns[folder] += 1
+        parts = [folder[shared:].lstrip("/"), str(turns[folder]) if counts[folder] > 1 else ""]
+        names[f"{'/'.join(filter(None, parts)) or '.'}/{tag}"] = chain
+    return names
+
+
+def series_of(tag: str, written: Mapping[str, list[Point]]) -> dict[str, list[Point]]:
+    """Turns one attempt's points of a tag, by writer, into its metrics, each in step order."""
+    by_step = {writer: sorted(points, key=attrgetter("step")) for writer, points in written.items()}
+    if len(by_step) == 1:
+        return {tag: by_step.popitem()[1]}
+    originals: dict[str, list[Point]] = {}
+    # Of two with the same values, the one that counts steps beats the one that counts rows.
+    for writer in sorted(by_step, key=lambda w: (-len(by_step[w]), -by_step[w][-1].step, w)):
+        if not any(_is_copy(writer, other, by_step) for other in originals):
+            originals[writer] = by_step[writer]
+    spans = {writer: (points[0].step, points[-1].step) for writer, points in originals.items()}
+    return {
+        name: [point._replace(metric=name) for writer in chain for point in originals[writer]]
+        for name, chain in named_chains(tag, spans).items()
+    }
+
+
+def _is_copy(writer: str, longer: str, written: Mapping[str, list[Point]]) -> bool:
+    points, others = written[writer], written[longer]
+    if format_of(writer) != format_of(longer) and all(map(_agree, points, others)):
+        return True
+    if not others[0].step <= points[0].step <= points[-1].step <= others[-1].step:
+        return False
+    rest = iter(others)
+    return all(any(p.step == other.step and _agree(p, other) for other in rest) for p in points)
+
+
+def _agree(one: Point, other: Point) -> bool:
+    both_nan = math.isnan(one.value) and math.isnan(other.value)
+    return both_nan or math.isclose(one.value, other.value, rel_tol=_SAME_VALUE)

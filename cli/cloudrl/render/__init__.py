@@ -1,0 +1,1 @@
+"""Shows data: on a terminal, as a page, as a plot and as CSV."""

@@ -1,0 +1,1 @@
+"""Follows a command while it runs: its metrics, checkpoints and stop rules."""

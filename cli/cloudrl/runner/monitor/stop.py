@@ -1,0 +1,79 @@
+"""Stop rules: a run that meets any one of them has succeeded."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterable
+
+from cloudrl.model.points import Point
+from cloudrl.model.stop_rule import STEP_NAMES, TIME, StopRule
+from cloudrl.model.writers import chains, family, is_named
+
+
+class _Ends:
+    """The first and the last window of one file's values."""
+
+    def __init__(self, window: int, first_step: int) -> None:
+        self.span = (first_step, first_step)
+        self.head: list[float] = []
+        self.tail: deque[float] = deque(maxlen=window)
+        self._window = window
+
+    def add(self, step: int, value: float) -> None:
+        self.span = (self.span[0], step)
+        self.tail.append(value)
+        if len(self.head) < self._window:
+            self.head.append(value)
+
+    @property
+    def values(self) -> list[float]:
+        """With a NaN, which meets no rule, for what lies between the two."""
+        is_whole = len(self.head) < self._window
+        return self.head if is_whole else [*self.head, math.nan, *self.tail]
+
+
+class StopWatch:
+    """Checks the rules at every point of each file, so that the order of reading has no say."""
+
+    def __init__(self, rules: Iterable[StopRule]) -> None:
+        self._writers: dict[StopRule, dict[str, _Ends]] = {rule: {} for rule in rules}
+        self.met: StopRule | None = None
+
+    def see(self, writer: str, points: list[Point]) -> None:
+        for rule in self._writers:
+            names = {p.metric for p in points}
+            tags = {tag for tag in names if is_named(rule.metric, writer, tag)}
+            for point in points if tags or rule.metric in STEP_NAMES else ():
+                if point.metric in tags:
+                    self._add(rule, writer, point.step, point.value)
+                elif rule.metric in STEP_NAMES:
+                    self._add(rule, writer, point.step, point.step)
+
+    def see_time(self, seconds: float) -> None:
+        for rule in self._writers:
+            if rule.metric == TIME:
+                self._add(rule, "", 0, seconds)
+
+    def check_across_files(self) -> None:
+        """Checks the windows that begin in one file and end in the one that continues it."""
+        for rule, writers in self._writers.items():
+            families: dict[str, dict[str, tuple[int, int]]] = {}
+            for writer, ends in list(writers.items()):
+                families.setdefault(family(writer), {})[writer] = ends.span
+            for chain in (chain for spans in families.values() for chain in chains(spans)):
+                values = [value for writer in chain for value in writers[writer].values]
+                windows = (values[start : start + rule.window] for start in range(len(values)))
+                if len(chain) > 1 and any(map(rule.is_met_by, windows)):
+                    self.met = self.met or rule
+
+    def never_seen(self) -> list[str]:
+        return [rule.metric for rule, writers in self._writers.items() if not writers]
+
+    def _add(self, rule: StopRule, writer: str, step: int, value: float) -> None:
+        writers = self._writers[rule]
+        if writer not in writers:
+            writers[writer] = _Ends(rule.window, step)
+        writers[writer].add(step, value)
+        if rule.is_met_by(writers[writer].tail):
+            self.met = self.met or rule

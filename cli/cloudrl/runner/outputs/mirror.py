@@ -1,0 +1,279 @@
+"""Keeps a bucket up to date with an attempt's files, sending only what changed."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+import zlib
+from collections.abc import Container, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from cloudrl.model.metric_files import is_metric_file
+from cloudrl.store.layout import FILES, LOG
+from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
+from cloudrl.store.paths import remove
+
+_GROWING_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", LOG)
+_EDGE = 4096
+_LARGEST_RESENT = 64 * 2**20  # of a partial file that is not simply appended to
+_LONGEST_NAME = 600  # of a key's 1,024 bytes
+
+
+@dataclass(frozen=True)
+class _Sent:
+    file: StoredFile
+    stamp: tuple[int, ...]
+    edges: int | None = None  # of a growing file: tells appending from rewriting
+
+
+class Mirror:
+    """Names are `files/...` for outputs, and bare for the attempt's log and metrics."""
+
+    def __init__(self, files: RunFiles, attempt: int, home: Path) -> None:
+        self._files = files
+        self._attempt = attempt
+        self._home = home
+        self._sent: dict[str, _Sent] = {}
+        self._uncommitted: dict[str, _Sent] = {}  # what syncs that failed did send
+        self._manifest_in_doubt = False
+        self._uploads = 0
+        self._keys_used: set[str] = set()
+        self._keys_stored: set[str] = set()
+        self._inherited = False
+        self._earlier_partials: dict[str, StoredFile] = {}  # kept for `pull` until replaced
+        self._was_open: Container[str] = ()
+
+    def restore(self) -> None:
+        """Bring back the outputs of earlier attempts."""
+        self._inherit(self._attempt - 1)
+        remove(self._home / FILES)  # the drafts of a restore that failed would pass for outputs
+        (self._home / FILES).mkdir(parents=True)
+        self._files.download({name: sent.file for name, sent in self._sent.items()}, self._home)
+        for name, sent in list(self._sent.items()):
+            self._sent[name] = self._as_on_disk(name, sent.file)
+
+    def adopt(self) -> None:
+        """Takes over from a runner of this attempt that died, and sends only what it had not."""
+        self._inherit(self._attempt)
+        for name, sent in list(self._sent.items()):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                status = self._path(name).lstat()
+                is_same = abs(status.st_mtime - (sent.file.modified or 0)) < 1e-6
+                if is_same and status.st_size == sent.file.size:
+                    self._sent[name] = self._as_on_disk(name, sent.file)
+        own = self._files.backend.keys(self._files.key(str(self._attempt)))
+        self._keys_used = {f"{self._attempt}/{key}" for key in own if not _is_a_record(key)}
+        self._keys_stored = set(self._keys_used)
+        uploads = (int(key.split("/")[1]) for key in own if key.startswith("parts/"))
+        self._uploads = max(uploads, default=0)
+
+    def cut_short(self, names: Iterable[str]) -> set[str]:
+        """Guesses which files a killed command was rewriting: the last ones, if they shrank."""
+        statuses = {n: self._path(n).lstat() for n in names if n.startswith(FILES + "/")}
+        end = max((status.st_mtime for status in statuses.values()), default=0)
+        return {
+            os.path.realpath(self._path(name))
+            for name, status in statuses.items()
+            if status.st_mtime > end - 1
+            and status.st_size < (self._sent[name].file.size if name in self._sent else 1)
+        }
+
+    def sync(self, names: Iterable[str], unfinished: Container[str] = ()) -> None:
+        """Uploads and commits. A file whose real path is in `unfinished` keeps its last version.
+
+        If it has none, and was unfinished at the last sync too, it is stored as partial.
+        """
+        self._uploads += 1
+        vanished = []
+
+        def send(name: str) -> tuple[str, _Sent | None]:
+            try:
+                sent = self._send(name, unfinished)
+            except FileNotFoundError:  # replaced or deleted since the scan: the next sync tells
+                vanished.append(name)
+                return name, self._sent.get(name)
+            if sent:
+                self._uncommitted[name] = sent
+            return name, sent
+
+        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+            files = {name: sent for name, sent in pool.map(send, names) if sent}
+        if any(name.startswith(FILES + "/") for name in vanished):
+            # It may be the checkpoint for which the stored one was deleted, so deletions wait.
+            files.update({name: old for name, old in self._sent.items() if self._is_gone(name)})
+        self._commit(files)
+        self._was_open = unfinished
+
+    def sync_records(self, names: Iterable[str]) -> None:
+        """Upload the log of an attempt that never began, and leave the outputs as they were."""
+        self._inherit(self._attempt - 1)
+        self._uploads += 1
+        sent = {name: self._send(name, ()) for name in names}
+        self._commit({**self._sent, **{name: entry for name, entry in sent.items() if entry}})
+
+    def publish(self, inherited_too: bool = True) -> None:
+        """Puts each file whole under its own name, for any S3 tool to read, after the last sync.
+
+        A file that an earlier attempt stored is moved, so that the bucket holds it once.
+        """
+        own = f"{self._attempt}/"
+
+        def join(name: str) -> tuple[str, _Sent]:
+            sent, key = self._sent[name], own + _as_key(name)
+            keys = [part_key for part_key, _ in sent.file.parts]
+            if keys in ([], [key]) or not (inherited_too or keys[-1].startswith(own)):
+                return name, sent
+            backend, target = self._files.backend, self._files.key(key)
+            if len(keys) == 1:
+                backend.copy(self._files.key(keys[0]), target)
+                self._keys_stored.add(keys[0])
+            else:
+                with self._path(name).open("rb") as stream:
+                    backend.upload(target, stream, sent.file.size)
+            return name, replace(sent, file=replace(sent.file, parts=[(key, sent.file.size)]))
+
+        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+            self._commit(dict(pool.map(join, self._sent)))
+        self._delete_all_but(self._sent.values())
+
+    def _inherit(self, attempt: int) -> None:
+        if not self._inherited:
+            stored = self._files.outputs(attempt)
+            self._earlier_partials = {name: file for name, file in stored.items() if file.partial}
+            self._sent = {
+                name: _Sent(file, ()) for name, file in stored.items() if not file.partial
+            }
+            self._inherited = True
+
+    def _as_on_disk(self, name: str, file: StoredFile) -> _Sent:
+        path, edges = self._path(name), None
+        if _only_grows(name) and file.link is None:
+            with path.open("rb") as stream:
+                edges = _edges(stream, file.size)
+        return _Sent(file, _stamp(path.lstat()), edges)
+
+    def _path(self, name: str) -> Path:
+        is_output = name.startswith(FILES + "/")
+        return self._home / name if is_output else self._home / str(self._attempt) / name
+
+    def _is_gone(self, name: str) -> bool:
+        """And nothing has taken its place, which a restore would trip over."""
+        try:
+            self._path(name).lstat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
+    def _is_in_the_way(self, name: str) -> bool:
+        """Whether a file of this name could not lie beside what is on disk now."""
+        return not (self._is_gone(name) or self._path(name).is_file())
+
+    def _send(self, name: str, unfinished: Container[str]) -> _Sent | None:
+        path, before = self._path(name), self._uncommitted.get(name) or self._sent.get(name)
+        status = path.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            return _Sent(StoredFile(link=os.readlink(path)), _stamp(status))
+        is_unchanged = before is not None and before.stamp == _stamp(status)
+        if is_unchanged and before and not before.file.partial:
+            return before
+        real_path = os.path.realpath(path)
+        is_open = not _only_grows(name) and real_path in unfinished
+        if is_open:
+            is_kept_open = before.file.partial if before else real_path in self._was_open
+            if is_unchanged or not is_kept_open:
+                return before
+        # Through one descriptor, so that a newer checkpoint renamed over it does no harm.
+        with path.open("rb") as stream:
+            return self._send_open(name, stream, before, is_open) or before
+
+    def _send_open(
+        self, name: str, stream: IO[bytes], before: _Sent | None, partial: bool
+    ) -> _Sent | None:
+        """Uploads what is new. None if it was overwritten meanwhile, and so may be torn."""
+        status = os.fstat(stream.fileno())
+        stamp, size = _stamp(status), status.st_size
+        is_executable = bool(status.st_mode & stat.S_IXUSR)
+        file = StoredFile(executable=is_executable, modified=status.st_mtime, partial=partial)
+        if not (_only_grows(name) or partial):
+            file = replace(file, parts=[self._upload(name, stream, 0, size)])
+            return _Sent(file, stamp) if _stamp(os.fstat(stream.fileno())) == stamp else None
+
+        edges = _edges(stream, size)
+        kept = before.file if before and _was_appended_to(before, stream, size) else file
+        if partial and before and kept is file and size > _LARGEST_RESENT:
+            return before
+        parts = [*kept.parts, self._upload(name, stream, kept.size, size - kept.size)]
+        return (
+            _Sent(replace(file, parts=parts), stamp, edges)
+            if _edges(stream, size) == edges
+            else None
+        )
+
+    def _upload(self, name: str, stream: IO[bytes], start: int, size: int) -> tuple[str, int]:
+        # Most files are written once, so the first version goes straight to its final key.
+        key = f"{self._attempt}/{_as_key(name)}"
+        if start or key in self._keys_used:
+            key = f"{self._attempt}/parts/{self._uploads}/{_as_key(name)}"
+        self._keys_used.add(key)
+        self._keys_stored.add(key)
+        stream.seek(start)
+        self._files.backend.upload(self._files.key(key), stream, size)
+        return key, size
+
+    def _commit(self, sent: dict[str, _Sent]) -> None:
+        if sent == self._sent and not self._manifest_in_doubt:
+            return
+        self._manifest_in_doubt = True  # a write that fails may have arrived all the same
+        partials = {
+            name: file
+            for name, file in self._earlier_partials.items()
+            if name not in sent and not self._is_in_the_way(name)
+        }
+        self._files.commit(self._attempt, {**partials, **{n: e.file for n, e in sent.items()}})
+        self._earlier_partials = partials
+        self._manifest_in_doubt = False
+        self._uncommitted.clear()
+        before, self._sent = self._sent, sent
+        # Someone may still be reading the upload before this one.
+        self._delete_all_but([*before.values(), *sent.values()])
+
+    def _delete_all_but(self, needed: Iterable[_Sent]) -> None:
+        files = [*(sent.file for sent in needed), *self._earlier_partials.values()]
+        unused = self._keys_stored - {key for file in files for key, _ in file.parts}
+        self._files.backend.delete(self._files.key(key) for key in unused)
+        self._keys_stored -= unused
+
+
+def _is_a_record(key: str) -> bool:
+    return key in ("manifest.json", "progress.json")
+
+
+def _only_grows(name: str) -> bool:
+    return name.endswith(_GROWING_SUFFIXES) or is_metric_file(os.path.basename(name))
+
+
+def _as_key(name: str) -> str:
+    """A name that S3 cannot hold is stored under its hash; the manifest has the real one."""
+    if name.isprintable() and len(name.encode()) <= _LONGEST_NAME:
+        return name
+    return f"unnameable/{hashlib.sha256(os.fsencode(name)).hexdigest()}"
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode
+
+
+def _was_appended_to(before: _Sent, stream: IO[bytes], size: int) -> bool:
+    return size > before.file.size and _edges(stream, before.file.size) == before.edges
+
+
+def _edges(stream: IO[bytes], size: int) -> int:
+    """A checksum of the two ends of the file's first `size` bytes."""
+    length = min(size, _EDGE)
+    ends = (os.pread(stream.fileno(), length, start) for start in (0, size - length))
+    return zlib.crc32(b"".join(ends))

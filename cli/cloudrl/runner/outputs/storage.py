@@ -1,0 +1,167 @@
+"""How an attempt's files and report get into the store: they are made there, or uploaded."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from cloudrl.model.records import AttemptReport, Run, decode, encode
+from cloudrl.runner.job import Job
+from cloudrl.runner.outputs.mirror import Mirror
+from cloudrl.runner.process import processes
+from cloudrl.store.layout import FILES, LOG, METRICS, ExperimentStore
+from cloudrl.store.manifest import RunFiles
+from cloudrl.store.paths import remove, scratch_folder
+from cloudrl.store.workspace import Workspace
+
+
+class InPlace:
+    """The store is a folder, so the run works inside it and nothing needs copying."""
+
+    poll_every = 0.5
+
+    def __init__(self, records: ExperimentStore, run: Run, attempt: int, home: Path) -> None:
+        self._records = records
+        self._run = run
+        self._attempt = attempt
+        self.workspace = Workspace(home)
+        self.records = home / str(attempt)
+        self._outcome = self.records / "outcome.json"
+
+    def begin(self) -> None:
+        self.records.mkdir(parents=True, exist_ok=True)
+
+    def prepare(self, job: Job, note: Callable[[str], None]) -> None:
+        run, backend = self._run, self._records.backend
+        checkpoint = [run.checkpoint, *run.companions] if run.checkpoint else []
+        kept = job.patiently(
+            lambda: self.workspace.lay(backend, job.code, job.plan.settings, checkpoint)
+        )
+        if kept:
+            note(
+                f"an earlier attempt changed {', '.join(kept[:5])}; --reset starts from the code's"
+            )
+
+    def sync(self) -> None:
+        """What is written is stored."""
+
+    def remember(self, report: AttemptReport, torn: Collection[str]) -> None:
+        """Keeps the outcome beside the files, for `salvage` should `finish` not get through."""
+        with contextlib.suppress(OSError):  # on a full disk, uploading is the one way out
+            self._outcome.write_bytes(encode({"report": report, "torn": list(torn)}))
+
+    def finish(self, report: AttemptReport, torn: Collection[str]) -> None:
+        """Stores the outputs, then the report. `torn` files were open as the command died."""
+        self.workspace.clear()
+        outputs = sum(1 for _ in self.workspace.outputs())
+        self._records.write_report(self._run, self._attempt, replace(report, outputs=outputs))
+        self._outcome.unlink(missing_ok=True)
+
+    def salvage(self) -> AttemptReport | None:
+        """Stores what a dead runner left. Returns its report, if it got as far as one."""
+        with contextlib.ExitStack() as stack:
+            try:
+                lock = stack.enter_context((self.records / LOG).open("r+b"))
+            except (FileNotFoundError, PermissionError):
+                return None
+            fcntl.flock(lock, fcntl.LOCK_EX)  # two commands may resume at once
+            if not self._adopt():
+                return None
+            try:
+                outcome = json.loads(self._outcome.read_bytes())
+            except (FileNotFoundError, json.JSONDecodeError):  # it died before, or in, the write
+                self.store_unfinished()
+                return None
+            report = replace(decode(AttemptReport, outcome["report"]), retrying=False)
+            self.finish(report, outcome["torn"])
+            return report
+
+    def store_unfinished(self) -> None:
+        """Stores the files of an attempt that `salvage` has found with no report."""
+
+    def _adopt(self) -> bool:
+        """Takes over the attempt's folder. False if there is nothing of it here."""
+        self.workspace.adopt_leftovers()
+        return True
+
+
+class Mirrored(InPlace):
+    """The store is a bucket, so the run works in a scratch folder that is uploaded."""
+
+    poll_every = 10
+
+    def __init__(self, records: ExperimentStore, run: Run, attempt: int) -> None:
+        # Checkpoints often hold absolute paths, so every attempt gets the same one.
+        url = records.outputs_url(run, 1)
+        self._home = scratch_folder() / f"run-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
+        super().__init__(records, run, attempt, self._home)
+        self._owner = self.records / "submission"  # a wiped store reuses runs and their numbers
+        self._mirror = Mirror(RunFiles(records, run), attempt, self._home)
+        self._prepared = False
+
+    def begin(self) -> None:
+        remove(self._home)
+        super().begin()
+
+    def prepare(self, job: Job, note: Callable[[str], None]) -> None:
+        job.patiently(self._mirror.restore)
+        super().prepare(job, note)
+        works_in_image = not job.plan.settings.code and not job.root
+        if works_in_image and os.access(".", os.W_OK):
+            self.workspace.borrow(Path.cwd() / "runs")
+        else:
+            self._owner.write_text(job.plan.id)
+        self._prepared = True
+
+    def sync(self) -> None:
+        if not self._is_superseded():
+            self._mirror.sync(self._names(), processes.open_for_writing(processes.descendants()))
+
+    def finish(self, report: AttemptReport, torn: Collection[str]) -> None:
+        if not self._prepared:
+            self._mirror.sync_records([LOG])
+        elif not self._is_superseded():
+            self._mirror.sync(self._names(), torn)
+            if torn:  # the whole files are safe now, so there is time for the partial ones
+                self._mirror.sync(self._names(), torn)
+            if report.state != "interrupted":  # a dying host has seconds left
+                self._mirror.publish(inherited_too=not report.retrying)
+        self._records.write_report(self._run, self._attempt, report)
+        self._owner.unlink(missing_ok=True)  # first, so that half a folder is never salvaged
+        remove(self._home)
+
+    def store_unfinished(self) -> None:
+        if self._prepared and not self._is_superseded():
+            names = self._names()
+            self._mirror.sync(names, self._mirror.cut_short(names))
+
+    def _adopt(self) -> bool:
+        if not self._owner.exists():
+            return False
+        claim = self._records.claimant(self._run, self._attempt)
+        self._prepared = claim is not None and claim.submission == self._owner.read_text()
+        if self._prepared:
+            self._mirror.adopt()
+        return self._prepared and super()._adopt()
+
+    def _is_superseded(self) -> bool:
+        """We were given up for lost, and our successor needs the parts that we would delete."""
+        return self._records.claimant(self._run, self._attempt + 1) is not None
+
+    def _names(self) -> list[str]:
+        return [*(f"{FILES}/{name}" for name in self.workspace.outputs()), LOG, METRICS]
+
+
+def storage_for(records: ExperimentStore, run: Run, attempt: int) -> InPlace:
+    home = records.backend.local_path(records.run_prefix(run))
+    if home is None:
+        return Mirrored(records, run, attempt)
+    # A runner that works inside the store can use a relative path, which outlasts a rename.
+    is_inside = os.getcwd() == records.backend.url()
+    return InPlace(records, run, attempt, Path(os.path.relpath(home)) if is_inside else home)

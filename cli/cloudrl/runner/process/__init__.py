@@ -1,0 +1,1 @@
+"""Starts a run's command in its environment, and ends all that it started."""

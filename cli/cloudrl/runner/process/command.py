@@ -1,0 +1,163 @@
+"""The user's command, and every process that it starts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Collection
+
+from cloudrl.runner.process import processes
+from cloudrl.runner.shutdown import Shutdown
+
+_TICK = 0.1
+_KILL_PATIENCE = 10  # a process stuck in a driver outlasts even SIGKILL
+
+
+class Command:
+    def __init__(
+        self,
+        argv: list[str],
+        folder: str,
+        env: dict[str, str],
+        on_output: Callable[[bytes], None],
+        shutdown: Shutdown,
+        spared: int | None = None,
+    ) -> None:
+        """`spared` is a child of the runner's that must outlast the command."""
+        self._spared = spared
+        self._on_output = on_output
+        self._shutdown = shutdown
+        self._open_when_signalled: set[str] = set()
+        self._open_in_the_dying: set[str] = set()
+        self._strays: set[int] = set()
+        self._was_prompted = False
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+            output, output_end = os.pipe()
+            tripwire_end, tripwire = os.pipe()
+            for fd in (output, tripwire):
+                ours.callback(os.close, fd)
+            for fd in (output_end, tripwire_end):
+                theirs.callback(os.close, fd)
+            self._process = subprocess.Popen(
+                argv,
+                cwd=folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output_end,
+                stderr=output_end,
+                pass_fds=[tripwire_end],
+                start_new_session=True,
+                preexec_fn=processes.tripwire(tripwire_end),
+            )
+            self._pipes = ours.pop_all()
+        self._output: int | None = output
+
+    @property
+    def returncode(self) -> int | None:
+        """Negative after a signal; None while it runs."""
+        return self._process.returncode
+
+    @property
+    def finished_unprompted(self) -> bool:
+        """Whether it exited with 0 for having done its work, and not in answer to our SIGTERM."""
+        return self.returncode == 0 and not self._was_prompted
+
+    @property
+    def torn_files(self) -> set[str]:
+        """Files that it was writing when a signal of ours killed it."""
+        killed = self.returncode in (-signal.SIGTERM, -signal.SIGKILL)
+        return self._open_when_signalled if killed else self._open_in_the_dying
+
+    def wait(self) -> None:
+        """Wait a moment, passing on any output."""
+        if self._shutdown.wait(_TICK, self._output):
+            self._read()
+        self._reap()
+
+    def end(self, grace: float) -> None:
+        """Leave nothing running: SIGTERM, the grace period, then SIGKILL."""
+        try:
+            if self._anything_alive():
+                self._was_prompted = self.returncode is None and self._could_answer_sigterm()
+                self._signal(signal.SIGTERM)
+                deadline = time.monotonic() + grace
+                while time.monotonic() < deadline and not self._shutdown.at_once:
+                    if not self._anything_alive():
+                        break
+                    self.wait()
+            deadline = time.monotonic() + _KILL_PATIENCE
+            while self._anything_alive() and time.monotonic() < deadline:
+                self._signal(signal.SIGKILL)
+                self.wait()
+            while self._output is not None and self._shutdown.wait(0, self._output):
+                self._read()
+        finally:
+            self._pipes.close()
+
+    def _read(self) -> None:
+        assert self._output is not None
+        data = os.read(self._output, 2**16)
+        if data:
+            self._on_output(data)
+        else:
+            self._output = None
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended, adopted ones too. True if any is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._process.pid:
+                signalled = os.WIFSIGNALED(status)
+                code = -os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
+                self._process.returncode = code
+
+    def _anything_alive(self) -> bool:
+        has_children = self._reap() and (self._spared is None or bool(self._descendants()))
+        self._strays = {pid for pid in self._strays if _send(pid, 0)}
+        return has_children or bool(self._strays) or _send(-self._process.pid, 0)
+
+    def _could_answer_sigterm(self) -> bool:
+        if processes.reaction_to_sigterm(self._process.pid) == "dies":
+            return False
+        return any(processes.reaction_to_sigterm(pid) != "ignores" for pid in self._descendants())
+
+    def _descendants(self) -> dict[int, int]:
+        return {
+            pid: group for pid, group in processes.descendants().items() if group != self._spared
+        }
+
+    def _signal(self, number: int) -> None:
+        groups = self._descendants()
+        self._open_when_signalled = processes.open_for_writing(groups) or self._open_when_signalled
+        if self.returncode is None:  # a launcher such as `uv run` outlives the script that it runs
+            self._open_in_the_dying |= _open_only_in_those_killed_by(number, groups)
+        # Those that left the group are remembered: macOS hides them once their parent is gone.
+        self._strays |= {pid for pid, group in groups.items() if group != self._process.pid}
+        for target in (-self._process.pid, *self._strays):
+            _send(target, number)
+
+
+def _open_only_in_those_killed_by(number: int, pids: Collection[int]) -> set[str]:
+    survivors = {
+        pid
+        for pid in pids
+        if number == signal.SIGTERM and processes.reaction_to_sigterm(pid) != "dies"
+    }
+    dying = processes.open_for_writing(set(pids) - survivors)
+    return dying - processes.open_for_writing(survivors)
+
+
+def _send(target: int, number: int) -> bool:
+    try:
+        os.kill(target, number)
+    except (ProcessLookupError, PermissionError):  # macOS answers EPERM for a group of zombies
+        return False
+    return True

@@ -1,0 +1,108 @@
+"""The environment and argument list that a run's command starts with."""
+
+from __future__ import annotations
+
+import math
+import os
+import socket
+import sys
+from pathlib import Path
+
+from cloudrl.model.programs import PORT, search_path
+from cloudrl.model.records import Run, Settings
+from cloudrl.model.shares import gpu_share_variables
+from cloudrl.runner.process.poetry import with_poetry_environment
+from cloudrl.store.workspace import Workspace
+
+THREAD_COUNTS = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+# As a git hook has them, they would lead the run's git to the project.
+_GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+def environment(
+    run: Run,
+    attempt: int,
+    settings: Settings,
+    workspace: Workspace,
+    project: Path | None,
+    for_wandb: dict[str, str],
+) -> dict[str, str]:
+    """`project` is the user's own tree, when the run is on the machine that has it."""
+    env = {
+        **dict.fromkeys(THREAD_COUNTS, str(math.ceil(settings.cpus or 1))),
+        "PYTHONUNBUFFERED": "1",
+        **({"PYTORCH_ENABLE_MPS_FALLBACK": "1"} if sys.platform == "darwin" else {}),
+        **gpu_share_variables(settings.gpus, {*os.environ, *settings.env}),
+        **(_project_environment(project) if project else {}),
+        **os.environ,
+        **for_wandb,
+        **settings.env,
+        "CLOUDRL_RUN_ID": run.id,
+        "CLOUDRL_SEED": "" if run.seed is None else str(run.seed),
+        "CLOUDRL_ATTEMPT": str(attempt),
+        "CLOUDRL_OUTPUT": os.path.abspath(workspace.output),
+    }
+    if project:
+        env["PATH"] = search_path(env)
+    if settings.code:
+        if project:
+            env = with_poetry_environment(env, run.argv(), project)
+        for name in set(_GIT_LOCATIONS) - settings.env.keys():
+            env.pop(name, None)
+        env.update(_snapshot_variables(workspace, settings, project, env))
+    return env
+
+
+def with_free_port(argv: list[str]) -> list[str]:
+    if PORT not in argv:
+        return argv
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return [str(probe.getsockname()[1]) if word == PORT else word for word in argv]
+
+
+def _project_environment(project: Path) -> dict[str, str]:
+    venv = project / ".venv"
+    if not venv.is_dir():
+        return {}
+    return {"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"}
+
+
+def _snapshot_variables(
+    workspace: Workspace, settings: Settings, project: Path | None, env: dict[str, str]
+) -> dict[str, str]:
+    """The variables that lead Python and git to the run's folder, and not to the project."""
+    folder = Path(os.path.abspath(workspace.folder))
+    roots = sorted({os.path.abspath(root) for root in (project, settings.root) if root})
+    variables = {
+        "PWD": str(folder),
+        "PYTHONPATH": _import_path(folder, env.get("PYTHONPATH", "")),
+        "CLOUDRL_REDIRECT": "\n".join([str(folder), *roots]),  # for startup/sitecustomize.py
+    }
+    if not settings.commit:  # or git would find a repository that the store happens to lie in
+        ceilings = (str(folder.parent), env.get("GIT_CEILING_DIRECTORIES"))
+        variables["GIT_CEILING_DIRECTORIES"] = os.pathsep.join(filter(None, ceilings))
+    return variables
+
+
+def _import_path(folder: Path, inherited: str) -> str:
+    """The snapshot comes before any install of the same package."""
+    src = folder / "src"
+    own = [folder] if (src / "__init__.py").exists() else [src, folder]
+    entries = [str(path) for path in own if path.is_dir() and not _would_hide_stdlib(path)]
+    has_own_hook = any(os.path.exists(f"{entry}/sitecustomize.py") for entry in entries)
+    entries.insert(0 if has_own_hook else len(entries), _STARTUP)
+    return os.pathsep.join(filter(None, [*entries, inherited]))
+
+
+def _would_hide_stdlib(folder: Path) -> bool:
+    standard = getattr(sys, "stdlib_module_names", ())  # since Python 3.10
+    modules = (*folder.glob("*.py"), *(path.parent for path in folder.glob("*/__init__.py")))
+    return any(module.stem in standard for module in modules)

@@ -1,0 +1,58 @@
+"""An attempt's log: what the command printed, less its secrets, and the runner's notes."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+
+from cloudrl.model.records import LAST_LINES
+from cloudrl.runner.secrets import Secrets
+
+_TAIL_BYTES = 4096
+
+
+class Log:
+    def __init__(self, path: Path, secrets: Secrets) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._secrets = secrets
+        self._held = b""
+        self._tail = b""
+        self._lock = threading.Lock()
+        self.error: OSError | None = None
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            data = self._held + data
+            data = self._secrets.hide(data)
+            cut = self._secrets.possible_start(data)
+            self._held = data[cut:]
+            self._append(data[:cut])
+
+    def flush(self) -> None:
+        """The command has ended, so what looked like the start of a secret is not one."""
+        with self._lock:
+            self._append(self._held)
+            self._held = b""
+
+    def note(self, message: str) -> None:
+        with self._lock:
+            mid_line = self._tail and not self._tail.endswith(b"\n")
+            line = ("\n" if mid_line else "") + f"[cloudrl] {message}\n"
+            self._append(self._secrets.hide(line.encode(errors="replace")))
+
+    def last_lines(self) -> list[str]:
+        lines = self._tail.decode(errors="replace").split("\n")
+        # A progress bar redraws its line; only the last drawing is of use.
+        drawn = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
+        return [line for line in drawn if line.strip()][-LAST_LINES:]
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, data: bytes) -> None:
+        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:  # a full disk: the attempt sees this and fails
+            self.error = error

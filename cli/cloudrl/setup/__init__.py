@@ -1,0 +1,1 @@
+"""Starts a project, and checks that a machine is ready."""

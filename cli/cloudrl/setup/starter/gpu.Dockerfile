@@ -1,0 +1,1 @@
+../../../../images/gpu.Dockerfile

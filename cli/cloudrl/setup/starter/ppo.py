@@ -1,0 +1,1 @@
+../../../../examples/cartpole/ppo.py

@@ -1,1 +1,0 @@
-../../../examples/cartpole/ppo.py

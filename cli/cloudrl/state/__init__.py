@@ -1,0 +1,1 @@
+"""What became of each run: finding, reading, cancelling and clearing up."""

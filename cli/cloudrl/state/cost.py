@@ -1,0 +1,80 @@
+"""What runs cost on Batch. Amounts are USD; a pair is on the cheapest and the dearest host."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cloudrl.errors import Refused
+from cloudrl.model.records import Plan
+
+NOT_COUNTED = (
+    "hosts larger than needed, start-up, uploads, idle time, disks, storage, traffic and tax"
+)
+
+
+@dataclass(frozen=True)
+class Quote:
+    """For jobs that are yet to start. None is unknown."""
+
+    jobs: int
+    hourly: list[float] | None  # of one job
+    at_most: float | None  # if every try of every run took its whole timeout, on the dearest host
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Quote":
+        settings, jobs = plan.settings, len(plan.jobs)
+        if plan.hourly is None or settings.timeout is None:
+            return cls(jobs, plan.hourly, None)
+        hours = settings.timeout / 3600 * (settings.retries + 1)
+        return cls(jobs, plan.hourly, jobs * hours * plan.hourly[1])
+
+    def __str__(self) -> str:
+        if self.hourly is None or self.at_most is None:
+            return "Cost: unknown."
+        return (
+            f"Cost: {span(self.hourly)} an hour for each of {self.jobs} jobs, and "
+            f"{dollars(self.at_most)} if every try used its whole timeout. "
+            f"That leaves out work repeated after a reclaim, {NOT_COUNTED}."
+        )
+
+
+def check_cost(quotes: list[Quote], limit: float | None) -> None:
+    if limit is None:
+        return
+    costs = [quote.at_most for quote in quotes]
+    if None in costs:
+        raise Refused("The cost is unknown, so --max-cost cannot be kept. Leave it out.")
+    if (total := sum(filter(None, costs))) > limit:
+        raise Refused(
+            f"If every try used its whole timeout this would cost {dollars(total)}, which is "
+            f"over --max-cost {limit:g}. Lower --timeout, --retries or the number of runs."
+        )
+
+
+def spent(plans: Iterable[Plan], seconds: dict[str, dict[int, float]]) -> list[float]:
+    """`seconds` has each run's attempts. `plans` are oldest first, and all have a price."""
+    total = [0.0, 0.0]
+    counted_from: dict[str, float] = {}
+    for plan in reversed(list(plans)):  # an attempt is the last submission's that could make it
+        assert plan.hourly
+        for job in plan.jobs:
+            longest = 0.0
+            for run in (plan.runs[index] for index in job):
+                upto = counted_from.get(run.key, float("inf"))
+                counted_from[run.key] = min(upto, run.after)
+                own = (s for n, s in seconds.get(run.key, {}).items() if run.after < n <= upto)
+                longest = max(longest, sum(own))
+            total = [
+                so_far + price * longest / 3600
+                for so_far, price in zip(total, plan.hourly, strict=True)
+            ]
+    return total
+
+
+def dollars(amount: float) -> str:
+    if 0 < amount < 0.001:
+        return "under $0.001"
+    return f"${amount:.3f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def span(amounts: list[float]) -> str:
+    return " to ".join(dict.fromkeys(map(dollars, amounts)))

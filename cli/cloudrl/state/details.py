@@ -1,0 +1,118 @@
+"""What there is to tell of a run, from its report or else from its queue."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from cloudrl.errors import CloudrlError
+from cloudrl.model.causes import explained
+from cloudrl.model.records import LAST_LINES, AttemptReport, Plan
+from cloudrl.queues.base import Queue
+from cloudrl.snapshot.archive import stored_index
+from cloudrl.snapshot.missing import MissingFiles, shows_missing
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import RunStatus
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.store.root import Damaged
+
+_MOST_JOB_LOGS = 10  # a broken image fails every job alike
+
+
+class Details:
+    """Keeps what cannot change, so that reading again costs little."""
+
+    def __init__(
+        self, records: ExperimentStore, root: Path, queue: Callable[[Plan], Queue]
+    ) -> None:
+        self._records = records
+        self._root = root
+        self._missing: dict[str, MissingFiles] = {}
+        self._queue = queue
+        self._reports: dict[tuple[str, int], AttemptReport | None] = {}
+        self._job_logs: dict[str, list[str]] = {}
+
+    def of(self, view: RunView) -> RunStatus:
+        run, state, job = view.run, view.state, view.job
+        stored = self._report(view)
+        report = stored or AttemptReport(state)
+        is_runners_word = view.settled or (view.begun and stored and stored.state == state)
+        exit_code, reason, lines = report.exit_code, report.reason, report.last_lines
+        if not is_runners_word:
+            exit_code, reason = job.exit_code if job else None, self._reason(view)
+            lines = self._job_log(view) if state == "failed" else []
+            reason = reason and explained(reason, *lines)
+        elif state == "failed" and (hint := self._missing_file(view.plan, lines)):
+            reason = f"{reason}. {hint}"
+        since = job.since if job and state == "pending" else None
+        return RunStatus(
+            id=run.id,
+            seed=run.seed,
+            params=run.params,
+            command=run.argv(),
+            state=state,
+            attempts=view.attempts,
+            exit_code=exit_code,
+            reason=reason,
+            path=self._records.outputs_url(run, view.attempts),
+            seconds=report.seconds if view.begun else None,
+            step=report.step,
+            metrics=report.metrics,
+            last_lines=lines,
+            checkpoints=report.checkpoints,
+            warnings=report.warnings,
+            waited=since and round(max(0, time.time() - since)),
+        )
+
+    def _report(self, view: RunView) -> AttemptReport | None:
+        if view.mark is None:
+            return None
+        key = (view.run.key, view.attempts)
+        if key in self._reports:
+            return self._reports[key]
+        try:
+            report = self._records.report(view.run, view.attempts, view.mark)
+        except Damaged as error:
+            report = AttemptReport(view.state, reason=str(error))
+        if view.mark != "running":
+            self._reports[key] = report
+        return report
+
+    def _missing_file(self, plan: Plan, lines: list[str]) -> str | None:
+        """What to say if the run failed for want of something that the project has."""
+        settings = plan.settings
+        if not settings.code or not shows_missing(lines):
+            return None
+        if plan.id not in self._missing:
+            # This command may be typed anywhere, and the project may have moved.
+            root = Path(settings.root or self._root)
+            try:
+                index = stored_index(self._records.store, settings.code)
+            except Damaged as error:
+                return str(error)
+            root = root if root.is_dir() else self._root
+            self._missing[plan.id] = MissingFiles(root, index, settings)
+        return self._missing[plan.id].explain(lines)
+
+    def _reason(self, view: RunView) -> str | None:
+        """For a run whose runner did not say."""
+        if view.state == "cancelled" and view.cancel_marked:
+            return self._records.cancel_reason(view.plan.id, view.run.key, EVERY_RUN)
+        if view.job:
+            return view.job.reason
+        if view.held:
+            return None
+        return "its runner vanished" if view.begun else "not started"
+
+    def _job_log(self, view: RunView) -> list[str]:
+        job = view.job
+        if not job or not job.log:
+            return []
+        stream = job.log["stream"]
+        if stream not in self._job_logs and len(self._job_logs) < _MOST_JOB_LOGS:
+            try:
+                lines = list(deque(self._queue(view.plan).job_log(job), LAST_LINES))
+            except CloudrlError as error:
+                lines = [f"[cloudrl] {error}"]
+            self._job_logs[stream] = lines
+        return self._job_logs.get(stream, [])

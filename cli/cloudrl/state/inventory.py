@@ -1,0 +1,81 @@
+"""Checks that a run's files are still in its store, and whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from cloudrl.errors import listed
+from cloudrl.model.records import AttemptReport
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import RunStatus
+from cloudrl.store.layout import FILES, LOG, METRICS, ExperimentStore
+from cloudrl.store.manifest import RunFiles
+from cloudrl.store.root import Damaged
+from cloudrl.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Inventory:
+    gone: set[str] = field(default_factory=set)  # names as in a manifest, where they are known
+    warnings: Sequence[str] = ()
+
+
+def with_inventory(ledger: Ledger, views: Sequence[RunView]) -> list[RunStatus]:
+    """Describes the runs, with a warning for each whose files are gone or partial."""
+    inventories = ledger.map(partial(take_inventory, ledger.records), views)
+    return [
+        replace(status, warnings=[*status.warnings, *inventory.warnings])
+        for status, inventory in zip(ledger.details(views), inventories, strict=True)
+    ]
+
+
+def take_inventory(records: ExperimentStore, view: RunView) -> Inventory:
+    """Compares the store with what the run's last attempt left, if that has ended."""
+    if view.held or view.mark in (None, "running"):
+        return Inventory()
+    files = RunFiles(records, view.run)
+    try:
+        report = records.report(view.run, view.attempts, view.mark)
+        if report is None or report.exit_code is None:  # it may never have had any
+            return Inventory()
+        in_folder = files.backend.local_path("") is not None
+        return (_in_folder if in_folder else _in_bucket)(files, view.attempts, report)
+    except Damaged as error:
+        return Inventory(warnings=[str(error)])
+
+
+def _in_folder(files: RunFiles, attempt: int, report: AttemptReport) -> Inventory:
+    home = files.backend.local_path(files.key(""))
+    assert home
+    records = [LOG, METRICS] if report.metrics and attempt == 1 else [LOG]
+    gone = {name for name in records if not (home / str(attempt) / name).exists()}
+    lost = sorted(gone)
+    workspace = Workspace(home)
+    missing = (report.outputs or 0) - sum(1 for _ in workspace.outputs())
+    if missing > 0:
+        lost.insert(0, f"{missing} of its {report.outputs} outputs")
+    elif report.outputs is None and not workspace.folder.exists():
+        lost.insert(0, "all its outputs")
+    return Inventory(gone, [_gone_from(files, ", ".join(lost))] if lost else [])
+
+
+def _in_bucket(files: RunFiles, attempt: int, report: AttemptReport) -> Inventory:
+    manifest = files.manifest(attempt)
+    if manifest is None:
+        return Inventory({LOG, METRICS, FILES}, [_gone_from(files, "all of them")])
+    keys = set(files.backend.keys(files.key("").rstrip("/")))
+    gone = {name for name, file in manifest.items() if any(k not in keys for k, _ in file.parts)}
+    cut_off = {name for name, file in manifest.items() if file.partial} - gone
+    warnings = [_gone_from(files, _names(gone))] if gone else []
+    if cut_off:
+        warnings.append(f"partial, as the script was still writing: {_names(cut_off)}")
+    return Inventory(gone, warnings)
+
+
+def _gone_from(files: RunFiles, what: str) -> str:
+    return f"stored files are gone from {files.backend.url()}: {what}"
+
+
+def _names(names: set[str]) -> str:
+    return listed({name.removeprefix(f"{FILES}/") for name in names})

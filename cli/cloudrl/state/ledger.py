@@ -1,0 +1,139 @@
+"""Reads an experiment's state from its store and its queues, and closes ended submissions."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from cloudrl.errors import CloudrlError
+from cloudrl.model.records import JobState, Mark, Plan, Run
+from cloudrl.queues.base import Poll, Queue
+from cloudrl.queues.registry import open_queue
+from cloudrl.state.details import Details
+from cloudrl.state.run_view import RunView, is_settled
+from cloudrl.state.status import RunStatus, Status
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore, Markers
+from cloudrl.store.root import Damaged
+
+log = logging.getLogger(__name__)
+
+_READS_AT_ONCE = 16
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Ledger:
+    """Keeps what cannot change, so that reading again costs little."""
+
+    def __init__(self, records: ExperimentStore, root: Path, read_only: bool = False) -> None:
+        self.records = records
+        self.root = root
+        self._read_only = read_only
+        self._plans: dict[str, Plan | None] = {}
+        self._ended: dict[str, Poll] = {}
+        self._queues: dict[str, Queue] = {}
+        self._details = Details(records, root, self.queue)
+
+    def queue(self, plan: Plan) -> Queue:
+        key = json.dumps(plan.queue, sort_keys=True)
+        if key not in self._queues:
+            self._queues[key] = open_queue(plan.queue, self.root)
+        return self._queues[key]
+
+    @property
+    def plans(self) -> list[Plan]:
+        """Oldest first, as of the last `read`."""
+        return [plan for _, plan in sorted(self._plans.items()) if plan]
+
+    def write_plan(self, plan: Plan) -> None:
+        self.records.write_plan(plan)
+        self._plans[plan.id] = plan
+
+    def has_ended(self, plan: Plan) -> bool:
+        """As of the last `read`."""
+        return plan.id in self._ended
+
+    def read(self) -> dict[str, RunView]:
+        """By run id, in the order that they were first asked for."""
+        markers = self.records.submissions()
+        if not markers:
+            return {}
+        while True:
+            plans = self._load_plans(markers)
+            marks = self.records.marks()
+            polls = {p.id: self._poll(p, marks) for p in plans if p.id not in self._ended}
+            if any(poll.ended or not _all_alive(poll.jobs.values()) for poll in polls.values()):
+                marks = self.records.marks()  # a job may have ended well since that listing
+            # An attempt of a submission that we have not seen would pass for an abandoned one.
+            seen, markers = markers, self.records.submissions()
+            if markers.keys() == seen.keys():
+                break
+        for plan in plans:
+            if plan.id in polls and polls[plan.id].ended:
+                self._close(plan, polls[plan.id])
+
+        views: dict[str, RunView] = {}
+        for plan in plans:
+            poll, cancelled = polls.get(plan.id) or self._ended[plan.id], markers[plan.id].cancelled
+            for run in plan.runs:
+                attempts, mark = marks.get(run.key, (0, None))
+                is_cancelled = run.key in cancelled or EVERY_RUN in cancelled
+                job = poll.jobs.get(run.key)
+                new = RunView(run, plan, attempts, mark, job, poll.ended, is_cancelled)
+                if run.id not in views or new.precedence >= views[run.id].precedence:
+                    views[run.id] = new
+        return views
+
+    def details(self, views: Iterable[RunView]) -> list[RunStatus]:
+        """Costs a read for each run."""
+        return self.map(self._details.of, views)
+
+    def status(self, views: Iterable[RunView], started: int = 0) -> Status:
+        records = self.records
+        runs = self.details(views)
+        return Status(records.name, records.project, records.store.url, runs, started)
+
+    def _load_plans(self, markers: dict[str, Markers]) -> list[Plan]:
+        def load(submission: str) -> None:
+            try:
+                if submission not in self._plans:
+                    self._plans[submission] = self.records.plan(submission)
+                if markers[submission].closed and submission not in self._ended:
+                    self._ended[submission] = Poll(True, self.records.closed_jobs(submission))
+            except Damaged as error:
+                log.warning("%s", error)
+                self._plans.setdefault(submission, None)
+                self._ended[submission] = Poll(True)
+
+        self.map(load, markers)
+        return list(filter(None, (self._plans[submission] for submission in markers)))
+
+    def _poll(self, plan: Plan, marks: dict[str, tuple[int, Mark]]) -> Poll:
+        def is_open(run: Run) -> bool:
+            return not is_settled(run, *marks.get(run.key, (0, None)))
+
+        return self.queue(plan).poll(self.records, plan, list(filter(is_open, plan.runs)))
+
+    def _close(self, plan: Plan, poll: Poll) -> None:
+        self._ended[plan.id] = poll
+        if self._read_only:
+            return
+        try:
+            self.queue(plan).release(plan)
+            self.records.close(plan.id, poll.jobs)
+        except (CloudrlError, OSError) as error:  # reading must work without the right to write
+            log.warning("%s. The next command will try again.", str(error).rstrip("."))
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """For reads of the store, which from a bucket are worth making at once."""
+        if self.records.backend.local_path(""):
+            return list(map(function, items))
+        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            return list(pool.map(function, items))
+
+
+def _all_alive(jobs: Iterable[JobState]) -> bool:
+    return all(job.alive for job in jobs)

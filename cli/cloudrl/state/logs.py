@@ -1,0 +1,56 @@
+"""What runs printed, attempt after attempt."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from cloudrl.experiment.labels import select
+from cloudrl.model.records import Run
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.pace import readings
+from cloudrl.state.run_view import RunView
+from cloudrl.store.layout import LOG
+from cloudrl.store.manifest import RunFiles
+
+
+class Logs:
+    def __init__(self, ledger: Ledger, names: Sequence[str]) -> None:
+        self._ledger = ledger
+        self._first_reading = ledger.read()
+        self.runs = select([view.run for view in self._first_reading.values()], names)
+        self._positions: dict[str, tuple[int, int]] = {}  # the attempt, and the bytes read of it
+
+    def read(self, follow: bool = False) -> Iterator[tuple[Run, bytes]]:
+        """With `follow`, until the runs have ended."""
+        unfinished = self.runs
+        for reading in itertools.chain([self._first_reading], readings(self._ledger)):
+            views = [reading[run.id] for run in unfinished]
+            for view in views:
+                for chunk in self._new_output(view):
+                    yield view.run, chunk
+                if not (follow and view.held):
+                    yield from ((view.run, line) for line in self._queues_account(view))
+            unfinished = [view.run for view in views if view.held]
+            if not (follow and unfinished):
+                return
+
+    def _new_output(self, view: RunView) -> Iterator[bytes]:
+        files = RunFiles(self._ledger.records, view.run)
+        attempt, offset = self._positions.get(view.run.key, (1, 0))
+        while attempt <= view.attempts:
+            for chunk in files.read(attempt, LOG, offset):
+                offset += len(chunk)
+                yield chunk
+            self._positions[view.run.key] = (attempt, offset)
+            attempt, offset = attempt + 1, 0
+            if attempt <= view.attempts:
+                yield f"\n[cloudrl] attempt {attempt}\n".encode()
+
+    def _queues_account(self, view: RunView) -> Iterator[bytes]:
+        """Where the runner never started or never finished, the queue knows more."""
+        if view.settled or view.state == "running":
+            return
+        if view.job and not view.begun:
+            for line in self._ledger.queue(view.plan).job_log(view.job):
+                yield f"{line}\n".encode()
+        (status,) = self._ledger.details([view])
+        yield f"[cloudrl] {status.state}: {status.reason or 'waiting for its turn'}\n".encode()

@@ -1,0 +1,200 @@
+"""A run's folder: code and inputs go in, and whatever the command makes or changes is output."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from cloudrl.model.records import Settings
+from cloudrl.store.backend import Backend
+from cloudrl.store.copying import CodeCache, copy_files, copy_repository, laid_at
+from cloudrl.store.inputs import fetch
+from cloudrl.store.layout import FILES
+from cloudrl.store.paths import remove
+
+OUTPUT = "cloudrl-output"
+CACHES = frozenset({"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
+_GIT = ".git"
+
+
+def is_cache(folder: str) -> bool:
+    """Caches and virtual environments are neither code nor output."""
+    return os.path.basename(folder) in CACHES or any(
+        os.path.exists(os.path.join(folder, marker))
+        for marker in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+    )
+
+
+def parent_folders(names: Iterable[str]) -> set[str]:
+    """Every folder that one of these relative names lies in."""
+    folders: set[str] = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    return folders
+
+
+class Workspace:
+    def __init__(self, home: Path) -> None:
+        self.folder = home / FILES
+        self.output = self.folder / OUTPUT
+        # Says what was laid, so that the next attempt can clear up after a killed runner.
+        self._receipt = home / "laid.json"
+        self._draft = home / "laying"  # half a file in the folder would pass for an output
+        self.code: set[str] = set()  # every file that was laid, those of inputs too
+        self._folders: list[str] = []  # those that were laid empty
+        self._inputs: set[str] = set()  # with the folders above them
+        self._opaque: list[str] = []  # nothing in these is an output
+        self._borrowed: set[str] = set()
+        self._is_laid = False  # once it is cleared, all that is left is output
+
+    def lay(
+        self,
+        backend: Backend,
+        cache: CodeCache,
+        settings: Settings,
+        checkpoint: Sequence[list[str]] = (),
+    ) -> list[str]:
+        """Add code and inputs to earlier attempts' outputs. Returns the files that those hide.
+
+        Inputs and a checkpoint are laid like code, so that a script may save over them.
+        """
+        self.adopt_leftovers()
+        self.clear()
+        remove(self._draft)
+        self._draft.mkdir(parents=True)
+        try:
+            names = self._draft_code(cache, settings)
+            names += self._draft_fetched(backend, settings.inputs.items())
+            restored = self._draft_fetched(backend, checkpoint)
+            self.code, self._folders = {*names, *restored}, settings.folders
+            self._inputs = {*settings.inputs, *parent_folders(settings.inputs)}
+            self._write_receipt()
+            hidden = self._move_draft_in()
+        finally:
+            remove(self._draft)
+        for name in (OUTPUT, *self._folders):
+            with contextlib.suppress(FileExistsError, NotADirectoryError):  # an output is there
+                os.makedirs(self.folder / name)
+        return sorted(hidden - set(restored))
+
+    def borrow(self, folder: Path) -> None:
+        """Count a folder that lies elsewhere as output, and move its restored files there."""
+        folder.mkdir(exist_ok=True)
+        link = self.folder / folder.name
+        if link.exists():
+            shutil.copytree(link, folder, symlinks=True, dirs_exist_ok=True)
+            remove(link)
+        link.symlink_to(folder)
+        self._borrowed.add(folder.name)
+
+    def adopt_leftovers(self) -> None:
+        """Learn what another runner laid here."""
+        # A receipt is written before anything is laid, so a cut-off one has nothing to tell.
+        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
+            laid = json.loads(self._receipt.read_text())
+            self.code, self._folders = set(laid["code"]), laid.get("folders", [])
+            self._is_laid = True
+            if "opaque" in laid:
+                self._inputs, self._opaque = set(laid["inputs"]), laid["opaque"]
+            else:  # that runner did not list the inputs' files
+                self._opaque = laid["inputs"]
+
+    def outputs(self, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
+        """Their names, relative to the folder. `wanted` picks by the last part of the name."""
+        return (name for name, is_output in self._walk("", wanted) if is_output)
+
+    def clear(self) -> None:
+        """Remove all but the outputs."""
+        if not self._receipt.exists():
+            return
+        for name in [name for name, is_output in self._walk("", bool) if not is_output]:
+            try:
+                os.unlink(f"{self.folder}/{name}")
+            except OSError:  # a folder, as a rule
+                remove(self.folder / name)
+        made = {OUTPUT, *self._folders}
+        made |= parent_folders([*self.code, *self._folders, *self._opaque])
+        for name in sorted(made, reverse=True):  # children before their parents
+            with contextlib.suppress(OSError):  # it holds outputs, or the command removed it
+                os.rmdir(self.folder / name)
+        self._receipt.unlink()
+
+    def _draft_code(self, cache: CodeCache, settings: Settings) -> list[str]:
+        self._opaque = []
+        if settings.repository and not os.path.lexists(self.folder / _GIT):
+            copy_repository(*cache.get(settings.repository), self._draft / _GIT)
+            self._opaque = [_GIT]
+        source, names = cache.get(settings.code) if settings.code else (Path(), [])
+        copy_files(source, names, self._draft)
+        return list(names)
+
+    def _draft_fetched(self, backend: Backend, origins: Iterable[Sequence[str]]) -> list[str]:
+        """Fetch each name from its origin, over any file of that name in the draft."""
+        fetched, staged = [], self._draft.with_name("fetching")
+        for path, origin in origins:
+            remove(staged)  # of a runner that was killed
+            for name in fetch(backend, path, origin, staged):
+                os.utime(staged / name, (laid_at(name),) * 2, follow_symlinks=False)
+                _move(staged / name, self._draft / name)
+                fetched.append(name)
+            remove(staged)
+        return fetched
+
+    def _write_receipt(self) -> None:
+        laid = {
+            "code": list(self.code),
+            "folders": self._folders,
+            "inputs": list(self._inputs),
+            "opaque": self._opaque,
+        }
+        self._receipt.write_text(json.dumps(laid))
+        self._is_laid = True
+
+    def _move_draft_in(self) -> set[str]:
+        """Returns the names whose place an output has."""
+        if not self.folder.exists():  # as a whole, which is far quicker than file by file
+            os.rename(self._draft, self.folder)
+            return set()
+        hidden = {name for name in self.code if os.path.lexists(self.folder / name)}
+        for name in (*self._opaque, *(self.code - hidden)):
+            try:
+                _move(self._draft / name, self.folder / name)
+            except NotADirectoryError:
+                hidden.add(name)
+        return hidden
+
+    def _walk(self, prefix: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
+        """Each file, link, cache or opaque folder, and whether it is an output."""
+        try:
+            entries = list(os.scandir(os.path.join(self.folder, prefix)))
+        except (FileNotFoundError, NotADirectoryError):  # the command is at work meanwhile
+            return
+        for entry in entries:
+            name = prefix + entry.name
+            if name in self._opaque:
+                yield name, False
+            elif entry.is_dir(follow_symlinks=name in self._borrowed):
+                if self._is_laid and name not in self._inputs and is_cache(entry.path):
+                    yield name, False
+                else:
+                    yield from self._walk(name + "/", wanted)
+            elif wanted(entry.name):
+                with contextlib.suppress(FileNotFoundError):
+                    status = entry.stat(follow_symlinks=False)
+                    untouched = name in self.code and status.st_mtime == laid_at(name)
+                    storable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+                    yield name, storable and not untouched
+
+
+def _move(source: Path, target: Path) -> None:
+    try:
+        os.rename(source, target)
+    except FileNotFoundError:
+        os.makedirs(target.parent)
+        os.rename(source, target)

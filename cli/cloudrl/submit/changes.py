@@ -1,0 +1,41 @@
+"""What differs between the making of finished runs and a new submission."""
+
+from collections.abc import Iterable
+
+from cloudrl.errors import listed
+from cloudrl.images.reference import same_image
+from cloudrl.model.records import Settings
+from cloudrl.snapshot.archive import Archive, stored_index
+from cloudrl.snapshot.index import FORMAT, Index, changed_code, differing
+from cloudrl.store.root import Store
+
+
+def changes(
+    store: Store,
+    earlier: Iterable[Settings],
+    now: Settings,
+    archives: dict[str, Archive],
+    experiment_files: set[str],
+) -> list[str]:
+    """`archives` holds the new submission's code and inputs by id."""
+
+    def indexes(old: str | None, new: str | None) -> tuple[Index, Index]:
+        if old == new:
+            return {}, {}
+        before = stored_index(store, old) if old else {}
+        return before, archives[new].index | FORMAT if new else {}
+
+    code: set[str] = set()
+    inputs: set[str] = set()
+    images: set[str] = set()
+    for settings in earlier:
+        code |= changed_code(*indexes(settings.code, now.code)) - experiment_files
+        for name, source in now.inputs.items():
+            inputs |= differing(*indexes(settings.inputs.get(name), source))
+        if not same_image(settings.image, now.image):
+            images.add(settings.image or "none")
+    return [
+        *([f"code ({listed(code)})"] if code else []),
+        *([f"inputs ({listed(inputs)})"] if inputs else []),
+        *([f"image ({listed(images)} -> {now.image or 'none'})"] if images else []),
+    ]

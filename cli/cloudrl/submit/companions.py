@@ -1,0 +1,173 @@
+"""Finds the other files of a checkpoint, such as its optimiser, statistics and shards."""
+
+import hashlib
+import logging
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable
+
+from cloudrl.errors import Refused
+from cloudrl.model import checkpoint_names as names
+from cloudrl.model.checkpoint_series import Saved, by_pattern, counter_columns
+from cloudrl.model.metric_files import is_metric_file
+from cloudrl.model.records import Run
+from cloudrl.state.status import RunStatus
+from cloudrl.store.layout import FILES, ExperimentStore
+from cloudrl.store.manifest import RunFiles, StoredFile
+from cloudrl.store.paths import remove, scratch_folder
+from cloudrl.store.root import open_backend
+
+log = logging.getLogger(__name__)
+
+# Saved once for all of a folder's checkpoints. rl_zoo3 has them in a folder below.
+_STATISTICS = re.compile(r"(vec_?normali[sz]e|obs_rms|normali[sz]er)\w*\.\w+", re.IGNORECASE)
+_SETTINGS = re.compile(r"(config|cfg|args|params(/\w+)?)\.(json|ya?ml|pkl)")
+_TEXT = re.compile(r"\.(jsonl?|ya?ml|csv|txt)$|^checkpoint$")
+_SERIALISED = re.compile(r"\.(pkl|pickle|np[yz]|pth?|bin|safetensors|msgpack|h5|json|ya?ml)$")
+_NOT_WEIGHTS = re.compile(r"\.(mp4|gif|png|jpe?g|pdf|log|out|py|sh|md)$")
+
+
+def of_run(
+    records: ExperimentStore, run: Run, status: RunStatus, path: str
+) -> list[tuple[str, str]]:
+    """The path and source of each file of a run's checkpoint, with `path` first."""
+    files = RunFiles(records, run)
+    is_in_bucket = status.path.startswith("s3://")
+    if is_in_bucket:
+        stored = {n.removeprefix(f"{FILES}/"): f for n, f in files.outputs(status.attempts).items()}
+        outputs = [name for name, file in stored.items() if not file.partial]
+        real = _followed(posixpath.normpath(path), stored)
+    else:
+        outputs = list(_files_below(status.path))
+        real = os.path.relpath(
+            os.path.realpath(f"{status.path}/{path}"), os.path.realpath(status.path)
+        )
+    listed = [[each["path"], *each.get("companions", ())] for each in status.checkpoints]
+    found = set(companions(real, outputs, [name for group in listed for name in group]))
+    found.update(name for group in listed if real in group for name in group)
+    others = sorted(found - {real, posixpath.normpath(path)})
+
+    def source(name: str) -> str:
+        if not is_in_bucket:
+            return f"{status.path}/{name}"
+        return _bucket_source(files, status, stored, _followed(name, stored))
+
+    return [(path, source(real)), *((name, source(name)) for name in others)]
+
+
+def of_path(source: str) -> tuple[tuple[str, str], ...]:
+    """The name and source of each companion beside a file on this machine or in S3."""
+    folder, base = posixpath.split(source)
+    if source.startswith("s3://"):
+        bucket, _, key = source.removeprefix("s3://").partition("/")
+        backend = open_backend(f"s3://{bucket}")
+        is_file = bool(key) and backend.exists(key)
+        beside = (
+            [n for n in backend.keys(posixpath.dirname(key)) if "/" not in n] if is_file else []
+        )
+    else:
+        is_file = os.path.isfile(source)
+        beside = [each.name for each in os.scandir(folder) if each.is_file()] if is_file else []
+    found = companions(base, beside)
+    if found:
+        log.warning("--restore: %s comes with %s, which lie beside it.", base, ", ".join(found))
+    return tuple((name, f"{folder}/{name}") for name in found)
+
+
+def companions(path: str, files: Collection[str], checkpoints: Collection[str] = ()) -> list[str]:
+    """Those of the files, or folders of them, whose names show that they go with `path`.
+
+    `checkpoints` are the ones that the run's glob matched.
+    """
+    folder = posixpath.dirname(path)
+    prefix = f"{folder}/" if folder else ""
+    below = [name.removeprefix(prefix) for name in files if name.startswith(prefix)]
+    base = posixpath.basename(path)
+    beside = {name.partition("/")[0] for name in below} | {base}
+    counts = _counts(beside)
+
+    def belongs(name: str) -> bool:
+        if is_metric_file(name) or names.is_draft(name) or _NOT_WEIGHTS.search(name):
+            return False
+        if counts[name] != counts[base] or len({names.seeds(name), names.seeds(base)} - {()}) > 1:
+            return False
+        is_matched = path in checkpoints and prefix + name in checkpoints
+        is_state = names.is_auxiliary(name) and not _TEXT.search(name)
+        if counts[base] is not None:
+            is_alike = _stem(base) in _stem(name) or name.endswith(posixpath.splitext(base)[1])
+            return is_matched or is_state or is_alike or bool(_SERIALISED.search(name))
+        if names.role(name) != names.role(base) or _scores(name) != _scores(base):
+            return is_matched and is_state and names.role(name) is None
+        return is_matched or is_state or _stem(name) == _stem(base)
+
+    def is_shared(name: str) -> bool:
+        *above, last = name.split("/")
+        if len(above) > 1 or any(counts[each] is not None or names.role(each) for each in above):
+            return False
+        if _STATISTICS.fullmatch(last):
+            return _counts([last])[last] is None and names.role(last) in (None, names.role(base))
+        is_settings = _SETTINGS.fullmatch(last) or _SETTINGS.fullmatch(name)
+        return bool(folder and is_settings)  # at the top it may be the script's input
+
+    found = {name for name in beside if name == base or belongs(name)}
+    found |= {name for name in below if is_shared(name) and name.partition("/")[0] not in found}
+    return sorted({prefix + name for name in found - {base}} | _settings_above(folder, files))
+
+
+def _settings_above(folder: str, files: Collection[str]) -> set[str]:
+    """Sample Factory and Isaac Lab put a training's settings beside its folder of checkpoints."""
+    parent = posixpath.dirname(folder)
+    inside = (name for name in files if parent and name.startswith(f"{parent}/"))
+    return {name for name in inside if _SETTINGS.fullmatch(name.removeprefix(f"{parent}/"))}
+
+
+def _counts(files: Iterable[str]) -> dict[str, float | None]:
+    """The step, epoch or time in each name that has one."""
+    counts: dict[str, float | None] = {}
+    for alike in by_pattern(Saved(name, 0) for name in files):
+        columns = counter_columns(alike)
+        for position, file in enumerate(alike):
+            counts[file.path] = columns[0][position].value if columns else None
+    return counts
+
+
+def _scores(name: str) -> list[float]:
+    return [field.value for field in names.parse(name).fields if field.kind in names.SCORES]
+
+
+def _stem(name: str) -> str:
+    """Its name less suffixes, and less the number of a shard or an agent."""
+    return re.sub(r"[-_]?\*", "", names.parse(name).pattern).partition(".")[0]
+
+
+def _files_below(folder: str) -> Iterable[str]:
+    for parent, _, files in os.walk(folder):
+        for name in files:
+            if os.path.exists(os.path.join(parent, name)):
+                yield os.path.relpath(os.path.join(parent, name), folder)
+
+
+def _followed(name: str, stored: dict[str, StoredFile]) -> str:
+    """Where a stored link leads. A bucket has links only in its manifest."""
+    link = stored[name].link if name in stored else None
+    return posixpath.normpath(posixpath.join(posixpath.dirname(name), link)) if link else name
+
+
+def _bucket_source(
+    files: RunFiles, status: RunStatus, stored: dict[str, StoredFile], name: str
+) -> str:
+    """Its URL; or a copy here, if an attempt that was cut short left it in parts."""
+    own = {n: file for n, file in stored.items() if f"{n}/".startswith(f"{name}/")}
+    if any(file.partial for file in own.values()):
+        raise Refused(f"The run {status.id} was cut off while it wrote {name}. Name another.")
+    if all(
+        [key for key, _ in file.parts] == [f"{status.attempts}/{FILES}/{n}"]
+        for n, file in own.items()
+    ):
+        return f"{status.path}/{name}"
+    digest = hashlib.sha256(f"{status.path}/{name}".encode()).hexdigest()[:16]
+    folder = scratch_folder() / f"fetched-{digest}"
+    remove(folder)
+    files.download(own, folder)
+    return str(folder / name)

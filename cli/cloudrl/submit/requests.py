@@ -1,0 +1,36 @@
+"""Turns experiment files, flags and the environment into requests."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.request import Request
+from cloudrl.experiment.spec import RAY
+from cloudrl.state.locate import store_from_environment
+from cloudrl.submit import checks
+
+
+def with_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **flags,
+        "queue": flags.get("queue") or (RAY if flags.get("ray_address") else None),
+        "store": flags.get("store") or store_from_environment(),
+        "stack": flags.get("stack") or os.environ.get("CLOUDRL_STACK") or None,
+    }
+
+
+def from_files(files: Sequence[Path], flags: Mapping[str, Any]) -> list[Request]:
+    """One for each experiment file; with none, for the project's own."""
+    here = Project.around(Path.cwd())
+    sources: list[tuple[Project, Path | None]] = [(Project.of(file), file) for file in files]
+    sources = sources or [(here, here.file)]
+    for project, _ in sources:
+        checks.check_typed_here(flags.get("command"), project.root)
+    names = tuple(str(file.resolve()) for _, file in sources if file)
+    return [
+        Request(project, load_experiment(project, file, flags), files=names)
+        for project, file in sources
+    ]
