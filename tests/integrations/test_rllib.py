@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from cloudrl.commands import rllib_launching
+from cloudrl.commands.main import cli
 from cloudrl.commands.rllib import rllib
 from cloudrl.errors import Refused
 from cloudrl.integrations.rllib import program
@@ -44,7 +45,9 @@ def translate(study, monkeypatch, caplog):
         made = []
         monkeypatch.setattr("cloudrl.commands.launching.prepare", lambda it, **_: made.append(it))
         monkeypatch.setattr("cloudrl.commands.launching.carry_out", lambda *_, **__: 0)
-        CliRunner().invoke(rllib, arguments, catch_exceptions=False, standalone_mode=False)
+        CliRunner().invoke(
+            rllib, arguments, catch_exceptions=False, standalone_mode=False, **cli.context_settings
+        )
         return made
 
     return requests

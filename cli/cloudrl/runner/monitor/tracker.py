@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
+from typing import Callable
 
 from cloudrl.model.points import Point
 from cloudrl.model.records import AttemptReport, json_number
