@@ -1,9 +1,10 @@
+import itertools
 import os
 
 import pytest
 
-from cloudrl.model.points import Point
-from cloudrl.runner.checkpoints import Checkpoints
+from cloudrl.model.points import Batch, Point
+from cloudrl.runner.checkpoints import Checkpoints, SavedFiles
 from cloudrl.store.workspace import Workspace
 
 VALUES = [10, 20, 100, 30, 5, 1]
@@ -17,14 +18,21 @@ class Training:
         self.workspace.folder.mkdir(parents=True)
         self.rule = {"glob": "*", "keep": 1, "metric": None, "mode": "max", **rule}
         self.notes = []
+        self.journal, self.attempt, self.history = home / "saves.jsonl", 0, []
+        self.journal.touch()
         self.restart()
 
-    def restart(self, listed=(), points=()):
-        self.checkpoints = Checkpoints(self.rule, self.workspace, self.notes.append)
-        self.checkpoints.continue_from(listed, points)
+    def restart(self, listed=()):
+        self.attempt += 1
+        files = SavedFiles(self.workspace, self.rule["glob"], self.journal)
+        self.checkpoints = Checkpoints(self.rule, files, self.notes.append)
+        saves = self.journal.read_bytes().splitlines()
+        self.checkpoints.continue_from(self.attempt, saves, listed, self.history)
 
     def log(self, step, value, at, writer="metrics.jsonl", metric="episodic_return"):
-        self.checkpoints.see(Point(metric, step, value, 1000 + at), writer)
+        point = Point(metric, step, value, 1000 + at)
+        self.history.append(Batch(self.attempt, writer, [point]))
+        self.checkpoints.see(point, writer)
 
     def save(self, *names, at, update=True):
         for name in names:
@@ -96,13 +104,9 @@ def test_a_half_written_one_stays_unscored_in_the_next_attempt(training):
         training.save(f"step_{n}", at=n)
     training.finish(torn={str(training.workspace.folder / "step_2")})
 
-    training.restart(training.checkpoints.listed(), [point(1, 1), point(2, 2)])
+    training.restart(training.checkpoints.listed())
 
     assert training.finish()[0] == "step_1"
-
-
-def point(step, value, at=0):
-    return Point("episodic_return", step, value, 1000 + (at or step))
 
 
 def train(training, name="model_{}00.pt", values=VALUES, first=1, **where):
@@ -205,14 +209,11 @@ def test_the_newest_replace_the_best_only_if_nothing_is_logged(training, logs, c
     assert len(training.finish()[1]) == count
 
 
-@pytest.mark.parametrize(
-    "listed", [[], [{"path": "model_1.pt", "step": 1, "score": 999}]], ids=["lost", "released"]
-)
-def test_recovered_points_score_what_a_killed_runner_left(training, listed):
+def test_recovered_points_score_what_a_killed_runner_left(training):
     for n in range(1, 6):
         training.save(f"model_{n}.pt", at=n + 0.1, update=False)
-    # Rows with no time have that of their file.
-    training.restart(listed, (point(n, VALUES[n - 1], at=5) for n in range(1, 6)))
+        training.log(n, VALUES[n - 1], at=5)  # rows with no time have that of their file
+    training.restart()
     for n in (6, 7, 8):
         training.log(n, n, at=n)
         training.save(f"model_{n}.pt", at=n + 0.1)
@@ -224,6 +225,7 @@ def test_a_score_is_not_passed_to_a_file_that_was_saved_again(training):
     train(training, values=[1, 9, 2])
     listed = training.checkpoints.listed()
     training.save("model_300.pt", at=50, update=False)
+    training.history.clear()
 
     training.restart(listed)
 
@@ -238,10 +240,69 @@ def test_seeds_that_could_be_steps_are_kept(training):
     assert len(training.finish()[1]) == 4
 
 
-def test_earlier_points_that_may_be_two_curves_delete_nothing(training):
-    for n in range(1, 7):
+def test_earlier_points_that_are_two_curves_delete_nothing(training):
+    for n, value in enumerate(VALUES, 1):
         training.save(f"step_{n}.pt", at=n + 0.1, update=False)
+        training.log(n, value, at=n)
+        training.log(n, 50 * n, at=n, writer="other/metrics.jsonl")
 
-    training.restart([], [point(n, v) for n in range(1, 7) for v in (VALUES[n - 1], 50 * n)])
+    training.restart()
 
     assert len(training.finish()[1]) == 6
+
+
+def test_those_of_an_attempt_with_no_journal_keep_their_listed_scores(training):
+    train(training, values=[1, 9, 2, 3])
+    listed = [{"path": "model_200.pt", "step": 200, "score": 9}]
+    training.journal.write_text("")
+
+    training.restart(listed)
+
+    assert training.finish() == ("model_200.pt", [f"model_{n}00.pt" for n in (2, 3, 4)])
+    assert [each["score"] for each in training.checkpoints.listed()] == [9, None, None]
+
+
+REWARDS = dict(enumerate([23, 1, 6, 40, 14, 8, 41, 29, 7, 32, 34, 35], 1))
+
+
+def train_until_killed(training, clock, began, moments, scan_every):
+    """Runs for that many moments, and returns the step from which the next attempt resumes."""
+    actions = itertools.product(range(began + 1, 13), ("log", "save", "scan", "commit"))
+    for step, action in itertools.islice([*actions, (12, "prune")], moments):
+        if action == "log":
+            training.log(step, REWARDS[step], at=next(clock))
+        elif action == "save":
+            training.save(f"model_{step}.pt", at=next(clock), update=False)
+        elif action == "commit":
+            began = step if step % 3 == 0 else began
+        elif action == "prune" or step % scan_every == 0:
+            training.checkpoints.update(final=action == "prune")
+    return began
+
+
+@pytest.mark.parametrize("scan_every", [1, 5])
+@pytest.mark.parametrize("second_kill", [0, 2, 7, 99])
+def test_a_kill_at_any_moment_changes_no_score(tmp_path, scan_every, second_kill):
+    for first_kill in range(50):
+        training, clock, began = Training(tmp_path / str(first_kill), keep=3), itertools.count(), 0
+        for moments in (first_kill, second_kill):
+            began = train_until_killed(training, clock, began, moments, scan_every)
+            training.restart()
+        train_until_killed(training, clock, began, None, scan_every)
+
+        scores = {each["path"]: each["score"] for each in training.checkpoints.listed()}
+        assert list(scores)[:3] == ["model_7.pt", "model_4.pt", "model_12.pt"], first_kill
+        assert scores.items() <= {f"model_{n}.pt": r for n, r in REWARDS.items()}.items()
+
+
+def test_points_that_an_attempt_recovered_before_it_died_score_the_one_before(training):
+    train(training, values=[1, 2])
+    training.save("model_300.pt", at=3.1)
+    training.save("model_400.pt", at=4.1, update=False)
+    training.attempt += 1
+    training.log(300, 9, at=4)
+    training.log(400, 3, at=4)
+
+    training.restart()
+
+    assert [each["score"] for each in training.checkpoints.listed()][:2] == [9, 3]

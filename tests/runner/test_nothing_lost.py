@@ -268,3 +268,29 @@ def test_status_and_pull_say_what_is_gone_and_pull_keeps_its_earlier_copy(
     assert study.json("status")["runs"][0]["warnings"]
     after = outputs(json.loads(result.stdout)["runs"][0])
     assert after | {"run.json": ""} == before | {"run.json": ""}
+
+
+@pytest.mark.parametrize("kills", [1, 2])
+def test_a_kill_between_the_last_deletion_and_the_report_changes_no_score(study, store, kills):
+    study.script("""
+        for step, reward in enumerate([23, 1, 6, 40, 14, 8, 41, 29, 7, 32, 34, 35], 1):
+            if not Path("done").exists():
+                log(step=step, reward=reward)
+                Path(f"model_{step}.pt").write_text("weights")
+                time.sleep(0.02)
+        Path("done").touch()
+    """)
+    fault = """
+        import os, cloudrl.runner.attempt as module
+        module.Attempt._warn_of_secrets = lambda self: os.kill(os.getpid(), 9)
+    """
+    site = study.write("../site/sitecustomize.py", fault).parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(site))
+        for _ in range(kills):
+            study.run("submit", "--checkpoints", "model_*.pt", *store, code=1)
+
+    (run,) = study.json("resume")["runs"]
+
+    scores = [(each["path"], each["score"]) for each in run["checkpoints"]]
+    assert scores[:3] == [("model_7.pt", 41), ("model_4.pt", 40), ("model_12.pt", 35)]

@@ -19,7 +19,7 @@ class Saved(NamedTuple):
 
     path: str
     time: float
-    restored: bool = False  # an earlier attempt saved it
+    attempt: int = 0  # the one that saved it; 0 if that is not known
 
 
 @dataclass
@@ -144,7 +144,8 @@ def _family(alike: list[Saved]) -> Family | None:
 def _rises(files: dict[float, list[Saved]]) -> bool:
     """Whether higher numbers were saved later. A retry may start over, so it is judged alone."""
     ordered = [file for n in sorted(files) for file in sorted(files[n], key=lambda f: f.time)]
-    times = [f.time for f in ordered if not f.restored] or [f.time for f in ordered]
+    latest = max(file.attempt for file in ordered)
+    times = [file.time for file in ordered if file.attempt == latest]
     return times == sorted(times)
 
 
@@ -167,7 +168,7 @@ def _are_companions(one: Family, other: Family) -> bool:
             following = numbers[bisect.bisect_right(numbers, number) :][:1]
             late = follower.files[number][0]
             for file in (file for n in following for file in leader.files[n]):
-                if file.time < late.time and file.restored == late.restored:
+                if file.time < late.time and file.attempt == late.attempt:
                     return False
         return True
 

@@ -26,7 +26,7 @@ from cloudrl.runner.process.environment import environment, with_free_port
 from cloudrl.runner.process.log import Log
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
-from cloudrl.store.layout import EVERY_RUN, LOG
+from cloudrl.store.layout import EVERY_RUN, LOG, SAVES
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.metrics import stored_batches
 from cloudrl.store.root import Damaged
@@ -116,7 +116,8 @@ class Attempt:
         earlier = self._job.patiently(self._earlier_report)
         is_needed = before and self._observers.needs_history(earlier)
         history = self._job.patiently(self._earlier_points) if is_needed else []
-        self._observers.continue_from(before, earlier, history)
+        saves = self._job.patiently(self._earlier_saves) if self._settings.checkpoints else []
+        self._observers.continue_from(before, earlier, history, saves)
 
     def _start(self, display: Display | None) -> Command:
         root = self._job.root
@@ -198,6 +199,10 @@ class Attempt:
         except Damaged as error:
             self._log.note(str(error))
             return []
+
+    def _earlier_saves(self) -> list[bytes]:
+        files = RunFiles(self._job.records, self._run)
+        return [line for number in range(1, self._number) for line in files.lines(number, SAVES)]
 
     def _warn_of_secrets(self) -> None:
         workspace = self._workspace

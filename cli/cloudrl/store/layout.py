@@ -25,6 +25,7 @@ from cloudrl.store.root import Store
 FILES = "files"
 LOG = "log.txt"
 METRICS = "metrics.jsonl"
+SAVES = "saves.jsonl"
 EVERY_RUN = "all"  # in place of a run's key, in a cancel marker
 
 _STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_MARKS)})")

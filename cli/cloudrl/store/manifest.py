@@ -82,6 +82,13 @@ class RunFiles:
                 if last_try:
                     raise
 
+    def lines(self, attempt: int, name: str) -> Iterator[bytes]:
+        """Yields the whole lines of an attempt's record. A last one with no end is left out."""
+        rest = b""
+        for chunk in self.read(attempt, name):
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from lines
+
     def download(self, files: dict[str, StoredFile], folder: Path) -> None:
         def fetch(name: str) -> None:
             path = inside(folder, name)

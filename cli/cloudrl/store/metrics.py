@@ -37,7 +37,7 @@ def as_lines(writer: str, points: Iterable[Point], recovered_for: int | None = N
 def stored_batches(files: RunFiles, attempts: int, only: str | None = None) -> Iterator[Batch]:
     """Reads what a run's first `attempts` recorded, of every tag or of those that end `only`."""
     for attempt in range(1, attempts + 1):
-        for line in _whole_lines(files.read(attempt, METRICS)):
+        for line in files.lines(attempt, METRICS):
             try:
                 data = json.loads(line)
                 if only is None or f"/{only}".endswith(f"/{data['metric']}"):
@@ -53,11 +53,3 @@ def _points(data: dict[str, Any]) -> list[Point]:
     if not len(steps) == len(values) == len(times) > 0:
         raise ValueError("its lists are empty or differ in length")
     return [Point(tag, int(s), float(v), float(t)) for s, v, t in zip(steps, values, times)]
-
-
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Leaves out a last line with no end, which is still being written."""
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from lines

@@ -50,9 +50,6 @@ class Curve:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def repeats_steps(self) -> bool:
-        return len(set(zip(self.steps, self.values))) > len(set(self.steps))
-
     def at_step(self, step: float) -> int:
         return bisect.bisect_right(self.steps, step)
 

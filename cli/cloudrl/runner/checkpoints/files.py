@@ -1,27 +1,56 @@
-"""Follows the outputs that the checkpoints' glob matches, as they come and go."""
+"""Follows the outputs that the checkpoints' glob matches, and journals each save.
+
+A checkpoint's points begin where those of the one before it end. So a later attempt needs to
+know of the deleted ones too, however this one ends.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 from cloudrl.model.checkpoint_names import is_draft
 from cloudrl.model.checkpoint_series import Saved
+from cloudrl.model.records import encode
 from cloudrl.store.paths import remove
 from cloudrl.store.workspace import Workspace
 
+SAME_TIME = 1e-5  # a file's time is stored as a float
+
 
 class SavedFiles:
-    def __init__(self, workspace: Workspace, glob: str) -> None:
+    def __init__(self, workspace: Workspace, glob: str, journal: Path) -> None:
         self._workspace = workspace
         self._glob = glob
-        # Deleted ones too: they mark where the next one's points begin.
-        self.saved: dict[str, Saved] = {}
+        self._journal = journal
+        self.attempt = 0  # whose saves a scan finds
+        self.saved: dict[str, Saved] = {}  # deleted ones too
         self.present: set[str] = set()
         self._link_targets: set[str] = set()
 
-    def scan(self, restored: bool = False) -> bool:
+    def continue_from(self, journal: Iterable[bytes], attempt: int) -> dict[int, list[Saved]]:
+        """Begins an attempt. Returns the saves of each earlier one that came as far as this."""
+        saves: dict[int, list[Saved]] = {0: []}
+        for entry in map(json.loads, journal):
+            if "attempt" in entry:
+                self.attempt = entry["attempt"]
+                saves[self.attempt] = []
+            else:
+                file = self.saved[entry["path"]] = Saved(
+                    entry["path"], entry["saved"], self.attempt
+                )
+                saves[self.attempt].append(file)
+        known = set(self.saved.values())
+        self.scan()  # for those that the last one did not live to see
+        saves[self.attempt] += set(self.saved.values()) - known
+        self.attempt = attempt
+        self._append([{"attempt": attempt}])
+        return saves
+
+    def scan(self) -> bool:
         """Finds the outputs that match, or folders of them. Returns whether any has changed."""
         folder = self._workspace.folder
         matches = {os.path.relpath(path, folder) for path in folder.glob(self._glob)}
@@ -39,10 +68,12 @@ class SavedFiles:
                 with contextlib.suppress(FileNotFoundError):
                     times[match] = max(times.get(match, 0), (folder / name).lstat().st_mtime)
         new = {
-            path: Saved(path, time, restored)
+            path: Saved(path, time, self.attempt)
             for path, time in times.items()
-            if path not in self.saved or self.saved[path].time != time
+            if path not in self.saved or abs(self.saved[path].time - time) > SAME_TIME
         }
+        if new:
+            self._append({"path": path, "saved": file.time} for path, file in new.items())
         has_changed = bool(new) or times.keys() != self.present
         self.saved.update(new)
         self.present = set(times)
@@ -60,6 +91,10 @@ class SavedFiles:
     def delete(self, path: str) -> None:
         remove(self._workspace.folder / path)
         self.present.remove(path)
+
+    def _append(self, entries: Iterable[object]) -> None:
+        with self._journal.open("ab") as stream:
+            stream.writelines(encode(entry) + b"\n" for entry in entries)
 
     def _real(self, path: str) -> str:
         return os.path.realpath(self._workspace.folder / path)

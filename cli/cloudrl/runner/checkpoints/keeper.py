@@ -10,25 +10,23 @@ from typing import Any
 from cloudrl.model import checkpoint_names as names
 from cloudrl.model.checkpoint_names import PROGRESS, Kind
 from cloudrl.model.checkpoint_series import Checkpoint, Saved, Series, find_series
-from cloudrl.model.points import Point
+from cloudrl.model.points import Batch, Point
 from cloudrl.runner.checkpoints.curve import Curve, Doubt, Points
-from cloudrl.runner.checkpoints.files import SavedFiles
+from cloudrl.runner.checkpoints.files import SAME_TIME, SavedFiles
 from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
-from cloudrl.store.workspace import Workspace
 
-_SAME_TIME = 0.001  # a file's time is stored as a float
 _READING_LAG = 2
 _MOST_NAMED = 3
 
 
 class Checkpoints:
     def __init__(
-        self, rule: dict[str, Any], workspace: Workspace, note: Callable[[str], None]
+        self, rule: dict[str, Any], files: SavedFiles, note: Callable[[str], None]
     ) -> None:
         self._keep = rule["keep"]
         self._sign = 1 if rule["mode"] == "max" else -1
         self._metric: str | None = rule["metric"]
-        self._files = SavedFiles(workspace, rule["glob"])
+        self._files = files
         self._note = note
         self._points = Points(self._metric)
         self._logged_before = False
@@ -44,23 +42,35 @@ class Checkpoints:
         self._told: set[str] = set()
         self._lock = threading.Lock()
 
-    def continue_from(self, listed: list[dict[str, Any]], points: Iterable[Point] = ()) -> None:
-        """Restored checkpoints keep their settled scores. Earlier points score the others."""
-        self._scan(restored=True)
-        if not self._files.present:
-            return
-        earlier = Points(self._metric)
-        for point in points:
-            earlier.add(point, "")
-        self._logged_before = bool(earlier.writers)
-        self._score(earlier, final=False, restored=True)
-        for series in self._series:  # a kill may have cut the last one off
-            last = max(series.members, key=_age).model
-            self._scores[last] = self._scores.get(last, Score()).in_doubt()
+    def continue_from(
+        self,
+        attempt: int,
+        journal: Iterable[bytes],
+        listed: list[dict[str, Any]],
+        history: Iterable[Batch],
+    ) -> None:
+        """Scores each earlier attempt's saves by its own points. Settled listed scores stand."""
+        saves = self._files.continue_from(journal, attempt)
+        points = {number: Points(self._metric) for number in saves}
+        for number, writer, batch in history:
+            # An attempt that never began can only have recovered the points of the one before.
+            own = points[max(each for each in saves if each <= number)]
+            for point in batch:
+                own.add(point, writer)
+        self._logged_before = any(each.writers for each in points.values())
+        so_far: dict[str, Saved] = {}
+        for number, files in saves.items():
+            so_far.update((file.path, file) for file in files)
+            self._regroup(so_far.values())
+            if number and files:
+                self._score(points[number], number, final=False)
+                for series in self._series:  # a kill may have cut the last one off
+                    last = max(series.members, key=_age)
+                    self._scores[last.model] = self._score_of(last).in_doubt()
         alone = {each.model for each in self._others}
         for entry in listed:
             file = self._files.saved.get(entry["path"])
-            if file is None or abs(entry.get("saved", file.time) - file.time) > _SAME_TIME:
+            if file is None or abs(entry.get("saved", file.time) - file.time) > SAME_TIME:
                 continue
             value = entry.get("score")
             if entry.get("torn"):
@@ -80,12 +90,14 @@ class Checkpoints:
         """`final` once the command has ended by itself. `torn` files were cut off by its end."""
         with self._lock:
             self._points.end_reading()
-            changed = self._scan()
+            changed = self._files.scan()
+            if changed:
+                self._regroup(self._files.saved.values())
             cut_off = self._files.holding(torn, self._files.present)
             self._torn.update(self._files.saved[path] for path in cut_off)
             if not (final or changed or self._awaits_points()):
                 return
-            self._score(self._points, final)
+            self._score(self._points, self._files.attempt, final)
             if self._doubt and len(self._files.present) > self._keep:
                 self._tell(f"keeping every checkpoint: {self._doubt}")
             elif not self._doubt:
@@ -141,8 +153,9 @@ class Checkpoints:
         has_new_points = self._points.count > self._points_scored
         return has_new_points and not self._doubt and self._scored_until < newest + _READING_LAG
 
-    def _score(self, points: Points, final: bool, restored: bool = False) -> None:
-        """Scores the checkpoints of this attempt, or the restored ones."""
+    def _score(self, points: Points, attempt: int, final: bool) -> None:
+        """Scores the checkpoints that one attempt saved."""
+        is_replay = attempt != self._files.attempt
         self._doubt, self._points_scored = None, self._points.count
         try:
             if len({names.seeds(path) for path in self._files.present} - {()}) > 1:
@@ -153,27 +166,25 @@ class Checkpoints:
             curve = points.curve()
         except Doubt as doubt:
             self._doubt = str(doubt)
-            self._scores = {file: s for file, s in self._scores.items() if file.restored}
+            self._scores = {file: s for file, s in self._scores.items() if file.attempt != attempt}
             return
         if curve is None:
             return
         self._scored_by, self._scored_until = curve.metric, curve.times[-1]
         steps = []
         for series in self._series:
-            members = [each for each in series.members if each.model.restored == restored]
+            members = [each for each in series.members if each.model.attempt == attempt]
             if members:
-                scores, is_proven = score_series(members, series.kind, curve, final, restored)
+                scores, is_proven = score_series(members, series.kind, curve, final, is_replay)
                 if is_proven:
                     self._proven.add(series.pattern)
                 elif len(members) > 1:
                     self._proven.discard(series.pattern)
-                # Earlier points do not name their files, so a repeated step may be two curves.
-                is_sound = is_proven and not (restored and curve.repeats_steps())
                 for member, score in zip(members, scores):
-                    self._record(member, score if is_sound else score.in_doubt(), curve)
+                    self._record(member, score if is_proven else score.in_doubt(), curve)
                 steps += [score.step for score in scores if score.step is not None]
         for other in self._usable(self._others):
-            if other.model.restored == restored:
+            if other.model.attempt == attempt:
                 self._record(other, score_alone(other, steps, curve), curve)
 
     def _record(self, checkpoint: Checkpoint, score: Score, curve: Curve) -> None:
@@ -291,13 +302,10 @@ class Checkpoints:
             if each.model.path in self._files.present and not self._torn.intersection(each.files)
         ]
 
-    def _scan(self, restored: bool = False) -> bool:
-        if not self._files.scan(restored):
-            return False
-        current = set(self._files.saved.values())
+    def _regroup(self, files: Iterable[Saved]) -> None:
+        current = set(files)
         self._scores = {file: score for file, score in self._scores.items() if file in current}
         self._series, self._others = find_series(current)
-        return True
 
 
 def _age(checkpoint: Checkpoint) -> tuple[float, float]:

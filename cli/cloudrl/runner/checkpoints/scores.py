@@ -36,27 +36,20 @@ _START = Place(0, 0, 0)
 
 
 def score_series(
-    members: list[Checkpoint], kind: Kind, curve: Curve, final: bool, has_gaps: bool = False
+    members: list[Checkpoint], kind: Kind, curve: Curve, final: bool, has_rough_times: bool
 ) -> tuple[list[Score], bool]:
-    """Returns their scores, and whether they are shown to be stages of one training.
-
-    `has_gaps` says that members which lay between these may have been deleted.
-    """
+    """Returns their scores, and whether they are shown to be stages of one training."""
     spans = [curve.at_time(each.time) for each in members]
     numbers = [each.number for each in members]
-    shifts = _shifts(numbers, curve, final, has_gaps)
+    shifts = _shifts(numbers, curve, final)
     by_step = _by_step(numbers, shifts, kind, spans, curve)
     places = by_step or _evenly(spans, curve, final) or _by_time(members, spans, curve)
-    starts = [_START, *places]
-    if by_step and has_gaps and len(numbers) > 1:
-        interval = min(b - a for a, b in zip(numbers, numbers[1:]))
-        starts = [_at_step(number - interval, shifts, curve) for number in numbers]
     scores = []
-    for member, place, start in zip(members, places, starts):
+    for member, place, start in zip(members, places, [_START, *places]):
         score = _score(place, start, curve)
         if by_step and not final and curve.steps[-1] < member.number:
             score = Score()  # its points are yet to be flushed
-        elif not by_step and (has_gaps or (not final and curve.times[-1] <= member.time)):
+        elif not by_step and (has_rough_times or (not final and curve.times[-1] <= member.time)):
             score = score.in_doubt()
         scores.append(score)
     # Models that are saved side by side have no training between them.
@@ -74,11 +67,9 @@ def score_alone(checkpoint: Checkpoint, others: list[int], curve: Curve) -> Scor
     return _score(place, _exactly(start), curve).in_doubt()
 
 
-def _shifts(numbers: list[float], curve: Curve, final: bool, has_gaps: bool) -> tuple[int, ...]:
+def _shifts(numbers: list[float], curve: Curve, final: bool) -> tuple[int, ...]:
     """What a name's number may lack of its step, the likeliest first: either may count from 0."""
     first, steps = numbers[0], curve.steps
-    if has_gaps:  # the first may be gone, and the attempt was cut short
-        return (0,) if steps[0] > 0 and numbers[-1] == steps[-1] else (0, -1, 1)
     shift = -1 if first - 1 == steps[0] else int(first not in steps and first + 1 in steps)
     if final and steps[-1] - numbers[-1] in (0, -1, shift):
         return (int(steps[-1] - numbers[-1]),)

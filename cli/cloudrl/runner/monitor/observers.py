@@ -6,19 +6,18 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from cloudrl.model.merge import merged
 from cloudrl.model.metric_files import is_metric_file
 from cloudrl.model.points import Batch, Point
 from cloudrl.model.records import AttemptReport, Settings, decode
 from cloudrl.model.stop_rule import StopRule
-from cloudrl.runner.checkpoints import Checkpoints
+from cloudrl.runner.checkpoints import Checkpoints, SavedFiles
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.stop import StopWatch
 from cloudrl.runner.monitor.tracker import Latest, Tracker
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import InPlace
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import METRICS
+from cloudrl.store.layout import METRICS, SAVES
 
 
 class Observers:
@@ -32,8 +31,10 @@ class Observers:
         self._secrets = secrets
         self._note = note
         self._rules = [decode(StopRule, rule) for rule in settings.stop]
-        rule = settings.checkpoints
-        self._checkpoints = Checkpoints(rule, self._workspace, note) if rule else None
+        self._checkpoints = None
+        if rule := settings.checkpoints:
+            files = SavedFiles(self._workspace, rule["glob"], storage.records / SAVES)
+            self._checkpoints = Checkpoints(rule, files, note)
         self._may_score = True
         reader = MetricReader(str(self._workspace.folder), note)
         self._tracker = Tracker(reader, self._record, self._see, secrets)
@@ -46,7 +47,7 @@ class Observers:
         return not was_read_to_the_end or bool(self._checkpoints)
 
     def continue_from(
-        self, attempt: int, earlier: AttemptReport | None, history: list[Batch]
+        self, attempt: int, earlier: AttemptReport | None, history: list[Batch], saves: list[bytes]
     ) -> None:
         """Takes up where `attempt` ended, which is 0 for a first one."""
         killed = Latest(earlier)
@@ -63,7 +64,7 @@ class Observers:
         if self._checkpoints:
             with self._scoring():
                 listed = earlier.checkpoints if earlier else []
-                self._checkpoints.continue_from(listed, _every_point(history))
+                self._checkpoints.continue_from(attempt + 1, saves, listed, history)
 
     def read(self) -> None:
         self._read_metrics(final=False)
@@ -130,9 +131,3 @@ class Observers:
             if not any(warning.startswith(failure) for warning in self.warnings):
                 self.warnings.append(self._secrets.hide_in_text(f"{failure} ({error!r})"))
                 self._note(self.warnings[-1])
-
-
-def _every_point(history: list[Batch]) -> Iterator[Point]:
-    for metrics in merged(history).values():
-        for points in metrics.values():
-            yield from points

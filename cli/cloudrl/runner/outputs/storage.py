@@ -15,7 +15,7 @@ from cloudrl.model.records import AttemptReport, Run, decode, encode
 from cloudrl.runner.job import Job
 from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.runner.process import processes
-from cloudrl.store.layout import FILES, LOG, METRICS, ExperimentStore
+from cloudrl.store.layout import FILES, LOG, METRICS, SAVES, ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.workspace import Workspace
@@ -155,7 +155,7 @@ class Mirrored(InPlace):
         return self._records.claimant(self._run, self._attempt + 1) is not None
 
     def _names(self) -> list[str]:
-        return [*(f"{FILES}/{name}" for name in self.workspace.outputs()), LOG, METRICS]
+        return [*(f"{FILES}/{name}" for name in self.workspace.outputs()), LOG, METRICS, SAVES]
 
 
 def storage_for(records: ExperimentStore, run: Run, attempt: int) -> InPlace:
