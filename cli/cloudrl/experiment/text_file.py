@@ -1,6 +1,6 @@
 """Reads a small text file, however an editor or a shell saved it."""
 
-import codecs
+import json
 from pathlib import Path
 
 from cloudrl.errors import Refused
@@ -14,10 +14,9 @@ def read_text(path: Path, errors: str = "strict") -> str:
             data = stream.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise Refused(f"{path} is over the limit of 4 MiB. Check that it is the right file.")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
+        return data.decode(json.detect_encoding(data), errors)  # UTF-8, 16 or 32, by its BOM
     except OSError as error:
         raise Refused(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
         raise Refused(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error

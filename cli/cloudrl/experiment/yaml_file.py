@@ -1,4 +1,4 @@
-"""Reads YAML into values that remember their spelling and their line."""
+"""Reads all YAML, as values that remember their spelling and their line or as plain data."""
 
 import warnings
 from dataclasses import replace
@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning
-from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
+from ruamel.yaml.nodes import ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from cloudrl.errors import Refused
@@ -22,15 +23,45 @@ _OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def read_yaml(path: Path, old_booleans: bool = False) -> Value:
-    """`old_booleans` is for files written for YAML 1.1, where `yes` and `off` are no words."""
+    """Read a file's values. With `old_booleans`, `yes` and `off` mean what they do in YAML 1.1."""
     return parse_yaml(read_text(path), str(path), old_booleans)
 
 
 def parse_yaml(text: str, source: str, old_booleans: bool = False) -> Value:
+    return _parse(YAML(typ="safe", pure=True), text, source, old_booleans)[1]
+
+
+def read_yaml_1_1(path: Path) -> Any:
+    """Read a file as plain data, with YAML 1.1's booleans and numbers: `010` is eight."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.version, yaml.Constructor = (1, 1), _LikePyYaml
+    node, _ = _parse(yaml, read_text(path), str(path))
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="ruamel")  # of 1e-5, which lacks 1.1's dot
+            return node and yaml.constructor.construct_document(node)
+    except (YAMLError, ValueError) as error:
+        problem = getattr(error, "problem", error)
+        raise Refused(f"{path}: {problem}. Only plain YAML values can be read.") from error
+
+
+class _LikePyYaml(SafeConstructor):
+    """A constructor that leaves `y`, `n` and dates as text."""
+
+    def boolean(self, node: Any) -> Any:
+        return node.value if len(node.value) == 1 else self.construct_yaml_bool(node)
+
+
+_LikePyYaml.add_constructor("tag:yaml.org,2002:bool", _LikePyYaml.boolean)
+_LikePyYaml.add_constructor("tag:yaml.org,2002:timestamp", _LikePyYaml.construct_yaml_str)
+
+
+def _parse(yaml: YAML, text: str, source: str, old_booleans: bool = False) -> tuple[Any, Value]:
+    """Parse text into its root node and that node's value, refusing what is invalid or huge."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ReusedAnchorWarning)  # it is legal
-            node = YAML(typ="safe", pure=True).compose(text)
+            node = yaml.compose(text)
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
         hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
@@ -43,10 +74,10 @@ def parse_yaml(text: str, source: str, old_booleans: bool = False) -> Value:
     except RecursionError:
         raise Refused(f"{source} is nested more than {DEEPEST} deep.") from None
     if node is None:
-        return Value("", None)
+        return None, Value("", None)
     if _count(node, {}) > MOST_VALUES:
         raise Refused(f"{source}: aliases expand to more than {MOST_VALUES:,} values.")
-    return _Converter(text, source, old_booleans).convert(node, 0)
+    return node, _Converter(text, source, old_booleans).convert(node, 0)
 
 
 def _count(node: Any, known: dict[int, int]) -> int:
@@ -99,11 +130,10 @@ class _Converter:
                 raise self._refusal(key, f"'{key.value}' is given twice; remove one")
             if key.value == "<<" and not key.style:
                 for base in item.value if isinstance(item, SequenceNode) else [item]:
-                    if not isinstance(base, MappingNode):
+                    content = self.convert(base, depth + 1).content
+                    if not isinstance(content, dict):
                         raise self._refusal(key, "<< takes a mapping or a list of them")
-                    if depth > DEEPEST:
-                        raise self._refusal(key, f"nested more than {DEEPEST} deep")
-                    merged = {**self._mapping(base, depth + 1), **merged}
+                    merged = {**content, **merged}
             else:
                 value = self.convert(item, depth + 1)
                 own[key.value] = replace(value, line=key.start_mark.line + 1)

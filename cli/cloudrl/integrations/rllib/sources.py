@@ -9,13 +9,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import YAMLError
-
 from cloudrl.errors import Refused
 from cloudrl.experiment.text_file import MOST_BYTES, read_text
-from cloudrl.experiment.yaml_file import parse_yaml
+from cloudrl.experiment.yaml_file import read_yaml_1_1
 from cloudrl.integrations.rllib import program
 
 
@@ -68,7 +64,7 @@ def read(path: Path, root: Path, python: str) -> list[Written]:
         raise Refused(
             f"Cannot tell what '{path.name}' is. Its name must end in .yaml, .yml or .py."
         )
-    experiments = _from_yaml(path)
+    experiments = read_yaml_1_1(path)
     if not (experiments and isinstance(experiments, dict)) or not all(
         isinstance(spec, dict) for spec in experiments.values()
     ):
@@ -77,35 +73,6 @@ def read(path: Path, root: Path, python: str) -> list[Written]:
             "`cartpole: {run: PPO, env: CartPole-v1}`."
         )
     return [Written(str(name), spec) for name, spec in experiments.items()]
-
-
-class _LikePyYaml(SafeConstructor):
-    """`rllib train` took `yes` and `off` for booleans, but not `y` and `n`."""
-
-    def boolean(self, node: Any) -> Any:
-        return node.value if len(node.value) == 1 else self.construct_yaml_bool(node)
-
-
-_LikePyYaml.add_constructor("tag:yaml.org,2002:bool", _LikePyYaml.boolean)
-_LikePyYaml.add_constructor("tag:yaml.org,2002:timestamp", _LikePyYaml.construct_yaml_str)
-_LikePyYaml.add_constructor(
-    "tag:yaml.org,2002:float",  # ruamel's own warns of `1e-5`, which lacks YAML 1.1's dot
-    lambda self, node: (
-        float(node.value) if "e" in node.value.lower() else self.construct_yaml_float(node)
-    ),
-)
-
-
-def _from_yaml(path: Path) -> Any:
-    text = read_text(path)
-    parse_yaml(text, str(path))  # for its refusals
-    yaml = YAML(typ="safe", pure=True)
-    yaml.version, yaml.Constructor = (1, 1), _LikePyYaml
-    try:
-        return yaml.load(text)
-    except (YAMLError, ValueError) as error:
-        problem = getattr(error, "problem", error)
-        raise Refused(f"{path}: {problem}. Only plain YAML values can be read.") from error
 
 
 def _from_python(path: Path, root: Path, python: str) -> Written:

@@ -1,0 +1,58 @@
+import pytest
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.text_file import read_text
+from cloudrl.experiment.yaml_file import read_yaml, read_yaml_1_1
+
+TEXT = "a: 1\r\nb: é\r\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(data):
+        (tmp_path / "file").write_bytes(data)
+        return tmp_path / "file"
+
+    return save
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+def test_text_is_the_same_in_any_unicode_encoding(saved, encoding, bom):
+    assert read_text(saved((bom + TEXT).encode(encoding))) == TEXT
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TEXT.encode("latin-1"),
+        b"\xef\xbb\xbfa\n\xe9\n",
+        "\u010a\nb".encode("utf-16")[:-1],  # the first character holds the byte of a line feed
+    ],
+)
+def test_bytes_that_are_no_text_are_refused_with_their_line(saved, data):
+    with pytest.raises(Refused, match="line 2: this is not UTF-8"):
+        read_text(saved(data))
+
+
+@pytest.mark.filterwarnings("error")
+def test_each_kind_of_yaml_file_keeps_its_values(saved):
+    file = saved(b"[yes, n, 010, 1e-5, 0x10, 1:30, 2020-01-01]")
+
+    assert read_yaml(file).meaning == ["yes", "n", 10, 1e-5, "0x10", "1:30", "2020-01-01"]
+    assert read_yaml(file, old_booleans=True).meaning[:3] == [True, "n", 10]
+    assert read_yaml_1_1(file) == [True, "n", 8, 1e-5, 16, 90, "2020-01-01"]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"a: !!python/tuple [1]", "Only plain YAML values"),
+        (b"a: 1\na: 2", "line 2: 'a' is given twice"),
+        (b"a: &loop {<<: *loop}", "nested more than"),
+        (b"a: {<<: 1}", "<< takes a mapping"),
+    ],
+)
+def test_yaml_1_1_is_checked_like_any_other(saved, data, words):
+    with pytest.raises(Refused, match=words):
+        read_yaml_1_1(saved(data))
