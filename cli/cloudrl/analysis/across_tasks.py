@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cloudrl.analysis.significance import ALPHA, ALPHA_ACROSS_TASKS, SMALLEST_P, Array
+from cloudrl.analysis.significance import ALPHA, ALPHA_ACROSS_TASKS, SMALLEST_P, Array, normal_p
 from cloudrl.analysis.statistics import Interval, iqm
 
 RESAMPLES = 2000
@@ -51,7 +51,7 @@ def lead(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]]) -> 
 
 def corrected_p(z: float, configurations: int) -> float:
     """The p of a `lead`, corrected for all pairs and for the report's verdicts within tasks."""
-    p = math.erfc(abs(z) / math.sqrt(2)) * math.comb(configurations, 2)
+    p = float(normal_p(abs(z))) * math.comb(configurations, 2)
     return min(1.0, max(SMALLEST_P, p * ALPHA / ALPHA_ACROSS_TASKS))
 
 

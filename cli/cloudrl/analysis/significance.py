@@ -3,15 +3,15 @@
 Welch's t alone is not enough. Where each seed either solves its task or does not, a large sweep
 holds five lucky seeds and five unlucky ones, and no correction offsets that pair's tiny p. So a
 gap must also be one that shuffling the scores among the groups would seldom make.
+
+The distributions are scipy.special's: scipy.stats has whole tests, but loads four times as slowly.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-
-from cloudrl.analysis import student
+from numpy.typing import ArrayLike, NDArray
 
 ALPHA = 0.05
 # A report with several pairs spends ALPHA on these two. The rest is a margin, as the shuffle test
@@ -62,6 +62,20 @@ def welch(a: Moments, b: Moments) -> Welch:
     return Welch(gap, error, freedom, _t_test(gap, error, freedom))
 
 
+def margin(error: ArrayLike, freedom: ArrayLike) -> Array:
+    """Return half the width of Student's 95% interval, for a standard error."""
+    from scipy.special import stdtrit  # type: ignore[import-untyped]
+
+    return np.asarray(stdtrit(freedom, 1 - ALPHA / 2) * error)
+
+
+def normal_p(z: ArrayLike) -> Array:
+    """Return the two-sided p of a z that is not negative."""
+    from scipy.special import ndtr
+
+    return np.asarray(2 * ndtr(np.negative(z)))
+
+
 def holm(p: Array) -> Array:
     """Holm's step-down correction."""
     order, corrected = np.argsort(p), np.empty(len(p))
@@ -98,8 +112,6 @@ def _shuffle_p(groups: Moments) -> Array:
     Entry [i, j], for i < j, is the corrected chance that shuffling the scores of the groups from
     i to j leaves two of them as far apart as i and j are.
     """
-    from scipy.special import erfc  # type: ignore[import-untyped]
-
     n, mean, variance = groups
     count = len(n)
     between = np.triu(np.ones((count, count)))
@@ -109,7 +121,7 @@ def _shuffle_p(groups: Moments) -> Array:
     )
     spread = _ratio(squares - total * _ratio(total, seeds), seeds - 1)
     z = _ratio(gap, np.sqrt(np.maximum(spread, 0) * (1 / n + 1 / n[:, None])))
-    alone = erfc(z / np.sqrt(2))
+    alone = normal_p(z)
     # Several sets of tied groups may each make a false gap, so each gets its share (Ryan's rule).
     sets = np.where(width < count - 1, _ratio(np.full_like(width, count), width), 1)
     of_range = alone * width * (width - 1) / 2 * sets
@@ -133,8 +145,10 @@ def _pooled_p(a: Moments, b: Moments) -> Array:
 
 
 def _t_test(gap: Array, error: Array, freedom: Array) -> Array:
-    p = np.where(error > 0, student.two_sided_p(_ratio(gap, error), freedom), gap == 0)
-    return np.asarray(np.maximum(p, SMALLEST_P))
+    from scipy.special import stdtr
+
+    p = 2 * stdtr(freedom, -np.abs(_ratio(gap, error)))
+    return np.asarray(np.maximum(np.where(error > 0, p, gap == 0), SMALLEST_P))
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cloudrl.analysis import student
-from cloudrl.analysis.significance import ALPHA, Array, Moments, corrected_p, welch
+from cloudrl.analysis.significance import ALPHA, Array, Moments, corrected_p, margin, welch
 
 # With fewer, Welch's t names false winners where each seed either solves its task or does not.
 FEWEST_SEEDS = 5
@@ -70,7 +69,7 @@ def mean_interval(scores: Sequence[float]) -> Interval | None:
     if len(scores) < 2:
         return None
     n, mean, variance = (float(each[0]) for each in Moments.of([scores]))
-    half = float(student.critical(n - 1)) * math.sqrt(variance / n)
+    half = float(margin(math.sqrt(variance / n), n - 1))
     return mean - half, mean + half
 
 
@@ -125,14 +124,14 @@ def _described(moments: Moments, a: Array, b: Array) -> list[Comparison]:
     """Each pair as if it were the only one, with no verdict."""
     ours, theirs = moments.at(a), moments.at(b)
     test = welch(ours, theirs)
-    margins = student.critical(test.freedom) * test.error
+    margins = margin(test.error, test.freedom)
     fewer, variances = np.minimum(ours.n, theirs.n), ours.variance + theirs.variance
     columns = (each.tolist() for each in (a, b, test.gap, margins, test.p, fewer, variances))
     return [
-        Comparison(i, j, gap, (gap - margin, gap + margin), p, seeds_needed=_needed(gap, variance))
+        Comparison(i, j, gap, (gap - half, gap + half), p, seeds_needed=_needed(gap, variance))
         if seeds > 1
         else Comparison(i, j, gap)
-        for i, j, gap, margin, p, seeds, variance in zip(*columns, strict=True)
+        for i, j, gap, half, p, seeds, variance in zip(*columns, strict=True)
     ]
 
 

@@ -1,17 +1,22 @@
-"""The page's charts, as SVG."""
+"""The colours and axes of charts."""
 
+import colorsys
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from html import escape
+from typing import NamedTuple
 
 from cloudrl.analysis.curves import Curve
-from cloudrl.analysis.statistics import Interval
-from cloudrl.render.tables import number
+from cloudrl.analysis.report import Aggregate, Group, Report
 
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM = 960, 340, 56, 40
-_BAR = 220
 MOST_BANDS = 6  # more would hide each other, so the rest show on hover
+# Okabe and Ito's, which stay apart for colour-blind readers.
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+
+
+class Style(NamedTuple):
+    key: int
+    colour: str
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Axis:
     def over(cls, values: Iterable[float], start: float, end: float) -> "Axis":
         numbers = list(values)
         low, high = min(numbers), max(numbers)
-        room = (abs(low) / 10 or 1) * math.isclose(low, high)
+        room = (abs(low) / 10 or 1) if math.isclose(low, high) else 0
         return cls(low - room, high + room, start, end)
 
     def __call__(self, value: float) -> str:
@@ -41,54 +46,30 @@ class Axis:
         ]
 
 
-def curve_chart(curves: Sequence[Curve], colours: dict[str, str], keys: dict[str, int]) -> str:
-    """`curves` are best first. `keys` ties each to its row, for the highlight on hover."""
-    x = Axis.over((step for c in curves for step in c.steps[[0, -1]]), _LEFT, _WIDTH - 40)
-    reach = [(c.mean - c.margin, c.mean + c.margin) for c in curves[:MOST_BANDS]]
-    lines = [*(line for pair in reach for line in pair), *(c.mean for c in curves)]
-    y = Axis.over(
-        (end for line in lines for end in (line.min(), line.max())), _HEIGHT - _BOTTOM, 10
-    )
-    parts = [
-        *(
-            f'<path class="grid" d="M{_LEFT} {y(tick)}H{x.end}"/>'
-            f'<text x="{_LEFT - 8}" y="{y(tick)}" dy="4" text-anchor="end">{number(tick)}</text>'
-            for tick in y.ticks()
-        ),
-        *(
-            f'<text x="{x(tick)}" y="{y.start + 18}" text-anchor="middle">{tick:,.10g}</text>'
-            for tick in x.ticks()
-        ),
-        f'<text x="{_WIDTH / 2}" y="{_HEIGHT - 2}" text-anchor="middle">step</text>',
-    ]
-
-    def points(steps: Iterable[float], values: Iterable[float]) -> str:
-        return " ".join(f"{x(step)},{y(value)}" for step, value in zip(steps, values, strict=True))
-
-    for place, curve in reversed(list(enumerate(curves))):
-        upper = points(curve.steps, curve.mean + curve.margin)
-        lower = points(curve.steps[::-1], (curve.mean - curve.margin)[::-1])
-        is_point = curve.steps[0] == curve.steps[-1]
-        parts.append(
-            f'<g class="k{keys[curve.label]}{" minor" * (place >= MOST_BANDS)}" '
-            f'color="{colours[curve.label]}"><title>{escape(curve.label)}</title>'
-            f'<polygon points="{upper} {lower}"/>'
-            f'<polyline points="{points(curve.steps, curve.mean)}"/>'
-            + f'<circle r="4" cx="{x(curve.steps[0])}" cy="{y(curve.mean[0])}"/>' * bool(is_point)
-            + "</g>"
-        )
-    return f'<svg class="curves" role="img" viewBox="0 0 {_WIDTH} {_HEIGHT}">{"".join(parts)}</svg>'
+def palette(report: Report) -> dict[str, Style]:
+    labels = dict.fromkeys(group.label for group in report.groups)
+    colours = _COLOURS if len(labels) <= len(_COLOURS) else [_hue(n) for n in range(len(labels))]
+    return {label: Style(key, colours[key]) for key, label in enumerate(labels)}
 
 
-def bar_axis(values: Iterable[float]) -> Axis:
-    return Axis.over(values, 5, _BAR - 5)
+def step_axis(curves: Sequence[Curve], start: float, end: float) -> Axis:
+    return Axis.over((step for curve in curves for step in curve.steps[[0, -1]]), start, end)
 
 
-def interval_bar(
-    axis: Axis, colour: str, centre: float, ci: Interval | None, scores: Sequence[float] = ()
-) -> str:
-    """The interval as a bar, its centre as a tick, and each seed as a dot."""
-    bar = f'<path class="bar" d="M{axis(ci[0])} 9H{axis(ci[1])}"/>' if ci else ""
-    dots = "".join(f'<circle r="2" cy="9" cx="{axis(score)}"/>' for score in scores[:200])
-    tick = f'<path class="tick" d="M{axis(centre)} 1V17"/>'
-    return f'<svg width="{_BAR}" height="18" color="{colour}">{bar}{dots}{tick}</svg>'
+def value_axis(curves: Sequence[Curve], start: float, end: float) -> Axis:
+    bands = (edge for curve in curves[:MOST_BANDS] for edge in (curve.low, curve.high))
+    lines = [*bands, *(curve.mean for curve in curves)]
+    return Axis.over((value for line in lines for value in (line.min(), line.max())), start, end)
+
+
+def bar_axis(scores: Iterable[float], rows: Iterable[Group | Aggregate]) -> Axis:
+    return Axis.over([*scores, *(end for row in rows for end in row.ci or ())], 5, 215)
+
+
+def points(x: Axis, y: Axis, steps: Iterable[float], values: Iterable[float]) -> str:
+    return " ".join(f"{x(step)},{y(value)}" for step, value in zip(steps, values, strict=True))
+
+
+def _hue(n: int) -> str:
+    rgb = colorsys.hls_to_rgb(n * 0.382 % 1, 0.35 + n % 2 * 0.15, 0.7)
+    return "#" + bytes(round(part * 255) for part in rgb).hex()

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from rich.console import RenderableType
 from rich.table import Table
 
-from cloudrl.analysis.report import Report
+from cloudrl.analysis.report import Aggregate, Group, Report
 from cloudrl.render import verdicts
-from cloudrl.render.tables import number, plain
-from cloudrl.render.verdicts import interval
+from cloudrl.render.tables import plain
 
 
 def report_text(report: Report) -> Iterator[RenderableType]:
@@ -17,20 +16,11 @@ def report_text(report: Report) -> Iterator[RenderableType]:
         yield ""
         if task:
             yield plain(task, "bold")
-        groups = (report.groups[index] for index in verdicts.ranked(report, task))
-        yield _table(
-            ["n", "mean", "95% interval", "median", "IQM"],
-            (
-                [g.label, str(g.n), number(g.mean), interval(g.ci), number(g.median), number(g.iqm)]
-                for g in groups
-            ),
-        )
+        yield _table(verdicts.GROUP_COLUMNS, verdicts.group_rows(report, task))
         yield from _paragraph(verdicts.verdicts(report, task))
     if report.aggregates:
         yield from ("", plain(f"Across {len(report.tasks)} tasks, in normalised scores", "bold"))
-        aggregates = sorted(report.aggregates, key=lambda each: -each.iqm)
-        rows = ([each.label, number(each.iqm), interval(each.ci)] for each in aggregates)
-        yield _table(["IQM", "95% interval"], rows)
+        yield _table(verdicts.AGGREGATE_COLUMNS, verdicts.aggregate_rows(report))
         yield from _paragraph(verdicts.improvements(report))
     if verdicts.is_open(report):
         yield from _paragraph([verdicts.NO_PEEKING], "dim")
@@ -38,13 +28,13 @@ def report_text(report: Report) -> Iterator[RenderableType]:
     yield from _paragraph((f"Note: {warning}" for warning in report.warnings), "yellow")
 
 
-def _table(headers: list[str], rows: Iterable[list[str]]) -> Table:
+def _table(headers: list[str], rows: Iterable[tuple[Group | Aggregate, list[str]]]) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("configuration", overflow="fold")
     for header in headers:
         table.add_column(header, justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(*map(plain, row))
+    for each, figures in rows:
+        table.add_row(plain(each.label), *map(plain, figures))
     return table
 
 

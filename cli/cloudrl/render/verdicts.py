@@ -1,8 +1,8 @@
-"""A report in sentences, for the terminal and the page alike."""
+"""A report in sentences and rows of figures, for the terminal and the page alike."""
 
 from collections.abc import Iterator
 
-from cloudrl.analysis.report import Improvement, Report
+from cloudrl.analysis.report import Aggregate, Group, Improvement, Report
 from cloudrl.analysis.statistics import FEW_SEEDS, Comparison, Interval
 from cloudrl.render.tables import number
 
@@ -10,6 +10,8 @@ _MOST_PAIRS = 15
 _MOST_NAMED = 20
 _SMALLEST_SHOWN = 0.0001
 
+GROUP_COLUMNS = ["n", "mean", "95% interval", "median", "IQM"]
+AGGREGATE_COLUMNS = ["IQM", "95% interval"]
 NO_PEEKING = (
     "To settle an open comparison, fix the number of seeds first and use fresh ones: "
     "adding seeds until a winner appears inflates false winners."
@@ -33,6 +35,18 @@ def ranked(report: Report, task: str | None) -> list[int]:
     """The task's groups, the best mean first."""
     indexes = (index for index, group in enumerate(report.groups) if group.task == task)
     return sorted(indexes, key=lambda i: report.groups[i].mean, reverse=report.mode == "max")
+
+
+def group_rows(report: Report, task: str | None) -> list[tuple[Group, list[str]]]:
+    return [
+        (g, [str(g.n), number(g.mean), interval(g.ci), number(g.median), number(g.iqm)])
+        for g in (report.groups[index] for index in ranked(report, task))
+    ]
+
+
+def aggregate_rows(report: Report) -> list[tuple[Aggregate, list[str]]]:
+    best_first = sorted(report.aggregates, key=lambda each: -each.iqm)
+    return [(each, [number(each.iqm), interval(each.ci)]) for each in best_first]
 
 
 def verdicts(report: Report, task: str | None) -> Iterator[str]:
@@ -75,18 +89,16 @@ def left_out(report: Report) -> list[str]:
 
 def _across_tasks(report: Report, each: Improvement) -> str:
     if each.winner is not None:
-        return f"{report.aggregates[each.winner].label} wins across tasks, {_p(each.p_corrected)}."
+        winner = report.aggregates[each.winner].label
+        return f"{winner} wins across tasks, {_p_text(each.p_corrected)}."
     if each.withheld:
         return f"No verdict across tasks: {each.withheld}. {each.remedy}"
     return "Across tasks it is too close to call."
 
 
-def _p(p: float | None) -> str:
-    return (
-        f"corrected p = {p:.2g}"
-        if p and p >= _SMALLEST_SHOWN
-        else f"corrected p < {_SMALLEST_SHOWN}"
-    )
+def _p_text(p: float | None) -> str:
+    is_shown = p and p >= _SMALLEST_SHOWN
+    return f"corrected p = {p:.2g}" if is_shown else f"corrected p < {_SMALLEST_SHOWN}"
 
 
 def _verdict(report: Report, each: Comparison, swap: bool) -> str:
@@ -94,7 +106,7 @@ def _verdict(report: Report, each: Comparison, swap: bool) -> str:
     ci = each.ci and ((-each.ci[1], -each.ci[0]) if each.difference < 0 else each.ci)
     gap = number(abs(each.difference)) + (f" {interval(ci)}" if ci else "")
     if each.winner is not None:
-        return f"{ahead.label} beats {behind.label} by {gap}, {_p(each.p_corrected)}."
+        return f"{ahead.label} beats {behind.label} by {gap}, {_p_text(each.p_corrected)}."
     why = f"undecided, as {each.withheld}" if each.withheld else "too close to call"
     # The other remedies are long, and each is given once, in a note.
     advice = f" {each.remedy}" if each.withheld == FEW_SEEDS.cause else ""
