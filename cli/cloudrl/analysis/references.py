@@ -10,7 +10,7 @@ from typing import Any
 from cloudrl.analysis.report import References
 from cloudrl.errors import Refused
 from cloudrl.experiment.text_file import read_text
-from cloudrl.experiment.yaml_file import read_yaml
+from cloudrl.experiment.yaml_file import read_mapping
 from cloudrl.model.metric_files import guess_delimiter
 
 _LOW, _HIGH = {"min", "low", "random"}, {"max", "high", "human", "expert"}
@@ -37,10 +37,7 @@ def read_references(path: Path) -> References:
 
 
 def _entries(path: Path) -> Iterator[tuple[int | None, str, Any]]:
-    content = read_yaml(path).content
-    if not isinstance(content, dict):
-        raise Refused(f"{path} must give each task two scores, as in `Pong-v5: [-20.7, 14.6]`.")
-    for task, value in content.items():
+    for task, value in read_mapping(path, "Pong-v5: [-20.7, 14.6]").items():
         scores = value.as_typed
         if isinstance(scores, dict):
             scores = [list(scores.values())[index] for index in _ends(list(scores)) or ()]

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -88,13 +89,8 @@ class Report:
         return [run for run in self.runs if run.score is None]
 
     def label_of(self, run: ScoredRun) -> str:
-        pairs = (
-            shown(run.traits[key])
-            if key in ("experiment", "command")
-            else f"{key}={shown(run.traits[key])}"
-            for key in self.keys
-            if key in run.traits
-        )
+        values = {key: shown(run.traits[key]) for key in self.keys if key in run.traits}
+        pairs = (v if k in ("experiment", "command") else f"{k}={v}" for k, v in values.items())
         return ",".join(pairs) or ("default" if self.keys else run.experiment)
 
     def task_of(self, run: ScoredRun) -> str | None:
@@ -187,7 +183,7 @@ def _pairs(report: Report) -> list[tuple[int, int]]:
     by_task: dict[str | None, list[int]] = {}
     for index, group in enumerate(report.groups):
         by_task.setdefault(group.task, []).append(index)
-    if sum(len(each) * (len(each) - 1) // 2 for each in by_task.values()) > _MOST_COMPARISONS:
+    if sum(math.comb(len(each), 2) for each in by_task.values()) > _MOST_COMPARISONS:
         report.warnings.append(
             f"There are over {_MOST_COMPARISONS:,} pairs, so none is compared. "
             "Run the best few again, with fresh seeds."
@@ -266,8 +262,7 @@ def _aggregate(report: Report, judge: Judge, references: References | None) -> N
     report.aggregates = [Aggregate(k, *across_tasks.iqm_with_interval(v)) for k, v in whole.items()]
     best = max(range(len(scores)), key=lambda index: report.aggregates[index].iqm)
     index_of = {(group.label, group.task): index for index, group in enumerate(report.groups)}
-    tasks = report.tasks
-    indexes = [[index_of[label, task] for task in tasks] for label in whole]
+    indexes = [[index_of[label, task] for task in table[label]] for label in whole]
     for a, b in itertools.combinations(range(len(scores)), 2):
         if len(scores) <= 10 or best in (a, b):
             verdict = judge.across_tasks(indexes, a, b)

@@ -45,11 +45,8 @@ def find_tasks(all_traits: Sequence[Traits], named: str | None) -> tuple[str | N
             return None, list(all_traits)
         usual.sort(key=lambda key: key.startswith("$"))
         all_traits = [_under_one_name(_filled_in(traits, usual), usual) for traits in all_traits]
-        keys = [
-            key
-            for key in usual
-            if len({shown(each[key]) for each in all_traits if key in each}) > 1
-        ] or usual[:1]
+        values = {key: {shown(each[key]) for each in all_traits if key in each} for key in usual}
+        keys = [key for key in usual if len(values[key]) > 1] or usual[:1]
     task = ",".join(keys)
     return task, [_joined(traits, keys, task) for traits in all_traits]
 

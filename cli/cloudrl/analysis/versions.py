@@ -1,6 +1,7 @@
 """Which of an experiment's snapshots count as the same code."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import combinations
 
 from cloudrl.errors import listed
@@ -15,11 +16,11 @@ Versions = dict[str | None, str | None]
 class CodeVersions:
     """Reads each snapshot's index at most once, and none where all runs share one snapshot."""
 
-    def __init__(self, made_with: Iterable[tuple[ExperimentStore, Settings]]) -> None:
-        made_with = list(made_with)
-        self._stores = {settings.code: records.store for records, settings in made_with}
-        self._not_code = {name for _, settings in made_with for name in settings.experiment_files}
-        self._indexes: dict[str | None, dict[str, str]] = {None: {}}
+    def __init__(self, origins: Iterable[tuple[ExperimentStore, Settings]]) -> None:
+        origins = list(origins)
+        stores = {settings.code: records.store for records, settings in origins}
+        self._not_code = {name for _, settings in origins for name in settings.experiment_files}
+        self._index = cache(lambda code: stored_index(stores[code], code) if code else {})
 
     def alike(self, snapshots: Iterable[str | None]) -> Versions:
         """For each snapshot, the first that has the same code."""
@@ -38,10 +39,7 @@ class CodeVersions:
         return listed(set().union(*(self._changed(*pair) for pair in pairs)))
 
     def _changed(self, before: str | None, after: str | None) -> set[str]:
-        for code in (before, after):
-            if code and code not in self._indexes:
-                self._indexes[code] = stored_index(self._stores[code], code)
-        return changed_code(self._indexes[before], self._indexes[after]) - self._not_code
+        return changed_code(self._index(before), self._index(after)) - self._not_code
 
 
 def _joined(version: Versions, groups: Iterable[Sequence[str | None]]) -> Versions:

@@ -64,11 +64,8 @@ def expand(
             seeded = values if own_seed is not None else {**values, "seed": from_python(seed)}
             id_ = run_id({**shared, "params": params, "seed": seed, "sample": index})
             command = _command(experiment, seeded, checkpoint)
-            runs.setdefault(
-                id_, Run(id_, seed, params, command, checkpoint=start, companions=others)
-            )
-    for run in runs.values():
-        _check_arguments(run)
+            run = Run(id_, seed, params, command, checkpoint=start, companions=others)
+            _check_arguments(runs.setdefault(id_, run))
     if len(runs) < count:
         log.warning(
             "Values that mean the same, like 3.1 and 3.10, make one run. Quotes keep them apart."

@@ -26,7 +26,7 @@ def launched(experiment: Experiment, run: Run) -> Run:
     if not script or (str(script[0]).startswith("-") and script[0] != "-m"):
         raise Refused(f"{experiment.launcher} takes none of Python's own flags. Name a script.")
     if is_torchrun:  # or it takes the script's --n for short for its own --nnodes
-        script.insert(script[:1] == ["-m"], "--")
+        script.insert(1 if script[0] == "-m" else 0, "--")
     return replace(run, command=[beside_python, *flags, *script])
 
 
@@ -56,9 +56,9 @@ def _accelerate(experiment: Experiment, params: dict[str, Any]) -> list[str]:
         return str(params[kind]).lower() == "true" if kind in params else bool(in_command)
 
     precision = next(filter(is_on, ("fp16", "bf16")), "no")
+    multi_gpu = ["--multi_gpu"] if count > 1 else []
     return [
-        *("accelerate", "launch"),
-        *(["--config_file", config] if config else ["--multi_gpu"] * (count > 1)),
+        *("accelerate", "launch", *(["--config_file", config] if config else multi_gpu)),
         *("--mixed_precision", precision, "--num_machines", "1", "--num_processes", str(count)),
         *("--main_process_port", PORT),
     ]

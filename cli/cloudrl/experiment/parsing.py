@@ -12,15 +12,11 @@ DEFAULT_STOP_WINDOW = 10
 
 _AMOUNT = r"(\d+(?:_\d+)*\.?\d*|\.\d+)"
 _SECONDS = {
-    spelling: seconds
-    for spellings, seconds in {
-        "ms": 0.001,
-        "s sec secs second seconds": 1,
-        "m min mins minute minutes": 60,
-        "h hr hrs hour hours": 3600,
-        "d day days": 86400,
-    }.items()
-    for spelling in spellings.split()
+    "ms": 0.001,
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
 }
 _MEBIBYTES = {"k": 2**-10, "m": 1, "g": 2**10, "t": 2**20}
 # RLlib reports means over recent episodes, and counters.
@@ -82,16 +78,13 @@ def seeds(value: Any) -> int | list[int]:
 
 def stop_rule(text: str, window: int | None = None) -> StopRule:
     match = re.fullmatch(rf"\s*([^<>=]*[^<>=\s])\s*({'|'.join(COMPARISONS)})\s*(\S+)\s*", text)
-    problem = f"cannot read the rule '{text}'; write it like 'episodic_return >= 475'"
-    if not match:
-        raise ValueError(problem)
-    metric, comparison, amount = match.groups()
+    metric, comparison, amount = match.groups() if match else ("", "", "")
     try:
         value = duration(amount) if metric == TIME else float(amount)
     except ValueError:
-        raise ValueError(problem) from None
+        value = math.nan
     if not math.isfinite(value):
-        raise ValueError(problem)
+        raise ValueError(f"cannot read the rule '{text}'; write it like 'episodic_return >= 475'")
     if metric == TIME or metric in STEP_NAMES:
         window = 1
     elif window is None:

@@ -27,6 +27,13 @@ def read_yaml(path: Path, old_booleans: bool = False) -> Value:
     return parse_yaml(read_text(path), str(path), old_booleans)
 
 
+def read_mapping(path: Path, example: str, old_booleans: bool = False) -> dict[str, Value]:
+    content = read_yaml(path, old_booleans).content
+    if not isinstance(content, dict):
+        raise Refused(f"{path} must hold keys and values, such as `{example}`.")
+    return content
+
+
 def parse_yaml(text: str, source: str, old_booleans: bool = False) -> Value:
     return _parse(YAML(typ="safe", pure=True), text, source, old_booleans)[1]
 

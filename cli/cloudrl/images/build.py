@@ -46,9 +46,7 @@ class Build:
         for name in self._names:
             docker_cli.run("tag", part, name)
         image_id = docker_cli.local_image_id(part) or ""
-        return Built(
-            self._names[0], image_id, image_id, _platforms(architectures), _platforms(missing)
-        )
+        return self._built(image_id, image_id, architectures, missing)
 
     def push(self, architectures: Sequence[str]) -> Built:
         registry.log_in(self.repository)
@@ -102,6 +100,7 @@ class Build:
 
     def _build(self, architecture: str, *flags: str) -> None:
         settings = self.settings
+        secrets = (each if "=" in each else f"id={each},env={each}" for each in settings.secrets)
         with tempfile.TemporaryDirectory(prefix="cloudrl-context-") as context:
             self.recipe.stage(Path(context))
             docker_cli.build(
@@ -109,10 +108,7 @@ class Build:
                 f"--tag={self.part(architecture)}",
                 "--provenance=false",  # or each architecture would be an index itself
                 *(f"--build-arg={name}={value}" for name, value in self.recipe.args.items()),
-                *(
-                    f"--secret={each if '=' in each else f'id={each},env={each}'}"
-                    for each in settings.secrets
-                ),
+                *(f"--secret={secret}" for secret in secrets),
                 *([f"--network={settings.network}"] if settings.network else []),
                 *flags,
                 context,
@@ -139,11 +135,8 @@ class Build:
         index = registry.look_up(self._names[0])
         if index is None:
             raise CloudrlError(f"{self._names[0]} was pushed, but the registry does not show it.")
-        pinned = f"{self.repository}@{index.digest}"
-        return Built(
-            self._names[0], index.digest, pinned, _platforms(list(parts)), _platforms(built)
-        )
+        return self._built(index.digest, f"{self.repository}@{index.digest}", list(parts), built)
 
-
-def _platforms(architectures: Sequence[str]) -> list[str]:
-    return [f"linux/{architecture}" for architecture in architectures]
+    def _built(self, digest: str, pinned: str, present: Sequence[str], new: Sequence[str]) -> Built:
+        platforms, built = ([f"linux/{name}" for name in names] for names in (present, new))
+        return Built(self._names[0], digest, pinned, platforms, built)

@@ -3,31 +3,25 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from cloudrl.experiment.text_file import read_text
-from cloudrl.snapshot.select import is_never_code
+from cloudrl.snapshot.rules import is_never_code
 
 
 def context_files(dockerfile: str, root: Path) -> list[str]:
-    """Those that it names, less `.dockerignore`. A whole folder never brings keys or the store."""
-    ignored = _ignored(root / ".dockerignore")
-    names: set[str] = set()
-    for source in set(sources(dockerfile)):
-        for path in [root] if source == "." else root.glob(source):
-            names.update(_files(root, path, ignored))
+    """List the files it names, less `.dockerignore`. A folder never brings keys or the store."""
+    patterns = set(sources(dockerfile))
+    paths = (path for each in patterns for path in ([root] if each == "." else root.glob(each)))
+    names = {name for path in paths for name in _files(root, path)}
+    if (root / ".dockerignore").is_file():
+        from docker.utils.build import PatternMatcher  # it brings the whole SDK, which is slow
+
+        lines = (line.strip() for line in read_text(root / ".dockerignore").splitlines())
+        ignored = PatternMatcher([line for line in lines if line and not line.startswith("#")])
+        names = {name for name in names if not ignored.matches(name)}  # type: ignore[arg-type]
     return sorted(names)
-
-
-def _ignored(file: Path) -> Callable[[str], bool]:
-    if not file.is_file():
-        return lambda name: False
-    from docker.utils.build import PatternMatcher  # it brings the whole SDK, which is slow
-
-    lines = (line.strip() for line in read_text(file).splitlines())
-    matcher = PatternMatcher([line for line in lines if line and not line.startswith("#")])
-    return matcher.matches  # type: ignore[return-value]
 
 
 def sources(dockerfile: str) -> Iterator[str]:
@@ -61,11 +55,10 @@ def _mounted(flags: str) -> Iterator[str]:
             yield options.get("source") or options.get("src") or "."
 
 
-def _files(root: Path, path: Path, ignored: Callable[[str], bool]) -> Iterator[str]:
-    name = os.path.relpath(path, root)
+def _files(root: Path, path: Path) -> Iterator[str]:
     if path.is_dir() and not path.is_symlink():
         for child in path.iterdir():
             if not is_never_code(root, os.path.relpath(child, root), child.is_dir()):
-                yield from _files(root, child, ignored)
-    elif path.is_file() and not ignored(name):
-        yield name
+                yield from _files(root, child)
+    elif path.is_file():
+        yield os.path.relpath(path, root)

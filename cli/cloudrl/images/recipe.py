@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import resources
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +16,7 @@ from cloudrl.snapshot.archive import index_files
 
 Variant = Literal["cpu", "gpu"]
 DOCKERFILE = "Dockerfile"
+_PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,10 @@ class Recipe:
 
 
 def _supplied(variant: Variant) -> str:
-    return (resources.files("cloudrl") / "setup/starter" / f"{variant}.{DOCKERFILE}").read_text(
-        "utf-8"
-    )
+    return (_PACKAGE / "setup/starter" / f"{variant}.{DOCKERFILE}").read_text("utf-8")
 
 
 def _earlier(variant: Variant) -> list[str]:
     """Reads what earlier releases supplied. The tags of their images hash that text."""
-    files = Path(__file__).with_name("earlier").glob(f"*.{variant}.{DOCKERFILE}")
+    files = (_PACKAGE / "images/earlier").glob(f"*.{variant}.{DOCKERFILE}")
     return [file.read_text("utf-8") for file in sorted(files, reverse=True)]

@@ -6,7 +6,6 @@ import json
 import re
 import urllib.request
 from dataclasses import dataclass
-from typing import Any
 
 from cloudrl import aws
 from cloudrl.errors import CloudrlError
@@ -17,6 +16,7 @@ _ECR = re.compile(
     r"(?P<host>(?P<account>\d{12})\.dkr\.ecr\.(?P<region>[\w-]+)\.[\w.]+)/(?P<name>.+)"
 )
 _ABSENT = re.compile(r": not found$|manifest unknown|name unknown", re.IGNORECASE | re.MULTILINE)
+_INSPECT = ("buildx", "imagetools", "inspect")
 _DENIED = re.compile(r"denied|insufficient_scope|unauthorized|forbidden", re.IGNORECASE)
 
 
@@ -36,7 +36,7 @@ def look_up(image: str) -> Manifest | None:
     reference = Reference.parse(image)
     if ecr := _ECR.fullmatch(reference.repository):
         return _from_ecr(ecr, reference)
-    result = docker_cli.attempt("buildx", "imagetools", "inspect", "--raw", image)
+    result = docker_cli.attempt(*_INSPECT, "--raw", image)
     if result.returncode == 0:
         return _parse(result.stdout, f"sha256:{hashlib.sha256(result.stdout.encode()).hexdigest()}")
     if _ABSENT.search(result.stderr):
@@ -51,7 +51,8 @@ def architecture_of(repository: str, manifest: Manifest) -> str | None:
     if ecr := _ECR.fullmatch(repository):
         if not manifest.config:
             return None
-        with aws.attempting(f"read an image's config in {repository}"):
+        action = f"read an image's config in {repository}"
+        with aws.attempting(action):
             url = aws.client("ecr", ecr["region"]).get_download_url_for_layer(
                 registryId=ecr["account"], repositoryName=ecr["name"], layerDigest=manifest.config
             )["downloadUrl"]
@@ -59,14 +60,10 @@ def architecture_of(repository: str, manifest: Manifest) -> str | None:
             with urllib.request.urlopen(url, timeout=30) as reply:
                 config = reply.read()
         except OSError as error:
-            raise CloudrlError(
-                f"Could not read an image's config in {repository}: {error}"
-            ) from error
+            raise CloudrlError(f"Could not {action}: {error}") from error
     else:
         image = f"{repository}@{manifest.digest}"
-        config = docker_cli.run(
-            "buildx", "imagetools", "inspect", "--format={{json .Image}}", image
-        )
+        config = docker_cli.run(*_INSPECT, "--format={{json .Image}}", image)
     return json.loads(config).get("architecture") or None
 
 
@@ -74,9 +71,8 @@ def log_in(repository: str) -> None:
     """To ECR. For any other registry, the user's own `docker login` serves."""
     if ecr := _ECR.fullmatch(repository):
         with aws.attempting("get a login for ECR"):
-            (login,) = aws.client("ecr", ecr["region"]).get_authorization_token()[
-                "authorizationData"
-            ]
+            reply = aws.client("ecr", ecr["region"]).get_authorization_token()
+        (login,) = reply["authorizationData"]
         user, _, password = base64.b64decode(login["authorizationToken"]).decode().partition(":")
         docker_cli.run("login", "--username", user, "--password-stdin", ecr["host"], stdin=password)
 
@@ -100,10 +96,9 @@ def _from_ecr(ecr: re.Match[str], reference: Reference) -> Manifest | None:
 
 def _parse(text: str, digest: str) -> Manifest:
     manifest = json.loads(text)
-    entries: list[Any] = manifest.get("manifests", [])
     children = {
         entry["platform"]["architecture"]: entry["digest"]
-        for entry in entries
+        for entry in manifest.get("manifests", [])
         if entry.get("platform", {}).get("os") == "linux"  # provenance is listed as "unknown"
     }
     return Manifest(digest, children, manifest.get("config", {}).get("digest"))

@@ -13,7 +13,7 @@ from cloudrl.experiment.project import FILE_NAME, Project, read_settings
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import Experiment, Script
 from cloudrl.experiment.values import Value
-from cloudrl.experiment.yaml_file import read_yaml
+from cloudrl.experiment.yaml_file import read_mapping
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def from_configs(files: list[Path], project: Project, flags: Mapping[str, Any]) 
 
 
 def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Experiment:
-    params = _read(file)
+    params = read_mapping(file, "learning_rate: 1e-5", old_booleans=True)
     seed = params.pop("seed", None)
     if params.pop(OUTPUT_KEY, None):
         log.warning("%s: %s is replaced by each run's own output folder.", file, OUTPUT_KEY)
@@ -60,13 +60,6 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
     if experiment.flag_style == "hydra":  # which would quote the braces
         output = [f"{OUTPUT_KEY}={{output}}"]
     return experiment.model_copy(update={"command": [*experiment.command, *output]})
-
-
-def _read(file: Path) -> dict[str, Value]:
-    content = read_yaml(file, old_booleans=True).content
-    if not isinstance(content, dict):
-        raise Refused(f"{file} must hold keys and values, such as `learning_rate: 1e-5`.")
-    return dict(content)
 
 
 def _script(file: Path, project: Project) -> dict[str, Any]:

@@ -30,7 +30,10 @@ def secret_values(settings: Settings) -> dict[str, str]:
 def wandb_key(settings: Settings) -> str | None:
     """From the file if one is named, and else as wandb looks for it, for the runs' own host."""
     if settings.wandb_key_file:
-        return _from_file(settings.wandb_key_file)
+        words = read_text(Path(settings.wandb_key_file)).split()
+        if len(words) != 1:
+            raise Refused(f"{settings.wandb_key_file} must hold the W&B key and nothing else.")
+        return words[0]
     if key := os.environ.get(WANDB_KEY, "").strip():
         return key
     if os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):  # wandb refuses to have both
@@ -40,13 +43,6 @@ def wandb_key(settings: Settings) -> str | None:
     hosts = _WANDB_HOSTS if host in ("", _WANDB_HOSTS[0]) else [host]
     logins = _netrc_logins()
     return next((logins[host] for host in hosts if logins.get(host)), None)
-
-
-def _from_file(file: str) -> str:
-    words = read_text(Path(file)).split()
-    if len(words) != 1:
-        raise Refused(f"{file} must hold the W&B key and nothing else.")
-    return words[0]
 
 
 def _netrc_logins() -> dict[str, str | None]:

@@ -18,7 +18,7 @@ from cloudrl.errors import Refused
 from cloudrl.snapshot.index import EXECUTABLE, FORMAT, LINK, SAVED, WIDER, Index
 from cloudrl.snapshot.repository import repository_files
 from cloudrl.snapshot.rules import IGNORE_FILE, Rules
-from cloudrl.snapshot.saved_output import is_lookalike, is_saved_output
+from cloudrl.snapshot.saved_output import content_mark
 from cloudrl.snapshot.select import Selection, input_files, link_within
 from cloudrl.store import archives
 from cloudrl.store.root import Store
@@ -96,9 +96,12 @@ def snapshot_code(root: Path, leave_out: Iterable[str] = ()) -> Archive:
     if sum(sizes.values()) > MOST_CODE_BYTES:
         raise _too_large(root, f"{MOST_CODE_BYTES // 2**20:,} MiB", sizes)
     files = index_files({name: root / name for name in sizes}, links)
-    marks |= {name: found for name in sizes if (found := _mark_for_content(root / name))}
+    marks |= {name: found for name in sizes if (found := content_mark(root / name))}
     index = {name: marks[name] + entry for name, entry in files.index.items()}
-    return Archive(index, files.sources, selection.empty_folders(index), _repository(root, index))
+    git = repository_files(root, index)
+    digests = {name: hashlib.sha256(data).hexdigest() for name, data in git.items()}
+    repository = Archive(digests, git) if git else None
+    return Archive(index, files.sources, selection.empty_folders(index), repository)
 
 
 def snapshot_input(name: str, path: Path) -> Archive:
@@ -131,21 +134,6 @@ def index_files(sources: dict[str, Path], links: dict[str, str]) -> Archive:
         kind = EXECUTABLE if path.stat().st_mode & 0o100 else ""
         index[name] = kind + reader.digest.hexdigest()
     return Archive(index, sources)
-
-
-def _mark_for_content(path: Path) -> str | None:
-    with path.open("rb") as stream:
-        head = stream.read(1024)
-    if is_saved_output(path, head):
-        return SAVED
-    return WIDER if is_lookalike(path, head) else None
-
-
-def _repository(root: Path, code: Index) -> Archive | None:
-    files = repository_files(root, code)
-    if files is None:
-        return None
-    return Archive({name: hashlib.sha256(data).hexdigest() for name, data in files.items()}, files)
 
 
 def _too_large(root: Path, limit: str, sizes: dict[str, int]) -> Refused:

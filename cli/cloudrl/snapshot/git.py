@@ -7,6 +7,8 @@ from pathlib import Path
 
 from cloudrl.errors import Refused
 
+_NOT_INSTALLED = 127
+
 
 def git_commit(root: Path) -> str | None:
     return git_answer(root, "rev-parse", "--verify", "--quiet", "HEAD")
@@ -18,7 +20,7 @@ def git_files(folder: Path) -> list[str] | None:
     None where git has no say: outside a repository, or in a folder that it ignores whole.
     """
     ignored = _git(folder, "check-ignore", "--quiet", ".")
-    if ignored is None or b"not a git repository" in ignored.stderr:
+    if ignored.returncode == _NOT_INSTALLED or b"not a git repository" in ignored.stderr:
         return None
     if ignored.returncode == 0 and not (folder / ".git").exists():
         return None
@@ -29,26 +31,21 @@ def git_files(folder: Path) -> list[str] | None:
 def git_answer(folder: Path, *arguments: str) -> str | None:
     """The line that git prints, or None if it has no answer or is not installed."""
     result = _git(folder, *arguments)
-    if result is None or result.returncode:
-        return None
-    return os.fsdecode(result.stdout).removesuffix("\n")
+    return None if result.returncode else os.fsdecode(result.stdout).removesuffix("\n")
 
 
 def git_output(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     """What git prints in a folder that is known to lie in a repository."""
     result = _git(folder, *arguments, stdin=stdin)
-    assert result is not None
     if result.returncode:
         problem = result.stderr.decode(errors="replace").strip()
         raise Refused(f"`git {arguments[0]}` failed in {folder}: {problem}")
     return result.stdout
 
 
-def _git(
-    folder: Path, *arguments: str, stdin: bytes = b""
-) -> subprocess.CompletedProcess[bytes] | None:
+def _git(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
     if not shutil.which("git"):
-        return None
+        return subprocess.CompletedProcess([], _NOT_INSTALLED, b"", b"git is not installed")
     env = {**os.environ, "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
     command = ["git", *arguments]
     return subprocess.run(command, cwd=folder, env=env, input=stdin, capture_output=True)

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from cloudrl.errors import Refused
@@ -64,19 +64,15 @@ class MissingFiles:
         others = [*settings.folders, *settings.inputs]
         self._folders = parent_folders([*files, *others])
         self._held = {".", *files, *others, *self._folders}
-        self._explained: dict[str, str | None] = {}
+        self._explain_once = cache(self._explain)  # many runs end in the same lines
 
     def explain(self, lines: list[str]) -> str | None:
         """The cause and the fix, if a run's last lines name what the snapshot lacks."""
-        for line in (line.replace("\0", "") for line in reversed(lines)):
-            if line not in self._explained:
-                try:
-                    self._explained[line] = self._explain(line)
-                except Refused as error:  # the ignore file has been spoilt since
-                    self._explained[line] = str(error)
-            if self._explained[line]:
-                return self._explained[line]
-        return None
+        explanations = (self._explain_once(line.replace("\0", "")) for line in reversed(lines))
+        try:
+            return next(filter(None, explanations), None)
+        except Refused as error:  # the ignore file has been spoilt since
+            return str(error)
 
     def _explain(self, line: str) -> str | None:
         paths = [self._name(path) for path in _paths(line)]

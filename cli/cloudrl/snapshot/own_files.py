@@ -20,9 +20,5 @@ def remember_written(project: Project, path: Path) -> None:
 def written(project: Project) -> set[str]:
     """Those that nobody has changed since."""
     times: dict[str, float] = Store(str(project.local_store)).read_note(_KEY, dict) or {}
-    paths = {name: project.root / name for name in times}
-    return {
-        name
-        for name, path in paths.items()
-        if path.exists() and path.stat().st_mtime == times[name]
-    }
+    present = (name for name in times if (project.root / name).exists())
+    return {name for name in present if (project.root / name).stat().st_mtime == times[name]}

@@ -28,11 +28,11 @@ class _Entry(NamedTuple):
     name: str
 
 
-def repository_files(root: Path, code: Container[str]) -> dict[str, bytes] | None:
+def repository_files(root: Path, code: Container[str]) -> dict[str, bytes]:
     """The files of a run's `.git`, or None for a project outside git. `code` has its names."""
     prefix = git_answer(root, "rev-parse", "--show-prefix")
     if prefix is None:
-        return None
+        return {}
     commit, branch = git_commit(root), git_answer(root, "symbolic-ref", "--quiet", "HEAD")
     algorithm = "sha256" if commit and len(commit) == 64 else "sha1"
     texts = {"HEAD": f"ref: {branch}\n" if branch else f"{commit}\n", "config": _config(algorithm)}
@@ -116,14 +116,9 @@ def _index(
         if entry.kind == "tree":
             continue
         name, is_edited = os.fsencode(entry.name), entry.name in edited
-        has_blob = (
-            entry.kind == "blob"
-            and entry.name in code
-            # The snapshot's links may be spelled otherwise, or replaced by their targets.
-            and (
-                is_edited or (entry.size <= _LARGEST_BLOB and not os.path.islink(root / entry.name))
-            )
-        )
+        # The snapshot's links may be spelled otherwise, or replaced by their targets.
+        is_small_file = entry.size <= _LARGEST_BLOB and not os.path.islink(root / entry.name)
+        has_blob = entry.kind == "blob" and entry.name in code and (is_edited or is_small_file)
         if has_blob:
             blobs.append(entry.id)
         time, size = (0, 0) if is_edited else (laid_at(entry.name), entry.size % 2**32)

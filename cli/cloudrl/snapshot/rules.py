@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -38,33 +39,23 @@ class Rules:
         self._spec = read_ignores(root / IGNORE_FILE)
         lines = _lines(root / IGNORE_FILE)
         self._negations = [line[1:].rstrip().rstrip("/") for line in lines if line.startswith("!")]
-        self._wanted_folders = {"": True}
+        self.includes_folder = cache(lambda name: not name or self.includes(name, is_folder=True))
 
-    def wants(self, name: str, is_folder: bool) -> bool:
-        """Whether a name that git lists is code."""
-        if is_folder and name in self._wanted_folders:
-            return self._wanted_folders[name]
-        wanted = (
-            self.wants(os.path.dirname(name), is_folder=True)
+    def includes(self, name: str, is_folder: bool) -> bool:
+        """Tell whether a name that git lists is code."""
+        return (
+            self.includes_folder(os.path.dirname(name))
             and name not in self._left_out
-            and not self.ignores(name, is_folder)
+            and not self._spec.match_file(as_pattern(name, is_folder))
             and not is_never_code(self.root, name, is_folder)
         )
-        if is_folder:
-            self._wanted_folders[name] = wanted
-        return wanted
-
-    def ignores(self, name: str, is_folder: bool) -> bool:
-        return self._spec.match_file(as_pattern(name, is_folder))
 
     def brings_back(self, name: str, is_folder: bool) -> bool:
         return self._spec.check_file(as_pattern(name, is_folder)).include is False
 
     def forbids(self, name: str, is_folder: bool) -> bool:
         """Whether it is, or lies in, a key, a store or what is to be left out."""
-        if not name:
-            return False
-        return (
+        return bool(name) and (
             name in self._left_out
             or _is_forbidden(self.root, name, is_folder)
             or self.forbids(os.path.dirname(name), is_folder=True)
@@ -109,6 +100,5 @@ def _lines(file: Path) -> list[str]:
 
 
 def _is_forbidden(root: Path, name: str, is_folder: bool) -> bool:
-    if _FORBIDDEN.match_file(as_pattern(name, is_folder)):
-        return True
-    return is_folder and os.path.exists(root / name / FORMAT_KEY)
+    is_store = is_folder and os.path.exists(root / name / FORMAT_KEY)
+    return is_store or _FORBIDDEN.match_file(as_pattern(name, is_folder))

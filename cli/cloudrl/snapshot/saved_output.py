@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+from cloudrl.snapshot.index import SAVED, WIDER
+
 _START = re.compile(rb'\s*{\s*"(experiments?|metric|checks|error)"\s*:')
 _LOOKALIKE = re.compile(
     rb'{\n  "experiment": ".*",\n  "project": ".*",\n  "store": "|{\n  "metric": ".*",\n  "mode"'
@@ -20,10 +22,16 @@ _LISTINGS = (
 )
 
 
-def is_saved_output(path: Path, head: bytes) -> bool:
-    """`head` is the start of the file."""
-    if not _START.match(head):
-        return False
+def content_mark(path: Path) -> str | None:
+    """Return SAVED for saved output, and WIDER for what the first format mistook for it."""
+    with path.open("rb") as stream:
+        head = stream.read(1024)
+    if _START.match(head) and _is_saved_output(path):
+        return SAVED
+    return WIDER if path.suffix == ".json" and _LOOKALIKE.match(head) else None
+
+
+def _is_saved_output(path: Path) -> bool:
     try:
         data = json.loads(path.read_bytes())
     except ValueError:  # then cloudrl did not print it
@@ -31,16 +39,12 @@ def is_saved_output(path: Path, head: bytes) -> bool:
     if data.keys() == {"error"}:
         return isinstance(data["error"], str)
     return any(keys <= data.keys() for keys in _LEAST_KEYS) or any(
-        data.keys() == keys and _lists(data[key], item_keys) for keys, key, item_keys in _LISTINGS
+        data.keys() == keys and _is_list(data[key], item_keys)
+        for keys, key, item_keys in _LISTINGS
     )
 
 
-def is_lookalike(path: Path, head: bytes) -> bool:
-    """Whether snapshots of the first format took it for saved output, and so lack it."""
-    return path.suffix == ".json" and _LOOKALIKE.match(head) is not None
-
-
-def _lists(items: object, keys: set[str]) -> bool:
+def _is_list(items: object, keys: set[str]) -> bool:
     if not isinstance(items, list) or not items:
         return False
     return all(isinstance(item, dict) and keys <= item.keys() for item in items)

@@ -8,10 +8,8 @@ from pathspec import GitIgnoreSpec
 
 from cloudrl.errors import Refused
 from cloudrl.snapshot.git import git_files
-from cloudrl.snapshot.rules import IGNORE_FILE, Rules, as_pattern, is_never_code, read_ignores
+from cloudrl.snapshot.rules import IGNORE_FILE, Rules, as_pattern, read_ignores
 from cloudrl.store.workspace import is_cache, parent_folders
-
-__all__ = ["Selection", "input_files", "is_never_code", "link_within"]
 
 # Outside git nobody has said what is not code, so leave out what training and editors leave.
 _CLUTTER = GitIgnoreSpec.from_lines(
@@ -93,9 +91,9 @@ class Selection:
             ]
         for name in sorted(prefix + name.rstrip("/") for name in names):
             path, parent = root / name, os.path.dirname(name)
-            if path.name in _PLACEHOLDERS or self._rules.wants(parent, is_folder=True):
+            if path.name in _PLACEHOLDERS or self._rules.includes_folder(parent):
                 self._seen_folders.add(parent)
-            if not os.path.lexists(path) or not self._rules.wants(name, path.is_dir()):
+            if not os.path.lexists(path) or not self._rules.includes(name, path.is_dir()):
                 continue
             if link_within(root, name) is not None:
                 yield name
@@ -111,13 +109,12 @@ def input_files(path: Path) -> tuple[list[str], list[str]]:
     """The files and the empty folders below a folder, through links too."""
     files, empty = [], []
     for parent, folders, names in os.walk(path, followlinks=True):
+        below = Path(parent).relative_to(path)
         for name in folders:
-            _refuse_loop(path, os.path.relpath(os.path.join(parent, name), path))
-        for name in names:
-            if os.path.isfile(os.path.join(parent, name)):
-                files.append(os.path.relpath(os.path.join(parent, name), path))
+            _refuse_loop(path, str(below / name))
+        files += [str(below / name) for name in names if os.path.isfile(Path(parent, name))]
         if not folders and not names:
-            empty.append(os.path.relpath(parent, path))
+            empty.append(str(below))
     return files, empty
 
 

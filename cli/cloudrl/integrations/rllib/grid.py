@@ -22,9 +22,9 @@ def variants(value: Any, place: Place = ()) -> list[Variant]:
         return [(each, {place: each}) for choice in choices for each, _ in variants(choice, place)]
     if not isinstance(value, dict | list):
         return [(value, {})]
-    _check_keys(value, place)
-    items = value if isinstance(value, dict) else dict(enumerate(value))
-    parts = [variants(item, (*place, str(key))) for key, item in items.items()]
+    items = value if isinstance(value, dict) else {str(n): item for n, item in enumerate(value)}
+    _check_keys(items, place)
+    parts = [variants(item, (*place, key)) for key, item in items.items()]
     check_count(math.prod(map(len, parts)))
     found = []
     for combination in itertools.product(*parts):
@@ -48,9 +48,7 @@ def is_grid(value: Any) -> bool:
     return isinstance(value, dict) and "grid_search" in value
 
 
-def _check_keys(value: dict[Any, Any] | list[Any], place: Place) -> None:
-    if isinstance(value, list):
-        return
+def _check_keys(value: dict[Any, Any], place: Place) -> None:
     where = "/".join(place)
     if list(value) == ["eval"] and isinstance(value["eval"], str):
         raise Refused(f"{where}: `eval` expressions are not run. List the values in a grid_search.")

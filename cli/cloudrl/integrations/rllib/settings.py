@@ -48,19 +48,18 @@ def per_trial(written: Written, trials: list[Trial], here: Room, warn: Warn) -> 
     """What `resources_per_trial` says, and else what the largest trial needs and `here` has."""
     sizes = written.script.sizes if written.script else {}
     cpus, gpus = map(max, zip(*(needs(sizes | t.config, t.run) for t in trials), strict=True))
-    said = {
-        key: value for key, value in written.spec.get("resources_per_trial", {}).items() if value
-    }
-    for key, value in said.items():
+    asked = written.spec.get("resources_per_trial", {})
+    given = {key: value for key, value in asked.items() if value}
+    for key, value in given.items():
         if key.lower().removeprefix("extra_") not in ("cpu", "gpu", "memory"):
             raise Refused(f"resources_per_trial takes cpu, gpu and memory, not '{key}'.")
         if not isinstance(value, int | float) or not 0 < value < math.inf:
             raise Refused(f"resources_per_trial: {key} must be a number above 0, not {value!r}.")
 
     def total(kind: str) -> float:
-        return float(sum(value for key, value in said.items() if key.lower().endswith(kind)))
+        return float(sum(value for key, value in given.items() if key.lower().endswith(kind)))
 
-    if written.spec.get("resources_per_trial", {}).get("gpu") == 0:
+    if asked.get("gpu") == 0:
         gpus = 0
     if gpus > here.gpus and not total("gpu"):
         warn(f"The config asks for {gpus:g} GPU, and there are {here.gpus:g}: it trains on CPUs.")
