@@ -24,7 +24,7 @@ def iqm_with_interval(tasks: Sequence[Array]) -> tuple[float, Interval | None]:
 
 
 def improvement(ours: Sequence[Array], theirs: Sequence[Array]) -> tuple[float, Interval | None]:
-    """The chance that a run of ours scores above one of theirs on a task drawn at random."""
+    """Estimate the chance that a run of ours beats one of theirs, on a task drawn at random."""
     rng = np.random.default_rng(0)
 
     def weights(count: int) -> Array:
@@ -37,7 +37,7 @@ def improvement(ours: Sequence[Array], theirs: Sequence[Array]) -> tuple[float, 
 
 
 def lead(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]]) -> float:
-    """How far our runs outrank theirs within tasks, as the z of a stratified rank-sum test."""
+    """Measure how far our runs outrank theirs, as the z of a rank-sum test stratified by task."""
     total = variance = 0.0
     # Tasks with the very same scores are one piece of evidence: the script may ignore the task.
     for a, b in dict.fromkeys(zip(map(tuple, ours), map(tuple, theirs), strict=True)):
@@ -50,7 +50,7 @@ def lead(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]]) -> 
 
 
 def corrected_p(z: float, configurations: int) -> float:
-    """The p of a `lead`, corrected for all pairs and for the report's verdicts within tasks."""
+    """Turn a rank-sum z into a p, corrected for all pairs and for the verdicts within tasks."""
     p = float(normal_p(abs(z))) * math.comb(configurations, 2)
     return min(1.0, max(SMALLEST_P, p * ALPHA / ALPHA_ACROSS_TASKS))
 

@@ -41,7 +41,7 @@ class Judge:
         maximise: bool,
         check_steps: bool,
     ) -> None:
-        """Each group has a task, and holds its runs with no score too."""
+        """Take each group's runs, with those that have no score, and each group's task."""
         self._maximise = maximise
         self._alignments = _ALIGNMENTS if check_steps else ()
         self._runs = [[run for run in runs if run.score is not None] for runs in groups]
@@ -66,12 +66,14 @@ class Judge:
         comparisons = compare(self._scores, pairs, self._maximise, barred, self._at_worst)
         for index, each in enumerate(comparisons):
             loser = each.b if each.winner == each.a else each.a
-            if each.winner is not None and (objection := self._to_lead(each.winner, loser)):
+            if each.winner is not None and (
+                objection := self._objection_to_lead(each.winner, loser)
+            ):
                 comparisons[index] = each.withhold(objection)
         return comparisons
 
     def across_tasks(self, configurations: Sequence[Sequence[int]], a: int, b: int) -> Verdict:
-        """Between configurations `a` and `b`, each of which has a group for every task."""
+        """Judge configuration `a` against `b`. Each has a group for every task."""
         for pair in zip(configurations[a], configurations[b], strict=True):
             if objection := self._objection(*pair):
                 return Verdict(None, None, *objection)
@@ -112,8 +114,8 @@ class Judge:
             return objections.DIFFERENT_CODE
         return FEW_SEEDS if min(len(self._runs[a]), len(self._runs[b])) < FEWEST_SEEDS else None
 
-    def _to_lead(self, leader: int, other: int) -> Objection | None:
-        """Objects to a win by a group that mostly fails, or that depends on the steps scored."""
+    def _objection_to_lead(self, leader: int, other: int) -> Objection | None:
+        """Object to a win by a group that mostly fails, or that depends on the steps scored."""
         if self._half_failed([leader]):
             return objections.HALF_FAILED
         for align, objection in self._alignments:

@@ -30,7 +30,7 @@ UNLIKE_LENGTHS = Objection(
 
 
 def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
-    """What bars a group from every verdict."""
+    """Find what bars a group from every verdict, if anything does."""
     if writers := sorted({name for run in runs for name in run.writers}):
         return Objection(
             f"the score mixes the metrics {' and '.join(writers)}",
@@ -56,7 +56,7 @@ def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
 
 
 def _has_copies(curves: list[Array]) -> bool:
-    """Whether all the curves are one varying curve, or any two are one rich curve."""
+    """Tell whether all the curves are one varying curve, or any two are one rich curve."""
     if len(curves) < 2:
         return False
     shared = min(map(len, curves))  # a limit on time cuts copies at different points

@@ -17,7 +17,7 @@ _REACHED = re.compile(r"reached ((.+?) [<>]=? [^\s;]+)")
 
 
 def with_points(run: ScoredRun, files: RunFiles, metric: str) -> ScoredRun:
-    """The run with its points of this metric, or with the reason why it is left out."""
+    """Give a run its points of this metric, or the reason why it is left out."""
     status = run.status
     if status.state != "succeeded":
         why = f"{status.state} ({status.reason})" if status.reason else status.state
@@ -42,13 +42,13 @@ def with_points(run: ScoredRun, files: RunFiles, metric: str) -> ScoredRun:
 
 
 def guessed_return(status: RunStatus, files: RunFiles) -> str | None:
-    """Of a tag that two writers log, the bare name: a guess must not choose between them."""
+    """Guess a run's return metric, without choosing between two writers that log it."""
     guess = return_metric(status.metrics)
     return guess and (bare_name(guess, status.metrics, status, files) or guess)
 
 
 def bare_name(metric: str, tags: Iterable[str], status: RunStatus, files: RunFiles) -> str | None:
-    """Which of `tags` several writers log in this run, with `metric` as one writer's share."""
+    """Find the tag that several writers log in this run, of which `metric` is one's share."""
     try:
         tags = (tag for tag in tags if metric.endswith(f"/{tag}"))
         return next((tag for tag in tags if metric in history(files, status.attempts, tag)), None)

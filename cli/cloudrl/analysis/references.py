@@ -40,7 +40,7 @@ def _entries(path: Path) -> Iterator[tuple[int | None, str, Any]]:
     for task, value in read_mapping(path, "Pong-v5: [-20.7, 14.6]").items():
         scores = value.as_typed
         if isinstance(scores, dict):
-            scores = [list(scores.values())[index] for index in _ends(list(scores)) or ()]
+            scores = [list(scores.values())[index] for index in _low_and_high(list(scores)) or ()]
         yield value.line, task, scores if isinstance(scores, list) else [scores]
 
 
@@ -68,14 +68,14 @@ def _rows(path: Path) -> Iterator[tuple[int | None, str, Any]]:
 
 
 def _columns(names: list[str]) -> list[int] | None:
-    """Where the task and the two scores are."""
-    ends = _ends(names)
+    """Find the columns of the task and of the two scores."""
+    ends = _low_and_high(names)
     others = [n for n, name in enumerate(names) if name and n not in (ends or ())]
     named = [n for n in others if re.search("task|env|game|name", names[n], re.IGNORECASE)]
     return [(named or others or [0])[0], *ends] if ends else None
 
 
-def _ends(names: list[str]) -> list[int] | None:
+def _low_and_high(names: list[str]) -> list[int] | None:
     words = [set(re.findall("[a-z]+", name.lower())) for name in names]
     found = [[n for n, each in enumerate(words) if each & end] for end in (_LOW, _HIGH)]
     return [each[0] for each in found] if all(len(each) == 1 for each in found) else None

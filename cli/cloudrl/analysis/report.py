@@ -1,4 +1,4 @@
-"""From scored runs to groups, comparisons and warnings. Pure."""
+"""Turns scored runs into groups, comparisons and warnings. Pure."""
 
 import itertools
 import json
@@ -120,7 +120,7 @@ class Report:
 def scored_report(
     runs: list[ScoredRun], metric: str, mode: str, last: int | None, task: str | None
 ) -> Report:
-    """A report with its tasks and its runs' scores, and nothing compared yet."""
+    """Start a report, with its tasks and its runs' scores and nothing compared yet."""
     task, all_traits = find_tasks([run.traits for run in runs], task)
     runs = [replace(run, traits=traits) for run, traits in zip(runs, all_traits, strict=True)]
     keys = [key for key in differing(all_traits) if key != task]
@@ -193,7 +193,7 @@ def _pairs(report: Report) -> list[tuple[int, int]]:
 
 
 def _withheld(report: Report, judge: Judge) -> Iterator[str]:
-    """A note for each reason, as the text shows only some of the pairs."""
+    """Write a note for each cause of a withheld verdict, as the text shows only some pairs."""
     concerned: dict[tuple[str, str | None], set[int]] = {}
     for index, objection in judge.barred.items():
         concerned.setdefault(objection, set()).add(index)
@@ -204,10 +204,10 @@ def _withheld(report: Report, judge: Judge) -> Iterator[str]:
     for (cause, remedy), indexes in concerned.items():
         groups = [report.groups[index] for index in sorted(indexes)]
         names = [f"{g.label} on {g.task}" if len(report.tasks) > 1 else g.label for g in groups]
-        yield f"Verdicts are withheld ({_some(names)}): {cause}. {remedy}"
+        yield f"Verdicts are withheld ({_first_few(names)}): {cause}. {remedy}"
 
 
-def _some(names: Sequence[str]) -> str:
+def _first_few(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMED
     return "; ".join(names[:_MOST_NAMED]) + (f"; and {more:,} more" if more > 0 else "")
 
@@ -220,7 +220,7 @@ def _scoring_notes(report: Report) -> Iterator[str]:
         ]
         yield (
             f"The last {report.last} points would cover unlike spans of steps, or much of "
-            f"training, so runs are scored over a common final stretch: steps {_some(spans)}. "
+            f"training, so runs are scored over a common final stretch: steps {_first_few(spans)}. "
             "--last N scores N points instead."
         )
     steps: dict[str | None, list[int]] = {}
@@ -273,7 +273,7 @@ def _aggregate(report: Report, judge: Judge, references: References | None) -> N
 def _scale(
     report: Report, task: str | None, groups: list[Group], references: References | None
 ) -> tuple[float, float]:
-    """The scores that become 0 and 1, where 1 is the better."""
+    """Return the scores that become 0 and 1, where 1 is the better."""
     if references is not None:
         if task not in references:
             hint = did_you_mean(task or "", references)

@@ -1,4 +1,4 @@
-"""From each run's points to its score. Pure."""
+"""Turns each run's points into its score. Pure."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -53,7 +53,7 @@ class Stretch:
 def score_runs(
     runs: Sequence[ScoredRun], tasks: Sequence[str | None], metric: str, last: int | None
 ) -> tuple[list[ScoredRun], list[Stretch]]:
-    """Scores the runs that have points: by their `last` ones, or else as suits their task."""
+    """Score the runs that have points: by their `last` ones, or else as suits their task."""
     points = {index: run.points for index, run in enumerate(runs) if run.points is not None}
     by_task: dict[str | None, dict[int, Array]] = {}
     for index, (steps, values) in points.items():
@@ -65,7 +65,7 @@ def score_runs(
     for task, steps_of in by_task.items():
         if _last_points_are_sound(list(steps_of.values())):
             continue
-        for cohort in _equally_long(steps_of):
+        for cohort in _cohorts(steps_of):
             end = min(steps_of[index][-1] for index in cohort)
             stretches.append(Stretch(task, round(_stretch_start(end)), int(end)))
             common |= dict.fromkeys(cohort, _final_steps([steps_of[i] for i in cohort], end))
@@ -77,8 +77,8 @@ def score_runs(
 
 
 def at_same_steps(*groups: Sequence[ScoredRun]) -> Scores | None:
-    """Each group's scores at the steps of the one that was scored earliest, if those differ."""
-    scored = [_usual(runs)[1] for runs in groups]
+    """Score each group at the steps of the one that was scored earliest, if those differ."""
+    scored = [_median_steps(runs)[1] for runs in groups]
     if all(np.array_equal(each, scored[0]) for each in scored):
         return None
     steps = min(scored, key=lambda each: (each[-1], each[0]))
@@ -86,12 +86,12 @@ def at_same_steps(*groups: Sequence[ScoredRun]) -> Scores | None:
 
 
 def at_same_shares(*groups: Sequence[ScoredRun], from_zero: bool) -> Scores | None:
-    """Each group's scores at the same shares of each run's own length, if the lengths differ.
+    """Score each group at the same shares of each run's own length, if the lengths differ.
 
     Steps may be mere row numbers, and then a run that logs more often only seems longer. Its
     first row may be from the very start of training, or else that lies at step zero.
     """
-    usual = [_usual(runs) for runs in groups]
+    usual = [_median_steps(runs) for runs in groups]
     if len({own[-1] for own, _ in usual}) == 1:
         return None
 
@@ -105,8 +105,8 @@ def at_same_shares(*groups: Sequence[ScoredRun], from_zero: bool) -> Scores | No
     ]
 
 
-def _usual(runs: Sequence[ScoredRun]) -> tuple[Array, Array]:
-    """All the steps of the run of median length, and those at which it was scored."""
+def _median_steps(runs: Sequence[ScoredRun]) -> tuple[Array, Array]:
+    """Return all the steps of the run of median length, and those at which it was scored."""
     steps = [
         (run.points[0], run.scored_steps)
         for run in runs
@@ -120,7 +120,7 @@ def _points(runs: Sequence[ScoredRun]) -> Iterator[Array]:
 
 
 def _mean_at(points: Array, steps: Array) -> float:
-    """The curve's mean at these steps, so that how often a run logs does not matter."""
+    """Average the curve at these steps, so that how often a run logs does not matter."""
     own_steps, values = points[:, _is_finite(points[1])]
     distinct, where, counts = np.unique(own_steps, return_inverse=True, return_counts=True)
     return float(np.interp(steps, distinct, np.bincount(where, values) / counts).mean())
@@ -139,21 +139,21 @@ def _scored(
         score=sum(values.tolist()) / len(values) if common is None else _mean_at(points, common),
         scored_steps=steps if common is None else common,
         extremes=(float(values.min()), float(values.max())),
-        curve=_thinned(points),
+        curve=_downsampled(points),
         last_step=int(steps[-1]),
     )
 
 
 def _last_points_are_sound(runs: list[Array]) -> bool:
-    """Whether they cover like spans of steps in all the runs, and little of training."""
+    """Tell whether the last points cover like spans in all the runs, and little of training."""
     ends = np.array([steps[-1] for steps in runs])
     spans = ends - [steps[-DEFAULT_LAST:][0] for steps in runs]
     are_alike = spans.max() <= spans.min() * _UNLIKE_SPANS
     return bool(are_alike and (spans <= np.abs(ends) * _MUCH_OF_TRAINING).all())
 
 
-def _equally_long(steps_of: dict[int, Array]) -> Iterator[list[int]]:
-    """Runs that end together, but for how often they log. A short run must not cut the others."""
+def _cohorts(steps_of: dict[int, Array]) -> Iterator[list[int]]:
+    """Group the runs that end together, so that a short run does not cut the others."""
     cohort: list[int] = []
     for index in sorted(steps_of, key=lambda index: -steps_of[index][-1]):
         steps, longest = steps_of[index], steps_of[cohort[0] if cohort else index][-1]
@@ -170,7 +170,7 @@ def _stretch_start(end: float) -> float:
 
 
 def _final_steps(runs: list[Array], end: float) -> Array:
-    """Those in the stretch of the run that logs least there, whose curve is the least known."""
+    """Return the final stretch's steps in the run that logs least there, and is least known."""
     runs = sorted(runs, key=len)  # of two with as few there, the sparser
     inside = (np.unique(steps[(steps > _stretch_start(end)) & (steps <= end)]) for steps in runs)
     fewest = min(inside, key=len)
@@ -181,8 +181,8 @@ def _is_finite(values: Array) -> Array:
     return np.asarray(np.abs(values) < _DIVERGED)
 
 
-def _thinned(points: Array) -> Array:
-    """Two rows of at most CURVE_POINTS means, of neighbouring finite points."""
+def _downsampled(points: Array) -> Array:
+    """Average neighbouring finite points, down to at most CURVE_POINTS."""
     points = points[:, _is_finite(points[1])]
     count = points.shape[1]
     starts = np.linspace(0, count, min(count, CURVE_POINTS), endpoint=False).astype(int)

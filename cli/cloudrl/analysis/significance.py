@@ -25,7 +25,7 @@ Array = NDArray[Any]
 
 
 class Moments(NamedTuple):
-    """Each has an entry for each group."""
+    """The count, mean and variance of each group's scores."""
 
     n: Array
     mean: Array
@@ -53,7 +53,7 @@ class Welch(NamedTuple):
 
 
 def welch(a: Moments, b: Moments) -> Welch:
-    """Welch's t test of each group in `a` against its counterpart in `b`."""
+    """Test each group in `a` against its counterpart in `b`, with Welch's t."""
     gap = np.where(np.isclose(a.mean, b.mean, rtol=1e-12, atol=0), 0.0, a.mean - b.mean)
     squared_error = a.variance / a.n + b.variance / b.n
     share = _ratio(a.variance / a.n, squared_error)
@@ -77,14 +77,14 @@ def normal_p(z: ArrayLike) -> Array:
 
 
 def holm(p: Array) -> Array:
-    """Holm's step-down correction."""
+    """Apply Holm's step-down correction."""
     order, corrected = np.argsort(p), np.empty(len(p))
     corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
     return np.asarray(np.minimum(corrected, 1))
 
 
 def corrected_p(groups: Moments, tasks: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    """Holm's p for the pairs of groups `a` and `b`, and the same after the shuffle test.
+    """Return Holm's p for the pairs of groups `a` and `b`, and the same after the shuffle test.
 
     `tasks` has a number for each group. A pair has a winner if its second p is below ALPHA.
     """
@@ -107,7 +107,7 @@ def corrected_p(groups: Moments, tasks: Array, a: Array, b: Array) -> tuple[Arra
 
 
 def _shuffle_p(groups: Moments) -> Array:
-    """Approximates a step-down permutation test of one task's groups, given in order of mean.
+    """Approximate a step-down permutation test of one task's groups, given in order of mean.
 
     Entry [i, j], for i < j, is the corrected chance that shuffling the scores of the groups from
     i to j leaves two of them as far apart as i and j are.
@@ -138,7 +138,7 @@ def _shuffle_p(groups: Moments) -> Array:
 
 
 def _pooled_p(a: Moments, b: Moments) -> Array:
-    """A guard for unequal counts: Welch's t trusts a small group whose seeds agree by chance."""
+    """Test with the pooled t, as Welch's trusts a small group whose seeds agree by chance."""
     freedom = a.n + b.n - 2
     variance = ((a.n - 1) * a.variance + (b.n - 1) * b.variance) / freedom
     return _t_test(a.mean - b.mean, np.sqrt(variance * (1 / a.n + 1 / b.n)), freedom)
@@ -152,5 +152,5 @@ def _t_test(gap: Array, error: Array, freedom: Array) -> Array:
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
-    """Zero where `bottom` is not positive."""
+    """Divide, giving zero where `bottom` is not positive."""
     return np.asarray(np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0))

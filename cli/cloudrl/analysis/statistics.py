@@ -1,4 +1,4 @@
-"""What a few seeds can and cannot show. Pure. Intervals are 95%."""
+"""Compares groups of scores, with 95% intervals. Pure."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ Pair = tuple[int, int]
 
 
 class Objection(NamedTuple):
-    """Why a verdict is withheld, and what would settle it."""
+    """The cause of a withheld verdict, and what would settle it."""
 
     cause: str
     remedy: str
@@ -59,7 +59,7 @@ class Comparison:
 
 
 def iqm(scores: ArrayLike) -> Array:
-    """The mean of the middle half, along the last axis."""
+    """Average the middle half, along the last axis."""
     ordered = np.sort(scores)
     cut = ordered.shape[-1] // 4
     return np.asarray(ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1))
@@ -80,7 +80,7 @@ def compare(
     objections: Mapping[Pair, Objection] | None = None,
     at_worst: Sequence[Sequence[float]] | None = None,
 ) -> list[Comparison]:
-    """Judges all the pairs of each task, correcting over those that could have a winner.
+    """Judge all the pairs of each task, correcting over those that could have a winner.
 
     Pairs with `objections` get no verdict. A win must hold on the winner's scores `at_worst` too.
     """
@@ -89,7 +89,7 @@ def compare(
     moments, (a, b) = Moments.of(groups), np.array(pairs).T
     tasks = np.arange(len(groups))  # each is numbered for its first group
     np.minimum.at(tasks, np.maximum(a, b), np.minimum(a, b))
-    comparisons = _described(moments, a, b)
+    comparisons = _uncorrected(moments, a, b)
 
     too_few = np.minimum(moments.n[a], moments.n[b]) < FEWEST_SEEDS
     for index, pair in enumerate(pairs):
@@ -120,23 +120,25 @@ def compare(
     return comparisons
 
 
-def _described(moments: Moments, a: Array, b: Array) -> list[Comparison]:
-    """Each pair as if it were the only one, with no verdict."""
+def _uncorrected(moments: Moments, a: Array, b: Array) -> list[Comparison]:
+    """Compare each pair as if it were the only one, with no verdict."""
     ours, theirs = moments.at(a), moments.at(b)
     test = welch(ours, theirs)
     margins = margin(test.error, test.freedom)
     fewer, variances = np.minimum(ours.n, theirs.n), ours.variance + theirs.variance
     columns = (each.tolist() for each in (a, b, test.gap, margins, test.p, fewer, variances))
     return [
-        Comparison(i, j, gap, (gap - half, gap + half), p, seeds_needed=_needed(gap, variance))
+        Comparison(
+            i, j, gap, (gap - half, gap + half), p, seeds_needed=_seeds_needed(gap, variance)
+        )
         if seeds > 1
         else Comparison(i, j, gap)
         for i, j, gap, half, p, seeds, variance in zip(*columns, strict=True)
     ]
 
 
-def _needed(gap: float, summed_variance: float) -> int | None:
-    """The normal approximation for 80% power, with the usual allowance for t."""
+def _seeds_needed(gap: float, summed_variance: float) -> int | None:
+    """Estimate the seeds for 80% power: the normal approximation, with an allowance for t."""
     z_alpha, z_power = 1.96, 0.8416
     if not gap:
         return None

@@ -1,4 +1,4 @@
-"""Which of a run's traits say what task it is on. Pure."""
+"""Finds which of a run's traits say what task it is on. Pure."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 def find_tasks(all_traits: Sequence[Traits], named: str | None) -> tuple[str | None, list[Traits]]:
-    """The task's key, and the traits with each run's whole task under that key.
+    """Return the task's key, and the traits with each run's whole task under that key.
 
     Several keys can make up a task, as `domain_name` and `task_name` do.
     """
@@ -48,11 +48,11 @@ def find_tasks(all_traits: Sequence[Traits], named: str | None) -> tuple[str | N
         values = {key: {shown(each[key]) for each in all_traits if key in each} for key in usual}
         keys = [key for key in usual if len(values[key]) > 1] or usual[:1]
     task = ",".join(keys)
-    return task, [_joined(traits, keys, task) for traits in all_traits]
+    return task, [_with_task(traits, keys, task) for traits in all_traits]
 
 
 def _filled_in(traits: Traits, keys: list[str]) -> Traits:
-    """In `--env-id ALE/{game}-v5`, `game` is part of the task, and no longer of a configuration."""
+    """Fill the task's placeholders, as in `ALE/{game}-v5`, and drop the traits that fill them."""
     used = set()
 
     def value(placeholder: re.Match[str]) -> str:
@@ -69,12 +69,12 @@ def _filled_in(traits: Traits, keys: list[str]) -> Traits:
 
 
 def _under_one_name(traits: Traits, usual: list[str]) -> Traits:
-    """One script's --env is another's --env-id."""
+    """Move the task to the first usual key, since one script's --env is another's --env-id."""
     own = next((key for key in usual if key in traits), None)
     return {usual[0] if key == own else key: value for key, value in traits.items()}
 
 
-def _joined(traits: Traits, keys: list[str], task: str) -> Traits:
+def _with_task(traits: Traits, keys: list[str], task: str) -> Traits:
     parts = [shown(traits[key]) for key in keys if key in traits]
     others = {key: value for key, value in traits.items() if key not in keys}
     return others | {task: " ".join(parts)} if parts else others

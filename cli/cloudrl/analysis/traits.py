@@ -1,4 +1,4 @@
-"""What sets a run apart from others, its seed aside."""
+"""A run's traits: what sets it apart from others, its seed aside."""
 
 import re
 import shlex
@@ -15,13 +15,13 @@ Traits = dict[str, Any]
 
 
 def traits(run: Run, settings: Settings) -> Traits:
-    """The traits that an evaluation takes over. Its runs' ids hash them, so they never change."""
-    return _traits(run, settings, *_taken_apart(settings.command, ends_flags=False))
+    """Return the traits that an evaluation takes over. Run ids hash them, so they never change."""
+    return _traits(run, settings, *_split_flags(settings.command, ends_flags=False))
 
 
 def reported_traits(run: Run, settings: Settings) -> Traits:
-    """The traits that group a report, with the command read more closely."""
-    words, flags = _taken_apart(_shell_words(settings.command), ends_flags=True)
+    """Return the traits that group a report, with the command read more closely."""
+    words, flags = _split_flags(_shell_words(settings.command), ends_flags=True)
     # In `--game {game}-v5`, the parameter would hide the rest of its flag's value.
     filled = {
         key: text.replace(own, shown(run.params[key]))
@@ -33,7 +33,7 @@ def reported_traits(run: Run, settings: Settings) -> Traits:
 
 
 def _traits(run: Run, settings: Settings, words: list[str], flags: Traits) -> Traits:
-    """Flags in the command count as parameters, so that `--env-id` is a task wherever it is."""
+    """Merge settings, flags and parameters, so that `--env-id` is a task wherever it is."""
     others = {
         "stop": " or ".join(f"{r['metric']}{r['comparison']}{r['value']}" for r in settings.stop),
         "restore": settings.restore,
@@ -50,7 +50,7 @@ def differing(all_traits: list[Traits]) -> list[str]:
 
 
 def _shell_words(command: list[str]) -> list[str]:
-    """The command with a shell's line, as in `bash -c "..."`, split into its words."""
+    """Split a shell's line, as in `bash -c "..."`, into words of the command."""
     if len(command) < 3 or not re.fullmatch(r"(.*/)?(ba|z|da)?sh -\w*c", " ".join(command[:2])):
         return command
     line = shlex.shlex(command[2], posix=True, punctuation_chars=True)
@@ -61,8 +61,8 @@ def _shell_words(command: list[str]) -> list[str]:
         return command
 
 
-def _taken_apart(command: list[str], ends_flags: bool) -> tuple[list[str], Traits]:
-    """Without `ends_flags`, a flag's value is all that follows it, up to the next long flag."""
+def _split_flags(command: list[str], ends_flags: bool) -> tuple[list[str], Traits]:
+    """Split a command into words and flags. Without `ends_flags`, only a long flag ends one."""
     words: list[str] = []
     values: dict[str, list[str]] = {}
     current = words

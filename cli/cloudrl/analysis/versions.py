@@ -1,4 +1,4 @@
-"""Which of an experiment's snapshots count as the same code."""
+"""Decides which of an experiment's snapshots count as the same code."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -14,7 +14,7 @@ Versions = dict[str | None, str | None]
 
 
 class CodeVersions:
-    """Reads each snapshot's index at most once, and none where all runs share one snapshot."""
+    """A comparer of snapshots, which reads each index at most once and none for a lone one."""
 
     def __init__(self, origins: Iterable[tuple[ExperimentStore, Settings]]) -> None:
         origins = list(origins)
@@ -23,18 +23,18 @@ class CodeVersions:
         self._index = cache(lambda code: stored_index(stores[code], code) if code else {})
 
     def alike(self, snapshots: Iterable[str | None]) -> Versions:
-        """For each snapshot, the first that has the same code."""
+        """Map each snapshot to the first that has the same code."""
         distinct = dict.fromkeys(snapshots)
         pairs = (pair for pair in combinations(distinct, 2) if not self._changed(*pair))
-        return _joined({code: code for code in distinct}, pairs)
+        return _merged({code: code for code in distinct}, pairs)
 
     def of(self, records: ExperimentStore, snapshots: Iterable[str | None]) -> Versions:
-        """For each snapshot, one that stands for all that are alike or that `--reuse` joined."""
+        """Map each snapshot to one that stands for all that are alike or that `--reuse` joined."""
         version = self.alike(snapshots)
-        return _joined(version, records.reused()) if len(version) > 1 else version
+        return _merged(version, records.reused()) if len(version) > 1 else version
 
     def differences(self, snapshots: Iterable[str | None]) -> str:
-        """The files that differ among these snapshots, in words."""
+        """Name the files that differ among these snapshots."""
         pairs = combinations(set(snapshots), 2)
         return listed(set().union(*(self._changed(*pair) for pair in pairs)))
 
@@ -42,7 +42,7 @@ class CodeVersions:
         return changed_code(self._index(before), self._index(after)) - self._not_code
 
 
-def _joined(version: Versions, groups: Iterable[Sequence[str | None]]) -> Versions:
+def _merged(version: Versions, groups: Iterable[Sequence[str | None]]) -> Versions:
     for group in groups:
         joined = [version.setdefault(code, code) for code in group]
         version = {code: joined[0] if old in joined else old for code, old in version.items()}

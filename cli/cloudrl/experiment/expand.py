@@ -1,4 +1,4 @@
-"""Experiment -> runs."""
+"""Expands an experiment into its runs."""
 
 import itertools
 import logging
@@ -34,10 +34,7 @@ class Checkpoint(NamedTuple):
 def expand(
     experiment: Experiment, checkpoint: Checkpoint | None = None, default_seed: int | None = 1
 ) -> list[Run]:
-    """Each sample, with every combination of the grid and every seed.
-
-    Values that mean the same make one run.
-    """
+    """List a run for each sample, point of the grid and seed. Values that mean the same are one."""
     for key in experiment.params.keys() & experiment.grid.keys():
         raise Refused(f"'{key}' is both fixed and in the grid. Keep one of the two.")
     for key in (*experiment.params, *experiment.grid):
@@ -112,7 +109,7 @@ def _seeds(experiment: Experiment, default: int | None) -> Sequence[int | None]:
 
 
 def _seed_key(experiment: Experiment) -> str | None:
-    """The parameter that the seed is appended as, if any."""
+    """Return the parameter that the seed is appended as, if any."""
     flag = experiment.seed_flag
     if flag == NO_SEED_FLAG:
         return None

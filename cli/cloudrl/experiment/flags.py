@@ -1,4 +1,4 @@
-"""How one parameter is spelled on a script's command line."""
+"""Spells one parameter on a script's command line."""
 
 import csv
 import io
@@ -46,12 +46,12 @@ def as_flag(key: str) -> str:
 
 
 def is_like_a_flag(text: str) -> bool:
-    """Whether argparse may take this word for a flag."""
+    """Tell whether argparse may take this word for a flag."""
     return bool(_LIKE_A_FLAG.fullmatch(text))
 
 
 def with_value(flag: str, text: str) -> list[str]:
-    """Two words, or one if the value would be taken for a flag."""
+    """Spell a flag and its value as two words, or one if the value would be taken for a flag."""
     if not is_like_a_flag(text):
         return [flag, text]
     return [f"{flag}{text}" if re.fullmatch(r"-\w", flag) else f"{flag}={text}"]
@@ -79,13 +79,13 @@ def _list_item(key: str, item: Value) -> str:
 
 
 def _negated(flag: str) -> str:
-    """tyro negates the last part of a dotted name: `--optim.no-anneal`."""
+    """Negate the last part of a dotted name, as tyro does: `--optim.no-anneal`."""
     section, dot, name = flag.lstrip("-").rpartition(".")
     return f"--{section}{dot}no-{name}"
 
 
 def _for_absl(key: str, value: Value) -> str:
-    """A list is a line of CSV for absl, and a tuple for a field of an ml_collections config."""
+    """Spell a value for absl, where a list is CSV, or a tuple in an ml_collections config."""
     content = value.content
     if isinstance(content, bool):
         return json.dumps(content)

@@ -18,7 +18,7 @@ _KEY = re.compile(r"[A-Za-z_$][\w$.-]*|0|[1-9]\d*", re.ASCII)
 
 
 def overrides(key: str, value: Value) -> list[str]:
-    """A mapping gives one for each of its values, where its keys allow that."""
+    """Spell a parameter as an override, or a mapping as one for each value if its keys allow."""
     content = value.content
     if isinstance(content, dict) and content and all(map(_KEY.fullmatch, content)):
         return [word for name, item in content.items() for word in overrides(f"{key}.{name}", item)]
@@ -53,7 +53,7 @@ def needs_quotes(text: str) -> bool:
 
 
 def quoted(text: str) -> str:
-    """Inside quotes, backslashes are doubled only before a quote, the closing one too."""
+    """Quote text for Hydra, which doubles backslashes only before a quote, the closing one too."""
     doubled = re.sub(r'(\\+)(?="|\Z)', r"\1\1", text)
     return '"' + doubled.replace('"', '\\"') + '"'
 

@@ -1,4 +1,4 @@
-"""How people name runs: by an id prefix, or by what sets them apart, as in `lr=0.01,seed=3`."""
+"""The names of runs: an id prefix, or what sets them apart, as in `lr=0.01,seed=3`."""
 
 import json
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ AnyRun = TypeVar("AnyRun", bound=Labelled)
 
 
 def varying(runs: Sequence[Labelled]) -> list[str]:
-    """The parameters that are not the same in all these runs."""
+    """List the parameters that are not the same in all these runs."""
     keys = dict.fromkeys(key for run in runs for key in run.params)
     return [key for key in keys if any(r.params.get(key) != runs[0].params.get(key) for r in runs)]
 
@@ -44,7 +44,7 @@ def title(run: Labelled, keys: Sequence[str]) -> str:
 
 
 def select(runs: Sequence[AnyRun], names: Sequence[str]) -> list[AnyRun]:
-    """The runs that any of these names fits; with no name, all."""
+    """Select the runs that any of these names fits, or all if there is no name."""
     chosen: dict[str, AnyRun] = {}
     for name in names:
         found = _by_values(runs, name) if "=" in name else _by_id(runs, name)

@@ -13,7 +13,7 @@ from cloudrl.model.records import Run
 
 
 def launched(experiment: Experiment, run: Run) -> Run:
-    """It follows from the resources, so like them it is no part of a run's id."""
+    """Put the launcher before a run's command. Like the resources, it is no part of the id."""
     if experiment.launcher == "none":
         return run
     python, *script = run.command
@@ -31,14 +31,14 @@ def launched(experiment: Experiment, run: Run) -> Run:
 
 
 def script_arguments(command: list[str | list[str]]) -> list[str | list[str]]:
-    """The command without its program, and without what `launched` adds or drops."""
+    """Strip a command of its program, and of what `launched` adds or drops."""
     start = command.index(PORT) + 1 if PORT in command else 1
     words = command[start:]
     return [word for word in words[:2] if word not in ("-u", "--")] + words[2:]
 
 
 def variables(experiment: Experiment) -> dict[str, str]:
-    """accelerate starts several processes only as if for GPUs, and this turns them to the CPU."""
+    """Return the launcher's variables: unless told, accelerate puts several processes on GPUs."""
     on_cpus = _processes(experiment) > 1 and not experiment.resources.gpus
     return {"ACCELERATE_USE_CPU": "true"} if experiment.launcher == "accelerate" and on_cpus else {}
 

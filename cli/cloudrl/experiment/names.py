@@ -21,7 +21,7 @@ def as_name(text: str) -> str:
 
 
 def name_for(command: list[str]) -> str:
-    """The script's stem, else the module after -m, else the program."""
+    """Name a command after its script, else its module after -m, else its program."""
     for before, word in zip(["", *command], command, strict=False):
         if before == "-m":
             return as_name(word)

@@ -13,7 +13,7 @@ _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 def fill_command(
     words: list[str], values: dict[str, Value], style: FlagStyle = "value"
 ) -> tuple[list[str | list[str]], set[str]]:
-    """The command with values in its placeholders, and which values had one."""
+    """Fill a command's placeholders, and tell which values had one."""
     command: list[str | list[str]] = []
     for before, word, after in zip(["", *words], words, [*words[1:], "--"], strict=False):
         whole = _PLACEHOLDER.fullmatch(word)
@@ -32,7 +32,7 @@ def fill_command(
 
 
 def _is_flag_for(word: str, key: str) -> bool:
-    """After any other flag, the placeholder may be meant to give a flag of its own."""
+    """Tell whether a word is the key's own flag. After another, a placeholder may give a flag."""
     return word.startswith("-") and word.replace("_", "-").lstrip("-") == key.replace("_", "-")
 
 

@@ -20,14 +20,14 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
-        """The nearest folder at or above this one with a cloudrl.yaml, or else this one."""
+        """Find the nearest folder at or above this one with a cloudrl.yaml, or else this one."""
         folder = folder.resolve()
         roots = (parent for parent in (folder, *folder.parents) if (parent / FILE_NAME).is_file())
         return cls(next(roots, folder))
 
     @classmethod
     def of(cls, file: Path) -> "Project":
-        """The project that an experiment file belongs to."""
+        """Find the project that an experiment file belongs to."""
         folder, here = file.resolve().parent, Path.cwd().resolve()
         project = cls.around(folder)
         return cls(here) if project.file is None and folder.is_relative_to(here) else project
@@ -61,7 +61,7 @@ class Project:
 
 
 def read_settings(file: Path) -> dict[str, Value]:
-    """The file's top-level keys, which may be spelled like their flags (`stop-window`)."""
+    """Read the file's top-level keys, which may be spelled like their flags (`stop-window`)."""
     content = read_yaml(file).content or {}
     if not isinstance(content, dict):
         raise Refused(f"{file} must hold keys and values, such as `command: python train.py`.")

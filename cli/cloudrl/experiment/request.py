@@ -1,4 +1,4 @@
-"""What a file, the flags or another launcher's format asks for. All are submitted alike."""
+"""A request to submit, whether from a file, the flags or another launcher's format."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

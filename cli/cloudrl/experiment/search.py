@@ -46,7 +46,7 @@ class Distribution:
 
 
 def draw(axes: dict[str, Distribution], count: int) -> list[dict[str, Value]]:
-    """Distinct samples, fewer only if the choices run out. A larger count keeps the first ones."""
+    """Draw distinct samples until the choices run out. A larger count keeps the first ones."""
     samples: dict[str, dict[str, Value]] = {}
     for index in range(count):
         for attempt in range(_REDRAWS):

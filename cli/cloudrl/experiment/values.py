@@ -26,7 +26,7 @@ class Value:
 
     @property
     def meaning(self) -> Any:
-        """As plain JSON data."""
+        """The value as plain JSON data."""
         if isinstance(self.content, list):
             return [item.meaning for item in self.content]
         if isinstance(self.content, dict):
@@ -35,7 +35,7 @@ class Value:
 
     @property
     def as_typed(self) -> Any:
-        """As plain data whose scalars are all text, or None."""
+        """The value as plain data whose scalars are all text, or None."""
         if isinstance(self.content, list):
             return [item.as_typed for item in self.content]
         if isinstance(self.content, dict):
@@ -44,7 +44,7 @@ class Value:
 
 
 def scalar(text: str, line: int | None = None) -> Value:
-    """Unquoted text, read as YAML 1.2 reads it: `010` is ten, and `no` is a word."""
+    """Read unquoted text as YAML 1.2 does: `010` is ten, and `no` is a word."""
     if text in _WORDS:
         return Value(text, _WORDS[text], line)
     if _NUMBER.fullmatch(text) and math.isfinite(float(text)):
@@ -54,12 +54,12 @@ def scalar(text: str, line: int | None = None) -> Value:
 
 
 def plain_number(number: float) -> float:
-    """`1.0`, `1e0` and `1` must hash alike."""
+    """Turn a whole float into an int, so that `1.0`, `1e0` and `1` hash alike."""
     return int(number) if number.is_integer() and abs(number) < _LARGEST_EXACT else number
 
 
 def collection(content: list[Value] | dict[str, Value], line: int | None = None) -> Value:
-    """A list or mapping that was not typed on one line, so gets JSON's spelling."""
+    """Spell as JSON a list or mapping that was not typed on one line."""
 
     def spelled(item: Value) -> str:
         is_json = isinstance(item.content, str | bool | None)

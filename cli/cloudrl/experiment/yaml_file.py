@@ -88,7 +88,7 @@ def _parse(yaml: YAML, text: str, source: str, old_booleans: bool = False) -> tu
 
 
 def _count(node: Any, known: dict[int, int]) -> int:
-    """How many values it would expand to, without expanding it."""
+    """Count the values that a node would expand to, without expanding it."""
     if isinstance(node, ScalarNode):
         return 1 + len(node.value) // _TEXT_PER_VALUE
     if id(node) not in known:

@@ -36,9 +36,9 @@ class Build:
     tags: list[str]  # for the result; the first is the one to show
 
     def load(self, architectures: Sequence[str]) -> Built:
-        """Into this machine's engine, which holds one architecture under a name."""
+        """Build into this machine's engine, which holds one architecture under a name."""
         missing = [a for a in architectures if not docker_cli.local_image_id(self.part(a))]
-        self._require(missing)
+        self._checked_builder(missing)
         for architecture in missing:
             self._build(architecture, "--load")
         native = docker_cli.native_architecture()
@@ -50,15 +50,15 @@ class Build:
 
     def push(self, architectures: Sequence[str]) -> Built:
         registry.log_in(self.repository)
-        missing = [each for each in architectures if not self._pushed(each)]
-        builder = self._require(missing)
+        missing = [each for each in architectures if not self._is_pushed(each)]
+        builder = self._checked_builder(missing)
         for architecture in missing:
-            self._build(architecture, "--push", *self._cache(architecture, builder))
-        return self._join(architectures, missing)
+            self._build(architecture, "--push", *self._cache_flags(architecture, builder))
+        return self._push_index(architectures, missing)
 
     def merge(self, architectures: Sequence[str]) -> Built:
         registry.log_in(self.repository)
-        return self._join(architectures, [])
+        return self._push_index(architectures, [])
 
     @property
     def _names(self) -> list[str]:
@@ -67,13 +67,13 @@ class Build:
     def part(self, architecture: str) -> str:
         return f"{self.repository}:{self.recipe.tag}-{architecture}"
 
-    def _pushed(self, architecture: str) -> bool:
+    def _is_pushed(self, architecture: str) -> bool:
         try:
             return registry.look_up(self.part(architecture)) is not None
         except registry.Denied:  # as Docker Hub says of a repository that a push would create
             return False
 
-    def _require(self, architectures: Sequence[str]) -> docker_cli.Builder | None:
+    def _checked_builder(self, architectures: Sequence[str]) -> docker_cli.Builder | None:
         if not architectures:
             return None
         for secret in self.settings.secrets:
@@ -88,7 +88,7 @@ class Build:
             builder.require(architecture)
         return builder
 
-    def _cache(self, architecture: str, builder: docker_cli.Builder | None) -> list[str]:
+    def _cache_flags(self, architecture: str, builder: docker_cli.Builder | None) -> list[str]:
         if not self.settings.registry_cache:
             return []
         name = f"{self.repository}:cache-{self.recipe.variant}-{architecture}"
@@ -114,8 +114,8 @@ class Build:
                 context,
             )
 
-    def _join(self, needed: Sequence[str], built: Sequence[str]) -> Built:
-        """The index takes every architecture that is there, so a later push drops none."""
+    def _push_index(self, needed: Sequence[str], built: Sequence[str]) -> Built:
+        """Push an index of every architecture that is there, so that a later push drops none."""
         found = {each: registry.look_up(self.part(each)) for each in ARCHITECTURES}
         parts = {each: manifest.digest for each, manifest in found.items() if manifest}
         for architecture in needed:

@@ -25,7 +25,7 @@ def context_files(dockerfile: str, root: Path) -> list[str]:
 
 
 def sources(dockerfile: str) -> Iterator[str]:
-    """The patterns in COPY, ADD and bind mounts. One with a variable could be anything."""
+    """List the patterns in COPY, ADD and bind mounts. One with a variable could be anything."""
     lines = (line for line in dockerfile.splitlines() if not line.lstrip().startswith("#"))
     for line in re.sub(r"\\[ \t]*\n", " ", "\n".join(lines)).splitlines():
         match = re.match(r"\s*(COPY|ADD|RUN)\s+((?:--\S+\s+)*)(.*)", line, re.IGNORECASE)

@@ -34,7 +34,7 @@ def run(*arguments: str, stdin: str = "") -> str:
 
 
 def build(*arguments: str) -> None:
-    """Its progress goes to stderr as it comes."""
+    """Run a build, with its progress on stderr."""
     command = ["docker", "buildx", "build", *arguments]
     if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.__stderr__).returncode:
         raise CloudrlError("The build failed; Docker's output above gives the step and the cause.")

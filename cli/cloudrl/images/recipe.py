@@ -1,4 +1,4 @@
-"""What an image is made from, and the tags that follow from that."""
+"""An image's recipe, and the tags that follow from it."""
 
 import hashlib
 import json
@@ -44,23 +44,23 @@ class Recipe:
 
     @cached_property
     def tag(self) -> str:
-        """The platform is left out, so that separate machines agree on it."""
+        """A hash of the recipe, without the platform so that separate machines agree on it."""
         index = index_files({name: self.root / name for name in self.files}, {}).index
         inputs = json.dumps([self.dockerfile, self.args, index], sort_keys=True)
         return f"{self.variant}-{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
 
     @property
     def latest_tag(self) -> str:
-        """Moves to the last build for this state of the project, whatever flags it was given."""
+        """The tag that moves to the last build of this state of the project, whatever its flags."""
         return f"for-{self.tag}"
 
     def predecessors(self) -> list["Recipe"]:
-        """The same project under the Dockerfiles that earlier releases supplied, latest first."""
+        """List the recipe under the Dockerfiles that earlier releases supplied, latest first."""
         texts = _earlier(self.variant) if self.is_supplied else []
         return [replace(self, dockerfile=text) for text in texts]
 
     def doubts(self) -> Iterator[str]:
-        """What would build, and then disappoint."""
+        """Warn of what would build, and then disappoint."""
         if self.variant == "gpu" and self.file == DOCKERFILE:
             yield (
                 "The GPU image is built from your Dockerfile as it is, with no CUDA base added. "
@@ -70,7 +70,7 @@ class Recipe:
             yield "poetry.lock is not read. Export it: `poetry export -o requirements.txt`."
 
     def stage(self, folder: Path) -> None:
-        """Make a build context of exactly what the tag hashes."""
+        """Copy exactly what the tag hashes into a build context."""
         for name in self.files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(self.root / name, folder / name)
@@ -82,6 +82,6 @@ def _supplied(variant: Variant) -> str:
 
 
 def _earlier(variant: Variant) -> list[str]:
-    """Reads what earlier releases supplied. The tags of their images hash that text."""
+    """Read the Dockerfiles that earlier releases supplied, whose text their images' tags hash."""
     files = (_PACKAGE / "images/earlier").glob(f"*.{variant}.{DOCKERFILE}")
     return [file.read_text("utf-8") for file in sorted(files, reverse=True)]

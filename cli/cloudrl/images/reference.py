@@ -27,7 +27,7 @@ class Reference:
 
 
 def same_image(one: str | None, other: str | None) -> bool:
-    """Where only one of them could be pinned, the repository is all there is to go by."""
+    """Tell whether two names are one image, by the repository alone if only one is pinned."""
     if one and other and ("@" in one) != ("@" in other):
         return Reference.parse(one).repository == Reference.parse(other).repository
     return one == other

@@ -21,7 +21,7 @@ OUTPUT_KEY = "output_dir"
 
 
 def from_configs(files: list[Path], project: Project, flags: Mapping[str, Any]) -> list[Request]:
-    """Flags beat a config, which beats cloudrl.yaml."""
+    """Turn each config into a request. Flags beat a config, which beats cloudrl.yaml."""
     stems = [file.stem for file in files]
     if len(set(stems)) < len(stems) and not flags.get("name"):
         log.warning("Configs with the same name go into the same experiment.")
@@ -63,7 +63,7 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
 
 
 def _script(file: Path, project: Project) -> dict[str, Any]:
-    """The entry of `scripts` with the longest prefix of the file's name."""
+    """Find the entry of `scripts` with the longest prefix of the file's name."""
     if not (project.file and "scripts" in read_settings(project.file)):
         return {}
     scripts: dict[str, Script] = load_experiment(project, project.file, {"command": "-"}).scripts

@@ -1,4 +1,4 @@
-"""The curves as a figure for a paper."""
+"""Draws the curves as a figure for a paper."""
 
 import importlib.util
 import math

@@ -32,7 +32,7 @@ def interval(ci: Interval | None) -> str:
 
 
 def ranked(report: Report, task: str | None) -> list[int]:
-    """The task's groups, the best mean first."""
+    """List the indexes of the task's groups, the best mean first."""
     indexes = (index for index, group in enumerate(report.groups) if group.task == task)
     return sorted(indexes, key=lambda i: report.groups[i].mean, reverse=report.mode == "max")
 
@@ -50,7 +50,7 @@ def aggregate_rows(report: Report) -> list[tuple[Aggregate, list[str]]]:
 
 
 def verdicts(report: Report, task: str | None) -> Iterator[str]:
-    """For every pair; or where there are many, for the best against its nearest rivals."""
+    """Word the verdict on every pair, or among many on the best against its nearest rivals."""
     places = {index: place for place, index in enumerate(ranked(report, task))}
     pairs = [each for each in report.comparisons if each.a in places]
     pairs.sort(key=lambda each: sorted((places[each.a], places[each.b])))

@@ -17,7 +17,7 @@ from typing import IO
 from cloudrl.errors import Refused
 from cloudrl.snapshot.index import EXECUTABLE, FORMAT, LINK, SAVED, WIDER, Index
 from cloudrl.snapshot.repository import repository_files
-from cloudrl.snapshot.rules import IGNORE_FILE, Rules
+from cloudrl.snapshot.rules import IGNORE_FILE, IgnoreRules
 from cloudrl.snapshot.saved_output import content_mark
 from cloudrl.snapshot.select import Selection, input_files, link_within
 from cloudrl.store import archives
@@ -79,12 +79,12 @@ class Archive:
 
 
 def snapshot_code(root: Path, leave_out: Iterable[str] = ()) -> Archive:
-    selection = Selection(Rules(root, leave_out))
+    selection = Selection(IgnoreRules(root, leave_out))
     sizes: dict[str, int] = {}
     links: dict[str, str] = {}
     marks: dict[str, str] = {}
     listed = ((name, "") for name in selection.files())
-    for name, mark in chain(listed, ((name, WIDER) for name in selection.brought_back())):
+    for name, mark in chain(listed, ((name, WIDER) for name in selection.reincluded())):
         marks.setdefault(name, mark)
         target = link_within(root, name)
         if target is None:
@@ -105,7 +105,7 @@ def snapshot_code(root: Path, leave_out: Iterable[str] = ()) -> Archive:
 
 
 def snapshot_input(name: str, path: Path) -> Archive:
-    """Its files are named as they will appear in a run's folder."""
+    """Index an input, with its files named as they will appear in a run's folder."""
     if path.is_file():
         return index_files({name: path}, {})
     files, folders = input_files(path)

@@ -15,10 +15,7 @@ def git_commit(root: Path) -> str | None:
 
 
 def git_files(folder: Path) -> list[str] | None:
-    """What git tracks or would track.
-
-    None where git has no say: outside a repository, or in a folder that it ignores whole.
-    """
+    """List what git tracks or would track, or None outside a repository or in an ignored folder."""
     ignored = _git(folder, "check-ignore", "--quiet", ".")
     if ignored.returncode == _NOT_INSTALLED or b"not a git repository" in ignored.stderr:
         return None
@@ -29,13 +26,13 @@ def git_files(folder: Path) -> list[str] | None:
 
 
 def git_answer(folder: Path, *arguments: str) -> str | None:
-    """The line that git prints, or None if it has no answer or is not installed."""
+    """Return the line that git prints, or None if it has no answer or is not installed."""
     result = _git(folder, *arguments)
     return None if result.returncode else os.fsdecode(result.stdout).removesuffix("\n")
 
 
 def git_output(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    """What git prints in a folder that is known to lie in a repository."""
+    """Return what git prints in a folder that is known to lie in a repository."""
     result = _git(folder, *arguments, stdin=stdin)
     if result.returncode:
         problem = result.stderr.decode(errors="replace").strip()

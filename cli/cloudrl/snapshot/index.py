@@ -21,13 +21,13 @@ _EMPTY = hashlib.sha256().hexdigest()
 
 
 def differing(before: Index, after: Index) -> set[str]:
-    """The names that differ, in indexes as `stored_index` gives them."""
+    """Return the names that differ between two indexes, as `stored_index` gives them."""
     names = (before.keys() | after.keys()) - FORMAT.keys()
     return {name for name in names if before.get(name) != after.get(name)}
 
 
 def differing_code(before: Index, after: Index) -> set[str]:
-    """The names that differ for another cause than saved output or the snapshots' formats."""
+    """Return the names that differ for another cause than saved output or the format."""
 
     def is_excused(name: str, one: Index, other: Index) -> bool:
         entry = one.get(name, "")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cloudrl.errors import Refused
 from cloudrl.model.records import Settings
-from cloudrl.snapshot.rules import IGNORE_FILE, Rules, as_pattern
+from cloudrl.snapshot.rules import IGNORE_FILE, IgnoreRules, as_pattern
 from cloudrl.store.layout import FILES
 from cloudrl.store.workspace import parent_folders
 
@@ -34,7 +34,7 @@ def shows_missing(lines: list[str]) -> bool:
 
 
 def how_to_include(root: Path, name: str) -> str:
-    """Why runs do not get a file or folder that exists, and the fix. `name` is from the root."""
+    """Say why runs do not get a file or folder, named from the root, and give the fix."""
     if _is_above(name):
         top = os.path.commonpath([root, os.path.normpath(root / name)])
         return (
@@ -43,7 +43,7 @@ def how_to_include(root: Path, name: str) -> str:
             "or give data with --input NAME=PATH."
         )
     is_folder = os.path.isdir(root / name)
-    if Rules(root).forbids(name, is_folder):
+    if IgnoreRules(root).forbids(name, is_folder):
         return (
             "A snapshot never holds keys, `.env` files or a store. "
             "Pass a secret with --secret NAME, and other files with --input NAME=PATH."
@@ -56,7 +56,7 @@ def how_to_include(root: Path, name: str) -> str:
 
 
 class MissingFiles:
-    """Compares a project with one snapshot of it."""
+    """The files that a project has and one snapshot of it lacks."""
 
     def __init__(self, root: Path, files: Collection[str], settings: Settings) -> None:
         self._root = root
@@ -67,7 +67,7 @@ class MissingFiles:
         self._explain_once = cache(self._explain)  # many runs end in the same lines
 
     def explain(self, lines: list[str]) -> str | None:
-        """The cause and the fix, if a run's last lines name what the snapshot lacks."""
+        """Give the cause and the fix, if a run's last lines name what the snapshot lacks."""
         explanations = (self._explain_once(line.replace("\0", "")) for line in reversed(lines))
         try:
             return next(filter(None, explanations), None)
@@ -78,10 +78,10 @@ class MissingFiles:
         paths = [self._name(path) for path in _paths(line)]
         folders = [*map(os.path.dirname, paths), *map(self._name, _NO_PARENT.findall(line))]
         for name in (*self._module_files(line), *paths):
-            if name not in folders and self._lacks(name):
+            if name not in folders and self._is_missing(name):
                 return f"The run did not get {name}. {how_to_include(self._root, name)}"
         for folder in folders:
-            if folder.strip("./") and self._lacks(folder):
+            if folder.strip("./") and self._is_missing(folder):
                 if _is_above(folder):
                     return f"The run did not get {folder}. {how_to_include(self._root, folder)}"
                 return (
@@ -90,12 +90,12 @@ class MissingFiles:
                 )
         return None
 
-    def _lacks(self, name: str) -> bool:
+    def _is_missing(self, name: str) -> bool:
         is_held = name in self._held or name.startswith(self._inputs)
         return not is_held and os.path.exists(self._root / name)
 
     def _name(self, path: str) -> str:
-        """A path as the run saw it, from the root and through the project's own links."""
+        """Name a path that the run saw from the root, through the project's own links."""
         if match := _RUN_HOME.match(path):
             path = os.path.relpath(match[1], FILES)
         elif os.path.isabs(path):
@@ -105,7 +105,7 @@ class MissingFiles:
         return str(real.relative_to(self._root)) if is_within else os.path.normpath(path)
 
     def _module_files(self, line: str) -> Iterator[str]:
-        """What in or above the project could be the module that a line misses."""
+        """Find what in or above the project could be the module that a line misses."""
         if match := _NO_MODULE.search(line):
             module = match[1].replace(".", "/")
         elif match := _NO_NAME.search(line):

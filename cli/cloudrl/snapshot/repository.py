@@ -29,7 +29,7 @@ class _Entry(NamedTuple):
 
 
 def repository_files(root: Path, code: Container[str]) -> dict[str, bytes]:
-    """The files of a run's `.git`, or None for a project outside git. `code` has its names."""
+    """Build the files of a run's `.git`, or none outside git. `code` has the snapshot's names."""
     prefix = git_answer(root, "rev-parse", "--show-prefix")
     if prefix is None:
         return {}
@@ -77,7 +77,7 @@ def _tags(root: Path, commit: str) -> dict[str, str]:
 def _description_as_tag(
     root: Path, commit: str, algorithm: str
 ) -> tuple[dict[str, str], dict[str, bytes]]:
-    """A tag such as `v1-3-gabc1234` and its files: without history, `git describe` would fail."""
+    """Build a tag like `v1-3-gabc1234` and its files, as `git describe` fails without history."""
     name = git_answer(root, "describe", commit)
     if name is None:  # plain `describe` sees only annotated tags
         name = git_answer(root, "describe", "--tags", commit)
@@ -107,7 +107,7 @@ def _edited(root: Path, prefix: str) -> set[str]:
 def _index(
     root: Path, entries: list[_Entry], code: Container[str], edited: set[str], algorithm: str
 ) -> tuple[bytes, list[str]]:
-    """The commit as an index (see gitformat-index), and the blobs that a diff may need.
+    """Write the commit as an index (see gitformat-index), and list the blobs a diff may need.
 
     git cannot write it, since it must hold the times that the files will have in a run.
     """

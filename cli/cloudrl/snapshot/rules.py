@@ -1,4 +1,4 @@
-"""What a snapshot leaves out, by name, and what `!` lines bring back."""
+"""The rules for what a snapshot leaves out by name, and what `!` lines include again."""
 
 import os
 import re
@@ -30,8 +30,8 @@ _BY_PRODUCTS = GitIgnoreSpec.from_lines(
 )
 
 
-class Rules:
-    """Names are relative to the root. Nothing brings back what `leave_out` names."""
+class IgnoreRules:
+    """A project's ignore rules, for names from its root. `leave_out` beats any `!` line."""
 
     def __init__(self, root: Path, leave_out: Iterable[str] = ()) -> None:
         self.root = root
@@ -50,23 +50,23 @@ class Rules:
             and not is_never_code(self.root, name, is_folder)
         )
 
-    def brings_back(self, name: str, is_folder: bool) -> bool:
+    def reincludes(self, name: str, is_folder: bool) -> bool:
         return self._spec.check_file(as_pattern(name, is_folder)).include is False
 
     def forbids(self, name: str, is_folder: bool) -> bool:
-        """Whether it is, or lies in, a key, a store or what is to be left out."""
+        """Tell whether a name is, or lies in, a key, a store or what is to be left out."""
         return bool(name) and (
             name in self._left_out
             or _is_forbidden(self.root, name, is_folder)
             or self.forbids(os.path.dirname(name), is_folder=True)
         )
 
-    def spells_out(self, folder: str) -> bool:
-        """Whether a `!` line has this folder's own name, and not just a wildcard that fits."""
+    def names_explicitly(self, folder: str) -> bool:
+        """Tell whether a `!` line has this folder's own name, and not just a wildcard that fits."""
         return any(os.path.basename(folder) in line.split("/") for line in self._negations)
 
-    def may_bring_back_from(self, folder: str) -> bool:
-        """Spares a walk through data that no `!` line can match."""
+    def may_reinclude_from(self, folder: str) -> bool:
+        """Tell whether a `!` line could match in a folder, to spare a walk through data."""
         for line in self._negations:
             parts = line.lstrip("/").split("/") if "/" in line else []
             literal = takewhile(lambda part: not re.search(r"[*?\[\\]", part), parts)
@@ -76,7 +76,7 @@ class Rules:
 
 
 def is_never_code(root: Path, name: str, is_folder: bool) -> bool:
-    """Whether it is left out although git tracks it."""
+    """Tell whether a name is left out even if git tracks it."""
     return (
         _is_forbidden(root, name, is_folder)
         or _BY_PRODUCTS.match_file(as_pattern(name, is_folder))

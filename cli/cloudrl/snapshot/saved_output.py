@@ -39,8 +39,7 @@ def _is_saved_output(path: Path) -> bool:
     if data.keys() == {"error"}:
         return isinstance(data["error"], str)
     return any(keys <= data.keys() for keys in _LEAST_KEYS) or any(
-        data.keys() == keys and _is_list(data[key], item_keys)
-        for keys, key, item_keys in _LISTINGS
+        data.keys() == keys and _is_list(data[key], item_keys) for keys, key, item_keys in _LISTINGS
     )
 
 

@@ -1,4 +1,4 @@
-"""Which files and folders are the project's code."""
+"""Selects the files and folders that are the project's code."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -8,7 +8,7 @@ from pathspec import GitIgnoreSpec
 
 from cloudrl.errors import Refused
 from cloudrl.snapshot.git import git_files
-from cloudrl.snapshot.rules import IGNORE_FILE, Rules, as_pattern, read_ignores
+from cloudrl.snapshot.rules import IGNORE_FILE, IgnoreRules, as_pattern, read_ignores
 from cloudrl.store.workspace import is_cache, parent_folders
 
 # Outside git nobody has said what is not code, so leave out what training and editors leave.
@@ -24,41 +24,41 @@ Ignores = list[tuple[str, GitIgnoreSpec]]  # each with the folder that it speaks
 
 
 class Selection:
-    """Walks a project. Names are relative to its root."""
+    """A walk through a project. Names are relative to its root."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: IgnoreRules) -> None:
         self._rules = rules
         self._root = rules.root
         self._seen_folders: set[str] = set()
 
     def files(self) -> Iterator[str]:
-        """What git tracks or would track, less what is ignored."""
+        """List what git tracks or would track, less what is ignored."""
         return self._visit("", [("", _CLUTTER)])
 
-    def brought_back(self, folder: str = "") -> Iterator[str]:
-        """What `!` lines match, whatever git says of it."""
+    def reincluded(self, folder: str = "") -> Iterator[str]:
+        """List what `!` lines match, whatever git says of it."""
         rules, root = self._rules, self._root
-        if not rules.may_bring_back_from(folder) or not os.access(root / folder, os.R_OK | os.X_OK):
+        if not rules.may_reinclude_from(folder) or not os.access(root / folder, os.R_OK | os.X_OK):
             return
         for entry in list(os.scandir(root / folder)):
             name, is_folder = os.path.join(folder, entry.name), os.path.isdir(entry)
-            is_named = rules.brings_back(name, is_folder)
+            is_named = rules.reincludes(name, is_folder)
             if not (is_named or is_folder) or rules.forbids(name, is_folder):
                 continue
             if link_within(root, name) is not None:
                 if is_named:
                     yield name
             elif not is_folder:
-                if os.path.isfile(entry) and not _takes_our_output(root / name):
+                if os.path.isfile(entry) and not _is_own_output_stream(root / name):
                     yield name
-            elif rules.spells_out(name) or (
+            elif rules.names_explicitly(name) or (
                 not is_cache(entry.path) and (is_named or not entry.is_symlink())
             ):
                 _refuse_loop(root, name)
-                yield from self.brought_back(name)
+                yield from self.reincluded(name)
 
     def empty_folders(self, files: Collection[str]) -> list[str]:
-        """The folders that hold none of `files`, yet that a script may expect to write into.
+        """List the folders that hold none of `files`, yet that a script may expect to write into.
 
         A folder of ignored data is not among them: an empty one would pass for the data.
         """
@@ -101,12 +101,12 @@ class Selection:
                 _refuse_loop(root, name)
                 self._seen_folders.add(name)
                 yield from self._visit(f"{name}/", ignores)
-            elif path.is_file() and not _takes_our_output(path):
+            elif path.is_file() and not _is_own_output_stream(path):
                 yield name
 
 
 def input_files(path: Path) -> tuple[list[str], list[str]]:
-    """The files and the empty folders below a folder, through links too."""
+    """List the files and the empty folders below a folder, through links too."""
     files, empty = [], []
     for parent, folders, names in os.walk(path, followlinks=True):
         below = Path(parent).relative_to(path)
@@ -119,7 +119,7 @@ def input_files(path: Path) -> tuple[list[str], list[str]]:
 
 
 def link_within(root: Path, name: str) -> str | None:
-    """The relative target of a link that stays in the project.
+    """Return the relative target of a link that stays in the project.
 
     Any other link is followed and its content copied: kept, it would dangle on a worker, and
     here it would let a run write outside its folder.
@@ -132,7 +132,7 @@ def link_within(root: Path, name: str) -> str | None:
 
 
 def _kept_empty(root: Path, name: str) -> list[str]:
-    """A folder that has a placeholder, or a tree that has no file."""
+    """List a folder that has a placeholder, or the folders of a tree that has no file."""
     if any(os.path.exists(root / name / each) for each in _PLACEHOLDERS):
         return [name]
     folders = []
@@ -151,8 +151,8 @@ def _is_ignored(name: str, is_folder: bool, ignores: Ignores) -> bool:
     return False
 
 
-def _takes_our_output(file: Path) -> bool:
-    """Whether this process is printing into it, so that it changes as it is stored."""
+def _is_own_output_stream(file: Path) -> bool:
+    """Tell whether this process is printing into a file, so that it changes as it is stored."""
     status = file.stat()
     return any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
 

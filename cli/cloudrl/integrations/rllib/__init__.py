@@ -1,1 +1,1 @@
-"""The files and flags of `rllib train` -> requests. Nothing here imports Ray but `trainer/`."""
+"""Turns the files and flags of `rllib train` into requests. Only `trainer/` imports Ray."""

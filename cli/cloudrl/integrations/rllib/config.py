@@ -115,7 +115,7 @@ def todays_config(written: Config, run: str, warn: Warn) -> Config:
         warn(f"framework {framework}: today's RLlib has no TensorFlow, so PyTorch is used.")
     elif framework != "torch":
         raise Refused(f"There is no framework '{framework}'. Today's RLlib has only torch.")
-    _move(config)
+    _relocate_settings(config)
     if gpus := config.pop("num_gpus", 0):
         _check_number("num_gpus", gpus)
         config["num_gpus_per_learner"] = config.get("num_gpus_per_learner") or min(gpus, 1)
@@ -138,7 +138,7 @@ def todays_config(written: Config, run: str, warn: Warn) -> Config:
 
 
 def _renamed(section: Config, names: dict[str, str]) -> Config:
-    """A copy, two levels deep."""
+    """Copy a section two levels deep, with its keys renamed."""
     renamed: Config = {}
     for key, value in section.items():
         name = names.get(key, key)
@@ -149,7 +149,7 @@ def _renamed(section: Config, names: dict[str, str]) -> Config:
     return renamed
 
 
-def _move(config: Config) -> None:
+def _relocate_settings(config: Config) -> None:
     for key, names in _RENAMED_INSIDE.items():
         if not isinstance(config.get(key, {}), dict):
             raise Refused(f"{key} must be a mapping, not {config[key]!r}.")
@@ -183,8 +183,8 @@ def _check_number(key: str, value: Any) -> None:
         raise Refused(f"{key} must be a number, 0 or more, not {value!r}.")
 
 
-def needs(config: Config, run: str) -> tuple[float, float]:
-    """The CPUs and GPUs that a trial keeps busy."""
+def trial_resources(config: Config, run: str) -> tuple[float, float]:
+    """Count the CPUs and GPUs that a trial keeps busy."""
 
     def amount(key: str, default: float = 0) -> float:
         value = config.get(key)

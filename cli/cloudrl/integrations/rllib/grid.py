@@ -7,11 +7,11 @@ from typing import Any
 from cloudrl.errors import Refused
 from cloudrl.experiment.expand import check_count
 
-Place = tuple[str, ...]
-Variant = tuple[Any, dict[Place, Any]]  # the value with no grid left, and what was chosen where
+KeyPath = tuple[str, ...]
+GridPoint = tuple[Any, dict[KeyPath, Any]]  # the value with no grid left, and what was chosen where
 
 
-def variants(value: Any, place: Place = ()) -> list[Variant]:
+def variants(value: Any, place: KeyPath = ()) -> list[GridPoint]:
     if is_grid(value):
         choices = value["grid_search"]
         if len(value) > 1 or not isinstance(choices, list) or not choices:
@@ -36,7 +36,7 @@ def variants(value: Any, place: Place = ()) -> list[Variant]:
 
 
 def fixed(value: Any) -> Any:
-    """What all variants share."""
+    """Return what all variants share."""
     if isinstance(value, dict):
         return {key: fixed(item) for key, item in value.items() if not is_grid(item)}
     if isinstance(value, list):
@@ -48,7 +48,7 @@ def is_grid(value: Any) -> bool:
     return isinstance(value, dict) and "grid_search" in value
 
 
-def _check_keys(value: dict[Any, Any], place: Place) -> None:
+def _check_keys(value: dict[Any, Any], place: KeyPath) -> None:
     where = "/".join(place)
     if list(value) == ["eval"] and isinstance(value["eval"], str):
         raise Refused(f"{where}: `eval` expressions are not run. List the values in a grid_search.")

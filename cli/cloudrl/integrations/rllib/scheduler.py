@@ -1,4 +1,4 @@
-"""`--scheduler` and `--scheduler-config`."""
+"""Reads `--scheduler` and `--scheduler-config`."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _SCHEDULERS = {
 
 
 def scheduler(name: str | None, config: dict[str, Any]) -> dict[str, Any] | None:
-    """None for FIFO, under which trials know nothing of each other."""
+    """Return a scheduler's settings, or None for FIFO, whose trials are independent."""
     spelling = (name or "fifo").lower().replace("_", "").replace("-", "").removesuffix("scheduler")
     if spelling not in _SCHEDULERS:
         raise Refused(

@@ -1,4 +1,4 @@
-"""RLlib's word on how trials are run -> the keys of cloudrl.yaml."""
+"""Translates RLlib's settings for running trials into the keys of cloudrl.yaml."""
 
 import math
 import os
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cloudrl.errors import Refused
-from cloudrl.integrations.rllib.config import Warn, needs
+from cloudrl.integrations.rllib.config import Warn, trial_resources
 from cloudrl.integrations.rllib.metrics import todays_name
 from cloudrl.integrations.rllib.sources import Written
 from cloudrl.integrations.rllib.trials import Trial, whole_number
@@ -45,9 +45,10 @@ def _checkpoints(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def per_trial(written: Written, trials: list[Trial], here: Room, warn: Warn) -> dict[str, Any]:
-    """What `resources_per_trial` says, and else what the largest trial needs and `here` has."""
+    """Size a trial by `resources_per_trial`, or else by the largest one's needs and by `here`."""
     sizes = written.script.sizes if written.script else {}
-    cpus, gpus = map(max, zip(*(needs(sizes | t.config, t.run) for t in trials), strict=True))
+    needs = (trial_resources(sizes | trial.config, trial.run) for trial in trials)
+    cpus, gpus = map(max, zip(*needs, strict=True))
     asked = written.spec.get("resources_per_trial", {})
     given = {key: value for key, value in asked.items() if value}
     for key, value in given.items():
@@ -72,13 +73,13 @@ def per_trial(written: Written, trials: list[Trial], here: Room, warn: Warn) -> 
 
 
 def at_once(each: dict[str, Any], room: Room) -> float:
-    """How many trials of that size fit: at least one."""
+    """Count the trials of that size that fit: at least one."""
     ratios = [room.cpus / each["cpus"], room.gpus / each["gpus"] if each["gpus"] else math.inf]
     return max(1, min(ratios) // 1) if min(ratios) < math.inf else math.inf
 
 
 def for_tune(each: dict[str, Any], count: int, room: Room) -> dict[str, Any]:
-    """For the one run that holds all the trials."""
+    """Size the one run that holds all the trials."""
     fitting = at_once(each, room)
     times = min(count, _TUNED_AT_ONCE if fitting == math.inf else fitting)
     whole = {key: amount and amount * times for key, amount in each.items()}

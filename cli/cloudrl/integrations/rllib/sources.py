@@ -16,7 +16,7 @@ from cloudrl.integrations.rllib import program
 
 
 @dataclass(frozen=True)
-class Script:
+class PythonConfig:
     """A Python file with a `config`, which each run executes again."""
 
     path: Path
@@ -31,11 +31,11 @@ class Written:
 
     name: str
     spec: dict[str, Any]
-    script: Script | None = None
+    script: PythonConfig | None = None
 
 
 def fetch(source: str, folder: Path) -> Path:
-    """The file itself, or a URL's copy in the folder."""
+    """Return a file's path, downloading a URL into the folder first."""
     if "://" not in source:
         return Path(source)
     import http.client
@@ -99,4 +99,6 @@ def _from_python(path: Path, root: Path, python: str) -> Written:
         described = json.loads(answer.read_text())
     inside = path.is_relative_to(root)
     name = str(path.relative_to(root)) if inside else f"{program.PACKAGE}/given/{path.name}"
-    return Written(path.stem, described["spec"], Script(path, name, digest, described["sizes"]))
+    return Written(
+        path.stem, described["spec"], PythonConfig(path, name, digest, described["sizes"])
+    )

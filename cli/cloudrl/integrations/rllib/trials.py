@@ -1,4 +1,4 @@
-"""One of RLlib's experiments -> its trials, in today's names."""
+"""Expands one of RLlib's experiments into its trials, in today's names."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +37,7 @@ class Trial:
 
 
 def flattened(spec: dict[str, Any], warn: Warn) -> dict[str, Any]:
-    """With each setting under one name, and the env in the config."""
+    """Put each of an experiment's settings under one name, and the env in the config."""
     spec = {key: value for key, value in spec.items() if value is not None}
     for key in spec.keys() - set(_KEYS):
         warn(f"The key '{key}' has no effect here.{did_you_mean(str(key), _KEYS)}")
@@ -95,7 +95,11 @@ def whole_number(spec: dict[str, Any], key: str, least: int = 0) -> int | None:
 
 
 def _trial(
-    variant: dict[str, Any], chosen: dict[grid.Place, Any], sample: int, scripted: bool, warn: Warn
+    variant: dict[str, Any],
+    chosen: dict[grid.KeyPath, Any],
+    sample: int,
+    scripted: bool,
+    warn: Warn,
 ) -> Trial:
     if not isinstance(variant["config"], dict):
         raise Refused(f"`config` must be a mapping, not {variant['config']!r}.")

@@ -15,12 +15,12 @@ from urllib.request import Request, urlopen
 from cloudrl.errors import CloudrlError, Refused
 from cloudrl.experiment.text_file import read_text
 
-_PATIENCE = 10
-_PATIENCE_TO_SUBMIT = 60
+_TIMEOUT = 10
+_SUBMIT_TIMEOUT = 60
 
 
 class RayError(CloudrlError):
-    """A request failed. `status` is its HTTP status, or None if no such reply came."""
+    """A failed request. `status` is its HTTP status, or None if no such reply came."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -35,12 +35,12 @@ class Dashboard:
         return str(self._call("/api/version", "ray_version"))
 
     def nodes(self) -> list[dict[str, Any]]:
-        """Those that live."""
+        """List the nodes that are alive."""
         listing = self._call("/api/v0/nodes?detail=1&limit=10000", "data")["result"]["result"]
         return [node for node in listing if node["state"] == "ALIVE"]
 
     def node_types(self) -> list[str]:
-        """As the cluster's autoscaler names them."""
+        """List the types of node, as the cluster's autoscaler names them."""
         # The text of `ray status`, which unlike the JSON is there with both versions of it.
         text = self._call("/api/cluster_status?format=1", "data")["clusterStatus"]
         return re.findall(r"^ \d+ (\S+)$", text.partition("Pending:")[0], re.MULTILINE)
@@ -49,7 +49,7 @@ class Dashboard:
         self._call("/api/jobs/", "submission_id", request)
 
     def job(self, name: str) -> dict[str, Any] | None:
-        """None if the cluster does not know it."""
+        """Fetch a job's details, or None if the cluster does not know it."""
         try:
             return dict(self._call(f"/api/jobs/{name}"))
         except RayError as error:
@@ -66,7 +66,7 @@ class Dashboard:
         if token := _token():
             request.add_unredirected_header("Authorization", f"Bearer {token}")
         try:
-            with urlopen(request, timeout=_PATIENCE_TO_SUBMIT if body else _PATIENCE) as reply:
+            with urlopen(request, timeout=_SUBMIT_TIMEOUT if body else _TIMEOUT) as reply:
                 answer = json.load(reply)
             return answer[key] if key else answer
         except HTTPError as error:
@@ -86,7 +86,7 @@ class Dashboard:
 
 
 def _token() -> str | None:
-    """From where Ray's own tools take it."""
+    """Read the token from where Ray's own tools take it."""
     if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
         return None
     token, named = os.environ.get("RAY_AUTH_TOKEN"), os.environ.get("RAY_AUTH_TOKEN_PATH")
