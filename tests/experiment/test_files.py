@@ -36,8 +36,9 @@ def test_bytes_that_are_no_text_are_refused_with_their_line(saved, data):
 
 
 @pytest.mark.filterwarnings("error")
-def test_each_kind_of_yaml_file_keeps_its_values(saved):
-    file = saved(b"[yes, n, 010, 1e-5, 0x10, 1:30, 2020-01-01]")
+@pytest.mark.parametrize("start", [b"", b"---\n"])
+def test_each_kind_of_yaml_file_keeps_its_values(saved, start):
+    file = saved(start + b"[yes, n, 010, 1e-5, 0x10, 1:30, 2020-01-01]")
 
     assert read_yaml(file).meaning == ["yes", "n", 10, 1e-5, "0x10", "1:30", "2020-01-01"]
     assert read_yaml(file, old_booleans=True).meaning[:3] == [True, "n", 10]
@@ -50,6 +51,7 @@ def test_each_kind_of_yaml_file_keeps_its_values(saved):
         (b"a: !!python/tuple [1]", "Only plain YAML values"),
         (b"a: 1\na: 2", "line 2: 'a' is given twice"),
         (b"a: &loop {<<: *loop}", "nested more than"),
+        ("a:\xa01\nb: 2".encode(), "no-break spaces"),
         (b"a: {<<: 1}", "<< takes a mapping"),
     ],
 )

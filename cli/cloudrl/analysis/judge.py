@@ -47,11 +47,8 @@ class Judge:
         self._runs = [[run for run in runs if run.score is not None] for runs in groups]
         self._scores = [[run.score for run in runs if run.score is not None] for runs in groups]
         self._versions = [{run.code_version for run in runs} for runs in self._runs]
-        self.barred = {
-            index: objection
-            for index, runs in enumerate(self._runs)
-            if (objection := objections.to_group(runs))
-        }
+        found = enumerate(map(objections.to_group, self._runs))
+        self.barred = {index: objection for index, objection in found if objection}
         seen: dict[str | None, list[float]] = {}
         for task, runs, scores in zip(tasks, self._runs, self._scores, strict=True):
             seen.setdefault(task, []).extend([*scores, *(x for run in runs for x in run.extremes)])

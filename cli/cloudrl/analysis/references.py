@@ -14,6 +14,7 @@ from cloudrl.experiment.yaml_file import read_mapping
 from cloudrl.model.metric_files import guess_delimiter
 
 _LOW, _HIGH = {"min", "low", "random"}, {"max", "high", "human", "expert"}
+_TASK = re.compile("task|env|game|name", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -45,14 +46,17 @@ def _entries(path: Path) -> Iterator[tuple[int | None, str, Any]]:
 
 
 def _rows(path: Path) -> Iterator[tuple[int | None, str, Any]]:
-    lines = read_text(path).splitlines()
-    delimiter = guess_delimiter(next(filter(str.strip, lines), ""))
-    table = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
+    lines = read_text(path).replace("\N{MINUS SIGN}", "-").splitlines()
+    headers = (n for n, line in enumerate(lines) if _low_and_high(re.split("[,;\t|]", line)))
+    titles = next(headers, 0)  # how many lines lie above the header
+    delimiter = guess_delimiter(next(filter(str.strip, lines[titles:]), ""))
+    reader = csv.reader(lines[titles:], delimiter=delimiter, skipinitialspace=True)
+    table = enumerate(reader, titles + 1)
     rows = [(line, [cell.strip() for cell in row]) for line, row in table if "".join(row).strip()]
     header = rows.pop(0)[1] if rows and not any(map(_NUMBER.fullmatch, rows[0][1])) else []
-    columns = _columns(header) if header else [0, 1, 2]
+    columns = _columns(header, [row for _, row in rows]) if header else [0, 1, 2]
     if columns is None:
-        raise Refused(f"{path}: name the columns task, min and max (or random and human).")
+        raise Refused(f"{path}: it needs rows under task, min and max (or random and human).")
     has_decimal_commas = delimiter == ";" and any("," in "".join(row) for _, row in rows)
     for line, row in rows:
         if any(row[len(header) or 3 :]) or len(row) <= max(columns):
@@ -67,15 +71,15 @@ def _rows(path: Path) -> Iterator[tuple[int | None, str, Any]]:
         yield line, task, scores
 
 
-def _columns(names: list[str]) -> list[int] | None:
+def _columns(names: list[str], rows: list[list[str]]) -> list[int] | None:
     """Find the columns of the task and of the two scores."""
-    ends = _low_and_high(names)
-    others = [n for n, name in enumerate(names) if name and n not in (ends or ())]
-    named = [n for n in others if re.search("task|env|game|name", names[n], re.IGNORECASE)]
-    return [(named or others or [0])[0], *ends] if ends else None
+    ends = _low_and_high(names) or []
+    filled = {n for row in rows for n, cell in enumerate(row[: len(names)]) if cell}
+    others = sorted(filled - {*ends}, key=lambda n: (not _TASK.search(names[n]), not names[n], n))
+    return [others[0], *ends] if ends and others else None
 
 
 def _low_and_high(names: list[str]) -> list[int] | None:
     words = [set(re.findall("[a-z]+", name.lower())) for name in names]
-    found = [[n for n, each in enumerate(words) if each & end] for end in (_LOW, _HIGH)]
-    return [each[0] for each in found] if all(len(each) == 1 for each in found) else None
+    low, high = ([n for n, each in enumerate(words) if each & end] for end in (_LOW, _HIGH))
+    return low + high if len(low) == len(high) == 1 and low != high else None

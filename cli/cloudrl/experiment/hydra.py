@@ -10,8 +10,8 @@ OVERRIDE = re.compile(r"[+~]*[\w$][\w.@/$-]*=", re.ASCII)  # its start
 
 # A backslash escapes what follows it only if that is one of Hydra's own characters.
 _UNQUOTED = re.compile(r"([\w/+.$%*@?|: -]|\\(?![\\: ])|\$\{[^}]+\})*", re.ASCII)
-_KEYWORD = re.compile(r"true|false|null", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[-+]?(inf|nan)", re.IGNORECASE)
+_KEYWORD = re.compile(rf"true|false|null|{_NOT_FINITE.pattern}", re.IGNORECASE)
 # What a user who knows Hydra types for a quoted text, a mapping or a list of interpolations.
 _HAND_WRITTEN = re.compile(r"""'[^']*'|"[^"]*"|\{(.+:.+)?\}|\[.*\$\{.*\]""")
 _KEY = re.compile(r"[A-Za-z_$][\w$.-]*|0|[1-9]\d*", re.ASCII)
@@ -39,11 +39,7 @@ def element(value: Value, nested: bool = False) -> str:
         return value.text
     if value.bare and (_NOT_FINITE.fullmatch(content) or _HAND_WRITTEN.fullmatch(content)):
         return content
-    is_other_type = (
-        _KEYWORD.fullmatch(content)
-        or _NOT_FINITE.fullmatch(content)
-        or scalar(content).content != content
-    )
+    is_other_type = _KEYWORD.fullmatch(content) or scalar(content).content != content
     is_ambiguous = nested and (not content or set(content) & set(" {\\"))
     return quoted(content) if is_other_type or is_ambiguous or needs_quotes(content) else content
 

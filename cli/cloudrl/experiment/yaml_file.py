@@ -1,7 +1,7 @@
 """Reads all YAML, as values that remember their spelling and their line or as plain data."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
 from ruamel.yaml.nodes import ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.resolver import VersionedResolver
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.text_file import read_text
@@ -41,7 +42,7 @@ def parse_yaml(text: str, source: str, old_booleans: bool = False) -> Value:
 def read_yaml_1_1(path: Path) -> Any:
     """Read a file as plain data, with YAML 1.1's booleans and numbers: `010` is eight."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.version, yaml.Constructor = (1, 1), _LikePyYaml
+    yaml.Resolver, yaml.Constructor = _Always11, _LikePyYaml
     node, _ = _parse(yaml, read_text(path), str(path))
     try:
         with warnings.catch_warnings():
@@ -50,6 +51,10 @@ def read_yaml_1_1(path: Path) -> Any:
     except (YAMLError, ValueError) as error:
         problem = getattr(error, "problem", error)
         raise Refused(f"{path}: {problem}. Only plain YAML values can be read.") from error
+
+
+class _Always11(VersionedResolver):
+    processing_version = (1, 1)  # ruamel forgets `YAML.version` at a `---`
 
 
 class _LikePyYaml(SafeConstructor):
@@ -72,6 +77,7 @@ def _parse(yaml: YAML, text: str, source: str, old_booleans: bool = False) -> tu
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
         hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint += " Replace its no-break spaces with plain ones." if "\xa0" in text else ""
         raise Refused(f"{source}, line {line}: not valid YAML: {error.problem}.{hint}") from error
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
@@ -98,11 +104,11 @@ def _count(node: Any, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
+@dataclass
 class _Converter:
-    def __init__(self, text: str, source: str, old_booleans: bool) -> None:
-        self._booleans = _OLD_BOOLEANS if old_booleans else {}
-        self._text = text
-        self._source = source
+    _text: str
+    _source: str
+    _old_booleans: bool
 
     def convert(self, node: Any, depth: int) -> Value:
         if depth > DEEPEST:
@@ -123,8 +129,8 @@ class _Converter:
     def _scalar(self, node: Any, line: int) -> Value:
         if node.style or self._typed(node).startswith("!!str"):
             return Value(node.value, node.value, line)
-        if node.value.lower() in self._booleans:
-            return Value(node.value, self._booleans[node.value.lower()], line)
+        if self._old_booleans and node.value.lower() in _OLD_BOOLEANS:
+            return Value(node.value, _OLD_BOOLEANS[node.value.lower()], line)
         return scalar(node.value, line) if node.value else Value("", None, line)
 
     def _mapping(self, node: Any, depth: int) -> dict[str, Value]:

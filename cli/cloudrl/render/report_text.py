@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 
 from cloudrl.analysis.report import Aggregate, Group, Report
 from cloudrl.render import verdicts
@@ -29,10 +29,8 @@ def report_text(report: Report) -> Iterator[RenderableType]:
 
 
 def _table(headers: list[str], rows: Iterable[tuple[Group | Aggregate, list[str]]]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("configuration", overflow="fold")
-    for header in headers:
-        table.add_column(header, justify="right", no_wrap=True)
+    columns = (Column(header, justify="right", no_wrap=True) for header in headers)
+    table = Table(Column("configuration", overflow="fold"), *columns, box=None, pad_edge=False)
     for each, figures in rows:
         table.add_row(plain(each.label), *map(plain, figures))
     return table

@@ -79,12 +79,11 @@ def improvements(report: Report) -> Iterator[str]:
 
 def left_out(report: Report) -> list[str]:
     runs = report.left_out
-    if not runs:
-        return []
     lines = [f"{report.name_of(run)}: {run.left_out}" for run in runs[:_MOST_NAMED]]
     if len(runs) > len(lines):
         lines.append(f"and {len(runs) - len(lines):,} more, named by --json")
-    return [f"{len(runs):,} of {len(report.runs):,} runs are left out of the figures:", *lines]
+    count = f"{len(runs):,} of {len(report.runs):,} runs are left out of the figures:"
+    return [count, *lines] if runs else []
 
 
 def _across_tasks(report: Report, each: Improvement) -> str:

@@ -40,14 +40,13 @@ class Archive:
         return hashlib.sha256(json.dumps(self.index, sort_keys=True).encode()).hexdigest()[:32]
 
     def save(self, store: Store) -> None:
-        self._save_files(store)
+        if not store.backend.exists(archives.index_key(self.id)):
+            self._upload_tar(store)
+            store.write(archives.index_key(self.id), self.index | FORMAT)  # it stands for both
         if self.repository:
             self.repository.save(store)
 
-    def _save_files(self, store: Store) -> None:
-        """Store the tar file and then the index, which stands for both."""
-        if store.backend.exists(archives.index_key(self.id)):
-            return
+    def _upload_tar(self, store: Store) -> None:
         with tempfile.TemporaryFile() as file:
             with tarfile.open(fileobj=file, mode="w") as tar:
                 for name in sorted(self.index):
@@ -55,7 +54,6 @@ class Archive:
             size = file.tell()
             file.seek(0)
             store.backend.upload(archives.tar_key(self.id), file, size)
-        store.write(archives.index_key(self.id), self.index | FORMAT)
 
     def _add(self, tar: tarfile.TarFile, name: str) -> None:
         entry = self.index[name].removeprefix(SAVED).removeprefix(WIDER)

@@ -26,8 +26,8 @@ def differing(before: Index, after: Index) -> set[str]:
     return {name for name in names if before.get(name) != after.get(name)}
 
 
-def differing_code(before: Index, after: Index) -> set[str]:
-    """Return the names that differ for another cause than saved output or the format."""
+def changed_code(before: Index, after: Index) -> set[str]:
+    """Return the names that differ, but for settings, notes, saved output and the format."""
 
     def is_excused(name: str, one: Index, other: Index) -> bool:
         entry = one.get(name, "")
@@ -42,10 +42,6 @@ def differing_code(before: Index, after: Index) -> set[str]:
     return {
         name
         for name in differing(before, after)
+        if name != FILE_NAME and not name.lower().endswith((".md", ".markdown"))
         if not is_excused(name, before, after) and not is_excused(name, after, before)
     }
-
-
-def changed_code(before: Index, after: Index) -> set[str]:
-    names = differing_code(before, after) - {FILE_NAME}
-    return {name for name in names if not name.lower().endswith((".md", ".markdown"))}

@@ -112,9 +112,8 @@ def _index(
     git cannot write it, since it must hold the times that the files will have in a run.
     """
     records, blobs = [], []
-    for entry in sorted(entries, key=lambda entry: os.fsencode(entry.name)):
-        if entry.kind == "tree":
-            continue
+    files = (entry for entry in entries if entry.kind != "tree")
+    for entry in sorted(files, key=lambda entry: os.fsencode(entry.name)):
         name, is_edited = os.fsencode(entry.name), entry.name in edited
         # The snapshot's links may be spelled otherwise, or replaced by their targets.
         is_small_file = entry.size <= _LARGEST_BLOB and not os.path.islink(root / entry.name)
