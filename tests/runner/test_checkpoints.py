@@ -3,8 +3,10 @@ import os
 
 import pytest
 
-from cloudrl.model.points import Batch, Point
-from cloudrl.runner.checkpoints import Checkpoints, SavedFiles
+from cloudrl.model.points import Point, Segment
+from cloudrl.runner.checkpoints.files import SavedFiles
+from cloudrl.runner.checkpoints.keeper import Checkpoints
+from cloudrl.runner.secrets import Secrets
 from cloudrl.store.workspace import Workspace
 
 VALUES = [10, 20, 100, 30, 5, 1]
@@ -24,15 +26,15 @@ class Training:
 
     def restart(self, listed=()):
         self.attempt += 1
-        files = SavedFiles(self.workspace, self.rule["glob"], self.journal)
+        files = SavedFiles(self.workspace, self.rule["glob"], self.journal, Secrets([]))
         self.checkpoints = Checkpoints(self.rule, files, self.notes.append)
         saves = self.journal.read_bytes().splitlines()
         self.checkpoints.continue_from(self.attempt, saves, listed, self.history)
 
     def log(self, step, value, at, writer="metrics.jsonl", metric="episodic_return"):
         point = Point(metric, step, value, 1000 + at)
-        self.history.append(Batch(self.attempt, writer, [point]))
-        self.checkpoints.see(point, writer)
+        self.history.append(Segment(self.attempt, writer, [point]))
+        self.checkpoints.points.add(writer, [point])
 
     def save(self, *names, at, update=True):
         for name in names:
@@ -197,6 +199,27 @@ def test_files_that_continue_or_repeat_each_other_are_one_curve(training):
         training.save(f"model_{n}00.pt", at=n)
 
     assert training.finish() == ("model_300.pt", ["model_300.pt", "model_600.pt"])
+
+
+@pytest.mark.parametrize("stride", [2, 100])
+def test_a_copy_that_counts_rows_changes_no_score(tmp_path, stride):
+    training = Training(tmp_path, keep=6)
+    for n, value in enumerate(VALUES, 1):
+        training.log(n * stride, value, n, "events.out.tfevents.1")
+        training.log(n, value, n + 0.3, "progress.csv")
+        training.save(f"step_{n * stride}.pt", at=n)
+    training.finish()
+
+    assert [each["score"] for each in training.checkpoints.listed()] == sorted(VALUES)[::-1]
+
+
+def test_two_formats_that_only_start_alike_delete_nothing(training):
+    for n, value in enumerate(VALUES, 1):
+        training.log(n * 100, value, n, "events.out.tfevents.1")
+        training.log(n * 100, 10 * n, n + 0.3, "progress.csv")
+        training.save(f"model_{n}00.pt", at=n)
+
+    assert len(training.finish()[1]) == 6
 
 
 @pytest.mark.parametrize(("logs", "count"), [(True, 6), (False, 1)])

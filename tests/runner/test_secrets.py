@@ -12,6 +12,7 @@ import pytest
 
 from cloudrl.runner.process.log import Log
 from cloudrl.runner.secrets import Secrets
+from tests.cli import outputs
 
 SECRETS = [
     "MARKone/MARKtwo+=",
@@ -61,7 +62,7 @@ def test_nor_does_one_of_a_shell(command):
     )
 
     assert b"MARK" in shown
-    assert b"MARK" not in Secrets([secret]).hide(shown)
+    assert b"MARK" not in Secrets([secret]).redact(shown)
 
 
 def test_it_is_hidden_in_a_metrics_name_and_the_output_that_holds_it_is_named(study, monkeypatch):
@@ -81,3 +82,15 @@ def test_it_is_hidden_in_a_metrics_name_and_the_output_that_holds_it_is_named(st
     study.run("pull")
     (table,) = study.root.glob("cloudrl-results/*/*/metrics.csv")
     assert "sentinel" not in result.stdout + result.stderr + table.read_text()
+
+
+def test_a_checkpoint_with_one_in_its_name_is_kept_and_not_listed(study, monkeypatch):
+    monkeypatch.setenv("TOKEN", "sentinel8d1f")
+    study.script("log(step=1, reward=1); Path(os.environ['TOKEN'] + '.pt').write_text('w')")
+
+    result = study.run("submit", "--json", "--secret", "TOKEN", "--checkpoints", "*.pt")
+
+    (run,) = json.loads(result.stdout)["runs"]
+    assert "sentinel" not in result.stdout + result.stderr
+    assert "a secret is in its output ***.pt," in run["warnings"][0]
+    assert "sentinel8d1f.pt" in outputs(run)

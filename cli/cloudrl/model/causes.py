@@ -32,7 +32,7 @@ _FROM_THE_QUEUE = {
 
 
 def explained(reason: str, *evidence: str, from_script: bool = False) -> str:
-    """The reason, behind plain words if it or the evidence shows a known cause."""
+    """Puts plain words before the reason, if it or the evidence shows a known cause."""
     text = "\n".join([reason, *evidence]).lower()
     causes = _IN_ANY_OUTPUT if from_script else _FROM_THE_QUEUE
     cause = next((cause for sign, cause in causes.items() if sign in text), None)

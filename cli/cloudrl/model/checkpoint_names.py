@@ -69,7 +69,7 @@ _SEED = re.compile(r"seed[-_=]?(\d+)", re.IGNORECASE)
 
 @lru_cache(maxsize=2**16)
 def parse(path: str) -> Name:
-    """Numbers in its folders count only where its own name does not tell progress."""
+    """Finds a path's numbers. Its folders' count only if its own name tells no progress."""
     folder, slash, base = path.rpartition("/")
     suffix = "".join(_SUFFIX.findall(base))
     above, own = _parse(folder + slash), _parse(base[: len(base) - len(suffix)])
@@ -81,7 +81,7 @@ def parse(path: str) -> Name:
 
 
 def role(path: str) -> str | None:
-    """The word, such as best or last, by which the script marks it."""
+    """Returns the word, such as best or last, by which the script marks it."""
     found = _ROLE.search(posixpath.basename(path).lower())
     if found:
         return found[1]
@@ -89,12 +89,12 @@ def role(path: str) -> str | None:
 
 
 def is_draft(path: str) -> bool:
-    """Whether it is a temporary name, under which a checkpoint is written before its rename."""
+    """Returns whether it is the temporary name of a checkpoint that is being written."""
     return bool(_DRAFT.search(posixpath.basename(path)))
 
 
 def is_auxiliary(path: str) -> bool:
-    """Whether it is named like something that goes with a model, such as a replay buffer."""
+    """Returns whether it is named like a model's accessory, such as a replay buffer."""
     return bool(_AUXILIARY.search(posixpath.basename(path).lower()))
 
 

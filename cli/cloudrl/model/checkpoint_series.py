@@ -61,7 +61,7 @@ class Series:
         self.pattern = parse(self.members[0].model.path).pattern
 
     def is_evident(self) -> bool:
-        """Whether the names alone show stages of one training, none of which claims a score."""
+        """Returns whether the names alone show stages of one training, and claim no score."""
         gaps = {b.number - a.number for a, b in zip(self.members, self.members[1:])}
         is_regular = len(gaps) == 1 and min(gaps) >= 10
         return (self.kind in PROGRESS or is_regular) and not self._has_scores()
@@ -96,7 +96,7 @@ def find_series(files: Iterable[Saved]) -> tuple[list[Series], list[Checkpoint]]
 
 
 def by_pattern(files: Iterable[Saved]) -> list[list[Saved]]:
-    """The largest group first."""
+    """Groups files whose names differ only in numbers, the largest group first."""
     groups: dict[str, list[Saved]] = {}
     for file in sorted(files):
         groups.setdefault(parse(file.path).pattern, []).append(file)
@@ -104,7 +104,7 @@ def by_pattern(files: Iterable[Saved]) -> list[list[Saved]]:
 
 
 def counter_columns(alike: list[Saved], most_parts: float = math.inf) -> list[tuple[Field, ...]]:
-    """Each field that might count these files' saves, the likeliest first.
+    """Lists the fields that might count these files' saves, the likeliest first.
 
     Numbered agents are no count, unless there are more than `most_parts` of them.
     """
@@ -122,7 +122,7 @@ def counter_columns(alike: list[Saved], most_parts: float = math.inf) -> list[tu
 
 
 def is_index(values: Collection[float]) -> bool:
-    """Whether they are 0, 1, 2... or 1, 2, 3..., as agents are numbered."""
+    """Returns whether they are 0, 1, 2... or 1, 2, 3..., as agents are numbered."""
     return min(values) in (0, 1) and max(values) - min(values) == len(set(values)) - 1
 
 
@@ -142,7 +142,7 @@ def _family(alike: list[Saved]) -> Family | None:
 
 
 def _rises(files: dict[float, list[Saved]]) -> bool:
-    """Whether higher numbers were saved later. A retry may start over, so it is judged alone."""
+    """Returns whether the latest attempt saved higher numbers later. A retry may start over."""
     ordered = [file for n in sorted(files) for file in sorted(files[n], key=lambda f: f.time)]
     latest = max(file.attempt for file in ordered)
     times = [file.time for file in ordered if file.attempt == latest]
@@ -150,7 +150,7 @@ def _rises(files: dict[float, list[Saved]]) -> bool:
 
 
 def _are_parts(files: list[Saved]) -> bool:
-    """Whether files with one count differ only as shards or agents do."""
+    """Returns whether files with one count differ only as shards or agents do."""
     return all(
         column[0].kind in (Kind.SHARD, Kind.PART)
         or (column[0].kind is Kind.BARE and is_index({field.value for field in column}))
@@ -160,7 +160,7 @@ def _are_parts(files: list[Saved]) -> bool:
 
 
 def _are_companions(one: Family, other: Family) -> bool:
-    """Whether they share numbers, and neither had moved on when the other saved one of those."""
+    """Returns whether they share numbers, and each saved those before the other moved on."""
 
     def keeps_pace(leader: Family, follower: Family) -> bool:
         numbers = list(leader.files)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cloudrl.model.points import Batch, Point
+from cloudrl.model.points import Point, Segment
 from cloudrl.model.writers import is_named, series_of
 
 
-def merged(batches: Iterable[Batch]) -> dict[str, dict[str, list[Point]]]:
-    """Each tag's metrics by name: one, unless several writers logged it over the same steps.
+def merged(segments: Iterable[Segment]) -> dict[str, dict[str, list[Point]]]:
+    """Returns each tag's metrics by name: several if writers logged it over the same steps.
 
     Where an attempt repeats steps, it replaces the earlier ones from its first step on.
     """
     tags: dict[str, dict[int, dict[str, list[Point]]]] = {}
-    for attempt, writer, points in batches:
+    for attempt, writer, points in segments:
         writers = tags.setdefault(points[0].metric, {}).setdefault(attempt, {})
         writers.setdefault(writer, []).extend(points)
     return {tag: _over_attempts(tag, attempts) for tag, attempts in tags.items()}

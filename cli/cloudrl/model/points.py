@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 # Best first; matched whatever their case, and with spaces for underscores.
 STEP_KEYS: tuple[str, ...] = (
@@ -40,9 +40,16 @@ class Point(NamedTuple):
     time: float
 
 
-class Batch(NamedTuple):
+class Segment(NamedTuple):
     """Points of one tag that one file gave in one attempt."""
 
     attempt: int
     writer: str  # the file's name among the outputs; empty if it was not recorded
     points: list[Point]
+
+
+def by_metric(points: Iterable[Point]) -> dict[str, list[Point]]:
+    found: dict[str, list[Point]] = {}
+    for point in points:
+        found.setdefault(point.metric, []).append(point)
+    return found

@@ -10,12 +10,12 @@ PORT = "{free-port}"  # as a whole argument
 
 
 def search_path(env: dict[str, str]) -> str:
-    """PATH, then cloudrl's own interpreter, for machines where `python` means nothing."""
+    """Returns PATH, then cloudrl's own interpreter, for machines with no `python`."""
     return os.pathsep.join([env.get("PATH", os.defpath), os.path.dirname(sys.executable)])
 
 
 def with_project_programs(argv: list[str], project: Path) -> list[str]:
-    """Point `.venv/bin/python` and the like at the project's environment: no snapshot has one."""
+    """Points `.venv/bin/python` and the like at the project's environment, not the snapshot."""
 
     def located(word: str) -> str:
         venv, _, program = word.rpartition("/bin/")

@@ -53,7 +53,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Settings:
-    """What the runs of one submission share. Times are in seconds and sizes in MiB."""
+    """The settings that the runs of one submission share. Times are in seconds, sizes in MiB."""
 
     code: str | None = None  # an archive
     inputs: dict[str, str] = field(default_factory=dict)  # name -> an archive or s3:// URL
@@ -112,7 +112,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Claim:
-    """Who makes an attempt."""
+    """The job that executes an attempt."""
 
     submission: str
     job: str
@@ -123,7 +123,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class AttemptReport:
-    """How an attempt is going, or how it ended."""
+    """The progress of an attempt, or its outcome."""
 
     state: State
     seconds: float = 0
@@ -138,7 +138,7 @@ class AttemptReport:
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        """So that a damaged one is noticed where it is read."""
+        """Rejects a damaged report where it is read."""
         for number in (self.seconds, *self.metrics.values()):
             float(number)
         if self.state not in (*END_MARKS, "pending", "running"):
@@ -151,7 +151,7 @@ class AttemptReport:
 
 @dataclass(frozen=True)
 class JobState:
-    """What a queue says of a job. It decides a run's state where the runner left no report."""
+    """A queue's account of a job. It decides a run's state where the runner left no report."""
 
     state: State  # pending or running while the job lives
     reason: str | None = None
@@ -174,5 +174,5 @@ def decode(kind: type[Record], data: dict[str, Any]) -> Record:
 
 
 def json_number(value: float) -> float | str:
-    """JSON has no NaN or infinity, so those are spelled as `float()` reads them back."""
+    """Spells NaN and infinity, which JSON lacks, as `float()` reads them back."""
     return value if math.isfinite(value) else str(value)

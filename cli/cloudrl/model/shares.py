@@ -12,12 +12,12 @@ def times_into(whole: float, part: float) -> int:
 
 
 def has_gpu_memory(reported: int, asked: int | None) -> bool:
-    """A GPU sold as 16 GB reports 15,360 MiB."""
+    """Returns whether a GPU is large enough. One sold as 16 GB reports 15,360 MiB."""
     return reported >= 0.9 * (asked or 0)
 
 
 def gpu_share_variables(gpus: float | None, already_set: Container[str]) -> dict[str, str]:
-    """The variables that keep JAX and TensorFlow from taking a shared GPU whole as they start."""
+    """Returns the variables that keep JAX and TensorFlow from taking a shared GPU whole."""
     if not gpus or gpus >= 1:
         return {}
     # The fraction alone would not do: scripts such as CleanRL's set their own.
@@ -28,7 +28,7 @@ def gpu_share_variables(gpus: float | None, already_set: Container[str]) -> dict
 
 
 def gpus_for(position: int, each: float) -> list[int]:
-    """Which of a job's GPUs the run at this position in its pack gets."""
+    """Returns which of a job's GPUs the run at this position in its pack gets."""
     if each < 1:
         return [position // times_into(1, each)]
     return list(range(position * int(each), (position + 1) * int(each)))

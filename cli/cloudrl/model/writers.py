@@ -17,13 +17,13 @@ Span = Tuple[int, int]  # the first and the last step
 _SAME_VALUE = 1e-3  # formats round differently
 
 
-def family(writer: str) -> str:
-    """The writer's name less its digits, which is all that PPO_1 and PPO_2 differ in."""
+def without_digits(writer: str) -> str:
+    """Drops a name's digits, which are all that PPO_1 and PPO_2 differ in."""
     return re.sub(r"\d+", "", writer)
 
 
 def is_named(name: str, writer: str, tag: str) -> bool:
-    """Whether `name` is the tag, bare or behind the last folders of this writer."""
+    """Returns whether `name` is the tag, bare or behind the last folders of this writer."""
     return name == tag or (
         name.endswith(f"/{tag}") and f"/{posixpath.dirname(writer)}/{tag}".endswith(f"/{name}")
     )
@@ -36,7 +36,7 @@ def chains(spans: Mapping[str, Span]) -> list[list[str]]:
         first, last = spans[writer]
         ends = [(spans[chain[-1]], chain) for chain in found]
         fitting = [
-            (family(chain[-1]) == family(writer), end, chain)
+            (without_digits(chain[-1]) == without_digits(writer), end, chain)
             for (start, end), chain in ends
             if start < first and end <= first and end < last
         ]
@@ -83,14 +83,15 @@ def series_of(tag: str, written: Mapping[str, list[Point]]) -> dict[str, list[Po
 
 def _is_copy(writer: str, longer: str, written: Mapping[str, list[Point]]) -> bool:
     points, others = written[writer], written[longer]
-    if format_of(writer) != format_of(longer) and all(map(_agree, points, others)):
+    pairs = zip(points, others)
+    if format_of(writer) != format_of(longer) and all(agree(a.value, b.value) for a, b in pairs):
         return True
     if not others[0].step <= points[0].step <= points[-1].step <= others[-1].step:
         return False
     rest = iter(others)
-    return all(any(p.step == other.step and _agree(p, other) for other in rest) for p in points)
+    return all(any(p.step == o.step and agree(p.value, o.value) for o in rest) for p in points)
 
 
-def _agree(one: Point, other: Point) -> bool:
-    both_nan = math.isnan(one.value) and math.isnan(other.value)
-    return both_nan or math.isclose(one.value, other.value, rel_tol=_SAME_VALUE)
+def agree(one: float, other: float) -> bool:
+    both_nan = math.isnan(one) and math.isnan(other)
+    return both_nan or math.isclose(one, other, rel_tol=_SAME_VALUE)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.causes import OUT_OF_MEMORY, explained
-from cloudrl.model.points import Batch
+from cloudrl.model.points import Segment
 from cloudrl.model.programs import with_project_programs
 from cloudrl.model.records import AttemptReport, Run, State
 from cloudrl.runner.job import Job
@@ -21,18 +21,17 @@ from cloudrl.runner.monitor.timers import Timers
 from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.process import processes, wandb
 from cloudrl.runner.process.command import Command
-from cloudrl.runner.process.display import Display, virtual_display
+from cloudrl.runner.process.display import virtual_display
 from cloudrl.runner.process.environment import environment, with_free_port
-from cloudrl.runner.process.log import Log
+from cloudrl.runner.process.log import Log, first_few
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
-from cloudrl.store.layout import EVERY_RUN, LOG, SAVES
+from cloudrl.store.layout import LOG, SAVES
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.metrics import stored_batches
 from cloudrl.store.root import Damaged
 
 _READ_METRICS_EVERY = 0.5
-_MOST_NAMED = 5
 
 
 class Attempt:
@@ -45,7 +44,7 @@ class Attempt:
         self._storage.begin()
         self._workspace = self._storage.workspace
         self._secrets = Secrets.named(self._settings.secrets)
-        self._log = Log(self._storage.records / LOG, self._secrets)
+        self._log = Log(self._storage.attempt_folder / LOG, self._secrets)
         self._observers = Observers(self._settings, self._storage, self._secrets, self._log.note)
         self._cancelled: str | None = None
         # Outside a container of its own, the count would be of other runs too.
@@ -53,14 +52,14 @@ class Attempt:
         self._torn: set[str] = set()
         self._began = time.monotonic()
 
-    def make(self, may_retry: bool) -> AttemptReport:
+    def execute(self, may_retry: bool) -> AttemptReport:
         """Runs the command, and returns once the outputs and the report are stored."""
         with contextlib.closing(self._log), contextlib.ExitStack() as helpers:
             report = self._prepare_and_run(helpers)
         report = replace(report, retrying=may_retry and report.state == "failed")
-        self._storage.remember(report, self._torn)
+        self._storage.save_outcome(report, self._torn)
         try:
-            self._job.patiently(lambda: self._storage.finish(report, self._torn))
+            self._job.retry(lambda: self._storage.finish(report, self._torn))
         except CloudrlError as error:
             if not self._job.root:  # a worker's disk may not outlast its job
                 raise
@@ -72,16 +71,13 @@ class Attempt:
 
     def _prepare_and_run(self, helpers: contextlib.ExitStack) -> AttemptReport:
         try:
-            with self._job.shutdown.abruptly():
+            with self._job.shutdown.interruptible():
                 self._storage.prepare(self._job, self._log.note)
-                self._continue_from_earlier()
+                self._observers.continue_from(self._number - 1, *self._job.retry(self._history))
             if self._observers.stop.met:  # by an attempt whose runner did not live to see it
-                self._observers.finish(exited_well=False, torn=())
+                self._observers.read(final=True)
                 return self._report("succeeded", self._success_note())
-            wants_display = self._settings.virtual_display
-            command = self._start(
-                helpers.enter_context(virtual_display()) if wants_display else None
-            )
+            command = self._start(helpers)
         except Interrupted:
             return self._report("interrupted", self._job.shutdown.reason)
         except (CloudrlError, OSError) as error:
@@ -91,17 +87,17 @@ class Attempt:
 
     def _supervise(self, command: Command) -> AttemptReport:
         timers = Timers(self._log.note)
-        timers.every(_READ_METRICS_EVERY, self._observers.read)
-        timers.every(self._storage.poll_every, self._exchange_news)
-        timers.every(self._settings.sync_every, self._sync)
         try:
-            state, reason = self._watch(command, timers)
+            timers.every(_READ_METRICS_EVERY, self._observers.read)
+            timers.every(self._storage.poll_every, self._heartbeat)
+            timers.every(self._settings.sync_every, self._sync)
+            state, reason = self._watch(command)
         finally:
             command.end(self._settings.grace)
             timers.stop()
             self._log.flush()
         self._torn = command.torn_files
-        self._observers.finish(exited_well=command.returncode == 0, torn=self._torn)
+        self._observers.read(final=True, finished=command.returncode == 0, torn=self._torn)
         self._warn_of_secrets()
         # When the whole machine stops, the command gets a signal that we know nothing of.
         ended_well = command.finished_unprompted and state != "interrupted"
@@ -111,19 +107,12 @@ class Attempt:
             reason = self._success_note()
         return replace(self._report(state, reason), exit_code=command.returncode)
 
-    def _continue_from_earlier(self) -> None:
-        before = self._number - 1
-        earlier = self._job.patiently(self._earlier_report)
-        is_needed = before and self._observers.needs_history(earlier)
-        history = self._job.patiently(self._earlier_points) if is_needed else []
-        saves = self._job.patiently(self._earlier_saves) if self._settings.checkpoints else []
-        self._observers.continue_from(before, earlier, history, saves)
-
-    def _start(self, display: Display | None) -> Command:
+    def _start(self, stack: contextlib.ExitStack) -> Command:
+        display = stack.enter_context(virtual_display()) if self._settings.virtual_display else None
         root = self._job.root
         argv = with_free_port(self._run.argv(os.path.abspath(self._workspace.output)))
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
-        for_wandb = self._job.patiently(lambda: wandb.variables(self._job, self._run, self._number))
+        for_wandb = self._job.retry(lambda: wandb.variables(self._job, self._run, self._number))
         env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)
         self._began = time.monotonic()
         return Command(
@@ -135,7 +124,7 @@ class Attempt:
             spared=display.pid if display else None,
         )
 
-    def _watch(self, command: Command, timers: Timers) -> tuple[State, str | None]:
+    def _watch(self, command: Command) -> tuple[State, str | None]:
         timeout, stop = self._settings.timeout, self._observers.stop
         while True:
             command.wait()
@@ -153,34 +142,34 @@ class Attempt:
                 return "failed", self._why_failed(command.returncode)
             if timeout is not None and self._seconds() >= timeout:
                 return "timed_out", f"still running after its timeout of {timeout:g} s"
-            timers.start_due()
 
     def _why_failed(self, returncode: int) -> str:
         # In a pack, the process that the kernel killed may have been another run's.
         is_suspect = (self._settings.pack or 1) == 1 or returncode in (-signal.SIGKILL, 137)
         if is_suspect and processes.out_of_memory_kills() > self._earlier_kills:
             return OUT_OF_MEMORY
-        return _describe_exit(returncode)
+        if returncode > 0:
+            return f"exit code {returncode}"
+        if returncode == -signal.SIGKILL:
+            return "killed by SIGKILL, which often means out of memory"
+        return f"killed by signal {-returncode} ({signal.strsignal(-returncode)})"
 
     def _why_shut_down(self) -> tuple[State, str | None]:
-        """Looks for a cancel marker, since a queue cancels with the signal of a dying host."""
+        """Tells a cancel from a dying host by its marker, since both come as a signal."""
         try:
-            cancelled = self._cancelled or self._cancel_reason()
+            cancelled = self._cancelled or self._job.cancel_reason(self._run)
         except CloudrlError as error:
             self._log.note(str(error))
             cancelled = None
         return ("cancelled", cancelled) if cancelled else ("interrupted", self._job.shutdown.reason)
 
-    def _exchange_news(self) -> None:
-        self._cancelled = self._cancelled or self._cancel_reason()
+    def _heartbeat(self) -> None:
+        self._cancelled = self._cancelled or self._job.cancel_reason(self._run)
         self._job.records.write_report(self._run, self._number, self._report("running"))
 
     def _sync(self) -> None:
         self._observers.read()
         self._storage.sync()
-
-    def _cancel_reason(self) -> str | None:
-        return self._job.records.cancel_reason(self._job.plan.id, self._run.key, EVERY_RUN)
 
     def _earlier_report(self) -> AttemptReport | None:
         records = self._job.records
@@ -192,27 +181,24 @@ class Attempt:
                 return report if number == self._number - 1 else replace(report, exit_code=None)
         return None
 
-    def _earlier_points(self) -> list[Batch]:
-        files = RunFiles(self._job.records, self._run)
+    def _history(self) -> tuple[AttemptReport | None, list[Segment], list[bytes]]:
+        """Reads the last report and, where they are needed, the earlier points and saves."""
+        report, files = self._earlier_report(), RunFiles(self._job.records, self._run)
+        attempts = range(1, self._number) if self._settings.checkpoints else ()
+        saves = [line for number in attempts for line in files.lines(number, SAVES)]
         try:
-            return list(stored_batches(files, self._number - 1))
+            if attempts or report is None or report.exit_code is None:
+                return report, list(stored_batches(files, self._number - 1)), saves
         except Damaged as error:
             self._log.note(str(error))
-            return []
-
-    def _earlier_saves(self) -> list[bytes]:
-        files = RunFiles(self._job.records, self._run)
-        return [line for number in range(1, self._number) for line in files.lines(number, SAVES)]
+        return report, [], saves
 
     def _warn_of_secrets(self) -> None:
         workspace = self._workspace
         names = sorted(self._secrets.files_holding_one(workspace.folder, workspace.outputs()))
         if names:
-            more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
-            warning = (
-                f"a secret is in its output {', '.join(names[:_MOST_NAMED])}{more}, "
-                "which anyone who reads the store can see"
-            )
+            shown = first_few(names)
+            warning = f"a secret is in its output {shown}, which anyone who reads the store can see"
             self._observers.warnings.append(warning)
             self._log.note(warning)
 
@@ -245,11 +231,3 @@ class Attempt:
             checkpoints=self._observers.checkpoints(),
             warnings=list(self._observers.warnings),
         )
-
-
-def _describe_exit(returncode: int) -> str:
-    if returncode > 0:
-        return f"exit code {returncode}"
-    if returncode == -signal.SIGKILL:
-        return "killed by SIGKILL, which often means out of memory"
-    return f"killed by signal {-returncode} ({signal.strsignal(-returncode)})"

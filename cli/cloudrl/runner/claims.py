@@ -1,4 +1,4 @@
-"""Takes a run through its attempts, unless it is another job's to make."""
+"""Takes a run through its attempts, unless it is another job's to execute."""
 
 from __future__ import annotations
 
@@ -10,26 +10,27 @@ from cloudrl.model.records import AttemptReport, Claim, Mark, Run
 from cloudrl.runner.attempt import Attempt
 from cloudrl.runner.job import Job
 from cloudrl.runner.outputs.storage import storage_for
-from cloudrl.store.layout import EVERY_RUN
 
 
 def execute(job: Job, run: Run) -> AttemptReport | None:
-    """Returns the report of the last attempt that this call made or stored; None if none."""
+    """Executes a run's attempts. Returns the last report that this call made or stored."""
     records = job.records
     if run.after:  # that attempt may have succeeded, and only failed to store its outputs
-        job.patiently(storage_for(records, run, run.after).salvage)
-        if success := job.patiently(partial(records.report, run, run.after, "succeeded")):
+        job.retry(storage_for(records, run, run.after).salvage)
+        if success := job.retry(partial(records.report, run, run.after, "succeeded")):
             return success
     number, failures = run.after + 1, 0
     report = None
-    while not job.shutdown.reason and not job.patiently(partial(_is_cancelled, job, run)):
+    while not job.shutdown.reason and job.retry(partial(job.cancel_reason, run)) is None:
         claim = Claim(job.plan.id, job.name, job.job_try, socket.gethostname(), time.time())
         mark: Mark | None
-        if job.patiently(partial(records.claim, run, number, claim)):
-            report = Attempt(job, run, number).make(may_retry=failures < job.plan.settings.retries)
+        if job.retry(partial(records.claim, run, number, claim)):
+            report = Attempt(job, run, number).execute(
+                may_retry=failures < job.plan.settings.retries
+            )
             mark = "retrying" if report.retrying else None
         else:
-            mark = job.patiently(partial(_left_by_earlier_try, job, run, number))
+            mark = job.retry(partial(_left_by_earlier_try, job, run, number))
         if mark not in ("retrying", "interrupted"):
             break
         failures += mark == "retrying"
@@ -38,13 +39,9 @@ def execute(job: Job, run: Run) -> AttemptReport | None:
 
 
 def _left_by_earlier_try(job: Job, run: Run, number: int) -> Mark | None:
-    """How an attempt ended, if it is this very job's: no other is known to have ended."""
+    """Returns how an attempt ended, if it is this very job's: no other is known to have ended."""
     owner = job.records.claimant(run, number)
     if owner is None or owner.job != job.name or owner.job_try >= job.job_try:
         return None
     storage_for(job.records, run, number).salvage()
     return job.records.end_mark(run, number) or "interrupted"
-
-
-def _is_cancelled(job: Job, run: Run) -> bool:
-    return job.records.cancel_reason(job.plan.id, run.key, EVERY_RUN) is not None

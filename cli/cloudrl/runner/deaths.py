@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 
 from cloudrl.model.records import AttemptReport, Claim, Run, State
-from cloudrl.runner.monitor.tracker import Latest
+from cloudrl.runner.monitor.last_values import LastValues
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.secrets import Secrets
@@ -20,8 +20,7 @@ def record_death(
     records: ExperimentStore, run: Run, job: str, reason: str, secrets: Secrets
 ) -> State | None:
     """Ends the attempt that the job had under way, with all that it left. None if it had none."""
-    attempt = _latest_attempt(records, run)
-    claim = records.claimant(run, attempt)
+    attempt, claim = _latest_claim(records, run)
     if claim is None or claim.job != job:
         return None
     mark = records.end_mark(run, attempt)
@@ -32,15 +31,15 @@ def record_death(
         return outcome.state
 
     progress = records.report(run, attempt, "running") or AttemptReport("running")
-    latest = Latest(progress)
-    if storage.records.exists():
-        batches = list(stored_batches(RunFiles(records, run), attempt))
-        into = storage.records / METRICS
-        batches += recover_points(storage.workspace, batches, attempt, into, secrets)
+    latest = LastValues(progress)
+    if storage.attempt_folder.exists():
+        segments = list(stored_batches(RunFiles(records, run), attempt))
+        into = storage.attempt_folder / METRICS
+        segments += recover_points(storage.workspace, segments, attempt, into, secrets)
         storage.store_unfinished()
-        for batch in batches:
-            if batch.attempt == attempt:
-                latest.see(batch.writer, batch.points)
+        for segment in segments:
+            if segment.attempt == attempt:
+                latest.see(segment.writer, segment.points)
     step, metrics = latest.step_and_metrics()
     report = replace(progress, state="failed", reason=reason, step=step, metrics=metrics)
     records.write_report(run, attempt, report)
@@ -50,9 +49,8 @@ def record_death(
 def record_death_before_claim(
     records: ExperimentStore, run: Run, submission: str, reason: str
 ) -> State | None:
-    """Fails the attempt that a killed runner was about to make. None if another has made it."""
-    attempt = _latest_attempt(records, run)
-    claim = records.claimant(run, attempt)
+    """Fails the attempt that a killed runner was about to claim. None if another has it."""
+    attempt, claim = _latest_claim(records, run)
     if claim and claim.submission != submission:
         return None
     attempt += claim is not None  # it died between a failure and its retry
@@ -67,8 +65,8 @@ def record_death_before_claim(
     return "failed"
 
 
-def _latest_attempt(records: ExperimentStore, run: Run) -> int:
+def _latest_claim(records: ExperimentStore, run: Run) -> tuple[int, Claim | None]:
     attempt = run.after + 1
     while records.claimant(run, attempt + 1):
         attempt += 1
-    return attempt
+    return attempt, records.claimant(run, attempt)

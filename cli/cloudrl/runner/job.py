@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from cloudrl.errors import CloudrlError
-from cloudrl.model.records import Plan
+from cloudrl.model.records import Plan, Run
 from cloudrl.runner.process import processes
 from cloudrl.runner.shutdown import Shutdown
 from cloudrl.store.copying import CodeCache
-from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.store.root import Store
 
-OUTAGE_PATIENCE = 600
+_OUTAGE_TIMEOUT = 600
 
 Result = TypeVar("Result")
 
@@ -33,13 +33,16 @@ class Job:
     code: CodeCache
     root: Path | None = None  # the user's own tree, on the machine that has it
 
-    def patiently(self, action: Callable[[], Result]) -> Result:
-        """Outlast an outage of the store: hours of training may depend on this one write."""
-        return _patiently(action, self.shutdown)
+    def cancel_reason(self, run: Run) -> str | None:
+        return self.records.cancel_reason(self.plan.id, run.key, EVERY_RUN)
+
+    def retry(self, action: Callable[[], Result]) -> Result:
+        """Retries through an outage of the store: hours of training may depend on one write."""
+        return _retry(action, self.shutdown)
 
 
-def _patiently(action: Callable[[], Result], shutdown: Shutdown) -> Result:
-    deadline = time.monotonic() + OUTAGE_PATIENCE
+def _retry(action: Callable[[], Result], shutdown: Shutdown) -> Result:
+    deadline = time.monotonic() + _OUTAGE_TIMEOUT
     pause = 1.0
     while True:
         try:
@@ -63,8 +66,8 @@ def open_job(
     name: str,
     job_try: int = 1,
 ) -> Iterator[Job]:
-    records = ExperimentStore(_patiently(lambda: Store(store), shutdown), project, experiment)
-    plan = _patiently(lambda: records.plan(submission), shutdown)
+    records = ExperimentStore(_retry(lambda: Store(store), shutdown), project, experiment)
+    plan = _retry(lambda: records.plan(submission), shutdown)
     if plan is None:
         raise CloudrlError(f"The submission {submission} is missing from {store}. Submit again.")
     processes.adopt_orphans()

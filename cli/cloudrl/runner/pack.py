@@ -9,6 +9,8 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 
+from cloudrl.runner.process import processes
+
 
 def side_by_side(tasks: list[Callable[[], int]]) -> Iterator[tuple[int, int]]:
     """Yields each task's position and exit code as it ends. A negative code is a signal."""
@@ -25,8 +27,7 @@ def side_by_side(tasks: list[Callable[[], int]]) -> Iterator[tuple[int, int]]:
     while children:
         child, status = os.wait()
         if child in children:
-            code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-            yield children.pop(child), code
+            yield children.pop(child), processes.exit_code(status)
 
 
 def _fork(task: Callable[[], int]) -> int:

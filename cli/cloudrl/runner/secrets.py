@@ -58,25 +58,24 @@ class Secrets:
     def named(cls, variables: Iterable[str]) -> Secrets:
         return cls(os.environ.get(name, "") for name in variables)
 
-    def hide(self, data: bytes) -> bytes:
+    def redact(self, data: bytes) -> bytes:
         for form in self._forms:
             data = data.replace(form, b"***")
         return data
 
-    def hide_in_text(self, text: str) -> str:
-        return self.hide(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+    def redact_in_text(self, text: str) -> str:
+        return self.redact(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
-    def hide_in_points(self, writer: str, points: list[Point]) -> tuple[str, list[Point]]:
+    def redact_in_points(self, writer: str, points: list[Point]) -> tuple[str, list[Point]]:
         """Hides them in the names of a file and of its metrics."""
-        if not self._forms:
-            return writer, points
-        names = {name: self.hide_in_text(name) for name in {point.metric for point in points}}
+        tags = {point.metric for point in points} if self._forms else ()
+        names = {name: self.redact_in_text(name) for name in tags}
         if any(name != hidden for name, hidden in names.items()):
             points = [point._replace(metric=names[point.metric]) for point in points]
-        return self.hide_in_text(writer), points
+        return self.redact_in_text(writer), points
 
     def possible_start(self, data: bytes) -> int:
-        """Where a secret may begin that the end of the data cuts off; its length if nowhere."""
+        """Finds where a secret may begin that the data cuts off; its length if nowhere."""
         earliest = len(data)
         for form in self._forms:
             start = data.find(form[:1], max(0, len(data) - len(form) + 1), earliest)
@@ -87,11 +86,11 @@ class Secrets:
         return earliest
 
     def files_holding_one(self, folder: Path, names: Iterable[str]) -> Iterator[str]:
-        """Searches those of the files that are small."""
+        """Yields the files with one in their name or, if they are small, in their content."""
         for name in names if self._forms else ():
-            path = folder / name
+            path, data = folder / name, os.fsencode(name)
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 if not path.is_symlink() and path.stat().st_size <= _SMALL_FILE:
-                    data = path.read_bytes()
-                    if any(form in data for form in self._forms):
-                        yield self.hide_in_text(name)
+                    data += b"\0" + path.read_bytes()
+            if self.redact(data) != data:
+                yield self.redact_in_text(name)

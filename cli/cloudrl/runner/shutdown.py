@@ -12,22 +12,22 @@ from collections.abc import Iterator
 
 
 class Interrupted(BaseException):
-    """Raised by a signal inside `Shutdown.abruptly()`."""
+    """A signal that came inside `Shutdown.interruptible()`."""
 
 
 class Shutdown:
-    """A signal asks for an orderly stop. The end of the `lifeline` pipe demands one at once."""
+    """A request to stop: in good order after a signal, at once if the `lifeline` pipe ends."""
 
     def __init__(
         self, signal_means: str, lifeline: int | None = None, patience: float = math.inf
     ) -> None:
-        """`patience` is how long after a signal the command may go on, whatever its grace."""
+        """Installs the handlers. After a signal the command gets `patience` seconds at most."""
         self.reason: str | None = None
         self._signal_means = signal_means
         self._patience = patience
         self._deadline = math.inf
         self._lifeline = lifeline
-        self._abrupt = False
+        self._is_interruptible = False
         self._wakeups, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -36,11 +36,11 @@ class Shutdown:
             signal.signal(number, self._on_signal)
 
     @property
-    def at_once(self) -> bool:
+    def is_overdue(self) -> bool:
         return time.monotonic() >= self._deadline
 
     def wait(self, seconds: float, pipe: int | None = None) -> bool:
-        """Sleep until a signal, a child's exit or the deadline. True if `pipe` can be read."""
+        """Sleeps until a signal, a child's exit or the deadline. True if `pipe` can be read."""
         watched = [fd for fd in (self._wakeups, self._lifeline, pipe) if fd is not None]
         ready, _, _ = select.select(watched, [], [], seconds)
         if self._wakeups in ready:
@@ -52,19 +52,19 @@ class Shutdown:
         return pipe in ready
 
     @contextlib.contextmanager
-    def abruptly(self) -> Iterator[None]:
-        """For long work that is safe to drop at any point."""
-        self._abrupt = True
+    def interruptible(self) -> Iterator[None]:
+        """Lets a signal raise Interrupted, in long work that is safe to drop at any point."""
+        self._is_interruptible = True
         try:
             if self.reason:
                 raise Interrupted
             yield
         finally:
-            self._abrupt = False
+            self._is_interruptible = False
 
     def _on_signal(self, number: int, frame: object) -> None:
         self.reason = self._signal_means
         self._deadline = min(self._deadline, time.monotonic() + self._patience)
-        if self._abrupt:
-            self._abrupt = False
+        if self._is_interruptible:
+            self._is_interruptible = False
             raise Interrupted

@@ -1,7 +1,7 @@
 """A long-lived runner for one slot of the local queue.
 
-Its arguments name a submission. Each line on stdin is the index of a run to make, and each
-line on stdout answers: {"state": ...}, which is null if the run was not ours to make, or
+Its arguments name a submission. Each line on stdin is the index of a run to execute, and each
+line on stdout answers: {"state": ...}, which is null if the run was not ours to execute, or
 {"error": ...} just before this process gives up. After a signal it adds {"signalled": true} to
 its answer, and ends.
 """

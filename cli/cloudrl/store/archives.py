@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import shutil
 import tarfile
 from pathlib import Path
@@ -25,12 +24,11 @@ def index_key(archive: str) -> str:
 
 
 def unpack(backend: Backend, archive: str, folder: Path) -> list[str]:
-    """Stream an archive into a folder, and return the names in it."""
+    """Streams an archive into a folder, and returns the names in it."""
     names = []
     try:
-        with contextlib.ExitStack() as stack:
-            stream = stack.enter_context(backend.open(tar_key(archive)))
-            tar = stack.enter_context(tarfile.open(fileobj=stream, mode="r|", bufsize=2**16))
+        stream = backend.open(tar_key(archive))
+        with stream, tarfile.open(fileobj=stream, mode="r|", bufsize=2**16) as tar:
             for member in tar:
                 _extract(tar, member, inside(folder, member.name))
                 names.append(member.name)

@@ -10,37 +10,37 @@ from cloudrl.errors import CloudrlError
 
 
 class Missing(CloudrlError):
-    """There is nothing under that key."""
+    """A key with nothing under it."""
 
 
 class Backend(Protocol):
-    """Keys are relative paths with `/`. A reader never sees half a write."""
+    """Bytes under keys, which are relative paths with `/`. A reader never sees half a write."""
 
     def url(self, key: str = "") -> str: ...
 
     def local_path(self, key: str) -> Path | None:
-        """Where the key is on this machine, if the store is a folder."""
+        """Returns where the key is on this machine, if the store is a folder."""
 
     def exists(self, key: str) -> bool: ...
 
     def open(self, key: str, start: int = 0) -> IO[bytes]:
-        """Stream from byte `start` on. Raises Missing."""
+        """Streams from byte `start` on. Raises Missing."""
 
     def keys(self, folder: str) -> list[str]:
-        """Every key below `folder`, relative to it."""
+        """Lists every key below `folder`, relative to it."""
 
     def times(self, folder: str) -> dict[str, float]:
-        """Those keys, and when each was written."""
+        """Maps each key below `folder` to when it was written."""
 
     def folders(self, folder: str) -> list[str]: ...
 
     def write(self, key: str, data: bytes) -> None: ...
 
     def create(self, key: str, data: bytes) -> bool:
-        """Write only if the key is new. Of several writers at once, exactly one gets True."""
+        """Writes only if the key is new. Of several writers at once, exactly one gets True."""
 
     def upload(self, key: str, stream: IO[bytes], size: int) -> None:
-        """Store the next `size` bytes of a stream."""
+        """Stores the next `size` bytes of a stream."""
 
     def copy(self, source: str, key: str) -> None: ...
 

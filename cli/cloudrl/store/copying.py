@@ -17,7 +17,7 @@ _SMALL = 2**20
 
 
 class CodeCache:
-    """Unpacks a snapshot once, for all the runs that one runner serves."""
+    """Snapshots that are unpacked once, for all the runs that one runner serves."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -36,12 +36,12 @@ class CodeCache:
 
 
 def laid_at(name: str) -> int:
-    """A time in 2001 for each file of code, so that a write shows, and so does a copy over it."""
+    """Returns a staged file's own time in 2001, so that a write or a copy over it shows."""
     return 10**9 + 2 * (zlib.crc32(os.fsencode(name)) % 2**22)
 
 
 def copy_files(source: Path, names: list[str], target: Path) -> None:
-    """Copy in as few system calls as may be: it is most of what a short run costs."""
+    """Copies in as few system calls as may be: it is most of what a short run costs."""
     for folder in {name.rpartition("/")[0] for name in names} - {""}:
         os.makedirs(f"{target}/{folder}", exist_ok=True)
     for name in names:
@@ -64,7 +64,7 @@ def copy_files(source: Path, names: list[str], target: Path) -> None:
 
 
 def copy_repository(source: Path, names: list[str], target: Path) -> None:
-    """Make a `.git` of the run's own, which borrows the objects of the cached one."""
+    """Makes a `.git` of the run's own, which borrows the objects of the cached one."""
     (target / "objects/info").mkdir(parents=True)
     (target / "refs").mkdir()
     for name in names:

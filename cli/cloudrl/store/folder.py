@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -64,20 +64,17 @@ class FolderBackend:
         return names
 
     def write(self, key: str, data: bytes) -> None:
-        self._at(key, partial(_put, data, os.replace))
+        self._at(key, lambda path: _put(io.BytesIO(data), path, os.replace))
 
     def create(self, key: str, data: bytes) -> bool:
         try:
-            self._at(key, partial(_put, data, os.link))  # unlike a rename, it never replaces
+            self._at(key, lambda path: _put(io.BytesIO(data), path, os.link))  # it never replaces
         except FileExistsError:
             return False
         return True
 
     def upload(self, key: str, stream: IO[bytes], size: int) -> None:
-        with _draft(self.url(key)) as draft:
-            with open(draft, "wb") as target:
-                shutil.copyfileobj(Slice(stream, size), target)
-            os.replace(draft, self.url(key))
+        _put(Slice(stream, size), self.url(key), os.replace)
 
     def copy(self, source: str, key: str) -> None:
         with self.open(source) as stream:
@@ -98,21 +95,16 @@ class FolderBackend:
                     raise
 
 
-def _put(data: bytes, place: Callable[[str, str], None], path: str) -> None:
-    with _draft(path) as draft:
-        Path(draft).write_bytes(data)
-        place(draft, path)
-
-
-@contextlib.contextmanager
-def _draft(path: str) -> Iterator[str]:
-    """Gives a private name beside the path, which is gone afterwards."""
+def _put(content: IO[bytes] | Slice, path: str, place: Callable[[str, str], None]) -> None:
+    """Writes under a private name beside the path, then places the whole file."""
     folder = os.path.dirname(path)
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, _DRAFT + os.urandom(8).hex())
     try:
-        yield draft
+        with open(draft, "wb") as target:
+            shutil.copyfileobj(content, target)
+        place(draft, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)

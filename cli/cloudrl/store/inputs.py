@@ -13,7 +13,7 @@ from cloudrl.store.root import open_backend
 
 
 def list_input(url: str) -> tuple[Backend, dict[str, str]]:
-    """The keys of an s3:// input, each with its path below the input ("" for a lone object)."""
+    """Maps an s3:// input's keys to their paths below it, which is empty for a lone object."""
     bucket, _, key = url[len("s3://") :].rstrip("/").partition("/")
     backend = open_backend(f"s3://{bucket}")
     if key and backend.exists(key):
@@ -33,7 +33,7 @@ def download(name: str, url: str, folder: Path) -> list[str]:
 
 
 def fetch(backend: Backend, name: str, origin: str, folder: Path) -> list[str]:
-    """Put an archive or an s3:// URL into a folder, and return the names of its files."""
+    """Puts an archive or an s3:// URL into a folder, and returns the names of its files."""
     if origin.startswith("s3://"):
         return download(name, origin, folder)
     return archives.unpack(backend, origin, folder)

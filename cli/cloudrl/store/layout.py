@@ -34,7 +34,7 @@ _CANCEL = "cancel-"
 
 @dataclass
 class Markers:
-    """What a listing tells of one submission."""
+    """The markers that a listing shows of one submission."""
 
     closed: bool = False
     cancelled: set[str] = field(default_factory=set)
@@ -59,19 +59,16 @@ class ExperimentStore:
         return f"{self._prefix}/submissions/{submission}/{name}"
 
     def submissions(self) -> dict[str, Markers]:
-        """Oldest first."""
-        names: dict[str, set[str]] = {}
-        for key in sorted(self.backend.keys(f"{self._prefix}/submissions")):
-            submission, _, name = key.partition("/")
-            names.setdefault(submission, set()).add(name)
-        return {
-            submission: Markers(
-                closed="closed.json" in found,
-                cancelled={name[len(_CANCEL) :] for name in found if name.startswith(_CANCEL)},
-            )
-            for submission, found in names.items()
-            if "plan.json" in found
-        }
+        """Lists the submissions, oldest first."""
+        keys = sorted(self.backend.keys(f"{self._prefix}/submissions"))
+        entries = [key.partition("/")[::2] for key in keys]
+        found = {submission: Markers() for submission, name in entries if name == "plan.json"}
+        for submission, name in entries:
+            if submission in found and name == "closed.json":
+                found[submission].closed = True
+            elif submission in found and name.startswith(_CANCEL):
+                found[submission].cancelled.add(name[len(_CANCEL) :])
+        return found
 
     def write_plan(self, plan: Plan) -> None:
         self.store.write(self.submission_key(plan.id, "plan.json"), plan)
@@ -80,7 +77,7 @@ class ExperimentStore:
         return self.store.read(self.submission_key(submission, "plan.json"), Plan.decode)
 
     def close(self, submission: str, jobs: dict[str, JobState]) -> None:
-        """Record that all its jobs have ended, and how, for the runs that left no report."""
+        """Records that all its jobs have ended, and how, for the runs that left no report."""
         self.backend.create(self.submission_key(submission, "closed.json"), encode(jobs))
 
     def closed_jobs(self, submission: str) -> dict[str, JobState]:
@@ -93,7 +90,7 @@ class ExperimentStore:
         self.store.write(self.submission_key(submission, _CANCEL + run_key), {"reason": reason})
 
     def cancel_reason(self, submission: str, *run_keys: str) -> str | None:
-        """The reason in the first of these cancel markers that exists."""
+        """Returns the reason in the first of these cancel markers that exists."""
         for run_key in run_keys:
             key = self.submission_key(submission, _CANCEL + run_key)
             reason = self.store.read(key, lambda data: str(data["reason"]))
@@ -102,19 +99,18 @@ class ExperimentStore:
         return None
 
     def record_reuse(self, snapshots: set[str]) -> None:
-        """Note that the user takes the runs of these snapshots to be comparable."""
+        """Notes that the user takes the runs of these snapshots to be comparable."""
         first, *others = sorted(snapshots)
         for other in others:
             self.backend.write(f"{self._prefix}/reused/{first}.{other}", b"")
 
     def reused(self) -> list[list[str]]:
-        """The pairs of snapshots that `record_reuse` has noted."""
         return [key.split(".") for key in self.backend.keys(f"{self._prefix}/reused")]
 
     # Attempts
 
     def marks(self) -> dict[str, tuple[int, Mark]]:
-        """The number and mark of each run's latest attempt, from key names alone."""
+        """Returns the number and mark of each run's latest attempt, from key names alone."""
         latest: dict[str, tuple[int, Mark]] = {}
         for key in self.backend.keys(f"{self._prefix}/state"):
             match = _STATE_KEY.fullmatch(key)
@@ -126,7 +122,7 @@ class ExperimentStore:
         return latest
 
     def attempt_times(self) -> dict[tuple[str, int], tuple[float, float | None]]:
-        """When each run's attempts were claimed and reported on, again from a listing alone."""
+        """Returns when each attempt was claimed and reported on, from a listing alone."""
         began, ended = {}, {}
         for key, when in self.backend.times(f"{self._prefix}/state").items():
             match = _STATE_KEY.fullmatch(key)
@@ -147,7 +143,7 @@ class ExperimentStore:
         return next((mark for mark, key in keys.items() if self.backend.exists(key)), None)
 
     def write_report(self, run: Run, attempt: int, report: AttemptReport) -> None:
-        """Any report but a `running` one ends the attempt."""
+        """Stores a report. Any but a `running` one ends the attempt."""
         self.store.write(self._report_key(run, attempt, report.mark), report)
 
     def report(self, run: Run, attempt: int, mark: Mark) -> AttemptReport | None:
@@ -159,7 +155,7 @@ class ExperimentStore:
         return f"{self._prefix}/runs/{run.key}"
 
     def outputs_url(self, run: Run, attempt: int) -> str:
-        """In a folder, every attempt works in one place. In S3, each uploads under its own."""
+        """Locates the outputs: one place in a folder, and one for each attempt in S3."""
         prefix = self.run_prefix(run)
         if self.backend.local_path(prefix):
             return self.backend.url(f"{prefix}/{FILES}")

@@ -54,17 +54,14 @@ class RunFiles:
         return self._store.read(self.key(f"{attempt}/manifest.json"), parse)
 
     def outputs(self, attempt: int) -> dict[str, StoredFile]:
-        """The outputs in the last whole upload of this attempt, or else of an earlier one."""
+        """Returns the outputs in the last whole upload of this attempt, or of an earlier one."""
         for number in range(attempt, 0, -1):
-            manifest = self.manifest(number)
-            if manifest is not None:
-                return {
-                    name: file for name, file in manifest.items() if name.startswith(FILES + "/")
-                }
+            if (files := self.manifest(number)) is not None:
+                return {name: file for name, file in files.items() if name.startswith(FILES + "/")}
         return {}
 
     def read(self, attempt: int, name: str, start: int = 0) -> Iterator[bytes]:
-        """An attempt's log or metrics from byte `start` on, as far as they are stored."""
+        """Yields an attempt's log or metrics from byte `start` on, as far as they are stored."""
         path = self.backend.local_path(self.key(f"{attempt}/{name}"))
         if path is not None:
             if path.exists():

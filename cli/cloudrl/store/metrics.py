@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from cloudrl.model.points import Batch, Point
+from cloudrl.model.points import Point, Segment, by_metric
 from cloudrl.model.records import encode, json_number
 from cloudrl.store.layout import METRICS
 from cloudrl.store.manifest import RunFiles
@@ -15,9 +15,6 @@ from cloudrl.store.root import Damaged
 
 def as_lines(writer: str, points: Iterable[Point], recovered_for: int | None = None) -> bytes:
     """Encodes points as a line a metric. `recovered_for` is the attempt that wrote them."""
-    by_metric: dict[str, list[Point]] = {}
-    for point in points:
-        by_metric.setdefault(point.metric, []).append(point)
     origin: dict[str, Any] = {"file": writer}
     if recovered_for:
         origin["attempt"] = recovered_for
@@ -29,12 +26,12 @@ def as_lines(writer: str, points: Iterable[Point], recovered_for: int | None = N
             "times": [json_number(round(point.time, 3)) for point in series],
             **origin,
         }
-        for metric, series in by_metric.items()
+        for metric, series in by_metric(points).items()
     )
     return b"".join(encode(line) + b"\n" for line in lines)
 
 
-def stored_batches(files: RunFiles, attempts: int, only: str | None = None) -> Iterator[Batch]:
+def stored_batches(files: RunFiles, attempts: int, only: str | None = None) -> Iterator[Segment]:
     """Reads what a run's first `attempts` recorded, of every tag or of those that end `only`."""
     for attempt in range(1, attempts + 1):
         for line in files.lines(attempt, METRICS):
@@ -42,7 +39,7 @@ def stored_batches(files: RunFiles, attempts: int, only: str | None = None) -> I
                 data = json.loads(line)
                 if only is None or f"/{only}".endswith(f"/{data['metric']}"):
                     writer = str(data.get("file", ""))
-                    yield Batch(int(data.get("attempt", attempt)), writer, _points(data))
+                    yield Segment(int(data.get("attempt", attempt)), writer, _points(data))
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 url = files.backend.url(files.key(f"{attempt}/{METRICS}"))
                 raise Damaged(f"{url} is damaged ({error}). Restore it, or delete it.") from error

@@ -27,7 +27,7 @@ class FollowedFolder:
 
     @property
     def path(self) -> str:
-        """Where it is now; where it last was, if it is deleted or not made yet."""
+        """Its path now, or its last one if it is deleted or not made yet."""
         if self._descriptor is None:
             self._hold()
         elif not self._is_at(self._path):
@@ -57,7 +57,7 @@ def _path_of(descriptor: int) -> str:
 
 
 def inside(folder: Path, name: str) -> Path:
-    """Where a stored name goes in a folder, with its parents made. It cannot lead outside."""
+    """Places a stored name in a folder and makes its parents. It cannot lead outside."""
     path = folder / name
     top = os.path.realpath(folder)
     parent = os.path.realpath(path.parent)
@@ -68,7 +68,7 @@ def inside(folder: Path, name: str) -> Path:
 
 
 def remove(path: Path) -> None:
-    """Delete a file, link or tree if it is there, read-only folders included."""
+    """Deletes a file, link or tree if it is there, read-only folders included."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -82,7 +82,7 @@ def remove(path: Path) -> None:
 
 
 def scratch_folder() -> Path:
-    """This user's private folder for working files. Its path is the same on every call."""
+    """Returns this user's private folder for working files, the same on every call."""
     folder = Path(tempfile.gettempdir()).resolve() / f"cloudrl-{os.getuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():

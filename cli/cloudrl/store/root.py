@@ -16,7 +16,7 @@ FORMAT_KEY = "_cloudrl-store.json"  # no project's name starts with an underscor
 
 
 class Damaged(CloudrlError):
-    """A record cannot be understood."""
+    """A record that cannot be understood."""
 
 
 def open_backend(url: str) -> Backend:
@@ -44,7 +44,7 @@ class Store:
         return self.backend.url()
 
     def prepare(self) -> None:
-        """Make the store ready for its first write."""
+        """Makes the store ready for its first write."""
         if self._format is not None:
             return
         if self.backend.local_path("") and not self.backend.keys(""):
@@ -59,7 +59,6 @@ class Store:
         return sorted(self.backend.folders(project))
 
     def read(self, key: str, parse: Callable[[Any], Record]) -> Record | None:
-        """The record under a key, or None if there is none."""
         try:
             with self.backend.open(key) as stream:
                 text = stream.read()
@@ -73,7 +72,7 @@ class Store:
             ) from error
 
     def read_note(self, key: str, parse: Callable[[Any], Record]) -> Record | None:
-        """For what is only a convenience, and is written again in due course."""
+        """Reads a record that is only a convenience, and takes a damaged one for none."""
         try:
             return self.read(key, parse)
         except Damaged:

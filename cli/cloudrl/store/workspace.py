@@ -23,7 +23,7 @@ _GIT = ".git"
 
 
 def is_cache(folder: str) -> bool:
-    """Caches and virtual environments are neither code nor output."""
+    """Recognises caches and virtual environments, which are neither code nor output."""
     return os.path.basename(folder) in CACHES or any(
         os.path.exists(os.path.join(folder, marker))
         for marker in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
@@ -31,7 +31,6 @@ def is_cache(folder: str) -> bool:
 
 
 def parent_folders(names: Iterable[str]) -> set[str]:
-    """Every folder that one of these relative names lies in."""
     folders: set[str] = set()
     for name in names:
         while (name := name.rpartition("/")[0]) and name not in folders:
@@ -43,26 +42,26 @@ class Workspace:
     def __init__(self, home: Path) -> None:
         self.folder = home / FILES
         self.output = self.folder / OUTPUT
-        # Says what was laid, so that the next attempt can clear up after a killed runner.
+        # Says what was staged, so that the next attempt can clear up after a killed runner.
         self._receipt = home / "laid.json"
         self._draft = home / "laying"  # half a file in the folder would pass for an output
-        self.code: set[str] = set()  # every file that was laid, those of inputs too
-        self._folders: list[str] = []  # those that were laid empty
+        self.code: set[str] = set()  # every file that was staged, those of inputs too
+        self._folders: list[str] = []  # those that were staged empty
         self._inputs: set[str] = set()  # with the folders above them
         self._opaque: list[str] = []  # nothing in these is an output
-        self._borrowed: set[str] = set()
-        self._is_laid = False  # once it is cleared, all that is left is output
+        self._linked: set[str] = set()
+        self._is_staged = False  # once it is cleared, all that is left is output
 
-    def lay(
+    def stage(
         self,
         backend: Backend,
         cache: CodeCache,
         settings: Settings,
         checkpoint: Sequence[list[str]] = (),
     ) -> list[str]:
-        """Add code and inputs to earlier attempts' outputs. Returns the files that those hide.
+        """Adds code and inputs to earlier attempts' outputs. Returns the files that those hide.
 
-        Inputs and a checkpoint are laid like code, so that a script may save over them.
+        Inputs and a checkpoint are staged like code, so that a script may save over them.
         """
         self.adopt_leftovers()
         self.clear()
@@ -83,34 +82,34 @@ class Workspace:
                 os.makedirs(self.folder / name)
         return sorted(hidden - set(restored))
 
-    def borrow(self, folder: Path) -> None:
-        """Count a folder that lies elsewhere as output, and move its restored files there."""
+    def link_outputs(self, folder: Path) -> None:
+        """Counts a folder that lies elsewhere as output, and moves its restored files there."""
         folder.mkdir(exist_ok=True)
         link = self.folder / folder.name
         if link.exists():
             shutil.copytree(link, folder, symlinks=True, dirs_exist_ok=True)
             remove(link)
         link.symlink_to(folder)
-        self._borrowed.add(folder.name)
+        self._linked.add(folder.name)
 
     def adopt_leftovers(self) -> None:
-        """Learn what another runner laid here."""
-        # A receipt is written before anything is laid, so a cut-off one has nothing to tell.
+        """Learns what another runner staged here."""
+        # A receipt is written before anything is staged, so a cut-off one has nothing to tell.
         with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
-            laid = json.loads(self._receipt.read_text())
-            self.code, self._folders = set(laid["code"]), laid.get("folders", [])
-            self._is_laid = True
-            if "opaque" in laid:
-                self._inputs, self._opaque = set(laid["inputs"]), laid["opaque"]
+            receipt = json.loads(self._receipt.read_text())
+            self.code, self._folders = set(receipt["code"]), receipt.get("folders", [])
+            self._is_staged = True
+            if "opaque" in receipt:
+                self._inputs, self._opaque = set(receipt["inputs"]), receipt["opaque"]
             else:  # that runner did not list the inputs' files
-                self._opaque = laid["inputs"]
+                self._opaque = receipt["inputs"]
 
     def outputs(self, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
-        """Their names, relative to the folder. `wanted` picks by the last part of the name."""
+        """Yields their names, relative to the folder. `wanted` picks by base name."""
         return (name for name, is_output in self._walk("", wanted) if is_output)
 
     def clear(self) -> None:
-        """Remove all but the outputs."""
+        """Removes all but the outputs."""
         if not self._receipt.exists():
             return
         for name in [name for name, is_output in self._walk("", bool) if not is_output]:
@@ -135,29 +134,29 @@ class Workspace:
         return list(names)
 
     def _draft_fetched(self, backend: Backend, origins: Iterable[Sequence[str]]) -> list[str]:
-        """Fetch each name from its origin, over any file of that name in the draft."""
-        fetched, staged = [], self._draft.with_name("fetching")
+        """Fetches each name from its origin, over any file of that name in the draft."""
+        fetched, incoming = [], self._draft.with_name("fetching")
         for path, origin in origins:
-            remove(staged)  # of a runner that was killed
-            for name in fetch(backend, path, origin, staged):
-                os.utime(staged / name, (laid_at(name),) * 2, follow_symlinks=False)
-                _move(staged / name, self._draft / name)
+            remove(incoming)  # of a runner that was killed
+            for name in fetch(backend, path, origin, incoming):
+                os.utime(incoming / name, (laid_at(name),) * 2, follow_symlinks=False)
+                _move(incoming / name, self._draft / name)
                 fetched.append(name)
-            remove(staged)
+            remove(incoming)
         return fetched
 
     def _write_receipt(self) -> None:
-        laid = {
+        receipt = {
             "code": list(self.code),
             "folders": self._folders,
             "inputs": list(self._inputs),
             "opaque": self._opaque,
         }
-        self._receipt.write_text(json.dumps(laid))
-        self._is_laid = True
+        self._receipt.write_text(json.dumps(receipt))
+        self._is_staged = True
 
     def _move_draft_in(self) -> set[str]:
-        """Returns the names whose place an output has."""
+        """Moves the draft's files in. Returns the names whose place an output has."""
         if not self.folder.exists():  # as a whole, which is far quicker than file by file
             os.rename(self._draft, self.folder)
             return set()
@@ -170,7 +169,7 @@ class Workspace:
         return hidden
 
     def _walk(self, prefix: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
-        """Each file, link, cache or opaque folder, and whether it is an output."""
+        """Yields each file, link, cache or opaque folder, and whether it is an output."""
         try:
             entries = list(os.scandir(os.path.join(self.folder, prefix)))
         except (FileNotFoundError, NotADirectoryError):  # the command is at work meanwhile
@@ -179,8 +178,8 @@ class Workspace:
             name = prefix + entry.name
             if name in self._opaque:
                 yield name, False
-            elif entry.is_dir(follow_symlinks=name in self._borrowed):
-                if self._is_laid and name not in self._inputs and is_cache(entry.path):
+            elif entry.is_dir(follow_symlinks=name in self._linked):
+                if self._is_staged and name not in self._inputs and is_cache(entry.path):
                     yield name, False
                 else:
                     yield from self._walk(name + "/", wanted)

@@ -10,8 +10,6 @@ ADDED = [("a", 30, 3.0), ("b", 30, 4.0)]
 SPELLINGS = {
     "plain": PLAIN,
     "BOM": PLAIN.encode("utf-8-sig"),
-    "UTF-16 LE": ("\ufeff" + PLAIN).encode("utf-16-le"),
-    "UTF-16 BE": ("\ufeff" + PLAIN).encode("utf-16-be"),
     "CRLF": PLAIN.replace("\n", "\r\n"),
     "csv.writer on Windows": PLAIN.replace("\n", "\r\r\n"),
     "blank lines": "\n" + PLAIN.replace("\n", "\n\n"),
@@ -37,6 +35,12 @@ def test_spellings_at_once_and_byte_by_byte(follow, content):
     data = whole.path.read_bytes()
     assert [point for byte in data for point in growing.append(bytes([byte])).read()] == POINTS
     assert whole.warnings + growing.warnings == []
+
+
+def test_text_that_is_not_utf_8_gets_a_warning(follow):
+    file = follow(NAME).write(PLAIN.encode("utf-16"))
+    file.read()
+    assert file.warnings == [f"{NAME}, line 1: replaced bytes that are not UTF-8"]
 
 
 def test_a_last_row_without_a_newline_waits_for_the_end(follow):

@@ -4,8 +4,9 @@ import itertools
 
 import pytest
 
+import cloudrl
 from cloudrl.model.merge import merged
-from cloudrl.model.points import Batch, Point
+from cloudrl.model.points import Point, Segment
 from tests.cli import outputs
 
 EVENTS = "events.out.tfevents.1.host"
@@ -13,7 +14,7 @@ EVENTS = "events.out.tfevents.1.host"
 
 def batch(writer, steps, values, attempt=1):
     values = values if isinstance(values, list) else [values] * len(steps)
-    return Batch(
+    return Segment(
         attempt, writer, [Point("r", *pair, 0) for pair in zip(steps, values, strict=True)]
     )
 
@@ -106,3 +107,26 @@ def test_tensorboards_add_scalars_gives_two_metrics_and_keeps_the_bare_name(stud
     assert run["reason"] == f"reached {name} >= 99"
     assert run["metrics"].pop("return") in (10, 100)
     assert run["metrics"] == {"return_train/return": 10, "return_eval/return": 100}
+
+
+@pytest.mark.parametrize(
+    ("in_csv", "points", "last"),
+    [
+        ([0, 5, 6], [0, 1, 2, 0, 5, 6], {"a": 2, "1/a": 2, "2/a": 6}),
+        ([0, 1, 2], [0, 1, 2], {"a": 2}),
+        ([0, 1], [0, 1, 2], {"a": 2}),
+    ],
+    ids=["only the start is alike", "a copy", "a copy that lags"],
+)
+def test_two_formats_in_one_folder_lose_no_point(study, in_csv, points, last):
+    study.script(f"""
+        for step in range(3):
+            log(step=step, a=step)
+        rows = ["step,a", *("%d,%d" % row for row in enumerate({in_csv}))]
+        Path("progress.csv").write_text("\\n".join(rows))
+    """)
+
+    (run,) = study.json("submit")["runs"]
+
+    assert run["metrics"] == last
+    assert [point["value"] for point in cloudrl.results(points=True)] == points

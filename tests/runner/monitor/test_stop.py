@@ -4,7 +4,7 @@ import pytest
 
 from cloudrl.experiment.parsing import stop_rule
 from cloudrl.model.points import Point
-from cloudrl.runner.monitor.stop import StopWatch
+from cloudrl.runner.monitor.stop import StopChecker
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ from cloudrl.runner.monitor.stop import StopWatch
     ],
 )
 def test_rules(rule, values, met):
-    watch = StopWatch([stop_rule(rule)])
+    watch = StopChecker([stop_rule(rule)])
     for index, value in enumerate(values):
         watch.see("metrics.jsonl", [Point("score", index * 100, value, 0)])
 
@@ -31,7 +31,7 @@ def test_rules(rule, values, met):
 
 
 def test_any_one_rule_is_enough():
-    watch = StopWatch([stop_rule("score > 1"), stop_rule("time >= 2m")])
+    watch = StopChecker([stop_rule("score > 1"), stop_rule("time >= 2m")])
 
     watch.see_time(119)
     assert watch.met is None
@@ -55,7 +55,7 @@ def test_a_window_spans_the_files_that_continue_each_other_in_any_order(files, m
     ]
 
     for order in itertools.permutations(batches):
-        watch = StopWatch([stop_rule("score >= 10")])
+        watch = StopChecker([stop_rule("score >= 10")])
         for writer, points in order:
             watch.see(writer, points)
         watch.check_across_files()

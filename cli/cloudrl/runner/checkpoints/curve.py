@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import math
 import os
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from cloudrl.model.metric_files import format_of
 from cloudrl.model.points import Point
 from cloudrl.model.returns import return_metric
+from cloudrl.model.writers import agree, is_named
 
 _POINTS_KEPT = 100_000
 _READ_TOGETHER = 0.1  # seconds; a row with no time of its own has that of its reading
 
 
 class Doubt(Exception):
-    """The points cannot score checkpoints. The message says why, and what would settle it."""
+    """The reason why the points cannot score checkpoints, and what would settle it."""
 
 
 class Sample(NamedTuple):
@@ -54,7 +55,7 @@ class Curve:
         return bisect.bisect_right(self.steps, step)
 
     def at_time(self, time: float) -> tuple[int, int]:
-        """The fewest and the most points that may have been written by then."""
+        """Returns the fewest and the most points that may have been written by then."""
         fewest = bisect.bisect_right(self.times, time)
         if fewest == len(self):
             return fewest, fewest
@@ -67,8 +68,8 @@ class Curve:
         return fewest, self.at_step(self.steps[following - 1])
 
 
-class Points:
-    """Those of the rule's metric, or of whatever may be the return, by metric and file."""
+class CurveBuilder:
+    """The points of the rule's metric, or of whatever may be the return, by metric and file."""
 
     def __init__(self, metric: str | None) -> None:
         self._metric = metric
@@ -80,21 +81,21 @@ class Points:
     def writers(self) -> set[str]:
         return {writer for _, writer in self._wanted}
 
-    def add(self, point: Point, writer: str) -> None:
-        key = (point.metric, writer)
-        if key not in self._wanted:
-            self._wanted[key] = deque(maxlen=_POINTS_KEPT) if self._is_wanted(*key) else None
-        samples = self._wanted[key]
-        if samples is not None:
-            reading = None if "tfevents" in writer else self._reading
-            samples.append(Sample(point.step, point.time, point.value, reading))
-            self.count += 1
+    def add(self, writer: str, points: Iterable[Point]) -> None:
+        reading = None if "tfevents" in writer else self._reading
+        for metric, step, value, time in points:
+            key = (metric, writer)
+            if key not in self._wanted:
+                self._wanted[key] = deque(maxlen=_POINTS_KEPT) if self._is_wanted(*key) else None
+            if (samples := self._wanted[key]) is not None:
+                samples.append(Sample(step, time, value, reading))
+                self.count += 1
 
     def end_reading(self) -> None:
         self._reading += 1
 
     def curve(self) -> Curve | None:
-        """None until there is a point. Raises Doubt if there is more than one curve."""
+        """Builds the curve, once there is a point. Raises Doubt if there is more than one."""
         found = {key: list(samples) for key, samples in self._wanted.items() if samples}
         if not found:
             return None
@@ -106,8 +107,13 @@ class Points:
                     f"the steps of {name} start over in {os.path.basename(writer)}. Set "
                     "`checkpoints.metric` to a metric that follows one training"
                 )
-        for one, other in itertools.combinations(files, 2):
-            if _disagree(files[one], files[other]):
+        by_stride = sorted(files, key=lambda key: files[key][-1].step / len(files[key]))
+        for one, other in itertools.combinations(by_stride, 2):
+            if one not in files:
+                continue
+            if format_of(one[1]) != format_of(other[1]) and _counts_rows(files[one], files[other]):
+                del files[one]
+            elif _disagree(files[one], files[other]):
                 raise Doubt(
                     f"{_qualified(*one)} and {_qualified(*other)} are logged by two files over the "
                     "same steps. Set `checkpoints.metric` to one, named by its folder"
@@ -122,9 +128,7 @@ class Points:
     def _is_wanted(self, name: str, writer: str) -> bool:
         if self._metric is None:
             return return_metric([name]) is not None
-        # Only folders may be put before a tag: `return` is not the tag `eval/return`.
-        is_named = f"/{os.path.dirname(writer)}/{name}".endswith(f"/{self._metric}")
-        return is_named and len(name) <= len(self._metric)
+        return is_named(self._metric, writer, name)
 
 
 def _the_return(names: list[str]) -> str:
@@ -138,14 +142,17 @@ def _qualified(name: str, writer: str) -> str:
     return os.path.join(os.path.basename(os.path.dirname(writer)), name)
 
 
+def _counts_rows(copy: list[Sample], original: list[Sample]) -> bool:
+    """Returns whether a file has another's values, but numbers them by row and not by step."""
+    pairs = list(zip(copy, original))
+    is_renumbered = any(a.step != b.step for a, b in pairs)
+    return is_renumbered and all(agree(a.value, b.value) for a, b in pairs)
+
+
 def _disagree(one: Collection[Sample], other: Collection[Sample]) -> bool:
-    """Whether two files cover the same steps, and neither is a copy of the other."""
+    """Returns whether two files cover the same steps, and neither is a copy of the other."""
     a, b = ({each.step: each.value for each in samples} for samples in (one, other))
     if a.keys() != b.keys() and (max(a) <= min(b) or max(b) <= min(a)):
         return False
     shared = a.keys() & b.keys()
-    return not shared or not all(
-        math.isclose(a[step], b[step], rel_tol=1e-4)
-        or (math.isnan(a[step]) and math.isnan(b[step]))
-        for step in shared
-    )
+    return not shared or not all(agree(a[step], b[step]) for step in shared)

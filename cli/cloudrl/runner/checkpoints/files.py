@@ -15,6 +15,7 @@ from pathlib import Path
 from cloudrl.model.checkpoint_names import is_draft
 from cloudrl.model.checkpoint_series import Saved
 from cloudrl.model.records import encode
+from cloudrl.runner.secrets import Secrets
 from cloudrl.store.paths import remove
 from cloudrl.store.workspace import Workspace
 
@@ -22,10 +23,11 @@ SAME_TIME = 1e-5  # a file's time is stored as a float
 
 
 class SavedFiles:
-    def __init__(self, workspace: Workspace, glob: str, journal: Path) -> None:
+    def __init__(self, workspace: Workspace, glob: str, journal: Path, secrets: Secrets) -> None:
         self._workspace = workspace
         self._glob = glob
         self._journal = journal
+        self._secrets = secrets
         self.attempt = 0  # whose saves a scan finds
         self.saved: dict[str, Saved] = {}  # deleted ones too
         self.present: set[str] = set()
@@ -39,9 +41,8 @@ class SavedFiles:
                 self.attempt = entry["attempt"]
                 saves[self.attempt] = []
             else:
-                file = self.saved[entry["path"]] = Saved(
-                    entry["path"], entry["saved"], self.attempt
-                )
+                file = Saved(entry["path"], entry["saved"], self.attempt)
+                self.saved[file.path] = file
                 saves[self.attempt].append(file)
         known = set(self.saved.values())
         self.scan()  # for those that the last one did not live to see
@@ -54,6 +55,7 @@ class SavedFiles:
         """Finds the outputs that match, or folders of them. Returns whether any has changed."""
         folder = self._workspace.folder
         matches = {os.path.relpath(path, folder) for path in folder.glob(self._glob)}
+        matches = {path for path in matches if self._secrets.redact_in_text(path) == path}
         times: dict[str, float] = {}
         self._link_targets = set()
         for name in self._workspace.outputs() if matches else ():
@@ -80,12 +82,12 @@ class SavedFiles:
         return has_changed
 
     def holding(self, files: Collection[str], paths: Iterable[str]) -> list[str]:
-        """The paths that are, or hold, one of the files, which are given by their real paths."""
+        """Picks the paths that are, or hold, one of the files, which are given by real paths."""
         tops = {path: self._real(path) + "/" for path in paths} if files else {}
         return [path for path, top in tops.items() if any(f"{f}/".startswith(top) for f in files)]
 
     def are_in_use(self, paths: list[str], metric_files: Iterable[str]) -> bool:
-        """Whether a link leads to one of them, or one holds a metric file."""
+        """Returns whether a link leads to one of them, or one holds a metric file."""
         return bool(self.holding([*self._link_targets, *map(self._real, metric_files)], paths))
 
     def delete(self, path: str) -> None:

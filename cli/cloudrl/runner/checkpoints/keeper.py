@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from cloudrl.model import checkpoint_names as names
 from cloudrl.model.checkpoint_names import PROGRESS, Kind
 from cloudrl.model.checkpoint_series import Checkpoint, Saved, Series, find_series
-from cloudrl.model.points import Batch, Point
-from cloudrl.runner.checkpoints.curve import Curve, Doubt, Points
+from cloudrl.model.points import Segment
+from cloudrl.runner.checkpoints.curve import Curve, CurveBuilder, Doubt
 from cloudrl.runner.checkpoints.files import SAME_TIME, SavedFiles
 from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
+from cloudrl.runner.process.log import first_few
 
 _READING_LAG = 2
-_MOST_NAMED = 3
 
 
 class Checkpoints:
@@ -28,8 +27,8 @@ class Checkpoints:
         self._metric: str | None = rule["metric"]
         self._files = files
         self._note = note
-        self._points = Points(self._metric)
-        self._logged_before = False
+        self.points = CurveBuilder(self._metric)
+        self._had_points = False  # in an earlier attempt
         self._torn: set[Saved] = set()
         self._series: list[Series] = []
         self._others: list[Checkpoint] = []
@@ -39,25 +38,22 @@ class Checkpoints:
         self._doubt: str | None = None
         self._points_scored = 0
         self._scored_until = -math.inf
-        self._told: set[str] = set()
-        self._lock = threading.Lock()
+        self._noted: set[str] = set()
 
     def continue_from(
         self,
         attempt: int,
         journal: Iterable[bytes],
         listed: list[dict[str, Any]],
-        history: Iterable[Batch],
+        history: Iterable[Segment],
     ) -> None:
         """Scores each earlier attempt's saves by its own points. Settled listed scores stand."""
         saves = self._files.continue_from(journal, attempt)
-        points = {number: Points(self._metric) for number in saves}
-        for number, writer, batch in history:
+        points = {number: CurveBuilder(self._metric) for number in saves}
+        for number, writer, segment in history:
             # An attempt that never began can only have recovered the points of the one before.
-            own = points[max(each for each in saves if each <= number)]
-            for point in batch:
-                own.add(point, writer)
-        self._logged_before = any(each.writers for each in points.values())
+            points[max(each for each in saves if each <= number)].add(writer, segment)
+        self._had_points = any(each.writers for each in points.values())
         so_far: dict[str, Saved] = {}
         for number, files in saves.items():
             so_far.update((file.path, file) for file in files)
@@ -82,53 +78,38 @@ class Checkpoints:
             ):
                 self._scores[file] = Score(entry.get("step"), value)
 
-    def see(self, point: Point, writer: str = "") -> None:
-        with self._lock:
-            self._points.add(point, writer)
-
     def update(self, final: bool = False, torn: Collection[str] = ()) -> None:
-        """`final` once the command has ended by itself. `torn` files were cut off by its end."""
-        with self._lock:
-            self._points.end_reading()
-            changed = self._files.scan()
-            if changed:
-                self._regroup(self._files.saved.values())
-            cut_off = self._files.holding(torn, self._files.present)
-            self._torn.update(self._files.saved[path] for path in cut_off)
-            if not (final or changed or self._awaits_points()):
-                return
-            self._score(self._points, self._files.attempt, final)
-            if self._doubt and len(self._files.present) > self._keep:
-                self._tell(f"keeping every checkpoint: {self._doubt}")
-            elif not self._doubt:
-                for series in self._series:
-                    self._prune(series, final)
-                if final:
-                    self._tell_of_extras()
+        """Scans, scores and prunes. `final` once the command has ended by itself."""
+        self.points.end_reading()
+        if changed := self._files.scan():
+            self._regroup(self._files.saved.values())
+        cut_off = self._files.holding(torn, self._files.present)
+        self._torn.update(self._files.saved[path] for path in cut_off)
+        if not (final or changed or self._awaits_points()):
+            return
+        self._score(self.points, self._files.attempt, final)
+        if not self._doubt:
+            for series in self._series:
+                self._prune(series, final)
+            if final:
+                self._explain_extras()
+        elif len(self._files.present) > self._keep:
+            self._note_once(f"keeping every checkpoint: {self._doubt}")
 
     def listed(self) -> list[dict[str, Any]]:
-        """The best first; without scores, the latest."""
-        with self._lock:
-            found = [*self._others, *(each for series in self._series for each in series.members)]
-            whole = self._ranked(self._usable(found))
-            # Listed last, so that the next attempt does not take them for whole ones.
-            torn = [each for each in found if whole and self._torn.intersection(each.files)]
-            ensembles = self._ensembles()
-            return [
-                self._entry(each, ensembles.get(each.model, []))
-                for each in (*whole, *torn)
-                if self._paths(each)
-            ]
-
-    def _ensembles(self) -> dict[Saved, list[str]]:
-        """For each of a few models numbered from 0 or 1 and saved side by side, all their paths."""
-        found = {}
+        """Lists them for a report: the best first; without scores, the latest."""
+        found = [*self._others, *(each for series in self._series for each in series.members)]
+        whole = sorted(self._usable(found), key=self._merit, reverse=True)
+        # Listed last, so that the next attempt does not take them for whole ones.
+        torn = [each for each in found if whole and self._torn.intersection(each.files)]
+        ensembles: dict[Saved, list[str]] = {}  # a few numbered models, saved side by side
         for series in self._series:
             if not self._is_proven(series) and series.may_be_an_ensemble():
                 members = self._usable(series.members)
                 paths = [path for each in members for path in self._paths(each)]
-                found.update({each.model: paths for each in members})
-        return found
+                ensembles.update((each.model, paths) for each in members)
+        present = filter(self._paths, [*whole, *torn])
+        return [self._entry(each, ensembles.get(each.model, [])) for each in present]
 
     def _entry(self, checkpoint: Checkpoint, ensemble: list[str]) -> dict[str, Any]:
         path, *companions = self._paths(checkpoint)
@@ -141,22 +122,20 @@ class Checkpoints:
             "score": score.value,
             "companions": companions,
             "saved": self._files.saved[path].time,
-            "settled": score.low == score.high,
+            "settled": score.is_settled,
             "torn": is_torn,
         }
 
     def _awaits_points(self) -> bool:
-        """Whether points have come that may bear on the newest save. Scoring is not cheap."""
-        newest = max(
-            (self._files.saved[path].time for path in self._files.present), default=-math.inf
-        )
-        has_new_points = self._points.count > self._points_scored
+        """Returns whether new points may bear on the newest save. Scoring is not cheap."""
+        newest = max((self._files.saved[path].time for path in self._files.present), default=0)
+        has_new_points = self.points.count > self._points_scored
         return has_new_points and not self._doubt and self._scored_until < newest + _READING_LAG
 
-    def _score(self, points: Points, attempt: int, final: bool) -> None:
+    def _score(self, points: CurveBuilder, attempt: int, final: bool) -> None:
         """Scores the checkpoints that one attempt saved."""
         is_replay = attempt != self._files.attempt
-        self._doubt, self._points_scored = None, self._points.count
+        self._doubt, self._points_scored = None, self.points.count
         try:
             if len({names.seeds(path) for path in self._files.present} - {()}) > 1:
                 raise Doubt(
@@ -208,20 +187,19 @@ class Checkpoints:
         spared = [*best, *self._best_by_name(members)]
         for each in whole[:-1]:
             if each not in spared and self._bounds(each)[1] <= bar:
-                why = (
-                    f"{self._scored_by or self._metric or 'return'} {self._score_of(each).value:g}"
-                )
-                self._delete(each, series, f"{why}, not among the best {self._keep}")
+                metric, value = self._scored_by or self._metric, self._score_of(each).value
+                why = f"{metric or 'return'} {value:g}, not among the best {self._keep}"
+                self._delete(each, series, why)
 
     def _is_proven(self, series: Series) -> bool:
         return series.kind in PROGRESS or series.pattern in self._proven
 
     def _is_unmeasured(self) -> bool:
         has_scores = any(score.value is not None for score in self._scores.values())
-        return not (self._metric or self._points.writers or self._logged_before or has_scores)
+        return not (self._metric or self.points.writers or self._had_points or has_scores)
 
     def _best_by_name(self, members: list[Checkpoint]) -> list[Checkpoint]:
-        """The one with the highest reward in its name, which a guessed metric does not overrule."""
+        """Picks the highest reward in a name, which a guessed metric does not overrule."""
         rewards = [
             (self._sign * field.value, position)
             for position, each in enumerate(members)
@@ -232,10 +210,9 @@ class Checkpoints:
 
     def _delete(self, checkpoint: Checkpoint, series: Series, why: str) -> None:
         paths = self._paths(checkpoint)
-        if self._files.are_in_use(paths, self._points.writers):
-            self._tell(
-                f"keeping the checkpoint {paths[0]}: it holds metrics, or a link leads to it"
-            )
+        if self._files.are_in_use(paths, self.points.writers):
+            why = "it holds metrics, or a link leads to it"
+            self._note_once(f"keeping the checkpoint {paths[0]}: {why}")
             return
         # A companion that is saved less often, like a replay buffer, keeps its own latest.
         latest = {file.path for family in series.families for file in family.latest}
@@ -244,7 +221,7 @@ class Checkpoints:
                 self._note(f"deleting the checkpoint {path} ({why})")
                 self._files.delete(path)
 
-    def _tell_of_extras(self) -> None:
+    def _explain_extras(self) -> None:
         """Says why more are kept than the rule asks for."""
         unsure = [each for each in self._usable(self._others) if not names.role(each.model.path)]
         for series in self._series:
@@ -252,15 +229,14 @@ class Checkpoints:
             if self._scored_by and not self._is_proven(series):
                 unsure += members
             elif len(members) > self._keep + 1:
-                doubtful = [c for c in members if self._score_of(c).low != self._score_of(c).high]
+                doubtful = [c for c in members if not self._score_of(c).is_settled]
                 if doubtful:
-                    self._tell(f"keeping {_some(doubtful)}: {self._why_unscored()}")
+                    self._note_once(f"keeping {_some(doubtful)}: {self._why_unscored()}")
         if len(unsure) > self._keep:
-            why = (
-                "nothing shows that they are stages of one training. Save them as step_N, or set "
-                "`checkpoints.glob` to files that are"
+            self._note_once(
+                f"keeping {_some(unsure)}: nothing shows that they are stages of one training. "
+                "Save them as step_N, or set `checkpoints.glob` to files that are"
             )
-            self._tell(f"keeping {_some(unsure)}: {why}")
 
     def _why_unscored(self) -> str:
         if self._scored_by:
@@ -271,36 +247,30 @@ class Checkpoints:
         missing = f"no metric named {self._metric}" if self._metric else "no return"
         return f"the run logged {missing}. Set `checkpoints.metric` to a metric that it logs"
 
-    def _tell(self, text: str) -> None:
-        if text not in self._told:
-            self._told.add(text)
+    def _note_once(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
             self._note(text)
 
     def _score_of(self, checkpoint: Checkpoint) -> Score:
         return self._scores.get(checkpoint.model, Score())
 
     def _bounds(self, checkpoint: Checkpoint) -> list[float]:
-        """The worst and the best that it may be, where higher is better."""
+        """Returns the worst and the best that it may be, where higher is better."""
         score = self._score_of(checkpoint)
         return sorted([self._sign * score.low, self._sign * score.high])
 
-    def _ranked(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-        def merit(each: Checkpoint) -> tuple[bool, float, tuple[float, float]]:
-            value = self._score_of(each).value
-            is_model = not names.is_auxiliary(each.model.path)
-            return is_model, -math.inf if value is None else self._sign * value, _age(each)
-
-        return sorted(checkpoints, key=merit, reverse=True)
+    def _merit(self, checkpoint: Checkpoint) -> tuple[bool, float, tuple[float, float]]:
+        value = self._score_of(checkpoint).value
+        is_model = not names.is_auxiliary(checkpoint.model.path)
+        return is_model, -math.inf if value is None else self._sign * value, _age(checkpoint)
 
     def _paths(self, checkpoint: Checkpoint) -> list[str]:
         return [file.path for file in checkpoint.files if file.path in self._files.present]
 
     def _usable(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-        return [
-            each
-            for each in checkpoints
-            if each.model.path in self._files.present and not self._torn.intersection(each.files)
-        ]
+        present = (each for each in checkpoints if each.model.path in self._files.present)
+        return [each for each in present if self._torn.isdisjoint(each.files)]
 
     def _regroup(self, files: Iterable[Saved]) -> None:
         current = set(files)
@@ -313,6 +283,4 @@ def _age(checkpoint: Checkpoint) -> tuple[float, float]:
 
 
 def _some(checkpoints: list[Checkpoint]) -> str:
-    text = ", ".join(each.model.path for each in checkpoints[:_MOST_NAMED])
-    more = len(checkpoints) - _MOST_NAMED
-    return f"{text} and {more} more" if more > 0 else text
+    return first_few([each.model.path for each in checkpoints], 3)

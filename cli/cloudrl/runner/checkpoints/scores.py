@@ -15,7 +15,7 @@ _WIDEST = 200  # points; a checkpoint placed more loosely than this may have any
 
 
 class Place(NamedTuple):
-    """How many points had been written when a checkpoint was saved."""
+    """The number of points that had been written when a checkpoint was saved."""
 
     likely: int
     fewest: int
@@ -28,11 +28,12 @@ class Score(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
 
+    @property
+    def is_settled(self) -> bool:
+        return self.low == self.high
+
     def in_doubt(self) -> Score:
         return Score(self.step, self.value)
-
-
-_START = Place(0, 0, 0)
 
 
 def score_series(
@@ -41,11 +42,10 @@ def score_series(
     """Returns their scores, and whether they are shown to be stages of one training."""
     spans = [curve.at_time(each.time) for each in members]
     numbers = [each.number for each in members]
-    shifts = _shifts(numbers, curve, final)
-    by_step = _by_step(numbers, shifts, kind, spans, curve)
+    by_step = _by_step(numbers, _shifts(numbers, curve, final), kind, spans, curve)
     places = by_step or _evenly(spans, curve, final) or _by_time(members, spans, curve)
     scores = []
-    for member, place, start in zip(members, places, [_START, *places]):
+    for member, place, start in zip(members, places, [_exactly(0), *places]):
         score = _score(place, start, curve)
         if by_step and not final and curve.steps[-1] < member.number:
             score = Score()  # its points are yet to be flushed
@@ -68,17 +68,12 @@ def score_alone(checkpoint: Checkpoint, others: list[int], curve: Curve) -> Scor
 
 
 def _shifts(numbers: list[float], curve: Curve, final: bool) -> tuple[int, ...]:
-    """What a name's number may lack of its step, the likeliest first: either may count from 0."""
+    """Lists what a name's number may lack of its step, likeliest first: either may start at 0."""
     first, steps = numbers[0], curve.steps
     shift = -1 if first - 1 == steps[0] else int(first not in steps and first + 1 in steps)
     if final and steps[-1] - numbers[-1] in (0, -1, shift):
         return (int(steps[-1] - numbers[-1]),)
     return (0, shift)
-
-
-def _at_step(number: float, shifts: tuple[int, ...], curve: Curve) -> Place:
-    counts = [curve.at_step(number + shift) for shift in shifts]
-    return Place(counts[0], min(counts), max(counts))
 
 
 def _by_step(
@@ -89,7 +84,8 @@ def _by_step(
     curve: Curve,
 ) -> list[Place] | None:
     """Takes the numbers for steps, if both their size and the files' times bear that out."""
-    places = [_at_step(number, shifts, curve) for number in numbers]
+    options = ([curve.at_step(number + shift) for shift in shifts] for number in numbers)
+    places = [Place(each[0], min(each), max(each)) for each in options]
     counts = [place.likely for place in places]
     # A save may end while training goes on, but not after the next one.
     floors = [0, *(fewest for fewest, _ in spans)]
@@ -151,7 +147,7 @@ def _exactly(count: int) -> Place:
 
 
 def _score(place: Place, start: Place, curve: Curve) -> Score:
-    """The mean of the last points since `start`. With none, an older point does not stand in."""
+    """Averages the last points since `start`. With none, an older point does not stand in."""
 
     def mean(first: int, end: int) -> float:
         values = curve.values[max(first, end - WINDOW) : end]

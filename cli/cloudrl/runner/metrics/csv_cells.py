@@ -11,7 +11,7 @@ _QUOTED_TEXT = re.compile(r'[^"]*(?:""[^"]*)*')
 
 
 class RowSplitter:
-    """Splits one row, which spans several lines if a quoted cell does."""
+    """A splitter for one row, which spans several lines if a quoted cell does."""
 
     def __init__(self, line_number: int, delimiter: str) -> None:
         self.line_number = line_number
@@ -21,7 +21,7 @@ class RowSplitter:
         self._quoted: list[str] | None = None
 
     def add(self, line: str) -> list[str] | None:
-        """Returns the cells, or None if the row goes on in the next line."""
+        """Takes a line. Returns the cells, or None if the row goes on in the next line."""
         self.size += len(line) + 1
         if self._quoted is None and '"' not in line:
             return line.split(self._delimiter)

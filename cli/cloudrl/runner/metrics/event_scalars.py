@@ -19,7 +19,7 @@ _METADATA_PLUGIN, _PLUGIN_NAME = 1, 1
 _TENSOR_DTYPE, _TENSOR_SHAPE, _TENSOR_CONTENT = 1, 2, 4
 _FLOAT_VAL, _DOUBLE_VAL, _INT_VAL, _INT64_VAL, _HALF_VAL = 5, 6, 7, 10, 13
 _UINT32_VAL, _UINT64_VAL = 16, 17
-_SHAPE_DIMENSION, _DIMENSION_SIZE = 2, 1
+_SHAPE_DIMENSION, _DIM_SIZE = 2, 1
 
 # DataType -> its struct format, and the field that holds it when tensor_content does not.
 _BFLOAT16 = 14
@@ -55,7 +55,7 @@ class _Scalar(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """Where summaries of one size have their scalar. All points of a tag look alike around it."""
+    """The place of the scalar in summaries of one size. A tag's points look alike around it."""
 
     format: str
     unpack: Callable[[bytes, int], tuple[float, ...]]
@@ -65,8 +65,6 @@ class _Layout(NamedTuple):
 
 
 class EventScalars:
-    """Decodes the events of one file."""
-
     def __init__(self) -> None:
         # Writers may name a tag's plugin only the first time.
         self._other_plugins_tags: set[bytes] = set()
@@ -77,7 +75,7 @@ class EventScalars:
         self._step_field = b""
 
     def points(self, event: bytes) -> list[Point]:
-        """Raises ValueError or struct.error if the message is malformed."""
+        """Decodes an event. Raises ValueError or struct.error if it is malformed."""
         if event[9 : self._summary_at] != self._step_field or not self._step_field:
             self._find_step(event)  # seldom, where a script logs several tags a step
         if not (self._summary_at and event[0] == _WALL_TIME_KEY):
@@ -101,15 +99,14 @@ class EventScalars:
 
     def _learn(self, summary: bytes, metric: str, scalar: _Scalar) -> None:
         has_room = self._tags_learnt < _MAX_TAGS and len(summary) < _MAX_LAYOUT_SIZE
-        if not (has_room and _is_one_field(summary)):
+        if not (has_room and len(list(fields(summary, slice(0, len(summary))))) == 1):
             return
         start, stop = scalar.span.start - self._summary_at, scalar.span.stop - self._summary_at
         layouts = self._layouts.setdefault(len(summary), [])
         layout = next((e for e in layouts if (e.format, e.start) == (scalar.format, start)), None)
         if layout is None:
-            layout = _Layout(
-                scalar.format, struct.Struct(scalar.format).unpack_from, start, stop, {}
-            )
+            unpack = struct.Struct(scalar.format).unpack_from
+            layout = _Layout(scalar.format, unpack, start, stop, {})
             layouts.append(layout)
         layout.metrics[summary[:start] + summary[stop:]] = metric
         self._tags_learnt += 1
@@ -133,9 +130,7 @@ class EventScalars:
         if _VALUE_SIMPLE in value:
             return _stored_as("<f", event, value[_VALUE_SIMPLE])
         # hparams and others write a placeholder tensor that looks like a scalar 0.
-        plugin = _child(
-            event, _child(event, value.get(_VALUE_METADATA), _METADATA_PLUGIN), _PLUGIN_NAME
-        )
+        plugin = _child(event, value.get(_VALUE_METADATA), _METADATA_PLUGIN, _PLUGIN_NAME)
         if plugin is not None and event[plugin] not in (b"", b"scalars"):
             self._other_plugins_tags.add(tag)
         if _VALUE_TENSOR in value and tag not in self._other_plugins_tags:
@@ -148,10 +143,7 @@ def _tensor_scalar(event: bytes, tensor: dict[int, slice]) -> _Scalar | None:
     if dtype not in _DTYPES:
         return None
     for number, span in fields(event, tensor.get(_TENSOR_SHAPE, slice(0, 0))):
-        if (
-            number == _SHAPE_DIMENSION
-            and _integer(event, _child(event, span, _DIMENSION_SIZE)) != 1
-        ):
+        if number == _SHAPE_DIMENSION and _integer(event, _child(event, span, _DIM_SIZE)) != 1:
             return None
     format, typed_field = _DTYPES[dtype]
     if _TENSOR_CONTENT in tensor:
@@ -172,16 +164,14 @@ def _stored_as(format: str, event: bytes, span: slice) -> _Scalar:
     return _Scalar(float(struct.unpack(format, event[span])[0]), format, span)
 
 
-def _child(event: bytes, message: slice | None, number: int) -> slice | None:
-    return None if message is None else dict(fields(event, message)).get(number)
+def _child(event: bytes, span: slice | None, *path: int) -> slice | None:
+    for number in path:
+        span = span and dict(fields(event, span)).get(number)
+    return span
 
 
 def _integer(event: bytes, span: slice | None) -> int:
     return 0 if span is None else varint(event[span], 0)[0]
-
-
-def _is_one_field(data: bytes) -> bool:
-    return len(list(fields(data, slice(0, len(data))))) == 1
 
 
 def _time(wall_time: bytes) -> float:

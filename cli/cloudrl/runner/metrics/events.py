@@ -21,8 +21,8 @@ _DAMAGED = "skipped damaged data"
 
 
 class EventParser:
-    def __init__(self, report: OnSkip) -> None:
-        self._report = report
+    def __init__(self, on_skip: OnSkip) -> None:
+        self._on_skip = on_skip
         self.restart()
 
     def restart(self) -> None:
@@ -43,14 +43,14 @@ class EventParser:
             except (ValueError, struct.error):
                 found = None
             if found is None or (is_large and found and checksum(event) != expected):
-                self._report(f"byte {offset}", _DAMAGED)
+                self._on_skip(f"byte {offset}", _DAMAGED)
             else:
                 points += found
         return points
 
     def finish(self) -> list[Point]:
         if self._buffer:
-            self._report(f"byte {self._offset}", "skipped a last record that is cut off")
+            self._on_skip(f"byte {self._offset}", "skipped a last record that is cut off")
         return []
 
     def _take_records(self, data: bytes) -> list[tuple[int, bytes, int]]:
@@ -63,14 +63,14 @@ class EventParser:
             start = position + header_size
             length = _record_length(buffer[position:start])
             if length is None:
-                self._report(f"byte {self._offset + position}", _DAMAGED)
+                self._on_skip(f"byte {self._offset + position}", _DAMAGED)
                 candidate = _PLAUSIBLE_HEADER.search(buffer, position + 1)
                 position = candidate.start() if candidate else size - header_size + 1
                 continue
             end = start + length
             if length > MAX_RECORD_SIZE:
                 cause = f"skipped a record of more than {MAX_RECORD_SIZE:,} bytes"
-                self._report(f"byte {self._offset + position}", cause)
+                self._on_skip(f"byte {self._offset + position}", cause)
             elif end + footer_size > size:
                 break
             else:

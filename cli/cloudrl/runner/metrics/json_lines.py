@@ -15,13 +15,13 @@ _NOT_JSON = "skipped text that is not a JSON object"
 
 
 class JsonParser:
-    def __init__(self, report: OnSkip) -> None:
-        self._report = report
+    def __init__(self, on_skip: OnSkip) -> None:
+        self._on_skip = on_skip
         self.restart()
 
     def restart(self) -> None:
-        self._lines = Lines(self._report)
-        self._rows = Rows(self._report)
+        self._lines = Lines(self._on_skip)
+        self._rows = Rows(self._on_skip)
         self._document: list[str] = []
         self._document_line = self._document_size = 0
 
@@ -41,7 +41,7 @@ class JsonParser:
             self._document_size += len(line)
             if self._document_size > MAX_RECORD_SIZE:
                 self._document = []
-                self._report(f"line {self._document_line}", TOO_LONG)
+                self._on_skip(f"line {self._document_line}", TOO_LONG)
             return self._end_document() if line.startswith(("}", "]")) else []
         points = self._end_document()
         if line in ("{", "["):
@@ -61,9 +61,9 @@ class JsonParser:
                 if isinstance(row, dict):
                     points += self._rows.points(line, self._flatten(line, row, ""))
                 else:
-                    self._report(f"line {line}", _NOT_JSON)
+                    self._on_skip(f"line {line}", _NOT_JSON)
         except (ValueError, RecursionError):
-            self._report(f"line {line}", _NOT_JSON)
+            self._on_skip(f"line {line}", _NOT_JSON)
         return points
 
     def _flatten(self, line: int, row: dict[str, Any], prefix: str) -> dict[str, float]:
@@ -79,5 +79,5 @@ class JsonParser:
                 if is_step_key(name):
                     numbers[name] = number
                 elif "." in value:  # digits alone are more likely an id
-                    self._report(f"line {line}", "skipped a number written as a string", name)
+                    self._on_skip(f"line {line}", "skipped a number written as a string", name)
         return numbers

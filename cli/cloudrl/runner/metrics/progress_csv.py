@@ -30,14 +30,14 @@ class _History(NamedTuple):
 
 
 class CsvParser:
-    def __init__(self, report: OnSkip) -> None:
-        self._report = report
+    def __init__(self, on_skip: OnSkip) -> None:
+        self._on_skip = on_skip
         self._history = _History(frozenset(), {}, 0)
         self.restart()
 
     def restart(self) -> None:
-        self._lines = Lines(self._report)
-        self._rows = Rows(self._report)
+        self._lines = Lines(self._on_skip)
+        self._rows = Rows(self._on_skip)
         self._open_row: RowSplitter | None = None
         self._delimiter = ","
         self._header: list[str] = []
@@ -52,7 +52,7 @@ class CsvParser:
         points = self._take_line(*self._lines.take_unterminated())
         if self._open_row is not None:
             where = f"line {self._open_row.line_number}"
-            self._report(where, "skipped everything after a quote that is never closed")
+            self._on_skip(where, "skipped everything after a quote that is never closed")
             self._open_row = None
         return points
 
@@ -63,7 +63,7 @@ class CsvParser:
         cells = row.add(line)
         self._open_row = None
         if row.size > MAX_RECORD_SIZE:
-            self._report(f"line {row.line_number}", TOO_LONG)
+            self._on_skip(f"line {row.line_number}", TOO_LONG)
         elif cells is None:
             self._open_row = row
         else:
@@ -81,7 +81,7 @@ class CsvParser:
         if len(cells) < width or any(cells[width:]):
             # Nothing says which cell is missing or extra, so any value could get a wrong name.
             detail = f"cells: {len(cells)}, column names: {width}"
-            self._report(f"line {line}", "skipped a row that does not fit the header", detail)
+            self._on_skip(f"line {line}", "skipped a row that does not fit the header", detail)
             return []
         numbers: dict[str, float] = {}
         for name, cell, value in zip(self._header, cells, values):
@@ -90,30 +90,30 @@ class CsvParser:
             if value is not None:
                 numbers[name] = value
             elif is_step_key(name):
-                self._report(f"line {line}", "skipped a row whose step is no number", cell[:40])
+                self._on_skip(f"line {line}", "skipped a row whose step is no number", cell[:40])
                 return []
             else:
                 self._first_text.setdefault(name, (line, cell[:40]))
                 if _FORMATTED_NUMBER.fullmatch(cell):
                     self._numeric_columns.add(name)
         self._numeric_columns.update(numbers)
-        self._report_text_among_numbers()
+        self._warn_of_text_among_numbers()
         points = self._rows.points(line, numbers)
         return points if self._record_if_new(numbers) else []
 
-    def _report_text_among_numbers(self) -> None:
-        """A column of nothing but text is a label, and no cause for a warning."""
+    def _warn_of_text_among_numbers(self) -> None:
+        """Warns of text in a numeric column. A column of nothing but text is a label."""
         for name, (line, text) in self._first_text.items():
             if name in self._numeric_columns:
                 cause = "skipped a cell that is no plain number"
-                self._report(f"line {line}", cause, f"{name}: {text}")
+                self._on_skip(f"line {line}", cause, f"{name}: {text}")
 
     def _number(self, cell: str) -> float | None:
         # Semicolons go with decimal commas.
         return parse_number(cell.replace(",", ".") if self._delimiter == ";" else cell)
 
     def _is_header(self, cells: list[str], values: list[float | None]) -> bool:
-        """Also finds a header below a title, and the one that a resumed script appends."""
+        """Recognises a header, also below a title, or appended by a resumed script."""
         if not self._header:
             return any(cell and value is None for cell, value in zip(cells, values))
         if any(value is not None for value in values):
@@ -127,13 +127,13 @@ class CsvParser:
         seen = {""}
         for name in names:
             if name and name in seen:
-                self._report(f"line {line}", "skipped a second column of the same name", name)
+                self._on_skip(f"line {line}", "skipped a second column of the same name", name)
             self._header.append("" if name in seen or name.startswith("config/") else name)
             seen.add(name)
         self._columns = frozenset(filter(None, self._header))
 
     def _record_if_new(self, numbers: dict[str, float]) -> bool:
-        """Stable-Baselines3 writes every row again when it gains a column; those are not new."""
+        """Counts a row if it is new. Stable-Baselines3 rewrites all when it gains a column."""
         history, count = self._history, self._rows.count
         if count == 1 and not history.is_widened_by(self._columns, numbers):
             history = _History(self._columns, numbers, 0)

@@ -38,10 +38,8 @@ def parse_number(text: str) -> float | None:
 
 
 class Rows:
-    """The rows of one file, in order."""
-
-    def __init__(self, report: OnSkip) -> None:
-        self._report = report
+    def __init__(self, on_skip: OnSkip) -> None:
+        self._on_skip = on_skip
         self.count = 0
         self._last_step: int | None = None
 
@@ -51,7 +49,7 @@ class Rows:
         time_key = next((key for key in _TIME_KEYS if _is_unix_time(numbers.get(key, 0))), None)
         if step_key is not None:
             if not abs(numbers[step_key]) < 2**63:
-                self._report(f"line {line}", "skipped a row whose step is out of range", step_key)
+                self._on_skip(f"line {line}", "skipped a row whose step is out of range", step_key)
                 return []
             self._last_step = int(numbers[step_key])
         # A closing summary after step 50,000 belongs there, not at step 12 for being row 12.

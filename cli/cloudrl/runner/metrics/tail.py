@@ -11,7 +11,7 @@ _FINGERPRINT_SIZE = 4096
 
 
 class Tail:
-    """A file counts as appended to while the first and last bytes read from it are in place.
+    """A file that counts as appended to while the first and last bytes read are in place.
 
     Its inode cannot tell: a rewrite in place keeps it, and an atomic save of the same rows
     plus one changes it.
@@ -48,7 +48,7 @@ class Tail:
         self._version = version
 
     def _next_chunk(self, descriptor: int) -> bytes | None:
-        """Returns None if what was read before has changed."""
+        """Reads on, or returns None if what was read before has changed."""
         overlap = len(self._last)
         data = os.pread(descriptor, overlap + _CHUNK_SIZE, self._offset - overlap)
         if data.startswith(self._last) and os.pread(descriptor, len(self._first), 0) == self._first:

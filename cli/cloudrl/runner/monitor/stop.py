@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from cloudrl.model.points import Point
 from cloudrl.model.stop_rule import STEP_NAMES, TIME, StopRule
-from cloudrl.model.writers import chains, family, is_named
+from cloudrl.model.writers import chains, is_named, without_digits
 
 
 class _Ends:
@@ -18,31 +18,30 @@ class _Ends:
         self.span = (first_step, first_step)
         self.head: list[float] = []
         self.tail: deque[float] = deque(maxlen=window)
-        self._window = window
 
     def add(self, step: int, value: float) -> None:
         self.span = (self.span[0], step)
         self.tail.append(value)
-        if len(self.head) < self._window:
+        if len(self.head) != self.tail.maxlen:
             self.head.append(value)
 
     @property
     def values(self) -> list[float]:
-        """With a NaN, which meets no rule, for what lies between the two."""
-        is_whole = len(self.head) < self._window
+        """Both windows, with a NaN, which meets no rule, for what lies between them."""
+        is_whole = len(self.head) != self.tail.maxlen
         return self.head if is_whole else [*self.head, math.nan, *self.tail]
 
 
-class StopWatch:
-    """Checks the rules at every point of each file, so that the order of reading has no say."""
+class StopChecker:
+    """A check of the rules at every point of each file, so that reading order has no say."""
 
     def __init__(self, rules: Iterable[StopRule]) -> None:
         self._writers: dict[StopRule, dict[str, _Ends]] = {rule: {} for rule in rules}
         self.met: StopRule | None = None
 
     def see(self, writer: str, points: list[Point]) -> None:
+        names = {p.metric for p in points} if self._writers else ()
         for rule in self._writers:
-            names = {p.metric for p in points}
             tags = {tag for tag in names if is_named(rule.metric, writer, tag)}
             for point in points if tags or rule.metric in STEP_NAMES else ():
                 if point.metric in tags:
@@ -58,10 +57,10 @@ class StopWatch:
     def check_across_files(self) -> None:
         """Checks the windows that begin in one file and end in the one that continues it."""
         for rule, writers in self._writers.items():
-            families: dict[str, dict[str, tuple[int, int]]] = {}
+            alike: dict[str, dict[str, tuple[int, int]]] = {}
             for writer, ends in list(writers.items()):
-                families.setdefault(family(writer), {})[writer] = ends.span
-            for chain in (chain for spans in families.values() for chain in chains(spans)):
+                alike.setdefault(without_digits(writer), {})[writer] = ends.span
+            for chain in (chain for spans in alike.values() for chain in chains(spans)):
                 values = [value for writer in chain for value in writers[writer].values]
                 windows = (values[start : start + rule.window] for start in range(len(values)))
                 if len(chain) > 1 and any(map(rule.is_met_by, windows)):

@@ -19,6 +19,7 @@ from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
 from cloudrl.store.paths import remove
 
 _GROWING_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", LOG)
+_RECORDS = ("manifest.json", "progress.json")
 _EDGE = 4096
 _LARGEST_RESENT = 64 * 2**20  # of a partial file that is not simply appended to
 _LONGEST_NAME = 600  # of a key's 1,024 bytes
@@ -32,7 +33,7 @@ class _Sent:
 
 
 class Mirror:
-    """Names are `files/...` for outputs, and bare for the attempt's log and metrics."""
+    """An attempt's copy in a bucket. Outputs are named `files/...`, and its own files are bare."""
 
     def __init__(self, files: RunFiles, attempt: int, home: Path) -> None:
         self._files = files
@@ -49,7 +50,7 @@ class Mirror:
         self._was_open: Container[str] = ()
 
     def restore(self) -> None:
-        """Bring back the outputs of earlier attempts."""
+        """Brings back the outputs of earlier attempts."""
         self._inherit(self._attempt - 1)
         remove(self._home / FILES)  # the drafts of a restore that failed would pass for outputs
         (self._home / FILES).mkdir(parents=True)
@@ -67,7 +68,7 @@ class Mirror:
                 if is_same and status.st_size == sent.file.size:
                     self._sent[name] = self._as_on_disk(name, sent.file)
         own = self._files.backend.keys(self._files.key(str(self._attempt)))
-        self._keys_used = {f"{self._attempt}/{key}" for key in own if not _is_a_record(key)}
+        self._keys_used = {f"{self._attempt}/{key}" for key in own if key not in _RECORDS}
         self._keys_stored = set(self._keys_used)
         uploads = (int(key.split("/")[1]) for key in own if key.startswith("parts/"))
         self._uploads = max(uploads, default=0)
@@ -109,8 +110,8 @@ class Mirror:
         self._commit(files)
         self._was_open = unfinished
 
-    def sync_records(self, names: Iterable[str]) -> None:
-        """Upload the log of an attempt that never began, and leave the outputs as they were."""
+    def sync_log(self, names: Iterable[str]) -> None:
+        """Uploads the log of an attempt that never began, and leaves the outputs as they were."""
         self._inherit(self._attempt - 1)
         self._uploads += 1
         sent = {name: self._send(name, ()) for name in names}
@@ -162,7 +163,7 @@ class Mirror:
         return self._home / name if is_output else self._home / str(self._attempt) / name
 
     def _is_gone(self, name: str) -> bool:
-        """And nothing has taken its place, which a restore would trip over."""
+        """Returns whether it is deleted, with nothing in its place to trip a restore."""
         try:
             self._path(name).lstat()
         except OSError as error:
@@ -170,7 +171,7 @@ class Mirror:
         return False
 
     def _is_in_the_way(self, name: str) -> bool:
-        """Whether a file of this name could not lie beside what is on disk now."""
+        """Returns whether a file of this name could not lie beside what is on disk now."""
         return not (self._is_gone(name) or self._path(name).is_file())
 
     def _send(self, name: str, unfinished: Container[str]) -> _Sent | None:
@@ -208,11 +209,8 @@ class Mirror:
         if partial and before and kept is file and size > _LARGEST_RESENT:
             return before
         parts = [*kept.parts, self._upload(name, stream, kept.size, size - kept.size)]
-        return (
-            _Sent(replace(file, parts=parts), stamp, edges)
-            if _edges(stream, size) == edges
-            else None
-        )
+        is_intact = _edges(stream, size) == edges
+        return _Sent(replace(file, parts=parts), stamp, edges) if is_intact else None
 
     def _upload(self, name: str, stream: IO[bytes], start: int, size: int) -> tuple[str, int]:
         # Most files are written once, so the first version goes straight to its final key.
@@ -249,16 +247,12 @@ class Mirror:
         self._keys_stored -= unused
 
 
-def _is_a_record(key: str) -> bool:
-    return key in ("manifest.json", "progress.json")
-
-
 def _only_grows(name: str) -> bool:
     return name.endswith(_GROWING_SUFFIXES) or is_metric_file(os.path.basename(name))
 
 
 def _as_key(name: str) -> str:
-    """A name that S3 cannot hold is stored under its hash; the manifest has the real one."""
+    """Returns the name, or its hash if S3 cannot hold it. The manifest has the real one."""
     if name.isprintable() and len(name.encode()) <= _LONGEST_NAME:
         return name
     return f"unnameable/{hashlib.sha256(os.fsencode(name)).hexdigest()}"
@@ -273,7 +267,7 @@ def _was_appended_to(before: _Sent, stream: IO[bytes], size: int) -> bool:
 
 
 def _edges(stream: IO[bytes], size: int) -> int:
-    """A checksum of the two ends of the file's first `size` bytes."""
+    """Checksums the two ends of the file's first `size` bytes."""
     length = min(size, _EDGE)
     ends = (os.pread(stream.fileno(), length, start) for start in (0, size - length))
     return zlib.crc32(b"".join(ends))

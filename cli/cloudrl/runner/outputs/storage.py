@@ -15,14 +15,15 @@ from cloudrl.model.records import AttemptReport, Run, decode, encode
 from cloudrl.runner.job import Job
 from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.runner.process import processes
+from cloudrl.runner.process.log import first_few
 from cloudrl.store.layout import FILES, LOG, METRICS, SAVES, ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.workspace import Workspace
 
 
-class InPlace:
-    """The store is a folder, so the run works inside it and nothing needs copying."""
+class FolderStorage:
+    """Storage in a folder, inside which the run works, so that nothing needs copying."""
 
     poll_every = 0.5
 
@@ -31,27 +32,25 @@ class InPlace:
         self._run = run
         self._attempt = attempt
         self.workspace = Workspace(home)
-        self.records = home / str(attempt)
-        self._outcome = self.records / "outcome.json"
+        self.attempt_folder = home / str(attempt)
+        self._outcome = self.attempt_folder / "outcome.json"
 
     def begin(self) -> None:
-        self.records.mkdir(parents=True, exist_ok=True)
+        self.attempt_folder.mkdir(parents=True, exist_ok=True)
 
     def prepare(self, job: Job, note: Callable[[str], None]) -> None:
         run, backend = self._run, self._records.backend
         checkpoint = [run.checkpoint, *run.companions] if run.checkpoint else []
-        kept = job.patiently(
-            lambda: self.workspace.lay(backend, job.code, job.plan.settings, checkpoint)
+        kept = job.retry(
+            lambda: self.workspace.stage(backend, job.code, job.plan.settings, checkpoint)
         )
         if kept:
-            note(
-                f"an earlier attempt changed {', '.join(kept[:5])}; --reset starts from the code's"
-            )
+            note(f"an earlier attempt changed {first_few(kept)}; --reset starts from the code's")
 
     def sync(self) -> None:
-        """What is written is stored."""
+        """Uploads what has changed, which a folder has no need of."""
 
-    def remember(self, report: AttemptReport, torn: Collection[str]) -> None:
+    def save_outcome(self, report: AttemptReport, torn: Collection[str]) -> None:
         """Keeps the outcome beside the files, for `salvage` should `finish` not get through."""
         with contextlib.suppress(OSError):  # on a full disk, uploading is the one way out
             self._outcome.write_bytes(encode({"report": report, "torn": list(torn)}))
@@ -67,7 +66,7 @@ class InPlace:
         """Stores what a dead runner left. Returns its report, if it got as far as one."""
         with contextlib.ExitStack() as stack:
             try:
-                lock = stack.enter_context((self.records / LOG).open("r+b"))
+                lock = stack.enter_context((self.attempt_folder / LOG).open("r+b"))
             except (FileNotFoundError, PermissionError):
                 return None
             fcntl.flock(lock, fcntl.LOCK_EX)  # two commands may resume at once
@@ -91,8 +90,8 @@ class InPlace:
         return True
 
 
-class Mirrored(InPlace):
-    """The store is a bucket, so the run works in a scratch folder that is uploaded."""
+class BucketStorage(FolderStorage):
+    """Storage in a bucket, to which the run's scratch folder is uploaded."""
 
     poll_every = 10
 
@@ -101,7 +100,9 @@ class Mirrored(InPlace):
         url = records.outputs_url(run, 1)
         self._home = scratch_folder() / f"run-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
         super().__init__(records, run, attempt, self._home)
-        self._owner = self.records / "submission"  # a wiped store reuses runs and their numbers
+        self._owner = (
+            self.attempt_folder / "submission"
+        )  # a wiped store reuses runs and their numbers
         self._mirror = Mirror(RunFiles(records, run), attempt, self._home)
         self._prepared = False
 
@@ -110,11 +111,11 @@ class Mirrored(InPlace):
         super().begin()
 
     def prepare(self, job: Job, note: Callable[[str], None]) -> None:
-        job.patiently(self._mirror.restore)
+        job.retry(self._mirror.restore)
         super().prepare(job, note)
         works_in_image = not job.plan.settings.code and not job.root
         if works_in_image and os.access(".", os.W_OK):
-            self.workspace.borrow(Path.cwd() / "runs")
+            self.workspace.link_outputs(Path.cwd() / "runs")
         else:
             self._owner.write_text(job.plan.id)
         self._prepared = True
@@ -125,7 +126,7 @@ class Mirrored(InPlace):
 
     def finish(self, report: AttemptReport, torn: Collection[str]) -> None:
         if not self._prepared:
-            self._mirror.sync_records([LOG])
+            self._mirror.sync_log([LOG])
         elif not self._is_superseded():
             self._mirror.sync(self._names(), torn)
             if torn:  # the whole files are safe now, so there is time for the partial ones
@@ -151,17 +152,17 @@ class Mirrored(InPlace):
         return self._prepared and super()._adopt()
 
     def _is_superseded(self) -> bool:
-        """We were given up for lost, and our successor needs the parts that we would delete."""
+        """Returns whether a later attempt has taken over, and needs the parts we would delete."""
         return self._records.claimant(self._run, self._attempt + 1) is not None
 
     def _names(self) -> list[str]:
         return [*(f"{FILES}/{name}" for name in self.workspace.outputs()), LOG, METRICS, SAVES]
 
 
-def storage_for(records: ExperimentStore, run: Run, attempt: int) -> InPlace:
+def storage_for(records: ExperimentStore, run: Run, attempt: int) -> FolderStorage:
     home = records.backend.local_path(records.run_prefix(run))
     if home is None:
-        return Mirrored(records, run, attempt)
+        return BucketStorage(records, run, attempt)
     # A runner that works inside the store can use a relative path, which outlasts a rename.
     is_inside = os.getcwd() == records.backend.url()
-    return InPlace(records, run, attempt, Path(os.path.relpath(home)) if is_inside else home)
+    return FolderStorage(records, run, attempt, Path(os.path.relpath(home)) if is_inside else home)

@@ -13,7 +13,7 @@ from cloudrl.runner.process import processes
 from cloudrl.runner.shutdown import Shutdown
 
 _TICK = 0.1
-_KILL_PATIENCE = 10  # a process stuck in a driver outlasts even SIGKILL
+_KILL_TIMEOUT = 10  # a process stuck in a driver outlasts even SIGKILL
 
 
 class Command:
@@ -26,7 +26,7 @@ class Command:
         shutdown: Shutdown,
         spared: int | None = None,
     ) -> None:
-        """`spared` is a child of the runner's that must outlast the command."""
+        """Starts the command. `spared` is a child of the runner's that must outlast it."""
         self._spared = spared
         self._on_output = on_output
         self._shutdown = shutdown
@@ -34,30 +34,17 @@ class Command:
         self._open_in_the_dying: set[str] = set()
         self._strays: set[int] = set()
         self._was_prompted = False
-        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-            output, output_end = os.pipe()
-            tripwire_end, tripwire = os.pipe()
-            for fd in (output, tripwire):
-                ours.callback(os.close, fd)
-            for fd in (output_end, tripwire_end):
-                theirs.callback(os.close, fd)
-            self._process = subprocess.Popen(
-                argv,
-                cwd=folder,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output_end,
-                stderr=output_end,
-                pass_fds=[tripwire_end],
-                start_new_session=True,
-                preexec_fn=processes.tripwire(tripwire_end),
+        with contextlib.ExitStack() as stack:
+            self._process = processes.spawn_group(
+                argv, stack, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
             )
-            self._pipes = ours.pop_all()
-        self._output: int | None = output
+            assert self._process.stdout
+            self._output: int | None = stack.enter_context(self._process.stdout).fileno()
+            self._pipes = stack.pop_all()
 
     @property
     def returncode(self) -> int | None:
-        """Negative after a signal; None while it runs."""
+        """The exit code: negative after a signal, and None while it runs."""
         return self._process.returncode
 
     @property
@@ -72,23 +59,23 @@ class Command:
         return self._open_when_signalled if killed else self._open_in_the_dying
 
     def wait(self) -> None:
-        """Wait a moment, passing on any output."""
+        """Waits a moment, passing on any output."""
         if self._shutdown.wait(_TICK, self._output):
             self._read()
         self._reap()
 
     def end(self, grace: float) -> None:
-        """Leave nothing running: SIGTERM, the grace period, then SIGKILL."""
+        """Ends every process: SIGTERM, the grace period, then SIGKILL."""
         try:
             if self._anything_alive():
                 self._was_prompted = self.returncode is None and self._could_answer_sigterm()
                 self._signal(signal.SIGTERM)
                 deadline = time.monotonic() + grace
-                while time.monotonic() < deadline and not self._shutdown.at_once:
+                while time.monotonic() < deadline and not self._shutdown.is_overdue:
                     if not self._anything_alive():
                         break
                     self.wait()
-            deadline = time.monotonic() + _KILL_PATIENCE
+            deadline = time.monotonic() + _KILL_TIMEOUT
             while self._anything_alive() and time.monotonic() < deadline:
                 self._signal(signal.SIGKILL)
                 self.wait()
@@ -106,7 +93,7 @@ class Command:
             self._output = None
 
     def _reap(self) -> bool:
-        """Collect the children that have ended, adopted ones too. True if any is left."""
+        """Collects the children that have ended, adopted ones too. True if any is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -115,9 +102,7 @@ class Command:
             if pid == 0:
                 return True
             if pid == self._process.pid:
-                signalled = os.WIFSIGNALED(status)
-                code = -os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
-                self._process.returncode = code
+                self._process.returncode = processes.exit_code(status)
 
     def _anything_alive(self) -> bool:
         has_children = self._reap() and (self._spared is None or bool(self._descendants()))
@@ -130,9 +115,8 @@ class Command:
         return any(processes.reaction_to_sigterm(pid) != "ignores" for pid in self._descendants())
 
     def _descendants(self) -> dict[int, int]:
-        return {
-            pid: group for pid, group in processes.descendants().items() if group != self._spared
-        }
+        groups = processes.descendants()
+        return {pid: group for pid, group in groups.items() if group != self._spared}
 
     def _signal(self, number: int) -> None:
         groups = self._descendants()

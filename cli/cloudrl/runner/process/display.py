@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +13,8 @@ from cloudrl.errors import CloudrlError
 from cloudrl.runner.process import processes
 
 NO_XVFB = "--virtual-display needs Xvfb. Install it: apt-get install xvfb"
+# It picks a free number itself, and prints it once it is ready.
+_XVFB = ["Xvfb", "-displayfd", "1", "-screen", "0", "1400x900x24", "-nolisten", "tcp", "-noreset"]
 
 
 class Display(NamedTuple):
@@ -27,29 +28,7 @@ def virtual_display() -> Iterator[Display]:
         raise CloudrlError(NO_XVFB)
     with contextlib.ExitStack() as stack:
         complaints = stack.enter_context(tempfile.TemporaryFile())
-        tripwire_end, tripwire = os.pipe()
-        stack.callback(os.close, tripwire)
-        stack.callback(os.close, tripwire_end)
-        # It picks a free number itself, and prints it once it is ready.
-        server = subprocess.Popen(
-            [
-                "Xvfb",
-                "-displayfd",
-                "1",
-                "-screen",
-                "0",
-                "1400x900x24",
-                "-nolisten",
-                "tcp",
-                "-noreset",
-            ],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=complaints,
-            pass_fds=[tripwire_end],
-            start_new_session=True,
-            preexec_fn=processes.tripwire(tripwire_end),
-        )
+        server = processes.spawn_group(_XVFB, stack, stdout=subprocess.PIPE, stderr=complaints)
         stack.enter_context(server)
         stack.callback(server.terminate)
         assert server.stdout

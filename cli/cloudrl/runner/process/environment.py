@@ -34,7 +34,7 @@ def environment(
     project: Path | None,
     for_wandb: dict[str, str],
 ) -> dict[str, str]:
-    """`project` is the user's own tree, when the run is on the machine that has it."""
+    """Builds the command's variables. `project` is the user's own tree, if on this machine."""
     env = {
         **dict.fromkeys(THREAD_COUNTS, str(math.ceil(settings.cpus or 1))),
         "PYTHONUNBUFFERED": "1",
@@ -78,7 +78,7 @@ def _project_environment(project: Path) -> dict[str, str]:
 def _snapshot_variables(
     workspace: Workspace, settings: Settings, project: Path | None, env: dict[str, str]
 ) -> dict[str, str]:
-    """The variables that lead Python and git to the run's folder, and not to the project."""
+    """Returns the variables that lead Python and git to the run's folder, not the project."""
     folder = Path(os.path.abspath(workspace.folder))
     roots = sorted({os.path.abspath(root) for root in (project, settings.root) if root})
     variables = {
@@ -93,7 +93,7 @@ def _snapshot_variables(
 
 
 def _import_path(folder: Path, inherited: str) -> str:
-    """The snapshot comes before any install of the same package."""
+    """Builds a PYTHONPATH with the snapshot before any install of the same package."""
     src = folder / "src"
     own = [folder] if (src / "__init__.py").exists() else [src, folder]
     entries = [str(path) for path in own if path.is_dir() and not _would_hide_stdlib(path)]

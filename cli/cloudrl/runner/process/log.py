@@ -11,6 +11,11 @@ from cloudrl.runner.secrets import Secrets
 _TAIL_BYTES = 4096
 
 
+def first_few(names: list[str], most: int = 5) -> str:
+    text = ", ".join(names[:most])
+    return f"{text} and {len(names) - most} more" if names[most:] else text
+
+
 class Log:
     def __init__(self, path: Path, secrets: Secrets) -> None:
         self._file = path.open("ab", buffering=0)
@@ -22,14 +27,13 @@ class Log:
 
     def write(self, data: bytes) -> None:
         with self._lock:
-            data = self._held + data
-            data = self._secrets.hide(data)
+            data = self._secrets.redact(self._held + data)
             cut = self._secrets.possible_start(data)
             self._held = data[cut:]
             self._append(data[:cut])
 
     def flush(self) -> None:
-        """The command has ended, so what looked like the start of a secret is not one."""
+        """Writes what was held back as the possible start of a secret, once the command ends."""
         with self._lock:
             self._append(self._held)
             self._held = b""
@@ -38,7 +42,7 @@ class Log:
         with self._lock:
             mid_line = self._tail and not self._tail.endswith(b"\n")
             line = ("\n" if mid_line else "") + f"[cloudrl] {message}\n"
-            self._append(self._secrets.hide(line.encode(errors="replace")))
+            self._append(self._secrets.redact(line.encode(errors="replace")))
 
     def last_lines(self) -> list[str]:
         lines = self._tail.decode(errors="replace").split("\n")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 
 def with_poetry_environment(env: dict[str, str], argv: list[str], project: Path) -> dict[str, str]:
-    """Activate the project's environment for Poetry, if the command may call it."""
+    """Activates the project's environment for Poetry, if the command may call it."""
     poetry = _poetry_command(argv, project)
     venv = poetry and _ask_poetry(poetry, os.path.abspath(project), env["PATH"])
     if not venv:
@@ -26,7 +26,7 @@ def with_poetry_environment(env: dict[str, str], argv: list[str], project: Path)
 
 
 def _poetry_command(argv: list[str], project: Path) -> tuple[str, ...] | None:
-    """Poetry with its options, such as `-C folder`."""
+    """Finds the call of Poetry, with its options, such as `-C folder`."""
     for start, word in enumerate(argv):
         if os.path.basename(word) == "poetry" and "run" in argv[start:]:
             first = 0 if argv[start - 1 : start] == ["-m"] else start
@@ -40,7 +40,7 @@ def _poetry_command(argv: list[str], project: Path) -> tuple[str, ...] | None:
 
 @lru_cache(maxsize=None)
 def _ask_poetry(poetry: tuple[str, ...], project: str, path: str) -> str | None:
-    """None if the project has no environment, of which the run's own Poetry will tell."""
+    """Asks Poetry for the project's environment. If it has none, the run's Poetry will say so."""
     if "/" not in poetry[0] and not shutil.which(poetry[0], path=path):
         return None
     result = subprocess.run(

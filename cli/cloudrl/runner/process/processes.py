@@ -7,10 +7,10 @@ import ctypes
 import fcntl
 import os
 import signal
-import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from subprocess import DEVNULL, Popen, run
+from typing import Any, Literal
 
 _PR_SET_CHILD_SUBREAPER = 36
 _M_MMAP_THRESHOLD = -3
@@ -18,36 +18,42 @@ _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
 def adopt_orphans() -> None:
-    """On Linux, have daemons become our children rather than init's, so that we can end them."""
+    """Makes daemons our children rather than init's on Linux, so that we can end them."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def return_freed_memory() -> None:
-    """Or glibc keeps the buffers of uploads, a few for each thread that ever sent one."""
+    """Stops glibc from keeping the buffers of uploads, a few for each thread that sent one."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt:
         mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
-def tripwire(read_end: int) -> Callable[[], None] | None:
-    """On Linux, has the kernel kill a group once this pipe's only writer, the runner, dies.
+def spawn_group(argv: list[str], stack: contextlib.ExitStack, **options: Any) -> Popen[bytes]:
+    """Starts a process group. Linux kills it if the runner dies, or closes `stack`, before it ends.
 
-    The group's leader calls the result before it execs, so that no moment is left unguarded.
+    Its leader arms a pipe before it execs, so that no moment is left unguarded.
     """
-    if sys.platform != "linux":
-        return None
-    fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
+    read_end, write_end = os.pipe()
+    stack.callback(os.close, write_end)
+    try:
+        if sys.platform == "linux":
+            fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
+            options["preexec_fn"] = lambda: fcntl.fcntl(read_end, fcntl.F_SETOWN, -os.getpid())
+        return Popen(argv, stdin=DEVNULL, pass_fds=[read_end], start_new_session=True, **options)
+    finally:
+        os.close(read_end)
 
-    def arm() -> None:
-        fcntl.fcntl(read_end, fcntl.F_SETOWN, -os.getpid())
 
-    return arm
+def exit_code(status: int) -> int:
+    """Decodes a wait status. A negative code is a signal."""
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
 def reaction_to_sigterm(pid: int) -> Literal["dies", "ignores", "handles"]:
-    """What SIGTERM does to a process. Only Linux tells; elsewhere any may handle it."""
+    """Returns what SIGTERM does to a process. Only Linux tells; elsewhere any may handle it."""
     try:
         with open(f"/proc/{pid}/status", "rb") as stream:
             masks = dict(line.split() for line in stream if line.startswith(b"Sig"))
@@ -61,7 +67,7 @@ def reaction_to_sigterm(pid: int) -> Literal["dies", "ignores", "handles"]:
 
 
 def out_of_memory_kills() -> int:
-    """How many processes the kernel has killed in this container for want of memory."""
+    """Counts the processes that the kernel has killed in this container for want of memory."""
     for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
         with contextlib.suppress(*_GONE), open(path) as stream:
             return int(dict(line.split() for line in stream).get("oom_kill", 0))
@@ -69,7 +75,7 @@ def out_of_memory_kills() -> int:
 
 
 def descendants() -> dict[int, int]:
-    """The process group of everything below this process, by pid."""
+    """Returns the process group of everything below this process, by pid."""
     rows = rows_from_proc() if sys.platform == "linux" else rows_from_ps()
     children: dict[int, dict[int, int]] = {}
     for pid, parent, group in rows:
@@ -92,13 +98,13 @@ def rows_from_proc() -> Iterator[tuple[int, int, int]]:
 
 def rows_from_ps() -> Iterator[tuple[int, int, int]]:
     command = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid="]
-    for line in subprocess.run(command, capture_output=True, check=True).stdout.splitlines():
+    for line in run(command, capture_output=True, check=True).stdout.splitlines():
         pid, parent, group = map(int, line.split())
         yield pid, parent, group
 
 
 def open_for_writing(pids: Iterable[int]) -> set[str]:
-    """The files that these processes may be halfway through. Only Linux tells."""
+    """Returns the files that these processes may be halfway through. Only Linux tells."""
     paths = set()
     for pid in pids:
         with contextlib.suppress(*_GONE):

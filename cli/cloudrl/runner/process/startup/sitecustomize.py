@@ -16,7 +16,7 @@ _COPY, *_PROJECTS = os.environ.get("CLOUDRL_REDIRECT", "").split("\n")
 
 
 def _in_project(path: str) -> "str | None":
-    """The path from the project's root, unless it belongs to the run or to Python's own."""
+    """Returns the path from the project's root, unless it belongs to the run or to Python's own."""
     if (path + os.sep).startswith((_COPY + os.sep, os.path.dirname(os.__file__) + os.sep)):
         return None
     if "site-packages" in path.split(os.sep):
@@ -29,7 +29,7 @@ def _in_project(path: str) -> "str | None":
 
 
 def _redirected(path: str) -> str:
-    """Its place in the copy. What the snapshot left out stays where it is."""
+    """Returns a path's place in the copy. What the snapshot left out stays where it is."""
     name = _in_project(path)
     if name is None:
         return path
@@ -38,7 +38,7 @@ def _redirected(path: str) -> str:
 
 
 def _redirect_finder(finder: "Any") -> None:
-    """Make a finder that knows files by their paths load the copies."""
+    """Makes a finder that knows files by their paths load the copies."""
     if not hasattr(finder, "find_spec") or not hasattr(finder, "__dict__"):
         return
     find_spec = finder.find_spec
@@ -63,7 +63,7 @@ def _redirect_finder(finder: "Any") -> None:
 
 
 def _path_hook(path: str) -> "Any":
-    """The finder for a folder of the project on `sys.path`, or on a package's own path."""
+    """Returns the finder for a folder of the project on `sys.path`, or on a package's own path."""
     # Nothing may be imported here: that would call this again.
     if os.path.isabs(path) and _in_project(path) is not None:
         for hook in sys.path_hooks[sys.path_hooks.index(_path_hook) + 1 :]:
@@ -87,7 +87,7 @@ def _install() -> None:
 
 
 def _import_hidden_module() -> None:
-    """Import the `sitecustomize` that Python would have found but for this one."""
+    """Imports the `sitecustomize` that Python would have found but for this one."""
     here = os.path.dirname(__file__)
     sys.path[:] = [path for path in sys.path if path != here]
     this = sys.modules.pop(__name__)

@@ -1,0 +1,31 @@
+"""Workers may have nothing newer than Python 3.8."""
+
+import io
+import subprocess
+import zipfile
+
+from cloudrl.queues.shipping import runner_bundle
+from tests.testbed.tools import require
+
+# That Python has no boto3, and importing a module calls none of it.
+IMPORT = """
+import importlib, sys
+from unittest.mock import MagicMock
+
+sys.modules.update(dict.fromkeys(sys.argv[1].split(), MagicMock()))
+for name in sys.argv[2:]:
+    importlib.import_module(name)
+"""
+BOTO = "boto3 boto3.exceptions boto3.s3.transfer botocore botocore.config botocore.exceptions"
+
+
+def test_every_module_of_the_bundle_imports_on_python_38(tmp_path):
+    python = require("python3.8", "run .ci/install-tools", architectures=["x86_64"])
+    _, bundle = runner_bundle()
+    (tmp_path / "runner.zip").write_bytes(bundle)
+    paths = zipfile.ZipFile(io.BytesIO(bundle)).namelist()
+    modules = [p.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for p in paths]
+    assert "cloudrl.runner.attempt" in modules
+
+    env = {"PYTHONPATH": tmp_path / "runner.zip"}
+    subprocess.run([python, "-c", IMPORT, BOTO, *modules], env=env, cwd=tmp_path, check=True)
