@@ -6,6 +6,8 @@ import pytest
 
 from tests.testbed.environment import isolate
 
+pytest.register_assert_rewrite("tests.queues.contract")
+
 pytest_plugins = [
     "pytester",
     "tests.testbed.fixtures",

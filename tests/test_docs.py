@@ -14,7 +14,7 @@ import pytest
 from cloudrl.commands.main import cli
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import Experiment
+from cloudrl.queues.registry import full_spec
 from cloudrl_infra.export.recording import record
 from cloudrl_infra.settings import BudgetSettings, QueueSettings, Settings
 
@@ -39,7 +39,7 @@ def test_every_key_is_documented_and_has_a_flag(study):
     page, usage = (DOCS / "experiments.md").read_text(), study.run("submit", "--help").stdout
     other_flags = {"command", "params", "grid", "inputs", "secrets", "resources", "scripts"}
 
-    for key in Experiment.model_fields:
+    for key in full_spec().model_fields:
         assert f"`{key}`" in page
         assert key in other_flags or f"--{key.replace('_', '-')} " in usage
 

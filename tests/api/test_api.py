@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,3 +33,57 @@ def test_help_imports_nothing_heavy():
     code = f"import sys, cloudrl.commands.main; print({heavy} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_paths_callbacks_and_the_commands_own_flags(study, tmp_path):
+    study.script("log(step=1, episodic_return=seed); sys.exit(attempt == 1 and seed == 2)")
+    study.write("other.yaml", "project: study\nname: other\ncommand: 'true'")
+    store, seen = tmp_path / "store", []
+
+    both = cloudrl.submit([Path("cloudrl.yaml"), "other.yaml"], store=store, seeds=2)
+    assert [each.succeeded for each in both.experiments] == [False, True]
+    assert cloudrl.resume("train", store=store, max_cost=1, parallel=1, dry_run=True).started == 1
+    assert cloudrl.resume("train", store=store, progress=seen.append).succeeded
+
+    assert isinstance(seen[-1], cloudrl.Status)
+    brief = cloudrl.status("train", store=store, rows=1).runs
+    assert [(run.state, bool(run.metrics)) for run in brief] == [
+        ("succeeded", True),
+        ("succeeded", False),
+    ]
+    assert [each.experiment for each in cloudrl.experiments(store=store)] == ["other", "train"]
+    report = cloudrl.report("train", store=store, csv=Path("out/runs.csv"), rows="runs")
+    assert isinstance(report.groups[0], cloudrl.Group)
+    assert len(Path("out/runs.csv").read_text().splitlines()) == 3
+    assert cloudrl.init(tmp_path / "new")["cloudrl.yaml"]
+    assert "seeds" in cloudrl.schema()["properties"]
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("status(stor='x')", "Did you mean 'store'"),
+        ("status(3)", "name: should be a valid string"),
+        ("cancel()", "name: Missing"),
+        ("logs('true', 3)", "runs: should be a valid string"),
+        ("resume(max_cost=-1)", "max_cost: should be greater"),
+        ("report(mode='best')", "'max' or 'min'"),
+        ("results(last=0)", "last: should be greater"),
+        ("pull(to='/dev/null/x')", "Not a directory"),
+        ("submit('missing.yaml')", "Cannot read"),
+        ("submit(command='true', store=3)", "--store: should be a valid string"),
+        ("submit(command='true', grid=[1])", "--set: should be a valid mapping"),
+        ("submit(command='true', params={'a': object})", "--param"),
+        ("submit(command='true', cpus=1, resources=4)", "resources"),
+        ("submit(command='true', inputs={'a': 1}, restore=2)", "should be a valid string"),
+        ("submit(command='true', seeds=object())", "--seeds"),
+        ("evaluate('true', 'cat {checkpoint}', store=3)", "store"),
+        ("build(variant='tpu')", "'cpu' or 'gpu'"),
+    ],
+)
+def test_a_mistake_is_a_cloudrl_error(study, call, words):
+    if not call.startswith("submit"):
+        cloudrl.submit(command="true")
+
+    with pytest.raises(cloudrl.CloudrlError, match=words):
+        eval(f"cloudrl.{call}")

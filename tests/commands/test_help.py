@@ -25,7 +25,10 @@ def commands(command=cli, path=("cloudrl",)):
     ("path", "command"), list(commands()), ids=[path for path, _ in commands()]
 )
 def test_each_help_has_an_example_of_its_own(path, command):
-    assert path in command.get_help(click.Context(command)).partition("Example")[2]
+    assert (
+        path
+        in command.get_help(click.Context(command, **cli.context_settings)).partition("Example")[2]
+    )
 
 
 def test_the_version(study):

@@ -12,14 +12,15 @@ import threading
 import pytest
 from click.testing import CliRunner
 
-from cloudrl.commands import rllib_launching
+import cloudrl
 from cloudrl.commands.main import cli
 from cloudrl.commands.rllib import rllib
 from cloudrl.errors import Refused
-from cloudrl.integrations.rllib import program
+from cloudrl.integrations.rllib import flags, program
 from cloudrl.integrations.rllib.config import todays_config
 from cloudrl.integrations.rllib.metrics import RETURN, stop_limits
 from cloudrl.integrations.rllib.settings import Room
+from cloudrl.submit.requests import with_environment
 
 PPO = ("run", "--algo", "PPO", "--env", "CartPole-v1", "--stop", '{"timesteps_total": 9}')
 SWEEP = """
@@ -39,12 +40,16 @@ SWEEP = """
 def translate(study, monkeypatch, caplog):
     """Gives the requests that a command would submit from a machine with 8 CPUs."""
     caplog.set_level(logging.WARNING)
-    monkeypatch.setattr(rllib_launching, "_this_machine", lambda: Room(8, 0))
+    monkeypatch.setattr(flags, "this_machine", lambda: Room(8, 0))
 
     def requests(*arguments):
         made = []
-        monkeypatch.setattr("cloudrl.commands.launching.prepare", lambda it, **_: made.append(it))
-        monkeypatch.setattr("cloudrl.commands.launching.carry_out", lambda *_, **__: 0)
+
+        def submit(translate, dry_run, wait, build, reuse, reset, smoke, progress, rows, **keys):
+            made.extend(translate(with_environment(keys)))
+            return cloudrl.Status("", "", "", [], dry_run=True)
+
+        monkeypatch.setattr("cloudrl.api.rllib.submit_translated", submit)
         CliRunner().invoke(
             rllib, arguments, catch_exceptions=False, standalone_mode=False, **cli.context_settings
         )

@@ -17,7 +17,6 @@ from cloudrl.model.points import Point
 from cloudrl.model.returns import return_metric
 from cloudrl.state.history import readable_history
 from cloudrl.state.ledger import Ledger
-from cloudrl.state.locate import Locator
 from cloudrl.store.manifest import RunFiles
 
 Row = dict[str, Any]
@@ -40,8 +39,8 @@ class _Member:
 
 
 class Study:
-    def __init__(self, locator: Locator, names: Sequence[str]) -> None:
-        self._ledgers = [locator.ledger(name) for name in dict.fromkeys(names) or [None]]
+    def __init__(self, ledgers: Sequence[Ledger]) -> None:
+        self._ledgers = ledgers
         self._members = [member for ledger in self._ledgers for member in _members(ledger)]
         keys = differing([member.run.traits for member in self._members])
         self._differing = [key for key in keys if key != "experiment"]
@@ -58,18 +57,16 @@ class Study:
         task: str | None = None,
         normalize: Path | None = None,
     ) -> Report:
-        if mode not in ("max", "min"):
-            raise Refused("`mode` is max or min.")
         references = read_references(normalize) if normalize else None
         chosen, last = self._metric(metric), self._last(last)
         runs = self._with_points(metric)
         code = CodeVersions((each.ledger.records, each.run.settings) for each in self._members)
-        for experiment in (ledger.records for ledger in self._ledgers):
-            own = [run for run in runs if run.experiment == experiment.name]
-            versions = code.of(experiment, (r.settings.code for r in own if r.points is not None))
+        for records in (ledger.records for ledger in self._ledgers):
+            own = [run for run in runs if run.experiment == records.name]
+            versions = code.of(records, (r.settings.code for r in own if r.points is not None))
             runs = [
                 replace(run, code_version=versions.get(run.settings.code))
-                if run.experiment == experiment.name
+                if run.experiment == records.name
                 else run
                 for run in runs
             ]
@@ -88,7 +85,7 @@ class Study:
     def run_rows(
         self, metric: str | None = None, last: int | None = None, task: str | None = None
     ) -> list[Row]:
-        """A row a run: its parameters, its score and the last value of each metric."""
+        """Gives a row a run: its parameters, its score and the last value of each metric."""
         runs, last = [each.run for each in self._members], self._last(last)
         if metric or any(self._returns):
             read = self._with_points(metric)
@@ -102,7 +99,7 @@ class Study:
         return rows
 
     def point_rows(self, metric: str | None = None) -> Iterator[Row]:
-        """A row a point, of one metric or of all."""
+        """Yields a row a point, of one metric or of all."""
         only = metric and self._metric(metric)
         for member in self._members:
             identity = self._identity(member.run)
@@ -129,8 +126,6 @@ class Study:
         return self._map(lambda member: member.return_metric)
 
     def _last(self, last: int | None) -> int | None:
-        if last is not None and last < 1:
-            raise Refused("`last` is at least 1.")
         # An evaluation's points are episodes of one agent, so it has no final stretch.
         if last is None and all(member.is_evaluation for member in self._members):
             return DEFAULT_LAST

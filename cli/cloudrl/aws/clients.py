@@ -1,4 +1,7 @@
-"""boto3 clients, and their failures in plain words."""
+"""boto3 clients, and their failures in plain words.
+
+boto3 is imported on first use: that takes longer than a short local run.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,6 @@ import threading
 import time
 from collections.abc import Iterator
 from typing import Any
-
-import boto3
-from botocore import exceptions
-from botocore.config import Config
 
 from cloudrl.errors import CloudrlError, Refused
 
@@ -48,7 +47,9 @@ class AwsError(CloudrlError):
 
 
 def client(service: str, region: str | None = None, *, resend: bool = True) -> Any:
-    """`resend=False` is for requests that would act twice if sent twice."""
+    """Makes a client. `resend=False` is for requests that would act twice if sent twice."""
+    from botocore.config import Config
+
     config = Config(
         retries={"mode": "standard"} if resend else {"total_max_attempts": 1},
         max_pool_connections=16,
@@ -61,7 +62,9 @@ def client(service: str, region: str | None = None, *, resend: bool = True) -> A
 
 @functools.lru_cache(maxsize=1)
 def _session(*circumstances: object) -> Any:
-    """Slow to make, so it is kept for a while; not for ever, as a notebook may sign in anew."""
+    """Makes a session. It is kept for a while, but not for ever: a notebook may sign in anew."""
+    import boto3
+
     session = boto3.Session()
     if session.get_credentials() is None:
         raise AwsNotSetUp(f"No AWS credentials were found. {_SIGN_IN}")
@@ -71,6 +74,8 @@ def _session(*circumstances: object) -> Any:
 @contextlib.contextmanager
 def attempting(action: str) -> Iterator[None]:
     """Turn botocore's errors into ours. `action` completes "Could not ..."."""
+    from botocore import exceptions
+
     try:
         yield
     except exceptions.NoRegionError as error:

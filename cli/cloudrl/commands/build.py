@@ -1,14 +1,14 @@
 import json
-import os
-from pathlib import Path
 from typing import Any
 
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
+from cloudrl.commands.base import Command
 
 
-@click.command()
+@click.command(cls=Command, keys=["stack"])
 @click.option(
     "--platform",
     "platforms",
@@ -32,18 +32,8 @@ from cloudrl.commands import options
 )
 @click.option("--push", is_flag=True, help="To the stack's repository, or the one in --tag.")
 @click.option("--merge", is_flag=True, help="Only join the platforms that other machines pushed.")
-@options.stack_option
-@options.json_option
-@options.debug_option
-def build(
-    file: str | None,
-    args: tuple[str, ...],
-    secrets: tuple[str, ...],
-    network: str | None,
-    registry_cache: bool | None,
-    as_json: bool,
-    **target: Any,
-) -> None:
+@options.output_options
+def build(args: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Build the image of the project's dependencies, if missing.
 
     \b
@@ -51,17 +41,8 @@ def build(
       cloudrl build --push
     """
     from cloudrl.experiment.assignments import assignments
-    from cloudrl.experiment.project import Project
-    from cloudrl.images import publish as build
 
-    flags = {
-        "file": file and os.path.abspath(file),
-        "args": assignments("--build-arg", args),
-        "secrets": list(secrets) or None,
-        "network": network,
-        "registry_cache": registry_cache,
-    }
-    built = build.build(Project.around(Path.cwd()), flags, **target)
-    news = f"Built {', '.join(built.built)}." if built.built else "Nothing needed building."
-    click.echo(news, err=True)
+    built = api.build(**flags, args=assignments("--build-arg", args))
+    done = f"Built {', '.join(built.built)}." if built.built else "Nothing needed building."
+    click.echo(done, err=True)
     click.echo(json.dumps(vars(built), indent=2) if as_json else built.image)

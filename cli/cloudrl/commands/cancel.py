@@ -1,29 +1,29 @@
+from typing import Any
+
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
+from cloudrl.commands.base import WHERE, Command
 
 
-@click.command()
+@click.command(cls=Command, keys=WHERE)
 @click.argument("name", shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
-@options.json_option
-@options.where_options
-def cancel(name: str, runs: tuple[str, ...], as_json: bool, **where: str | None) -> None:
+@options.output_options
+def cancel(name: str, runs: tuple[str, ...], as_json: bool, **where: Any) -> None:
     """Stop runs that are queued or running. Their files stay.
 
     \b
     Example:
       cloudrl cancel ppo seed=3
     """
-    from cloudrl.render.terminal import out, print_json, print_runs
-    from cloudrl.state import cancel
-    from cloudrl.state.locate import Locator
+    from cloudrl.render.terminal import out, print_json, print_status
 
-    ledger = Locator(**where).ledger(name)
-    stopped = cancel.cancel(ledger, runs)
+    stopped = api.cancel(name, *runs, **where)
     if as_json:
-        print_json(ledger.status(stopped).to_json())
-    elif stopped:
-        print_runs(ledger, stopped, out)
+        print_json(stopped.to_json())
+    elif stopped.runs:
+        print_status(stopped)
     else:
         out.print(f"{name}: nothing to cancel; no such run is queued or running.")

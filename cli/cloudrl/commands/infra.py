@@ -1,18 +1,21 @@
-import importlib.util
 import json
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import click
 
 from cloudrl.commands import options
 from cloudrl.errors import Refused
 
-if TYPE_CHECKING:
-    from cloudrl.aws.deploy.deployment import Deployment
-    from cloudrl.aws.deploy.engine import Engine
 
+def _changes(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    from cloudrl.experiment.assignments import assignments
+
+    return assignments("--set", given)
+
+
+_show = partial(click.echo, err=True)
 _which_stack = options.together(
     click.option("--stack", metavar="NAME", help="[default: CLOUDRL_STACK, or else dev]"),
     click.option("--region", metavar="REGION", help="[default: your AWS profile's]"),
@@ -21,12 +24,16 @@ _which_stack = options.together(
 _settings = options.together(
     click.option(
         "--config",
-        "file",
-        type=click.Path(path_type=Path),
+        type=click.Path(),
         help="A YAML file of settings.  [default: those of the last `up`]",
     ),
     click.option(
-        "--set", "changes", multiple=True, metavar="KEY=VALUE", help="As in queues.gpu.maxVcpus=64."
+        "--set",
+        "changes",
+        multiple=True,
+        callback=_changes,
+        metavar="KEY=VALUE",
+        help="As in queues.gpu.maxVcpus=64.",
     ),
 )
 _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -54,13 +61,10 @@ def up(yes: bool, as_json: bool, **asked: Any) -> None:
     Example:
       cloudrl infra up --set maxVcpus=64
     """
-    deployment, config, engine = _configured(**asked)
-    if not yes and sys.stdin.isatty():
-        engine.preview()
-        click.confirm("Go ahead?", abort=True, err=True)
-    deployment.save_config(config)
-    engine.up()
-    _print_outputs(engine, as_json)
+    from cloudrl.api import infra
+
+    confirm = _confirm if sys.stdin.isatty() and not yes else None
+    _print_outputs(infra.up(**asked, output=_show, confirm=confirm), as_json)
 
 
 @infra.command()
@@ -73,117 +77,64 @@ def preview(**asked: Any) -> None:
     Example:
       cloudrl infra preview --set queues.gpu.spillOver=true
     """
-    *_, engine = _configured(**asked)
-    engine.preview()
+    from cloudrl.api import infra
+
+    infra.up(**asked, preview_only=True, output=_show)
 
 
 @infra.command()
 @_yes
 @_which_stack
-def destroy(yes: bool, stack: str | None, region: str | None) -> None:
+def destroy(yes: bool, **which: Any) -> None:
     """Remove the stack. Results and images stay, unless it has deleteDataOnDestroy.
 
     \b
     Example:
       cloudrl infra destroy --stack trial
     """
-    deployment, engine = _existing(stack, region)
-    if not yes:
-        warning = f"This ends the jobs of the stack '{deployment.names.stack}'"
-        if engine.outputs().get("deletes_data_on_destroy"):
-            warning += ", and DELETES its results and images"
-        if not sys.stdin.isatty():
-            raise Refused(f"{warning}. Add --yes to go ahead.")
-        click.confirm(f"{warning}. Go ahead?", abort=True, err=True)
-    engine.destroy()
+    from cloudrl.api import infra
+
+    infra.destroy(**which, output=_show, confirm=None if yes else _confirm)
 
 
 @infra.command()
 @options.json_option
 @_which_stack
-def outputs(as_json: bool, stack: str | None, region: str | None) -> None:
+def outputs(as_json: bool, **which: Any) -> None:
     """Print the stack's bucket, repository, queues and policy.
 
     \b
     Example:
       cloudrl infra outputs --json
     """
-    _, engine = _existing(stack, region)
-    _print_outputs(engine, as_json)
+    from cloudrl.api import infra
+
+    _print_outputs(infra.outputs(**which), as_json)
 
 
 @infra.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False))
 @_settings
 @_which_stack
-def export(folder: Path, **asked: Any) -> None:
+def export(**asked: Any) -> None:
     """Write the same resources as JSON for Terraform or OpenTofu.
 
     \b
     Example:
       cloudrl infra export terraform --config lab.yaml
     """
-    _require_extra()
-    from cloudrl.aws.deploy import export
+    from cloudrl.api import infra
 
-    deployment, config = _asked_for(**asked)
-    click.echo(export.export(*deployment.check(config), folder))
+    click.echo(infra.export(**asked))
 
 
-def _require_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("pulumi", "pulumi_aws"))):
-        raise Refused("This needs cloudrl's `infra` extra. Run `pip install pulumi pulumi-aws`.")
+def _confirm(question: str) -> bool:
+    if not sys.stdin.isatty():
+        raise Refused(question.replace("Go ahead?", "Add --yes to go ahead."))
+    return click.confirm(question, abort=True, err=True)
 
 
-def _asked_for(
-    stack: str | None, region: str | None, file: Path | None, changes: tuple[str, ...]
-) -> "tuple[Deployment, dict[str, Any]]":
-    from cloudrl.aws.deploy.deployment import Deployment
-    from cloudrl.experiment.assignments import assignments
-
-    deployment = Deployment.find(stack, region)
-    return deployment, deployment.config(file, assignments("--set", changes))
-
-
-def _configured(**asked: Any) -> "tuple[Deployment, dict[str, Any], Engine]":
-    _require_extra()
-    from cloudrl.aws.deploy.engine import Engine, require_pulumi
-
-    require_pulumi()
-    deployment, config = _asked_for(**asked)
-    _, account = deployment.check(config)
-    engine = Engine(deployment, _show, create=True)
-    stack = deployment.names.stack
-    if engine.is_up and not (deployment.saved or asked["file"]):
-        raise Refused(
-            f"The stack '{stack}' was made on another machine, and the defaults would undo its "
-            "settings. Give them with --config."
-        )
-    if account.is_up and not (engine.is_up or deployment.saved):
-        raise Refused(
-            f"The stack '{stack}' exists, but its state is not here. Change it from where it was "
-            "made, set PULUMI_BACKEND_URL to its backend, or pick another --stack."
-        )
-    engine.configure(config)
-    return deployment, config, engine
-
-
-def _existing(stack: str | None, region: str | None) -> "tuple[Deployment, Engine]":
-    _require_extra()
-    from cloudrl.aws.deploy.deployment import Deployment
-    from cloudrl.aws.deploy.engine import Engine, require_pulumi
-
-    require_pulumi()
-    deployment = Deployment.find(stack, region)
-    return deployment, Engine(deployment, _show)
-
-
-def _show(line: str) -> None:
-    click.echo(line, err=True)
-
-
-def _print_outputs(engine: "Engine", as_json: bool) -> None:
-    values = engine.outputs()
+def _print_outputs(values: dict[str, Any], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(values, indent=2))
         return

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
 
 _VARIABLES = """
@@ -29,7 +30,7 @@ def init(folder: Path, ci: bool) -> None:
     """
     from cloudrl.setup import init
 
-    files = init.init(folder, ci=ci)
+    files = api.init(folder, ci=ci)
     for name, written in files.items():
         click.echo(f"wrote {folder / name}" if written else f"kept  {folder / name}, which exists")
     if ci:

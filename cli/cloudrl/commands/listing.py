@@ -1,28 +1,27 @@
+from typing import Any
+
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
+from cloudrl.commands.base import WHERE, Command
 
 
-@click.command("list")
-@options.json_option
-@options.where_options
-def list_experiments(as_json: bool, **where: str | None) -> None:
+@click.command("list", cls=Command, keys=WHERE)
+@options.output_options
+def list_experiments(as_json: bool, **where: Any) -> None:
     """List the project's experiments, the latest last.
 
     \b
     Example:
       cloudrl list --stack prod
     """
-    from dataclasses import asdict
-
     from cloudrl.render.tables import experiments_table
     from cloudrl.render.terminal import out, print_json
-    from cloudrl.state.locate import Locator
-    from cloudrl.state.overview import overviews
 
-    experiments = overviews(Locator(**where).ledgers())
+    experiments = api.experiments(**where)
     if as_json:
-        print_json({"experiments": [asdict(experiment) for experiment in experiments]})
+        print_json({"experiments": [vars(experiment) for experiment in experiments]})
     elif experiments:
         out.print(experiments_table(experiments), soft_wrap=False)
     else:

@@ -1,7 +1,5 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
-import errno
-import os
 import sys
 from typing import NoReturn
 
@@ -94,13 +92,6 @@ def main() -> NoReturn:
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, CloudrlError):
+    if isinstance(error, CloudrlError | OSError):
         return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        where = f" at {os.fsdecode(error.filename)}" if error.filename else ""
-        return (
-            f"The disk is full{where}. Free some space and run this again; finished runs are safe."
-        )
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {os.fsdecode(error.filename)}" if error.filename else str(error)
     return f"{type(error).__name__}: {error}. This is a bug in cloudrl; --debug shows where."

@@ -1,36 +1,30 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from cloudrl.commands.base import Flag
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+flag = partial(click.option, cls=Flag)
 # `main` looks for it among the arguments, so that it also covers errors in parsing them.
 debug_option = click.option(
     "--debug", is_flag=True, expose_value=False, help="Show a traceback for an error."
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-wait_option = click.option("--wait", is_flag=True, help="On a remote queue, wait for the runs.")
-stack_option = click.option(
-    "--stack", metavar="NAME", help="Which stack, of several.  [CLOUDRL_STACK]"
+json_option = flag(
+    "--json", "as_json", is_flag=True, heading="OTHER", help="Print one JSON object."
 )
-max_cost_option = click.option(
-    "--max-cost",
-    type=click.FloatRange(min=0),
-    metavar="USD",
-    help="Refuse if the estimate with every timeout and retry used is higher.",
-)
-columns_option = click.option(
+columns_option = flag(
     "--columns",
+    heading="OTHER",
     metavar="A,B",
     callback=lambda _, __, text: [name.strip() for name in (text or "").split(",") if name.strip()],
     help="The metrics to show.  [default: the return, and two more]",
-)
-dry_run_option = click.option(
-    "--dry-run", is_flag=True, help="Show the runs and requests, and change nothing."
 )
 
 
@@ -43,32 +37,31 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
     return decorate
 
 
-local_queue_options = together(
-    click.option(
-        "--parallel",
-        type=click.IntRange(min=1),
-        metavar="N",
-        help="Runs at a time on this machine.  [default: what fits]",
-    ),
-    click.option(
-        "--fail-fast/--no-fail-fast", default=None, help="Cancel the other runs when one fails."
-    ),
+output_options = together(json_option, debug_option)
+launch_options = together(
+    flag("--dry-run", is_flag=True, help="Show the runs and requests, and change nothing."),
+    flag("--wait", is_flag=True, help="On a remote queue, wait for the runs."),
+    output_options,
 )
-where_options = together(
-    click.option("--project", metavar="NAME", help="[default: the root folder's first name]"),
-    click.option("--store", metavar="PATH|s3://...", help="The store.  [CLOUDRL_STORE]"),
-    stack_option,
-    debug_option,
+submit_options = together(
+    flag("--smoke", is_flag=True, help="One short run of each configuration, as NAME-smoke."),
+    flag("--reuse", is_flag=True, help="Keep finished runs although code or command changed."),
+    flag("--reset", is_flag=True, help="Archive the runs asked for, and start them over."),
+    columns_option,
+    launch_options,
+)
+build_option = flag(
+    "--build", is_flag=True, heading="ENVIRONMENT", help="Build the image first, if it is missing."
 )
 
 
 def recent_names(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    """For the shell's completion: the experiments submitted from this project."""
+    """Completes, for the shell, the name of an experiment submitted from this project."""
     here = Path.cwd()
     notes = (path for up in (here, *here.parents) for path in up.glob(".cloudrl/_recent/*.json"))
     return sorted(note.stem for note in notes if note.stem.startswith(start))
 
 
 def name_and_runs(name: str | None, runs: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
-    """`logs seed=3` means that run of the latest experiment, since no name holds an `=`."""
+    """Reads `logs seed=3` as that run of the latest experiment, since no name holds an `=`."""
     return (None, (name, *runs)) if name and "=" in name else (name, runs)

@@ -9,17 +9,19 @@ import sys
 
 
 def printable(message: str) -> str:
-    """A name in it must not steer the terminal."""
+    """Escapes control codes, since a name in a message must not steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in message)
 
 
-class _Warnings(logging.Handler):
+class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"Warning: {printable(record.getMessage())}", file=sys.stderr)
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
 def set_up() -> None:
-    logging.getLogger("cloudrl").addHandler(_Warnings())
+    logging.getLogger("cloudrl").addHandler(_Notes())
+    logging.getLogger("cloudrl").setLevel(logging.INFO)
     # Any of these gives runs their grace period, as Ctrl-C does. Under nohup, SIGHUP stays off.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:

@@ -1,13 +1,16 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
+from cloudrl.commands.base import WHERE, Command
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
-@click.command()
+@click.command(cls=Command, keys=WHERE)
 @click.argument("names", nargs=-1, metavar="[NAME...]", shell_complete=options.recent_names)
 @click.option("--metric", metavar="NAME", help="[default: the return]")
 @click.option("--mode", type=click.Choice(["max", "min"]), default="max", help="Which is better.")
@@ -37,62 +40,20 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
     default="points",
     help="Of the CSV.  [default: points]",
 )
-@options.json_option
-@options.where_options
-def report(
-    names: tuple[str, ...],
-    metric: str | None,
-    mode: str,
-    last: int | None,
-    task: str | None,
-    normalize: Path | None,
-    html: Path | None,
-    plot: Path | None,
-    csv: Path | None,
-    rows: str,
-    as_json: bool,
-    **where: str | None,
-) -> None:
+@options.output_options
+def report(names: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Compare configurations across seeds, and say whether one wins.
 
     \b
     Example:
       cloudrl report ppo dqn --html report.html
     """
-    from cloudrl.analysis.study import Study
-    from cloudrl.experiment.project import Project
-    from cloudrl.render import page
-    from cloudrl.render import plot as plotting
     from cloudrl.render.report_text import report_text
-    from cloudrl.render.spreadsheet import write_csv
-    from cloudrl.render.terminal import err, out, print_json
-    from cloudrl.snapshot.own_files import remember_written
-    from cloudrl.state.locate import Locator
+    from cloudrl.render.terminal import out, print_json
 
-    if plot:
-        plotting.check_can_plot(plot)
-    study = Study(Locator(**where), names)
-    result = study.report(metric, mode, last, task, normalize)
-    files = list(filter(None, (html, plot, csv)))
-    for file in files:
-        file.parent.mkdir(parents=True, exist_ok=True)
-    if html:
-        html.write_text(page.page(result), "utf-8", errors="replace")
-    if plot:
-        plotting.plot(result, plot)
-    if csv and rows == "runs":
-        table = study.run_rows(metric, last, task)
-        header = list({key: 0 for row in table for key in row})
-        write_csv(csv, header, (map(row.get, header) for row in table))
-    elif csv:
-        header = study.point_columns
-        write_csv(csv, header, (map(row.get, header) for row in study.point_rows(metric)))
-
+    result = api.report(*names, **flags)
     if as_json:
         print_json(result.to_json())
     else:
         for part in report_text(result):
             out.print(part, soft_wrap=not out.is_terminal and not hasattr(part, "columns"))
-    for file in files:
-        remember_written(Project.around(Path.cwd()), file)
-        err.print(f"Wrote {file}")

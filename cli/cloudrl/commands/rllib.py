@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
-from cloudrl.commands import options, run_options
+from cloudrl.commands import options
+from cloudrl.commands.base import Command
+from cloudrl.commands.launching import launch
 
 
 class _JsonObject(click.ParamType):  # type: ignore[type-arg]
@@ -21,41 +23,25 @@ class _JsonObject(click.ParamType):  # type: ignore[type-arg]
         return parsed
 
 
-class _Command(click.Command):
-    """`--env` is RLlib's environment here, so a variable for the runs is `--env-var`."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        for param in self.params:
-            if param.name == "env":
-                param.opts = ["--env-var"]
-
-
+# `--env` is RLlib's environment here, so a variable for the runs is `--env-var`.
+_RLLIB: dict[str, Any] = {"cls": Command, "scope": "RUN", "renamed": {"env": "--env-var"}}
+_SEEDS = ("seeds", "seed_start", "seed_step")
 _JSON = _JsonObject()
 _COUNT = click.IntRange(min=1)
 _AMOUNT = click.IntRange(min=0)
 
-_seeds = options.together(
-    click.option("--seeds", metavar="N|A,B|A..B", help="Repeats each run.  [default: no seed]"),
-    click.option("--seed-start", metavar="N", help="The first of a count of seeds.  [default: 1]"),
-    click.option("--seed-step", metavar="N", help="The gap between them.  [default: 1]"),
-)
 _env = click.option("--env", "-e", "env_id", metavar="ID", help="The environment.")
 _training = options.together(
     _env,
     click.option("--config", "-c", type=_JSON, help="RLlib's settings; they beat a file's."),
-    click.option(
-        "--stop", "-s", "limits", type=_JSON, help="Such as '{\"timesteps_total\": 1e5}'."
-    ),
+    click.option("--stop", "-s", type=_JSON, help="Such as '{\"timesteps_total\": 1e5}'."),
     click.option("--experiment-name", "-n", "--name", "name", metavar="NAME", help="Its name."),
     click.option("--num-samples", type=_COUNT, metavar="N", help="Repeats the grid."),
-    _seeds,
     click.option("--framework", type=click.Choice(["torch", "tf", "tf2"]), help="torch is used."),
     click.option("--checkpoint-freq", type=_AMOUNT, metavar="N", help="[default: by the clock]"),
     click.option("--checkpoint-at-end/--no-checkpoint-at-end", default=None, help="Always on."),
     click.option("--keep-checkpoints-num", type=_COUNT, metavar="N", help="Beside the latest."),
     click.option("--checkpoint-score-attr", metavar="[min-]METRIC", help="[default: the return]"),
-    click.option("--restore", metavar="PATH|[NAME:]RUN", help="A checkpoint to start from."),
     click.option("--resume/--no-resume", default=None, help="Always on; --reset starts over."),
     click.option("--upload-dir", metavar="s3://...", help="The store."),
     click.option("--local-dir", metavar="PATH", help="The store, if there is no --upload-dir."),
@@ -73,7 +59,8 @@ _training = options.together(
     click.option("--ray-ui/--no-ray-ui", help="Has no effect."),
     click.option("--local-mode/--no-local-mode", help="Has no effect."),
     click.option("--trace/--no-trace", help="Has no effect."),
-    run_options.how_runs_are_made,
+    options.build_option,
+    options.submit_options,
 )
 
 
@@ -87,22 +74,22 @@ def rllib() -> None:
     """
 
 
-@rllib.command(cls=_Command)
+@rllib.command(**_RLLIB, keys=[*_SEEDS, "restore"])
 @click.argument("source", metavar="FILE|URL")
 @_training
-def file(source: str, **flags: Any) -> int:
+def file(**flags: Any) -> int:
     """Train the experiments of a YAML file, or of a Python file with `config` and `stop`.
 
     \b
     Example:
       cloudrl rllib file cartpole-ppo.yaml --seeds 3
     """
-    from cloudrl.commands.rllib_launching import train
+    from cloudrl.api import rllib
 
-    return train(source, flags)
+    return launch(rllib.train, **flags)
 
 
-@rllib.command(cls=_Command)
+@rllib.command(**_RLLIB, keys=[*_SEEDS, "restore"])
 @click.option("--algo", "--run", "-a", "-r", required=True, metavar="NAME", help="Such as PPO.")
 @_training
 def run(**flags: Any) -> int:
@@ -112,12 +99,12 @@ def run(**flags: Any) -> int:
     Example:
       cloudrl rllib run --algo PPO --env CartPole-v1 --stop '{"episode_reward_mean": 150}'
     """
-    from cloudrl.commands.rllib_launching import train
+    from cloudrl.api import rllib
 
-    return train(None, flags)
+    return launch(rllib.train, **flags)
 
 
-@rllib.command(cls=_Command)
+@rllib.command(**_RLLIB, keys=_SEEDS)
 @click.argument("checkpoint", metavar="PATH|NAME[:RUN]")
 @click.option("--algo", "--run", "-a", "-r", metavar="NAME", help="[default: the checkpoint's]")
 @_env
@@ -125,15 +112,15 @@ def run(**flags: Any) -> int:
 @click.option("--episodes", type=_AMOUNT, default=0, metavar="N", help="[default: 10]")
 @click.option("--steps", type=_AMOUNT, default=0, metavar="N", help="Ends the episode under way.")
 @click.option("--name", metavar="NAME", help="[default: NAME-eval, or rllib-eval]")
-@_seeds
-@run_options.how_runs_are_made
-def evaluate(checkpoint: str, **flags: Any) -> int:
+@options.build_option
+@options.submit_options
+def evaluate(**flags: Any) -> int:
     """Play episodes with a checkpoint, or with the best of each run of an experiment.
 
     \b
     Example:
       cloudrl rllib evaluate cartpole-ppo --episodes 20
     """
-    from cloudrl.commands.rllib_launching import evaluate
+    from cloudrl.api import rllib
 
-    return evaluate(checkpoint, flags)
+    return launch(rllib.evaluate, **flags)

@@ -2,7 +2,7 @@ import json
 
 import click
 
-from cloudrl.commands.submit import submit
+from cloudrl import api
 
 
 @click.command()
@@ -13,8 +13,4 @@ def schema() -> None:
     Example:
       cloudrl schema > cloudrl.schema.json
     """
-    from cloudrl.experiment import schema
-
-    options = (each for each in submit.params if isinstance(each, click.Option))
-    helps = {str(each.name): str(each.help) for each in options if each.name != "build"}
-    click.echo(json.dumps(schema.schema(helps), indent=2))
+    click.echo(json.dumps(api.schema(), indent=2))

@@ -1,49 +1,31 @@
+from typing import Any
+
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
+from cloudrl.commands.base import WHERE, Command
 
 
-@click.command()
+@click.command(cls=Command, keys=WHERE)
 @click.argument("name", required=False, shell_complete=options.recent_names)
 @click.option("--watch", is_flag=True, help="Keep watching until the runs have ended.")
 @click.option("--all", "show_all", is_flag=True, help="Show every run, however many.")
 @options.columns_option
-@options.json_option
-@options.where_options
-def status(
-    name: str | None,
-    watch: bool,
-    show_all: bool,
-    columns: list[str],
-    as_json: bool,
-    **where: str | None,
-) -> None:
+@options.output_options
+def status(show_all: bool, columns: list[str], as_json: bool, **flags: Any) -> None:
     """Show each run's state, metrics, and why it waits or failed.
 
     \b
     Example:
       cloudrl status ppo --watch
     """
-    from cloudrl.render.terminal import MOST_ROWS, Progress, out, print_json, print_runs
-    from cloudrl.state import spending
-    from cloudrl.state.cost import NOT_COUNTED, span
-    from cloudrl.state.locate import Locator
-    from cloudrl.state.pace import readings
+    from cloudrl.render.terminal import MOST_ROWS, Board, print_json, print_status
 
-    ledger = Locator(**where).ledger(name)
-    if watch:
-        with Progress(ledger, columns) as progress:
-            for reading in readings(ledger):
-                progress.update(list(reading.values()))
-                if not any(view.held for view in reading.values()):
-                    break
+    rows = None if show_all or as_json else MOST_ROWS
+    with Board(columns) as board:
+        found = api.status(**flags, progress=board.update, rows=rows)
     if as_json:
-        print_json(spending.status_with_cost(ledger).to_json())
-        return
-    views = list(ledger.read().values())
-    print_runs(ledger, views, out, most_rows=None if show_all else MOST_ROWS, columns=columns)
-    if spending.is_billed(ledger):
-        spent = spending.cost_so_far(ledger, views)
-        out.print(
-            f"Cost so far: {f'{span(spent)}, without {NOT_COUNTED}' if spent else 'unknown'}."
-        )
+        print_json(found.to_json())
+    else:
+        print_status(found, most_rows=rows, columns=columns)

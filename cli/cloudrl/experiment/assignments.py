@@ -1,7 +1,8 @@
 """The KEY=VALUE arguments of the command line."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.values import Value, scalar
@@ -11,15 +12,18 @@ _QUOTED = r"""(?<!\w)(?:"[^"]*"|'[^']*')"""  # the apostrophe of "it's" opens no
 _TOKEN = re.compile(rf"{_QUOTED}|[][(){{}},]")
 
 
-def assignments(flag: str, arguments: Iterable[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
+def assignments(
+    flag: str, arguments: Iterable[str], parse: Callable[[str], Any] = str
+) -> dict[str, Any]:
+    """Reads the values of a repeated flag into a mapping."""
+    pairs: dict[str, Any] = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
         if not key or not equals:
             raise Refused(f"{flag} takes KEY=VALUE, and got '{argument}'.")
         if key in pairs:
             raise Refused(f"{flag} is given twice for '{key}'. Give each key once.")
-        pairs[key] = text
+        pairs[key] = parse(text)
     return pairs
 
 

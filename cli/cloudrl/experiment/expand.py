@@ -13,7 +13,8 @@ from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.parsing import MOST_RUNS
 from cloudrl.experiment.placeholders import fill_command
 from cloudrl.experiment.search import draw
-from cloudrl.experiment.spec import NO_SEED_FLAG, Experiment
+from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.types import NO_SEED_FLAG
 from cloudrl.experiment.values import Value, from_python
 from cloudrl.model.records import Run
 

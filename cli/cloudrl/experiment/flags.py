@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from cloudrl.errors import Refused
 from cloudrl.experiment import hydra
-from cloudrl.experiment.spec import FlagStyle
+from cloudrl.experiment.types import FlagStyle
 from cloudrl.experiment.values import Value
 
 # argparse knows a negative number only as -1 or -0.5.

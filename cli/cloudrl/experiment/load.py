@@ -10,15 +10,16 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from cloudrl.errors import Refused, did_you_mean
+from cloudrl.experiment.keys import Scope
 from cloudrl.experiment.names import name_for
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
 from cloudrl.experiment.spec import BuildSettings, CheckpointSettings, Experiment, Resources, Script
 from cloudrl.experiment.values import Value
 from cloudrl.experiment.yaml_file import read_yaml
+from cloudrl.queues.registry import full_spec
 
 log = logging.getLogger(__name__)
 
-_FLAGS = {"grid": "set", "params": "param", "secrets": "secret", "inputs": "input"}
 _SECTIONS: dict[str, type[BaseModel]] = {
     "build": BuildSettings,
     "resources": Resources,
@@ -29,16 +30,19 @@ _MERGED = ("params", "grid", "env", "inputs", "resources", "checkpoints")
 
 
 def load_experiment(
-    project: Project, file: Path | None, flags: Mapping[str, Any], without: Collection[str] = ()
+    project: Project, file: Path | None, flags: Mapping[str, Any], inherit: Scope = Scope.TRAINING
 ) -> Experiment:
-    """`flags` has the file's keys, and beats it. A None there says nothing.
+    """Validates the file's keys from the scope `inherit` up, and the flags, which beat them.
 
-    `without` names keys of the file to pass over.
+    A flag that is None says nothing.
     """
+    spec = full_spec()
     written = read_settings(file) if file else {}
     if file and written.keys() & {"params", "grid"}:
         _warn_of_old_booleans(file)
-    kept = {key: value for key, value in written.items() if key not in without}
+    own = set(spec.where(lambda key: key.scope < inherit))
+    own |= {"resources", "build"} if inherit > Scope.RUN else set()
+    kept = {key: value for key, value in written.items() if key not in own}
     source = _Source(file, kept, _given(flags, project))
     settings = source.merged()
     if not settings.get("command"):
@@ -47,7 +51,7 @@ def load_experiment(
             f"There is no command to run. {where}, or give one: cloudrl submit -- python train.py"
         )
     try:
-        experiment = Experiment(**{"project": project.name, **settings})
+        experiment = spec(**{"project": project.name, **settings})
     except ValidationError as error:
         raise Refused(source.explain(error.errors()[0])) from None
     if "project" in settings or project.setting("project"):
@@ -57,7 +61,7 @@ def load_experiment(
 
 
 def load_build_settings(project: Project, flags: Mapping[str, Any]) -> BuildSettings:
-    """The `build` section alone, since building needs no command."""
+    """Loads the `build` section alone, since building needs no command."""
     source = _Source(project.file, read_settings(project.file) if project.file else {}, {})
     given = {key: value for key, value in flags.items() if value is not None}
     try:
@@ -89,21 +93,23 @@ def _warn_of_old_booleans(file: Path) -> None:
 
 
 def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
-    """Paths in flags start from the current folder, and in the file from the project's root."""
+    """Puts flags as the file would have them: in its sections, with paths from the root."""
 
-    def from_root(path: Any) -> str:
+    def from_root(path: Any) -> Any:
+        if not isinstance(path, str | os.PathLike):
+            return path  # validation says what is wrong with it
         text = os.path.expanduser(path)
         is_relative = text and "://" not in text and not os.path.isabs(text)
         return os.path.relpath(text, project.root) if is_relative else str(path)
 
     given = {key: value for key, value in flags.items() if value is not None}
     resources = {key: given.pop(key) for key in Resources.model_fields if key in given}
-    if resources:
-        given["resources"] = {**given.get("resources", {}), **resources}
-    for key in given.keys() & {"store", "wandb_key_file", "accelerate_config"}:
+    if resources and isinstance(given.setdefault("resources", {}), Mapping):
+        given["resources"] = {**given["resources"], **resources}
+    for key in given.keys() & full_spec().where(lambda key: key.is_path):
         given[key] = from_root(given[key])
-    if "restore" in given and os.path.exists(given["restore"]):
-        given["restore"] = from_root(given["restore"])
+    if isinstance(restore := given.get("restore"), str | os.PathLike):
+        given["restore"] = from_root(restore) if os.path.exists(restore) else os.fspath(restore)
     if isinstance(given.get("inputs"), Mapping):
         given["inputs"] = {name: from_root(path) for name, path in given["inputs"].items()}
     return given
@@ -125,11 +131,11 @@ class _Source:
             settings.pop("seed_start", None)
             settings.pop("seed_step", None)
         for key, other in (("params", "grid"), ("grid", "params")):
-            if isinstance(settings.get(other), dict):
-                beaten = self.flags.get(key, ())
+            beaten = self.flags.get(key)
+            if isinstance(settings.get(other), dict) and isinstance(beaten, Mapping):
                 settings[other] = {k: v for k, v in settings[other].items() if k not in beaten}
         for key, value in self.flags.items():
-            if key in _MERGED and isinstance(settings.get(key), dict):
+            if key in _MERGED and all(isinstance(v, Mapping) for v in (settings.get(key), value)):
                 value = {**settings[key], **value}
             elif key == "secrets" and isinstance(value, list) and settings.get(key):
                 written = settings[key]  # dropping one would stop hiding it in logs
@@ -152,9 +158,10 @@ class _Source:
 
     def _place(self, path: list[str], named: bool = True) -> str:
         key, detail = path[0], path[1] if len(path) > 1 else None
-        if key in self.flags and (key not in _MERGED or detail in (None, *self.flags[key])):
-            flag = detail if key == "resources" and detail else _FLAGS.get(key, key)
-            return f"--{flag.replace('_', '-')}: " if named else ""
+        if key in self.flags and (key not in _MERGED or not detail or detail in self.flags[key]):
+            name = detail if key == "resources" and detail else key
+            flags = (each.spellings(name) for own, each, _ in full_spec().declared() if own == name)
+            return f"{(next(flags, ()) or [name])[0]}: " if named else ""
         value = self.written.get(key)
         if value is None:
             return f"{key}: "
@@ -172,5 +179,5 @@ def _nearest(path: list[str]) -> str:
     elif path[0] in Resources.model_fields:
         return " It belongs under `resources:`."
     else:
-        keys = list(Experiment.model_fields)
+        keys = list(full_spec().model_fields)
     return did_you_mean(path[-1], keys) or f" The keys are {', '.join(keys)}."

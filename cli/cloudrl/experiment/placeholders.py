@@ -4,7 +4,7 @@ import re
 
 from cloudrl.experiment import hydra
 from cloudrl.experiment.flags import is_like_a_flag, standing_alone, with_value
-from cloudrl.experiment.spec import FlagStyle
+from cloudrl.experiment.types import FlagStyle
 from cloudrl.experiment.values import Value
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")

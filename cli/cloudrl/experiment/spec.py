@@ -1,200 +1,51 @@
-"""What an experiment file, the flags and the Python API can say."""
+"""The keys of cloudrl.yaml, which are also the flags and the Python API's keywords."""
 
-import posixpath
-import re
-import shlex
+from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    WithJsonSchema,
-)
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from cloudrl.experiment import parsing
-from cloudrl.experiment.assignments import split_values
-from cloudrl.experiment.names import checked_name
-from cloudrl.experiment.search import CALL, KINDS, Distribution
-from cloudrl.experiment.values import Value, from_python
+from cloudrl.experiment import parsing, types
+from cloudrl.experiment.assignments import assignments, one_value, split_values
+from cloudrl.experiment.keys import Heading, Key, Scope, Section
+from cloudrl.experiment.types import Duration, Name, Size, Word
 from cloudrl.model.stop_rule import StopRule
-from cloudrl.store.workspace import OUTPUT
 
-FlagStyle = Literal["equals", "value", "argparse", "tyro", "hydra", "hf"]
-Launcher = Literal["none", "accelerate", "torchrun"]
-LOCAL = "local"
-DOCKER = "docker"
-BATCH = "batch"  # a kind of queue, and no queue's name
-RAY = "ray"
-NO_SEED_FLAG = "none"
+DEFAULT_QUEUE = "local"
 
-
-def _words(command: Any) -> Any:
-    if not isinstance(command, str):
-        return command
-    try:
-        words = shlex.split(command.replace("\\\n", " "))
-    except ValueError as error:
-        raise ValueError(f"{str(error).lower()}; close it, or write a list") from error
-    for operator in ("&&", "||", "|", ";", ">", ">>", "<"):
-        if operator in command.split() and operator in shlex.split(command, posix=False):
-            raise ValueError(
-                f"no shell runs the command, so '{operator}' would be a plain argument; "
-                "put the line in a script, or write [bash, -c, '...']"
-            )
-    return words
+_everyday = partial(Key, heading=Heading.EVERYDAY)
+_training = partial(Key, heading=Heading.RUNS, scope=Scope.TRAINING)
+_script = partial(Key, heading=Heading.RUNS, scope=Scope.SCRIPT)
+_resource = partial(Key, heading=Heading.RESOURCES)
+_environment = partial(Key, heading=Heading.ENVIRONMENT)
+_place = partial(Key, scope=Scope.PLACE)
+_wandb = partial(Key, heading=Heading.WANDB)
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+def _listed(flag: str, values: tuple[str, ...]) -> list[str]:
+    return list(values)
 
 
-def _axis(values: Any) -> list[Value] | Distribution:
-    if isinstance(values, Distribution):
-        return values
-    value = from_python(values)
-    if value.content == []:
-        raise ValueError("an empty list gives no runs; list at least one value")
-    if isinstance(value.content, dict):
-        kind, given = next(iter(value.content.items()), ("", value))
-        if len(value.content) > 1 or kind not in KINDS or not isinstance(given.content, list):
-            raise ValueError(
-                f"an axis is a list of values, as in [0.1, 0.2], or one of {', '.join(KINDS)}, "
-                "as in {uniform: [0, 1]}"
-            )
-        return Distribution(kind, given.content)
-    items = value.content if isinstance(value.content, list) else [value]
-    if len(items) == 1 and (call := CALL.fullmatch(items[0].text)):
-        return Distribution(call[1], split_values(call[2]))
-    return items
+class Resources(Section):
+    """What each run gets."""
 
-
-def _glob(pattern: str) -> str:
-    parts = pattern.rstrip("/").split("/")
-    if {"", ".."} & set(parts) or parts == ["."] or any("**" in p and p != "**" for p in parts):
-        raise ValueError(f"'{pattern}' must be a pattern inside the run's folder, like models/*.pt")
-    return posixpath.normpath(pattern)
-
-
-def _parameter_name(key: str) -> str:
-    if key.lstrip("-") == "seed":
-        raise ValueError("the seed is not a parameter; use --seeds, as in --seeds 3,7")
-    if not re.fullmatch(r"[^\s={}]+", key):
-        raise ValueError(f"'{key}' cannot name a parameter; leave out spaces, = and braces")
-    return key
-
-
-def _seed_flag(flag: Any) -> str:
-    if str(flag).lower() in (NO_SEED_FLAG, "null", "false", ""):
-        return NO_SEED_FLAG
-    if not re.fullmatch(r"[-+]*[^\W\d][^\s={}]*", str(flag)) or str(flag).lower() == "true":
-        raise ValueError(f"'{flag}' cannot name a flag; write it like rng-seed, or none")
-    return str(flag)
-
-
-def _variable_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-        # The text is not repeated: someone may have pasted NAME=secret.
-        raise ValueError("give only a variable's name, made of letters, digits and _")
-    if name.startswith("AWS_BATCH"):
-        raise ValueError("AWS Batch reserves names that start with AWS_BATCH; choose another")
-    return name
-
-
-def _input_name(name: str) -> str:
-    path = posixpath.normpath(name)
-    if path.split("/")[0] in ("", ".", "..", OUTPUT):
-        raise ValueError(f"'{name}' must be a path inside the run's folder, such as data")
-    return path
-
-
-def _input_source(source: str) -> str:
-    if source.startswith("s3://"):
-        return source.rstrip("/")
-    if "://" in source or not source:
-        raise ValueError(f"'{source}' is neither a local path nor an s3:// URL")
-    return posixpath.normpath(source)
-
-
-def _wandb_project(name: str) -> str:
-    if not re.fullmatch(r"[^/\\#?%:]{1,128}", name):
-        raise ValueError("W&B takes up to 128 characters, and none of / \\ # ? % :")
-    return name
-
-
-def _tags(tags: Any) -> Any:
-    if not isinstance(tags, str | list):
-        return tags
-    pieces = (piece.strip() for tag in _listed(tags) for piece in str(tag).split(","))
-    return list(filter(None, pieces))
-
-
-def _rule(text: str) -> str:
-    parsing.stop_rule(text)
-    return text
-
-
-def _gpus(gpus: float) -> float:
-    if gpus > 1 and not gpus.is_integer():
-        raise ValueError(f"{gpus:g} is neither a share of one GPU nor a whole number of them")
-    return gpus
-
-
-def _gpu_memory(mebibytes: int) -> int:
-    if mebibytes < 1024:
-        raise ValueError(f"{mebibytes} MiB is less than any GPU has; add a unit, as in 32GiB")
-    return mebibytes
-
-
-def _script(entry: Any) -> Any:
-    return entry if isinstance(entry, dict) else {"command": entry}
-
-
-def _with_python(words: list[str]) -> list[str]:
-    return ["python", *words] if words[0].endswith(".py") else words
-
-
-def _text(value: Any) -> Any:
-    return "" if value is None else str(value) if isinstance(value, int | float) else value
-
-
-def _written_as(*types: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": list(types)})
-
-
-_ONE_OR_MORE = _written_as("string", "array")
-
-Name = Annotated[str, AfterValidator(checked_name)]
-Duration = Annotated[float, BeforeValidator(parsing.duration), _written_as("string", "number")]
-Size = Annotated[int, BeforeValidator(parsing.size), _written_as("string", "number")]
-ParameterName = Annotated[str, AfterValidator(_parameter_name)]
-VariableName = Annotated[str, AfterValidator(_variable_name)]
-Text = Annotated[str, BeforeValidator(_text), _written_as("string", "number", "boolean", "null")]
-Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words), _ONE_OR_MORE]
-Word = Annotated[str, Field(min_length=1)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Resources(_Section):
-    """For each run."""
-
-    cpus: float | None = Field(default=None, gt=0)
-    memory: Size | None = None
-    gpus: Annotated[float, Field(ge=0), AfterValidator(_gpus)] | None = None
-    shared_memory: Size | None = None
-    cpus_per_gpu: float | None = Field(default=None, gt=0)
-    memory_per_gpu: Size | None = None
-    gpu_memory: Annotated[Size, AfterValidator(_gpu_memory)] | None = None
+    cpus: Annotated[PositiveFloat | None, _resource("For each run.  [default: 1]", "N")] = None
+    memory: Annotated[Size | None, _resource("For each run, such as 2GiB.", "SIZE")] = None
+    gpus: Annotated[
+        types.Gpus | None, _everyday("For each run; 0.25 puts four runs on a GPU.", "N")
+    ] = None
+    cpus_per_gpu: Annotated[PositiveFloat | None, _resource("In place of --cpus.", "N")] = None
+    memory_per_gpu: Annotated[Size | None, _resource("In place of --memory.", "SIZE")] = None
+    gpu_memory: Annotated[
+        types.GpuMemory | None, _resource("The least that a GPU must have.", "SIZE")
+    ] = None
+    shared_memory: Annotated[
+        Size | None, _resource("In containers.  [default: half the memory]", "SIZE", needs="images")
+    ] = None
 
     @property
     def amounts(self) -> dict[str, Any]:
-        """As `Settings` has them. An amount given outright beats one for each GPU."""
+        """Gives them as `Settings` has them. An amount given outright beats one for each GPU."""
         gpus = self.gpus or 1
         per_gpu = {
             "cpus": self.cpus or (self.cpus_per_gpu and self.cpus_per_gpu * gpus),
@@ -203,108 +54,200 @@ class Resources(_Section):
         return self.model_dump(exclude={"cpus_per_gpu", "memory_per_gpu"}) | per_gpu
 
 
-class BuildSettings(_Section):
-    """For the image."""
+class BuildSettings(Section):
+    """How the image is built."""
 
     file: Word | None = None
-    args: dict[VariableName, Text] = {}
-    secrets: Annotated[list[Word], BeforeValidator(_listed), _ONE_OR_MORE] = []
+    args: dict[types.VariableName, types.Text] = {}
+    secrets: types.Words = []
     network: Word | None = None
     registry_cache: bool = True
 
 
-class CheckpointSettings(_Section):
+class CheckpointSettings(Section):
     """Which outputs are checkpoints, and how many of the best to keep."""
 
-    glob: Annotated[str, AfterValidator(_glob)]
-    keep: int = Field(default=3, ge=1)
+    glob: types.Glob
+    keep: PositiveInt = 3
     metric: Word | None = None
     mode: Literal["max", "min"] = "max"
 
 
-class Script(_Section):
+class Script(Section):
     """What runs the flat configs whose names have some prefix."""
 
-    command: Annotated[Command, AfterValidator(_with_python)]
-    launcher: Launcher | None = None
+    command: types.ScriptCommand
+    launcher: types.Launcher | None = None
 
 
-class Experiment(_Section):
-    project: Name
-    name: Name | None = None
+_ScriptEntry = Annotated[
+    Script,
+    BeforeValidator(lambda entry: entry if isinstance(entry, dict) else {"command": entry}),
+    types.written_as("string", "array", "object"),
+]
 
-    # What the runs are
-    command: Command
-    scripts: dict[
-        Word, Annotated[Script, BeforeValidator(_script), _written_as("string", "array", "object")]
+
+class Experiment(Section):
+    """An experiment as it is asked for. A loaded one also has the keys of every queue."""
+
+    command: Annotated[
+        types.Command, _script("What a run executes.", "", flags=(), stored=True, identifies=True)
+    ]
+    seeds: Annotated[
+        types.Seeds | None,
+        _everyday("5 means 1 to 5. Also 3,7,11 or 10..19.", "N|A,B|A..B", scope=Scope.TRAINING),
+    ] = None
+    grid: Annotated[
+        dict[types.ParameterName, types.Axis],
+        _everyday(
+            *("An axis of the grid.", "KEY=A,B"),
+            scope=Scope.TRAINING,
+            flags=("--set", "--search"),
+            repeated=partial(assignments, parse=split_values),
+        ),
     ] = {}
-    params: dict[
-        ParameterName, Annotated[Value, PlainValidator(from_python), WithJsonSchema({})]
+    params: Annotated[
+        types.Params,
+        _everyday(
+            *("A fixed parameter.", "KEY=VALUE"),
+            scope=Scope.TRAINING,
+            flags=("--param",),
+            repeated=partial(assignments, parse=one_value),
+        ),
     ] = {}
-    grid: dict[
-        ParameterName,
-        Annotated[list[Value] | Distribution, PlainValidator(_axis), WithJsonSchema({})],
-    ] = {}
-    samples: int | None = Field(default=None, ge=1, le=parsing.MOST_RUNS)
-    flag_style: FlagStyle = "value"
-    seeds: (
-        Annotated[
-            int | list[int],
-            PlainValidator(parsing.seeds),
-            _written_as("integer", "string", "array"),
-        ]
-        | None
-    ) = None
-    seed_start: int | None = Field(default=None, ge=0)
-    seed_step: int | None = Field(default=None, ge=1)
-    seed_flag: Annotated[
-        str, PlainValidator(_seed_flag), _written_as("string", "boolean", "null")
-    ] = "seed"
-    env: dict[VariableName, Text] = {}
-    inputs: dict[
-        Annotated[str, AfterValidator(_input_name)], Annotated[str, AfterValidator(_input_source)]
-    ] = {}
+    name: Annotated[
+        Name | None,
+        _everyday("The experiment's name.  [default: the script's]", "NAME", scope=Scope.TRAINING),
+    ] = None
+    queue: Annotated[Word, _everyday("local, docker, ray or a Batch queue.", "NAME")] = (
+        DEFAULT_QUEUE
+    )
+    resources: Resources = Resources.model_construct()
+    timeout: Annotated[
+        Duration | None,
+        _everyday("For each attempt.  [default: 16h if remote]", "TIME", stored=True),
+    ] = None
+
+    seed_start: Annotated[
+        NonNegativeInt | None, _training("The first of a count of seeds.  [default: 1]", "N")
+    ] = None
+    seed_step: Annotated[
+        PositiveInt | None, _training("The gap between them.  [default: 1]", "N")
+    ] = None
+    samples: Annotated[
+        Annotated[int, Field(ge=1, le=parsing.MOST_RUNS)] | None,
+        _training("Draws from axes like --set 'lr=loguniform(1e-5,1e-2)'.", "N"),
+    ] = None
     stop: Annotated[
-        list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_listed), _ONE_OR_MORE
+        types.Rules,
+        _training("Such as 'episodic_return >= 475'.", "RULE", repeated=_listed, identifies=True),
     ] = []
-    stop_window: int | None = Field(default=None, ge=1)
-    restore: Word | None = None
+    stop_window: Annotated[
+        PositiveInt | None,
+        _training("Points that a rule averages.  [default: 10]", "N", identifies=True),
+    ] = None
+    checkpoints: Annotated[
+        CheckpointSettings | None,
+        _training(
+            *("Which outputs are checkpoints; the best 3 are kept.", "GLOB"),
+            repeated=lambda _, globs: {"glob": globs[-1]},
+            stored=True,
+        ),
+    ] = None
+    restore: Annotated[
+        Word | None, _training("A checkpoint to start from.", "PATH|[NAME:]RUN", stored=True)
+    ] = None
+    scripts: Annotated[
+        dict[Word, _ScriptEntry], _script("What runs each kind of flat config.", "", flags=())
+    ] = {}
+    seed_flag: Annotated[
+        types.SeedFlag, _script("The script's flag for the seed.", "NAME|none")
+    ] = "seed"
+    flag_style: Annotated[
+        types.FlagStyle,
+        _script("value, argparse, tyro, hydra, hf or equals.", "STYLE", identifies=True),
+    ] = "value"
+    launcher: Annotated[types.Launcher, _script("accelerate, torchrun or none.", "NAME")] = "none"
+    accelerate_config: Annotated[Word | None, _script("For accelerate.", "FILE", is_path=True)] = (
+        None
+    )
+    processes: Annotated[
+        PositiveInt | None, _script("That the launcher starts.  [default: one a GPU]", "N")
+    ] = None
 
-    # How they are made
-    launcher: Launcher = "none"
-    accelerate_config: Word | None = None
-    processes: int | None = Field(default=None, ge=1)
-    checkpoints: CheckpointSettings | None = None
-    queue: Word = LOCAL
-    image: Word | None = None
-    build: BuildSettings = BuildSettings()
-    virtual_display: bool = False
-    code: bool = True
-    resources: Resources = Resources()
-    secrets: Annotated[list[VariableName], BeforeValidator(_listed), _ONE_OR_MORE] = []
-    timeout: Duration | None = None
-    retries: int = Field(default=0, ge=0, le=100)
-    grace: Duration = 10
-    sync_every: Duration = 60
-    pack: int | None = Field(default=None, ge=1, le=1000)
-    max_cost: float | None = Field(default=None, ge=0)
-    parallel: int | None = Field(default=None, ge=1)
-    fail_fast: bool = False
-    store: Word | None = None
-    stack: Word | None = None
-    job_role: Word | None = None
-    execution_role: Word | None = None
-    ray_address: Word | None = None
+    parallel: Annotated[
+        PositiveInt | None, _resource("Runs at a time.  [default: what fits]", "N")
+    ] = None
+    pack: Annotated[
+        Annotated[int, Field(ge=1, le=1000)] | None,
+        _resource("Runs side by side in one Batch job.", "N", stored=True, needs="packs"),
+    ] = None
+    retries: Annotated[
+        int, Field(ge=0, le=100), _resource("Tries more after the command fails.", "N", stored=True)
+    ] = 0
+    grace: Annotated[Duration, _resource("Between SIGTERM and SIGKILL.", "TIME", stored=True)] = 10
+    fail_fast: Annotated[bool, _resource("Cancel the other runs when one fails.", None)] = False
+    max_cost: Annotated[
+        Annotated[float, Field(ge=0)] | None,
+        _resource("Refuse if the estimate with every timeout and retry used is higher.", "USD"),
+    ] = None
 
-    # Weights & Biases
-    wandb_project: Annotated[str, AfterValidator(_wandb_project)] | None = None
-    wandb_entity: Word | None = None
-    wandb_tags: Annotated[
-        list[Annotated[str, Field(max_length=64)]], BeforeValidator(_tags), _ONE_OR_MORE
+    env: Annotated[
+        dict[types.VariableName, types.Text],
+        _environment(
+            "A variable for the runs.", "NAME=VALUE", repeated=assignments, identifies=True
+        ),
+    ] = {}
+    secrets: Annotated[
+        types.VariableNames,
+        _environment(
+            "A variable of yours.", "NAME", flags=("--secret",), repeated=_listed, stored=True
+        ),
     ] = []
-    wandb_mode: Literal["online", "offline", "disabled", "shared"] | None = None
-    wandb_key_file: Word | None = None
-    wandb_fixed_id: bool = True
+    inputs: Annotated[
+        types.Inputs,
+        _environment(
+            "Appears as ./NAME.",
+            "NAME=PATH",
+            flags=("--input",),
+            repeated=assignments,
+            identifies=True,
+        ),
+    ] = {}
+    image: Annotated[
+        Word | None,
+        _environment("[default: the project's own]", "IMAGE", stored=True, needs="images"),
+    ] = None
+    build: BuildSettings = BuildSettings.model_construct()
+    virtual_display: Annotated[bool, _environment("An Xvfb for each run.", None, stored=True)] = (
+        False
+    )
+    code: Annotated[bool, _environment("Whether runs get a snapshot of the project.", None)] = True
+
+    project: Annotated[Name, _place("[default: the root folder's first name]", "NAME")]
+    store: Annotated[
+        Word | None, _place("The store.  [CLOUDRL_STORE]", "PATH|s3://...", is_path=True)
+    ] = None
+    stack: Annotated[Word | None, _place("Which stack, of several.  [CLOUDRL_STACK]", "NAME")] = (
+        None
+    )
+    sync_every: Annotated[Duration, Key("Between uploads to S3.", "TIME", stored=True)] = 60
+
+    wandb_project: Annotated[
+        types.WandbProject | None, _wandb("For a script that logs to W&B.", "NAME")
+    ] = None
+    wandb_entity: Annotated[Word | None, _wandb("The W&B team.", "NAME")] = None
+    wandb_tags: Annotated[types.Tags, _wandb("Beside the git commit.", "A,B")] = []
+    wandb_mode: Annotated[
+        Literal["online", "offline", "disabled", "shared"] | None,
+        _wandb("online, offline or disabled.", "MODE"),
+    ] = None
+    wandb_key_file: Annotated[
+        Word | None, _wandb("[default: your W&B login]", "FILE", is_path=True)
+    ] = None
+    wandb_fixed_id: Annotated[
+        bool, _wandb("Turn off if the script calls wandb.init twice.", None)
+    ] = True
 
     @property
     def stop_rules(self) -> list[StopRule]:

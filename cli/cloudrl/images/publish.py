@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 def build(
     project: Project,
     flags: Mapping[str, Any],
-    *,
     variant: Variant = "cpu",
     platforms: str | None = None,
     tag: str | None = None,
@@ -28,7 +27,7 @@ def build(
     merge: bool = False,
     stack: str | None = None,
 ) -> Built:
-    """`flags` are keys of the `build` section of cloudrl.yaml, and beat it."""
+    """Builds what is missing. `flags` are keys of cloudrl.yaml's `build` section, and beat it."""
     settings = load_build_settings(project, flags)
     recipe = Recipe.of(project.root, variant, settings)
     as_configured = Recipe.of(project.root, variant, load_build_settings(project, {}))
@@ -59,7 +58,7 @@ def build(
 
 
 def local_repository(project: Project) -> str:
-    """Under localhost, so that a missing image is never looked for on Docker Hub."""
+    """Names the repository here: under localhost, so that nothing is looked for on Docker Hub."""
     return (
         f"localhost/cloudrl/{'-'.join(re.findall('[a-z0-9]+', project.name.lower())) or 'project'}"
     )

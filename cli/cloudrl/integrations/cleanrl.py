@@ -7,17 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cloudrl.experiment.keys import Scope
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import name_for
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import Experiment
 
-# Only where to submit is taken from a cloudrl.yaml: its runs are not these.
-_WHERE = {"project", "store", "stack", "job_role", "execution_role"}
 # To bash ${seed-} is ${seed}, and to cloudrl it is no placeholder.
 _OWN_BRACES = re.compile(r"\$\{(seed|output)\}")
-_OTHER_KEYS = Experiment.model_fields.keys() - _WHERE
 
 
 @dataclass(frozen=True)
@@ -86,4 +83,4 @@ def benchmark(
 
 def _request(project: Project, settings: dict[str, Any], flags: Mapping[str, Any]) -> Request:
     given = {key: value for key, value in flags.items() if value is not None}
-    return Request(project, load_experiment(project, project.file, settings | given, _OTHER_KEYS))
+    return Request(project, load_experiment(project, project.file, settings | given, Scope.PLACE))

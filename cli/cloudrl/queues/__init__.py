@@ -1,1 +1,1 @@
-"""Where runs are made. Every queue starts the same runner, behind the protocol in `base`."""
+"""Where runs execute. Every queue starts the same runner, behind the contract in `base`."""

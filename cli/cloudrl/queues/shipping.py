@@ -1,4 +1,4 @@
-"""What a worker needs in order to become a runner."""
+"""What a worker needs in order to become a runner: the bundle, and the bootstrap to fetch it."""
 
 import hashlib
 import io
@@ -6,29 +6,50 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-import cloudrl
+from cloudrl.model.records import Plan
 from cloudrl.store.archives import object_key
+from cloudrl.store.layout import ExperimentStore
 
-_PACKAGE = Path(cloudrl.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _SHIPPED = (
-    *("errors.py", "aws/__init__.py", "aws/clients.py"),
-    *("model/*.py", "store/*.py", "runner/**/*.py"),
+    *("errors.py", "aws/__init__.py", "aws/clients.py", "model/*.py", "store/*.py"),
+    *("runner/**/*.py", "queues/__init__.py", "queues/bootstrap.py"),
 )
 _FIND_PYTHON = (
-    "for python in python3 python; do "
-    'if "$python" -c "import importlib.metadata" 2>/dev/null; then exec "$python" -c "$0"; fi; '
-    'done; echo "cloudrl: this image has no Python 3.8 or later. Add one." >&2; exit 127'
+    'for python in {names}; do if "$python" -c "import importlib.metadata, importlib.util as u; '
+    'assert u.find_spec(\\"{module}\\")" 2>/dev/null; then exec "$python" -c "$0"; fi; done; '
+    'echo "cloudrl: {problem}" >&2; exit 127'
 )
 
 
-def with_python(code: str) -> list[str]:
-    """A container's command that runs this code, whatever the image calls its Python."""
-    return ["sh", "-c", _FIND_PYTHON, code]
+def bootstrap_command(
+    names: str = "python3 python",
+    module: str = "json",
+    problem: str = "this image has no Python 3.8 or later. Add one.",
+) -> list[str]:
+    """Builds a job's command, for the first of these Pythons that has `module`."""
+    find = _FIND_PYTHON.format(names=names, module=module, problem=problem)
+    return ["sh", "-c", find, (_PACKAGE / "queues/bootstrap.py").read_text()]
+
+
+def job_variable(records: ExperimentStore, plan: Plan, entry: str, *also: str) -> dict[str, str]:
+    """Describes a job to the bootstrap, which reads this as JSON from CLOUDRL_JOB.
+
+    `entry` is the "module:function" that gets it, and `also` is as for `runner_bundle`.
+    """
+    return {
+        "store": records.store.url,
+        "project": records.project,
+        "experiment": records.name,
+        "id": plan.id,
+        "runner": records.backend.url(runner_bundle(*also)[0]),
+        "entry": entry,
+    }
 
 
 @cache
 def runner_bundle(*also: str) -> tuple[str, bytes]:
-    """This version's runner as an importable zip, and its key in a store. `also` are globs."""
+    """Zips this version's runner, with the files that `also` globs. Returns its key and bytes."""
     files = sorted(path for pattern in _SHIPPED + also for path in _PACKAGE.glob(pattern))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as bundle:

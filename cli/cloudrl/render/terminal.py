@@ -1,6 +1,7 @@
-"""Printing runs: the table at the end, and the progress on the way."""
+"""Prints an experiment's status: the table at the end, and the progress on the way."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,14 @@ from rich.table import Table
 from rich.text import Text
 
 from cloudrl.errors import did_you_mean
-from cloudrl.experiment.labels import label, title, varying
+from cloudrl.experiment.labels import SHORT_ID, label, title, varying
 from cloudrl.integrations.rllib import program
 from cloudrl.model.records import State
 from cloudrl.render import tables
-from cloudrl.state.inventory import with_inventory
-from cloudrl.state.ledger import Ledger
-from cloudrl.state.run_view import RunView
-from cloudrl.state.status import RunStatus
+from cloudrl.state.cost import NOT_COUNTED, span
+from cloudrl.state.status import RunStatus, Status, most_urgent
 
 MOST_ROWS = 50
-
-_URGENCY = {"running": 0, "failed": 1, "timed_out": 1, "interrupted": 2, "succeeded": 3}
 
 
 def _console(*, stderr: bool) -> Console:
@@ -41,125 +38,130 @@ def print_json(data: Any) -> None:
     print(json.dumps(data, indent=2))
 
 
-def print_runs(
-    ledger: Ledger,
-    views: Sequence[RunView],
-    console: Console,
+def print_status(
+    status: Status,
+    console: Console = out,
     *,
     most_rows: int | None = MOST_ROWS,
     problems_to: Console | None = None,
     columns: Sequence[str] = (),
 ) -> None:
-    """With `problems_to`, every failure is explained there, not just those in the rows shown."""
-    keys = varying([view.run for view in views])
-    shown = _most_urgent(views, most_rows)
-    rows = ledger.details(shown)
+    """Prints the most urgent runs. With `problems_to`, every failure is explained there in full."""
+    keys, rows = varying(status.runs), most_urgent(status.runs, most_rows)
     if rows:
         console.print(tables.runs_table(rows, keys, console.width, columns), soft_wrap=False)
-    ids = {row.id for row in rows}
-    hidden = [view for view in views if view.run.id not in ids]
     known = {name for row in rows for name in row.metrics}
     for name in (name for name in columns if known and name not in known):
         err.print(tables.plain(f"No run shown has a metric '{name}'.{did_you_mean(name, known)}"))
-    if len(shown) < len(views):
-        console.print(f"... and {len(views) - len(shown)} more (`cloudrl status --all`)")
-    console.print(Text.assemble(f"{ledger.records.name}: ", _summary(views)))
-    explained = {row.state for row in rows if row.reason}
-    unlisted = ledger.details(s for s in hidden if s.state in explained or _may_have_reason(s))
+    if len(rows) < len(status.runs):
+        console.print(f"... and {len(status.runs) - len(rows)} more (`cloudrl status --all`)")
+    console.print(Text.assemble(f"{status.experiment}: ", _summary(status.runs)))
+    named = {row.id for row in rows}
     if problems_to:
-        rows += [run for run in unlisted if run.state in ("failed", "timed_out")]
-        unlisted = [run for run in unlisted if run.state not in ("failed", "timed_out")]
-    (problems_to or console).print(tables.explanations(rows, keys, unlisted))
-    warned = {run.id: run for run in (*rows, *unlisted)}
-    if not problems_to:  # a submission has only just stored its files
-        ended = [each for each in views if each.settled]
-        checked = ended[:1] if hidden else views
-        warned |= {run.id: run for run in with_inventory(ledger, checked)}
-    if warnings := tables.warnings(list(warned.values()), keys):
+        named |= {run.id for run in status.runs if run.state in ("failed", "timed_out")}
+    listed, unlisted = ([r for r in status.runs if (r.id in named) is it] for it in (True, False))
+    (problems_to or console).print(tables.explanations(listed, keys, unlisted))
+    if warnings := tables.warnings(status.runs, keys):
         (problems_to or console).print(Group(Text(), *warnings))
+    if status.billed:
+        so_far = f"{span(status.spent)}, without {NOT_COUNTED}" if status.spent else "unknown"
+        console.print(f"Cost so far: {so_far}.")
 
 
-def _may_have_reason(view: RunView) -> bool:
-    """Spares a large sweep a read for each run that has plainly gone well."""
-    settings = view.plan.settings
-    if view.state == "succeeded":
-        return bool(settings.stop or settings.checkpoints)
-    return view.state != "running"
+def print_outcome(whole: Status, as_json: bool, columns: Sequence[str]) -> None:
+    """Prints what came of a command that starts runs, and what to do next."""
+    console = err if as_json else out
+    for status in whole.experiments or [whole]:
+        name = status.experiment
+        if status.dry_run:
+            if not as_json:
+                _print_dry_run(status)
+            continue
+        print_status(status, console, problems_to=err, columns=columns)
+        _print_checkpoints(status, console)
+        if any(run.held for run in status.runs):
+            err.print(f"\nThe runs go on. Follow them with `cloudrl status {name} --watch`,")
+            err.print(f"or stop them with `cloudrl cancel {name}`.")
+        elif not status.succeeded:
+            err.print(f"\n`cloudrl logs {name} RUN` shows a whole log, and")
+            err.print(f"`cloudrl resume {name}` starts what did not finish.")
+    if as_json:
+        print_json(whole.to_json())
 
 
-def print_checkpoints(ledger: Ledger, views: Sequence[RunView], console: Console) -> None:
-    ended = [each for each in views if each.plan.settings.checkpoints and not each.held]
-    runs = [run for run in ledger.details(ended) if run.checkpoints]
+def _print_dry_run(status: Status) -> None:
+    for run in status.runs:
+        out.print(tables.plain(f"{run.id[:SHORT_ID]}  {run.state:<9}  {shlex.join(run.command)}"))
+    for request in status.requests:
+        out.print(f"\n{request['operation']} {json.dumps(request['request'], indent=2)}")
+    out.print(f"\n{status.experiment}: would start {status.started} of {len(status.runs)} runs.")
+    for quote in status.quotes:
+        out.print(str(quote))
+
+
+def _print_checkpoints(status: Status, console: Console) -> None:
+    runs = [run for run in status.runs if run.checkpoints and not run.held]
     if not runs:
         return
-    keys = varying(runs)
+    keys, name = varying(runs), status.experiment
     console.print("\nBest checkpoints:")
     for run in runs[:MOST_ROWS]:
         best = run.checkpoints[0]
         score = "" if best["score"] is None else f" ({tables.number(best['score'])})"
         path = f"{run.path}/{best['path']}".removeprefix(f"{Path.cwd()}/")
         console.print(tables.plain(f"  {label(run, keys) or run.id}{score}: {path}"))
-    name = ledger.records.name
     if len(runs) > MOST_ROWS:
         console.print(f"  ... and {len(runs) - MOST_ROWS} more (`cloudrl status {name} --json`)")
-    is_rllib = program.is_in(ended[0].plan.settings.command)
+    is_rllib = program.is_in(runs[0].command)
     how = f"rllib evaluate {name}" if is_rllib else f"evaluate {name} -- COMMAND {{checkpoint}}"
     console.print(f"To evaluate them: cloudrl {how}")
 
 
-class Progress:
-    """On a terminal, a live table. Elsewhere, a plain line for each change of state."""
+class Board:
+    """Shows progress: on a terminal a live table, and elsewhere a line for each change of state."""
 
-    def __init__(self, ledger: Ledger, columns: Sequence[str] = ()) -> None:
-        self._ledger = ledger
+    def __init__(self, columns: Sequence[str] = ()) -> None:
         self._columns = columns
         self._live = Live(console=err, transient=True, auto_refresh=False, redirect_stdout=False)
-        self._seen: dict[str, tuple[State, int]] | None = None
+        self._latest: dict[tuple[str, str, str], Status] = {}
 
-    def __enter__(self) -> "Progress":
-        if err.is_interactive:
-            self._live.start()
+    def __enter__(self) -> "Board":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if err.is_interactive:
-            self._live.stop()
+        self._live.stop()
 
-    def update(self, views: list[RunView]) -> None:
-        keys = varying([view.run for view in views])
+    @property
+    def latest(self) -> list[Status]:
+        """The last status of each experiment that it was told of."""
+        return list(self._latest.values())
+
+    def update(self, status: Status) -> None:
+        which, keys = (status.store, status.project, status.experiment), varying(status.runs)
+        before, self._latest[which] = self._latest.get(which), status
         if err.is_interactive:
-            self._live.update(self._board(views, keys), refresh=True)
+            self._live.start()
+            self._live.update(self._table(status.runs, keys), refresh=True)
             return
-        now = {view.run.id: (view.state, view.attempts) for view in views}
-        if self._seen is None:  # what had ended before we came is no news
-            self._seen = {each.run.id: now[each.run.id] for each in views if not each.held}
-        changed = [
-            view
-            for view in views
-            if now[view.run.id] != self._seen.get(view.run.id, ("pending", 0))
-        ]
-        self._seen = now
-        for run in self._ledger.details(changed):
-            err.print(tables.plain(_line(run, keys, self._columns)))
+        # At first, what had ended before we came is no change.
+        earlier = before.runs if before else [run for run in status.runs if not run.held]
+        seen: dict[str, tuple[State, int]] = {run.id: (run.state, run.attempts) for run in earlier}
+        for run in status.runs:
+            if (run.state, run.attempts) != seen.get(run.id, ("pending", 0)):
+                err.print(tables.plain(_line(run, keys, self._columns)))
 
-    def _board(self, views: list[RunView], keys: list[str]) -> Group:
-        rows = self._ledger.details(_most_urgent(views, max(3, err.height - 6)))
-        ended = sum(not view.held for view in views)
+    def _table(self, runs: list[RunStatus], keys: list[str]) -> Group:
+        rows = most_urgent(runs, min(max(3, err.height - 6), MOST_ROWS))
+        ended = sum(not run.held for run in runs)
         footer = Table.grid(padding=(0, 2))
-        footer.add_row(ProgressBar(len(views), ended, width=20), _summary(views))
+        footer.add_row(ProgressBar(len(runs), ended, width=20), _summary(runs))
         waits = {row.reason: row for row in rows if row.state == "pending" and row.reason}
         notes = [tables.plain(tables.story([row]), "dim") for row in list(waits.values())[:2]]
         return Group(tables.runs_table(rows, keys, err.width, self._columns), footer, *notes)
 
 
-def _summary(views: Sequence[RunView]) -> Text:
-    return tables.summary(view.state for view in views)
-
-
-def _most_urgent(views: Sequence[RunView], count: int | None) -> list[RunView]:
-    """Still in their own order."""
-    ranked = sorted(enumerate(views), key=lambda each: _URGENCY.get(each[1].state, 4))
-    return [views[index] for index in sorted(index for index, _ in ranked[:count])]
+def _summary(runs: Sequence[RunStatus]) -> Text:
+    return tables.summary(run.state for run in runs)
 
 
 def _line(run: RunStatus, keys: list[str], columns: Sequence[str]) -> str:
@@ -167,8 +169,7 @@ def _line(run: RunStatus, keys: list[str], columns: Sequence[str]) -> str:
     if run.attempts > 1:
         words.append(f"(attempt {run.attempts})")
     if run.state not in ("pending", "running"):
-        metrics = [name for name in columns if name in run.metrics] or tables.chosen_metrics([run])[
-            :1
-        ]
+        named = [name for name in columns if name in run.metrics]
+        metrics = named or tables.chosen_metrics([run])[:1]
         words += [f"{name}={tables.number(run.metrics[name])}" for name in metrics]
     return " ".join(words) + (f": {run.reason}" if run.reason else "")

@@ -3,15 +3,17 @@
 Calling the package, as `cloudrl.results(...)`, calls `cloudrl.api.results`.
 """
 
-import importlib
 import sys
 from types import ModuleType
-from typing import Any
+
+from cloudrl import api
+from cloudrl.results import cost, report, statistics, status
+
+__all__ = ["cost", "report", "statistics", "status"]
 
 
 class _Callable(ModuleType):
-    def __call__(self, *names: str, **options: Any) -> Any:
-        return importlib.import_module("cloudrl.api").results(*names, **options)
+    __call__ = __wrapped__ = staticmethod(api.results)
 
 
 sys.modules[__name__].__class__ = _Callable

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.records import Run
@@ -22,20 +24,33 @@ from cloudrl.store.root import Store
 _LONGEST_GRACE = 15
 
 
+def on_batch(job: dict[str, Any]) -> int:
+    """Executes the runs of the job, or the child of an array, that Batch's variables name."""
+    index = job["first"] + int(os.environ.get("AWS_BATCH_JOB_ARRAY_INDEX", "0"))
+    job_try = int(os.environ.get("AWS_BATCH_JOB_ATTEMPT", "1"))
+    shutdown = partial(Shutdown, "its host told it to stop", patience=_LONGEST_GRACE)
+    return main(job, index, os.environ["AWS_BATCH_JOB_ID"], job_try, shutdown)
+
+
+def on_this_machine(job: dict[str, Any]) -> int:
+    """Executes the run of one of the docker queue's containers."""
+    return main(job, job["index"], job["id"], 1, partial(Shutdown, "cloudrl was stopped"))
+
+
 def main(
-    submission: dict[str, str], index: int, name: str, job_try: int, on_this_machine: bool = False
+    submission: dict[str, Any],
+    index: int,
+    name: str,
+    job_try: int,
+    await_shutdown: Callable[[], Shutdown],
 ) -> int:
-    """Make the runs of one job of a submission, and return the job's exit code."""
+    """Executes the runs of one job of a submission, and returns the job's exit code."""
     store, project, experiment, id_ = (
         submission[k] for k in ("store", "project", "experiment", "id")
     )
 
     def work(position: int) -> int:
-        shutdown = (
-            Shutdown("cloudrl was stopped")
-            if on_this_machine
-            else Shutdown("its host told it to stop", patience=_LONGEST_GRACE)
-        )
+        shutdown = await_shutdown()
         try:
             with open_job(
                 store, project, experiment, id_, shutdown=shutdown, name=name, job_try=job_try
@@ -47,7 +62,7 @@ def main(
                     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(
                         map(str, gpus_for(position, gpus))
                     )
-                return 0 if _make(job, job.plan.runs[pack[position]]) else 1
+                return 0 if _execute(job, job.plan.runs[pack[position]]) else 1
         except (CloudrlError, OSError) as error:
             print(f"cloudrl: {error}", file=sys.stderr)
             return 1
@@ -75,7 +90,7 @@ def main(
     return exit_code
 
 
-def _make(job: Job, run: Run) -> bool:
+def _execute(job: Job, run: Run) -> bool:
     print(f"cloudrl logs {job.records.name} {run.id}  # shows this run", flush=True)
     report = execute(job, run)
     if report is None:

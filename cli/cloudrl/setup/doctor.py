@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -12,13 +12,14 @@ from cloudrl.aws.stack import find_stack
 from cloudrl.errors import CloudrlError
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import DOCKER, LOCAL, RAY, Experiment
+from cloudrl.experiment.spec import DEFAULT_QUEUE, Experiment
 from cloudrl.images import docker_cli
 from cloudrl.images.build import ARCHITECTURES
-from cloudrl.integrations.wandb.settings import with_wandb
+from cloudrl.integrations.wandb.settings import with_variables, with_wandb
 from cloudrl.model.records import Settings
-from cloudrl.queues.registry import find_queue
-from cloudrl.queues.secrets import secret_values, wandb_key
+from cloudrl.queues.registry import find_queue, queue_class
+from cloudrl.queues.secrets import wandb_key
+from cloudrl.submit.draft import resolved, settings_for
 from cloudrl.submit.image import ImageChoice
 
 Verdict = Literal["ok", "warning", "failed"]
@@ -26,22 +27,25 @@ Verdict = Literal["ok", "warning", "failed"]
 
 @dataclass(frozen=True)
 class Finding:
+    """What one check found."""
+
     check: str
     verdict: Verdict
     message: str
 
 
 def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[Finding]:
-    """Only what the queue needs can fail; the rest warns. With no queue set, all are checked."""
+    """Runs the checks, of which only those that the queue needs can fail."""
     flags = {"command": ["true"], "queue": queue, "stack": stack}
     experiment = load_experiment(project, project.file, flags)
-    if experiment.queue == RAY:  # which needs neither Docker nor a stack, nor a login here
-        yield _finding(f"queue {RAY}", partial(_ray, experiment, project), needed=True)
+    can = queue_class(experiment.queue).can
+    if can.environment == "node":  # which needs neither Docker nor a stack, nor a login here
+        yield _finding(f"queue {experiment.queue}", partial(_queue, experiment, project), True)
         return
-    on_batch = experiment.queue not in (LOCAL, DOCKER)
+    needs_docker, needs_aws = can.images and not can.remote, "folder" not in can.stores
 
     for name, check in (("Docker", _engine), ("buildx", _buildx), ("emulation", _emulation)):
-        finding = _finding(name, check, needed=name == "Docker" and experiment.queue == DOCKER)
+        finding = _finding(name, check, needed=name == "Docker" and needs_docker)
         yield finding
         if finding.verdict != "ok":
             break
@@ -56,10 +60,10 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
         queues.extend(found[1].queues)
         return f"{found[0]}, with the bucket {found[1].bucket}"
 
-    yield (credentials := _finding("AWS credentials", _credentials, needed=on_batch))
+    yield (credentials := _finding("AWS credentials", _credentials, needed=needs_aws))
     if credentials.verdict == "ok":
-        yield _finding("stack", stack_, needed=on_batch and not experiment.store)
-    chosen = bool(queue) or experiment.queue != LOCAL
+        yield _finding("stack", stack_, needed=needs_aws and not experiment.store)
+    chosen = bool(queue) or experiment.queue != DEFAULT_QUEUE
     for name in [experiment.queue] if chosen else queues:
         on_it = experiment.model_copy(update={"queue": name})
         yield _finding(f"queue {name}", partial(_queue, on_it, project), needed=chosen)
@@ -85,7 +89,7 @@ def _collecting_warnings() -> Iterator[list[str]]:
             messages.append(record.getMessage())
 
     logger = logging.getLogger("cloudrl")
-    usual, logger.handlers = logger.handlers, [Collector()]
+    usual, logger.handlers = logger.handlers, [Collector(logging.WARNING)]
     try:
         yield messages
     finally:
@@ -110,8 +114,7 @@ def _emulation() -> str:
 
 
 def _wandb(experiment: Experiment, project: Project) -> str:
-    here = experiment.model_copy(update={"queue": LOCAL, "wandb_mode": "offline"})
-    if not wandb_key(with_wandb(Settings(env=here.env), here, project.root, {"kind": LOCAL})):
+    if not wandb_key(with_variables(Settings(env=experiment.env), experiment, project.root)):
         raise CloudrlError("There is none. If your script logs to W&B, run `wandb login`.")
     return "a key was found (and not tried)"
 
@@ -122,27 +125,12 @@ def _credentials() -> str:
         return f"{aws.client('sts').get_caller_identity()['Arn']}, in {region}"
 
 
-def _ray(experiment: Experiment, project: Project) -> str:
-    queue, _ = find_queue(experiment, project)
-    queue.check(Settings(**experiment.resources.amounts), count=1)
-    return (
-        f"{queue.description['address']} answers, and a run fits. "
-        "Its nodes check the store and their secrets when you submit."
-    )
-
-
 def _queue(experiment: Experiment, project: Project) -> str:
-    queue, _ = find_queue(experiment, project)
-    asked = Settings(
-        image=experiment.image,
-        pack=experiment.pack,
-        secrets=experiment.secrets,
-        **experiment.resources.amounts,
-    )
-    settings = queue.resolve(with_wandb(asked, experiment, project.root, queue.description))
-    secret_values(settings)
-    queue.check(settings, count=10**6)  # enough to fill any pack
-    if experiment.queue == LOCAL:
-        return "a run fits"
-    image = ImageChoice(project, queue.description, settings, experiment.image, False).pinned()
-    return f"ready, with the image {image}"
+    queue = find_queue(experiment, project.root)
+    settings = with_wandb(settings_for(experiment, queue), experiment, project.root, queue)
+    settings = resolved(replace(settings, code="any" if experiment.code else None), queue)
+    found = queue.diagnose(settings)
+    if not queue.can.images:
+        return found
+    image = ImageChoice(project, queue, settings, experiment.image, may_build=False)
+    return f"{found}, with the image {image.pinned()}"

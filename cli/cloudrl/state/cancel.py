@@ -13,34 +13,35 @@ _REASON = "stopped by `cloudrl cancel`"
 _LAST_UPLOAD = 30
 
 
+def stop(ledger: Ledger, views: Sequence[RunView], reason: str, whole_plans: bool) -> None:
+    """Tells these runs, or every run of their plans, to stop. It does not wait for them."""
+    for plan in {view.plan.id: view.plan for view in views}.values():
+        runs = None if whole_plans else [view.run for view in views if view.plan is plan]
+        for run_key in [run.key for run in runs] if runs else [EVERY_RUN]:
+            ledger.records.cancel(plan.id, run_key, reason)
+        ledger.queue(plan).cancel(ledger.records, plan, runs)
+
+
 def cancel(ledger: Ledger, names: Sequence[str]) -> list[RunView]:
-    """The runs that it stopped, as they stand once they have had their grace period."""
-    records = ledger.records
+    """Stops the named runs, or all, and returns them once they have had their grace period."""
     views = ledger.read()
-    chosen = {run.id for run in select([each.run for each in views.values()], names)}
-    asked: set[str] = set()
+    chosen = {run.id for run in select([view.run for view in views.values()], names)}
     marked: set[tuple[str, str]] = set()
-    # Again until none is left, because two submissions may have asked for the same run.
+    # Again until none is left, because two plans may have asked for the same run.
     while held := [
-        each
-        for id_, each in views.items()
-        if id_ in chosen
-        and each.job_alive
-        and not each.settled
-        and (each.plan.id, id_) not in marked
+        view
+        for id_, view in views.items()
+        if id_ in chosen and view.job_alive and not view.settled
+        if (view.plan.id, id_) not in marked
     ]:
-        for plan in {each.plan.id: each.plan for each in held}.values():
-            runs = [each.run for each in held if each.plan is plan] if names else None
-            for run_key in [run.key for run in runs] if runs else [EVERY_RUN]:
-                records.cancel(plan.id, run_key, _REASON)
-            ledger.queue(plan).cancel(records, plan, runs)
-        asked |= {each.run.id for each in held}
-        marked |= {(each.plan.id, each.run.id) for each in held}
+        stop(ledger, held, _REASON, whole_plans=not names)
+        marked |= {(view.plan.id, view.run.id) for view in held}
         views = ledger.read()
 
+    asked = {id_ for _, id_ in marked}
     grace = max((views[id_].plan.settings.grace for id_ in asked), default=0)
     deadline = time.monotonic() + grace + _LAST_UPLOAD
     for views in readings(ledger):
         if not any(views[id_].held for id_ in asked) or time.monotonic() > deadline:
             break
-    return [each for id_, each in views.items() if id_ in asked]
+    return [view for id_, view in views.items() if id_ in asked]

@@ -1,9 +1,8 @@
-"""What runs cost on Batch. Amounts are USD; a pair is on the cheapest and the dearest host."""
+"""What runs cost. Amounts are USD; a pair is on the cheapest and the dearest host."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cloudrl.errors import Refused
 from cloudrl.model.records import Plan
 
 NOT_COUNTED = (
@@ -13,7 +12,7 @@ NOT_COUNTED = (
 
 @dataclass(frozen=True)
 class Quote:
-    """For jobs that are yet to start. None is unknown."""
+    """What jobs that are yet to start would cost. None is unknown."""
 
     jobs: int
     hourly: list[float] | None  # of one job
@@ -37,21 +36,8 @@ class Quote:
         )
 
 
-def check_cost(quotes: list[Quote], limit: float | None) -> None:
-    if limit is None:
-        return
-    costs = [quote.at_most for quote in quotes]
-    if None in costs:
-        raise Refused("The cost is unknown, so --max-cost cannot be kept. Leave it out.")
-    if (total := sum(filter(None, costs))) > limit:
-        raise Refused(
-            f"If every try used its whole timeout this would cost {dollars(total)}, which is "
-            f"over --max-cost {limit:g}. Lower --timeout, --retries or the number of runs."
-        )
-
-
 def spent(plans: Iterable[Plan], seconds: dict[str, dict[int, float]]) -> list[float]:
-    """`seconds` has each run's attempts. `plans` are oldest first, and all have a price."""
+    """Prices the `seconds` of each run's attempts. `plans` are oldest first, each with a price."""
     total = [0.0, 0.0]
     counted_from: dict[str, float] = {}
     for plan in reversed(list(plans)):  # an attempt is the last submission's that could make it

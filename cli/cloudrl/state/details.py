@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
@@ -20,7 +21,7 @@ _MOST_JOB_LOGS = 10  # a broken image fails every job alike
 
 
 class Details:
-    """Keeps what cannot change, so that reading again costs little."""
+    """Describes runs. It keeps what cannot change, so that describing again costs little."""
 
     def __init__(
         self, records: ExperimentStore, root: Path, queue: Callable[[Plan], Queue]
@@ -33,7 +34,7 @@ class Details:
         self._job_logs: dict[str, list[str]] = {}
 
     def of(self, view: RunView) -> RunStatus:
-        run, state, job = view.run, view.state, view.job
+        state, job = view.state, view.job
         stored = self._report(view)
         report = stored or AttemptReport(state)
         is_runners_word = view.settled or (view.begun and stored and stored.state == state)
@@ -45,16 +46,10 @@ class Details:
         elif state == "failed" and (hint := self._missing_file(view.plan, lines)):
             reason = f"{reason}. {hint}"
         since = job.since if job and state == "pending" else None
-        return RunStatus(
-            id=run.id,
-            seed=run.seed,
-            params=run.params,
-            command=run.argv(),
-            state=state,
-            attempts=view.attempts,
+        return replace(
+            self.brief(view),
             exit_code=exit_code,
             reason=reason,
-            path=self._records.outputs_url(run, view.attempts),
             seconds=report.seconds if view.begun else None,
             step=report.step,
             metrics=report.metrics,
@@ -62,6 +57,20 @@ class Details:
             checkpoints=report.checkpoints,
             warnings=report.warnings,
             waited=since and round(max(0, time.time() - since)),
+        )
+
+    def brief(self, view: RunView) -> RunStatus:
+        run = view.run
+        return RunStatus(
+            *(run.id, run.seed, run.params, run.argv(), view.state, view.attempts),
+            exit_code=None,
+            reason=None,
+            path=self._records.outputs_url(run, view.attempts),
+            seconds=None,
+            step=None,
+            metrics={},
+            last_lines=[],
+            held=view.held,
         )
 
     def _report(self, view: RunView) -> AttemptReport | None:
@@ -79,7 +88,7 @@ class Details:
         return report
 
     def _missing_file(self, plan: Plan, lines: list[str]) -> str | None:
-        """What to say if the run failed for want of something that the project has."""
+        """Gives the fix, if the run failed for want of something that the project has."""
         settings = plan.settings
         if not settings.code or not shows_missing(lines):
             return None
@@ -95,7 +104,7 @@ class Details:
         return self._missing[plan.id].explain(lines)
 
     def _reason(self, view: RunView) -> str | None:
-        """For a run whose runner did not say."""
+        """Explains the state of a run whose runner did not."""
         if view.state == "cancelled" and view.cancel_marked:
             return self._records.cancel_reason(view.plan.id, view.run.key, EVERY_RUN)
         if view.job:

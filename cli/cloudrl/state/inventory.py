@@ -1,14 +1,11 @@
 """Checks that a run's files are still in its store, and whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 
 from cloudrl.errors import listed
 from cloudrl.model.records import AttemptReport
-from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
-from cloudrl.state.status import RunStatus
 from cloudrl.store.layout import FILES, LOG, METRICS, ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.root import Damaged
@@ -19,15 +16,6 @@ from cloudrl.store.workspace import Workspace
 class Inventory:
     gone: set[str] = field(default_factory=set)  # names as in a manifest, where they are known
     warnings: Sequence[str] = ()
-
-
-def with_inventory(ledger: Ledger, views: Sequence[RunView]) -> list[RunStatus]:
-    """Describes the runs, with a warning for each whose files are gone or partial."""
-    inventories = ledger.map(partial(take_inventory, ledger.records), views)
-    return [
-        replace(status, warnings=[*status.warnings, *inventory.warnings])
-        for status, inventory in zip(ledger.details(views), inventories, strict=True)
-    ]
 
 
 def take_inventory(records: ExperimentStore, view: RunView) -> Inventory:

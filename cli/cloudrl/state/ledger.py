@@ -1,4 +1,4 @@
-"""Reads an experiment's state from its store and its queues, and closes ended submissions."""
+"""Reads an experiment's state from its store and its queues. It changes neither."""
 
 import json
 import logging
@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from cloudrl.errors import CloudrlError
 from cloudrl.model.records import JobState, Mark, Plan, Run
 from cloudrl.queues.base import Poll, Queue
 from cloudrl.queues.registry import open_queue
 from cloudrl.state.details import Details
 from cloudrl.state.run_view import RunView, is_settled
-from cloudrl.state.status import RunStatus, Status
+from cloudrl.state.status import RunStatus
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore, Markers
 from cloudrl.store.root import Damaged
 
@@ -26,12 +25,12 @@ Result = TypeVar("Result")
 
 
 class Ledger:
-    """Keeps what cannot change, so that reading again costs little."""
+    """The state of one experiment. It keeps what cannot change, so reading again costs little."""
 
-    def __init__(self, records: ExperimentStore, root: Path, read_only: bool = False) -> None:
+    def __init__(self, records: ExperimentStore, root: Path) -> None:
         self.records = records
         self.root = root
-        self._read_only = read_only
+        self._unclosed: list[tuple[Plan, Poll]] = []
         self._plans: dict[str, Plan | None] = {}
         self._ended: dict[str, Poll] = {}
         self._queues: dict[str, Queue] = {}
@@ -45,7 +44,7 @@ class Ledger:
 
     @property
     def plans(self) -> list[Plan]:
-        """Oldest first, as of the last `read`."""
+        """The plans as of the last `read`, oldest first."""
         return [plan for _, plan in sorted(self._plans.items()) if plan]
 
     def write_plan(self, plan: Plan) -> None:
@@ -53,11 +52,16 @@ class Ledger:
         self._plans[plan.id] = plan
 
     def has_ended(self, plan: Plan) -> bool:
-        """As of the last `read`."""
+        """Tells whether a plan's jobs had ended at the last `read`."""
         return plan.id in self._ended
 
+    def take_unclosed(self) -> list[tuple[Plan, Poll]]:
+        """Hands over the plans that were found ended, and that nobody has cleared up after."""
+        taken, self._unclosed = self._unclosed, []
+        return taken
+
     def read(self) -> dict[str, RunView]:
-        """By run id, in the order that they were first asked for."""
+        """Reads each run's state, by its id, in the order that they were first asked for."""
         markers = self.records.submissions()
         if not markers:
             return {}
@@ -73,7 +77,8 @@ class Ledger:
                 break
         for plan in plans:
             if plan.id in polls and polls[plan.id].ended:
-                self._close(plan, polls[plan.id])
+                self._ended[plan.id] = polls[plan.id]
+                self._unclosed.append((plan, polls[plan.id]))
 
         views: dict[str, RunView] = {}
         for plan in plans:
@@ -88,13 +93,12 @@ class Ledger:
         return views
 
     def details(self, views: Iterable[RunView]) -> list[RunStatus]:
-        """Costs a read for each run."""
+        """Describes runs in full, at a read for each."""
         return self.map(self._details.of, views)
 
-    def status(self, views: Iterable[RunView], started: int = 0) -> Status:
-        records = self.records
-        runs = self.details(views)
-        return Status(records.name, records.project, records.store.url, runs, started)
+    def brief(self, view: RunView) -> RunStatus:
+        """Describes a run by its state alone, at no read."""
+        return self._details.brief(view)
 
     def _load_plans(self, markers: dict[str, Markers]) -> list[Plan]:
         def load(submission: str) -> None:
@@ -117,18 +121,8 @@ class Ledger:
 
         return self.queue(plan).poll(self.records, plan, list(filter(is_open, plan.runs)))
 
-    def _close(self, plan: Plan, poll: Poll) -> None:
-        self._ended[plan.id] = poll
-        if self._read_only:
-            return
-        try:
-            self.queue(plan).release(plan)
-            self.records.close(plan.id, poll.jobs)
-        except (CloudrlError, OSError) as error:  # reading must work without the right to write
-            log.warning("%s. The next command will try again.", str(error).rstrip("."))
-
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """For reads of the store, which from a bucket are worth making at once."""
+        """Maps a read of the store over items: several at a time, if the store is a bucket."""
         if self.records.backend.local_path(""):
             return list(map(function, items))
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from cloudrl.aws import AwsError, AwsNotSetUp
+from cloudrl.aws.stack import find_stack
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.default_name import RECENT
 from cloudrl.experiment.project import STORE_FOLDER, Project
@@ -29,7 +31,7 @@ def store_from_environment() -> str | None:
 
 
 def remember(project: Project, records: ExperimentStore) -> None:
-    """Note where an experiment was last submitted to."""
+    """Notes where an experiment was last submitted to."""
     local = Store(str(project.local_store))
     local.prepare()
     project.default_name.record(project.root, local)
@@ -49,20 +51,25 @@ class _Note:
 
 
 class Locator:
-    """Looks where the user says; else where they last submitted; else in the stack's bucket."""
+    """Finds experiments: where the user says, or last submitted, or in the stack's bucket."""
 
     def __init__(
-        self, store: str | None = None, stack: str | None = None, project: str | None = None
+        self,
+        store: str | os.PathLike[str] | None = None,
+        stack: str | None = None,
+        project: str | None = None,
     ) -> None:
         self._project = Project.around(Path.cwd())
         self._project_name = project
         self._stack = stack
-        self._named_store = store_url(store, Path.cwd()) if store else store_from_environment()
+        self._named_store = (
+            store_url(os.fspath(store), Path.cwd()) if store else store_from_environment()
+        )
         self._stores: dict[str, Store] = {}
 
-    def ledger(self, name: str | None, read_only: bool = False) -> Ledger:
-        """Of the named experiment, or else of the latest."""
-        return Ledger(self._find(name), self._project.root, read_only)
+    def ledger(self, name: str | None) -> Ledger:
+        """Opens the named experiment, or else the latest."""
+        return Ledger(self._find(name), self._project.root)
 
     def ledgers(self) -> list[Ledger]:
         found = [records for store in self._nearby() for records in self._experiments(store)] or [
@@ -123,9 +130,6 @@ class Locator:
     def _bucket(self) -> Iterator[Store]:
         if self._named_store:
             return
-        from cloudrl.aws.clients import AwsError, AwsNotSetUp
-        from cloudrl.aws.stack import find_stack
-
         try:
             stack = find_stack(self._stack or self._project.setting("stack"))
         except (AwsNotSetUp, AwsError) as error:
@@ -139,7 +143,7 @@ class Locator:
 
     @cached_property
     def _notes(self) -> list[_Note]:
-        """Those that agree with what the user said, latest first."""
+        """The notes of submissions that agree with what the user said, latest first."""
         if self._stack:
             return []
         local = Store(str(self._project.local_store))
@@ -155,7 +159,7 @@ class Locator:
         return sorted(notes, key=lambda note: note.time, reverse=True)
 
     def _noted_store(self, note: _Note) -> str:
-        """Older notes give the whole path of a store that was moved or copied with the project."""
+        """Finds a note's store. An older note has the whole path, from before any move or copy."""
         root, path = self._project.root, Path(note.store)
         for old_root in path.parents if path.is_absolute() else ():
             inside = path.relative_to(old_root)

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.status import Overview
 
 
 def overviews(ledgers: Iterable[Ledger]) -> list[Overview]:
-    """The latest last."""
+    """Sums up each experiment, with the latest last."""
     found = []
     for ledger in ledgers:
-        views, records = ledger.read().values(), ledger.records
+        views, records = read_and_clear_up(ledger).values(), ledger.records
         if views:
             latest = max((view.plan for view in views), key=lambda plan: plan.created)
             found.append(

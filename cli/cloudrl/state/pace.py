@@ -15,13 +15,17 @@ _MOST_FAILURES = 20  # in a row
 
 
 class Pace:
-    """Often at first and less so later, and never so often that reading slows the runs."""
+    """Spaces readings: close at first, and never so close that they slow the runs."""
 
     def __init__(self, ledger: Ledger) -> None:
         in_folder = ledger.records.backend.local_path("")
         self._pause, self._longest = (0.2, 0.5) if in_folder else (1.0, 15.0)
         self._cpu_time = 0.0
         self._failures = 0
+
+    @property
+    def is_failing(self) -> bool:
+        return self._failures > 0
 
     def pause(self) -> float:
         self._pause = min(self._pause * 1.05, self._longest)
@@ -43,7 +47,7 @@ class Pace:
 
 
 def readings(ledger: Ledger) -> Iterator[dict[str, RunView]]:
-    """The state now, and again after each pause, without end."""
+    """Yields the state now, and again after each pause, without end."""
     pace = Pace(ledger)
     while True:
         with pace.reading():

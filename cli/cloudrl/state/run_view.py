@@ -1,14 +1,17 @@
 """Where a run stands, given what the store and its queue say. Pure."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from cloudrl.model.records import JobState, Mark, Plan, Run, State
 
 
 @dataclass(frozen=True)
 class RunView:
+    """One run, as one plan asked for it and as the store and that plan's queue show it."""
+
     run: Run
-    plan: Plan  # the submission that asked for it
+    plan: Plan  # the one that asked for it
     attempts: int
     mark: Mark | None  # of the latest attempt
     job: JobState | None
@@ -17,16 +20,16 @@ class RunView:
 
     @classmethod
     def queued(cls, run: Run, plan: Plan) -> "RunView":
-        """As it would stand just after that submission."""
+        """Views a run as it would stand just after that plan had started."""
         return cls(run, plan, run.after, None, None, submission_ended=False, cancel_marked=False)
 
     def continued(self, run: Run) -> Run:
-        """The run as a new submission must ask for it, to go on with its files."""
+        """Gives the run as a new plan must ask for it, to go on with its files."""
         return replace(run, generation=self.run.generation, after=self.attempts)
 
     @property
     def precedence(self) -> tuple[int, int, bool]:
-        """Which submission speaks for a run: the last to ask, and of two at once the one alive."""
+        """The rank of this plan's word: the last to ask wins, and of two at once the one alive."""
         return self.run.generation, self.run.after, self.held
 
     @property
@@ -34,8 +37,13 @@ class RunView:
         return not self.held and self.state != "succeeded"
 
     @property
+    def abandoned(self) -> bool:
+        """Whether its job has gone, and left it unfinished through no fault of its own."""
+        return not self.held and self.state in ("pending", "interrupted")
+
+    @property
     def begun(self) -> bool:
-        """Whether an attempt was made since the submission."""
+        """Whether an attempt was made since the plan."""
         return self.attempts > self.run.after
 
     @property
@@ -52,10 +60,10 @@ class RunView:
 
     @property
     def held(self) -> bool:
-        """Whether a job is making it, or is going to."""
+        """Whether a job is executing it, or is going to."""
         return self.job_alive and self.state in ("pending", "running")
 
-    @property
+    @cached_property
     def state(self) -> State:
         in_attempt = self.begun and self.recorded == "running"
         if self.settled:

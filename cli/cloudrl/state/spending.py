@@ -1,31 +1,31 @@
 """Estimates what an experiment has cost, from when its attempts began and ended."""
 
+import contextlib
 import time
-from dataclasses import replace
 
-from cloudrl.experiment.spec import BATCH
+from cloudrl.errors import Refused
+from cloudrl.model.records import Plan
+from cloudrl.queues.registry import kind_of
 from cloudrl.state.cost import spent
-from cloudrl.state.inventory import with_inventory
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
-from cloudrl.state.status import Status
 
 _MOST_READS = 50
 
 
-def is_billed(ledger: Ledger) -> bool:
-    return any(plan.queue["kind"] == BATCH for plan in ledger.plans)
+def priced_plans(ledger: Ledger) -> list[Plan]:
+    return [plan for plan in ledger.plans if _is_priced(plan)]
 
 
-def status_with_cost(ledger: Ledger) -> Status:
-    views = list(ledger.read().values())
-    runs, so_far = with_inventory(ledger, views), cost_so_far(ledger, views)
-    return replace(ledger.status([]), runs=runs, spent=so_far)
+def _is_priced(plan: Plan) -> bool:
+    with contextlib.suppress(Refused):  # its queue is no longer installed, and its runs still open
+        return kind_of(plan.queue).can.cost == "priced"
+    return plan.hourly is not None
 
 
 def cost_so_far(ledger: Ledger, views: list[RunView]) -> list[float] | None:
-    """None if nothing ran on Batch, or a price was unknown."""
-    plans = [plan for plan in ledger.plans if plan.queue["kind"] == BATCH]
+    """Estimates USD, at least and at most. None if nothing had a price, or one was unknown."""
+    plans = priced_plans(ledger)
     if not plans or any(plan.hourly is None for plan in plans):
         return None
     records = ledger.records
@@ -39,8 +39,8 @@ def cost_so_far(ledger: Ledger, views: list[RunView]) -> list[float] | None:
             ended = time.time()
         elif ended is None and key in runs and reads < _MOST_READS:  # its host was lost
             reads += 1
-            last_news = records.report(runs[key], attempt, "running")
-            ended = began + (last_news.seconds if last_news else 0)
+            progress = records.report(runs[key], attempt, "running")
+            ended = began + (progress.seconds if progress else 0)
         elif ended is None:
             ended, _ = times.get((key, attempt + 1), (began, None))
         seconds.setdefault(key, {})[attempt] = max(0, ended - began)

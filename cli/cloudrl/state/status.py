@@ -1,16 +1,22 @@
-"""What the commands print with --json, and what the Python API returns."""
+"""What the Python API returns, and the commands print with --json."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from cloudrl.model.records import State
 from cloudrl.state.cost import Quote
+from cloudrl.state.run_view import RunView
 
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "timed_out", "cancelled", "interrupted")
+
+_URGENCY = {"running": 0, "failed": 1, "timed_out": 1, "interrupted": 2, "succeeded": 3}
 
 
 @dataclass(frozen=True)
 class RunStatus:
+    """One run, and how it stands."""
+
     id: str
     seed: int | None
     params: dict[str, Any]
@@ -27,10 +33,13 @@ class RunStatus:
     waited: float | None = None  # seconds, for a run that is pending on Batch
     checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
     warnings: list[str] = field(default_factory=list)
+    held: bool = False  # a job is executing it, or is going to
 
 
 @dataclass(frozen=True)
 class Status:
+    """An experiment's runs, and what a call did with them."""
+
     experiment: str
     project: str
     store: str
@@ -39,6 +48,24 @@ class Status:
     requests: list[dict[str, Any]] = field(default_factory=list)  # of a dry run
     quotes: list[Quote] = field(default_factory=list)  # for what this call started
     spent: list[float] | None = None  # USD so far, at least and at most
+    billed: bool = False  # `spent` applies, so that None there means unknown
+    dry_run: bool = False
+    detached: bool = False  # the call started runs, or found them, and did not wait
+    experiments: list["Status"] = field(default_factory=list)  # if it is of several
+
+    @classmethod
+    def joined(cls, statuses: Sequence["Status"]) -> "Status":
+        """Makes one status of several experiments': the first one's name, with the runs of all."""
+        if len(statuses) == 1:
+            return statuses[0]
+        return replace(
+            statuses[0],
+            started=sum(each.started for each in statuses),
+            runs=[run for each in statuses for run in each.runs],
+            requests=[request for each in statuses for request in each.requests],
+            quotes=[quote for each in statuses for quote in each.quotes],
+            experiments=list(statuses),
+        )
 
     @property
     def succeeded(self) -> bool:
@@ -46,14 +73,27 @@ class Status:
 
     def to_json(self) -> dict[str, Any]:
         runs, quotes = ([vars(each) for each in items] for items in (self.runs, self.quotes))
-        return {**vars(self), "runs": runs, "quotes": quotes}
+        data = {**vars(self), "runs": runs, "quotes": quotes}
+        parts = [each.to_json() for each in data.pop("experiments")]
+        return data | {"experiments": parts} if parts else data
 
 
 @dataclass(frozen=True)
 class Overview:
+    """One experiment in a listing."""
+
     experiment: str
     project: str
     store: str
     queue: str
     submitted: float  # Unix time
     states: dict[State, int]
+
+
+AnyRun = TypeVar("AnyRun", RunStatus, RunView)
+
+
+def most_urgent(runs: Sequence[AnyRun], count: int | None) -> list[AnyRun]:
+    """Picks the runs that a reader most needs to see, and keeps them in their order."""
+    ranked = sorted(range(len(runs)), key=lambda index: _URGENCY.get(runs[index].state, 4))
+    return [runs[index] for index in sorted(ranked[:count])]

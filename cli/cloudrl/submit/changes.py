@@ -15,9 +15,8 @@ def changes(
     earlier: Iterable[Settings],
     now: Settings,
     archives: dict[str, Archive],
-    experiment_files: set[str],
 ) -> list[str]:
-    """`archives` holds the new submission's code and inputs by id."""
+    """Names what has changed. `archives` holds the new code and inputs by id."""
 
     def indexes(old: str | None, new: str | None) -> tuple[Index, Index]:
         if old == new:
@@ -29,7 +28,7 @@ def changes(
     inputs: set[str] = set()
     images: set[str] = set()
     for settings in earlier:
-        code |= changed_code(*indexes(settings.code, now.code)) - experiment_files
+        code |= changed_code(*indexes(settings.code, now.code)) - set(now.experiment_files)
         for name, source in now.inputs.items():
             inputs |= differing(*indexes(settings.inputs.get(name), source))
         if not same_image(settings.image, now.image):

@@ -1,12 +1,9 @@
 """Finds the checkpoints that runs start from, for `evaluate` and for `--restore`."""
 
-import hashlib
 import logging
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,36 +11,29 @@ from cloudrl.analysis.traits import TASK_KEYS, differing, reported_traits, trait
 from cloudrl.errors import Refused
 from cloudrl.experiment.expand import CHECKPOINT, Checkpoint
 from cloudrl.experiment.identity import identity, run_id
+from cloudrl.experiment.keys import Scope
 from cloudrl.experiment.labels import select, title
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.placeholders import fill_command
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import DOCKER, Experiment
+from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.values import from_python
-from cloudrl.model.records import Run
-from cloudrl.snapshot.archive import Archive, snapshot_input
+from cloudrl.model.records import Run, Settings
+from cloudrl.snapshot.archive import snapshot_input
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.locate import Locator, store_url
 from cloudrl.state.status import RunStatus
-from cloudrl.store.inputs import download
-from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.submit import checks
 from cloudrl.submit.companions import of_path, of_run
 
 log = logging.getLogger(__name__)
 
-# What the project's file says of its training runs, which an evaluation must not inherit.
-_OF_TRAINING = (
-    *("name", "params", "grid", "samples", "seeds", "seed_start", "seed_step"),
-    *("stop", "stop_window", "checkpoints", "restore"),
-)
-
 
 def evaluation(
     ledger: Ledger, names: Sequence[str], flags: Mapping[str, Any], path: str | None = None
 ) -> Request:
-    """A run for each finished one, with its seed and what set it apart. Nothing is appended."""
+    """Requests a run for each finished one, with its seed and what set it apart."""
     project, trained = Project.around(Path.cwd()), ledger.records.name
     named = {"name": flags.get("name") or f"{trained}-eval", "project": ledger.records.project}
     if named["name"] == trained:
@@ -54,7 +44,7 @@ def evaluation(
     )
     if not flags.get("command"):
         raise Refused(no_command)
-    experiment = load_experiment(project, project.file, {**flags, **named}, without=_OF_TRAINING)
+    experiment = load_experiment(project, project.file, {**flags, **named}, Scope.SCRIPT)
     if not any("{checkpoint}" in word for word in experiment.command):
         raise Refused(no_command)
 
@@ -91,7 +81,7 @@ def evaluation(
 
 
 def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoint | None:
-    """A run's best keeps its path in the new run's folder. Any other goes at the top."""
+    """Finds what --restore names. A run's best keeps its path, and any other goes at the top."""
     text = experiment.restore
     if text is None:
         return None
@@ -107,7 +97,7 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     )
     other, colon, run = text.partition(":")
     try:
-        ledger = locator.ledger(other if colon else name, read_only=True)
+        ledger = locator.ledger(other if colon else name)
         views = ledger.read()
         found = select([each.run for each in views.values()], [run if colon else text])
     except Refused as error:
@@ -124,45 +114,16 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     return Checkpoint(best, source, f"{found[0].key}/{status.attempts}/{best}", tuple(companions))
 
 
-def with_stored_checkpoints(
-    runs: list[Run], experiment: Experiment, archives: dict[str, Archive]
-) -> list[Run]:
-    """Adds the checkpoints that a runner could not reach to `archives`."""
-
-    @cache
-    def stored(name: str, source: str) -> list[str]:
-        if not experiment.code:
+def check_checkpoints(runs: list[Run], settings: Settings) -> None:
+    """Refuses runs whose checkpoint is not there, or could not be given to them."""
+    files = (file for run in runs if run.checkpoint for file in (run.checkpoint, *run.companions))
+    for name, source in dict.fromkeys(map(tuple, files)):
+        if not settings.code:
             raise Refused("A checkpoint appears beside the code, so it cannot go with --no-code.")
         if source.startswith("s3://"):
             checks.check_s3_input(name, source)
-            if experiment.queue != DOCKER:
-                return [name, source]
-            folder = (
-                scratch_folder() / f"fetched-{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-            )
-            remove(folder)
-            download(name, source, folder)
-            source = str(folder / name)
-        if not os.path.exists(source):
+        elif not os.path.exists(source):
             raise Refused(f"There is no checkpoint at {source}. Check its path.")
-        archive = snapshot_input(name, Path(source))
-        archives[archive.id] = archive
-        return [name, archive.id]
-
-    @cache
-    def beside(source: str) -> tuple[tuple[str, str], ...]:
-        """A URL that the user gave is looked at only once a run needs it."""
-        is_given = source.startswith("s3://") and source == (experiment.restore or "").rstrip("/")
-        return of_path(source) if is_given else ()
-
-    def with_stored(run: Run) -> Run:
-        if not run.checkpoint:
-            return run
-        checkpoint = stored(*run.checkpoint)
-        companions = [stored(*each) for each in run.companions or beside(run.checkpoint[1])]
-        return replace(run, checkpoint=checkpoint, companions=companions)
-
-    return [with_stored(run) for run in runs]
 
 
 def _best(status: RunStatus) -> str | None:

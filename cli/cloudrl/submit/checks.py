@@ -6,12 +6,47 @@ import shutil
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError, Refused, did_you_mean
-from cloudrl.experiment.spec import LOCAL, Experiment
+from cloudrl.experiment.spec import Experiment
 from cloudrl.model.programs import search_path, with_project_programs
 from cloudrl.model.records import Run, Settings
+from cloudrl.queues.base import Queue
 from cloudrl.snapshot.archive import Archive
 from cloudrl.snapshot.missing import how_to_include
 from cloudrl.store.inputs import list_input
+
+
+def check_store(queue: Queue, url: str | None) -> None:
+    """Refuses a store that the queue's runs cannot reach. None is the project's own folder."""
+    if url and "://" in url:
+        if "bucket" not in queue.can.stores:
+            raise Refused(
+                f"Runs on '{queue.name}' get no AWS credentials, so their --store must be a folder."
+            )
+    elif "folder" not in queue.can.stores:
+        cause = f"cannot reach the folder {url}" if url else "need a bucket, and there is no stack"
+        raise Refused(f"Jobs on '{queue.name}' {cause}. Give --store s3://BUCKET.")
+
+
+def check_pacing(queue: Queue) -> None:
+    if queue.description.get("parallel") and not queue.can.throttles:
+        raise Refused(
+            f"--parallel does not apply on '{queue.name}', where the queue's maximum vCPUs is the "
+            "limit. Leave it out."
+        )
+    if queue.description.get("fail_fast") and queue.can.remote:
+        raise Refused("--fail-fast works only on this machine. Leave it out.")
+
+
+def ignored_flags(experiment: Experiment, queue: Queue) -> list[str]:
+    """Names the keys that are set, and that are another queue's or need what this one lacks."""
+    values = {**dict(experiment), **dict(experiment.resources)}
+    others = experiment.model_fields_set - {*Experiment.model_fields, *queue.Options.model_fields}
+    return [
+        key.spellings(name)[0] if key.spellings(name) else name
+        for name, key, field in experiment.declared()
+        if values[name] != field.default
+        if name in others or (key.needs and not getattr(queue.can, key.needs))
+    ]
 
 
 def check_s3_input(name: str, url: str) -> None:
@@ -24,7 +59,7 @@ def check_s3_input(name: str, url: str) -> None:
 def check_commands(
     runs: list[Run], settings: Settings, code: Archive | None, root: Path, here: bool
 ) -> None:
-    """`here` says that the runs will use this machine's programs."""
+    """Refuses a program or script that runs would not find. With `here` they use this machine's."""
     for start in {_program_and_script(run.argv()) for run in runs}:
         program, *script = with_project_programs(list(start), root) if here else start
         if "/" in program and not os.path.isabs(program):
@@ -43,27 +78,18 @@ def check_commands(
 
 
 def check_launcher(
-    experiment: Experiment,
-    run: Run,
-    settings: Settings,
-    code: Archive | None,
-    root: Path,
-    dry_run: bool,
+    experiment: Experiment, settings: Settings, code: Archive | None, root: Path, here: bool
 ) -> None:
-    """A dry run shows the launcher's line on a machine that lacks it."""
     if experiment.accelerate_config and experiment.launcher != "accelerate":
         raise Refused("--accelerate-config goes with --launcher accelerate. Add that.")
     if experiment.launcher == "none" and (experiment.processes or 1) > 1:
         raise Refused("--processes needs a --launcher: accelerate or torchrun.")
-    here = experiment.queue == LOCAL
     if experiment.accelerate_config:
         _check_in_project(experiment.accelerate_config, settings, code, root, here)
-    if experiment.launcher != "none" and not dry_run:
-        check_commands([run], settings, code, root, here)
 
 
 def check_typed_here(command: object, root: Path) -> None:
-    """A command typed in a subfolder runs from the root, where its script's name means another."""
+    """Refuses a script named from a subfolder, since runs start in the root."""
     if isinstance(command, list) and command and Path.cwd().resolve() != root:
         *_, script = _program_and_script(list(map(str, command)))
         if os.path.isfile(script) and not os.path.isabs(script):
@@ -74,7 +100,7 @@ def check_typed_here(command: object, root: Path) -> None:
 
 
 def _program_and_script(argv: list[str]) -> tuple[str, ...]:
-    """The script only where Python plainly runs one."""
+    """Picks out the program, and the script where Python plainly runs one."""
     if re.fullmatch(r"python[\d.]*", os.path.basename(argv[0])):
         first = next((word for word in argv[1:] if not re.fullmatch(r"-[BOu]+", word)), "")
         if first.endswith(".py"):

@@ -1,196 +1,154 @@
-"""Starts prepared runs, and waits for them."""
+"""The one loop that drives runs: read the state, ask a policy, do as it says, wait."""
 
 import contextlib
 import math
-import socket
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import RAY
-from cloudrl.model.records import Plan, Run, Settings
-from cloudrl.queues.base import Launch, Queue
-from cloudrl.queues.presence import lock_outside_store, present
-from cloudrl.snapshot.archive import Archive
-from cloudrl.state.cost import Quote, check_cost
-from cloudrl.state.ledger import Ledger
-from cloudrl.state.locate import remember
-from cloudrl.state.pace import Pace, readings
+from cloudrl.model.records import Plan, Run
+from cloudrl.queues.base import Handle
+from cloudrl.queues.presence import present
+from cloudrl.state.cancel import stop
+from cloudrl.state.cleanup import read_and_clear_up
+from cloudrl.state.cost import Quote
+from cloudrl.state.pace import Pace
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
-from cloudrl.store.layout import new_submission_id
-
-Watcher = Callable[[list[RunView]], None]
+from cloudrl.state.summary import status_of
+from cloudrl.submit.cost import check_cost
+from cloudrl.submit.policies import Policy
+from cloudrl.submit.submission import Lane, Submission
 
 _LINGER = 60  # how long to wait for jobs to end once their runs have, in order to clear up
 
 
 @dataclass(frozen=True)
-class Group:
-    """Runs that share a queue and settings."""
+class _Attached:
+    """A plan whose runs depend on this process."""
 
-    queue: Queue
-    settings: Settings
-    asked: list[Run]
-    to_start: list[Run]
-    hourly: list[float] | None = None
-
-    @classmethod
-    def checked(
-        cls, queue: Queue, settings: Settings, asked: list[Run], to_start: list[Run]
-    ) -> "Group":
-        if not to_start:
-            return cls(queue, settings, asked, to_start)
-        queue.check(settings, len(to_start))
-        return cls(queue, settings, asked, to_start, queue.hourly(settings, len(to_start)))
+    lane: Lane
+    handle: Handle
+    lock: contextlib.ExitStack
 
 
-@dataclass(eq=False)
-class Submission:
-    project: Project
-    ledger: Ledger
-    groups: list[Group]
-    archives: list[Archive] = field(default_factory=list)
-    max_cost: float | None = None
-    reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
-    _started: set[str] = field(default_factory=set)
-    _plans: list[Plan] = field(default_factory=list)
+class Driver:
+    """Drives a staged submission. A run that a policy adds goes to the first lane."""
 
-    @property
-    def remote(self) -> bool:
-        return all(group.queue.remote for group in self.groups)
+    def __init__(self, submission: Submission, watch: Callable[[list[RunView]], None]) -> None:
+        self._submission = submission
+        self._ledger = submission.ledger
+        self._watch = watch
+        self._lanes = {run.id: lane for lane in submission.lanes for run in lane.asked}
+        self._views = self._own(submission.views)
+        self._is_current = False  # the views show all that this process has done
+        self._plans: list[Plan] = []
+        self._quotes: list[Quote] = []
+        self._attached: list[_Attached] = []
+        self._handles: list[Handle] = []
+        self._tried: set[tuple[str, int]] = set()
+        self._stopped: set[tuple[str, str]] = set()
 
-    @property
-    def started(self) -> int:
-        return len(self._started)
+    def drive(self, policy: Policy) -> None:
+        """Returns when no job holds a run, or the policy is done and the jobs can go on alone."""
+        pace, last_held = Pace(self._ledger), time.monotonic()
+        try:
+            while True:
+                decision = policy.decide(self._views)
+                self._stop(decision.stop)
+                self._start(decision.start)
+                if self._attached:
+                    self._attend(pace.pause())
+                elif decision.done:
+                    return
+                elif self._is_current:
+                    if any(view.held for view in self._views):
+                        last_held = time.monotonic()
+                    elif self._have_jobs_ended() or time.monotonic() - last_held > _LINGER:
+                        return
+                    time.sleep(pace.pause())
+                elif pace.is_failing:
+                    time.sleep(pace.pause())
+                # To give up on a store that does not answer would stop the attached runs.
+                with pace.reading(math.inf) if self._attached else pace.reading():
+                    self._read()
+                    self._watch(self._views)
+        finally:
+            with contextlib.ExitStack() as closing:
+                for attached in self._attached:
+                    closing.callback(self._detach, attached)
+                    closing.callback(attached.handle.close)
 
-    @property
-    def quotes(self) -> list[Quote]:
-        """For what it starts on queues that may cost money."""
-        return self._quotes(self.groups)
+    def status(self, rows: int | None) -> Status:
+        """Tells how the runs stand now, and what this driver did."""
+        if not self._is_current:
+            self._read()
+        status = status_of(self._ledger, self._views, rows)
+        return replace(status, started=len(self._started()), quotes=self._quotes)
 
-    def status(self, views: list[RunView]) -> Status:
-        return replace(self.ledger.status(views, self.started), quotes=self.quotes)
+    def _read(self) -> None:
+        self._views = self._own(read_and_clear_up(self._ledger))
+        self._is_current = True
 
-    def dry_run(self) -> Status:
-        records = self.ledger.records
-        check_cost(self.quotes, self.max_cost)
-        views = self.ledger.read()
-        requests = []
-        for group in self.groups:
-            if group.to_start:
-                plan = self._plan(group, group.to_start)
-                requests += group.queue.requests(records, plan)
-                views |= {run.id: RunView.queued(run, plan) for run in plan.runs}
-        count = sum(len(group.to_start) for group in self.groups)
-        return replace(self.status(self._asked(views)), started=count, requests=requests)
+    def _started(self) -> set[str]:
+        return set().union(*(handle.started for handle in self._handles))
 
-    def store_code(self) -> None:
-        """Best done before printing anything, since the output may go to a file of the project."""
-        store = self.ledger.records.store
-        store.prepare()
-        while self.archives:
-            self.archives.pop().save(store)
+    def _own(self, views: dict[str, RunView]) -> list[RunView]:
+        return [view for id_, view in views.items() if id_ in self._lanes]
 
-    def start(self, watcher: Watcher | None = None) -> None:
-        """Returns when remote runs are queued, and when local ones have ended."""
-        records = self.ledger.records
-        check_cost(self.quotes, self.max_cost)
-        self.store_code()
-        remember(self.project, records)
-        if len(self.reused) > 1:
-            records.record_reuse(self.reused)
-        for group in self.groups:
-            if group.to_start:
-                self._launch(group, group.to_start, watcher)
+    def _start(self, runs: Sequence[Run]) -> None:
+        by_lane: dict[Lane, list[Run]] = {}
+        started = self._started() if runs else ()
+        for run in runs:
+            if run.id not in started and (run.key, run.after) not in self._tried:
+                lane = self._lanes.setdefault(run.id, self._submission.lanes[0])
+                by_lane.setdefault(lane, []).append(run)
+        for lane, due in by_lane.items():
+            # Lanes on this machine take turns, since each would fill it.
+            if lane.queue.can.remote or all(each.lane is lane for each in self._attached):
+                self._launch(lane, due)
 
-    def wait(self, watcher: Watcher | None = None) -> None:
-        """Until no job holds any of the runs. Those that their holder abandons are taken over."""
-        tried: set[tuple[str, int]] = set()
-        while True:
-            views = {view.run.id: view for view in self._watch(watcher)}
-            abandoned = {
-                id_: view
-                for id_, view in views.items()
-                if view.state in ("pending", "interrupted")
-                and id_ not in self._started
-                and (id_, view.attempts) not in tried
-            }
-            if not abandoned:
-                return
-            tried |= {(id_, view.attempts) for id_, view in abandoned.items()}
-            for group in self.groups:
-                runs = [abandoned[r.id].continued(r) for r in group.asked if r.id in abandoned]
-                if runs:
-                    taken = Group.checked(group.queue, group.settings, runs, runs)
-                    check_cost([*self.quotes, *self._quotes([taken])], self.max_cost)
-                    self._launch(taken, runs, watcher)
-
-    def views(self) -> list[RunView]:
-        return self._asked(self.ledger.read())
-
-    def _quotes(self, groups: list[Group]) -> list[Quote]:
-        billed = (group for group in groups if group.queue.remote and group.to_start)
-        if self.max_cost is None:  # what a Ray cluster costs is unknown, which only a limit minds
-            billed = (group for group in billed if group.queue.description["kind"] != RAY)
-        return [Quote.of(self._plan(group, group.to_start)) for group in billed]
-
-    def _asked(self, views: dict[str, RunView]) -> list[RunView]:
-        asked = {run.id for group in self.groups for run in group.asked}
-        return [view for id_, view in views.items() if id_ in asked]
-
-    def _plan(self, group: Group, runs: list[Run]) -> Plan:
-        id_ = new_submission_id()
-        return Plan(
-            id=id_,
-            created=time.time(),
-            queue=group.queue.description,
-            host=socket.gethostname(),
-            lock=lock_outside_store(self.ledger.records, id_),
-            settings=group.settings,
-            runs=runs,
-            jobs=group.queue.jobs(group.settings, len(runs)),
-            hourly=group.hourly,
-        )
-
-    def _launch(self, group: Group, runs: list[Run], watcher: Watcher | None) -> None:
-        records = self.ledger.records
-        plan = self._plan(group, runs)
-        with present(records, plan) as lock:
-            self.ledger.write_plan(plan)
+    def _launch(self, lane: Lane, runs: list[Run]) -> None:
+        part = lane if runs == lane.to_start else replace(lane, to_start=runs)
+        records, max_cost = self._ledger.records, self._submission.max_cost
+        self._quotes += part.quotes(max_cost)
+        check_cost(self._quotes, max_cost)
+        self._tried |= {(run.key, run.after) for run in runs}
+        self._is_current = False
+        plan = part.plan()
+        with contextlib.ExitStack() as lock:
+            descriptor = lock.enter_context(present(records, plan))
+            self._ledger.write_plan(plan)
             self._plans.append(plan)
-            launch = group.queue.launch(records, plan, lock)
-            try:
-                with contextlib.closing(launch):
-                    self._attend(launch, watcher)
-            finally:
-                self._started |= launch.started
+            handle = lane.queue.start(records, plan, descriptor)
+            self._handles.append(handle)
+            if not lane.queue.can.remote:
+                self._attached.append(_Attached(lane, handle, lock.pop_all()))
 
-    def _attend(self, launch: Launch, watcher: Watcher | None) -> None:
-        pace = Pace(self.ledger)
-        while not launch.wait(pace.pause()):
-            if watcher:
-                with pace.reading(patience=math.inf):  # giving up would stop the runs
-                    watcher(self.views())
+    def _stop(self, reasons: Mapping[str, str]) -> None:
+        by_reason: dict[tuple[str, str], list[RunView]] = {}
+        for view in self._views:
+            if view.run.id in reasons and (view.plan.id, view.run.id) not in self._stopped:
+                self._stopped.add((view.plan.id, view.run.id))
+                by_reason.setdefault((view.plan.id, reasons[view.run.id]), []).append(view)
+        for (plan, _), views in by_reason.items():
+            settled = sum(view.settled for view in self._views if view.plan.id == plan)
+            is_whole = settled + len(views) == len(views[0].plan.runs)
+            stop(self._ledger, views, reasons[views[0].run.id], whole_plans=is_whole)
+            self._is_current = False
 
-    def _ours(self, views: list[RunView]) -> list[Plan]:
-        """The submissions to see cleared up: our own, and those with no run but ours."""
-        asked = {view.run.id for view in views}
-        others = {view.plan.id: view.plan for view in views}.values()
-        return [*self._plans, *(p for p in others if all(run.id in asked for run in p.runs))]
+    def _attend(self, seconds: float) -> None:
+        for position, attached in enumerate(list(self._attached)):
+            if attached.handle.wait(0 if position else seconds):
+                self._detach(attached)
 
-    def _watch(self, watcher: Watcher | None) -> list[RunView]:
-        last_held = time.monotonic()
-        for reading in readings(self.ledger):
-            views = self._asked(reading)
-            if watcher:
-                watcher(views)
-            if any(view.held for view in views):
-                last_held = time.monotonic()
-            elif (
-                all(map(self.ledger.has_ended, self._ours(views)))
-                or time.monotonic() - last_held > _LINGER
-            ):
-                break
-        return views
+    def _detach(self, attached: _Attached) -> None:
+        self._attached.remove(attached)
+        self._is_current = False
+        attached.lock.close()
+
+    def _have_jobs_ended(self) -> bool:
+        """Tells whether the jobs of our plans have, and of others' that have no run but ours."""
+        plans = {view.plan.id: view.plan for view in self._views}.values()
+        others = (plan for plan in plans if all(run.id in self._lanes for run in plan.runs))
+        return all(map(self._ledger.has_ended, (*self._plans, *others)))

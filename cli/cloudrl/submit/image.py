@@ -2,37 +2,71 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 from cloudrl.errors import CloudrlError, Refused
 from cloudrl.experiment.load import load_build_settings
 from cloudrl.experiment.project import Project
-from cloudrl.images import docker_cli, registry
-from cloudrl.images.publish import build, local_repository
+from cloudrl.images import docker_cli, publish, registry
 from cloudrl.images.recipe import Recipe, Variant
 from cloudrl.images.reference import Reference
 from cloudrl.model.records import Settings
+from cloudrl.queues.base import Queue
+from cloudrl.submit.draft import Draft
 
 log = logging.getLogger(__name__)
 
 
+def image_for(draft: Draft, build: bool, dry_run: bool) -> str | None:
+    """Pins a draft's image, if its queue runs one. Only a real run first builds or pulls it."""
+    queue, settings = draft.queue, draft.settings
+    if not queue.can.images:
+        if build:
+            log.warning("The queue '%s' runs no image, so it ignores --build.", queue.name)
+        return None
+    image = ImageChoice(draft.request.project, queue, settings, draft.experiment.image, build)
+    if not dry_run:
+        if build:  # before an image is made in vain
+            queue.layout(settings, len(draft.runs))
+        image.provide()
+    return image.pinned()
+
+
 @dataclass(frozen=True)
 class ImageChoice:
+    """The image of some runs. Only `provide` changes anything."""
+
     project: Project
-    queue: dict[str, Any]  # its description
-    settings: Settings  # resolved, so their image may be the base definition's
+    queue: Queue
+    settings: Settings  # resolved, so their image may be the queue's own
     named: str | None  # by the user
     may_build: bool
 
+    def provide(self) -> None:
+        """Builds the image if that is allowed, or pulls the named one, where it is missing."""
+        if self.named:
+            Reference.parse(self.named)
+            if self._is_local and not docker_cli.local_image_id(self.named):
+                result = docker_cli.attempt("pull", self.named)
+                if result.returncode:
+                    raise Refused(
+                        f"The image {self.named} cannot be pulled: {result.stderr.strip()}"
+                    )
+        elif self.may_build and not self._find(self._recipe(self._variant).tag):
+            publish.build(
+                *(self.project, {}),
+                variant=self._variant,
+                platforms=self.queue.registry.architecture,
+                push=not self._is_local,
+                stack=self.queue.registry.stack,
+            )
+
     def pinned(self) -> str:
+        """Names the image by its content. One that `provide` has yet to bring keeps its tag."""
         if self.named:
             return self._pin(self.named)
         if self.may_build:
             tag = self._recipe(self._variant).tag
-            if not self._find(tag):
-                self._build()
-            if image := self._find(tag):
-                return image
+            return self._find(tag) or f"{self._repository}:{tag}"
         if image := self._built(self._variant):
             return image
         if self._variant == "gpu" and (image := self._built("cpu")):
@@ -41,7 +75,7 @@ class ImageChoice:
         # A stack's own image will do if someone chose it, or if the project needs nothing.
         recipe = self._recipe("cpu")
         needs_nothing = recipe.is_supplied and not recipe.files
-        if self.settings.image and (needs_nothing or not self.queue.get("image_is_bare")):
+        if self.settings.image and (needs_nothing or not self.queue.registry.default_is_bare):
             return self._pin(self.settings.image)
         raise Refused(
             "There is no image yet for this project's dependencies as they are now. "
@@ -50,7 +84,7 @@ class ImageChoice:
 
     @property
     def _is_local(self) -> bool:
-        return bool(self.queue["kind"] == "docker")
+        return not self.queue.can.remote
 
     @property
     def _variant(self) -> Variant:
@@ -58,24 +92,19 @@ class ImageChoice:
 
     @property
     def _command(self) -> str:
+        variant = " --variant gpu" if self._variant == "gpu" else ""
+        return f"cloudrl build{variant}{'' if self._is_local else ' --push'}"
+
+    @property
+    def _repository(self) -> str | None:
         return (
-            "cloudrl build"
-            + " --variant gpu" * (self._variant == "gpu")
-            + " --push" * (not self._is_local)
+            publish.local_repository(self.project)
+            if self._is_local
+            else self.queue.registry.repository
         )
 
     def _recipe(self, variant: Variant) -> Recipe:
         return Recipe.of(self.project.root, variant, load_build_settings(self.project, {}))
-
-    def _build(self) -> None:
-        build(
-            self.project,
-            {},
-            variant=self._variant,
-            platforms=self.queue.get("architecture"),
-            push=not self._is_local,
-            stack=self.queue.get("stack"),
-        )
 
     def _built(self, variant: Variant) -> str | None:
         current = self._recipe(variant)
@@ -90,10 +119,7 @@ class ImageChoice:
         return None
 
     def _find(self, tag: str) -> str | None:
-        repository = (
-            local_repository(self.project) if self._is_local else self.queue.get("repository")
-        )
-        if not repository:
+        if not (repository := self._repository):
             return None
         name = f"{repository}:{tag}"
         if self._is_local:
@@ -101,7 +127,7 @@ class ImageChoice:
         try:
             manifest = registry.look_up(name)
         except CloudrlError as error:
-            if self.queue.get("image_is_bare"):  # there is nothing to fall back on
+            if self.queue.registry.default_is_bare:  # there is nothing to fall back on
                 raise
             log.warning("%s", error)
             return None
@@ -110,10 +136,6 @@ class ImageChoice:
     def _pin(self, image: str) -> str:
         repository = Reference.parse(image).repository
         if self._is_local:
-            if not docker_cli.local_image_id(image):
-                result = docker_cli.attempt("pull", image)
-                if result.returncode:
-                    raise Refused(f"The image {image} cannot be pulled: {result.stderr.strip()}")
             return docker_cli.local_image_id(image) or image
         try:
             manifest = registry.look_up(image)
@@ -122,7 +144,7 @@ class ImageChoice:
             return image
         if manifest is None:
             raise Refused(f"There is no image {image}. Correct its name, or push it.")
-        needed, has = self.queue.get("architecture"), list(manifest.children)
+        needed, has = self.queue.registry.architecture, list(manifest.children)
         if needed and not has:
             try:
                 has = list(filter(None, [registry.architecture_of(repository, manifest)]))
@@ -130,14 +152,14 @@ class ImageChoice:
                 log.warning("%s. Going on without checking its architecture.", error)
         if needed and has and needed not in has:
             raise Refused(
-                f"The queue '{self.queue['name']}' needs linux/{needed}, and {image} has only "
+                f"The queue '{self.queue.name}' needs linux/{needed}, and {image} has only "
                 f"{', '.join(has)}. Build it for that platform."
             )
         return self._for_this_queue(repository, manifest) or image
 
     def _for_this_queue(self, repository: str, manifest: registry.Manifest) -> str | None:
-        """One architecture's own digest, which stays the same when another joins the index."""
-        architecture = self.queue.get("architecture")
+        """Pins one architecture's own digest, which stays the same when another is added."""
+        architecture = self.queue.registry.architecture
         if not (architecture and manifest.children):
             return f"{repository}@{manifest.digest}"
         digest = manifest.children.get(architecture)

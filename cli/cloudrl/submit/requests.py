@@ -8,22 +8,23 @@ from typing import Any
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import RAY
+from cloudrl.queues.registry import implied_queue
 from cloudrl.state.locate import store_from_environment
 from cloudrl.submit import checks
 
 
 def with_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds what the environment and other flags imply, which beats the file as flags do."""
     return {
         **flags,
-        "queue": flags.get("queue") or (RAY if flags.get("ray_address") else None),
+        "queue": flags.get("queue") or implied_queue(flags),
         "store": flags.get("store") or store_from_environment(),
         "stack": flags.get("stack") or os.environ.get("CLOUDRL_STACK") or None,
     }
 
 
 def from_files(files: Sequence[Path], flags: Mapping[str, Any]) -> list[Request]:
-    """One for each experiment file; with none, for the project's own."""
+    """Makes a request of each experiment file; with none, of the project's own."""
     here = Project.around(Path.cwd())
     sources: list[tuple[Project, Path | None]] = [(Project.of(file), file) for file in files]
     sources = sources or [(here, here.file)]

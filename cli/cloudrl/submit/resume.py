@@ -1,48 +1,43 @@
-"""Prepares what did not finish, with the code and settings that it was submitted with."""
+"""Plans what did not finish, with the code and settings that it was submitted with."""
 
 from dataclasses import replace
 from typing import Any
 
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import LOCAL, RAY
 from cloudrl.integrations.wandb.settings import with_resumers_key
 from cloudrl.model.records import Plan, Settings, encode
 from cloudrl.queues.registry import open_queue
-from cloudrl.queues.secrets import WANDB_KEY, secret_values
+from cloudrl.queues.secrets import WANDB_KEY
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
-from cloudrl.submit.drive import Group, Submission
+from cloudrl.submit.draft import resolved
+from cloudrl.submit.submission import Lane, Submission
 
 
-def prepare_resume(ledger: Ledger, queue_options: dict[str, Any]) -> Submission:
-    """`queue_options` replace the stored ones where they are not None."""
+def plan_resume(ledger: Ledger, pacing: dict[str, Any], max_cost: float | None) -> Submission:
+    """Plans a lane for each queue and settings. `pacing` replaces `parallel` and `fail_fast`."""
+    views = ledger.read()
+    keys = {plan.id: encode([plan.queue, plan.settings]) for plan in ledger.plans}
     alike: dict[bytes, list[RunView]] = {}
-    keys: dict[str, bytes] = {}
-    for view in ledger.read().values():
-        plan = view.plan
-        if plan.id not in keys:
-            keys[plan.id] = encode([plan.queue, plan.settings])
-        alike.setdefault(keys[plan.id], []).append(view)
+    for view in views.values():
+        alike.setdefault(keys[view.plan.id], []).append(view)
 
-    options = {key: value for key, value in queue_options.items() if value is not None}
-    project, groups = Project(ledger.root), []
-    for views in alike.values():
-        plan = views[0].plan
-        queue = open_queue(plan.queue | options, ledger.root)
-        to_start = [each.continued(each.run) for each in views if each.can_start]
-        settings = plan.settings
+    given = {key: value for key, value in pacing.items() if value is not None}
+    project, lanes = Project(ledger.root), []
+    for runs in alike.values():
+        plan = runs[0].plan
+        queue, settings = open_queue(plan.queue | given, ledger.root), plan.settings
+        to_start = [view.continued(view.run) for view in runs if view.can_start]
         if to_start:
-            if plan.queue["kind"] != RAY:  # whose nodes have their own
-                settings = _with_found_secrets(ledger, plan)
-                settings = with_resumers_key(settings, project, plan.queue["kind"] == LOCAL)
-                secret_values(settings)
-            queue.resolve(settings)
-        groups.append(Group.checked(queue, settings, [each.run for each in views], to_start))
-    return Submission(project, ledger, groups)
+            if queue.can.passes_secrets:
+                settings = with_resumers_key(_with_found_secrets(ledger, plan), project, queue)
+            resolved(settings, queue)
+        lanes.append(Lane(ledger.records, queue, settings, [view.run for view in runs], to_start))
+    return Submission(project, ledger, views, lanes, max_cost=max_cost)
 
 
 def _with_found_secrets(ledger: Ledger, plan: Plan) -> Settings:
-    """Older plans do not say whether their W&B key was asked for, so it counts as found."""
+    """Counts the W&B key as found in an older plan, which does not say if it was asked for."""
     records = ledger.records
     key = records.submission_key(plan.id, "plan.json")
     if WANDB_KEY not in plan.settings.secrets or records.store.read(

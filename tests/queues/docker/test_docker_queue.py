@@ -100,12 +100,26 @@ def test_the_next_command_clears_up_after_kill_9(study, queue, containers):
     process = start_two(study, queue)
     process.kill()
     process.wait()
-    assert len(containers()) == 2
+    stored = sorted(study.root.glob(".cloudrl/*/*/s*/**/*"))
+    for dry_run in (("resume",), ("submit", *queue, "--seeds", "3")):
+        assert study.json(*dry_run, "--dry-run")["started"] == 3
+    assert [container.status for container in containers()] == ["running"] * 2
+    assert sorted(study.root.glob(".cloudrl/*/*/s*/**/*")) == stored
 
     runs = study.json("status")["runs"]
 
     assert [run["state"] for run in runs] == ["interrupted", "interrupted", "pending"]
     assert (containers(), outputs(runs[0])) == ([], {"so-far": "kept"})
+
+
+def test_a_dry_run_pulls_and_builds_nothing(study, queue):
+    for flags in (("--image", "localhost:1/missing"), ("--build",)):
+        assert study.json("submit", "--queue", "docker", "--dry-run", *flags, "--", "true")[
+            "started"
+        ]
+    real = study.json("submit", *queue[:3], "localhost:1/missing", "--", "true", code=2)
+
+    assert "cannot be pulled" in real["error"]
 
 
 def test_without_code_runs_is_kept(study, queue):
@@ -158,9 +172,11 @@ def test_a_container_gets_a_display_that_answers(study, stack, worker_image, nam
 def test_a_seed_gives_the_same_metrics_on_every_queue(study, stack, worker_image):
     study.run("init")
     curves = []
+    # What picks this machine's BLAS kernels, and so its rounding, must reach the containers too.
+    blas = [f"--env={name}={value}" for name, value in os.environ.items() if "BLAS" in name]
     for queue in ("local", "docker", "cpu"):
         short = ("--param", "total-timesteps=6000", "--seeds", "7..7", "--name", queue)
-        study.run("submit", "--queue", queue, "--image", worker_image, "--wait", *short)
+        study.run("submit", "--queue", queue, "--image", worker_image, "--wait", *short, *blas)
         folder = Path(study.json("pull", queue)["runs"][0]["path"])
         curves.append((folder / "files/metrics.jsonl").read_text())
 

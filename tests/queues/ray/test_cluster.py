@@ -7,6 +7,7 @@ import pytest
 
 from cloudrl.queues.ray.dashboard import Dashboard
 from tests.cli import AWKWARD, is_alive, outputs
+from tests.queues.contract import Contract
 from tests.testbed.git import commit, git
 from tests.testbed.ray_cluster import DASHBOARD, HEAD, SECRET, TOKEN, WANDB_KEY, ray_cluster
 from tests.testbed.waiting import wait_until
@@ -53,6 +54,12 @@ def test_runs_share_a_gpu_and_get_the_nodes_secrets(submit, study):
     job = Dashboard(DASHBOARD).job(f"cloudrl-{plan.parent.name}")
     for secret in (SECRET, TOKEN, WANDB_KEY):
         assert secret not in json.dumps(job) + plan.read_text()
+
+
+class TestRay(Contract):
+    @pytest.fixture
+    def keys(self, cluster):
+        return {"queue": "ray", "ray_address": DASHBOARD}
 
 
 def test_a_run_that_reserves_no_gpu_sees_none(submit, study):

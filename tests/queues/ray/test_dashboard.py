@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from cloudrl.queues.ray.request import bundle
+from cloudrl.queues.ray.request import SHIPPED
+from cloudrl.queues.shipping import runner_bundle
 from tests.testbed.tools import require
 
 pytestmark = pytest.mark.slow
@@ -147,9 +148,7 @@ def test_runs_on_a_silent_cluster_are_held_until_they_are_cancelled(dashboard, s
 
 def test_what_a_node_runs_needs_only_python_38(tmp_path):
     python = require("python3.8", "run .ci/install-tools", architectures=["x86_64"])
-    (tmp_path / "runner.zip").write_bytes(bundle()[1])
-    imports = (
-        "from cloudrl.queues.ray.cluster import bootstrap, heartbeat, needs, node, probe, task"
-    )
+    (tmp_path / "runner.zip").write_bytes(runner_bundle(*SHIPPED)[1])
+    imports = "from cloudrl.queues.ray.cluster import heartbeat, needs, node, probe, task"
 
     subprocess.run([python, "-c", imports], env={"PYTHONPATH": tmp_path / "runner.zip"}, check=True)

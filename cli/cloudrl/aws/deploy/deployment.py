@@ -49,18 +49,18 @@ class Deployment:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "settings.json").write_text(json.dumps(config, indent=2) + "\n")
 
-    def config(self, file: Path | None, changes: Mapping[str, str]) -> dict[str, Any]:
+    def config(self, file: Path | None, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The file, or else what was saved, with each dotted key set. `null` removes one."""
         file = file or self.saved
         config = _read_config(file) if file else {}
-        for path, text in changes.items():
+        for path, value in changes.items():
             *parents, key = path.split(".", 1 if path.startswith("tags.") else -1)
             section = config
             for parent in parents:
                 section = section.setdefault(parent, {})
                 if not isinstance(section, dict):
                     raise Refused(f"--set {path}: '{parent}' has no keys below it.")
-            section[key] = one_value(text).as_typed
+            section[key] = one_value(value).as_typed if isinstance(value, str) else value
             if section[key] is None:
                 del section[key]
         return config

@@ -32,7 +32,7 @@ def require_pulumi() -> None:
 
 class Engine:
     def __init__(
-        self, deployment: Deployment, show: Callable[[str], None], *, create: bool = False
+        self, deployment: Deployment, show: Callable[[str], object] | None, *, create: bool = False
     ) -> None:
         self._deployment = deployment
         self._show = show

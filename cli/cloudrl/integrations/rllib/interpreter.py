@@ -6,17 +6,12 @@ import subprocess
 import sys
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.spec import LOCAL
 
 _LIBRARIES = ("ray", "torch", "gymnasium")
 
 
-def python_for(queue: str, dry_run: bool) -> str:
-    return python_with_rllib(needed=not dry_run) if queue == LOCAL else "python"
-
-
 def python_with_rllib(needed: bool) -> str:
-    """cloudrl's own, or else the one on the PATH."""
+    """Picks cloudrl's own Python, or else the one on the PATH."""
     if all(map(importlib.util.find_spec, _LIBRARIES)):
         return sys.executable
     probe = f"import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, {_LIBRARIES})))"

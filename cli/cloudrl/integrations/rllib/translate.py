@@ -11,6 +11,7 @@ from typing import Any
 from cloudrl.errors import Refused
 from cloudrl.experiment.expand import LONGEST_ARGUMENT, Checkpoint, check_count, expand
 from cloudrl.experiment.identity import identity, run_id
+from cloudrl.experiment.keys import Scope
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import as_name
 from cloudrl.experiment.project import Project
@@ -26,13 +27,6 @@ from cloudrl.integrations.rllib.trials import Trial, flattened, trials, with_set
 from cloudrl.model.records import Run
 
 log = logging.getLogger(__name__)
-
-# What cloudrl.yaml says of the project's own script.
-NOT_INHERITED = (
-    *("name", "command", "params", "grid", "samples", "flag_style", "stop", "stop_window"),
-    *("seeds", "seed_start", "seed_step", "seed_flag", "checkpoints", "restore"),
-    *("scripts", "launcher", "accelerate_config", "processes"),
-)
 
 
 @dataclass(frozen=True)
@@ -124,7 +118,7 @@ class Translator:
         given = {key: value for key, value in self.flags.items() if value is not None}
         if written.spec.get("resources_per_trial"):
             own |= each
-        experiment = load_experiment(self.project, self.project.file, own | given, NOT_INHERITED)
+        experiment = load_experiment(self.project, self.project.file, own | given, Scope.RUN)
         amounts = experiment.resources.amounts
         unsaid = {key: amount for key, amount in each.items() if amounts[key] is None}
         resources = experiment.resources.model_copy(update=unsaid)

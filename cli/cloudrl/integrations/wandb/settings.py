@@ -4,13 +4,13 @@ import logging
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import BATCH, LOCAL, RAY, Experiment
+from cloudrl.experiment.spec import Experiment
 from cloudrl.integrations.wandb.saved import saved_variables
 from cloudrl.model.records import RUN_ID, Settings
+from cloudrl.queues.base import Queue
 from cloudrl.queues.secrets import WANDB_KEY, wandb_key
 
 log = logging.getLogger(__name__)
@@ -18,53 +18,53 @@ log = logging.getLogger(__name__)
 _NEEDS_NO_KEY = ("offline", "dryrun", "disabled")
 
 
-def with_wandb(
-    settings: Settings,
-    experiment: Experiment,
-    root: Path,
-    queue: dict[str, Any],
-    script_logs: bool = False,
-) -> Settings:
-    """`script_logs` says that the command is known to use W&B."""
+def with_variables(settings: Settings, experiment: Experiment, root: Path) -> Settings:
+    """Adds W&B's variables, and where to find its key."""
     if WANDB_KEY in experiment.env:
         raise Refused(f"Variables are stored, so give {WANDB_KEY} with --secret, not --env.")
-    saved = saved_variables(root)
-    variables = _variables(experiment, saved, settings.commit)
+    variables = _variables(experiment, saved_variables(root), settings.commit)
     env = dict(settings.env)
     if env.get(RUN_ID) == "" or not experiment.wandb_fixed_id:  # W&B refuses an empty one
         env.pop(RUN_ID, None)
         variables[RUN_ID] = ""
     file = experiment.wandb_key_file and str(root / os.path.expanduser(experiment.wandb_key_file))
-    settings = replace(settings, env=env, wandb=variables, wandb_key_file=file)
-    has_key = bool(wandb_key(settings))
+    return replace(settings, env=env, wandb=variables, wandb_key_file=file)
 
-    mode = experiment.env.get("WANDB_MODE") or variables.get("WANDB_MODE")
+
+def with_wandb(
+    settings: Settings, experiment: Experiment, root: Path, queue: Queue, script_logs: bool = False
+) -> Settings:
+    """Adds the variables, and the key where runs need it. With `script_logs` they surely do."""
+    settings = with_variables(settings, experiment, root)
+    has_key, file = bool(wandb_key(settings)), settings.wandb_key_file
+    mode = experiment.env.get("WANDB_MODE") or settings.wandb.get("WANDB_MODE")
     is_wanted = experiment.wandb_project or experiment.wandb_entity or experiment.wandb_mode or file
     is_needed = is_wanted and mode not in _NEEDS_NO_KEY
-    is_local = experiment.queue == LOCAL
+    is_local = queue.can.environment == "submitter"
     can_log_in = has_key or (is_local and "WANDB_IDENTITY_TOKEN_FILE" in os.environ)
-    if is_needed and not can_log_in and queue["kind"] != RAY:
+    if is_needed and not can_log_in and queue.can.passes_secrets:
         raise Refused(
             f"There is no W&B login here. Run `wandb login`, export {WANDB_KEY}, "
             "or add --wandb-mode offline."
         )
     chose_offline = mode in _NEEDS_NO_KEY and (
-        experiment.wandb_mode or saved.get("WANDB_MODE") in _NEEDS_NO_KEY
+        experiment.wandb_mode or saved_variables(root).get("WANDB_MODE") in _NEEDS_NO_KEY
     )
     if is_local:  # the run can read the key in any case, so it must be hidden in its log
         is_passed = True
-    elif mode == "disabled" or chose_offline or queue["kind"] == RAY:
+    elif mode == "disabled" or chose_offline or not queue.can.passes_secrets:
         is_passed = False
-    else:  # a queue made by other tools may have no right to secrets
-        is_passed = bool(is_wanted or script_logs or queue["kind"] != BATCH or queue.get("base"))
+    else:
+        is_passed = bool(is_wanted or script_logs or queue.takes_found_secrets)
     if not (has_key and is_passed) or WANDB_KEY in settings.secrets:
         return settings
     found = [] if is_needed else [WANDB_KEY]
     return replace(settings, secrets=[*settings.secrets, WANDB_KEY], found_secrets=found)
 
 
-def with_resumers_key(settings: Settings, project: Project, is_local: bool) -> Settings:
-    """Pass on the key of whoever resumes. One that was only found is left out if they have none."""
+def with_resumers_key(settings: Settings, project: Project, queue: Queue) -> Settings:
+    """Passes on the key of whoever resumes. One that was only found is dropped if they lack it."""
+    is_local = queue.can.environment == "submitter"
     file = settings.wandb_key_file
     if file and not os.path.exists(file):
         moved = project.moved_here(Path(file))
@@ -85,8 +85,27 @@ def with_resumers_key(settings: Settings, project: Project, is_local: bool) -> S
     return replace(settings, secrets=secrets, found_secrets=[WANDB_KEY])
 
 
+def use_typed_key(key: str) -> None:
+    """Takes a key that another launcher's flag gave as this process's own."""
+    log.warning(
+        "A command line is no place for a key: others can see it, and your shell remembers it. "
+        "Use `wandb login` or --wandb-key-file."
+    )
+    os.environ[WANDB_KEY] = key  # where secrets are looked up
+
+
+def key_notice(settings: Settings, queue: Queue, verb: str) -> str | None:
+    """Says that the key is passed on, if it is."""
+    if WANDB_KEY not in settings.secrets:
+        return None
+    notice = f"Your W&B key {verb} passed on to the runs on {queue.name}, as a secret."
+    if queue.can.environment != "submitter" and WANDB_KEY in settings.found_secrets:
+        notice += " Submit with --wandb-mode offline to keep it here."
+    return notice
+
+
 def _variables(experiment: Experiment, saved: dict[str, str], commit: str | None) -> dict[str, str]:
-    """Flags beat the environment, which beats W&B's files."""
+    """Picks each variable from the flags, or else the environment, or else W&B's files."""
     tags = [*os.environ.get("WANDB_TAGS", "").split(","), *experiment.wandb_tags]
     tags += [f"git-{commit[:7]}"] if commit else []
     flags = {

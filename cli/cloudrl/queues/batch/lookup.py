@@ -1,37 +1,28 @@
 """From the user's word for a queue to a Batch job queue."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cloudrl import aws
 from cloudrl.aws.stack import StackConfig, find_stack
 from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.spec import BATCH, DOCKER, LOCAL, Experiment
-from cloudrl.queues.batch.queue import BatchQueue
+from cloudrl.experiment.spec import Experiment
+from cloudrl.queues.registry import CATCH_ALL, kinds
 
 if TYPE_CHECKING:
     from mypy_boto3_batch import BatchClient
 
 
-def find_batch_queue(experiment: Experiment) -> tuple[BatchQueue, str | None]:
-    """The queue, and the stack's bucket if there is a stack."""
+def look_up(experiment: Experiment) -> tuple[dict[str, Any], StackConfig | None]:
+    """Describes the queue, and gives the stack's settings if there is a stack."""
     name = experiment.queue
     try:
         stack, config = _stack(experiment) or (None, None)
     except aws.AwsNotSetUp as error:
-        hint = did_you_mean(name, [LOCAL, DOCKER])
+        hint = did_you_mean(name, _other_queues())
         raise aws.AwsNotSetUp(f"The queue '{name}' would be on AWS Batch. {error}{hint}") from error
 
     known = config.queues if config else {}
-    description = {
-        "kind": BATCH,
-        "name": name,
-        "stack": stack,
-        "prefix": config.prefix if config else "cloudrl",
-        "job_role": experiment.job_role,
-        "execution_role": experiment.execution_role,
-        "parallel": experiment.parallel,
-        "fail_fast": experiment.fail_fast,
-    }
+    description: dict[str, Any] = {"stack": stack, "prefix": config.prefix if config else "cloudrl"}
     if config and name in known:
         description |= {
             "job_queue": known[name].job_queue,
@@ -43,9 +34,11 @@ def find_batch_queue(experiment: Experiment) -> tuple[BatchQueue, str | None]:
     else:
         lender = next((queue.job_definition for queue in known.values()), None)
         description |= {"job_queue": _account_queue(name, config), "roles_from": lender}
-    queue = BatchQueue(description)
-    description["architecture"] = description.get("architecture") or queue.fleet.architecture
-    return queue, config.store if config else None
+    return description, config
+
+
+def _other_queues() -> list[str]:
+    return [kind for kind in kinds() if kind != CATCH_ALL]
 
 
 def _stack(experiment: Experiment) -> tuple[str, StackConfig] | None:
@@ -68,7 +61,11 @@ def _account_queue(name: str, config: StackConfig | None) -> str:
         return arns.get(name, name)
     of_stack = config.queues if config else {}
     taken = {queue.job_queue for queue in of_stack.values()}
-    names = [LOCAL, DOCKER, *of_stack, *(other for other, arn in arns.items() if arn not in taken)]
+    names = [
+        *_other_queues(),
+        *of_stack,
+        *(other for other, arn in arns.items() if arn not in taken),
+    ]
     raise Refused(
         f"There is no queue '{name}' in {batch.meta.region_name}.{did_you_mean(name, names)} "
         f"The queues are: {', '.join(names)}."

@@ -3,15 +3,19 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from cloudrl.errors import CloudrlError, Refused
+from cloudrl.experiment.keys import Key, Scope, Section
+from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.types import Word
 from cloudrl.model.records import Claim, JobState, Plan, Run, Settings
-from cloudrl.queues.base import Launch, Poll
+from cloudrl.queues.base import Capabilities, Handle, Layout, Poll, Queue, Registry
 from cloudrl.queues.batch import packing, preflight, prices, requests
 from cloudrl.queues.batch.fleet import Fleet, survey
+from cloudrl.queues.batch.lookup import look_up
 from cloudrl.queues.batch.service import BatchService, Unconfirmed
 from cloudrl.queues.batch.states import (
     FORGOTTEN,
@@ -21,33 +25,56 @@ from cloudrl.queues.batch.states import (
     may_have_passed_over,
 )
 from cloudrl.queues.presence import is_present
-from cloudrl.queues.remote import Sent
 from cloudrl.queues.secrets import secret_values
-from cloudrl.queues.shipping import runner_bundle, with_python
+from cloudrl.queues.shipping import bootstrap_command, job_variable, runner_bundle
 from cloudrl.store.layout import ExperimentStore
 
 _JOBS = "jobs.json"
 _LONGEST_SUBMISSION = 900  # after this, a submitter that we cannot see is taken for dead
 _UNSENT = JobState("interrupted", "its job was never submitted")
 _LENT = ("jobRoleArn", "executionRoleArn", "logConfiguration")
+_FETCH_TRIES = 30  # of the runner, which a whole array asks S3 for at once
+
+_role = partial(Key, metavar="ROLE", scope=Scope.PLACE)
 
 
-class BatchQueue:
-    remote = True
+class BatchOptions(Section):
+    job_role: Annotated[Word | None, _role("The IAM role of Batch jobs.")] = None
+    execution_role: Annotated[Word | None, _role("The IAM role that starts them.")] = None
 
-    def __init__(self, description: dict[str, Any]) -> None:
-        self.description = description
+
+class BatchQueue(Queue):
+    can = Capabilities(
+        remote=True,
+        environment="image",
+        stores=("bucket",),
+        cost="priced",
+        throttles=False,
+        packs=True,
+    )
+    Options = BatchOptions
+
+    def __init__(self, description: dict[str, Any], root: Path) -> None:
+        super().__init__(description, root)
         _, self._partition, _, self._region, self._account, _ = description["job_queue"].split(":")
         self._service = BatchService(self._region)
+        # A queue made by other tools may have no right to secrets.
+        self.takes_found_secrets = bool(description.get("base"))
+
+    @classmethod
+    def find(cls, description: dict[str, Any], experiment: Experiment, root: Path) -> Queue:
+        found, config = look_up(experiment)
+        queue = cls(description | BatchOptions.of(experiment).model_dump() | found, root)
+        queue.default_store = config.store if config else None
+        queue.registry = Registry(
+            found.get("repository"),
+            found.get("architecture") or queue.fleet.architecture,
+            found["stack"],
+            found.get("image_is_bare", False),
+        )
+        return queue
 
     def resolve(self, settings: Settings) -> Settings:
-        if self.description.get("parallel"):
-            raise Refused(
-                "--parallel does not apply on Batch, where the queue's maximum vCPUs is the "
-                "limit. Leave it out."
-            )
-        if self.description.get("fail_fast"):
-            raise Refused("--fail-fast works only on this machine. Leave it out.")
         container = self._base["containerProperties"]
         if settings.secrets and not container.get("executionRoleArn"):
             raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
@@ -59,26 +86,22 @@ class BatchQueue:
             )
         return replace(settings, pack=packing.pack_size(settings))
 
-    def check(self, settings: Settings, count: int) -> None:
-        needs = packing.needs(settings, count)
-        preflight.check(self.description["name"], self.fleet, needs, self._region)
-        preflight.check_gpu_memory(self.description["name"], self.fleet, needs, settings.gpu_memory)
+    def layout(self, settings: Settings, count: int) -> Layout:
+        needs, jobs = self._check(settings, count), packing.packs(settings, count)
+        return Layout(jobs, prices.hourly_range(self.fleet, needs, len(jobs), self._region))
 
-    def hourly(self, settings: Settings, count: int) -> list[float] | None:
-        needs, jobs = packing.needs(settings, count), len(self.jobs(settings, count))
-        return prices.hourly_range(self.fleet, needs, jobs, self._region)
+    def diagnose(self, settings: Settings) -> str:
+        self._check(settings, packing.pack_size(settings))
+        return "ready"
 
-    def jobs(self, settings: Settings, count: int) -> list[list[int]]:
-        return packing.packs(settings, count)
-
-    def requests(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+    def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         submits = self._submit_requests(records, plan, "<the ARN that it returns>")
         return [
             {"operation": "RegisterJobDefinition", "request": self._register_request(plan)},
             *({"operation": "SubmitJob", "request": request} for request in submits),
         ]
 
-    def launch(self, records: ExperimentStore, plan: Plan, lock: int) -> Launch:
+    def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         job_ids: list[str | None] = []
         definition = None
         try:
@@ -96,7 +119,7 @@ class BatchQueue:
             self._record(records, plan, job_ids)
             raise
         self._record(records, plan, job_ids)
-        return Sent({run.id for run in plan.runs})
+        return Handle({run.id for run in plan.runs})
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         job_ids = self._job_ids(records, plan)
@@ -172,6 +195,12 @@ class BatchQueue:
                 base["containerProperties"][key] = role if role.startswith("arn:") else by_name
         return base
 
+    def _check(self, settings: Settings, count: int) -> packing.Needs:
+        needs = packing.needs(settings, count)
+        preflight.check(self.name, self.fleet, needs, self._region)
+        preflight.check_gpu_memory(self.name, self.fleet, needs, settings.gpu_memory)
+        return needs
+
     def _rival(self, plan: Plan, claim: Claim) -> JobState:
         """Another submission answers for its own jobs. A duplicate of ours has only us."""
         if claim.submission != plan.id:
@@ -186,19 +215,13 @@ class BatchQueue:
     def _register_request(self, plan: Plan) -> dict[str, Any]:
         arn = f"arn:{self._partition}:ssm:{self._region}:{self._account}:parameter"
         secrets = {name: arn + path for name, path in self._secret_parameters(plan).items()}
-        command = with_python(Path(__file__).with_name("bootstrap.py").read_text())
-        return requests.register_request(plan, self._base, command, secrets)
+        return requests.register_request(plan, self._base, bootstrap_command(), secrets)
 
     def _submit_requests(
         self, records: ExperimentStore, plan: Plan, definition: str
     ) -> list[dict[str, Any]]:
-        where = {
-            "store": records.store.url,
-            "project": records.project,
-            "experiment": records.name,
-            "region": self._region,
-            "runner": records.backend.url(runner_bundle()[0]),
-        }
+        job = job_variable(records, plan, "cloudrl.runner.worker:on_batch")
+        where = {**job, "region": self._region, "fetch_tries": _FETCH_TRIES}
         return requests.submit_requests(plan, where, definition)
 
     def _record(self, records: ExperimentStore, plan: Plan, job_ids: list[str | None]) -> None:

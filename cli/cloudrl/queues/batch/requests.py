@@ -8,8 +8,8 @@ from typing import Any
 
 from cloudrl.errors import Refused
 from cloudrl.model.records import Plan, Settings
+from cloudrl.queues.base import DEFAULT_TIMEOUT
 from cloudrl.queues.batch.packing import needs
-from cloudrl.queues.remote import DEFAULT_TIMEOUT
 
 LARGEST_ARRAY = 10_000
 DEFAULT_MEMORY = 2048
@@ -108,7 +108,7 @@ def job_name(experiment: str, plan: Plan, number: int) -> str:
     return f"{readable}-{plan.id}-{number}"
 
 
-def submit_requests(plan: Plan, where: dict[str, str], definition: str) -> list[dict[str, Any]]:
+def submit_requests(plan: Plan, where: dict[str, Any], definition: str) -> list[dict[str, Any]]:
     """`where` tells the bootstrap which store, experiment and runner to use."""
     settings = plan.settings
     one_try = (settings.timeout or DEFAULT_TIMEOUT) + settings.grace + SET_UP_AND_UPLOAD
@@ -116,7 +116,7 @@ def submit_requests(plan: Plan, where: dict[str, str], definition: str) -> list[
     requests = []
     for number, children in enumerate(arrays(plan)):
         first, pack = number * LARGEST_ARRAY, len(children[0])
-        job = json.dumps({**where, "id": plan.id, "first": first, "pack": pack})
+        job = json.dumps({**where, "first": first, "pack": pack})
         requests.append(
             {
                 "jobName": job_name(where["experiment"], plan, number),

@@ -7,7 +7,6 @@ import threading
 import time
 from typing import Any
 
-import docker
 from docker.models.containers import Container
 from docker.types import DeviceRequest, Mount
 
@@ -16,17 +15,9 @@ from cloudrl.model.records import Plan, Run, State
 from cloudrl.queues.docker import engine
 from cloudrl.queues.local.pool import RunnerDied, RunnerSignalled
 from cloudrl.queues.secrets import secret_values
-from cloudrl.queues.shipping import runner_bundle, with_python
+from cloudrl.queues.shipping import bootstrap_command, job_variable
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 
-# The store is mounted, so the runner needs no fetching.
-_BOOTSTRAP = """\
-import json, os, sys
-job = json.loads(os.environ.pop("CLOUDRL_JOB"))
-sys.path[0] = job["runner"]
-from cloudrl.runner.worker import main
-sys.exit(main(job, job["index"], job["id"], 1, on_this_machine=True))
-"""
 _LONGEST_SET_UP = 600  # for an ENTRYPOINT, before it must pass its arguments on
 _SIGNALLED = (129, 130, 137, 143)  # 128 + SIGHUP, SIGINT, SIGKILL or SIGTERM
 _SWALLOWED = 'an image\'s ENTRYPOINT must end in `exec "$@"`'
@@ -37,22 +28,20 @@ class ContainerSlot:
 
     def __init__(
         self,
-        client: docker.DockerClient,
+        docker: engine.Engine,
         records: ExperimentStore,
         plan: Plan,
-        cores: list[int],
-        gpus: str,
+        share: tuple[list[int], str],
     ) -> None:
-        self._client = client
+        self._client, self._info = docker.client, docker.info
         self._records = records
         self._plan = plan
-        self._cores = cores
-        self._gpus = gpus
+        self._cores, self._gpus = share
         self._container: Container | None = None
         self._stopped = False
         self._lock = threading.Lock()
 
-    def make(self, index: int) -> State | None:
+    def execute(self, index: int) -> State | None:
         run = self._plan.runs[index]
         if self._records.cancel_reason(self._plan.id, run.key, EVERY_RUN):
             return None
@@ -73,17 +62,17 @@ class ContainerSlot:
                     engine.remove(self._container)
                 self._container = None
 
-    def interrupt(self) -> None:
-        self._stop("SIGTERM")
-
-    def hang_up(self) -> None:
-        self._stop("SIGKILL")
+    def stop(self, at_once: bool) -> None:
+        with self._lock:
+            self._stopped = True
+            if self._container:
+                engine.signal(self._container, "SIGKILL" if at_once else "SIGTERM")
 
     def close(self) -> None:
-        """Each container went when its run ended."""
+        """Does nothing: each container went when its run ended."""
 
     def _await_runner(self, run: Run, container: Container) -> None:
-        """Until the runner has claimed its run, nothing inside heeds a cancel or a timeout."""
+        """Waits for the runner's claim, until which nothing inside heeds a cancel or a timeout."""
         records, timeout = self._records, self._plan.settings.timeout
         deadline = time.monotonic() + max(30, min(timeout or _LONGEST_SET_UP, _LONGEST_SET_UP))
         while container.status != "exited" and not records.claimant(run, run.after + 1):
@@ -94,33 +83,20 @@ class ContainerSlot:
             time.sleep(0.1)
             container.reload()
 
-    def _stop(self, signal: str) -> None:
-        with self._lock:
-            self._stopped = True
-            if self._container:
-                engine.signal(self._container, signal)
-
     def _request(self, index: int) -> dict[str, Any]:
-        records, settings = self._records, self._plan.settings
-        job = {
-            "store": records.store.url,
-            "project": records.project,
-            "experiment": records.name,
-            "id": self._plan.id,
-            "index": index,
-            "runner": records.backend.url(runner_bundle()[0]),
-        }
+        settings = self._plan.settings
+        job = job_variable(self._records, self._plan, "cloudrl.runner.worker:on_this_machine")
         memory = settings.memory and f"{settings.memory}m"
         devices = DeviceRequest(device_ids=self._gpus.split(","), capabilities=[["gpu"]])
         # A rootless engine, and Docker Desktop, already make their root the user.
-        info = self._client.info()
+        info = self._info
         rootless = any("rootless" in each for each in info.get("SecurityOptions") or ())
         rootless |= sys.platform == "linux" and info.get("OperatingSystem") == "Docker Desktop"
         return {
             "image": settings.image,
-            "command": with_python(_BOOTSTRAP),
+            "command": bootstrap_command(),
             "environment": {
-                "CLOUDRL_JOB": json.dumps(job),
+                "CLOUDRL_JOB": json.dumps({**job, "index": index}),
                 "HOME": "/tmp",  # the image has no home for this user, and libraries want a name
                 "USER": "cloudrl",
                 **secret_values(settings),
@@ -137,7 +113,7 @@ class ContainerSlot:
         }
 
     def _mounts(self, run: Run) -> list[Mount]:
-        """The store at its own path, so that paths mean the same inside and out."""
+        """Mounts the store at its own path, so that paths mean the same inside and out."""
         store, settings = self._records.store.url, self._plan.settings
         mounts = [Mount(store, store, type="bind")]
         if not settings.code:

@@ -6,19 +6,17 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
-import cloudrl
 from cloudrl.model.records import State
 from cloudrl.queues.local.pool import RunnerDied, RunnerSignalled
 
 
 class ProcessSlot:
-    def __init__(self, arguments: Callable[[], list[str]], env: dict[str, str], lock: int) -> None:
+    def __init__(self, arguments: list[str], env: dict[str, str], lock: int) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "cloudrl.runner.slot", *arguments()],
-            cwd=Path(cloudrl.__file__).parents[1],  # where no file of the user's shadows a module
+            [sys.executable, "-m", "cloudrl.runner.slot", *arguments],
+            cwd=Path(__file__).parents[3],  # where no file of the user's shadows a module
             env={**os.environ, **env},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -31,7 +29,7 @@ class ProcessSlot:
         self._requests, self._answers = self._process.stdin, self._process.stdout
         self.is_spent = False
 
-    def make(self, index: int) -> State | None:
+    def execute(self, index: int) -> State | None:
         with contextlib.suppress(BrokenPipeError, ValueError):  # dead or hung up: told below
             self._requests.write(b"%d\n" % index)
         answer = json.loads(self._answers.readline() or "{}")
@@ -46,14 +44,13 @@ class ProcessSlot:
             raise RunnerSignalled(f"cloudrl's runner was killed by signal {-code}")
         raise RunnerDied(answer.get("error", f"cloudrl's runner ended with exit code {code}"))
 
-    def interrupt(self) -> None:
-        self._process.send_signal(signal.SIGTERM)
-
-    def hang_up(self) -> None:
-        """The runner kills its run at once, if it has one, and ends."""
-        self._requests.close()
+    def stop(self, at_once: bool) -> None:
+        if at_once:
+            self._requests.close()  # the runner kills its run, if it has one, and ends
+        else:
+            self._process.send_signal(signal.SIGTERM)
 
     def close(self) -> None:
-        self.hang_up()
+        self.stop(at_once=True)
         self._process.wait()
         self._answers.close()

@@ -1,23 +1,30 @@
-"""A submission on Ray is one job, whose driver on the head node gives each run a task."""
+"""A submission on Ray is one job, whose driver on the head node gives each run a task.
+
+A cancel is left to the markers, since Ray's own stop would allow no grace period.
+"""
 
 import logging
 import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.keys import Key, Section
+from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.types import Word
 from cloudrl.model.records import JobState, Plan, Run, Settings
-from cloudrl.queues.base import Launch, Poll
+from cloudrl.queues.base import DEFAULT_TIMEOUT, Capabilities, Handle, Layout, Poll, Queue
 from cloudrl.queues.presence import is_present
-from cloudrl.queues.ray.address import HOW
+from cloudrl.queues.ray.address import HOW, dashboard_url
 from cloudrl.queues.ray.cluster.heartbeat import Heartbeat
 from cloudrl.queues.ray.cluster.needs import AUTOSCALER_PATIENCE, misfit
 from cloudrl.queues.ray.dashboard import Dashboard, RayError
-from cloudrl.queues.ray.request import bundle, job_name, job_request
+from cloudrl.queues.ray.request import SHIPPED, job_name, job_request
 from cloudrl.queues.ray.states import FORGOTTEN, after_the_end
-from cloudrl.queues.remote import DEFAULT_TIMEOUT, Sent
+from cloudrl.queues.shipping import runner_bundle
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 
 log = logging.getLogger(__name__)
@@ -26,17 +33,27 @@ _LONGEST_SILENCE = 45  # of a driver that lives
 _SMALLEST_SHARE = 0.0001
 
 
-class RayQueue:
-    remote = True
+class RayOptions(Section):
+    ray_address: Annotated[
+        Word | None, Key("Its dashboard.  [default: $RAY_ADDRESS]", "URL", selects_queue=True)
+    ] = None
 
-    def __init__(self, description: dict[str, Any]) -> None:
-        self.description = description
+
+class RayQueue(Queue):
+    can = Capabilities(remote=True, environment="node", passes_secrets=False, cost="unknown")
+    Options = RayOptions
+
+    def __init__(self, description: dict[str, Any], root: Path) -> None:
+        super().__init__(description, root)
         self._dashboard = Dashboard(description["address"])
         self._has_warned = False
 
+    @classmethod
+    def find(cls, description: dict[str, Any], experiment: Experiment, root: Path) -> Queue:
+        address = dashboard_url(RayOptions.of(experiment).ray_address)
+        return cls(description | {"address": address}, root)
+
     def resolve(self, settings: Settings) -> Settings:
-        if self.description.get("fail_fast"):
-            raise Refused("--fail-fast works only on this machine. Leave it out.")
         if not settings.code:
             raise Refused("Ray runs no image, so its runs need the code. Leave out --no-code.")
         cpus = settings.cpus or 1
@@ -50,11 +67,9 @@ class RayQueue:
             settings,
             cpus=math.ceil(cpus) if cpus > 1 else cpus,  # Ray shares out one CPU, and no more
             timeout=settings.timeout or DEFAULT_TIMEOUT,
-            image=None,
-            pack=None,
         )
 
-    def check(self, settings: Settings, count: int) -> None:
+    def layout(self, settings: Settings, count: int) -> Layout:
         try:
             self._dashboard.version()
             nodes = self._dashboard.nodes()
@@ -67,19 +82,14 @@ class RayQueue:
         if why:
             minutes = AUTOSCALER_PATIENCE // 60
             log.warning("Just now %s. Runs wait %d minutes for the autoscaler.", why, minutes)
+        return Layout.job_each(count)
 
-    def hourly(self, settings: Settings, count: int) -> None:
-        return None
-
-    def jobs(self, settings: Settings, count: int) -> list[list[int]]:
-        return [[index] for index in range(count)]
-
-    def requests(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+    def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         operation = f"POST {self._dashboard.url}/api/jobs/"
         return [{"operation": operation, "request": job_request(records, plan)}]
 
-    def launch(self, records: ExperimentStore, plan: Plan, lock: int) -> Launch:
-        records.backend.write(*bundle())
+    def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
+        records.backend.write(*runner_bundle(*SHIPPED))
         try:
             self._dashboard.submit(job_request(records, plan))
         except RayError as error:
@@ -87,7 +97,7 @@ class RayQueue:
                 unsent = JobState("interrupted", f"Ray did not take its job: {error}")
                 records.close(plan.id, {run.key: unsent for run in plan.runs})
             raise
-        return Sent({run.id for run in plan.runs})
+        return Handle({run.id for run in plan.runs})
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         if not runs:
@@ -109,17 +119,17 @@ class RayQueue:
             news = Heartbeat.read(records, plan.id) or news
         return Poll(bool(end), {run.key: news.jobs.get(run.key, end or waiting) for run in runs})
 
-    def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
-        """The driver and the runners watch the markers. Ray's own stop would allow no grace."""
-
-    def release(self, plan: Plan) -> None:
-        """The job stays in Ray's dashboard, and holds nothing."""
+    def diagnose(self, settings: Settings) -> str:
+        return (
+            f"{self._dashboard.url} answers, and {super().diagnose(settings)}. "
+            "Its nodes check the store and their secrets when you submit."
+        )
 
     def job_log(self, job: JobState) -> Iterator[str]:
         return iter(self._dashboard.log(job.log["stream"]).splitlines() if job.log else ())
 
     def _may_grow(self, nodes: list[dict[str, Any]]) -> bool:
-        """Where nodes are started by hand, Ray gives each a type of its own, node_ID."""
+        """Tells whether an autoscaler may add nodes. One started by hand has the type node_ID."""
         on_kubernetes = any("ray.io/node-group" in (node.get("labels") or ()) for node in nodes)
         return on_kubernetes or any(
             not name.startswith("node_") for name in self._dashboard.node_types()
@@ -133,7 +143,7 @@ class RayQueue:
         news: Heartbeat,
         error: RayError,
     ) -> Poll:
-        """Its runs may live, so only the user can give them up."""
+        """Answers for a cluster that is silent. Its runs may live, so only a cancel frees them."""
         cancelled = records.submissions()[plan.id].cancelled
         unknown = JobState("running", "its cluster does not answer")
         states = {

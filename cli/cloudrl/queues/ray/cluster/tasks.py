@@ -21,7 +21,7 @@ class Tasks:
     def __init__(self, job: dict[str, Any], settings: Settings) -> None:
         self._job = job
         self._settings = settings
-        self._bootstrap = (pkgutil.get_data(__package__, "bootstrap.py") or b"").decode()
+        self._bootstrap = (pkgutil.get_data("cloudrl.queues", "bootstrap.py") or b"").decode()
         ray.init(address="auto")
         register_pickle_by_value(task)
         # Ray's own retries would not tell the runner which try it is.
@@ -36,7 +36,7 @@ class Tasks:
         """The complaint of a node that might get a run and cannot reach the store."""
         probes = {
             self._start(
-                {"role": "probe"},
+                {"entry": f"{__package__}.probe:main"},
                 num_cpus=0,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(id_, soft=False),
             ): id_
@@ -52,7 +52,7 @@ class Tasks:
     def start(self, index: int, job_try: int) -> Any:
         amounts = needs(self._settings)
         return self._start(
-            {"role": "node", "index": index, "try": job_try},
+            {"entry": f"{__package__}.node:main", "index": index, "try": job_try},
             name=f"{self._job['experiment']}-{index}",
             num_cpus=amounts["CPU"],
             num_gpus=amounts["GPU"],

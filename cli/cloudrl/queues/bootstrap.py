@@ -1,4 +1,5 @@
-# The text of this file starts the driver and every runner: it fetches them from the store.
+# The text of this file starts every job. It fetches the runner that the submitter stored, and
+# calls the function that CLOUDRL_JOB names as its entry.
 import importlib
 import json
 import os
@@ -19,33 +20,37 @@ def provide_boto3(folder: str) -> None:
         print("There is no boto3 here, so one is installed aside.", flush=True)
     install = [sys.executable, "-m", "pip", "install", "-q", "--target", folder, "boto3>=1.35.2"]
     if subprocess.call(install):
-        sys.exit(f"cloudrl: the node {socket.gethostname()} needs boto3>=1.35.2. Install it there.")
+        sys.exit(f"cloudrl: {socket.gethostname()} needs boto3>=1.35.2. Add it to its Python.")
     importlib.invalidate_caches()
 
 
-def fetch(url: str, path: str) -> None:
-    if url.startswith("s3://"):
-        provide_boto3(os.path.dirname(path))
-        import boto3
-
-        bucket, _, key = url[len("s3://") :].partition("/")
-        boto3.client("s3").download_file(bucket, key, path)
-    else:
+def fetch(url: str, path: str, tries: int) -> None:
+    if not url.startswith("s3://"):
         shutil.copyfile(url, path)
+        return
+    provide_boto3(os.path.dirname(path))
+    import boto3
+    from botocore.config import Config
+
+    bucket, _, key = url[len("s3://") :].partition("/")
+    config = Config(retries={"mode": "standard", "max_attempts": tries})
+    boto3.client("s3", config=config).download_file(bucket, key, path)
 
 
 if __name__ == "__main__":
     job = json.loads(os.environ.pop("CLOUDRL_JOB"))
+    if "region" in job:
+        os.environ.setdefault("AWS_DEFAULT_REGION", job["region"])
     with tempfile.TemporaryDirectory(prefix="cloudrl-runner-") as scratch:
         bundle = os.path.join(scratch, "runner.zip")
         sys.path[:1] = [bundle, scratch]  # in place of the working directory
         try:
-            fetch(job["runner"], bundle)
+            fetch(job["runner"], bundle, job.get("fetch_tries", 4))
         except Exception as error:  # noqa: BLE001 (boto3's errors have no common base)
             sys.exit(
                 f"cloudrl: the node {socket.gethostname()} cannot reach the store {job['store']} "
                 f"({error}). Give --store a bucket or a shared folder that every node can use."
             )
         sys.path_importer_cache.pop(bundle, None)  # it was not there when boto3 was imported
-        role = importlib.import_module(f"cloudrl.queues.ray.cluster.{job['role']}")
-        sys.exit(role.main(job))
+        module, function = job["entry"].split(":")
+        sys.exit(getattr(importlib.import_module(module), function)(job))

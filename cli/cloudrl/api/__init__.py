@@ -1,0 +1,63 @@
+"""The one front door: every command is a function here, or in `cleanrl`, `rllib` or `infra`.
+
+They take typed keywords, return data and print nothing. Notes go to the logger `cloudrl`, and
+progress to a callback. A user's mistake raises `CloudrlError`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cloudrl.analysis.report import Aggregate, Group, Improvement, Report
+    from cloudrl.analysis.scoring import ScoredRun
+    from cloudrl.analysis.statistics import Comparison
+    from cloudrl.api.projects import build, doctor, init, schema
+    from cloudrl.api.reports import report, results
+    from cloudrl.api.runs import cancel, experiments, logs, pull, status
+    from cloudrl.api.submitting import evaluate, resume, submit
+    from cloudrl.images.build import Built
+    from cloudrl.setup.doctor import Finding
+    from cloudrl.state.cost import Quote
+    from cloudrl.state.status import Overview, RunStatus, Status
+
+__all__ = [
+    "Aggregate",
+    "Built",
+    "Comparison",
+    "Finding",
+    "Group",
+    "Improvement",
+    "Overview",
+    "Quote",
+    "Report",
+    "RunStatus",
+    "ScoredRun",
+    "Status",
+    "build",
+    "cancel",
+    "doctor",
+    "evaluate",
+    "experiments",
+    "init",
+    "logs",
+    "pull",
+    "report",
+    "results",
+    "resume",
+    "schema",
+    "status",
+    "submit",
+]
+
+# Each is imported on first use, and the quickest first: `cloudrl --help` imports this file too.
+_HOMES = (
+    *("state.status", "api.runs", "api.submitting", "api.reports", "api.projects"),
+    *("analysis.report", "analysis.statistics"),
+)
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"cloudrl.{home}"), name, None):
+            return found
+    raise AttributeError(f"module 'cloudrl.api' has no attribute '{name}'")

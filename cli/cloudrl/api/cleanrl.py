@@ -1,0 +1,80 @@
+"""CleanRL's launchers. Their other keywords are `cloudrl.submit`'s."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from cloudrl.api.guard import PathLike, guarded
+from cloudrl.api.submitting import submit_translated
+from cloudrl.errors import Refused
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.spec import DEFAULT_QUEUE
+from cloudrl.images import publish
+from cloudrl.images.reference import Reference
+from cloudrl.integrations import cleanrl
+from cloudrl.integrations.cleanrl import SubmitExp
+from cloudrl.integrations.wandb.settings import use_typed_key
+from cloudrl.queues.registry import implied_queue, queue_class
+from cloudrl.queues.secrets import WANDB_KEY
+from cloudrl.snapshot.own_files import remember_written
+from cloudrl.state.status import Status
+
+log = logging.getLogger(__name__)
+
+
+@guarded
+def build(tag: str, *, platforms: str = "linux/amd64", push: bool = False) -> None:
+    """Builds ./Dockerfile, which copies the code in, as `tag`."""
+    named = tag if Reference.parse(tag).tag else f"{tag}:latest"
+    if not os.path.isfile("Dockerfile"):
+        raise Refused("--build needs a Dockerfile in this folder, which copies the code in.")
+    publish.build(Project(Path.cwd()), {"file": "Dockerfile"}, "cpu", platforms, named, push)
+
+
+@guarded
+def submit(asked: SubmitExp, *, wandb_key: str | None = None, **settings: Any) -> Status:
+    """Runs code that is baked into an image, as cleanrl_utils.submit_exp did."""
+    Reference.parse(asked.docker_tag)
+    if wandb_key:
+        use_typed_key(wandb_key)
+        settings["secrets"] = [WANDB_KEY]
+    project = Project.around(Path.cwd())
+    return submit_translated(lambda flags: [asked.request(project, flags)], **settings)
+
+
+@guarded
+def docker_script(asked: SubmitExp, *, to: PathLike | None = None) -> str:
+    """Returns a shell script that starts those runs with Docker, and writes it if told where."""
+    Reference.parse(asked.docker_tag)
+    text = asked.docker_script(os.cpu_count() or 1)
+    if to:
+        Path(to).write_text(text, "utf-8")
+        Path(to).chmod(0o755)
+        remember_written(Project.around(Path.cwd()), Path(to))
+    return text
+
+
+@guarded
+def benchmark(
+    command: str,
+    env_ids: Sequence[str],
+    *,
+    num_seeds: PositiveInt = 3,
+    start_seed: NonNegativeInt = 1,
+    workers: NonNegativeInt = 0,
+    **settings: Any,
+) -> Status:
+    """Runs a command for each environment and seed, as cleanrl_utils.benchmark does."""
+    if not queue_class(
+        settings.get("queue") or implied_queue(settings) or DEFAULT_QUEUE
+    ).can.remote:
+        settings["parallel"] = workers or settings.get("parallel")
+        if not (settings["parallel"] or settings.get("dry_run")):
+            log.warning("--workers is 0, so the runs are only printed.")
+            settings["dry_run"] = True
+    asked = (Project.around(Path.cwd()), command, list(env_ids), num_seeds, start_seed)
+    return submit_translated(lambda flags: [cleanrl.benchmark(*asked, flags)], **settings)

@@ -1,0 +1,70 @@
+"""The functions that set a project up: its first files, its image, and checks of the machine."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cloudrl.api.guard import PathLike, guarded
+from cloudrl.experiment import schema as schemas
+from cloudrl.experiment.project import Project
+from cloudrl.images import publish
+from cloudrl.images.build import Built
+from cloudrl.images.recipe import Variant
+from cloudrl.queues.registry import full_spec
+from cloudrl.setup import init as starting
+from cloudrl.setup.doctor import Finding, examine
+
+
+@guarded
+def init(folder: PathLike = ".", *, ci: bool = False) -> dict[str, bool]:
+    """Writes a project's first files, and with `ci` a pipeline. Tells which it wrote, by name."""
+    return starting.init(Path(folder), ci=ci)
+
+
+@guarded
+def build(
+    *,
+    platforms: str | None = None,
+    variant: Variant = "cpu",
+    tag: str | None = None,
+    file: PathLike | None = None,
+    args: Mapping[str, str] | None = None,
+    secrets: Sequence[str] = (),
+    network: str | None = None,
+    registry_cache: bool | None = None,
+    push: bool = False,
+    merge: bool = False,
+    stack: str | None = None,
+) -> Built:
+    """Builds the image of the project's dependencies, if it is missing."""
+    section = {
+        "file": file and os.path.abspath(file),
+        "args": args,
+        "secrets": list(secrets) or None,
+        "network": network,
+        "registry_cache": registry_cache,
+    }
+    project = Project.around(Path.cwd())
+    return publish.build(project, section, variant, platforms, tag, push, merge, stack)
+
+
+@guarded
+def doctor(
+    *,
+    queue: str | None = None,
+    stack: str | None = None,
+    progress: Callable[[Finding], object] | None = None,
+) -> list[Finding]:
+    """Checks Docker, logins and queues. `progress` gets each finding as it is made."""
+    findings = []
+    for finding in examine(Project.around(Path.cwd()), queue, stack):
+        findings.append(finding)
+        if progress:
+            progress(finding)
+    return findings
+
+
+def schema() -> dict[str, Any]:
+    """Returns a JSON Schema of cloudrl.yaml."""
+    return schemas.schema(full_spec())

@@ -1,0 +1,125 @@
+"""The functions that look at runs, stop them and fetch them.
+
+With no `name`, each means the latest experiment. `runs` are id prefixes, or like "seed=3".
+`store`, `stack` and `project` say where to look.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import NonNegativeInt
+
+from cloudrl.api.guard import PathLike, guarded
+from cloudrl.experiment.labels import title, varying
+from cloudrl.state import cancel as cancelling
+from cloudrl.state import pull as pulling
+from cloudrl.state.cleanup import clear_up, read_and_clear_up
+from cloudrl.state.locate import Locator
+from cloudrl.state.logs import Logs
+from cloudrl.state.overview import overviews
+from cloudrl.state.pace import readings
+from cloudrl.state.spending import cost_so_far, priced_plans
+from cloudrl.state.status import Overview, Status
+from cloudrl.state.summary import Progress, reporter, status_of, with_inventory
+
+
+@guarded
+def status(
+    name: str | None = None,
+    *,
+    watch: bool = False,
+    progress: Progress | None = None,
+    rows: NonNegativeInt | None = None,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+) -> Status:
+    """Tells how each run stands. With `watch` it first waits until they have ended.
+
+    `progress` gets a `Status` at each reading on the way. With `rows`, only that many of the runs
+    that plainly go well are read in full, which keeps a large sweep quick: the rest have a state,
+    but no metrics.
+    """
+    ledger = Locator(store, stack, project).ledger(name)
+    report = reporter(ledger, progress)
+    for reading in readings(ledger) if watch else ():
+        report(list(reading.values()))
+        if not any(view.held for view in reading.values()):
+            break
+    views = list(read_and_clear_up(ledger).values())
+    found = with_inventory(status_of(ledger, views, rows), ledger, views, rows)
+    return replace(found, spent=cost_so_far(ledger, views), billed=bool(priced_plans(ledger)))
+
+
+@guarded
+def experiments(
+    *, store: PathLike | None = None, stack: str | None = None, project: str | None = None
+) -> list[Overview]:
+    """Lists the project's experiments, with the latest last."""
+    return overviews(Locator(store, stack, project).ledgers())
+
+
+@guarded
+def cancel(
+    name: str,
+    *runs: str,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+) -> Status:
+    """Stops these runs, or all. Returns those that it stopped."""
+    ledger = Locator(store, stack, project).ledger(name)
+    stopped = cancelling.cancel(ledger, runs)
+    clear_up(ledger)
+    return status_of(ledger, stopped)
+
+
+@guarded
+def logs(
+    name: str | None = None,
+    *runs: str,
+    follow: bool = False,
+    output: Callable[[str | None, bytes], object] | None = None,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+) -> dict[str, str]:
+    """Returns what each run has printed, by its id. With `follow`, once the runs have ended.
+
+    `output` takes it piece by piece instead, with the run's title if there are several runs.
+    """
+    ledger = Locator(store, stack, project).ledger(name)
+    reader = Logs(ledger, runs)
+    keys, texts = varying(reader.runs), {run.id: bytearray() for run in reader.runs}
+    for run, chunk in reader.read(follow):
+        if output:
+            output(title(run, keys) if len(texts) > 1 else None, chunk)
+        else:
+            texts[run.id] += chunk
+    clear_up(ledger)
+    return {id_: text.decode(errors="replace") for id_, text in texts.items()}
+
+
+@guarded
+def pull(
+    name: str | None = None,
+    *runs: str,
+    to: PathLike | None = None,
+    progress: Progress | None = None,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+) -> dict[str, Path]:
+    """Copies runs to this machine. Returns each one's folder, by its id.
+
+    `progress` gets the runs copied so far, at first and after each, with their folders as `path`.
+    """
+    ledger = Locator(store, stack, project).ledger(name)
+    pulled, tell = status_of(ledger, []), progress or id
+    tell(pulled)
+    for run, folder in pulling.pull(ledger, runs, Path(to) if to else None):
+        pulled.runs.append(replace(run, path=str(folder)))
+        tell(pulled)
+    clear_up(ledger)
+    return {run.id: Path(run.path) for run in pulled.runs}

@@ -1,0 +1,144 @@
+"""The functions that start runs."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from cloudrl.api.guard import PathLike, guarded
+from cloudrl.errors import Refused
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.request import Request
+from cloudrl.integrations.flat import from_configs
+from cloudrl.state.locate import Locator
+from cloudrl.state.status import Status
+from cloudrl.state.summary import Progress
+from cloudrl.submit.checkpoints import evaluation
+from cloudrl.submit.draft import draft
+from cloudrl.submit.image import image_for
+from cloudrl.submit.launch import launch
+from cloudrl.submit.plan import Ask, Choice, plan
+from cloudrl.submit.requests import from_files, with_environment
+from cloudrl.submit.resume import plan_resume
+
+
+@guarded
+def submit(
+    file: PathLike | Sequence[PathLike] | None = None,
+    *,
+    config: PathLike | Sequence[PathLike] | None = None,
+    wait: bool = False,
+    dry_run: bool = False,
+    build: bool = False,
+    reuse: bool = False,
+    reset: bool = False,
+    smoke: bool = False,
+    ask: Ask | None = None,
+    progress: Progress | None = None,
+    rows: NonNegativeInt | None = None,
+    **settings: Any,
+) -> Status:
+    """Starts the runs that are missing. `settings` are the keys of cloudrl.yaml, and beat it.
+
+    `file` names experiment files, and `config` flat ones. `ask` hears that finished runs' code has
+    changed, and answers "reuse" or "reset". `progress` and `rows` are as for `status`.
+
+    >>> submit(command="python ppo.py", grid={"gamma": [0.9, 0.99]}, seeds=5).succeeded
+    """
+    files, configs = _paths(file), _paths(config)
+    if files and configs:
+        raise Refused("Give each flat file its own --config, and no experiment file.")
+
+    def translate(flags: dict[str, Any]) -> list[Request]:
+        if configs:
+            return from_configs(configs, Project.around(Path.cwd()), flags)
+        return from_files(files, flags)
+
+    options = (wait, dry_run, build, reuse, reset, smoke, ask, progress, rows)
+    return submit_translated(translate, *options, **settings)
+
+
+@guarded
+def evaluate(
+    trained: str,
+    command: str | Sequence[Any] | None,
+    *runs: str,
+    checkpoint: PathLike | None = None,
+    wait: bool = False,
+    reuse: bool = False,
+    reset: bool = False,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+    **settings: Any,
+) -> Status:
+    """Runs a command on the best {checkpoint} of these runs, or of each finished one.
+
+    `settings` are `submit`'s keywords.
+    """
+    ledger = Locator(store, stack, project).ledger(trained)
+    path = None if checkpoint is None else str(checkpoint)
+    return submit_translated(
+        lambda flags: [evaluation(ledger, runs, flags | {"command": command}, path)],
+        **{
+            "wait": wait,
+            "reuse": reuse,
+            "reset": reset,
+            "store": store,
+            "stack": stack,
+            **settings,
+        },
+    )
+
+
+@guarded
+def resume(
+    name: str | None = None,
+    *,
+    wait: bool = False,
+    dry_run: bool = False,
+    parallel: PositiveInt | None = None,
+    fail_fast: bool | None = None,
+    max_cost: NonNegativeFloat | None = None,
+    progress: Progress | None = None,
+    rows: NonNegativeInt | None = None,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+) -> Status:
+    """Starts what did not finish, with the stored code and settings."""
+    ledger = Locator(store, stack, project).ledger(name)
+    submission = plan_resume(ledger, {"parallel": parallel, "fail_fast": fail_fast}, max_cost)
+    return launch([submission], wait, dry_run, progress, rows)
+
+
+@guarded
+def submit_translated(
+    translate: Callable[[dict[str, Any]], list[Request]],
+    /,
+    wait: bool = False,
+    dry_run: bool = False,
+    build: bool = False,
+    reuse: bool = False,
+    reset: bool = False,
+    smoke: bool = False,
+    ask: Ask | None = None,
+    progress: Progress | None = None,
+    rows: NonNegativeInt | None = None,
+    **settings: Any,
+) -> Status:
+    """Submits the requests that `translate` makes of `settings`. Every launcher ends here."""
+    if reuse and reset:
+        raise Refused("--reuse keeps finished runs and --reset starts them over. Give only one.")
+    # A smoke test is of the code as it is now, so an earlier one never counts.
+    choice: Choice | None = "reset" if reset or smoke else "reuse" if reuse else None
+    drafts = [draft(request, smoke, dry_run) for request in translate(with_environment(settings))]
+    submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
+    return launch(submissions, wait, dry_run, progress, rows)
+
+
+def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    several = [given] if isinstance(given, str | os.PathLike) else given or ()
+    return [Path(each) for each in several if each]

@@ -1,0 +1,79 @@
+"""How a key of cloudrl.yaml is declared: once, as a field with a `Key` among its annotations."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import Any, TypeVar, cast
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.fields import FieldInfo
+
+AnySection = TypeVar("AnySection", bound="Section")
+
+
+class Scope(IntEnum):
+    """What a key describes. A command inherits the keys from some scope up, and has their flags."""
+
+    TRAINING = 1  # which runs there are; only `submit` takes these
+    SCRIPT = 2  # how the project's script is called; `evaluate` inherits these too
+    RUN = 3  # what any run gets; so does RLlib's trainer
+    PLACE = 4  # where to submit; so do CleanRL's launchers
+
+
+class Heading(str, Enum):
+    """The parts of --help, in order."""
+
+    EVERYDAY = "Everyday"
+    RUNS = "Which runs, and their command"
+    RESOURCES = "Resources and limits"
+    ENVIRONMENT = "What a run sees"
+    QUEUES = "Stores and queues"
+    WANDB = "Weights & Biases"
+    OTHER = "Other"
+
+
+@dataclass(frozen=True)
+class Key:
+    """What a field's type and default do not say of a key."""
+
+    help: str
+    metavar: str | None  # None for a switch, --KEY/--no-KEY
+    heading: Heading = Heading.QUEUES
+    scope: Scope = Scope.RUN
+    flags: tuple[str, ...] | None = None  # where they are not the key's own name
+    repeated: Callable[[str, tuple[str, ...]], Any] | None = None  # (flag, its values) -> value
+    stored: bool = False  # in each plan's settings, as it is
+    identifies: bool = False  # it is hashed into each run's id, as `identity` writes out
+    is_path: bool = False  # which as a flag starts from the current folder
+    needs: str | None = None  # the capability without which a queue ignores it
+    selects_queue: bool = False  # for a queue's own key: as a flag, it implies that queue
+
+    def spellings(self, name: str) -> tuple[str, ...]:
+        """The flags of the key of that name."""
+        return (f"--{name.replace('_', '-')}",) if self.flags is None else self.flags
+
+
+class Section(BaseModel):
+    """A mapping of keys in cloudrl.yaml."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def declared(cls) -> Iterator[tuple[str, Key, FieldInfo]]:
+        """Yields each key. Those of a section with no `Key` of its own count as this one's."""
+        for name, field in cls.model_fields.items():
+            if key := next((each for each in field.metadata if isinstance(each, Key)), None):
+                yield name, key, field
+            elif isinstance(field.default, Section):
+                yield from field.default.declared()
+
+    @classmethod
+    def where(cls, test: Callable[[Key], object]) -> dict[str, Key]:
+        """Picks keys by what is declared of them."""
+        return {name: key for name, key, _ in cls.declared() if test(key)}
+
+    @classmethod
+    def of(cls: type[AnySection], experiment: "Section") -> AnySection:
+        """Takes this section's keys out of an experiment, which has every queue's."""
+        values = {name: getattr(experiment, name) for name in cls.model_fields}
+        return cast(AnySection, cls.model_construct(**values))

@@ -1,0 +1,123 @@
+"""The flags of `rllib train` that are no keys of cloudrl.yaml, and what they come to."""
+
+import logging
+import math
+from typing import Any, Literal
+
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
+
+from cloudrl.errors import Refused
+from cloudrl.integrations.rllib.scheduler import scheduler
+from cloudrl.integrations.rllib.settings import Room
+from cloudrl.integrations.rllib.translate import Options
+from cloudrl.queues.base import Capabilities
+from cloudrl.queues.local.machine import Machine
+
+log = logging.getLogger(__name__)
+
+_WITHOUT_EFFECT = {
+    "trace": "it was for TensorFlow, which today's RLlib has dropped",
+    "local_mode": """Ray has dropped it. For one process, add --config '{"num_env_runners": 0}'""",
+    "ray_ui": "a run's private Ray has no dashboard. Use `cloudrl status --watch`",
+}
+
+
+class SpecFlags(BaseModel):
+    """Those that beat the keys of the same name in RLlib's file."""
+
+    num_samples: PositiveInt | None = None
+    resources_per_trial: dict[str, Any] | None = None
+    upload_dir: str | None = None
+    local_dir: str | None = None
+    checkpoint_freq: NonNegativeInt | None = None
+    checkpoint_at_end: bool | None = None
+    keep_checkpoints_num: PositiveInt | None = None
+    checkpoint_score_attr: str | None = None
+    stop: dict[str, Any] | None = None
+
+
+class TrainFlags(SpecFlags):
+    """The keywords of `cloudrl.api.rllib.train`, beside those of `submit`."""
+
+    algo: str | None = None
+    env_id: str | None = None
+    config: dict[str, Any] | None = None
+    framework: Literal["torch", "tf", "tf2"] | None = None
+    resume: bool | None = None
+    scheduler: str | None = None
+    scheduler_config: dict[str, Any] | None = None
+    verbosity: NonNegativeInt = 0
+    log_debug: bool = False
+    wandb_key: str | None = None
+    wandb_run_name: str | None = None
+    ray_num_cpus: PositiveInt | None = None
+    ray_num_gpus: NonNegativeInt | None = None
+    ray_num_nodes: PositiveInt | None = None
+    ray_object_store_memory: PositiveInt | None = None
+    ray_ui: bool = False
+    local_mode: bool = False
+    trace: bool = False
+
+    def store(self, given: Any) -> Any:
+        """Picks the store, of which `given` is the word of --store."""
+        folder = self.upload_dir or self.local_dir
+        if folder and given:
+            raise Refused("--upload-dir and --local-dir name the store, as --store does. Give one.")
+        if self.upload_dir and self.local_dir:
+            log.warning(
+                "--local-dir has no effect beside --upload-dir. `cloudrl pull` makes a copy."
+            )
+        return folder.removeprefix("file://") if folder else given
+
+    def options(self, can: Capabilities, python: str, wants_wandb: bool) -> Options:
+        """Translates the flags for a queue that `can` do that much."""
+        for key, why in _WITHOUT_EFFECT.items():
+            if getattr(self, key):
+                log.warning("--%s has no effect: %s.", key.replace("_", "-"), why)
+        if self.resume is False:
+            log.warning("--no-resume has no effect: runs always resume. --reset starts them over.")
+        if self.wandb_key and not can.passes_secrets:
+            log.warning("--wandb-key is not sent to Ray, whose nodes use their own login.")
+        arguments = {
+            "log-level": (None, "INFO", "DEBUG")[2 if self.log_debug else min(self.verbosity, 2)],
+            "object-store-memory": self.ray_object_store_memory,
+            "wandb-run-name": self.wandb_run_name,
+        }
+        tuner = scheduler(self.scheduler, self.scheduler_config or {})
+        return Options(
+            spec=self.model_dump(include=set(SpecFlags.model_fields), exclude_none=True),
+            config=with_named(self.config, self.env_id, self.framework),
+            scheduler=tuner,
+            cluster=self._cluster(is_usable=bool(tuner) or not can.remote),
+            here=Room() if can.remote else this_machine(),
+            python=python,
+            arguments=[f"--{key}={value}" for key, value in arguments.items() if value],
+            wants_wandb=wants_wandb,
+        )
+
+    def _cluster(self, is_usable: bool) -> Room:
+        cpus, gpus, nodes = self.ray_num_cpus, self.ray_num_gpus, self.ray_num_nodes
+        if not is_usable and (cpus or gpus or nodes):
+            log.warning("The --ray-num-* flags have no effect on a queue with machines of its own.")
+            return Room()
+        if nodes:
+            log.warning(
+                "--ray-num-nodes emulates no nodes; it multiplies --ray-num-cpus and -gpus."
+            )
+            return Room(nodes * (cpus or 1), nodes * (gpus or 0))
+        return Room(cpus or math.inf, math.inf if gpus is None else gpus)
+
+
+def with_named(
+    config: dict[str, Any] | None, env: str | None, framework: str | None = None
+) -> dict[str, Any]:
+    """Adds to --config the settings that have flags of their own."""
+    if "=" in (env or ""):
+        raise Refused("Here --env is RLlib's environment. Give a variable with --env-var.")
+    named = {"env": env, "framework": framework}
+    return {**(config or {}), **{key: value for key, value in named.items() if value}}
+
+
+def this_machine() -> Room:
+    machine = Machine.detect(with_gpus=True)
+    return Room(machine.cpus, len(machine.gpus))

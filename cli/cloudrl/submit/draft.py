@@ -1,0 +1,108 @@
+"""Resolves a request into runs, a queue and settings, refusing what cannot work. It only reads."""
+
+import logging
+import os
+from dataclasses import asdict, dataclass, replace
+
+from cloudrl.experiment import hydra, launchers
+from cloudrl.experiment.expand import expand
+from cloudrl.experiment.names import as_name, name_for
+from cloudrl.experiment.project import FILE_NAME, Project
+from cloudrl.experiment.request import Request
+from cloudrl.experiment.smoke import as_smoke, one_for_each_configuration
+from cloudrl.experiment.spec import Experiment
+from cloudrl.integrations.wandb.settings import with_wandb
+from cloudrl.model.records import Run, Settings
+from cloudrl.queues.base import Queue
+from cloudrl.queues.registry import find_queue
+from cloudrl.queues.secrets import secret_values
+from cloudrl.snapshot.archive import Archive
+from cloudrl.state.locate import store_url
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.root import Store
+from cloudrl.submit import checks
+from cloudrl.submit.checkpoints import to_restore
+from cloudrl.submit.snapshot import snapshot, with_code
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A request as it would run, before its image is pinned and the store is consulted."""
+
+    request: Request
+    experiment: Experiment
+    records: ExperimentStore
+    queue: Queue
+    settings: Settings
+    runs: list[Run]
+    archives: dict[str, Archive]  # by id
+
+
+def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
+    project, experiment, root = request.project, request.experiment, request.project.root
+    name = experiment.name or name_for(experiment.command)
+    _explain_project_name(project, experiment.project, name)
+    checkpoint = None if request.runs else to_restore(experiment, project, name)
+    runs = request.runs or expand(experiment, checkpoint, request.default_seed)
+    if smoke:
+        experiment, runs = as_smoke(experiment, name), one_for_each_configuration(runs)
+        name = str(experiment.name)
+    queue = find_queue(experiment, root)
+    url = store_url(experiment.store, root) if experiment.store else queue.default_store
+    checks.check_store(queue, url)
+    url = url or str(project.local_store)
+    folder = f"{url}/{experiment.project}/{name}"
+    if experiment.flag_style == "hydra" and hydra.needs_quotes(folder):
+        runs = [replace(run, command=hydra.with_quoted_output(run.command)) for run in runs]
+
+    code, inputs = snapshot(request)
+    not_code = sorted({os.path.relpath(file, root) for file in request.files})
+    settings = replace(settings_for(experiment, queue), experiment_files=not_code)
+    settings = with_code(settings, request, code, inputs)
+    settings = resolved(with_wandb(settings, experiment, root, queue, request.uses_wandb), queue)
+    here = queue.can.environment == "submitter"
+    checks.check_commands(runs, settings, code, root, here)
+    runs = [launchers.launched(experiment, run) for run in runs]
+    checks.check_launcher(experiment, settings, code, root, here)
+    if experiment.launcher != "none" and not dry_run:  # which shows its line without having it
+        checks.check_commands(runs[:1], settings, code, root, here)
+    if ignored := checks.ignored_flags(experiment, queue):
+        log.warning("The queue '%s' ignores %s.", queue.name, ", ".join(ignored))
+    archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
+    records = ExperimentStore(Store(url), experiment.project, name)
+    return Draft(request, experiment, records, queue, settings, runs, archives)
+
+
+def settings_for(experiment: Experiment, queue: Queue) -> Settings:
+    """Takes from an experiment what its runs share, less what the queue has no use for."""
+    stored = experiment.model_dump(include=set(experiment.where(lambda key: key.stored)))
+    unusable = experiment.where(lambda key: key.needs and not getattr(queue.can, key.needs))
+    return Settings(
+        env=launchers.variables(experiment) | experiment.env,
+        axes=list(experiment.grid),
+        stop=[asdict(rule) for rule in experiment.stop_rules],
+        **{k: v for k, v in (stored | experiment.resources.amounts).items() if k not in unusable},
+    )
+
+
+def resolved(settings: Settings, queue: Queue) -> Settings:
+    """Adds the queue's defaults. Refuses what it cannot do, and secrets that are not set here."""
+    checks.check_pacing(queue)
+    settings = queue.resolve(settings)
+    if queue.can.passes_secrets:
+        secret_values(settings)
+    return settings
+
+
+def _explain_project_name(project: Project, chosen: str, experiment: str) -> None:
+    """Says, until the first submission from a renamed or copied folder, whose runs it takes up."""
+    default = project.default_name
+    is_inherited = chosen == default.of(experiment) != as_name(project.root.name)
+    if is_inherited and default.folder != str(project.root) and not project.setting("project"):
+        log.warning(
+            "This folder's runs were submitted as the project '%s', so it keeps that name. "
+            "If it is now another project, give --project, or `project:` in %s.",
+            *(chosen, FILE_NAME),
+        )

@@ -1,0 +1,78 @@
+"""Takes a command's submissions from their plans to their end: checks, stages and drives them."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cloudrl.integrations.wandb.settings import key_notice
+from cloudrl.state.status import Status
+from cloudrl.state.summary import Progress, reporter
+from cloudrl.submit.cost import check_cost
+from cloudrl.submit.drive import Driver
+from cloudrl.submit.policies import FailFast, Finish
+from cloudrl.submit.stage import stage
+from cloudrl.submit.submission import Submission
+
+log = logging.getLogger(__name__)
+
+
+def launch(
+    submissions: Sequence[Submission],
+    wait: bool,
+    dry_run: bool,
+    progress: Progress | None,
+    rows: int | None,
+) -> Status:
+    """Starts the runs, and waits for those on this machine; with `wait`, for all."""
+    limits = [each.max_cost for each in submissions if each.max_cost is not None]
+    check_cost([quote for each in submissions for quote in each.quotes], min(limits, default=None))
+    if dry_run:
+        for submission in submissions:
+            _announce_key(submission, "would be")
+        return Status.joined([submission.preview(rows) for submission in submissions])
+
+    for submission in submissions:  # before any output, which may go to a file of the project
+        stage(submission)
+    drivers = {each: Driver(each, reporter(each.ledger, progress)) for each in submissions}
+    remote = [each for each in submissions if each.remote]
+    here = [each for each in submissions if not each.remote]
+    if len(here) > 1:
+        log.info("On this machine the experiments take turns, each until its runs have ended.")
+    began = time.time()
+
+    def finish(submission: Submission, wait: bool) -> None:
+        policy = Finish(submission.asked, submission.to_start, wait)
+        drivers[submission].drive(FailFast(policy, since=began))
+
+    def status(submission: Submission) -> Status:
+        return replace(drivers[submission].status(rows), detached=submission.remote and not wait)
+
+    try:
+        for submission in (*remote, *here):  # remote runs then go on meanwhile
+            _announce(submission)
+            finish(submission, wait=not submission.remote)
+        for submission in remote if wait else ():
+            finish(submission, wait=True)
+    except KeyboardInterrupt:
+        if progress:
+            for submission in submissions:
+                progress(status(submission))
+        raise
+    return Status.joined([status(submission) for submission in submissions])
+
+
+def _announce(submission: Submission) -> None:
+    count, asked = len(submission.to_start), len(submission.asked)
+    queues = ", ".join({lane.queue.name: 0 for lane in submission.lanes})
+    what = f"starting {count} of {asked} runs on {queues}" if count else "nothing to start"
+    log.info("%s: %s", submission.ledger.records.name, what)
+    for quote in submission.quotes:
+        log.info("%s", quote)
+    _announce_key(submission, "is")
+
+
+def _announce_key(submission: Submission, verb: str) -> None:
+    starting = (lane for lane in submission.lanes if lane.to_start)
+    for notice in {key_notice(lane.settings, lane.queue, verb) for lane in starting} - {None}:
+        log.info("%s", notice)

@@ -1,0 +1,63 @@
+"""Puts in place what a planned submission needs before its runs start."""
+
+import hashlib
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from cloudrl.model.records import Run
+from cloudrl.snapshot.archive import snapshot_input
+from cloudrl.state.cleanup import clear_up
+from cloudrl.state.locate import remember
+from cloudrl.store.inputs import download
+from cloudrl.store.paths import remove, scratch_folder
+from cloudrl.submit.companions import of_path
+from cloudrl.submit.submission import Lane, Submission
+
+
+def stage(submission: Submission) -> None:
+    """Stores the code, inputs and checkpoints, and clears up after earlier plans."""
+    records = submission.ledger.records
+    records.store.prepare()
+    while submission.archives:
+        submission.archives.pop().save(records.store)
+    for lane in submission.lanes:
+        lane.to_start = _with_stored_checkpoints(lane)
+    remember(submission.project, records)
+    if len(submission.reused) > 1:
+        records.record_reuse(submission.reused)
+    clear_up(submission.ledger)  # a killed command's containers must end before their runs restart
+
+
+def _with_stored_checkpoints(lane: Lane) -> list[Run]:
+    """Stores each checkpoint that a runner could not reach, and points its runs there."""
+
+    @cache
+    def stored(name: str, source: str) -> list[str]:
+        if "/" not in source:  # the id of an archive, from an earlier plan
+            return [name, source]
+        if source.startswith("s3://"):
+            if "bucket" in lane.queue.can.stores:
+                return [name, source]
+            digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+            folder = scratch_folder() / f"fetched-{digest}"
+            remove(folder)
+            download(name, source, folder)
+            source = str(folder / name)
+        archive = snapshot_input(name, Path(source))
+        archive.save(lane.records.store)
+        return [name, archive.id]
+
+    @cache
+    def beside(source: str) -> tuple[tuple[str, str], ...]:
+        """Finds the companions of a URL that the user gave, only now that a run needs them."""
+        is_given = source == (lane.settings.restore or "").rstrip("/")
+        return of_path(source) if is_given and source.startswith("s3://") else ()
+
+    def with_stored(run: Run) -> Run:
+        if not run.checkpoint:
+            return run
+        companions = [stored(*each) for each in run.companions or beside(run.checkpoint[1])]
+        return replace(run, checkpoint=stored(*run.checkpoint), companions=companions)
+
+    return [with_stored(run) for run in lane.to_start]

@@ -1,0 +1,95 @@
+"""What planning gives: the runs that one command asks of one experiment, and where they go."""
+
+import socket
+import time
+from dataclasses import dataclass, field, replace
+
+from cloudrl.experiment.project import Project
+from cloudrl.model.records import Plan, Run, Settings
+from cloudrl.queues.base import Layout, Queue
+from cloudrl.queues.presence import lock_outside_store
+from cloudrl.snapshot.archive import Archive
+from cloudrl.state.cost import Quote
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import Status
+from cloudrl.state.summary import status_of
+from cloudrl.store.layout import ExperimentStore, new_submission_id
+
+
+@dataclass(eq=False)
+class Lane:
+    """Runs that share a queue and settings. Making one refuses jobs that would never start."""
+
+    records: ExperimentStore
+    queue: Queue
+    settings: Settings
+    asked: list[Run]
+    to_start: list[Run]
+
+    def __post_init__(self) -> None:
+        count = len(self.to_start)
+        self.layout = self.queue.layout(self.settings, count) if count else Layout([])
+
+    def quotes(self, max_cost: float | None) -> list[Quote]:
+        """Quotes the runs to start, unless they are free. An unknown cost matters to a limit."""
+        cost = self.queue.can.cost
+        matters = cost == "priced" or (cost == "unknown" and max_cost is not None)
+        return [Quote.of(self.plan())] if matters and self.to_start else []
+
+    def plan(self) -> Plan:
+        """Makes the record of the runs to start, under a new id."""
+        id_ = new_submission_id()
+        return Plan(
+            id=id_,
+            created=time.time(),
+            queue=self.queue.description,
+            host=socket.gethostname(),
+            lock=lock_outside_store(self.records, id_),
+            settings=self.settings,
+            runs=self.to_start,
+            jobs=self.layout.jobs,
+            hourly=self.layout.hourly,
+        )
+
+
+@dataclass(eq=False)
+class Submission:
+    """One experiment's part of a command, planned and checked, with nothing done yet."""
+
+    project: Project
+    ledger: Ledger
+    views: dict[str, RunView]  # what the store held when it was planned
+    lanes: list[Lane]
+    archives: list[Archive] = field(default_factory=list)  # to store before anything starts
+    max_cost: float | None = None
+    reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
+
+    @property
+    def remote(self) -> bool:
+        return all(lane.queue.can.remote for lane in self.lanes)
+
+    @property
+    def asked(self) -> list[Run]:
+        return [run for lane in self.lanes for run in lane.asked]
+
+    @property
+    def to_start(self) -> list[Run]:
+        return [run for lane in self.lanes for run in lane.to_start]
+
+    @property
+    def quotes(self) -> list[Quote]:
+        return [each for lane in self.lanes for each in lane.quotes(self.max_cost)]
+
+    def preview(self, rows: int | None) -> Status:
+        """Tells how things would stand just after it had started, and what it would send."""
+        records, views, requests = self.ledger.records, dict(self.views), []
+        for lane in self.lanes:
+            if lane.to_start:
+                plan = lane.plan()
+                requests += lane.queue.preview(records, plan)
+                views |= {run.id: RunView.queued(run, plan) for run in plan.runs}
+        asked = {run.id for run in self.asked}
+        status = status_of(self.ledger, [v for id_, v in views.items() if id_ in asked], rows)
+        count = len(self.to_start)
+        return replace(status, started=count, requests=requests, quotes=self.quotes, dry_run=True)
