@@ -50,7 +50,7 @@ def wins(table):
     if len(table) > 1:
         for i, j in pairs.T.tolist():
             z = across_tasks.lead([task[i] for task in table], [task[j] for task in table])
-            if across_tasks.corrected_p(z, count) < ALPHA:
+            if across_tasks.rank_sum_p(z, count) < ALPHA:
                 found.add((i, j) if z > 0 else (j, i))
     return found
 

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.calibration import wins
 from cloudrl.analysis import objections
-from cloudrl.analysis.report import make_report
+from cloudrl.analysis.report import build_report
 from cloudrl.analysis.scoring import ScoredRun, Stretch
 from cloudrl.analysis.statistics import FAILURES
 from cloudrl.analysis.traits import reported_traits, traits
@@ -34,7 +34,7 @@ def group(steps, values, seeds=5, **params):
 
 
 def reported(runs, last=None, mode="max", task=None):
-    return make_report(runs, "return", mode, last, task)
+    return build_report(runs, "return", mode, last, task)
 
 
 def winners(report):

@@ -19,7 +19,7 @@ from cloudrl.errors import Refused
 from cloudrl.integrations.rllib import flags, program
 from cloudrl.integrations.rllib.config import todays_config
 from cloudrl.integrations.rllib.metrics import RETURN, stop_limits
-from cloudrl.integrations.rllib.settings import Room
+from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.submit.requests import with_environment
 
 PPO = ("run", "--algo", "PPO", "--env", "CartPole-v1", "--stop", '{"timesteps_total": 9}')
@@ -40,7 +40,7 @@ SWEEP = """
 def translate(study, monkeypatch, caplog):
     """Gives the requests that a command would submit from a machine with 8 CPUs."""
     caplog.set_level(logging.WARNING)
-    monkeypatch.setattr(flags, "this_machine", lambda: Room(8, 0))
+    monkeypatch.setattr(flags, "this_machine", lambda: Capacity(8, 0))
 
     def requests(*arguments):
         made = []

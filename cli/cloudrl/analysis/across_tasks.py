@@ -49,7 +49,7 @@ def lead(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]]) -> 
     return total / math.sqrt(variance) if variance else 0.0
 
 
-def corrected_p(z: float, configurations: int) -> float:
+def rank_sum_p(z: float, configurations: int) -> float:
     """Turn a rank-sum z into a p, corrected for all pairs and for the verdicts within tasks."""
     p = float(normal_p(abs(z))) * math.comb(configurations, 2)
     return min(1.0, max(SMALLEST_P, p * ALPHA / ALPHA_ACROSS_TASKS))

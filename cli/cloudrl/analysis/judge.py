@@ -83,12 +83,12 @@ class Judge:
             return z if self._maximise else -z
 
         z = lead(a, b, self._scores)
-        p = across_tasks.corrected_p(z, len(configurations))
+        p = across_tasks.rank_sum_p(z, len(configurations))
         if p >= ALPHA:
             return Verdict(None, p)
         winner, loser = (a, b) if z > 0 else (b, a)
         at_worst = max(0, lead(winner, loser, self._at_worst))
-        if across_tasks.corrected_p(at_worst, len(configurations)) >= ALPHA:
+        if across_tasks.rank_sum_p(at_worst, len(configurations)) >= ALPHA:
             return Verdict(None, p, *FAILURES)
         if self._half_failed(configurations[winner]):
             return Verdict(None, p, *objections.HALF_FAILED)
@@ -99,7 +99,7 @@ class Judge:
                 for ours, theirs in zip(configurations[winner], configurations[loser], strict=True)
             )
             z = across_tasks.lead(*zip(*aligned, strict=True))
-            if (z > 0) != self._maximise or across_tasks.corrected_p(z, 2) >= ALPHA:
+            if (z > 0) != self._maximise or across_tasks.rank_sum_p(z, 2) >= ALPHA:
                 return Verdict(None, p, *objection)
         return Verdict(winner, p)
 

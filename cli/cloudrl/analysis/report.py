@@ -129,7 +129,7 @@ def scored_report(
     return report
 
 
-def make_report(
+def build_report(
     runs: list[ScoredRun],
     metric: str,
     mode: str,

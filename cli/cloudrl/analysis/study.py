@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from cloudrl.analysis.points import bare_name, guessed_return, with_points
 from cloudrl.analysis.references import read_references
-from cloudrl.analysis.report import Report, make_report, scored_report
+from cloudrl.analysis.report import Report, build_report, scored_report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
 from cloudrl.analysis.traits import differing, reported_traits
 from cloudrl.analysis.versions import CodeVersions
@@ -70,7 +70,7 @@ class Study:
                 else run
                 for run in runs
             ]
-        report = make_report(runs, chosen, mode, last, task, references)
+        report = build_report(runs, chosen, mode, last, task, references)
         report.same_code = code.alike(r.settings.code for r in report.runs if r.score is not None)
         report.warnings[:0] = _unlike_origins(report, code)
         if not metric:

@@ -51,7 +51,7 @@ def train(source: PathLike | None = None, **settings: Any) -> Status:
     options = flags.options(*_queue_and_python(settings, project), wants_wandb)
     with tempfile.TemporaryDirectory() as downloads:
         if source is None:
-            experiments, files = [sources.Written("default", {"run": flags.algo})], []
+            experiments, files = [sources.RllibExperiment("default", {"run": flags.algo})], []
         else:
             path = sources.fetch(os.fspath(source), Path(downloads))
             python = python_with_rllib(needed=path.suffix.lower() == ".py")

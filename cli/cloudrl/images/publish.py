@@ -32,7 +32,7 @@ def build(
     recipe = Recipe.of(project.root, variant, settings)
     as_configured = Recipe.of(project.root, variant, load_build_settings(project, {}))
     architectures = _architectures(platforms, variant, to_registry=push or merge)
-    for doubt in recipe.doubts():
+    for doubt in recipe.warnings():
         log.warning("%s", doubt)
 
     # A bare word is a tag; anything with a slash or a colon names its own repository.

@@ -59,7 +59,7 @@ class Recipe:
         texts = _earlier(self.variant) if self.is_supplied else []
         return [replace(self, dockerfile=text) for text in texts]
 
-    def doubts(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         """Warn of what would build, and then disappoint."""
         if self.variant == "gpu" and self.file == DOCKERFILE:
             yield (

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
-from rich.console import Group
+from rich.console import Group as Renderables
 from rich.table import Table
 from rich.text import Text
 
@@ -110,7 +110,7 @@ def experiments_table(experiments: Sequence[Overview]) -> Table:
 
 def explanations(
     runs: Sequence[RunStatus], keys: Sequence[str], unlisted: Sequence[RunStatus] = ()
-) -> Group:
+) -> Renderables:
     """Why runs wait, stopped or failed. Runs with the same story share it.
 
     `unlisted` runs are counted, but not named.
@@ -140,7 +140,7 @@ def explanations(
         texts += [Text(), Text.assemble(f"{len(told)} of the runs not shown ", outcome)]
     if rest := sum(map(len, commonest[_MOST_STORIES:])):
         texts += [Text(), Text(f"{rest} more have other reasons (`cloudrl status --all`)")]
-    return Group(*texts)
+    return Renderables(*texts)
 
 
 def warnings(runs: Sequence[RunStatus], keys: Sequence[str]) -> list[Text]:

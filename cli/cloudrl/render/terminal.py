@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console, Group
+from rich.console import Console
+from rich.console import Group as Renderables
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -62,7 +63,7 @@ def print_status(
     listed, unlisted = ([r for r in status.runs if (r.id in named) is it] for it in (True, False))
     (problems_to or console).print(tables.explanations(listed, keys, unlisted))
     if warnings := tables.warnings(status.runs, keys):
-        (problems_to or console).print(Group(Text(), *warnings))
+        (problems_to or console).print(Renderables(Text(), *warnings))
     if status.billed:
         so_far = f"{span(status.spent)}, without {NOT_COUNTED}" if status.spent else "unknown"
         console.print(f"Cost so far: {so_far}.")
@@ -150,14 +151,14 @@ class Board:
             if (run.state, run.attempts) != seen.get(run.id, ("pending", 0)):
                 err.print(tables.plain(_line(run, keys, self._columns)))
 
-    def _table(self, runs: list[RunStatus], keys: list[str]) -> Group:
+    def _table(self, runs: list[RunStatus], keys: list[str]) -> Renderables:
         rows = most_urgent(runs, min(max(3, err.height - 6), MOST_ROWS))
         ended = sum(not run.held for run in runs)
         footer = Table.grid(padding=(0, 2))
         footer.add_row(ProgressBar(len(runs), ended, width=20), _summary(runs))
         waits = {row.reason: row for row in rows if row.state == "pending" and row.reason}
         notes = [tables.plain(tables.story([row]), "dim") for row in list(waits.values())[:2]]
-        return Group(tables.runs_table(rows, keys, err.width, self._columns), footer, *notes)
+        return Renderables(tables.runs_table(rows, keys, err.width, self._columns), footer, *notes)
 
 
 def _summary(runs: Sequence[RunStatus]) -> Text:

@@ -28,7 +28,7 @@ from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
 from cloudrl.store.layout import LOG, SAVES
 from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import stored_batches
+from cloudrl.store.metrics import stored_segments
 from cloudrl.store.root import Damaged
 
 _READ_METRICS_EVERY = 0.5
@@ -188,7 +188,7 @@ class Attempt:
         saves = [line for number in attempts for line in files.lines(number, SAVES)]
         try:
             if attempts or report is None or report.exit_code is None:
-                return report, list(stored_batches(files, self._number - 1)), saves
+                return report, list(stored_segments(files, self._number - 1)), saves
         except Damaged as error:
             self._log.note(str(error))
         return report, [], saves

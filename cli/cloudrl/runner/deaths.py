@@ -13,7 +13,7 @@ from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.secrets import Secrets
 from cloudrl.store.layout import METRICS, ExperimentStore
 from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import stored_batches
+from cloudrl.store.metrics import stored_segments
 
 
 def record_death(
@@ -33,7 +33,7 @@ def record_death(
     progress = records.report(run, attempt, "running") or AttemptReport("running")
     latest = LastValues(progress)
     if storage.attempt_folder.exists():
-        segments = list(stored_batches(RunFiles(records, run), attempt))
+        segments = list(stored_segments(RunFiles(records, run), attempt))
         into = storage.attempt_folder / METRICS
         segments += recover_points(storage.workspace, segments, attempt, into, secrets)
         storage.store_unfinished()

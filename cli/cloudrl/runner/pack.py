@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from cloudrl.runner.process import processes
 
 
-def side_by_side(tasks: list[Callable[[], int]]) -> Iterator[tuple[int, int]]:
+def fork_each(tasks: list[Callable[[], int]]) -> Iterator[tuple[int, int]]:
     """Yields each task's position and exit code as it ends. A negative code is a signal."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # until there is a handler
     children = {_fork(task): position for position, task in enumerate(tasks)}

@@ -19,12 +19,12 @@ class Shutdown:
     """A request to stop: in good order after a signal, at once if the `lifeline` pipe ends."""
 
     def __init__(
-        self, signal_means: str, lifeline: int | None = None, patience: float = math.inf
+        self, signal_means: str, lifeline: int | None = None, longest_grace: float = math.inf
     ) -> None:
-        """Installs the handlers. After a signal the command gets `patience` seconds at most."""
+        """Listens for signals. After one, the command may go on for `longest_grace` at most."""
         self.reason: str | None = None
         self._signal_means = signal_means
-        self._patience = patience
+        self._longest_grace = longest_grace
         self._deadline = math.inf
         self._lifeline = lifeline
         self._is_interruptible = False
@@ -64,7 +64,7 @@ class Shutdown:
 
     def _on_signal(self, number: int, frame: object) -> None:
         self.reason = self._signal_means
-        self._deadline = min(self._deadline, time.monotonic() + self._patience)
+        self._deadline = min(self._deadline, time.monotonic() + self._longest_grace)
         if self._is_interruptible:
             self._is_interruptible = False
             raise Interrupted

@@ -14,7 +14,7 @@ from cloudrl.model.shares import gpus_for
 from cloudrl.runner.claims import execute
 from cloudrl.runner.deaths import record_death
 from cloudrl.runner.job import Job, open_job
-from cloudrl.runner.pack import side_by_side
+from cloudrl.runner.pack import fork_each
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Shutdown
 from cloudrl.store.layout import ExperimentStore
@@ -28,7 +28,7 @@ def on_batch(job: dict[str, Any]) -> int:
     """Executes the runs of the job, or the child of an array, that Batch's variables name."""
     index = job["first"] + int(os.environ.get("AWS_BATCH_JOB_ARRAY_INDEX", "0"))
     job_try = int(os.environ.get("AWS_BATCH_JOB_ATTEMPT", "1"))
-    shutdown = partial(Shutdown, "its host told it to stop", patience=_LONGEST_GRACE)
+    shutdown = partial(Shutdown, "its host told it to stop", longest_grace=_LONGEST_GRACE)
     return main(job, index, os.environ["AWS_BATCH_JOB_ID"], job_try, shutdown)
 
 
@@ -83,7 +83,7 @@ def main(
     if size == 1:
         return work(0)
     exit_code = 0
-    for position, code in side_by_side([partial(work, n) for n in range(size)]):
+    for position, code in fork_each([partial(work, n) for n in range(size)]):
         exit_code |= code != 0
         if code < 0:
             speak_for(position, code)

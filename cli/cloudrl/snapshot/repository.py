@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cloudrl.snapshot.git import git_answer, git_commit, git_output
-from cloudrl.store.copying import laid_at
+from cloudrl.store.copying import staged_mtime
 
 _LARGEST_BLOB = 2**20  # a larger one is worth storing twice only if it has a diff to show
 _ASSUME_UNCHANGED = 0x8000
@@ -120,7 +120,7 @@ def _index(
         has_blob = entry.kind == "blob" and entry.name in code and (is_edited or is_small_file)
         if has_blob:
             blobs.append(entry.id)
-        time, size = (0, 0) if is_edited else (laid_at(entry.name), entry.size % 2**32)
+        time, size = (0, 0) if is_edited else (staged_mtime(entry.name), entry.size % 2**32)
         flags = min(len(name), 0xFFF) | (0 if has_blob else _ASSUME_UNCHANGED)
         record = struct.pack(">8xI12xI8xI", time, entry.mode, size) + bytes.fromhex(entry.id)
         record += struct.pack(">H", flags) + name

@@ -5,7 +5,7 @@ import logging
 from cloudrl.model.merge import merged
 from cloudrl.model.points import Point
 from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import stored_batches
+from cloudrl.store.metrics import stored_segments
 from cloudrl.store.root import Damaged
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ def history(files: RunFiles, attempts: int, only: str | None = None) -> dict[str
     """
     return {
         name: points
-        for tag, metrics in merged(stored_batches(files, attempts, only)).items()
+        for tag, metrics in merged(stored_segments(files, attempts, only)).items()
         for name, points in metrics.items()
         if only in (None, tag, name)
     }

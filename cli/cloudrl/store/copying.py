@@ -35,7 +35,7 @@ class CodeCache:
         self._folder.cleanup()
 
 
-def laid_at(name: str) -> int:
+def staged_mtime(name: str) -> int:
     """Returns a staged file's own time in 2001, so that a write or a copy over it shows."""
     return 10**9 + 2 * (zlib.crc32(os.fsencode(name)) % 2**22)
 
@@ -45,7 +45,7 @@ def copy_files(source: Path, names: list[str], target: Path) -> None:
     for folder in {name.rpartition("/")[0] for name in names} - {""}:
         os.makedirs(f"{target}/{folder}", exist_ok=True)
     for name in names:
-        origin, path, times = f"{source}/{name}", f"{target}/{name}", (laid_at(name),) * 2
+        origin, path, times = f"{source}/{name}", f"{target}/{name}", (staged_mtime(name),) * 2
         status = os.lstat(origin)
         if status.st_size > _SMALL or not stat.S_ISREG(status.st_mode):
             shutil.copy(origin, path, follow_symlinks=False)

@@ -31,7 +31,7 @@ def as_lines(writer: str, points: Iterable[Point], recovered_for: int | None = N
     return b"".join(encode(line) + b"\n" for line in lines)
 
 
-def stored_batches(files: RunFiles, attempts: int, only: str | None = None) -> Iterator[Segment]:
+def stored_segments(files: RunFiles, attempts: int, only: str | None = None) -> Iterator[Segment]:
     """Reads what a run's first `attempts` recorded, of every tag or of those that end `only`."""
     for attempt in range(1, attempts + 1):
         for line in files.lines(attempt, METRICS):

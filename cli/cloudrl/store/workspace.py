@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cloudrl.model.records import Settings
 from cloudrl.store.backend import Backend
-from cloudrl.store.copying import CodeCache, copy_files, copy_repository, laid_at
+from cloudrl.store.copying import CodeCache, copy_files, copy_repository, staged_mtime
 from cloudrl.store.inputs import fetch
 from cloudrl.store.layout import FILES
 from cloudrl.store.paths import remove
@@ -139,7 +139,7 @@ class Workspace:
         for path, origin in origins:
             remove(incoming)  # of a runner that was killed
             for name in fetch(backend, path, origin, incoming):
-                os.utime(incoming / name, (laid_at(name),) * 2, follow_symlinks=False)
+                os.utime(incoming / name, (staged_mtime(name),) * 2, follow_symlinks=False)
                 _move(incoming / name, self._draft / name)
                 fetched.append(name)
             remove(incoming)
@@ -186,7 +186,7 @@ class Workspace:
             elif wanted(entry.name):
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
-                    untouched = name in self.code and status.st_mtime == laid_at(name)
+                    untouched = name in self.code and status.st_mtime == staged_mtime(name)
                     storable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
                     yield name, storable and not untouched
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from cloudrl.errors import Refused
 from cloudrl.integrations.rllib.scheduler import scheduler
-from cloudrl.integrations.rllib.settings import Room
+from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.integrations.rllib.translate import Options
 from cloudrl.queues.base import Capabilities
 from cloudrl.queues.local.machine import Machine
@@ -89,23 +89,23 @@ class TrainFlags(SpecFlags):
             config=with_named(self.config, self.env_id, self.framework),
             scheduler=tuner,
             cluster=self._cluster(is_usable=bool(tuner) or not can.remote),
-            here=Room() if can.remote else this_machine(),
+            here=Capacity() if can.remote else this_machine(),
             python=python,
             arguments=[f"--{key}={value}" for key, value in arguments.items() if value],
             wants_wandb=wants_wandb,
         )
 
-    def _cluster(self, is_usable: bool) -> Room:
+    def _cluster(self, is_usable: bool) -> Capacity:
         cpus, gpus, nodes = self.ray_num_cpus, self.ray_num_gpus, self.ray_num_nodes
         if not is_usable and (cpus or gpus or nodes):
             log.warning("The --ray-num-* flags have no effect on a queue with machines of its own.")
-            return Room()
+            return Capacity()
         if nodes:
             log.warning(
                 "--ray-num-nodes emulates no nodes; it multiplies --ray-num-cpus and -gpus."
             )
-            return Room(nodes * (cpus or 1), nodes * (gpus or 0))
-        return Room(cpus or math.inf, math.inf if gpus is None else gpus)
+            return Capacity(nodes * (cpus or 1), nodes * (gpus or 0))
+        return Capacity(cpus or math.inf, math.inf if gpus is None else gpus)
 
 
 def with_named(
@@ -118,6 +118,6 @@ def with_named(
     return {**(config or {}), **{key: value for key, value in named.items() if value}}
 
 
-def this_machine() -> Room:
+def this_machine() -> Capacity:
     machine = Machine.detect(with_gpus=True)
-    return Room(machine.cpus, len(machine.gpus))
+    return Capacity(machine.cpus, len(machine.gpus))

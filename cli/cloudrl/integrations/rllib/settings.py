@@ -8,7 +8,7 @@ from typing import Any
 from cloudrl.errors import Refused
 from cloudrl.integrations.rllib.config import Warn, trial_resources
 from cloudrl.integrations.rllib.metrics import todays_name
-from cloudrl.integrations.rllib.sources import Written
+from cloudrl.integrations.rllib.sources import RllibExperiment
 from cloudrl.integrations.rllib.trials import Trial, whole_number
 
 _ALL = 1_000_000
@@ -16,7 +16,7 @@ _TUNED_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Room:
+class Capacity:
     cpus: float = math.inf
     gpus: float = math.inf
 
@@ -44,7 +44,9 @@ def _checkpoints(spec: dict[str, Any]) -> dict[str, Any]:
     return rule | {"mode": order}
 
 
-def per_trial(written: Written, trials: list[Trial], here: Room, warn: Warn) -> dict[str, Any]:
+def per_trial(
+    written: RllibExperiment, trials: list[Trial], here: Capacity, warn: Warn
+) -> dict[str, Any]:
     """Size a trial by `resources_per_trial`, or else by the largest one's needs and by `here`."""
     sizes = written.script.sizes if written.script else {}
     needs = (trial_resources(sizes | trial.config, trial.run) for trial in trials)
@@ -72,13 +74,13 @@ def per_trial(written: Written, trials: list[Trial], here: Room, warn: Warn) -> 
     }
 
 
-def at_once(each: dict[str, Any], room: Room) -> float:
+def at_once(each: dict[str, Any], room: Capacity) -> float:
     """Count the trials of that size that fit: at least one."""
     ratios = [room.cpus / each["cpus"], room.gpus / each["gpus"] if each["gpus"] else math.inf]
     return max(1, min(ratios) // 1) if min(ratios) < math.inf else math.inf
 
 
-def for_tune(each: dict[str, Any], count: int, room: Room) -> dict[str, Any]:
+def for_tune(each: dict[str, Any], count: int, room: Capacity) -> dict[str, Any]:
     """Size the one run that holds all the trials."""
     fitting = at_once(each, room)
     times = min(count, _TUNED_AT_ONCE if fitting == math.inf else fitting)

@@ -26,7 +26,7 @@ class PythonConfig:
 
 
 @dataclass(frozen=True)
-class Written:
+class RllibExperiment:
     """One experiment, in the keys of RLlib's YAML files."""
 
     name: str
@@ -57,7 +57,7 @@ def fetch(source: str, folder: Path) -> Path:
     return path
 
 
-def read(path: Path, root: Path, python: str) -> list[Written]:
+def read(path: Path, root: Path, python: str) -> list[RllibExperiment]:
     if path.suffix.lower() == ".py":
         return [_from_python(path, root, python)]
     if path.suffix.lower() not in (".yaml", ".yml"):
@@ -72,10 +72,10 @@ def read(path: Path, root: Path, python: str) -> list[Written]:
             f"{path} must hold experiments by name, as in "
             "`cartpole: {run: PPO, env: CartPole-v1}`."
         )
-    return [Written(str(name), spec) for name, spec in experiments.items()]
+    return [RllibExperiment(str(name), spec) for name, spec in experiments.items()]
 
 
-def _from_python(path: Path, root: Path, python: str) -> Written:
+def _from_python(path: Path, root: Path, python: str) -> RllibExperiment:
     digest = hashlib.sha256(read_text(path).encode()).hexdigest()
     path = path.resolve()
     with tempfile.TemporaryDirectory() as folder:
@@ -99,6 +99,6 @@ def _from_python(path: Path, root: Path, python: str) -> Written:
         described = json.loads(answer.read_text())
     inside = path.is_relative_to(root)
     name = str(path.relative_to(root)) if inside else f"{program.PACKAGE}/given/{path.name}"
-    return Written(
+    return RllibExperiment(
         path.stem, described["spec"], PythonConfig(path, name, digest, described["sizes"])
     )

@@ -21,8 +21,8 @@ from cloudrl.experiment.values import from_python
 from cloudrl.integrations.rllib import grid, program, settings
 from cloudrl.integrations.rllib.config import Warn
 from cloudrl.integrations.rllib.metrics import stop_limits
-from cloudrl.integrations.rllib.settings import Room
-from cloudrl.integrations.rllib.sources import Written
+from cloudrl.integrations.rllib.settings import Capacity
+from cloudrl.integrations.rllib.sources import RllibExperiment
 from cloudrl.integrations.rllib.trials import Trial, flattened, trials, with_settings
 from cloudrl.model.records import Run
 
@@ -36,8 +36,10 @@ class Options:
     spec: dict[str, Any] = field(default_factory=dict)  # beats the file's keys
     config: dict[str, Any] = field(default_factory=dict)  # beats its config's
     scheduler: dict[str, Any] | None = None
-    cluster: Room = field(default_factory=Room)  # what the trials may use together
-    here: Room = field(default_factory=Room)  # what this machine has, if the runs stay on it
+    cluster: Capacity = field(default_factory=Capacity)  # what the trials may use together
+    here: Capacity = field(
+        default_factory=Capacity
+    )  # what this machine has, if the runs stay on it
     python: str = "python"
     arguments: list[str] = field(default_factory=list)  # for the trainer; they change no training
     wants_wandb: bool = False
@@ -50,7 +52,9 @@ class Translator:
     options: Options
     to_restore: Callable[[Experiment, Project, str], Checkpoint | None]
 
-    def requests(self, experiments: list[Written], files: tuple[str, ...] = ()) -> list[Request]:
+    def requests(
+        self, experiments: list[RllibExperiment], files: tuple[str, ...] = ()
+    ) -> list[Request]:
         names = [self.flags.get("name") or as_name(written.name) for written in experiments]
         if len(set(names)) < len(names):
             raise Refused(
@@ -65,7 +69,7 @@ class Translator:
                 raise Refused(f"{name}: {error}") from error
         return requests
 
-    def _request(self, written: Written) -> Request:
+    def _request(self, written: RllibExperiment) -> Request:
         warn: Warn = cache(lambda text: log.warning("%s: %s", written.name, text))
         spec = flattened(written.spec, warn)
         spec["config"] = with_settings(spec.get("config", {}), self.options.config)
@@ -87,7 +91,7 @@ class Translator:
         maker = _Runs(written, experiment, restored, self.options)
         if self.options.scheduler:
             amounts = experiment.resources.amounts
-            room = Room(amounts["cpus"], amounts["gpus"] or math.inf)
+            room = Capacity(amounts["cpus"], amounts["gpus"] or math.inf)
             at_once = min(len(found), int(settings.at_once(each, room)))
             runs = [maker.tuned(found, seed, at_once) for seed in seeds or [None]]
         else:
@@ -99,12 +103,12 @@ class Translator:
         return Request(self.project, experiment, unique, shipped=program.shipped() | script)
 
     def _experiment(
-        self, written: Written, each: dict[str, Any], count: int, warn: Warn
+        self, written: RllibExperiment, each: dict[str, Any], count: int, warn: Warn
     ) -> Experiment:
         options, shared = self.options, grid.fixed(written.spec)
         own = settings.from_spec(written.spec, warn)
         if options.scheduler:
-            room = Room(*map(min, vars(options.here).values(), vars(options.cluster).values()))
+            room = Capacity(*map(min, vars(options.here).values(), vars(options.cluster).values()))
             each = settings.for_tune(each, count, room)
         else:
             # The trainer stops by itself. With the rules, the runner can say which one was met.
@@ -125,7 +129,7 @@ class Translator:
         return experiment.model_copy(update={"resources": resources})
 
 
-def _template(written: Written, shared: dict[str, Any], scheduler: Any) -> list[str]:
+def _template(written: RllibExperiment, shared: dict[str, Any], scheduler: Any) -> list[str]:
     """What the trials have in common, a flag a setting, so that reports can name a difference."""
     named = {
         "run": shared.get("run"),
@@ -147,7 +151,7 @@ def _template(written: Written, shared: dict[str, Any], scheduler: Any) -> list[
 
 @dataclass(frozen=True)
 class _Runs:
-    written: Written
+    written: RllibExperiment
     experiment: Experiment
     restored: Checkpoint | None
     options: Options

@@ -9,7 +9,7 @@ from cloudrl.experiment.values import from_python
 from cloudrl.integrations.rllib import grid
 from cloudrl.integrations.rllib.config import RENAMED, Warn, algorithm, todays_config
 from cloudrl.integrations.rllib.metrics import stop_limits
-from cloudrl.integrations.rllib.sources import Written
+from cloudrl.integrations.rllib.sources import RllibExperiment
 
 CHECKPOINT_KEYS = {
     "checkpoint_frequency": "checkpoint_freq",
@@ -73,7 +73,7 @@ def with_settings(config: dict[str, Any], settings: dict[str, Any]) -> dict[str,
     return merged
 
 
-def trials(written: Written, warn: Warn) -> list[Trial]:
+def trials(written: RllibExperiment, warn: Warn) -> list[Trial]:
     spec = written.spec
     if "run" not in spec:
         raise Refused("It names no algorithm. Add one, as in `run: PPO`.")
