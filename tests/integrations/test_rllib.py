@@ -49,7 +49,7 @@ def translate(study, monkeypatch, caplog):
             made.extend(translate(with_environment(keys)))
             return cloudrl.Status("", "", "", [], dry_run=True)
 
-        monkeypatch.setattr("cloudrl.api.rllib.submit_translated", submit)
+        monkeypatch.setattr("cloudrl.api.submitting.submit", submit)
         CliRunner().invoke(
             rllib, arguments, catch_exceptions=False, standalone_mode=False, **cli.context_settings
         )

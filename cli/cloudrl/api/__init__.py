@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from cloudrl.analysis.report import Aggregate, Group, Improvement, Report
     from cloudrl.analysis.scoring import ScoredRun
     from cloudrl.analysis.statistics import Comparison
+    from cloudrl.api import cleanrl as cleanrl
+    from cloudrl.api import infra as infra
+    from cloudrl.api import rllib as rllib
     from cloudrl.api.projects import build, doctor, init, schema
     from cloudrl.api.reports import report, results
     from cloudrl.api.runs import cancel, experiments, logs, pull, status
@@ -57,6 +60,8 @@ _HOMES = (
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("cleanrl", "infra", "rllib"):
+        return importlib.import_module(f"{__name__}.{name}")
     for home in _HOMES if name in __all__ else ():
         if found := getattr(importlib.import_module(f"cloudrl.{home}"), name, None):
             return found

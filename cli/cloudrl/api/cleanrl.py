@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from cloudrl.api import submitting
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.api.submitting import submit_translated
 from cloudrl.errors import Refused
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.spec import DEFAULT_QUEUE
@@ -43,7 +43,7 @@ def submit(asked: SubmitExp, *, wandb_key: str | None = None, **settings: Any) -
         use_typed_key(wandb_key)
         settings["secrets"] = [WANDB_KEY]
     project = Project.around(Path.cwd())
-    return submit_translated(lambda flags: [asked.request(project, flags)], **settings)
+    return submitting.submit(translate=lambda keys: [asked.request(project, keys)], **settings)
 
 
 @guarded
@@ -77,4 +77,4 @@ def benchmark(
             log.warning("--workers is 0, so the runs are only printed.")
             settings["dry_run"] = True
     asked = (Project.around(Path.cwd()), command, list(env_ids), num_seeds, start_seed)
-    return submit_translated(lambda flags: [cleanrl.benchmark(*asked, flags)], **settings)
+    return submitting.submit(translate=lambda keys: [cleanrl.benchmark(*asked, keys)], **settings)

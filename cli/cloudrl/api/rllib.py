@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
+from cloudrl.api import submitting
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.api.submitting import submit_translated
 from cloudrl.errors import Refused
 from cloudrl.experiment.expand import expand
 from cloudrl.experiment.keys import Scope
@@ -60,7 +60,7 @@ def train(source: PathLike | None = None, **settings: Any) -> Status:
         def translate(keys: dict[str, Any]) -> list[Request]:
             return Translator(project, keys, options, to_restore).requests(experiments, (*files,))
 
-        return submit_translated(translate, **settings)
+        return submitting.submit(translate=translate, **settings)
 
 
 @guarded
@@ -91,7 +91,7 @@ def evaluate(
         runs = [replace(each, command=[python, *each.command[1:]]) for each in request.runs or ()]
         return [replace(request, runs=runs, shipped=program.shipped())]
 
-    return submit_translated(translate, **settings)
+    return submitting.submit(translate=translate, **settings)
 
 
 def _evaluation(checkpoint: str, project: Project, keys: dict[str, Any]) -> Request:

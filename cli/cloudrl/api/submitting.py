@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def submit(
     reuse: bool = False,
     reset: bool = False,
     smoke: bool = False,
+    translate: Callable[[dict[str, Any]], list[Request]] | None = None,
     ask: Ask | None = None,
     progress: Progress | None = None,
     rows: NonNegativeInt | None = None,
@@ -42,22 +44,25 @@ def submit(
 ) -> Status:
     """Starts the runs that are missing. `settings` are the keys of cloudrl.yaml, and beat it.
 
-    `file` names experiment files, and `config` flat ones. `ask` hears that finished runs' code has
-    changed, and answers "reuse" or "reset". `progress` and `rows` are as for `status`.
+    `file` names experiment files, and `config` flat ones; `translate` is for other launchers'
+    formats. `ask` hears that finished runs' code has changed, and answers "reuse" or "reset".
+    `progress` and `rows` are as for `status`.
 
     >>> submit(command="python ppo.py", grid={"gamma": [0.9, 0.99]}, seeds=5).succeeded
     """
     files, configs = _paths(file), _paths(config)
     if files and configs:
         raise Refused("Give each flat file its own --config, and no experiment file.")
-
-    def translate(flags: dict[str, Any]) -> list[Request]:
-        if configs:
-            return from_configs(configs, Project.around(Path.cwd()), flags)
-        return from_files(files, flags)
-
-    options = (wait, dry_run, build, reuse, reset, smoke, ask, progress, rows)
-    return submit_translated(translate, *options, **settings)
+    if reuse and reset:
+        raise Refused("--reuse keeps finished runs and --reset starts them over. Give only one.")
+    # A smoke test is of the code as it is now, so an earlier one never counts.
+    choice: Choice | None = "reset" if reset or smoke else "reuse" if reuse else None
+    if configs:
+        translate = partial(from_configs, configs, Project.around(Path.cwd()))
+    requests = (translate or partial(from_files, files))(with_environment(settings))
+    drafts = [draft(request, smoke, dry_run) for request in requests]
+    submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
+    return launch(submissions, wait, dry_run, progress, rows)
 
 
 @guarded
@@ -80,16 +85,10 @@ def evaluate(
     """
     ledger = Locator(store, stack, project).ledger(trained)
     path = None if checkpoint is None else str(checkpoint)
-    return submit_translated(
-        lambda flags: [evaluation(ledger, runs, flags | {"command": command}, path)],
-        **{
-            "wait": wait,
-            "reuse": reuse,
-            "reset": reset,
-            "store": store,
-            "stack": stack,
-            **settings,
-        },
+    settings |= {"wait": wait, "reuse": reuse, "reset": reset, "store": store, "stack": stack}
+    return submit(
+        translate=lambda keys: [evaluation(ledger, runs, keys | {"command": command}, path)],
+        **settings,
     )
 
 
@@ -112,31 +111,6 @@ def resume(
     ledger = Locator(store, stack, project).ledger(name)
     submission = plan_resume(ledger, {"parallel": parallel, "fail_fast": fail_fast}, max_cost)
     return launch([submission], wait, dry_run, progress, rows)
-
-
-@guarded
-def submit_translated(
-    translate: Callable[[dict[str, Any]], list[Request]],
-    /,
-    wait: bool = False,
-    dry_run: bool = False,
-    build: bool = False,
-    reuse: bool = False,
-    reset: bool = False,
-    smoke: bool = False,
-    ask: Ask | None = None,
-    progress: Progress | None = None,
-    rows: NonNegativeInt | None = None,
-    **settings: Any,
-) -> Status:
-    """Submits the requests that `translate` makes of `settings`. Every launcher ends here."""
-    if reuse and reset:
-        raise Refused("--reuse keeps finished runs and --reset starts them over. Give only one.")
-    # A smoke test is of the code as it is now, so an earlier one never counts.
-    choice: Choice | None = "reset" if reset or smoke else "reuse" if reuse else None
-    drafts = [draft(request, smoke, dry_run) for request in translate(with_environment(settings))]
-    submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
-    return launch(submissions, wait, dry_run, progress, rows)
 
 
 def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:

@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
 from cloudrl.commands.base import Command
 from cloudrl.commands.launching import launch
@@ -48,22 +49,21 @@ def submit(
     """
     from dataclasses import fields
 
-    from cloudrl.api import cleanrl
     from cloudrl.integrations.cleanrl import SubmitExp
     from cloudrl.render.terminal import err, print_json
 
     asked = SubmitExp(**{each.name: flags.pop(each.name) for each in fields(SubmitExp)})
     if builds and not flags["dry_run"]:
-        cleanrl.build(asked.docker_tag, platforms=archs, push=push)
+        api.cleanrl.build(asked.docker_tag, platforms=archs, push=push)
     if builds != push and (push or provider):
         err.print("Warning: Only --build with --push changes the image that the registry holds.")
     if provider:
-        return launch(cleanrl.submit, asked, **flags)
+        return launch(api.cleanrl.submit, asked, **flags)
 
     if flags["wandb_key"]:
         err.print("Warning: A command line is no place for a key. The script takes WANDB_API_KEY.")
     script = f"{exp_script}.docker.sh"
-    text = cleanrl.docker_script(asked, to=None if flags["dry_run"] else script)
+    text = api.cleanrl.docker_script(asked, to=None if flags["dry_run"] else script)
     if not flags["dry_run"]:
         err.print(f"Wrote {script}, and submitted nothing: that takes --provider aws.")
     if flags["as_json"]:
@@ -100,6 +100,4 @@ def benchmark(**flags: Any) -> int:
     Example:
       cloudrl cleanrl benchmark --env-ids CartPole-v1 --command "python ppo.py" --workers 2
     """
-    from cloudrl.api import cleanrl
-
-    return launch(cleanrl.benchmark, **flags)
+    return launch(api.cleanrl.benchmark, **flags)

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
 from cloudrl.errors import Refused
 
@@ -61,10 +62,8 @@ def up(yes: bool, as_json: bool, **asked: Any) -> None:
     Example:
       cloudrl infra up --set maxVcpus=64
     """
-    from cloudrl.api import infra
-
     confirm = _confirm if sys.stdin.isatty() and not yes else None
-    _print_outputs(infra.up(**asked, output=_show, confirm=confirm), as_json)
+    _print_outputs(api.infra.up(**asked, output=_show, confirm=confirm), as_json)
 
 
 @infra.command()
@@ -77,9 +76,7 @@ def preview(**asked: Any) -> None:
     Example:
       cloudrl infra preview --set queues.gpu.spillOver=true
     """
-    from cloudrl.api import infra
-
-    infra.up(**asked, preview_only=True, output=_show)
+    api.infra.up(**asked, preview_only=True, output=_show)
 
 
 @infra.command()
@@ -92,9 +89,7 @@ def destroy(yes: bool, **which: Any) -> None:
     Example:
       cloudrl infra destroy --stack trial
     """
-    from cloudrl.api import infra
-
-    infra.destroy(**which, output=_show, confirm=None if yes else _confirm)
+    api.infra.destroy(**which, output=_show, confirm=None if yes else _confirm)
 
 
 @infra.command()
@@ -107,9 +102,7 @@ def outputs(as_json: bool, **which: Any) -> None:
     Example:
       cloudrl infra outputs --json
     """
-    from cloudrl.api import infra
-
-    _print_outputs(infra.outputs(**which), as_json)
+    _print_outputs(api.infra.outputs(**which), as_json)
 
 
 @infra.command()
@@ -123,9 +116,7 @@ def export(**asked: Any) -> None:
     Example:
       cloudrl infra export terraform --config lab.yaml
     """
-    from cloudrl.api import infra
-
-    click.echo(infra.export(**asked))
+    click.echo(api.infra.export(**asked))
 
 
 def _confirm(question: str) -> bool:

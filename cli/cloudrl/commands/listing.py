@@ -9,7 +9,7 @@ from cloudrl.commands.base import WHERE, Command
 
 @click.command("list", cls=Command, keys=WHERE)
 @options.output_options
-def list_experiments(as_json: bool, **where: Any) -> None:
+def listing(as_json: bool, **where: Any) -> None:
     """List the project's experiments, the latest last.
 
     \b

@@ -1,54 +1,24 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
 from cloudrl import __version__
-from cloudrl.commands import (
-    build,
-    cancel,
-    cleanrl,
-    doctor,
-    evaluate,
-    infra,
-    init,
-    listing,
-    logs,
-    pull,
-    report,
-    resume,
-    rllib,
-    schema,
-    status,
-    submit,
-)
 from cloudrl.commands.options import debug_option
 from cloudrl.errors import CloudrlError
 
 INTERRUPTED = 130
+_COMMANDS = (
+    *("init", "submit", "status", "listing", "logs", "cancel", "resume", "pull", "report"),
+    *("evaluate", "build", "doctor", "schema", "infra", "cleanrl", "rllib"),
+)
 
 
 @click.group(
-    commands=[
-        init.init,
-        submit.submit,
-        status.status,
-        listing.list_experiments,
-        logs.logs,
-        cancel.cancel,
-        resume.resume,
-        pull.pull,
-        report.report,
-        evaluate.evaluate,
-        build.build,
-        doctor.doctor,
-        schema.schema,
-        infra.infra,
-        cleanrl.cleanrl,
-        rllib.rllib,
-    ],
+    commands=[getattr(import_module(f"cloudrl.commands.{name}"), name) for name in _COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="cloudrl")

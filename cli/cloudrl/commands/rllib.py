@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from cloudrl import api
 from cloudrl.commands import options
 from cloudrl.commands.base import Command
 from cloudrl.commands.launching import launch
@@ -84,9 +85,7 @@ def file(**flags: Any) -> int:
     Example:
       cloudrl rllib file cartpole-ppo.yaml --seeds 3
     """
-    from cloudrl.api import rllib
-
-    return launch(rllib.train, **flags)
+    return launch(api.rllib.train, **flags)
 
 
 @rllib.command(**_RLLIB, keys=[*_SEEDS, "restore"])
@@ -99,9 +98,7 @@ def run(**flags: Any) -> int:
     Example:
       cloudrl rllib run --algo PPO --env CartPole-v1 --stop '{"episode_reward_mean": 150}'
     """
-    from cloudrl.api import rllib
-
-    return launch(rllib.train, **flags)
+    return launch(api.rllib.train, **flags)
 
 
 @rllib.command(**_RLLIB, keys=_SEEDS)
@@ -121,6 +118,4 @@ def evaluate(**flags: Any) -> int:
     Example:
       cloudrl rllib evaluate cartpole-ppo --episodes 20
     """
-    from cloudrl.api import rllib
-
-    return launch(rllib.evaluate, **flags)
+    return launch(api.rllib.evaluate, **flags)

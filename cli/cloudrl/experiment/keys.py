@@ -1,11 +1,11 @@
-"""How a key of cloudrl.yaml is declared: once, as a field with a `Key` among its annotations."""
+"""How a key of cloudrl.yaml is declared: once, as a field that `key` makes."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
 AnySection = TypeVar("AnySection", bound="Section")
@@ -52,6 +52,15 @@ class Key:
         """The flags of the key of that name."""
         return (f"--{name.replace('_', '-')}",) if self.flags is None else self.flags
 
+    def __call__(self, schema: dict[str, Any]) -> None:
+        """Describes the key in the JSON Schema."""
+        schema["description"] = self.help
+
+
+def key(default: Any, help: str, metavar: str | None, **facts: Any) -> Any:
+    """Declares a key. `facts` are the other fields of `Key`."""
+    return Field(default, json_schema_extra=Key(help, metavar, **facts))
+
 
 class Section(BaseModel):
     """A mapping of keys in cloudrl.yaml."""
@@ -62,8 +71,8 @@ class Section(BaseModel):
     def declared(cls) -> Iterator[tuple[str, Key, FieldInfo]]:
         """Yields each key. Those of a section with no `Key` of its own count as this one's."""
         for name, field in cls.model_fields.items():
-            if key := next((each for each in field.metadata if isinstance(each, Key)), None):
-                yield name, key, field
+            if isinstance(field.json_schema_extra, Key):
+                yield name, field.json_schema_extra, field
             elif isinstance(field.default, Section):
                 yield from field.default.declared()
 

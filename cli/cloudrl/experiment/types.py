@@ -17,6 +17,7 @@ from cloudrl.store.workspace import OUTPUT
 
 FlagStyle = Literal["equals", "value", "argparse", "tyro", "hydra", "hf"]
 Launcher = Literal["none", "accelerate", "torchrun"]
+WandbMode = Literal["online", "offline", "disabled", "shared"]
 NO_SEED_FLAG = "none"
 
 

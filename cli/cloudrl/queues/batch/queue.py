@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from cloudrl.errors import CloudrlError, Refused
-from cloudrl.experiment.keys import Key, Scope, Section
+from cloudrl.experiment.keys import Scope, Section, key
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.types import Word
 from cloudrl.model.records import Claim, JobState, Plan, Run, Settings
@@ -35,12 +35,10 @@ _UNSENT = JobState("interrupted", "its job was never submitted")
 _LENT = ("jobRoleArn", "executionRoleArn", "logConfiguration")
 _FETCH_TRIES = 30  # of the runner, which a whole array asks S3 for at once
 
-_role = partial(Key, metavar="ROLE", scope=Scope.PLACE)
-
 
 class BatchOptions(Section):
-    job_role: Annotated[Word | None, _role("The IAM role of Batch jobs.")] = None
-    execution_role: Annotated[Word | None, _role("The IAM role that starts them.")] = None
+    job_role: Word | None = key(None, "The IAM role of Batch jobs.", "ROLE", scope=Scope.PLACE)
+    execution_role: Word | None = key(None, "That which starts them.", "ROLE", scope=Scope.PLACE)
 
 
 class BatchQueue(Queue):
@@ -189,10 +187,10 @@ class BatchQueue(Queue):
             lender = self._service.newest_definition(description["roles_from"])
             container = lender["containerProperties"]
             base = {"containerProperties": {k: container[k] for k in _LENT if k in container}}
-        for option, key in (("job_role", "jobRoleArn"), ("execution_role", "executionRoleArn")):
+        for option, field in (("job_role", "jobRoleArn"), ("execution_role", "executionRoleArn")):
             if role := description.get(option):
                 by_name = f"arn:{self._partition}:iam::{self._account}:role/{role}"
-                base["containerProperties"][key] = role if role.startswith("arn:") else by_name
+                base["containerProperties"][field] = role if role.startswith("arn:") else by_name
         return base
 
     def _check(self, settings: Settings, count: int) -> packing.Needs:

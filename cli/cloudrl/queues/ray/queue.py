@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.keys import Key, Section
+from cloudrl.experiment.keys import Section, key
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.types import Word
 from cloudrl.model.records import JobState, Plan, Run, Settings
@@ -34,9 +34,9 @@ _SMALLEST_SHARE = 0.0001
 
 
 class RayOptions(Section):
-    ray_address: Annotated[
-        Word | None, Key("Its dashboard.  [default: $RAY_ADDRESS]", "URL", selects_queue=True)
-    ] = None
+    ray_address: Word | None = key(
+        None, "Its dashboard.  [default: $RAY_ADDRESS]", "URL", selects_queue=True
+    )
 
 
 class RayQueue(Queue):
