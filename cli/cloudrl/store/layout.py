@@ -156,10 +156,8 @@ class ExperimentStore:
 
     def outputs_url(self, run: Run, attempt: int) -> str:
         """Locates the outputs: one place in a folder, and one for each attempt in S3."""
-        prefix = self.run_prefix(run)
-        if self.backend.local_path(prefix):
-            return self.backend.url(f"{prefix}/{FILES}")
-        return self.backend.url(f"{prefix}/{max(attempt, 1)}/{FILES}")
+        url = self.backend.url(self.run_prefix(run))
+        return f"{url}/{max(attempt, 1)}/{FILES}" if url.startswith("s3://") else f"{url}/{FILES}"
 
     def _state_key(self, run: Run, attempt: int, mark: Mark) -> str:
         return f"{self._prefix}/state/{run.key}.{attempt}.{mark}"
