@@ -63,10 +63,8 @@ class Judge:
         comparisons = compare(self._scores, pairs, self._maximise, barred, self._at_worst)
         for index, each in enumerate(comparisons):
             loser = each.b if each.winner == each.a else each.a
-            if each.winner is not None and (
-                objection := self._objection_to_lead(each.winner, loser)
-            ):
-                comparisons[index] = each.withhold(objection)
+            if each.winner is not None and (doubt := self._objection_to_lead(each.winner, loser)):
+                comparisons[index] = each.withhold(doubt)
         return comparisons
 
     def across_tasks(self, configurations: Sequence[Sequence[int]], a: int, b: int) -> Verdict:

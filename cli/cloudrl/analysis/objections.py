@@ -61,12 +61,8 @@ def _has_copies(curves: list[Array]) -> bool:
         return False
     shared = min(map(len, curves))  # a limit on time cuts copies at different points
     copies = Counter(values[:shared].tobytes() for values in curves)
+    shared_curves = ((np.frombuffer(data), count) for data, count in copies.items() if count > 1)
     return any(
-        _levels(np.frombuffer(values)) >= (2 if count == len(curves) else _PAST_COINCIDENCE)
-        for values, count in copies.items()
-        if count > 1
+        len(set(values[np.isfinite(values)])) >= (2 if count == len(curves) else _PAST_COINCIDENCE)
+        for values, count in shared_curves
     )
-
-
-def _levels(values: Array) -> int:
-    return len(np.unique(values[np.isfinite(values)]))

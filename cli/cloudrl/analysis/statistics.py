@@ -128,12 +128,10 @@ def _uncorrected(moments: Moments, a: Array, b: Array) -> list[Comparison]:
     fewer, variances = np.minimum(ours.n, theirs.n), ours.variance + theirs.variance
     columns = (each.tolist() for each in (a, b, test.gap, margins, test.p, fewer, variances))
     return [
-        Comparison(
-            i, j, gap, (gap - half, gap + half), p, seeds_needed=_seeds_needed(gap, variance)
-        )
+        Comparison(i, j, gap, (gap - half, gap + half), p, seeds_needed=_seeds_needed(gap, spread))
         if seeds > 1
         else Comparison(i, j, gap)
-        for i, j, gap, half, p, seeds, variance in zip(*columns, strict=True)
+        for i, j, gap, half, p, seeds, spread in zip(*columns, strict=True)
     ]
 
 

@@ -1,23 +1,22 @@
 """The runs of some experiments, read for a report, a CSV file or a notebook."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cloudrl.analysis.points import bare_name, guessed_return, with_points
+from cloudrl.analysis.members import Member
 from cloudrl.analysis.references import read_references
 from cloudrl.analysis.report import Report, build_report, scored_report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
-from cloudrl.analysis.traits import differing, reported_traits
+from cloudrl.analysis.traits import differing
 from cloudrl.analysis.versions import CodeVersions
 from cloudrl.errors import Refused, did_you_mean, listed
 from cloudrl.model.points import Point
 from cloudrl.model.returns import return_metric
 from cloudrl.state.history import readable_history
 from cloudrl.state.ledger import Ledger
-from cloudrl.store.manifest import RunFiles
 
 Row = dict[str, Any]
 Result = TypeVar("Result")
@@ -26,22 +25,13 @@ _MOST_METRICS = 30
 _OWN_COLUMNS = ("experiment", "run", "seed", "state", "score", "metric", "step", "value", "time")
 
 
-@dataclass(frozen=True)
-class _Member:
-    ledger: Ledger
-    files: RunFiles
-    run: ScoredRun  # with no score yet
-    is_evaluation: bool
-
-    @cached_property
-    def return_metric(self) -> str | None:
-        return guessed_return(self.run.status, self.files)
-
-
 class Study:
     def __init__(self, ledgers: Sequence[Ledger]) -> None:
         self._ledgers = ledgers
-        self._members = [member for ledger in self._ledgers for member in _members(ledger)]
+        self._members: list[Member] = []
+        for ledger in ledgers:
+            views = list(ledger.read().values())
+            self._members += map(partial(Member, ledger.records), views, ledger.details(views))
         keys = differing([member.run.traits for member in self._members])
         self._differing = [key for key in keys if key != "experiment"]
 
@@ -60,26 +50,21 @@ class Study:
         references = read_references(normalize) if normalize else None
         chosen, last = self._metric(metric), self._last(last)
         runs = self._with_points(metric)
-        code = CodeVersions((each.ledger.records, each.run.settings) for each in self._members)
+        code = CodeVersions((each.records, each.run.settings) for each in self._members)
         for records in (ledger.records for ledger in self._ledgers):
-            own = [run for run in runs if run.experiment == records.name]
-            versions = code.of(records, (r.settings.code for r in own if r.points is not None))
-            runs = [
-                replace(run, code_version=versions.get(run.settings.code))
-                if run.experiment == records.name
-                else run
-                for run in runs
-            ]
+            own = {n: run for n, run in enumerate(runs) if run.experiment == records.name}
+            made_by = (run.settings.code for run in own.values() if run.points is not None)
+            versions = code.of(records, made_by)
+            for n, run in own.items():
+                runs[n] = replace(run, code_version=versions.get(run.settings.code))
         report = build_report(runs, chosen, mode, last, task, references)
         report.same_code = code.alike(r.settings.code for r in report.runs if r.score is not None)
         report.warnings[:0] = _unlike_origins(report, code)
-        if not metric:
-            found = set(self._returns) - {None}
-            if len(found) > 1:
-                report.warnings.append(
-                    f"The scripts name their return differently ({listed(set(map(str, found)))}). "
-                    "Check that they measure the same thing."
-                )
+        if not metric and len(found := set(filter(None, self._returns))) > 1:
+            report.warnings.append(
+                f"The scripts name their return differently ({listed(found)}). "
+                "Check that they measure the same thing."
+            )
         return report
 
     def run_rows(
@@ -135,10 +120,7 @@ class Study:
         names = self.metrics
         if not named and (guess := return_metric(filter(None, self._returns))):
             return guess
-        if named and (
-            named in names
-            or any(bare_name(named, names, each.run.status, each.files) for each in self._members)
-        ):
+        if named and (named in names or any(m.bare_name(named, names) for m in self._members)):
             return named
         if not names:
             raise Refused("No run has written a metric yet. `cloudrl status` shows how they stand.")
@@ -150,17 +132,15 @@ class Study:
 
     def _with_points(self, named: str | None) -> list[ScoredRun]:
         usual = self._metric(named)
-        return self._map(
-            lambda member: with_points(
-                member.run, member.files, named or member.return_metric or usual
-            )
-        )
+        return self._map(lambda member: member.with_points(named or member.return_metric or usual))
 
-    def _map(self, read: Callable[[_Member], Result]) -> list[Result]:
+    def _map(self, read: Callable[[Member], Result]) -> list[Result]:
         return [
             result
             for ledger in self._ledgers
-            for result in ledger.map(read, [m for m in self._members if m.ledger is ledger])
+            for result in ledger.map(
+                read, [m for m in self._members if m.records is ledger.records]
+            )
         ]
 
 
@@ -171,13 +151,3 @@ def _unlike_origins(report: Report, code: CodeVersions) -> Iterator[str]:
     images = {settings.image or "none" for settings in made_with}
     if len(images) > 1:
         yield f"The runs were made with different images: {listed(images)}."
-
-
-def _members(ledger: Ledger) -> Iterator[_Member]:
-    views, name = list(ledger.read().values()), ledger.records.name
-    for view, status in zip(views, ledger.details(views), strict=True):
-        settings = view.plan.settings
-        own = reported_traits(view.run, settings)
-        run = ScoredRun(name, status, settings, {"experiment": name, **own})
-        is_evaluation = bool(view.run.checkpoint) and not settings.restore
-        yield _Member(ledger, RunFiles(ledger.records, view.run), run, is_evaluation)

@@ -38,12 +38,10 @@ def split_values(text: str) -> list[Value]:
         elif token[0] == "," and depth == 0:
             pieces.append(text[start : token.start()])
             start = token.end()
-    if not pieces:
-        return [_unquoted(text)]
-    pieces = [piece.strip() for piece in (*pieces, text[start:])]
-    if "" in pieces:
+    pieces = [piece.strip() for piece in (*pieces, text[start:])] if pieces else [text]
+    if text and "" in pieces:
         raise Refused(f"'{text}' has a stray comma. Remove it, or write \"\" for empty text.")
-    return [_unquoted(piece) for piece in pieces]
+    return [Value(p[1:-1], p[1:-1]) if re.fullmatch(_QUOTED, p) else one_value(p) for p in pieces]
 
 
 def one_value(text: str) -> Value:
@@ -53,9 +51,3 @@ def one_value(text: str) -> Value:
         except Refused:  # brackets, but no list: a regular expression, say
             return Value(text, text, bare=True)
     return scalar(text)
-
-
-def _unquoted(text: str) -> Value:
-    if re.fullmatch(_QUOTED, text):
-        return Value(text[1:-1], text[1:-1])
-    return one_value(text)

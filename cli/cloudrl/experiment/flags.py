@@ -33,7 +33,8 @@ def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
             return [flag, str(content)]
         if content:
             return [flag]
-        return [_negated(flag)] if style == "tyro" else []
+        section, dot, name = flag.lstrip("-").rpartition(".")  # as in `--optim.no-anneal`
+        return [f"--{section}{dot}no-{name}"] if style == "tyro" else []
     if isinstance(content, list) and style in ("argparse", "tyro"):
         if len(content) == 1:
             return with_value(flag, content[0].text)
@@ -76,12 +77,6 @@ def _list_item(key: str, item: Value) -> str:
             "the list in the command. If not, pass it as one text, and split that in the script."
         )
     return text
-
-
-def _negated(flag: str) -> str:
-    """Negate the last part of a dotted name, as tyro does: `--optim.no-anneal`."""
-    section, dot, name = flag.lstrip("-").rpartition(".")
-    return f"--{section}{dot}no-{name}"
 
 
 def _for_absl(key: str, value: Value) -> str:

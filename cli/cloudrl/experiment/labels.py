@@ -47,19 +47,16 @@ def select(runs: Sequence[AnyRun], names: Sequence[str]) -> list[AnyRun]:
     """Select the runs that any of these names fits, or all if there is no name."""
     chosen: dict[str, AnyRun] = {}
     for name in names:
-        found = _by_values(runs, name) if "=" in name else _by_id(runs, name)
+        found = [run for run in runs if name and run.id.startswith(name)]
+        if "=" in name:
+            found = _by_values(runs, name)
+        elif len(found) > 1:
+            raise Refused(f"{len(found)} run ids start with '{name}'. Give more of the id.")
         if not found:
             example = f"{runs[0].id[:SHORT_ID]} or {label(runs[0], varying(runs))}"
             raise Refused(f"No run matches '{name}'. Name one like {example}.")
         chosen |= {run.id: run for run in found}
     return list(chosen.values()) if names else list(runs)
-
-
-def _by_id(runs: Sequence[AnyRun], prefix: str) -> list[AnyRun]:
-    found = [run for run in runs if prefix and run.id.startswith(prefix)]
-    if len(found) > 1:
-        raise Refused(f"{len(found)} run ids start with '{prefix}'. Give more of the id.")
-    return found
 
 
 def _by_values(runs: Sequence[AnyRun], name: str) -> list[AnyRun]:

@@ -19,14 +19,17 @@ def launched(experiment: Experiment, run: Run) -> Run:
     python, *script = run.command
     if not re.fullmatch(r"python[\d.]*", os.path.basename(str(python))):
         raise Refused(f"{experiment.launcher} starts Python scripts. Write `python SCRIPT.py`.")
-    is_torchrun = experiment.launcher == "torchrun"
-    program, *flags = _torchrun(experiment) if is_torchrun else _accelerate(experiment, run.params)
-    beside_python = os.path.join(os.path.dirname(str(python)), program)
     script = script[1:] if script[:1] == ["-u"] else script
     if not script or (str(script[0]).startswith("-") and script[0] != "-m"):
         raise Refused(f"{experiment.launcher} takes none of Python's own flags. Name a script.")
-    if is_torchrun:  # or it takes the script's --n for short for its own --nnodes
+    if experiment.launcher == "torchrun":
+        program, count = "torchrun", str(_processes(experiment))
+        flags = ["--nnodes", "1", "--nproc_per_node", count, "--master_port", PORT]
+        # Or it takes the script's --n for short for its own --nnodes.
         script.insert(1 if script[0] == "-m" else 0, "--")
+    else:
+        program, *flags = _accelerate(experiment, run.params)
+    beside_python = os.path.join(os.path.dirname(str(python)), program)
     return replace(run, command=[beside_python, *flags, *script])
 
 
@@ -62,8 +65,3 @@ def _accelerate(experiment: Experiment, params: dict[str, Any]) -> list[str]:
         *("--mixed_precision", precision, "--num_machines", "1", "--num_processes", str(count)),
         *("--main_process_port", PORT),
     ]
-
-
-def _torchrun(experiment: Experiment) -> list[str]:
-    count = str(_processes(experiment))
-    return ["torchrun", "--nnodes", "1", "--nproc_per_node", count, "--master_port", PORT]

@@ -24,16 +24,13 @@ def fill_command(
         value = values[whole[1]]
         if value.content is None:
             continue
-        if is_like_a_flag(value.text) and _is_flag_for(before, whole[1]) and after.startswith("-"):
+        # After a flag that is not the key's own, a placeholder may give a flag.
+        is_own = before.replace("_", "-").lstrip("-") == whole[1].replace("_", "-")
+        if is_like_a_flag(value.text) and is_own and before[:1] == after[:1] == "-":
             command[-1:] = with_value(before, value.text)
         else:
             command.append(standing_alone(value))
     return command, {name for word in words for name in _PLACEHOLDER.findall(word)} & set(values)
-
-
-def _is_flag_for(word: str, key: str) -> bool:
-    """Tell whether a word is the key's own flag. After another, a placeholder may give a flag."""
-    return word.startswith("-") and word.replace("_", "-").lstrip("-") == key.replace("_", "-")
 
 
 def _fill(word: str, values: dict[str, Value]) -> str | list[str]:

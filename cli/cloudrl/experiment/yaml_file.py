@@ -1,7 +1,7 @@
 """Reads all YAML, as values that remember their spelling and their line or as plain data."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,7 @@ def _parse(yaml: YAML, text: str, source: str, old_booleans: bool = False) -> tu
         return None, Value("", None)
     if _count(node, {}) > MOST_VALUES:
         raise Refused(f"{source}: aliases expand to more than {MOST_VALUES:,} values.")
-    return node, _Converter(text, source, old_booleans).convert(node, 0)
+    return node, _as_value(node, text, source, old_booleans)
 
 
 def _count(node: Any, known: dict[int, int]) -> int:
@@ -104,56 +104,45 @@ def _count(node: Any, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
-@dataclass
-class _Converter:
-    _text: str
-    _source: str
-    _old_booleans: bool
+def _as_value(root: Any, text: str, source: str, old_booleans: bool) -> Value:
+    def refusal(node: Any, problem: str) -> Refused:
+        return Refused(f"{source}, line {node.start_mark.line + 1}: {problem}.")
 
-    def convert(self, node: Any, depth: int) -> Value:
+    def convert(node: Any, depth: int) -> Value:
         if depth > DEEPEST:
-            raise self._refusal(node, f"nested more than {DEEPEST} deep")
-        line = node.start_mark.line + 1
+            raise refusal(node, f"nested more than {DEEPEST} deep")
+        line, typed = node.start_mark.line + 1, text[node.start_mark.index : node.end_mark.index]
         if isinstance(node, ScalarNode):
-            return self._scalar(node, line)
+            if node.style or typed.startswith("!!str"):
+                return Value(node.value, node.value, line)
+            if old_booleans and node.value.lower() in _OLD_BOOLEANS:
+                return Value(node.value, _OLD_BOOLEANS[node.value.lower()], line)
+            return scalar(node.value, line) if node.value else Value("", None, line)
         content = (
-            [self.convert(item, depth + 1) for item in node.value]
+            [convert(item, depth + 1) for item in node.value]
             if isinstance(node, SequenceNode)
-            else self._mapping(node, depth)
+            else mapping(node, depth)
         )
-        typed = self._typed(node)
         if node.flow_style and not set(typed) & set("\n&*"):
             return Value(typed, content, line)
         return collection(content, line)
 
-    def _scalar(self, node: Any, line: int) -> Value:
-        if node.style or self._typed(node).startswith("!!str"):
-            return Value(node.value, node.value, line)
-        if self._old_booleans and node.value.lower() in _OLD_BOOLEANS:
-            return Value(node.value, _OLD_BOOLEANS[node.value.lower()], line)
-        return scalar(node.value, line) if node.value else Value("", None, line)
-
-    def _mapping(self, node: Any, depth: int) -> dict[str, Value]:
+    def mapping(node: Any, depth: int) -> dict[str, Value]:
         merged: dict[str, Value] = {}
         own: dict[str, Value] = {}
         for key, item in node.value:
             if not isinstance(key, ScalarNode):
-                raise self._refusal(key, "a key must be text; put quotes around braces")
+                raise refusal(key, "a key must be text; put quotes around braces")
             if key.value in own:
-                raise self._refusal(key, f"'{key.value}' is given twice; remove one")
+                raise refusal(key, f"'{key.value}' is given twice; remove one")
             if key.value == "<<" and not key.style:
                 for base in item.value if isinstance(item, SequenceNode) else [item]:
-                    content = self.convert(base, depth + 1).content
+                    content = convert(base, depth + 1).content
                     if not isinstance(content, dict):
-                        raise self._refusal(key, "<< takes a mapping or a list of them")
+                        raise refusal(key, "<< takes a mapping or a list of them")
                     merged = {**content, **merged}
             else:
-                value = self.convert(item, depth + 1)
-                own[key.value] = replace(value, line=key.start_mark.line + 1)
+                own[key.value] = replace(convert(item, depth + 1), line=key.start_mark.line + 1)
         return {**merged, **own}
 
-    def _typed(self, node: Any) -> str:
-        return self._text[node.start_mark.index : node.end_mark.index]
-
-    def _refusal(self, node: Any, problem: str) -> Refused:
-        return Refused(f"{self._source}, line {node.start_mark.line + 1}: {problem}.")
+    return convert(root, 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -48,33 +47,28 @@ class Family:
         return self.files[max(self.files, key=lambda n: (self.files[n][0].time, n))]
 
 
-@dataclass
 class Series:
     """Families that were saved together, like an actor's and a critic's. It may yet prove none."""
 
-    families: list[Family]
-
-    def __post_init__(self) -> None:
-        self.kind = self.families[0].kind
-        numbers = sorted({number for family in self.families for number in family.files})
-        self.members = [Checkpoint(self._files(number), number) for number in numbers]
-        self.pattern = parse(self.members[0].model.path).pattern
+    def __init__(self, families: list[Family]) -> None:
+        self.families = families
+        self.kind = families[0].kind
+        self.members = [
+            Checkpoint(model_first(f for each in families for f in each.files.get(n, ())), n)
+            for n in sorted({number for family in families for number in family.files})
+        ]
+        self.pattern, fields = parse(self.members[0].model.path)
+        self._has_scores = any(field.kind in SCORES for field in fields)
 
     def is_evident(self) -> bool:
         """Returns whether the names alone show stages of one training, and claim no score."""
         gaps = {b.number - a.number for a, b in zip(self.members, self.members[1:])}
         is_regular = len(gaps) == 1 and min(gaps) >= 10
-        return (self.kind in PROGRESS or is_regular) and not self._has_scores()
+        return (self.kind in PROGRESS or is_regular) and not self._has_scores
 
     def may_be_an_ensemble(self) -> bool:
         numbers = {each.number for each in self.members}
-        return is_index(numbers) and len(numbers) <= _LARGEST_ENSEMBLE and not self._has_scores()
-
-    def _has_scores(self) -> bool:
-        return any(field.kind in SCORES for field in parse(self.members[0].model.path).fields)
-
-    def _files(self, number: float) -> list[Saved]:
-        return model_first(file for each in self.families for file in each.files.get(number, ()))
+        return is_index(numbers) and len(numbers) <= _LARGEST_ENSEMBLE and not self._has_scores
 
 
 def find_series(files: Iterable[Saved]) -> tuple[list[Series], list[Checkpoint]]:
@@ -164,13 +158,12 @@ def _are_companions(one: Family, other: Family) -> bool:
 
     def keeps_pace(leader: Family, follower: Family) -> bool:
         numbers = list(leader.files)
-        for number in shared:
-            following = numbers[bisect.bisect_right(numbers, number) :][:1]
-            late = follower.files[number][0]
-            for file in (file for n in following for file in leader.files[n]):
-                if file.time < late.time and file.attempt == late.attempt:
-                    return False
-        return True
+        return not any(
+            file.time < late.time and file.attempt == late.attempt
+            for number, following in zip(numbers, numbers[1:])
+            for late in follower.files.get(number, [])[:1]
+            for file in leader.files[following]
+        )
 
     shared = one.files.keys() & other.files.keys()
     if {one.kind, other.kind} == {Kind.STEP, Kind.COUNT} and shared != other.files.keys():

@@ -26,15 +26,7 @@ _STYLES = {
     "interrupted": "yellow",
 }
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
-# The first of these that fits a metric's name ranks it for a column.
-_PREFERRED = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"return|reward|score|success|accuracy",
-        r"loss",
-        r"",
-    )
-]
+_OUTCOME = re.compile(r"return|reward|score|success|accuracy", re.IGNORECASE)
 _TOTAL_STEPS = re.compile(
     r"\b(?:total|n|num|max)[-_](?:time)?steps[= ](\d[\d_]*(?:\.\d+)?(?:e\d+)?)"
 )
@@ -171,9 +163,8 @@ def chosen_metrics(runs: Sequence[RunStatus]) -> list[str]:
     main = return_metric(names)
 
     def rank(name: str) -> int:
-        if name == main:
-            return -1
-        return next(index for index, pattern in enumerate(_PREFERRED) if pattern.search(name))
+        """The return comes first, then other outcomes, then losses."""
+        return [name == main, bool(_OUTCOME.search(name)), "loss" in name.lower(), True].index(True)
 
     return sorted(names, key=rank)[:_MOST_METRICS]
 

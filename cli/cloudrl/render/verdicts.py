@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cloudrl.analysis.report import Aggregate, Group, Improvement, Report
+from cloudrl.analysis.report import Aggregate, Group, Report
 from cloudrl.analysis.statistics import FEW_SEEDS, Comparison, Interval
 from cloudrl.render.tables import number
 
@@ -74,7 +74,13 @@ def improvements(report: Report) -> Iterator[str]:
             a, b, chance, ci = b, a, 1 - chance, ci and (1 - ci[1], 1 - ci[0])
         spread = f" [{ci[0]:.2f}, {ci[1]:.2f}]" if ci else ""
         odds = f"A run of {a} beats one of {b} with probability {chance:.2f}{spread}."
-        yield f"{odds} {_across_tasks(report, each)}"
+        if each.winner is not None:
+            winner = report.aggregates[each.winner].label
+            yield f"{odds} {winner} wins across tasks, {_p_text(each.p_corrected)}."
+        elif each.withheld:
+            yield f"{odds} No verdict across tasks: {each.withheld}. {each.remedy}"
+        else:
+            yield f"{odds} Across tasks it is too close to call."
 
 
 def left_out(report: Report) -> list[str]:
@@ -84,15 +90,6 @@ def left_out(report: Report) -> list[str]:
         lines.append(f"and {len(runs) - len(lines):,} more, named by --json")
     count = f"{len(runs):,} of {len(report.runs):,} runs are left out of the figures:"
     return [count, *lines] if runs else []
-
-
-def _across_tasks(report: Report, each: Improvement) -> str:
-    if each.winner is not None:
-        winner = report.aggregates[each.winner].label
-        return f"{winner} wins across tasks, {_p_text(each.p_corrected)}."
-    if each.withheld:
-        return f"No verdict across tasks: {each.withheld}. {each.remedy}"
-    return "Across tasks it is too close to call."
 
 
 def _p_text(p: float | None) -> str:

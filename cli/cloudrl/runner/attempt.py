@@ -108,21 +108,18 @@ class Attempt:
         return replace(self._report(state, reason), exit_code=command.returncode)
 
     def _start(self, stack: contextlib.ExitStack) -> Command:
-        display = stack.enter_context(virtual_display()) if self._settings.virtual_display else None
         root = self._job.root
         argv = with_free_port(self._run.argv(os.path.abspath(self._workspace.output)))
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
         for_wandb = self._job.retry(lambda: wandb.variables(self._job, self._run, self._number))
         env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)
+        server = None
+        if self._settings.virtual_display:
+            env["DISPLAY"], server = stack.enter_context(virtual_display())
+        if root:
+            argv = with_project_programs(argv, root)
         self._began = time.monotonic()
-        return Command(
-            with_project_programs(argv, root) if root else argv,
-            str(folder),
-            {**env, "DISPLAY": display.name} if display else env,
-            self._log.write,
-            self._job.shutdown,
-            spared=display.pid if display else None,
-        )
+        return Command(argv, str(folder), env, self._log.write, self._job.shutdown, spared=server)
 
     def _watch(self, command: Command) -> tuple[State, str | None]:
         timeout, stop = self._settings.timeout, self._observers.stop

@@ -25,9 +25,8 @@ def execute(job: Job, run: Run) -> AttemptReport | None:
         claim = Claim(job.plan.id, job.name, job.job_try, socket.gethostname(), time.time())
         mark: Mark | None
         if job.retry(partial(records.claim, run, number, claim)):
-            report = Attempt(job, run, number).execute(
-                may_retry=failures < job.plan.settings.retries
-            )
+            may_retry = failures < job.plan.settings.retries
+            report = Attempt(job, run, number).execute(may_retry)
             mark = "retrying" if report.retrying else None
         else:
             mark = job.retry(partial(_left_by_earlier_try, job, run, number))

@@ -45,23 +45,19 @@ def main(
     await_shutdown: Callable[[], Shutdown],
 ) -> int:
     """Executes the runs of one job of a submission, and returns the job's exit code."""
-    store, project, experiment, id_ = (
-        submission[k] for k in ("store", "project", "experiment", "id")
-    )
+    where = [submission[key] for key in ("store", "project", "experiment", "id")]
+    store, project, experiment, id_ = where
 
     def work(position: int) -> int:
         shutdown = await_shutdown()
         try:
-            with open_job(
-                store, project, experiment, id_, shutdown=shutdown, name=name, job_try=job_try
-            ) as job:
+            with open_job(*where, shutdown=shutdown, name=name, job_try=job_try) as job:
                 pack, gpus = job.plan.jobs[index], job.plan.settings.gpus
                 if position >= len(pack):  # the last pack may be short
                     return 0
                 if gpus and len(pack) > 1:
-                    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(
-                        map(str, gpus_for(position, gpus))
-                    )
+                    own = gpus_for(position, gpus)
+                    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, own))
                 return 0 if _execute(job, job.plan.runs[pack[position]]) else 1
         except (CloudrlError, OSError) as error:
             print(f"cloudrl: {error}", file=sys.stderr)

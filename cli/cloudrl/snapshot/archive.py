@@ -41,19 +41,16 @@ class Archive:
 
     def save(self, store: Store) -> None:
         if not store.backend.exists(archives.index_key(self.id)):
-            self._upload_tar(store)
+            with tempfile.TemporaryFile() as file:
+                with tarfile.open(fileobj=file, mode="w") as tar:
+                    for name in sorted(self.index):
+                        self._add(tar, name)
+                size = file.tell()
+                file.seek(0)
+                store.backend.upload(archives.tar_key(self.id), file, size)
             store.write(archives.index_key(self.id), self.index | FORMAT)  # it stands for both
         if self.repository:
             self.repository.save(store)
-
-    def _upload_tar(self, store: Store) -> None:
-        with tempfile.TemporaryFile() as file:
-            with tarfile.open(fileobj=file, mode="w") as tar:
-                for name in sorted(self.index):
-                    self._add(tar, name)
-            size = file.tell()
-            file.seek(0)
-            store.backend.upload(archives.tar_key(self.id), file, size)
 
     def _add(self, tar: tarfile.TarFile, name: str) -> None:
         entry = self.index[name].removeprefix(SAVED).removeprefix(WIDER)

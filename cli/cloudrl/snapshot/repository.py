@@ -6,6 +6,7 @@ that the snapshot holds, so no key or ignored file travels in it.
 
 import hashlib
 import os
+import re
 import struct
 import tempfile
 import zlib
@@ -21,10 +22,9 @@ _ASSUME_UNCHANGED = 0x8000
 
 
 class _Entry(NamedTuple):
-    mode: int
+    mode: str
     kind: str
     id: str
-    size: int
     name: str
 
 
@@ -38,7 +38,8 @@ def repository_files(root: Path, code: Container[str]) -> dict[str, bytes]:
     texts = {"HEAD": f"ref: {branch}\n" if branch else f"{commit}\n", "config": _config(algorithm)}
     files = {}
     if commit:
-        tags = _tags(root, commit)
+        listing = _lines(root, "for-each-ref", f"--points-at={commit}", "refs/tags")
+        tags = {ref: id_ for id_, _, ref in (line.split(None, 2) for line in listing)}
         refs = tags | ({branch: commit} if branch else {})
         tree = git_answer(root, "rev-parse", "--verify", "--quiet", f"{commit}:{prefix}")
         entries = _entries(root, tree) if tree else []
@@ -69,11 +70,6 @@ def _lines(root: Path, *arguments: str, end: str = "\n") -> list[str]:
     return os.fsdecode(git_output(root, *arguments)).split(end)[:-1]
 
 
-def _tags(root: Path, commit: str) -> dict[str, str]:
-    lines = _lines(root, "for-each-ref", f"--points-at={commit}", "refs/tags")
-    return {ref: id_ for id_, _, ref in (line.split(None, 2) for line in lines)}
-
-
 def _description_as_tag(
     root: Path, commit: str, algorithm: str
 ) -> tuple[dict[str, str], dict[str, bytes]]:
@@ -89,14 +85,8 @@ def _description_as_tag(
 
 
 def _entries(root: Path, tree: str) -> list[_Entry]:
-    entries = []
-    for line in _lines(root, "ls-tree", "-r", "-t", "-z", "--full-tree", tree, end="\0"):
-        facts, _, name = line.partition("\t")
-        mode, kind, id_ = facts.split()
-        path = root / name
-        size = path.lstat().st_size if os.path.lexists(path) else 0
-        entries.append(_Entry(int(mode, 8), kind, id_, size, name))
-    return entries
+    listing = _lines(root, "ls-tree", "-r", "-t", "-z", "--full-tree", tree, end="\0")
+    return [_Entry._make(re.split("[ \t]", line, maxsplit=3)) for line in listing]
 
 
 def _edited(root: Path, prefix: str) -> set[str]:
@@ -115,14 +105,18 @@ def _index(
     files = (entry for entry in entries if entry.kind != "tree")
     for entry in sorted(files, key=lambda entry: os.fsencode(entry.name)):
         name, is_edited = os.fsencode(entry.name), entry.name in edited
+        path = root / entry.name
+        size = path.lstat().st_size if os.path.lexists(path) else 0
         # The snapshot's links may be spelled otherwise, or replaced by their targets.
-        is_small_file = entry.size <= _LARGEST_BLOB and not os.path.islink(root / entry.name)
+        is_small_file = size <= _LARGEST_BLOB and not os.path.islink(path)
         has_blob = entry.kind == "blob" and entry.name in code and (is_edited or is_small_file)
         if has_blob:
             blobs.append(entry.id)
-        time, size = (0, 0) if is_edited else (staged_mtime(entry.name), entry.size % 2**32)
+        time, size = (0, 0) if is_edited else (staged_mtime(entry.name), size % 2**32)
         flags = min(len(name), 0xFFF) | (0 if has_blob else _ASSUME_UNCHANGED)
-        record = struct.pack(">8xI12xI8xI", time, entry.mode, size) + bytes.fromhex(entry.id)
+        record = struct.pack(">8xI12xI8xI", time, int(entry.mode, 8), size) + bytes.fromhex(
+            entry.id
+        )
         record += struct.pack(">H", flags) + name
         records.append(record + bytes(8 - len(record) % 8))
     data = struct.pack(">4sII", b"DIRC", 2, len(records)) + b"".join(records)

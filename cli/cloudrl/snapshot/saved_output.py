@@ -36,14 +36,9 @@ def _is_saved_output(path: Path) -> bool:
         data = json.loads(path.read_bytes())
     except ValueError:  # then cloudrl did not print it
         return False
+    for keys, key, item_keys in _LISTINGS:
+        if data.keys() == keys and isinstance(items := data[key], list) and items:
+            return all(isinstance(item, dict) and item_keys <= item.keys() for item in items)
     if data.keys() == {"error"}:
         return isinstance(data["error"], str)
-    return any(keys <= data.keys() for keys in _LEAST_KEYS) or any(
-        data.keys() == keys and _is_list(data[key], item_keys) for keys, key, item_keys in _LISTINGS
-    )
-
-
-def _is_list(items: object, keys: set[str]) -> bool:
-    if not isinstance(items, list) or not items:
-        return False
-    return all(isinstance(item, dict) and keys <= item.keys() for item in items)
+    return any(keys <= data.keys() for keys in _LEAST_KEYS)

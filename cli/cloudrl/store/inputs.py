@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
-from cloudrl.store import archives
 from cloudrl.store.backend import Backend
 from cloudrl.store.paths import inside
 from cloudrl.store.root import open_backend
@@ -30,10 +29,3 @@ def download(name: str, url: str, folder: Path) -> list[str]:
         with backend.open(key) as stream, inside(folder, name + below).open("xb") as target:
             shutil.copyfileobj(stream, target)
     return [name + below for below in keys.values()]
-
-
-def fetch(backend: Backend, name: str, origin: str, folder: Path) -> list[str]:
-    """Puts an archive or an s3:// URL into a folder, and returns the names of its files."""
-    if origin.startswith("s3://"):
-        return download(name, origin, folder)
-    return archives.unpack(backend, origin, folder)

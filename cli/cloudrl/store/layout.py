@@ -111,15 +111,9 @@ class ExperimentStore:
 
     def marks(self) -> dict[str, tuple[int, Mark]]:
         """Returns the number and mark of each run's latest attempt, from key names alone."""
-        latest: dict[str, tuple[int, Mark]] = {}
-        for key in self.backend.keys(f"{self._prefix}/state"):
-            match = _STATE_KEY.fullmatch(key)
-            if match:
-                run_key, attempt, mark = match[1], int(match[2]), cast(Mark, match[3])
-                known, _ = latest.get(run_key, (0, mark))
-                if attempt > known or (attempt == known and mark != "running"):
-                    latest[run_key] = (attempt, mark)
-        return latest
+        matches = map(_STATE_KEY.fullmatch, self.backend.keys(f"{self._prefix}/state"))
+        in_order = sorted(filter(None, matches), key=lambda m: (int(m[2]), m[3] != "running"))
+        return {match[1]: (int(match[2]), cast(Mark, match[3])) for match in in_order}
 
     def attempt_times(self) -> dict[tuple[str, int], tuple[float, float | None]]:
         """Returns when each attempt was claimed and reported on, from a listing alone."""

@@ -78,14 +78,15 @@ class S3Backend:
         names = self._list(folder, "CommonPrefixes", "Prefix", Delimiter="/")
         return [name.rstrip("/") for name in names]
 
-    def write(self, key: str, data: bytes) -> None:
-        self._put(key, data)
+    def write(self, key: str, data: bytes, **conditions: Any) -> None:
+        with aws.attempting(f"write {self.url(key)}"):
+            self._s3.put_object(Bucket=self._bucket, Key=self._key(key), Body=data, **conditions)
 
     def create(self, key: str, data: bytes) -> bool:
         conflicts = 0
         while True:
             try:
-                self._put(key, data, IfNoneMatch="*")
+                self.write(key, data, IfNoneMatch="*")
                 return True
             except aws.AwsError as error:
                 if error.status == 412:
@@ -99,7 +100,7 @@ class S3Backend:
 
     def upload(self, key: str, stream: IO[bytes], size: int) -> None:
         if size <= _PART_SIZE:
-            self._put(key, stream.read(size))
+            self.write(key, stream.read(size))
             return
         config = TransferConfig(
             multipart_chunksize=max(_PART_SIZE, size // _MOST_PARTS),
@@ -130,10 +131,6 @@ class S3Backend:
 
     def _key(self, key: str) -> str:
         return "/".join(part for part in (self._prefix, key) if part)
-
-    def _put(self, key: str, data: bytes, **conditions: Any) -> None:
-        with aws.attempting(f"write {self.url(key)}"):
-            self._s3.put_object(Bucket=self._bucket, Key=self._key(key), Body=data, **conditions)
 
     def _list(self, folder: str, section: str, field: str, **options: Any) -> dict[str, Any]:
         prefix = self._key(folder) + "/" if self._key(folder) else ""

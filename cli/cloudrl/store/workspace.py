@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cloudrl.model.records import Settings
+from cloudrl.store.archives import unpack
 from cloudrl.store.backend import Backend
 from cloudrl.store.copying import CodeCache, copy_files, copy_repository, staged_mtime
-from cloudrl.store.inputs import fetch
+from cloudrl.store.inputs import download
 from cloudrl.store.layout import FILES
 from cloudrl.store.paths import remove
 
@@ -138,7 +139,9 @@ class Workspace:
         fetched, incoming = [], self._draft.with_name("fetching")
         for path, origin in origins:
             remove(incoming)  # of a runner that was killed
-            for name in fetch(backend, path, origin, incoming):
+            in_s3 = origin.startswith("s3://")  # or else an archive
+            found = download(path, origin, incoming) if in_s3 else unpack(backend, origin, incoming)
+            for name in found:
                 os.utime(incoming / name, (staged_mtime(name),) * 2, follow_symlinks=False)
                 _move(incoming / name, self._draft / name)
                 fetched.append(name)

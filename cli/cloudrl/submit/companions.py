@@ -39,7 +39,8 @@ def of_run(
         outputs = [name for name, file in stored.items() if not file.partial]
         real = _followed(posixpath.normpath(path), stored)
     else:
-        outputs = list(_files_below(status.path))
+        below = (os.path.join(top, n) for top, _, inside in os.walk(status.path) for n in inside)
+        outputs = [os.path.relpath(each, status.path) for each in below if os.path.exists(each)]
         real = os.path.relpath(
             os.path.realpath(f"{status.path}/{path}"), os.path.realpath(status.path)
         )
@@ -63,9 +64,8 @@ def of_path(source: str) -> tuple[tuple[str, str], ...]:
         bucket, _, key = source.removeprefix("s3://").partition("/")
         backend = open_backend(f"s3://{bucket}")
         is_file = bool(key) and backend.exists(key)
-        beside = (
-            [n for n in backend.keys(posixpath.dirname(key)) if "/" not in n] if is_file else []
-        )
+        below = backend.keys(posixpath.dirname(key)) if is_file else []
+        beside = [name for name in below if "/" not in name]
     else:
         is_file = os.path.isfile(source)
         beside = [each.name for each in os.scandir(folder) if each.is_file()] if is_file else []
@@ -112,14 +112,10 @@ def companions(path: str, files: Collection[str], checkpoints: Collection[str] =
 
     found = {name for name in beside if name == base or belongs(name)}
     found |= {name for name in below if is_shared(name) and name.partition("/")[0] not in found}
-    return sorted({prefix + name for name in found - {base}} | _settings_above(folder, files))
-
-
-def _settings_above(folder: str, files: Collection[str]) -> set[str]:
-    """Sample Factory and Isaac Lab put a training's settings beside its folder of checkpoints."""
-    parent = posixpath.dirname(folder)
-    inside = (name for name in files if parent and name.startswith(f"{parent}/"))
-    return {name for name in inside if _SETTINGS.fullmatch(name.removeprefix(f"{parent}/"))}
+    # Sample Factory and Isaac Lab put a training's settings beside its folder of checkpoints.
+    parent = posixpath.dirname(folder) + "/"
+    above = {n for n in files if n.startswith(parent) and _SETTINGS.fullmatch(n, len(parent))}
+    return sorted({prefix + name for name in found - {base}} | above)
 
 
 def _counts(files: Iterable[str]) -> dict[str, float | None]:
@@ -139,13 +135,6 @@ def _scores(name: str) -> list[float]:
 def _stem(name: str) -> str:
     """Its name less suffixes, and less the number of a shard or an agent."""
     return re.sub(r"[-_]?\*", "", names.parse(name).pattern).partition(".")[0]
-
-
-def _files_below(folder: str) -> Iterable[str]:
-    for parent, _, files in os.walk(folder):
-        for name in files:
-            if os.path.exists(os.path.join(parent, name)):
-                yield os.path.relpath(os.path.join(parent, name), folder)
 
 
 def _followed(name: str, stored: dict[str, StoredFile]) -> str:

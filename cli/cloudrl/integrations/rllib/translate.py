@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from cloudrl.errors import Refused
@@ -37,9 +37,7 @@ class Options:
     config: dict[str, Any] = field(default_factory=dict)  # beats its config's
     scheduler: dict[str, Any] | None = None
     cluster: Capacity = field(default_factory=Capacity)  # what the trials may use together
-    here: Capacity = field(
-        default_factory=Capacity
-    )  # what this machine has, if the runs stay on it
+    here: Capacity = field(default_factory=Capacity)  # this machine, if the runs stay on it
     python: str = "python"
     arguments: list[str] = field(default_factory=list)  # for the trainer; they change no training
     wants_wandb: bool = False
@@ -88,14 +86,15 @@ class Translator:
             warn("--seeds takes the place of the config's own seed.")
         check_count(len(found) * len(seeds))
         restored = self.to_restore(experiment, self.project, written.name)
-        maker = _Runs(written, experiment, restored, self.options)
+        as_run = partial(_run, written, experiment, restored, self.options)
         if self.options.scheduler:
             amounts = experiment.resources.amounts
             room = Capacity(amounts["cpus"], amounts["gpus"] or math.inf)
-            at_once = min(len(found), int(settings.at_once(each, room)))
-            runs = [maker.tuned(found, seed, at_once) for seed in seeds or [None]]
+            at_once = ["--at-once", str(min(len(found), int(settings.at_once(each, room))))]
+            tuned = (as_run(found, seed) for seed in seeds or [None])
+            runs = [replace(run, command=[*run.command, *at_once]) for run in tuned]
         else:
-            runs = [maker.alone(trial, seed) for trial in found for seed in seeds or [trial.seed]]
+            runs = [as_run([trial], seed) for trial in found for seed in seeds or [trial.seed]]
         script = {written.script.name: written.script.path} if written.script else {}
         unique = list({run.id: run for run in runs}.values())
         if len(unique) < len(runs):
@@ -149,51 +148,42 @@ def _template(written: RllibExperiment, shared: dict[str, Any], scheduler: Any) 
     return [*program.command("tune" if scheduler else "train"), *flags]
 
 
-@dataclass(frozen=True)
-class _Runs:
-    written: RllibExperiment
-    experiment: Experiment
-    restored: Checkpoint | None
-    options: Options
-
-    def alone(self, trial: Trial, seed: int | None) -> Run:
+def _run(
+    written: RllibExperiment,
+    experiment: Experiment,
+    restored: Checkpoint | None,
+    options: Options,
+    held: list[Trial],
+    seed: int | None,
+) -> Run:
+    """Build the run of one trial, or under a scheduler of them all."""
+    training: dict[str, Any]
+    if options.scheduler:
+        listed = [asdict(trial if seed is None else replace(trial, seed=seed)) for trial in held]
+        module, params, sample = "tune", {}, 0
+        training = {"scheduler": options.scheduler, "trials": listed}
+    else:
+        (trial,) = held
+        module, params, sample = "train", trial.params, trial.sample
         training = {"run": trial.run, "config": trial.config, "stop": trial.stop}
-        return self._run("train", training, trial.params, seed, trial.sample)
-
-    def tuned(self, found: list[Trial], seed: int | None, at_once: int) -> Run:
-        listed = [asdict(trial if seed is None else replace(trial, seed=seed)) for trial in found]
-        training = {"scheduler": self.options.scheduler, "trials": listed}
-        run = self._run("tune", training, {}, seed, 0)
-        return replace(run, command=[*run.command, "--at-once", str(at_once)])
-
-    def _run(
-        self,
-        module: str,
-        training: dict[str, Any],
-        params: dict[str, Any],
-        seed: int | None,
-        sample: int,
-    ) -> Run:
-        script, restored, experiment = self.written.script, self.restored, self.experiment
-        hashed = identity(experiment, params, seed, sample, restored and restored.origin)
-        # In place of the command, which also holds what changes no training.
-        hashed["command"] = ["rllib", from_python(training).meaning, script and script.digest]
-        flags = training | {
-            "seed": seed if module == "train" else None,
-            "file": script and script.name,
-            "restore": restored and restored.path,
-            "checkpoint-freq": self.written.spec.get("checkpoint_freq") or None,
-        }
-        command: list[str | list[str]] = [*program.command(module, self.options.python)]
-        for key, value in flags.items():
-            if value is not None:
-                command += [f"--{key}", _spelled(key, value)]
-        if self.options.wants_wandb or experiment.wandb_project:
-            command.append("--wandb")
-        start = [restored.path, restored.source] if restored else None
-        return Run(
-            run_id(hashed), seed, params, [*command, *self.options.arguments], checkpoint=start
-        )
+    script = written.script
+    hashed = identity(experiment, params, seed, sample, restored and restored.origin)
+    # In place of the command, which also holds what changes no training.
+    hashed["command"] = ["rllib", from_python(training).meaning, script and script.digest]
+    flags = training | {
+        "seed": None if options.scheduler else seed,
+        "file": script and script.name,
+        "restore": restored and restored.path,
+        "checkpoint-freq": written.spec.get("checkpoint_freq") or None,
+    }
+    command: list[str | list[str]] = [*program.command(module, options.python)]
+    for key, value in flags.items():
+        if value is not None:
+            command += [f"--{key}", _spelled(key, value)]
+    if options.wants_wandb or experiment.wandb_project:
+        command.append("--wandb")
+    start = [restored.path, restored.source] if restored else None
+    return Run(run_id(hashed), seed, params, [*command, *options.arguments], checkpoint=start)
 
 
 def _spelled(key: str, value: Any) -> str:

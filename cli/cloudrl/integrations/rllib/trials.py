@@ -1,6 +1,6 @@
 """Expands one of RLlib's experiments into its trials, in today's names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cloudrl.errors import Refused, did_you_mean
@@ -33,7 +33,7 @@ class Trial:
     stop: dict[str, float]
     seed: int | None
     params: dict[str, Any]  # what the grid chose, by the names in the file
-    sample: int
+    sample: int = 0
 
 
 def flattened(spec: dict[str, Any], warn: Warn) -> dict[str, Any]:
@@ -80,11 +80,8 @@ def trials(written: RllibExperiment, warn: Warn) -> list[Trial]:
     samples = whole_number(spec, "num_samples", least=1) or 1
     found = grid.variants({key: spec.get(key, {}) for key in _OF_A_TRIAL})
     check_count(len(found) * samples)
-    return [
-        _trial(variant, chosen, sample, written.script is not None, warn)
-        for sample in range(samples)
-        for variant, chosen in found
-    ]
+    once = [_trial(variant, chosen, written.script is not None, warn) for variant, chosen in found]
+    return [replace(trial, sample=sample) for sample in range(samples) for trial in once]
 
 
 def whole_number(spec: dict[str, Any], key: str, least: int = 0) -> int | None:
@@ -95,11 +92,7 @@ def whole_number(spec: dict[str, Any], key: str, least: int = 0) -> int | None:
 
 
 def _trial(
-    variant: dict[str, Any],
-    chosen: dict[grid.KeyPath, Any],
-    sample: int,
-    scripted: bool,
-    warn: Warn,
+    variant: dict[str, Any], chosen: dict[grid.KeyPath, Any], scripted: bool, warn: Warn
 ) -> Trial:
     if not isinstance(variant["config"], dict):
         raise Refused(f"`config` must be a mapping, not {variant['config']!r}.")
@@ -114,4 +107,4 @@ def _trial(
         for place, value in chosen.items()
         if place != ("config", "seed")
     }
-    return Trial(run, config, stop_limits(variant["stop"]), seed, params, sample)
+    return Trial(run, config, stop_limits(variant["stop"]), seed, params)

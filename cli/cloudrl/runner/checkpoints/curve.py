@@ -86,7 +86,9 @@ class CurveBuilder:
         for metric, step, value, time in points:
             key = (metric, writer)
             if key not in self._wanted:
-                self._wanted[key] = deque(maxlen=_POINTS_KEPT) if self._is_wanted(*key) else None
+                named = self._metric
+                is_wanted = is_named(named, writer, metric) if named else return_metric([metric])
+                self._wanted[key] = deque(maxlen=_POINTS_KEPT) if is_wanted else None
             if (samples := self._wanted[key]) is not None:
                 samples.append(Sample(step, time, value, reading))
                 self.count += 1
@@ -99,7 +101,11 @@ class CurveBuilder:
         found = {key: list(samples) for key, samples in self._wanted.items() if samples}
         if not found:
             return None
-        metric = self._metric or _the_return([name for name, _ in found])
+        names = [name for name, _ in found]
+        first, last = return_metric(names), return_metric(reversed(names))
+        if not self._metric and first != last:
+            raise Doubt(f"{first} or {last} could be the return. Set `checkpoints.metric` to one")
+        metric = self._metric or first or names[0]
         files = {key: each for key, each in found.items() if self._metric or key[0] == metric}
         for (name, writer), samples in files.items():
             if any(b.step < a.step and b.step <= a.step / 2 for a, b in zip(samples, samples[1:])):
@@ -124,18 +130,6 @@ class CurveBuilder:
             merged += [each for each in samples if each.step not in taken]
         merged.sort(key=lambda each: each.step)
         return Curve(metric, merged, all(len(each) < _POINTS_KEPT for each in files.values()))
-
-    def _is_wanted(self, name: str, writer: str) -> bool:
-        if self._metric is None:
-            return return_metric([name]) is not None
-        return is_named(self._metric, writer, name)
-
-
-def _the_return(names: list[str]) -> str:
-    first, last = return_metric(names), return_metric(reversed(names))
-    if first != last:
-        raise Doubt(f"{first} or {last} could be the return. Set `checkpoints.metric` to one")
-    return first or names[0]
 
 
 def _qualified(name: str, writer: str) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from typing import Any
 
 from cloudrl.model import checkpoint_names as names
 from cloudrl.model.checkpoint_names import PROGRESS, Kind
 from cloudrl.model.checkpoint_series import Checkpoint, Saved, Series, find_series
 from cloudrl.model.points import Segment
-from cloudrl.runner.checkpoints.curve import Curve, CurveBuilder, Doubt
+from cloudrl.runner.checkpoints.curve import CurveBuilder, Doubt
 from cloudrl.runner.checkpoints.files import SAME_TIME, SavedFiles
 from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
 from cloudrl.runner.process.log import first_few
@@ -27,6 +28,7 @@ class Checkpoints:
         self._metric: str | None = rule["metric"]
         self._files = files
         self._note = note
+        self._note_once = lru_cache(maxsize=None)(note)
         self.points = CurveBuilder(self._metric)
         self._had_points = False  # in an earlier attempt
         self._torn: set[Saved] = set()
@@ -38,7 +40,6 @@ class Checkpoints:
         self._doubt: str | None = None
         self._points_scored = 0
         self._scored_until = -math.inf
-        self._noted: set[str] = set()
 
     def continue_from(
         self,
@@ -150,6 +151,12 @@ class Checkpoints:
         if curve is None:
             return
         self._scored_by, self._scored_until = curve.metric, curve.times[-1]
+        lost_before = -math.inf if curve.is_whole else curve.times[len(curve) // 2]
+
+        def record(checkpoint: Checkpoint, score: Score) -> None:
+            if checkpoint.time >= lost_before or checkpoint.model not in self._scores:
+                self._scores[checkpoint.model] = score
+
         steps = []
         for series in self._series:
             members = [each for each in series.members if each.model.attempt == attempt]
@@ -160,22 +167,18 @@ class Checkpoints:
                 elif len(members) > 1:
                     self._proven.discard(series.pattern)
                 for member, score in zip(members, scores):
-                    self._record(member, score if is_proven else score.in_doubt(), curve)
+                    record(member, score if is_proven else score.in_doubt())
                 steps += [score.step for score in scores if score.step is not None]
         for other in self._usable(self._others):
             if other.model.attempt == attempt:
-                self._record(other, score_alone(other, steps, curve), curve)
-
-    def _record(self, checkpoint: Checkpoint, score: Score, curve: Curve) -> None:
-        has_lost_its_points = not curve.is_whole and checkpoint.time < curve.times[len(curve) // 2]
-        if not (has_lost_its_points and checkpoint.model in self._scores):
-            self._scores[checkpoint.model] = score
+                record(other, score_alone(other, steps, curve))
 
     def _prune(self, series: Series, final: bool) -> None:
         members = sorted(self._usable(series.members), key=_age)
         if len(members) <= self._keep:
             return
-        if self._is_unmeasured():
+        has_scores = any(score.value is not None for score in self._scores.values())
+        if not (self._metric or self.points.writers or self._had_points or has_scores):
             if final and series.is_evident():  # until then, a return may yet appear
                 for each in members[: -self._keep]:
                     self._delete(each, series, f"no metric, and {self._keep} newer are kept")
@@ -193,10 +196,6 @@ class Checkpoints:
 
     def _is_proven(self, series: Series) -> bool:
         return series.kind in PROGRESS or series.pattern in self._proven
-
-    def _is_unmeasured(self) -> bool:
-        has_scores = any(score.value is not None for score in self._scores.values())
-        return not (self._metric or self.points.writers or self._had_points or has_scores)
 
     def _best_by_name(self, members: list[Checkpoint]) -> list[Checkpoint]:
         """Picks the highest reward in a name, which a guessed metric does not overrule."""
@@ -246,11 +245,6 @@ class Checkpoints:
             )
         missing = f"no metric named {self._metric}" if self._metric else "no return"
         return f"the run logged {missing}. Set `checkpoints.metric` to a metric that it logs"
-
-    def _note_once(self, text: str) -> None:
-        if text not in self._noted:
-            self._noted.add(text)
-            self._note(text)
 
     def _score_of(self, checkpoint: Checkpoint) -> Score:
         return self._scores.get(checkpoint.model, Score())

@@ -9,7 +9,7 @@ from functools import lru_cache
 from cloudrl.model.points import Point
 from cloudrl.runner.metrics.crc32c import checksum, checksums
 from cloudrl.runner.metrics.event_scalars import EventScalars
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, OnSkip
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -20,11 +20,7 @@ _ALWAYS_CHECKED_SIZE = 512
 _DAMAGED = "skipped damaged data"
 
 
-class EventParser:
-    def __init__(self, on_skip: OnSkip) -> None:
-        self._on_skip = on_skip
-        self.restart()
-
+class EventParser(Parser):
     def restart(self) -> None:
         self._scalars = EventScalars()
         self._buffer = b""

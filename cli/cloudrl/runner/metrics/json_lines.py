@@ -7,18 +7,14 @@ from typing import Any
 
 from cloudrl.model.points import Point
 from cloudrl.runner.metrics.lines import TOO_LONG, Lines
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, OnSkip
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
 from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
 
 _DECODER = json.JSONDecoder(parse_int=float)
 _NOT_JSON = "skipped text that is not a JSON object"
 
 
-class JsonParser:
-    def __init__(self, on_skip: OnSkip) -> None:
-        self._on_skip = on_skip
-        self.restart()
-
+class JsonParser(Parser):
     def restart(self) -> None:
         self._lines = Lines(self._on_skip)
         self._rows = Rows(self._on_skip)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from typing import Protocol
 
 from cloudrl.model.points import Point
@@ -15,12 +16,19 @@ class OnSkip(Protocol):
         """Says what was skipped. Causes are fixed phrases, so that each can be told once."""
 
 
-class Parser(Protocol):
+class Parser(ABC):
+    def __init__(self, on_skip: OnSkip) -> None:
+        self._on_skip = on_skip
+        self.restart()
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Prepares to be fed from the first byte: of a new file, or of one that was rewritten."""
+
+    @abstractmethod
     def feed(self, data: bytes) -> list[Point]:
         """Returns the points that these next bytes complete."""
 
+    @abstractmethod
     def finish(self) -> list[Point]:
         """Returns the points of an unterminated end. More bytes may still follow."""
-
-    def restart(self) -> None:
-        """Prepares to be fed from the first byte again, because the file was rewritten."""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from typing import NamedTuple
 
 from cloudrl.model.metric_files import guess_delimiter
 from cloudrl.model.points import Point
-from cloudrl.runner.metrics.csv_cells import RowSplitter
 from cloudrl.runner.metrics.lines import TOO_LONG, Lines
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, OnSkip
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
 from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
 
 _FORMATTED_NUMBER = re.compile(r"[-+\u2212]?\d[\d,' \xa0\u202f]*(?:\.\d+)?(?:,\d+)? ?%?")
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_SIZE))
 
 
 class _History(NamedTuple):
@@ -29,16 +31,14 @@ class _History(NamedTuple):
         return all(str(first_row.get(name)) == str(old) for name, old in self.first_row.items())
 
 
-class CsvParser:
-    def __init__(self, on_skip: OnSkip) -> None:
-        self._on_skip = on_skip
-        self._history = _History(frozenset(), {}, 0)
-        self.restart()
+class CsvParser(Parser):
+    _history = _History(frozenset(), {}, 0)  # it outlasts a restart
 
     def restart(self) -> None:
         self._lines = Lines(self._on_skip)
         self._rows = Rows(self._on_skip)
-        self._open_row: RowSplitter | None = None
+        self._open_row: list[str] = []  # its lines so far, while a quoted cell goes on
+        self._row_line = self._row_size = 0
         self._delimiter = ","
         self._header: list[str] = []
         self._columns: frozenset[str] = frozenset()
@@ -50,25 +50,38 @@ class CsvParser:
 
     def finish(self) -> list[Point]:
         points = self._take_line(*self._lines.take_unterminated())
-        if self._open_row is not None:
-            where = f"line {self._open_row.line_number}"
+        if self._open_row:
+            where = f"line {self._row_line}"
             self._on_skip(where, "skipped everything after a quote that is never closed")
-            self._open_row = None
+            self._open_row = []
         return points
 
     def _take_line(self, number: int, line: str) -> list[Point]:
-        if len(self._header) < 2:
-            self._delimiter = guess_delimiter(line)
-        row = self._open_row or RowSplitter(number, self._delimiter)
-        cells = row.add(line)
-        self._open_row = None
-        if row.size > MAX_RECORD_SIZE:
-            self._on_skip(f"line {row.line_number}", TOO_LONG)
-        elif cells is None:
-            self._open_row = row
-        else:
-            return self._take_row(row.line_number, [cell.strip() for cell in cells])
-        return []
+        if not self._open_row:
+            self._row_line, self._row_size = number, 0
+            if len(self._header) < 2:
+                self._delimiter = guess_delimiter(line)
+        self._row_size += len(line) + 1
+        if self._row_size > MAX_RECORD_SIZE:
+            self._open_row = []
+            self._on_skip(f"line {self._row_line}", TOO_LONG)
+            return []
+        # A line that continues a quoted cell reads like one that opens it.
+        cells = self._cells(f'"{line}' if self._open_row else line)
+        if cells is None:
+            self._open_row.append(line)
+            return []
+        if self._open_row:
+            cells, self._open_row = self._cells("\n".join([*self._open_row, line])) or [], []
+        return self._take_row(self._row_line, [cell.strip() for cell in cells])
+
+    def _cells(self, text: str) -> list[str] | None:
+        """Splits a row. None if it ends inside quotes, for which the reader takes another line."""
+        if '"' not in text:
+            return text.split(self._delimiter)
+        reader = csv.reader([text, ""], delimiter=self._delimiter, skipinitialspace=True)
+        cells = next(reader)
+        return cells if reader.line_num == 1 else None
 
     def _take_row(self, line: int, cells: list[str]) -> list[Point]:
         if not any(cells):

@@ -11,11 +11,11 @@ from cloudrl.model.metric_files import format_of, is_metric_file
 from cloudrl.model.points import Point
 from cloudrl.runner.metrics.events import EventParser
 from cloudrl.runner.metrics.json_lines import JsonParser
-from cloudrl.runner.metrics.parser import OnSkip, Parser
+from cloudrl.runner.metrics.parser import Parser
 from cloudrl.runner.metrics.progress_csv import CsvParser
 from cloudrl.runner.metrics.tail import Tail
 
-_PARSERS: dict[str, Callable[[OnSkip], Parser]] = {
+_PARSERS: dict[str, type[Parser]] = {
     "tfevents": EventParser,
     "metrics.jsonl": JsonParser,
     "result.json": JsonParser,

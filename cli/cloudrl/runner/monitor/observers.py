@@ -22,6 +22,9 @@ from cloudrl.runner.secrets import Secrets
 from cloudrl.store.layout import METRICS, SAVES
 from cloudrl.store.metrics import as_lines
 
+_UNREAD = "metrics could not be read"
+_UNSCORED = "checkpoints could not be scored, so no more are deleted"
+
 
 class Observers:
     """The watchers of an attempt. An error in one is noted once, and the training goes on."""
@@ -40,11 +43,10 @@ class Observers:
         self._rules = [decode(StopRule, rule) for rule in settings.stop]
         self._checkpoints = None
         if rule := settings.checkpoints:
-            files = SavedFiles(
-                self._workspace, rule["glob"], storage.attempt_folder / SAVES, secrets
-            )
+            journal = storage.attempt_folder / SAVES
+            files = SavedFiles(self._workspace, rule["glob"], journal, secrets)
             self._checkpoints = Checkpoints(rule, files, note)
-        self._may_score = True
+        self._failures: set[str] = set()
         self._reader = MetricReader(str(self._workspace.folder), note)
         self._last_values = LastValues(None)
         self._lock = threading.Lock()
@@ -66,20 +68,20 @@ class Observers:
                     self._workspace, history, attempt, self._metrics_file, self._secrets
                 )
                 self._replay([each for each in history if each.attempt == attempt])
-        with self._noting("metrics could not be read"):
+        with self._noting(_UNREAD):
             self._reader.skip({*self._workspace.outputs(is_metric_file), *self._workspace.code})
         if self._checkpoints:
-            with self._scoring():
+            with self._noting(_UNSCORED):
                 listed = earlier.checkpoints if earlier else []
                 self._checkpoints.continue_from(attempt + 1, saves, listed, history)
 
     def read(self, final: bool = False, finished: bool = False, torn: Collection[str] = ()) -> None:
         """Records new points and prunes. `final` after the command, `finished` if it ended well."""
         with self._lock:
-            with self._noting("metrics could not be read"):
+            with self._noting(_UNREAD):
                 self._read_metrics(final)
-            if self._checkpoints and self._may_score:
-                with self._scoring():
+            if self._checkpoints and _UNSCORED not in self._failures:
+                with self._noting(_UNSCORED):
                     self._checkpoints.update(finished, torn)
 
     def step_and_metrics(self) -> tuple[int | None, dict[str, float | str]]:
@@ -87,7 +89,7 @@ class Observers:
             return self._last_values.step_and_metrics()
 
     def checkpoints(self) -> list[dict[str, Any]]:
-        with self._lock, self._scoring():
+        with self._lock, self._noting(_UNSCORED):
             return self._checkpoints.listed() if self._checkpoints else []
         return []
 
@@ -114,19 +116,11 @@ class Observers:
         self.stop.check_across_files()
 
     @contextlib.contextmanager
-    def _scoring(self) -> Iterator[None]:
-        with self._noting("checkpoints could not be scored, so no more are deleted"):
-            try:
-                yield
-            except Exception:
-                self._may_score = False
-                raise
-
-    @contextlib.contextmanager
     def _noting(self, failure: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # noqa: BLE001 (it is told, and the training matters more)
-            if not any(warning.startswith(failure) for warning in self.warnings):
+            if failure not in self._failures:
+                self._failures.add(failure)
                 self.warnings.append(self._secrets.redact_in_text(f"{failure} ({error!r})"))
                 self._note(self.warnings[-1])

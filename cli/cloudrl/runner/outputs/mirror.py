@@ -170,10 +170,6 @@ class Mirror:
             return isinstance(error, FileNotFoundError)
         return False
 
-    def _is_in_the_way(self, name: str) -> bool:
-        """Returns whether a file of this name could not lie beside what is on disk now."""
-        return not (self._is_gone(name) or self._path(name).is_file())
-
     def _send(self, name: str, unfinished: Container[str]) -> _Sent | None:
         path, before = self._path(name), self._uncommitted.get(name) or self._sent.get(name)
         status = path.lstat()
@@ -205,7 +201,9 @@ class Mirror:
             return _Sent(file, stamp) if _stamp(os.fstat(stream.fileno())) == stamp else None
 
         edges = _edges(stream, size)
-        kept = before.file if before and _was_appended_to(before, stream, size) else file
+        kept = file
+        if before and size > before.file.size and _edges(stream, before.file.size) == before.edges:
+            kept = before.file  # it was appended to
         if partial and before and kept is file and size > _LARGEST_RESENT:
             return before
         parts = [*kept.parts, self._upload(name, stream, kept.size, size - kept.size)]
@@ -227,10 +225,10 @@ class Mirror:
         if sent == self._sent and not self._manifest_in_doubt:
             return
         self._manifest_in_doubt = True  # a write that fails may have arrived all the same
-        partials = {
+        partials = {  # those that could still lie beside what is on disk
             name: file
             for name, file in self._earlier_partials.items()
-            if name not in sent and not self._is_in_the_way(name)
+            if name not in sent and (self._is_gone(name) or self._path(name).is_file())
         }
         self._files.commit(self._attempt, {**partials, **{n: e.file for n, e in sent.items()}})
         self._earlier_partials = partials
@@ -260,10 +258,6 @@ def _as_key(name: str) -> str:
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode
-
-
-def _was_appended_to(before: _Sent, stream: IO[bytes], size: int) -> bool:
-    return size > before.file.size and _edges(stream, before.file.size) == before.edges
 
 
 def _edges(stream: IO[bytes], size: int) -> int:

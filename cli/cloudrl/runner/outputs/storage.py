@@ -64,11 +64,11 @@ class FolderStorage:
 
     def salvage(self) -> AttemptReport | None:
         """Stores what a dead runner left. Returns its report, if it got as far as one."""
-        with contextlib.ExitStack() as stack:
-            try:
-                lock = stack.enter_context((self.attempt_folder / LOG).open("r+b"))
-            except (FileNotFoundError, PermissionError):
-                return None
+        try:
+            lock = (self.attempt_folder / LOG).open("r+b")
+        except (FileNotFoundError, PermissionError):
+            return None
+        with lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # two commands may resume at once
             if not self._adopt():
                 return None
@@ -100,9 +100,8 @@ class BucketStorage(FolderStorage):
         url = records.outputs_url(run, 1)
         self._home = scratch_folder() / f"run-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
         super().__init__(records, run, attempt, self._home)
-        self._owner = (
-            self.attempt_folder / "submission"
-        )  # a wiped store reuses runs and their numbers
+        # It names the submission, as a wiped store reuses runs and their numbers.
+        self._owner = self.attempt_folder / "submission"
         self._mirror = Mirror(RunFiles(records, run), attempt, self._home)
         self._prepared = False
 

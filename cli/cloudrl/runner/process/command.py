@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from cloudrl.runner.process import processes
 from cloudrl.runner.shutdown import Shutdown
@@ -122,21 +122,14 @@ class Command:
         groups = self._descendants()
         self._open_when_signalled = processes.open_for_writing(groups) or self._open_when_signalled
         if self.returncode is None:  # a launcher such as `uv run` outlives the script that it runs
-            self._open_in_the_dying |= _open_only_in_those_killed_by(number, groups)
+            may_survive = groups if number == signal.SIGTERM else {}
+            survivors = {pid for pid in may_survive if processes.reaction_to_sigterm(pid) != "dies"}
+            dying = processes.open_for_writing(groups.keys() - survivors)
+            self._open_in_the_dying |= dying - processes.open_for_writing(survivors)
         # Those that left the group are remembered: macOS hides them once their parent is gone.
         self._strays |= {pid for pid, group in groups.items() if group != self._process.pid}
         for target in (-self._process.pid, *self._strays):
             _send(target, number)
-
-
-def _open_only_in_those_killed_by(number: int, pids: Collection[int]) -> set[str]:
-    survivors = {
-        pid
-        for pid in pids
-        if number == signal.SIGTERM and processes.reaction_to_sigterm(pid) != "dies"
-    }
-    dying = processes.open_for_writing(set(pids) - survivors)
-    return dying - processes.open_for_writing(survivors)
 
 
 def _send(target: int, number: int) -> bool:

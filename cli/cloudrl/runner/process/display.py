@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from cloudrl.errors import CloudrlError
 from cloudrl.runner.process import processes
@@ -17,13 +16,9 @@ NO_XVFB = "--virtual-display needs Xvfb. Install it: apt-get install xvfb"
 _XVFB = ["Xvfb", "-displayfd", "1", "-screen", "0", "1400x900x24", "-nolisten", "tcp", "-noreset"]
 
 
-class Display(NamedTuple):
-    name: str
-    pid: int
-
-
 @contextlib.contextmanager
-def virtual_display() -> Iterator[Display]:
+def virtual_display() -> Iterator[tuple[str, int]]:
+    """Yields the display's name and its server's pid."""
     if not shutil.which("Xvfb"):
         raise CloudrlError(NO_XVFB)
     with contextlib.ExitStack() as stack:
@@ -36,4 +31,4 @@ def virtual_display() -> Iterator[Display]:
         if not number:
             complaints.seek(0)
             raise CloudrlError(f"Xvfb did not start: {complaints.read().decode(errors='replace')}")
-        yield Display(f":{number}", server.pid)
+        yield f":{number}", server.pid

@@ -35,12 +35,14 @@ def environment(
     for_wandb: dict[str, str],
 ) -> dict[str, str]:
     """Builds the command's variables. `project` is the user's own tree, if on this machine."""
+    venv = project and project / ".venv"
+    has_venv = venv and venv.is_dir()
     env = {
         **dict.fromkeys(THREAD_COUNTS, str(math.ceil(settings.cpus or 1))),
         "PYTHONUNBUFFERED": "1",
         **({"PYTORCH_ENABLE_MPS_FALLBACK": "1"} if sys.platform == "darwin" else {}),
         **gpu_share_variables(settings.gpus, {*os.environ, *settings.env}),
-        **(_project_environment(project) if project else {}),
+        **({"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"} if has_venv else {}),
         **os.environ,
         **for_wandb,
         **settings.env,
@@ -66,13 +68,6 @@ def with_free_port(argv: list[str]) -> list[str]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return [str(probe.getsockname()[1]) if word == PORT else word for word in argv]
-
-
-def _project_environment(project: Path) -> dict[str, str]:
-    venv = project / ".venv"
-    if not venv.is_dir():
-        return {}
-    return {"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"}
 
 
 def _snapshot_variables(
