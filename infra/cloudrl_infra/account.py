@@ -40,19 +40,20 @@ def identify(stack: str, session: boto3.Session) -> Names:
 
 
 def look_up(stack: str, settings: Settings, session: boto3.Session) -> Account:
-    """Only reads."""
+    """Reads what the components need to know of the account, and changes nothing."""
     aws: Any = session
     ec2 = aws.client("ec2")
     names = identify(stack, aws)
     own_vpc, own_subnets = _own_subnets(ec2, settings.subnet_ids)
-    github_tags = _github_provider_tags(aws, names) if settings.github_repository else None
-    is_up = _exists(aws.client("ssm").get_parameter, Name=names.parameter)  # made last of the three
-    has_bucket = _exists(
-        aws.client("s3").head_bucket, Bucket=names.bucket, ExpectedBucketOwner=names.account
-    )
-    has_repository = _exists(
-        aws.client("ecr").describe_repositories, repositoryNames=[names.repository]
-    )
+    provider = None
+    if settings.github_repository:
+        get = aws.client("iam").get_open_id_connect_provider
+        provider = _find(get, OpenIDConnectProviderArn=github_provider_arn(names))
+    tags = {tag["Key"]: tag["Value"] for tag in (provider or {}).get("Tags", [])}
+    is_up = bool(_find(aws.client("ssm").get_parameter, Name=names.parameter))  # it is made last
+    s3, ecr = aws.client("s3"), aws.client("ecr")
+    bucket = _find(s3.head_bucket, Bucket=names.bucket, ExpectedBucketOwner=names.account)
+    repository = _find(ecr.describe_repositories, repositoryNames=[names.repository])
     return Account(
         names=names,
         zones=sorted(set(own_subnets.values())) or _zones(ec2),
@@ -60,11 +61,11 @@ def look_up(stack: str, settings: Settings, session: boto3.Session) -> Account:
         own_vpc=own_vpc,
         own_subnets=own_subnets,
         is_up=is_up,
-        kept_bucket=has_bucket and not is_up,
-        kept_repository=has_repository and not is_up,
-        has_github_provider=github_tags is not None,
-        github_provider_is_ours=github_tags is None
-        or (github_tags.get(STACK_TAG), github_tags.get(REGION_TAG)) == (stack, names.region),
+        kept_bucket=bool(bucket) and not is_up,
+        kept_repository=bool(repository) and not is_up,
+        has_github_provider=provider is not None,
+        github_provider_is_ours=provider is None
+        or (tags.get(STACK_TAG), tags.get(REGION_TAG)) == (stack, names.region),
     )
 
 
@@ -86,11 +87,10 @@ def _offerings(ec2: Any, settings: Settings) -> dict[str, set[str]]:
     }
     zones: dict[str, set[str]] = {}
     pages = ec2.get_paginator("describe_instance_type_offerings")
-    for page in pages.paginate(LocationType="availability-zone"):
-        for offer in page["InstanceTypeOfferings"]:
-            if family(offer["InstanceType"]) in wanted:
-                for name in (offer["InstanceType"], family(offer["InstanceType"])):
-                    zones.setdefault(name, set()).add(offer["Location"])
+    for offer in pages.paginate(LocationType="availability-zone").search("InstanceTypeOfferings"):
+        if family(offer["InstanceType"]) in wanted:
+            for name in (offer["InstanceType"], family(offer["InstanceType"])):
+                zones.setdefault(name, set()).add(offer["Location"])
     return zones
 
 
@@ -99,8 +99,7 @@ def _own_subnets(ec2: Any, ids: list[str]) -> tuple[str | None, dict[str, str]]:
         return None, {}
     subnets = ec2.describe_subnets(Filters=[{"Name": "subnet-id", "Values": ids}])["Subnets"]
     zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in subnets}
-    missing = [id_ for id_ in ids if id_ not in zones]
-    if missing:
+    if missing := [id_ for id_ in ids if id_ not in zones]:
         raise SettingsError(
             f"Stack config subnetIds: there is no {missing[0]} in {ec2.meta.region_name}. "
             "Check the id and the region."
@@ -111,16 +110,6 @@ def _own_subnets(ec2: Any, ids: list[str]) -> tuple[str | None, dict[str, str]]:
             f"Stack config subnetIds: they are in {' and '.join(vpcs)}. Use one VPC."
         )
     return vpcs[0], zones
-
-
-def _github_provider_tags(aws: Any, names: Names) -> dict[str, str] | None:
-    get = aws.client("iam").get_open_id_connect_provider
-    provider = _find(get, OpenIDConnectProviderArn=github_provider_arn(names))
-    return provider and {tag["Key"]: tag["Value"] for tag in provider.get("Tags", [])}
-
-
-def _exists(request: Callable[..., Any], **arguments: Any) -> bool:
-    return _find(request, **arguments) is not None
 
 
 def _find(request: Callable[..., Any], **arguments: Any) -> Any:

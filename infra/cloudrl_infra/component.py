@@ -15,7 +15,7 @@ class Component(pulumi.ComponentResource):
         return pulumi.ResourceOptions(parent=self, **options)
 
     def lasting(self, keep: bool, kept_id: str | None, *may_differ: str) -> pulumi.ResourceOptions:
-        """For a child that outlives the stack if `keep`, and is taken back if it already has.
+        """Gives the options of a child that outlives the stack if `keep`, and is then taken back.
 
         Older engines import only what matches, so what `may_differ` waits for the next `up`.
         """

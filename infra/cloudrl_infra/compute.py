@@ -8,7 +8,7 @@ from cloudrl_infra.placement import QueuePlan
 from cloudrl_infra.roles import Roles
 
 # How long an update lets running jobs go on. It is the most that the provider accepts.
-UPDATE_PATIENCE_MINUTES = 360
+UPDATE_TIMEOUT_MINUTES = 360
 
 
 class Compute(Component):
@@ -82,7 +82,7 @@ class Compute(Component):
                 },
                 update_policy={
                     "terminate_jobs_on_update": False,
-                    "job_execution_timeout_minutes": UPDATE_PATIENCE_MINUTES,
+                    "job_execution_timeout_minutes": UPDATE_TIMEOUT_MINUTES,
                 },
                 tags=tags,
                 opts=self.child(

@@ -29,7 +29,7 @@ class Names:
 
     @property
     def prefix(self) -> str:
-        """Valid in every service, and different for every stack."""
+        """The start of every name: valid in every service, and different for every stack."""
         slug = re.sub(r"[^a-z0-9]+", "-", self.stack.lower()).strip("-")
         if slug != self.stack or len(slug) > _LONGEST_SLUG:
             digest = hashlib.sha256(self.stack.encode()).hexdigest()[:6]
@@ -53,11 +53,11 @@ class Names:
         return f"/cloudrl/{self.stack}/jobs"
 
     def queue(self, name: str) -> str:
-        """Of a job queue, and of its base definition."""
+        """Names a job queue, and its base definition."""
         return f"{self.prefix}-{name}"
 
     def in_account(self, purpose: str) -> str:
-        """For IAM and Budgets, whose names are shared by all regions."""
+        """Names something in IAM or Budgets, whose names are shared by all regions."""
         return f"{self.prefix}-{self.region}-{purpose}"
 
     def arn(self, service: str, resource: str) -> str:

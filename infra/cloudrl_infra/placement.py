@@ -33,20 +33,20 @@ class QueuePlan:
 
 
 def plan_queues(settings: Settings, account: Account) -> tuple[list[QueuePlan], list[str]]:
-    """The queues, and a warning for each default one that the region cannot have."""
+    """Plans the queues, with a warning for each default one that the region cannot have."""
     where = f"{account.names.region} ({', '.join(account.zones)})"
     offered = {name: zones & set(account.zones) for name, zones in account.offerings.items()}
     plans, warnings = [], []
     for name, queue in settings.enabled_queues.items():
-        for asked in queue.instance_types or ():
-            if not offered.get(asked):
+        types = []
+        for each in queue.instance_types or DEFAULT_FAMILIES[name]:
+            if offered.get(each):
+                types.append(each)
+            elif queue.instance_types:
                 raise SettingsError(
-                    f"Stack config queues.{name}.instanceTypes: {asked} is not offered in {where}. "
+                    f"Stack config queues.{name}.instanceTypes: {each} is not offered in {where}. "
                     "Remove it, or use another region."
                 )
-        types = [
-            each for each in queue.instance_types or DEFAULT_FAMILIES[name] if offered.get(each)
-        ]
         if not types:
             warnings.append(
                 f"There is no queue '{name}': none of {', '.join(DEFAULT_FAMILIES[name])} is "

@@ -25,7 +25,7 @@ def main() -> None:
 
 
 def declare(settings: Settings, account: Account) -> dict[str, Any]:
-    """Returns the stack's outputs."""
+    """Declares the stack's resources, and returns its outputs."""
     outputs = Lab("cloudrl", settings, account).outputs
     for name, value in outputs.items():
         pulumi.export(name, value)
@@ -33,7 +33,7 @@ def declare(settings: Settings, account: Account) -> dict[str, Any]:
 
 
 def _stack_config() -> dict[str, Any]:
-    """Every key, not only the known ones, so that a misspelt one is refused."""
+    """Reads every key, not only the known ones, so that a misspelt one is refused."""
     given = {}
     for full_key, text in get_config_env().items():
         namespace, _, key = full_key.partition(":")
@@ -49,7 +49,7 @@ def _stack_config() -> dict[str, Any]:
 
 
 def read_account(stack: str, settings: Settings) -> Account:
-    """With the region and profile that Pulumi's default AWS provider has."""
+    """Reads the account, with the region and profile that Pulumi's default AWS provider has."""
     provider = pulumi.Config("aws")
     for key in _PROVIDER_ONLY:
         if provider.get(key):

@@ -72,8 +72,8 @@ def _session(*circumstances: object) -> Any:
 
 
 @contextlib.contextmanager
-def attempting(action: str) -> Iterator[None]:
-    """Turn botocore's errors into ours. `action` completes "Could not ..."."""
+def attempting(action: str, ignore: tuple[str, ...] = ()) -> Iterator[None]:
+    """Turns botocore's errors into "Could not <action>", but for the codes to `ignore`."""
     from botocore import exceptions
 
     try:
@@ -93,6 +93,8 @@ def attempting(action: str) -> Iterator[None]:
     except exceptions.ClientError as error:
         details = error.response.get("Error", {})
         code = details.get("Code", "")
+        if code in ignore:
+            return
         if code in _BAD_CREDENTIALS:
             raise AwsNotSetUp(f"AWS rejected the credentials ({code}). {_SIGN_IN}") from error
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")

@@ -35,7 +35,7 @@ class StackConfig(BaseModel):
 
 
 def find_stack(name: str | None) -> tuple[str, StackConfig] | None:
-    """The named stack, or else the region's only one. None if the region has none."""
+    """Finds the named stack, or else the region's only one. None if the region has none."""
     name = name or os.environ.get("CLOUDRL_STACK")
     ssm: SSMClient = aws.client("ssm")
     if name and (config := _read(ssm, name)):
@@ -68,17 +68,11 @@ def _published(ssm: "SSMClient") -> list[str]:
 
 
 def _read(ssm: "SSMClient", name: str) -> StackConfig | None:
-    try:
-        with aws.attempting(f"read the stack '{name}'"):
-            parameter = ssm.get_parameter(Name=f"/cloudrl/{name}/config")["Parameter"]
-    except aws.AwsError as error:
-        if error.code in ("ParameterNotFound", "ValidationException"):
-            return None
-        raise
-    return _parse(name, parameter["Value"])
-
-
-def _parse(name: str, text: str) -> StackConfig:
+    text = None
+    with aws.attempting(f"read the stack '{name}'", ("ParameterNotFound", "ValidationException")):
+        text = ssm.get_parameter(Name=f"/cloudrl/{name}/config")["Parameter"]["Value"]
+    if text is None:
+        return None
     try:
         config = StackConfig.model_validate_json(text)
     except ValidationError as error:

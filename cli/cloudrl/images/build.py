@@ -38,9 +38,7 @@ class Build:
     def load(self, architectures: Sequence[str]) -> Built:
         """Build into this machine's engine, which holds one architecture under a name."""
         missing = [a for a in architectures if not docker_cli.local_image_id(self.part(a))]
-        self._checked_builder(missing)
-        for architecture in missing:
-            self._build(architecture, "--load")
+        self._build_all(missing, push=False)
         native = docker_cli.native_architecture()
         part = self.part(native if native in architectures else architectures[0])
         for name in self._names:
@@ -48,17 +46,12 @@ class Build:
         image_id = docker_cli.local_image_id(part) or ""
         return self._built(image_id, image_id, architectures, missing)
 
-    def push(self, architectures: Sequence[str]) -> Built:
+    def push(self, architectures: Sequence[str], merge_only: bool) -> Built:
+        """Builds what the registry lacks, unless `merge_only`, and pushes the index."""
         registry.log_in(self.repository)
-        missing = [each for each in architectures if not self._is_pushed(each)]
-        builder = self._checked_builder(missing)
-        for architecture in missing:
-            self._build(architecture, "--push", *self._cache_flags(architecture, builder))
+        missing = [each for each in architectures if not (merge_only or self._is_pushed(each))]
+        self._build_all(missing, push=True)
         return self._push_index(architectures, missing)
-
-    def merge(self, architectures: Sequence[str]) -> Built:
-        registry.log_in(self.repository)
-        return self._push_index(architectures, [])
 
     @property
     def _names(self) -> list[str]:
@@ -73,9 +66,9 @@ class Build:
         except registry.Denied:  # as Docker Hub says of a repository that a push would create
             return False
 
-    def _checked_builder(self, architectures: Sequence[str]) -> docker_cli.Builder | None:
+    def _build_all(self, architectures: Sequence[str], push: bool) -> None:
         if not architectures:
-            return None
+            return
         for secret in self.settings.secrets:
             if "=" not in secret and not os.environ.get(secret):
                 raise Refused(
@@ -86,14 +79,16 @@ class Build:
         builder = docker_cli.Builder.current()
         for architecture in architectures:
             builder.require(architecture)
-        return builder
+        for architecture in architectures:
+            flags = ["--push", *self._cache_flags(architecture, builder)] if push else ["--load"]
+            self._build(architecture, *flags)
 
-    def _cache_flags(self, architecture: str, builder: docker_cli.Builder | None) -> list[str]:
+    def _cache_flags(self, architecture: str, builder: docker_cli.Builder) -> list[str]:
         if not self.settings.registry_cache:
             return []
         name = f"{self.repository}:cache-{self.recipe.variant}-{architecture}"
         source = f"--cache-from=type=registry,ref={name}"
-        if builder and builder.driver == "docker":  # it can only keep a cache inside the image
+        if builder.driver == "docker":  # it can only keep a cache inside the image
             return [source, "--cache-to=type=inline", f"--tag={name}"]
         for_ecr = "oci-mediatypes=true,image-manifest=true"
         return [source, f"--cache-to=type=registry,ref={name},mode=max,{for_ecr}"]

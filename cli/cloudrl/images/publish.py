@@ -41,16 +41,22 @@ def build(
     if named and tag != named.tag:
         repository = named.repository
     elif push or merge:
-        repository = _stacks_repository(stack or project.setting("stack"))
+        found = find_stack(stack or project.setting("stack"))
+        if found is None or not found[1].repository:
+            raise Refused(
+                "There is no stack with a repository to push to. Run `cloudrl infra up`, "
+                "or name a registry: --tag REGISTRY/name."
+            )
+        repository = found[1].repository
     else:
         repository = local_repository(project)
     tags = [*([named.tag] if named and named.tag else []), recipe.tag, as_configured.latest_tag]
     plan = Build(recipe, settings, repository, tags)
     if merge:
-        return plan.merge(architectures)
+        return plan.push(architectures, merge_only=True)
     if not push:
         docker_cli.require_engine()
-    built = plan.push(architectures) if push else plan.load(architectures)
+    built = plan.push(architectures, merge_only=False) if push else plan.load(architectures)
     if here := docker_cli.local_image_id(plan.part(docker_cli.native_architecture())):
         for name in (recipe.tag, as_configured.latest_tag):  # for the docker queue
             docker_cli.run("tag", here, f"{local_repository(project)}:{name}")
@@ -59,9 +65,8 @@ def build(
 
 def local_repository(project: Project) -> str:
     """Names the repository here: under localhost, so that nothing is looked for on Docker Hub."""
-    return (
-        f"localhost/cloudrl/{'-'.join(re.findall('[a-z0-9]+', project.name.lower())) or 'project'}"
-    )
+    slug = "-".join(re.findall("[a-z0-9]+", project.name.lower()))
+    return f"localhost/cloudrl/{slug or 'project'}"
 
 
 def _architectures(platforms: str | None, variant: Variant, to_registry: bool) -> list[str]:
@@ -74,13 +79,3 @@ def _architectures(platforms: str | None, variant: Variant, to_registry: bool) -
             choices = " or ".join(f"linux/{each}" for each in possible)
             raise Refused(f"--platform: a {variant.upper()} image is for {choices}, not '{name}'.")
     return list(dict.fromkeys(asked))
-
-
-def _stacks_repository(name: str | None) -> str:
-    stack = find_stack(name)
-    if stack is None or not stack[1].repository:
-        raise Refused(
-            "There is no stack with a repository to push to. Run `cloudrl infra up`, "
-            "or name a registry: --tag REGISTRY/name."
-        )
-    return stack[1].repository

@@ -80,18 +80,13 @@ def log_in(repository: str) -> None:
 def _from_ecr(ecr: re.Match[str], reference: Reference) -> Manifest | None:
     by_digest = {"imageDigest": reference.digest}
     which = by_digest if reference.digest else {"imageTag": reference.tag or "latest"}
-    try:
-        with aws.attempting(f"look up an image in {reference.repository}"):
-            images = aws.client("ecr", ecr["region"]).batch_get_image(
-                registryId=ecr["account"], repositoryName=ecr["name"], imageIds=[which]
-            )["images"]
-    except aws.AwsError as error:
-        if error.code == "RepositoryNotFoundException":
-            return None
-        raise
-    if not images:
-        return None
-    return _parse(images[0]["imageManifest"], images[0]["imageId"]["imageDigest"])
+    action = f"look up an image in {reference.repository}"
+    with aws.attempting(action, ignore=("RepositoryNotFoundException",)):
+        for image in aws.client("ecr", ecr["region"]).batch_get_image(
+            registryId=ecr["account"], repositoryName=ecr["name"], imageIds=[which]
+        )["images"]:
+            return _parse(image["imageManifest"], image["imageId"]["imageDigest"])
+    return None
 
 
 def _parse(text: str, digest: str) -> Manifest:

@@ -37,6 +37,13 @@ def fetch(url: str, path: str, tries: int) -> None:
     boto3.client("s3", config=config).download_file(bucket, key, path)
 
 
+def cannot_reach(store: str, error: Exception) -> str:
+    return (
+        f"cloudrl: the node {socket.gethostname()} cannot reach the store {store} ({error}). "
+        "Give --store a bucket or a shared folder that every node can use."
+    )
+
+
 if __name__ == "__main__":
     job = json.loads(os.environ.pop("CLOUDRL_JOB"))
     if "region" in job:
@@ -47,10 +54,7 @@ if __name__ == "__main__":
         try:
             fetch(job["runner"], bundle, job.get("fetch_tries", 4))
         except Exception as error:  # noqa: BLE001 (boto3's errors have no common base)
-            sys.exit(
-                f"cloudrl: the node {socket.gethostname()} cannot reach the store {job['store']} "
-                f"({error}). Give --store a bucket or a shared folder that every node can use."
-            )
+            sys.exit(cannot_reach(job["store"], error))
         sys.path_importer_cache.pop(bundle, None)  # it was not there when boto3 was imported
         module, function = job["entry"].split(":")
         sys.exit(getattr(importlib.import_module(module), function)(job))

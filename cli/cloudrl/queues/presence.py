@@ -13,14 +13,14 @@ from cloudrl.store.paths import scratch_folder
 
 
 def lock_outside_store(records: ExperimentStore, submission: str) -> str | None:
-    """A bucket cannot hold a lock, so it goes on the submitter's machine."""
+    """Picks a path on the submitter's machine for the lock of a bucket, which cannot hold one."""
     in_folder = records.backend.local_path("")
     return None if in_folder else str(scratch_folder() / f"{submission}.lock")
 
 
 @contextlib.contextmanager
 def present(records: ExperimentStore, plan: Plan) -> Iterator[int]:
-    """Hold the lock. A child that inherits the descriptor holds it too."""
+    """Holds the lock. A child that inherits the descriptor holds it too."""
     path = _lock_path(records, plan)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as lock:
@@ -32,7 +32,7 @@ def present(records: ExperimentStore, plan: Plan) -> Iterator[int]:
 
 
 def is_present(records: ExperimentStore, plan: Plan) -> bool | None:
-    """None if there is no telling from here."""
+    """Tells whether a plan's submitter is alive. None if that cannot be known from here."""
     try:
         lock = os.open(_lock_path(records, plan), os.O_RDONLY)
     except FileNotFoundError:

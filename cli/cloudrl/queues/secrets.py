@@ -28,7 +28,7 @@ def secret_values(settings: Settings) -> dict[str, str]:
 
 
 def wandb_key(settings: Settings) -> str | None:
-    """Find the W&B key in the named file, or else as wandb does, for the runs' own host."""
+    """Finds the W&B key in the named file, or else as wandb does, for the runs' own host."""
     if settings.wandb_key_file:
         words = read_text(Path(settings.wandb_key_file)).split()
         if len(words) != 1:

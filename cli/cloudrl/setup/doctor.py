@@ -1,7 +1,7 @@
 """Checks this machine and the AWS account, and gives the fix for whatever is amiss."""
 
-import contextlib
-import logging
+import logging.handlers
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,8 +13,8 @@ from cloudrl.errors import CloudrlError
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.spec import DEFAULT_QUEUE, Experiment
-from cloudrl.images import docker_cli
 from cloudrl.images.build import ARCHITECTURES
+from cloudrl.images.docker_cli import Builder, require_buildx, require_engine
 from cloudrl.integrations.wandb.settings import with_variables, with_wandb
 from cloudrl.model.records import Settings
 from cloudrl.queues.registry import find_queue, queue_class
@@ -44,11 +44,11 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
         return
     needs_docker, needs_aws = can.images and not can.remote, "folder" not in can.stores
 
-    for name, check in (("Docker", _engine), ("buildx", _buildx), ("emulation", _emulation)):
-        finding = _finding(name, check, needed=name == "Docker" and needs_docker)
-        yield finding
-        if finding.verdict != "ok":
-            break
+    yield (engine := _finding("Docker", require_engine, needs_docker, "the engine answers"))
+    if engine.verdict == "ok":
+        yield (buildx := _finding("buildx", require_buildx, needed=False, ok="installed"))
+        if buildx.verdict == "ok":
+            yield _finding("emulation", _emulation, needed=False)
     yield _finding("W&B login", partial(_wandb, experiment, project), needed=False)
 
     queues: list[str] = []
@@ -69,45 +69,23 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
         yield _finding(f"queue {name}", partial(_queue, on_it, project), needed=chosen)
 
 
-def _finding(name: str, check: Callable[[], str], needed: bool) -> Finding:
-    with _collecting_warnings() as warnings:
-        try:
-            message = check()
-        except CloudrlError as error:
-            return Finding(name, "failed" if needed else "warning", str(error))
-    return (
-        Finding(name, "warning", " ".join(warnings)) if warnings else Finding(name, "ok", message)
-    )
-
-
-@contextlib.contextmanager
-def _collecting_warnings() -> Iterator[list[str]]:
-    messages: list[str] = []
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            messages.append(record.getMessage())
-
-    logger = logging.getLogger("cloudrl")
-    usual, logger.handlers = logger.handlers, [Collector(logging.WARNING)]
+def _finding(name: str, check: Callable[[], str | None], needed: bool, ok: str = "") -> Finding:
+    """Runs a check, and reports its error, or else its warnings, or else its answer or `ok`."""
+    logger, warnings = logging.getLogger("cloudrl"), logging.handlers.BufferingHandler(sys.maxsize)
+    warnings.setLevel(logging.WARNING)
+    usual, logger.handlers = logger.handlers, [warnings]
     try:
-        yield messages
+        answer = check() or ok
+    except CloudrlError as error:
+        return Finding(name, "failed" if needed else "warning", str(error))
     finally:
         logger.handlers = usual
-
-
-def _engine() -> str:
-    docker_cli.require_engine()
-    return "the engine answers"
-
-
-def _buildx() -> str:
-    docker_cli.require_buildx()
-    return "installed"
+    warned = " ".join(record.getMessage() for record in warnings.buffer)
+    return Finding(name, "warning" if warned else "ok", warned or answer)
 
 
 def _emulation() -> str:
-    builder = docker_cli.Builder.current()
+    builder = Builder.current()
     for architecture in ARCHITECTURES:
         builder.require(architecture)
     return f"builds for {' and '.join(ARCHITECTURES)}"

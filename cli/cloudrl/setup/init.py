@@ -15,7 +15,7 @@ PIPELINE = ".github/workflows/cloudrl.yml"
 
 
 def init(folder: Path, *, ci: bool = False) -> dict[str, bool]:
-    """For each file, whether it was written. One that exists is left alone.
+    """Writes the starter's files, except those that exist. Tells for each whether it did.
 
     With `ci`, the pipeline is among them, and is all that an existing project gets.
     """
@@ -40,13 +40,13 @@ def init(folder: Path, *, ci: bool = False) -> dict[str, bool]:
 
 
 def repository_root(folder: Path) -> Path:
-    """The top of the git repository around the folder, or else the folder."""
+    """Finds the top of the git repository around the folder, or else the folder."""
     folder = folder.resolve()
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
 
 
 def example_can_run(env: dict[str, str]) -> bool:
-    """Whether the `python` that a run would get has what the example imports."""
+    """Tells whether the `python` that a run would get has what the example imports."""
     python = which("python", path=search_path(env))
     probe = "import importlib.util as u, sys; sys.exit(not u.find_spec('gymnasium'))"
     return bool(python) and subprocess.run([str(python), "-c", probe]).returncode == 0

@@ -36,7 +36,7 @@ class Recording:
 
 
 def record(program: Callable[[], dict[str, Any]]) -> Recording:
-    """`program` declares resources and returns the outputs."""
+    """Records the resources that `program` declares, and the outputs that it returns."""
     resources: list[Resource] = []
     outputs: dict[str, Any] = {}
 

@@ -23,7 +23,7 @@ _SINGULAR = {
 
 
 def terraform_json(settings: Settings, account: Account) -> dict[str, Any]:
-    """The content of a main.tf.json."""
+    """Builds the content of a main.tf.json."""
     recording = record(lambda: declare(settings, account))
     resources: dict[str, dict[str, Any]] = {}
     for resource in recording.resources:

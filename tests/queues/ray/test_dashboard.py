@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from cloudrl.queues.ray.request import SHIPPED
+from cloudrl.queues.ray.job import SHIPPED
 from cloudrl.queues.shipping import runner_bundle
 from tests.testbed.tools import require
 
@@ -149,6 +149,6 @@ def test_runs_on_a_silent_cluster_are_held_until_they_are_cancelled(dashboard, s
 def test_what_a_node_runs_needs_only_python_38(tmp_path):
     python = require("python3.8", "run .ci/install-tools", architectures=["x86_64"])
     (tmp_path / "runner.zip").write_bytes(runner_bundle(*SHIPPED)[1])
-    imports = "from cloudrl.queues.ray.cluster import heartbeat, needs, node, probe, task"
+    imports = "from cloudrl.queues.ray.cluster import heartbeat, needs, node, task"
 
     subprocess.run([python, "-c", imports], env={"PYTHONPATH": tmp_path / "runner.zip"}, check=True)

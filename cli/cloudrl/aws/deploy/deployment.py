@@ -35,7 +35,7 @@ class Deployment:
 
     @property
     def folder(self) -> Path:
-        """One for each account and region, so that a stack's state never meets another's."""
+        """The folder of the stack's state, which no other account or region shares."""
         home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
         return home / "cloudrl" / self.names.account / self.names.region / self.names.stack
 
@@ -50,9 +50,11 @@ class Deployment:
         (self.folder / "settings.json").write_text(json.dumps(config, indent=2) + "\n")
 
     def config(self, file: Path | None, changes: Mapping[str, Any]) -> dict[str, Any]:
-        """The file, or else what was saved, with each dotted key set. `null` removes one."""
+        """Reads the file, or else what was saved, and sets each dotted key. `null` removes one."""
         file = file or self.saved
-        config = _read_config(file) if file else {}
+        config = (read_yaml(file).as_typed if file else None) or {}
+        if not isinstance(config, dict):
+            raise Refused(f"{file} must hold keys and values, such as `maxVcpus: 64`.")
         for path, value in changes.items():
             *parents, key = path.split(".", 1 if path.startswith("tags.") else -1)
             section = config
@@ -73,13 +75,6 @@ class Deployment:
             account = look_up(self.names.stack, settings, session)
             plan_queues(settings, account)
         return settings, account
-
-
-def _read_config(file: Path) -> dict[str, Any]:
-    config = read_yaml(file).as_typed or {}
-    if not isinstance(config, dict):
-        raise Refused(f"{file} must hold keys and values, such as `maxVcpus: 64`.")
-    return config
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ Answer = TypeVar("Answer")
 
 
 def cached(question: Any, seconds: float, ask: Callable[[], Answer]) -> Answer:
-    """Both are plain JSON data. An empty answer is not kept."""
+    """Returns a recent answer, or else asks. Both are JSON data; an empty answer is not kept."""
     cache = Store(str(scratch_folder() / "cache"))
     key = hashlib.sha256(json.dumps(question).encode()).hexdigest()[:32]
     kept = cache.read_note(key, lambda entry: (time.time() - entry["time"], entry["answer"]))

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,7 +29,7 @@ class Host:
 
     @property
     def usable_memory(self) -> int:
-        """AWS advises leaving 5% to the system, and small hosts lose more than that."""
+        """The MiB for jobs. AWS advises leaving 5% to the system, and small hosts lose more."""
         return int(self.memory * 0.95) - 128
 
     def jobs_that_fit(self, needs: Needs) -> int:
@@ -43,48 +42,33 @@ class Fleet:
     faults: list[str] = field(default_factory=list)  # why no job can start
     hosts: list[Host] = field(default_factory=list)  # empty if there is no telling
 
-    @property
-    def architecture(self) -> str | None:
-        return self.hosts[0].architecture if self.hosts else None
-
-    @property
-    def has_gpus(self) -> bool:
-        return bool(self.hosts) and all(host.gpus for host in self.hosts)
-
     def smallest_for(self, needs: Needs) -> list[Host]:
-        """Of each family and market, the smallest that holds such a job."""
+        """Picks the smallest host of each family and market that holds such a job."""
         fitting = [host for host in self.hosts if host.jobs_that_fit(needs)]
         fitting.sort(key=lambda host: (host.vcpus, host.memory), reverse=True)
         return list({(host.family, host.spot): host for host in fitting}.values())[::-1]
 
 
 def survey(job_queue: str, region: str) -> Fleet:
-    """What cannot be read is a warning: the jobs may well run."""
+    """Reads a queue's hosts and faults. What cannot be read is a warning: the jobs may well run."""
     try:
-        environments, faults = _usable_environments(job_queue, region)
-        return Fleet(faults, [] if faults else _hosts(environments, region))
+        batch = aws.client("batch", region)
+        with aws.attempting("read the queue"):
+            queues = batch.describe_job_queues(jobQueues=[job_queue])["jobQueues"]
+            if fault := _fault("it", queues[0]) if queues else "it no longer exists":
+                return Fleet([fault])
+            names = [each["computeEnvironment"] for each in queues[0]["computeEnvironmentOrder"]]
+            reply = batch.describe_compute_environments(computeEnvironments=names)
+        faults, pools = [], []
+        for each in reply["computeEnvironments"]:
+            if fault := _fault(f"its compute environment {each['computeEnvironmentName']}", each):
+                faults.append(fault)
+            else:
+                pools.append(each.get("computeResources") or {})
+        return Fleet(hosts=_hosts(pools, region)) if pools else Fleet(faults)
     except aws.AwsError as error:
         log.warning("%s. Going on without checking the queue.", error)
         return Fleet()
-
-
-def _usable_environments(job_queue: str, region: str) -> tuple[list[dict[str, Any]], list[str]]:
-    batch = aws.client("batch", region)
-    with aws.attempting("read the queue"):
-        queues = batch.describe_job_queues(jobQueues=[job_queue])["jobQueues"]
-        if not queues:
-            return [], ["it no longer exists"]
-        if fault := _fault("it", queues[0]):
-            return [], [fault]
-        names = [each["computeEnvironment"] for each in queues[0]["computeEnvironmentOrder"]]
-        environments = batch.describe_compute_environments(computeEnvironments=names)[
-            "computeEnvironments"
-        ]
-    faults = [
-        _fault(f"its compute environment {e['computeEnvironmentName']}", e) for e in environments
-    ]
-    usable = [each for each, fault in zip(environments, faults, strict=True) if not fault]
-    return usable, [] if usable else list(filter(None, faults))
 
 
 def _fault(subject: str, described: dict[str, Any]) -> str | None:
@@ -97,19 +81,15 @@ def _fault(subject: str, described: dict[str, Any]) -> str | None:
     return None
 
 
-def _hosts(environments: list[dict[str, Any]], region: str) -> list[Host]:
-    pools = [each.get("computeResources") or {} for each in environments]
+def _hosts(pools: list[dict[str, Any]], region: str) -> list[Host]:
     names = {name for pool in pools for name in pool.get("instanceTypes") or ["unmanaged"]}
     if any(name.startswith(("optimal", "default_")) for name in names):
         log.warning("Batch picks this queue's families, so sizes and quotas are not checked.")
         return []
-    if not names or "unmanaged" in names:
+    if "unmanaged" in names:
         return []
-    described = cached(
-        ["instance types", region, sorted(names)],
-        WEEK,
-        lambda: list(_describe_types(names, region)),
-    )
+    patterns = sorted(name if "." in name else f"{name}.*" for name in names)
+    described = cached(["instance types", region, patterns], WEEK, lambda: _types(patterns, region))
     return [
         _host(kind, pool)
         for pool in pools
@@ -118,12 +98,11 @@ def _hosts(environments: list[dict[str, Any]], region: str) -> list[Host]:
     ]
 
 
-def _describe_types(names: set[str], region: str) -> Iterator[dict[str, Any]]:
-    patterns = sorted(name if "." in name else f"{name}.*" for name in names)
+def _types(patterns: list[str], region: str) -> list[dict[str, Any]]:
     with aws.attempting("read the queue's instance types"):
-        pages = aws.client("ec2", region).get_paginator("describe_instance_types")
-        for page in pages.paginate(Filters=[{"Name": "instance-type", "Values": patterns}]):
-            yield from page["InstanceTypes"]
+        paginator = aws.client("ec2", region).get_paginator("describe_instance_types")
+        pages = paginator.paginate(Filters=[{"Name": "instance-type", "Values": patterns}])
+        return list(pages.search("InstanceTypes"))
 
 
 def _host(kind: dict[str, Any], pool: dict[str, Any]) -> Host:

@@ -1,6 +1,6 @@
-"""From the user's word for a queue to a Batch job queue."""
+"""Finds the Batch job queue that a user's name for a queue stands for."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cloudrl import aws
 from cloudrl.aws.stack import StackConfig, find_stack
@@ -8,18 +8,21 @@ from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.spec import Experiment
 from cloudrl.queues.registry import CATCH_ALL, kinds
 
-if TYPE_CHECKING:
-    from mypy_boto3_batch import BatchClient
-
 
 def look_up(experiment: Experiment) -> tuple[dict[str, Any], StackConfig | None]:
     """Describes the queue, and gives the stack's settings if there is a stack."""
     name = experiment.queue
     try:
-        stack, config = _stack(experiment) or (None, None)
+        stack, config = find_stack(experiment.stack) or (None, None)
     except aws.AwsNotSetUp as error:
         hint = did_you_mean(name, _other_queues())
         raise aws.AwsNotSetUp(f"The queue '{name}' would be on AWS Batch. {error}{hint}") from error
+    except aws.AwsError as error:
+        # Someone who brings a queue, a store and an image needs no right to read parameters.
+        self_sufficient = experiment.store and experiment.image and not experiment.stack
+        if not (error.code == "AccessDeniedException" and self_sufficient):
+            raise
+        stack = config = None
 
     known = config.queues if config else {}
     description: dict[str, Any] = {"stack": stack, "prefix": config.prefix if config else "cloudrl"}
@@ -41,31 +44,17 @@ def _other_queues() -> list[str]:
     return [kind for kind in kinds() if kind != CATCH_ALL]
 
 
-def _stack(experiment: Experiment) -> tuple[str, StackConfig] | None:
-    try:
-        return find_stack(experiment.stack)
-    except aws.AwsError as error:
-        # Someone who brings a queue, a store and an image needs no right to read parameters.
-        self_sufficient = experiment.store and experiment.image and not experiment.stack
-        if error.code == "AccessDeniedException" and self_sufficient:
-            return None
-        raise
-
-
 def _account_queue(name: str, config: StackConfig | None) -> str:
-    batch: BatchClient = aws.client("batch")
+    batch = aws.client("batch")
     with aws.attempting("list the Batch queues"):
         pages = batch.get_paginator("describe_job_queues").paginate()
         arns = {q["jobQueueName"]: q["jobQueueArn"] for page in pages for q in page["jobQueues"]}
     if name in arns or name in arns.values():
-        return arns.get(name, name)
+        return str(arns.get(name, name))
     of_stack = config.queues if config else {}
     taken = {queue.job_queue for queue in of_stack.values()}
-    names = [
-        *_other_queues(),
-        *of_stack,
-        *(other for other, arn in arns.items() if arn not in taken),
-    ]
+    foreign = (other for other, arn in arns.items() if arn not in taken)
+    names = [*_other_queues(), *of_stack, *foreign]
     raise Refused(
         f"There is no queue '{name}' in {batch.meta.region_name}.{did_you_mean(name, names)} "
         f"The queues are: {', '.join(names)}."

@@ -8,7 +8,7 @@ from cloudrl.model.shares import gpus_for, times_into
 
 
 class Needs(NamedTuple):
-    """Of one job."""
+    """What one job asks of a host."""
 
     vcpus: int
     memory: int
@@ -16,12 +16,12 @@ class Needs(NamedTuple):
     runs: int
 
     def __str__(self) -> str:
-        gpus = f", {self.gpus} GPU" * bool(self.gpus)
+        gpus = f", {self.gpus} GPU" if self.gpus else ""
         return f"{self.vcpus} vCPU{gpus} and {self.memory:,} MiB"
 
 
 def pack_size(settings: Settings) -> int:
-    """As asked; else as many as share a GPU or, with no GPU, a CPU."""
+    """Counts a job's runs: as asked, or else as many as share a GPU or, with no GPU, a CPU."""
     return settings.pack or max(1, times_into(1, settings.gpus or settings.cpus or 1))
 
 
@@ -31,7 +31,7 @@ def packs(settings: Settings, count: int) -> list[list[int]]:
 
 
 def needs(settings: Settings, count: int) -> Needs:
-    """Of the fullest job among `count` runs. One definition serves them all."""
+    """Sizes the fullest job among `count` runs, since one definition serves them all."""
     runs = min(pack_size(settings), count)
     return Needs(
         vcpus=math.ceil(round(runs * (settings.cpus or 1), 6)),

@@ -21,13 +21,15 @@ _QUOTAS = {
 }
 
 
-def check(queue: str, fleet: Fleet, needs: Needs, region: str) -> None:
+def check(queue: str, fleet: Fleet, needs: Needs, gpu_memory: int | None, region: str) -> None:
     if fleet.faults:
         raise Refused(
             f"The queue '{queue}' cannot start jobs: {'; '.join(fleet.faults)}. "
             "Repair it in the Batch console or with `cloudrl infra up`, or use another."
         )
     if not fleet.hosts:
+        if gpu_memory:
+            log.warning("The queue's hosts are unknown, so --gpu-memory is not checked.")
         return
     hosts = fleet.smallest_for(needs)
     if not hosts:
@@ -47,20 +49,12 @@ def check(queue: str, fleet: Fleet, needs: Needs, region: str) -> None:
             smallest.type,
             smallest.usable_memory // needs.runs,
         )
-
-
-def check_gpu_memory(queue: str, fleet: Fleet, needs: Needs, least: int | None) -> None:
-    """Batch places a job by its count of GPUs alone, so every host that fits must do."""
-    if least and not fleet.hosts:
-        log.warning("The queue's hosts are unknown, so --gpu-memory is not checked.")
-    small = [
-        host for host in fleet.smallest_for(needs) if not has_gpu_memory(host.gpu_memory, least)
-    ]
-    if small:
+    # Batch places a job by its count of GPUs alone, so every host that fits must do.
+    if small := [host for host in hosts if not has_gpu_memory(host.gpu_memory, gpu_memory)]:
         listed = ", ".join({f"{host.family} has {host.gpu_memory:,}": 0 for host in small})
         raise Refused(
-            f"Runs need a GPU with {least:,} MiB, but Batch may pick any host of '{queue}', and "
-            f"{listed}. Lower --gpu-memory, or use a queue of larger GPUs only."
+            f"Runs need a GPU with {gpu_memory:,} MiB, but Batch may pick any host of '{queue}', "
+            f"and {listed}. Lower --gpu-memory, or use a queue of larger GPUs only."
         )
 
 
@@ -70,12 +64,8 @@ def _misfit(queue: str, hosts: list[Host], needs: Needs) -> str:
     with_gpus = [host for host in hosts if host.gpus >= needs.gpus]
     if not with_gpus:
         most = max(host.gpus for host in hosts)
-        fix = (
-            f"Its hosts have at most {most} GPU. Lower --gpus"
-            if most
-            else "It has no GPUs. Drop --gpus"
-        )
-        return f"{problem} {fix}, or use another queue."
+        fix = f"Its hosts have at most {most} GPU. Lower" if most else "It has no GPUs. Drop"
+        return f"{problem} {fix} --gpus, or use another queue."
     with_cpus = [host for host in with_gpus if host.vcpus >= needs.vcpus]
     if not with_cpus:
         host = max(with_gpus, key=lambda host: host.vcpus)
@@ -94,10 +84,8 @@ def _check_quota(queue: str, hosts: list[Host], region: str) -> None:
     @cache
     def limit(code: str) -> float:
         with aws.attempting("read the account's vCPU quota"):
-            quotas = aws.client("service-quotas", region)
-            return float(
-                quotas.get_service_quota(ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"]
-            )
+            ask = aws.client("service-quotas", region).get_service_quota
+            return float(ask(ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"])
 
     codes = [(host, _quota_code(host)) for host in hosts]
     try:

@@ -18,7 +18,7 @@ Prices = dict[str, list[float]]  # by instance type; spot has one for each zone
 
 
 def hourly_range(fleet: Fleet, needs: Needs, jobs: int, region: str) -> list[float] | None:
-    """USD for one job, on the cheapest and on the dearest host. None unless all have a price."""
+    """Prices one job on the cheapest and on the dearest host. None unless all have a price."""
     hosts = fleet.smallest_for(needs)
 
     def of_market(spot: bool) -> Prices:
@@ -46,11 +46,10 @@ def _spot(types: list[str], region: str) -> Prices:
     prices: Prices = {}
     with aws.attempting("read spot prices"):
         history = aws.client("ec2", region).get_paginator("describe_spot_price_history")
-        for page in history.paginate(
+        for entry in history.paginate(
             InstanceTypes=types, ProductDescriptions=["Linux/UNIX"], StartTime=time.time()
-        ):
-            for entry in page["SpotPriceHistory"]:
-                prices.setdefault(entry["InstanceType"], []).append(float(entry["SpotPrice"]))
+        ).search("SpotPriceHistory"):
+            prices.setdefault(entry["InstanceType"], []).append(float(entry["SpotPrice"]))
     return prices
 
 

@@ -13,27 +13,20 @@ from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.types import Word
 from cloudrl.model.records import Claim, JobState, Plan, Run, Settings
 from cloudrl.queues.base import Capabilities, Handle, Layout, Poll, Queue, Registry
-from cloudrl.queues.batch import packing, preflight, prices, requests
+from cloudrl.queues.batch import packing, preflight, prices, requests, states
 from cloudrl.queues.batch.fleet import Fleet, survey
 from cloudrl.queues.batch.lookup import look_up
 from cloudrl.queues.batch.service import BatchService, Unconfirmed
-from cloudrl.queues.batch.states import (
-    FORGOTTEN,
-    has_ended,
-    is_large_and_waiting,
-    job_state,
-    may_have_passed_over,
-)
+from cloudrl.queues.batch.states import FORGOTTEN, has_ended, job_state
 from cloudrl.queues.presence import is_present
 from cloudrl.queues.secrets import secret_values
-from cloudrl.queues.shipping import bootstrap_command, job_variable, runner_bundle
+from cloudrl.queues.shipping import runner_bundle
 from cloudrl.store.layout import ExperimentStore
 
 _JOBS = "jobs.json"
 _LONGEST_SUBMISSION = 900  # after this, a submitter that we cannot see is taken for dead
 _UNSENT = JobState("interrupted", "its job was never submitted")
 _LENT = ("jobRoleArn", "executionRoleArn", "logConfiguration")
-_FETCH_TRIES = 30  # of the runner, which a whole array asks S3 for at once
 
 
 class BatchOptions(Section):
@@ -66,7 +59,7 @@ class BatchQueue(Queue):
         queue.default_store = config.store if config else None
         queue.registry = Registry(
             found.get("repository"),
-            found.get("architecture") or queue.fleet.architecture,
+            found.get("architecture") or next((h.architecture for h in queue.fleet.hosts), None),
             found["stack"],
             found.get("image_is_bare", False),
         )
@@ -76,7 +69,8 @@ class BatchQueue(Queue):
         container = self._base["containerProperties"]
         if settings.secrets and not container.get("executionRoleArn"):
             raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
-        settings = requests.with_defaults(settings, container, self.fleet.has_gpus)
+        on_gpu_hosts = bool(self.fleet.hosts) and all(host.gpus for host in self.fleet.hosts)
+        settings = requests.with_defaults(settings, container, on_gpu_hosts)
         if not settings.code and packing.pack_size(settings) > 1:
             raise Refused(
                 "With --no-code, the runs of a pack would mix their files in one folder. "
@@ -85,17 +79,20 @@ class BatchQueue(Queue):
         return replace(settings, pack=packing.pack_size(settings))
 
     def layout(self, settings: Settings, count: int) -> Layout:
-        needs, jobs = self._check(settings, count), packing.packs(settings, count)
+        needs, jobs = packing.needs(settings, count), packing.packs(settings, count)
+        preflight.check(self.name, self.fleet, needs, settings.gpu_memory, self._region)
         return Layout(jobs, prices.hourly_range(self.fleet, needs, len(jobs), self._region))
 
     def diagnose(self, settings: Settings) -> str:
-        self._check(settings, packing.pack_size(settings))
+        needs = packing.needs(settings, packing.pack_size(settings))
+        preflight.check(self.name, self.fleet, needs, settings.gpu_memory, self._region)
         return "ready"
 
     def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
-        submits = self._submit_requests(records, plan, "<the ARN that it returns>")
+        register = requests.register_request(plan, self._base)
+        submits = requests.submit_requests(records, plan, "<the ARN that it returns>")
         return [
-            {"operation": "RegisterJobDefinition", "request": self._register_request(plan)},
+            {"operation": "RegisterJobDefinition", "request": register},
             *({"operation": "SubmitJob", "request": request} for request in submits),
         ]
 
@@ -105,9 +102,9 @@ class BatchQueue(Queue):
         try:
             records.backend.write(*runner_bundle())
             for name, value in secret_values(plan.settings).items():
-                self._service.put_secret(self._secret_parameters(plan)[name], value)
-            definition = self._service.register(self._register_request(plan))
-            for request in self._submit_requests(records, plan, definition):
+                self._service.put_secret(requests.secret_parameters(plan)[name], value)
+            definition = self._service.register(requests.register_request(plan, self._base))
+            for request in requests.submit_requests(records, plan, definition):
                 job_ids.append(self._service.submit(request))
         except Unconfirmed:
             raise  # the job may exist, and the next command looks for it
@@ -123,10 +120,14 @@ class BatchQueue(Queue):
         job_ids = self._job_ids(records, plan)
         if job_ids is None:
             return Poll(ended=False)
-        parents = self._describe_parents(plan, list(filter(None, job_ids)))
+        sent = list(filter(None, job_ids))
+        parents = self._service.describe(sent)
+        if len(parents) < len(sent) and time.time() - plan.created < 60:
+            time.sleep(3)  # AWS does not promise that a new job shows at once
+            parents = self._service.describe(sent)
         placed = _placements(plan, job_ids)
         # While a large array waits as a whole, its first child speaks for the rest.
-        waiting = {id_ for id_, job in parents.items() if is_large_and_waiting(job)}
+        waiting = {id_ for id_, job in parents.items() if states.is_large_and_waiting(job)}
         placed |= {key: (id_, f"{id_}:0") for key, (id_, _) in placed.items() if id_ in waiting}
         wanted = {placed[run.key] for run in runs if run.key in placed}
         jobs = parents | self._service.describe(
@@ -137,7 +138,7 @@ class BatchQueue(Queue):
             if run.key not in placed:
                 return _UNSENT
             parent, child = placed[run.key]
-            if child in jobs and may_have_passed_over(jobs[child], plan):
+            if child in jobs and states.may_have_passed_over(jobs[child], plan):
                 claim = records.claimant(run, run.after + 1)
                 if claim and claim.job != child:  # ours found the run taken, and did nothing
                     return self._rival(plan, claim)
@@ -146,9 +147,9 @@ class BatchQueue(Queue):
             lives = parent in parents and not has_ended(parents[parent])
             return job_state({"status": "SUBMITTED"}) if lives else FORGOTTEN
 
-        states = {run.key: state(run) for run in runs}
-        ended = all(map(has_ended, parents.values())) and not any(s.alive for s in states.values())
-        return Poll(ended, states)
+        found = {run.key: state(run) for run in runs}
+        ended = all(map(has_ended, parents.values())) and not any(s.alive for s in found.values())
+        return Poll(ended, found)
 
     def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
         job_ids = self._job_ids(records, plan) or []
@@ -167,7 +168,7 @@ class BatchQueue(Queue):
         for arn in {definition, *(revision["jobDefinitionArn"] for revision in revisions)}:
             if arn:
                 self._service.deregister(arn)
-        self._service.delete_secrets(list(self._secret_parameters(plan).values()))
+        self._service.delete_secrets(list(requests.secret_parameters(plan).values()))
 
     def job_log(self, job: JobState) -> Iterator[str]:
         return self._service.log_lines(**job.log) if job.log else iter(())
@@ -193,40 +194,18 @@ class BatchQueue(Queue):
                 base["containerProperties"][field] = role if role.startswith("arn:") else by_name
         return base
 
-    def _check(self, settings: Settings, count: int) -> packing.Needs:
-        needs = packing.needs(settings, count)
-        preflight.check(self.name, self.fleet, needs, self._region)
-        preflight.check_gpu_memory(self.name, self.fleet, needs, settings.gpu_memory)
-        return needs
-
     def _rival(self, plan: Plan, claim: Claim) -> JobState:
-        """Another submission answers for its own jobs. A duplicate of ours has only us."""
+        """Gives the state of a run that another job took: a duplicate of ours, or another's."""
         if claim.submission != plan.id:
             return JobState("interrupted", "another submission took the run and did not finish it")
         duplicate = self._service.describe([claim.job]).get(claim.job)
         return job_state(duplicate) if duplicate else FORGOTTEN
 
-    def _secret_parameters(self, plan: Plan) -> dict[str, str]:
-        folder = f"/cloudrl/{self.description.get('stack') or '_'}/secrets/{plan.id}"
-        return {name: f"{folder}/{name}" for name in plan.settings.secrets}
-
-    def _register_request(self, plan: Plan) -> dict[str, Any]:
-        arn = f"arn:{self._partition}:ssm:{self._region}:{self._account}:parameter"
-        secrets = {name: arn + path for name, path in self._secret_parameters(plan).items()}
-        return requests.register_request(plan, self._base, bootstrap_command(), secrets)
-
-    def _submit_requests(
-        self, records: ExperimentStore, plan: Plan, definition: str
-    ) -> list[dict[str, Any]]:
-        job = job_variable(records, plan, "cloudrl.runner.worker:on_batch")
-        where = {**job, "region": self._region, "fetch_tries": _FETCH_TRIES}
-        return requests.submit_requests(plan, where, definition)
-
     def _record(self, records: ExperimentStore, plan: Plan, job_ids: list[str | None]) -> None:
         records.store.write(records.submission_key(plan.id, _JOBS), {"jobs": job_ids})
 
     def _job_ids(self, records: ExperimentStore, plan: Plan) -> list[str | None] | None:
-        """One for each array, as far as they were sent. None while that is still going on."""
+        """Finds the id of each array that was sent. None while they are still being sent."""
         presence = is_present(records, plan)  # first: it records the jobs before it leaves
         key = records.submission_key(plan.id, _JOBS)
         recorded = records.store.read(key, lambda data: list(data["jobs"]))
@@ -239,16 +218,9 @@ class BatchQueue(Queue):
             for n in range(len(requests.arrays(plan)))
         ]
 
-    def _describe_parents(self, plan: Plan, job_ids: list[str]) -> dict[str, dict[str, Any]]:
-        jobs = self._service.describe(job_ids)
-        if len(jobs) < len(job_ids) and time.time() - plan.created < 60:
-            time.sleep(3)  # AWS does not promise that a new job shows at once
-            jobs = self._service.describe(job_ids)
-        return jobs
-
 
 def _placements(plan: Plan, job_ids: list[str | None]) -> dict[str, tuple[str, str]]:
-    """The ids of each run's array and of its own job, which are the same for a lone run."""
+    """Maps each run to the ids of its array and its own job, which are one for a lone run."""
     return {
         plan.runs[number].key: (job_id, f"{job_id}:{index}" if len(children) > 1 else job_id)
         for job_id, children in zip(job_ids, requests.arrays(plan), strict=False)

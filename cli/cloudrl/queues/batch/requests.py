@@ -10,11 +10,14 @@ from cloudrl.errors import Refused
 from cloudrl.model.records import Plan, Settings
 from cloudrl.queues.base import DEFAULT_TIMEOUT
 from cloudrl.queues.batch.packing import needs
+from cloudrl.queues.shipping import bootstrap_command, job_variable
+from cloudrl.store.layout import ExperimentStore
 
 LARGEST_ARRAY = 10_000
 DEFAULT_MEMORY = 2048
 SET_UP_AND_UPLOAD = 1800  # allowed for each of the runner's tries, beyond the command's own time
 OPEN_FILES = 65_536
+FETCH_TRIES = 30  # of the runner, which a whole array asks S3 for at once
 
 # A failing command is the runner's to retry. With no matching rule Batch would retry it too.
 RETRY_STRATEGY = {
@@ -28,7 +31,7 @@ RETRY_STRATEGY = {
 
 
 def with_defaults(settings: Settings, base: dict[str, Any], on_gpu_hosts: bool) -> Settings:
-    """Take what the user left open from a base definition's container properties."""
+    """Takes what the user left open from a base definition's container properties."""
     amounts = {entry["type"]: entry["value"] for entry in base.get("resourceRequirements", [])}
     image = settings.image or base.get("image")
     if not image:
@@ -38,7 +41,7 @@ def with_defaults(settings: Settings, base: dict[str, Any], on_gpu_hosts: bool) 
     gpus = float(amounts.get("GPU", on_gpu_hosts)) if settings.gpus is None else settings.gpus
 
     def default(whole: float, least: float) -> float:
-        """The base's amounts go with a whole GPU, so a share of one gets its share of them."""
+        """Scales one of the base's amounts, which go with a whole GPU, to a share of one."""
         return min(whole, max(whole * gpus, least)) if 0 < gpus < 1 else whole
 
     base_memory = int(amounts.get("MEMORY") or base.get("memory") or DEFAULT_MEMORY)
@@ -59,10 +62,13 @@ def definition_name(plan: Plan) -> str:
     return f"{plan.queue['prefix']}_{plan.id}"
 
 
-def register_request(
-    plan: Plan, base: dict[str, Any], command: list[str], secrets: dict[str, str]
-) -> dict[str, Any]:
-    """`base` is a whole job definition. No text of the user's command is in the result."""
+def secret_parameters(plan: Plan) -> dict[str, str]:
+    folder = f"/cloudrl/{plan.queue.get('stack') or '_'}/secrets/{plan.id}"
+    return {name: f"{folder}/{name}" for name in plan.settings.secrets}
+
+
+def register_request(plan: Plan, base: dict[str, Any]) -> dict[str, Any]:
+    """Derives a plan's job definition from `base`. No text of the user's command is in it."""
     settings = plan.settings
     inherited = {
         key: value
@@ -72,11 +78,12 @@ def register_request(
     job = needs(settings, len(plan.runs))
     amounts = {"VCPU": job.vcpus, "MEMORY": job.memory, "GPU": job.gpus}
     open_files = {"name": "nofile", "softLimit": OPEN_FILES, "hardLimit": OPEN_FILES}
-    own_secrets = [{"name": name, "valueFrom": arn} for name, arn in secrets.items()]
+    arn = plan.queue["job_queue"].replace(":batch:", ":ssm:", 1).rpartition(":")[0] + ":parameter"
+    own_secrets = [{"name": k, "valueFrom": arn + v} for k, v in secret_parameters(plan).items()]
     container = {
         **inherited,
         "image": settings.image,
-        "command": command,
+        "command": bootstrap_command(),
         "resourceRequirements": [
             {"type": kind, "value": str(amount)} for kind, amount in amounts.items() if amount
         ],
@@ -97,29 +104,31 @@ def register_request(
 
 
 def arrays(plan: Plan) -> list[list[list[int]]]:
-    """The plan's jobs, as the children of each Batch job."""
+    """Divides the plan's jobs among Batch arrays, as their children."""
     starts = range(0, len(plan.jobs), LARGEST_ARRAY)
     return [plan.jobs[first : first + LARGEST_ARRAY] for first in starts]
 
 
 def job_name(experiment: str, plan: Plan, number: int) -> str:
-    """Unique, so that a job whose reply was lost can be found again."""
+    """Names an array uniquely, so that a job whose reply was lost can be found again."""
     readable = re.sub(r"[^A-Za-z0-9_]+", "-", experiment).strip("-_")[:64] or "cloudrl"
     return f"{readable}-{plan.id}-{number}"
 
 
-def submit_requests(plan: Plan, where: dict[str, Any], definition: str) -> list[dict[str, Any]]:
-    """`where` tells the bootstrap which store, experiment and runner to use."""
+def submit_requests(records: ExperimentStore, plan: Plan, definition: str) -> list[dict[str, Any]]:
+    """Builds the SubmitJob request of each array."""
+    where = job_variable(records, plan, "cloudrl.runner.worker:on_batch")
+    where["region"] = plan.queue["job_queue"].split(":")[3]
     settings = plan.settings
     one_try = (settings.timeout or DEFAULT_TIMEOUT) + settings.grace + SET_UP_AND_UPLOAD
     backstop = min(math.ceil(one_try * (settings.retries + 1)), 2**31 - 1)
     requests = []
     for number, children in enumerate(arrays(plan)):
         first, pack = number * LARGEST_ARRAY, len(children[0])
-        job = json.dumps({**where, "first": first, "pack": pack})
+        job = json.dumps({**where, "fetch_tries": FETCH_TRIES, "first": first, "pack": pack})
         requests.append(
             {
-                "jobName": job_name(where["experiment"], plan, number),
+                "jobName": job_name(records.name, plan, number),
                 "jobQueue": plan.queue["job_queue"],
                 "jobDefinition": definition,
                 **({"arrayProperties": {"size": len(children)}} if len(children) > 1 else {}),

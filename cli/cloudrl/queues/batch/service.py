@@ -25,19 +25,14 @@ class BatchService:
     def _batch(self) -> Any:
         return aws.client("batch", self._region)
 
-    @cached_property
-    def _ssm(self) -> Any:
-        return aws.client("ssm", self._region)
-
     # Definitions
 
     def definitions(self, name: str) -> list[dict[str, Any]]:
-        """The active revisions, given a name, `name:revision` or an ARN."""
+        """Lists the active revisions, given a name, `name:revision` or an ARN."""
         which = {"jobDefinitions": [name]} if ":" in name else {"jobDefinitionName": name}
         with aws.attempting(f"read the job definition {name}"):
             pages = self._batch.get_paginator("describe_job_definitions").paginate(**which)
-            found = [definition for page in pages for definition in page["jobDefinitions"]]
-        return [definition for definition in found if definition["status"] == "ACTIVE"]
+            return list(pages.search("jobDefinitions[?status == 'ACTIVE']"))
 
     def newest_definition(self, name: str) -> dict[str, Any]:
         revisions = self.definitions(name)
@@ -56,7 +51,7 @@ class BatchService:
     # Jobs
 
     def submit(self, request: dict[str, Any]) -> str:
-        """SubmitJob has no idempotency token, so look before sending it again."""
+        """Submits a job. SubmitJob has no idempotency token, so it looks before sending again."""
         once = aws.client("batch", self._region, resend=False)
         sends = 0
         while True:
@@ -86,7 +81,7 @@ class BatchService:
         return str(jobs[0]["jobId"]) if jobs else None
 
     def describe(self, job_ids: list[str]) -> dict[str, dict[str, Any]]:
-        """Jobs that Batch does not know are left out."""
+        """Describes jobs by their ids, leaving out those that Batch does not know."""
         jobs: dict[str, dict[str, Any]] = {}
         for first in range(0, len(job_ids), _IDS_PER_DESCRIBE):
             with aws.attempting("read the jobs' states"):
@@ -101,26 +96,24 @@ class BatchService:
     def log_lines(self, group: str, stream: str) -> Iterator[str]:
         logs = aws.client("logs", self._region)
         request = {"logGroupName": group, "logStreamName": stream, "startFromHead": True}
-        while True:
-            try:
-                with aws.attempting(f"read the log stream {stream}"):
-                    page = logs.get_log_events(**request)
-            except aws.AwsError as error:
-                if error.code == "ResourceNotFoundException":  # it never started, or has expired
+        absent = ("ResourceNotFoundException",)  # it never started, or has expired
+        with aws.attempting(f"read the log stream {stream}", ignore=absent):
+            while True:
+                page = logs.get_log_events(**request)
+                yield from (event["message"] for event in page["events"])
+                if page["nextForwardToken"] == request.get("nextToken"):  # an empty page is no end
                     return
-                raise
-            yield from (event["message"] for event in page["events"])
-            if page["nextForwardToken"] == request.get("nextToken"):  # an empty page is no end
-                return
-            request["nextToken"] = page["nextForwardToken"]
+                request["nextToken"] = page["nextForwardToken"]
 
     # Secrets
 
     def put_secret(self, name: str, value: str) -> None:
+        ssm = aws.client("ssm", self._region)
         with aws.attempting(f"store the secret {name}"):
-            self._ssm.put_parameter(Name=name, Value=value, Type="SecureString", Overwrite=True)
+            ssm.put_parameter(Name=name, Value=value, Type="SecureString", Overwrite=True)
 
     def delete_secrets(self, names: list[str]) -> None:
         for first in range(0, len(names), _NAMES_PER_DELETE):
+            ssm = aws.client("ssm", self._region)
             with aws.attempting("delete the submission's secrets"):
-                self._ssm.delete_parameters(Names=names[first : first + _NAMES_PER_DELETE])
+                ssm.delete_parameters(Names=names[first : first + _NAMES_PER_DELETE])

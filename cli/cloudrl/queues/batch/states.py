@@ -29,14 +29,14 @@ def has_ended(job: dict[str, Any]) -> bool:
 
 
 def is_large_and_waiting(job: dict[str, Any]) -> bool:
-    """Whether describing its children would take many requests, to learn nothing."""
+    """Tells whether describing its children would take many requests, to learn nothing."""
     array = job.get("arrayProperties", {})
     statuses = {status for status, count in (array.get("statusSummary") or {}).items() if count}
     return array.get("size", 0) > 100 and statuses <= set(_WAITING) and not has_ended(job)
 
 
 def may_have_passed_over(job: dict[str, Any], plan: Plan) -> bool:
-    """Whether it may have ended without making a run, because another job had that."""
+    """Tells whether a job may have skipped a run, because another job had claimed it."""
     in_pack = (plan.settings.pack or 1) > 1
     return job["status"] == "SUCCEEDED" or (in_pack and has_ended(job) and "startedAt" in job)
 
@@ -50,7 +50,10 @@ def job_state(job: dict[str, Any], parent: dict[str, Any] | None = None) -> JobS
 
     attempts = job.get("attempts") or [{}]
     container = {**attempts[-1].get("container", {}), **job.get("container", {})}
-    exit_code, log = container.get("exitCode"), _log(container)
+    exit_code, log = container.get("exitCode"), None
+    if stream := container.get("logStreamName"):
+        options = container.get("logConfiguration", {}).get("options", {})
+        log = {"group": options.get("awslogs-group", "/aws/batch/job"), "stream": stream}
     if status == "SUCCEEDED":
         swallowed = 'its job ended without making the run; an image\'s ENTRYPOINT must `exec "$@"`'
         return JobState("failed", swallowed, None, log)
@@ -79,11 +82,3 @@ def _waiting(job: dict[str, Any], why: str) -> JobState:
         ended = last.get("container", {}).get("reason") or last.get("statusReason", "no reason")
         reason += f". On its last try, {explained(ended)}"
     return JobState("pending", reason, since=since)
-
-
-def _log(container: dict[str, Any]) -> dict[str, str] | None:
-    if not container.get("logStreamName"):
-        return None
-    options = container.get("logConfiguration", {}).get("options", {})
-    group = options.get("awslogs-group", "/aws/batch/job")
-    return {"group": group, "stream": container["logStreamName"]}

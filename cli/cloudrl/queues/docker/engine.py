@@ -49,9 +49,7 @@ class Engine:
     def _find(self, label: str, also_ended: bool = False) -> list[Container]:
         with attempting("list its containers"):
             filters: dict[str, Any] = {"label": label}
-            return list(
-                self.client.containers.list(also_ended, filters=filters, ignore_removed=True)
-            )
+            return self.client.containers.list(also_ended, filters=filters, ignore_removed=True)
 
 
 def signal(container: Container, name: str) -> None:

@@ -33,7 +33,7 @@ class Machine:
 
 
 def slots(machine: Machine, settings: Settings, parallel: int | None) -> list[dict[str, str]]:
-    """The variables of each run that can go at once. `parallel` overrules all but the GPUs."""
+    """Gives the variables of each run that can go at once. `parallel` overrules all but GPUs."""
     count = parallel or _count_that_fits(machine, settings)
     if settings.gpus is None:
         return [{} for _ in range(count)]

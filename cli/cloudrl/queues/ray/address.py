@@ -12,7 +12,7 @@ from cloudrl.queues.ray.dashboard import Dashboard, RayError
 
 HOW = "Give --ray-address the URL of the cluster's dashboard, such as http://HEAD:8265."
 _USUAL_PORT = 8265
-_PATIENCE = 30
+_HEAD_TIMEOUT = 30
 _ASK_THE_HEAD = (
     "import sys; from ray.dashboard.utils import ray_address_to_api_server_url as find; "
     "print(find(sys.argv[1]))"
@@ -28,7 +28,7 @@ def dashboard_url(given: str | None) -> str:
     parts = _parsed(address)
     if parts.scheme in ("http", "https"):
         return parts.geturl().rstrip("/")
-    host = _host(parts)
+    host = f"[{parts.hostname}]" if ":" in str(parts.hostname) else parts.hostname
     if parts.scheme == "ray" or parts.port is None:
         return f"http://{host}:{_USUAL_PORT}"
     url = f"http://{host}:{parts.port}"
@@ -60,10 +60,6 @@ def _parsed(address: str) -> SplitResult:
     return parts
 
 
-def _host(parts: SplitResult) -> str:
-    return f"[{parts.hostname}]" if ":" in str(parts.hostname) else str(parts.hostname)
-
-
 def _is_dashboard(url: str) -> bool:
     try:
         return bool(Dashboard(url).version())
@@ -85,7 +81,7 @@ def _ask_the_head(address: str) -> str:
             env={name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"},
             capture_output=True,
             text=True,
-            timeout=_PATIENCE,
+            timeout=_HEAD_TIMEOUT,
             check=True,
         )
     except subprocess.SubprocessError as error:

@@ -35,12 +35,12 @@ class Dashboard:
         return str(self._call("/api/version", "ray_version"))
 
     def nodes(self) -> list[dict[str, Any]]:
-        """List the nodes that are alive."""
+        """Lists the nodes that are alive."""
         listing = self._call("/api/v0/nodes?detail=1&limit=10000", "data")["result"]["result"]
         return [node for node in listing if node["state"] == "ALIVE"]
 
     def node_types(self) -> list[str]:
-        """List the types of node, as the cluster's autoscaler names them."""
+        """Lists the types of node, as the cluster's autoscaler names them."""
         # The text of `ray status`, which unlike the JSON is there with both versions of it.
         text = self._call("/api/cluster_status?format=1", "data")["clusterStatus"]
         return re.findall(r"^ \d+ (\S+)$", text.partition("Pending:")[0], re.MULTILINE)
@@ -49,7 +49,7 @@ class Dashboard:
         self._call("/api/jobs/", "submission_id", request)
 
     def job(self, name: str) -> dict[str, Any] | None:
-        """Fetch a job's details, or None if the cluster does not know it."""
+        """Fetches a job's details, or None if the cluster does not know it."""
         try:
             return dict(self._call(f"/api/jobs/{name}"))
         except RayError as error:
@@ -86,7 +86,7 @@ class Dashboard:
 
 
 def _token() -> str | None:
-    """Read the token from where Ray's own tools take it."""
+    """Reads the token from where Ray's own tools take it."""
     if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
         return None
     token, named = os.environ.get("RAY_AUTH_TOKEN"), os.environ.get("RAY_AUTH_TOKEN_PATH")

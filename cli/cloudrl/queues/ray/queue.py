@@ -20,16 +20,15 @@ from cloudrl.queues.base import DEFAULT_TIMEOUT, Capabilities, Handle, Layout, P
 from cloudrl.queues.presence import is_present
 from cloudrl.queues.ray.address import HOW, dashboard_url
 from cloudrl.queues.ray.cluster.heartbeat import Heartbeat
-from cloudrl.queues.ray.cluster.needs import AUTOSCALER_PATIENCE, misfit
+from cloudrl.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, misfit
 from cloudrl.queues.ray.dashboard import Dashboard, RayError
-from cloudrl.queues.ray.request import SHIPPED, job_name, job_request
-from cloudrl.queues.ray.states import FORGOTTEN, after_the_end
+from cloudrl.queues.ray.job import FORGOTTEN, SHIPPED, final_state, job_name, job_request
 from cloudrl.queues.shipping import runner_bundle
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 
 log = logging.getLogger(__name__)
 
-_LONGEST_SILENCE = 45  # of a driver that lives
+_HEARTBEAT_TIMEOUT = 45  # of a driver that lives
 _SMALLEST_SHARE = 0.0001
 
 
@@ -80,7 +79,7 @@ class RayQueue(Queue):
             fix = "" if error.status in (401, 403) else f" {HOW}"
             raise Refused(f"{error}.{fix}") from error
         if why:
-            minutes = AUTOSCALER_PATIENCE // 60
+            minutes = AUTOSCALER_TIMEOUT // 60
             log.warning("Just now %s. Runs wait %d minutes for the autoscaler.", why, minutes)
         return Layout.job_each(count)
 
@@ -102,22 +101,22 @@ class RayQueue(Queue):
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         if not runs:
             return Poll(ended=True)
-        news = Heartbeat.read(records, plan.id) or Heartbeat(plan.created)
-        if news.ended:
-            return Poll(True, news.jobs)
+        beat = Heartbeat.read(records, plan.id) or Heartbeat(plan.created)
+        if beat.ended:
+            return Poll(True, beat.jobs)
         # Where the dashboard is out of reach, or is another cluster's, the store still tells.
-        is_heard = time.time() - news.time < _LONGEST_SILENCE or is_present(records, plan)
-        waiting = JobState("running", news.waiting or "Ray is starting its job")
+        is_alive = time.time() - beat.time < _HEARTBEAT_TIMEOUT or is_present(records, plan)
+        waiting = JobState("running", beat.waiting or "Ray is starting its job")
         try:
             job = self._dashboard.job(job_name(plan))
         except RayError as error:
-            if not is_heard:
-                return self._out_of_touch(records, plan, runs, news, error)
+            if not is_alive:
+                return self._poll_unreachable(records, plan, runs, beat, error)
             job = None
-        end = after_the_end(job) if job else None if is_heard else FORGOTTEN
-        if end:  # its last words may have come since
-            news = Heartbeat.read(records, plan.id) or news
-        return Poll(bool(end), {run.key: news.jobs.get(run.key, end or waiting) for run in runs})
+        end = final_state(job) if job else None if is_alive else FORGOTTEN
+        if end:  # its last heartbeat may have come since
+            beat = Heartbeat.read(records, plan.id) or beat
+        return Poll(bool(end), {run.key: beat.jobs.get(run.key, end or waiting) for run in runs})
 
     def diagnose(self, settings: Settings) -> str:
         return (
@@ -135,19 +134,14 @@ class RayQueue(Queue):
             not name.startswith("node_") for name in self._dashboard.node_types()
         )
 
-    def _out_of_touch(
-        self,
-        records: ExperimentStore,
-        plan: Plan,
-        runs: list[Run],
-        news: Heartbeat,
-        error: RayError,
+    def _poll_unreachable(
+        self, records: ExperimentStore, plan: Plan, runs: list[Run], beat: Heartbeat, why: RayError
     ) -> Poll:
         """Answers for a cluster that is silent. Its runs may live, so only a cancel frees them."""
         cancelled = records.submissions()[plan.id].cancelled
         unknown = JobState("running", "its cluster does not answer")
         states = {
-            run.key: news.jobs.get(run.key)
+            run.key: beat.jobs.get(run.key)
             or (JobState("cancelled") if {run.key, EVERY_RUN} & cancelled else unknown)
             for run in runs
         }
@@ -157,7 +151,7 @@ class RayQueue(Queue):
             log.warning(
                 "%s, so unfinished runs are shown as last stored. If the cluster is gone, "
                 "`cloudrl cancel %s` frees them to be submitted again.",
-                error,
+                why,
                 records.name,
             )
         return Poll(ended, states)

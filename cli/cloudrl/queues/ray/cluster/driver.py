@@ -10,25 +10,24 @@ from typing import Any
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.records import AttemptReport, JobState, Plan
-from cloudrl.queues.ray.cluster import heartbeat
-from cloudrl.queues.ray.cluster.needs import AUTOSCALER_PATIENCE, misfit
-from cloudrl.queues.ray.cluster.node import INTERRUPTED, NOT_OURS
-from cloudrl.queues.ray.cluster.probe import reach
+from cloudrl.queues.ray.cluster.heartbeat import Heartbeat
+from cloudrl.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, misfit
+from cloudrl.queues.ray.cluster.node import INTERRUPTED, NOT_OURS, reach
 from cloudrl.queues.ray.cluster.tasks import Tasks
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 
 _MOST_TRIES = 10
 _MOST_TASKS = 2000  # at once; the others wait here rather than in Ray's scheduler
 _TICK = 2
-_LAST_BREATH = 3  # a runner that has lost its worker needs a moment to leave the run's folder
+_HEARTBEAT_INTERVAL = 10  # even if nothing has changed
+_REQUEUE_DELAY = 3  # a runner that has lost its worker needs a moment to leave the run's folder
 
 
 def main(job: dict[str, Any]) -> int:
     records, plan = reach(job)
     tasks = Tasks(job, plan.settings)
-    complaint = tasks.probe()
-    if complaint:
-        sys.exit(complaint)
+    if error := tasks.probe():
+        sys.exit(error)
     Driver(records, plan, tasks).drive()
     return 0
 
@@ -45,22 +44,22 @@ class Driver:
         self._ended: dict[str, JobState] = {}
         self._misfit: str | None = None
         self._last_fit = time.monotonic()
-        self._told = heartbeat.Heartbeat(0)
+        self._last_beat = Heartbeat(0)
 
     def drive(self) -> None:
         while self._waiting or self._started or self._lost:
             self._watch_nodes()
             try:
-                self._heed_cancels()
+                self._apply_cancels()
                 self._requeue_lost()
-                self._tell()
+                self._write_heartbeat()
             except (CloudrlError, OSError) as error:  # to end here would end every run
                 print(f"cloudrl: {error}; trying again", flush=True)
-            self._start_what_may()
+            self._start_waiting()
             self._collect()
-        self._tell(ended=True)
+        self._write_heartbeat(ended=True)
 
-    def _start_what_may(self) -> None:
+    def _start_waiting(self) -> None:
         limit = self._plan.queue.get("parallel") or _MOST_TASKS
         while self._waiting and len(self._started) < limit:
             index = self._waiting.popleft()
@@ -75,19 +74,19 @@ class Driver:
         for task in self._tasks.ended(list(indexes), _TICK):
             index = indexes[task]
             del self._started[index]
-            code, words = self._tasks.outcome(task)
+            code, line = self._tasks.outcome(task)
             if code is None:
-                self._lost[index] = time.monotonic(), words
+                self._lost[index] = time.monotonic(), line
             elif code < 0 or code == INTERRUPTED:
                 self._lost[index] = time.monotonic(), "its runner was stopped on its node"
             elif code == NOT_OURS:
                 self._end(index, JobState("interrupted", "another submission took the run"))
             elif code:
-                self._end(index, JobState("failed", words.replace("cloudrl: ", "", 1)))
+                self._end(index, JobState("failed", line.replace("cloudrl: ", "", 1)))
 
     def _requeue_lost(self) -> None:
         for index, (when, how) in list(self._lost.items()):
-            if time.monotonic() - when < _LAST_BREATH:
+            if time.monotonic() - when < _REQUEUE_DELAY:
                 continue
             self._record_loss(index, how)
             del self._lost[index]
@@ -97,7 +96,7 @@ class Driver:
                 self._end(index, JobState("interrupted", f"{how}, on all {_MOST_TRIES} tries"))
 
     def _record_loss(self, index: int, how: str) -> None:
-        """Or the run would seem to be running while it waits for another node."""
+        """Marks a lost attempt as interrupted, so that it does not seem to run while it waits."""
         records, run = self._records, self._plan.runs[index]
         attempt = run.after + 1
         while records.claimant(run, attempt + 1):
@@ -107,8 +106,8 @@ class Driver:
             so_far = records.report(run, attempt, "running") or AttemptReport("running")
             records.write_report(run, attempt, replace(so_far, state="interrupted", reason=how))
 
-    def _heed_cancels(self) -> None:
-        """A runner stops its own run, with the grace period. These have none yet."""
+    def _apply_cancels(self) -> None:
+        """Drops cancelled runs that have no runner. A runner stops its own, with its grace."""
         cancelled = self._records.submissions()[self._plan.id].cancelled
         if not cancelled:
             return
@@ -120,18 +119,15 @@ class Driver:
             is_under_way = index in self._started and attempts > run.after and mark == "running"
             return not is_under_way and (run.key in cancelled or EVERY_RUN in cancelled)
 
-        self._drop(set(filter(is_unwanted, self._unfinished())), JobState("cancelled"))
+        self._drop({*filter(is_unwanted, (*self._waiting, *self._started))}, JobState("cancelled"))
 
     def _watch_nodes(self) -> None:
         self._misfit = misfit(self._plan.settings, list(self._tasks.nodes().values()))
         if not self._misfit:
             self._last_fit = time.monotonic()
-        elif time.monotonic() - self._last_fit > AUTOSCALER_PATIENCE:
-            reason = f"{self._misfit}, and none came in {AUTOSCALER_PATIENCE // 60} minutes"
-            self._drop(set(self._unfinished()), JobState("failed", reason))
-
-    def _unfinished(self) -> list[int]:
-        return [*self._waiting, *self._started]
+        elif time.monotonic() - self._last_fit > AUTOSCALER_TIMEOUT:
+            reason = f"{self._misfit}, and none came in {AUTOSCALER_TIMEOUT // 60} minutes"
+            self._drop({*self._waiting, *self._started}, JobState("failed", reason))
 
     def _drop(self, indexes: set[int], state: JobState) -> None:
         self._waiting = deque(index for index in self._waiting if index not in indexes)
@@ -143,12 +139,12 @@ class Driver:
     def _end(self, index: int, state: JobState) -> None:
         self._ended[self._plan.runs[index].key] = state
 
-    def _tell(self, ended: bool = False) -> None:
+    def _write_heartbeat(self, ended: bool = False) -> None:
         waiting = "waiting for room on a node"
         if self._misfit:
             waiting = f"waiting for a node to join: {self._misfit}"
-        latest = heartbeat.Heartbeat(time.time(), ended, waiting, dict(self._ended))
-        is_due = latest.time - self._told.time >= heartbeat.EVERY
-        if is_due or replace(latest, time=self._told.time) != self._told:
+        latest = Heartbeat(time.time(), ended, waiting, dict(self._ended))
+        is_due = latest.time - self._last_beat.time >= _HEARTBEAT_INTERVAL
+        if is_due or replace(latest, time=self._last_beat.time) != self._last_beat:
             latest.write(self._records, self._plan.id)
-            self._told = latest
+            self._last_beat = latest

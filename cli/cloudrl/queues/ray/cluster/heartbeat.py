@@ -1,4 +1,4 @@
-"""What a submission's driver tells through the store, which outlasts the cluster."""
+"""What a submission's driver reports through the store, which outlasts the cluster."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 from cloudrl.model.records import JobState, decode
 from cloudrl.store.layout import ExperimentStore
 
-EVERY = 10  # seconds, even if nothing has changed
 _NAME = "ray.json"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cloudrl.model.records import Settings
 
-AUTOSCALER_PATIENCE = 1800  # how long runs that fit no node wait for one
+AUTOSCALER_TIMEOUT = 1800  # how long runs that fit no node wait for one
 
 
 def needs(settings: Settings) -> dict[str, float]:
@@ -20,7 +20,7 @@ def fits(settings: Settings, node: dict[str, float]) -> bool:
 
 
 def misfit(settings: Settings, nodes: list[dict[str, float]]) -> str | None:
-    """Why no node could hold a run even if it were idle. None if one could."""
+    """Says why no node could hold a run even if it were idle. None if one could."""
     if any(fits(settings, node) for node in nodes):
         return None
     kinds = "; ".join(sorted({_in_words(node) for node in nodes})[:5])

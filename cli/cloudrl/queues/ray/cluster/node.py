@@ -1,4 +1,4 @@
-"""The runner of one run, on the node that Ray chose for it."""
+"""What a Ray task does on its node: execute one run, or check that the store is in reach."""
 
 from __future__ import annotations
 
@@ -10,9 +10,13 @@ from typing import Any
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.programs import search_path
+from cloudrl.model.records import Plan
+from cloudrl.queues.bootstrap import cannot_reach
 from cloudrl.runner.claims import execute
 from cloudrl.runner.job import Job, open_job
 from cloudrl.runner.shutdown import Shutdown
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.root import Store
 
 # Exit codes. With 0 the store has the outcome, and with any other the last line has the cause.
 INTERRUPTED = 75
@@ -34,6 +38,23 @@ def main(task: dict[str, Any]) -> int:
     if report and report.state != "interrupted" and not report.retrying:
         return 0
     return INTERRUPTED if shutdown.reason else NOT_OURS
+
+
+def reach(job: dict[str, Any]) -> tuple[ExperimentStore, Plan]:
+    """Opens the submitter's store, not merely one with its name, to write. Exits if it cannot."""
+    try:
+        records = ExperimentStore(Store(job["store"]), job["project"], job["experiment"])
+        plan = records.plan(job["id"])
+        if plan is None:
+            raise CloudrlError("what is there is not what was submitted to")
+        records.backend.write(records.submission_key(plan.id, "reached"), b"")
+    except (CloudrlError, OSError) as error:
+        sys.exit(cannot_reach(job["store"], error))
+    return records, plan
+
+
+def probe(job: dict[str, Any]) -> None:
+    reach(job)
 
 
 def _with_secrets(job: Job) -> Job:

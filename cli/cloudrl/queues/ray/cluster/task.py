@@ -11,7 +11,7 @@ _OF_THIS_WORKER = ("RAY_JOB_ID", "RAY_RAYLET_PID", "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def run_on_node(bootstrap: str, job: str) -> tuple[int, str]:
-    """The exit code and last line of a process that stops when its stdin does, with this worker."""
+    """Runs the bootstrap, which stops with this worker. Returns its exit code and last line."""
     env = {name: value for name, value in os.environ.items() if name not in _OF_THIS_WORKER}
     # A script's own `ray.init()` must not wait for the resources that its run is holding.
     env.update(CLOUDRL_JOB=job, RAY_ADDRESS="local")

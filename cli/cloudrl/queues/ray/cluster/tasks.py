@@ -14,7 +14,7 @@ from cloudrl.model.records import Settings
 from cloudrl.queues.ray.cluster import task
 from cloudrl.queues.ray.cluster.needs import fits, needs
 
-_PROBE_PATIENCE = 120
+_PROBE_TIMEOUT = 120
 
 
 class Tasks:
@@ -28,26 +28,25 @@ class Tasks:
         self._function: Any = ray.remote(max_retries=0)(task.run_on_node)
 
     def nodes(self) -> dict[str, dict[str, float]]:
-        """The resources of each that lives."""
-        nodes = ray.nodes()
-        return {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
+        """Lists the resources of each node that is alive."""
+        return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
     def probe(self) -> str | None:
-        """The complaint of a node that might get a run and cannot reach the store."""
+        """Checks that each node that might get a run reaches the store. Returns the first error."""
         probes = {
             self._start(
-                {"entry": f"{__package__}.probe:main"},
+                {"entry": f"{__package__}.node:probe"},
                 num_cpus=0,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(id_, soft=False),
             ): id_
             for id_, resources in self.nodes().items()
             if fits(self._settings, resources)
         }
-        answered, silent = ray.wait(list(probes), num_returns=len(probes), timeout=_PROBE_PATIENCE)
+        answered, silent = ray.wait(list(probes), num_returns=len(probes), timeout=_PROBE_TIMEOUT)
         for id_ in {probes[each] for each in silent} & self.nodes().keys():
-            return f"The node {id_[:8]} did not reach the store in {_PROBE_PATIENCE} s."
+            return f"The node {id_[:8]} did not reach the store in {_PROBE_TIMEOUT} s."
         outcomes = map(self.outcome, answered)
-        return next((words for code, words in outcomes if code and code > 0), None)
+        return next((line for code, line in outcomes if code and code > 0), None)
 
     def start(self, index: int, job_try: int) -> Any:
         amounts = needs(self._settings)
@@ -59,13 +58,13 @@ class Tasks:
             memory=amounts["memory"] or None,
         )
 
-    def ended(self, started: list[Any], patience: float) -> list[Any]:
-        ray.wait(started, timeout=patience)
+    def ended(self, started: list[Any], timeout: float) -> list[Any]:
+        ray.wait(started, timeout=timeout)
         ready, _ = ray.wait(started, num_returns=len(started), timeout=0)
         return list(ready)
 
     def outcome(self, ended: Any) -> tuple[int | None, str]:
-        """The exit code and last line, or None and the cause if the task was lost."""
+        """Returns a task's exit code and last line, or None and the cause if it was lost."""
         try:
             code, line = ray.get(ended)
         except ray.exceptions.RayTaskError as error:

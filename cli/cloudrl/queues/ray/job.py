@@ -1,14 +1,16 @@
-"""The Ray job of a submission, as a pure function of its plan."""
+"""A plan's Ray job: its request, and what its end means for the runs. Pure."""
 
 import json
 import shlex
 from typing import Any
 
-from cloudrl.model.records import Plan
+from cloudrl.model.records import JobState, Plan
 from cloudrl.queues.shipping import bootstrap_command, job_variable
 from cloudrl.store.layout import ExperimentStore
 
 SHIPPED = ("queues/ray/__init__.py", "queues/ray/cluster/*.py")
+FORGOTTEN = JobState("interrupted", "the cluster does not know its job; it may have been restarted")
+_ERROR_PREFIX = "cloudrl: "
 _NO_RAY = (
     "no Python on the PATH of the head node has Ray. Activate its environment before starting Ray."
 )
@@ -30,3 +32,18 @@ def job_request(records: ExperimentStore, plan: Plan) -> dict[str, Any]:
         "runtime_env": {"env_vars": {"CLOUDRL_JOB": json.dumps(job).replace("$", "\\u0024")}},
         "metadata": {"project": records.project, "experiment": records.name},
     }
+
+
+def final_state(job: dict[str, Any]) -> JobState | None:
+    """Gives the state of the runs that a job left unfinished. None while it lives."""
+    if job["status"] in ("PENDING", "RUNNING"):
+        return None
+    if job["status"] == "STOPPED":
+        return JobState("cancelled", "its job was stopped in Ray")
+    lines = (job.get("message") or "").strip().splitlines() or ["no reason given"]
+    if (job.get("driver_exit_code") or 0) not in range(1, 128):  # it did not end by itself
+        return JobState("interrupted", f"its Ray job was lost: {lines[0]}")
+    ours = [line.removeprefix(_ERROR_PREFIX) for line in lines if line.startswith(_ERROR_PREFIX)]
+    if ours:
+        return JobState("failed", ours[-1])
+    return JobState("failed", "its Ray job failed", log={"stream": job["submission_id"]})
