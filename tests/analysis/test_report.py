@@ -158,7 +158,7 @@ def test_last_means_points_everywhere(study):
     assert cloudrl.results()[0]["score"] == cloudrl.report().groups[0].mean == 41
     assert cloudrl.results(last=10)[0]["score"] == cloudrl.report(last=10).groups[0].mean == 26
     assert pd.read_csv("runs.csv").score[0] == 26
-    with pytest.raises(cloudrl.Refused, match="at least 1"):
+    with pytest.raises(cloudrl.Refused, match="greater than 0"):
         cloudrl.results(last=0)
 
 

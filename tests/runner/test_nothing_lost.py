@@ -172,6 +172,8 @@ def test_resume_uploads_what_expired_credentials_held_back(study, stack, aws):
     study.wait_until_told("began")
     (runner,) = psutil.Process(process.pid).children()
     fault = aws.fail(None, times=10**6, status=400, code="ExpiredToken")
+    while "trying again" not in (line := process.stderr.readline()):  # which must not end the run
+        assert line
     study.open("gate")
     _, complaint = process.communicate()
     assert "`cloudrl resume` uploads them" in complaint

@@ -32,7 +32,7 @@ class Pace:
         return min(max(self._pause * 2**self._failures, 10 * self._cpu_time), 60.0)
 
     @contextlib.contextmanager
-    def reading(self, patience: float = _MOST_FAILURES) -> Iterator[None]:
+    def reading(self, never_give_up: bool = False) -> Iterator[None]:
         """Passes over an outage: a wait of hours must outlast a laptop's change of network."""
         began = time.thread_time()
         try:
@@ -40,9 +40,9 @@ class Pace:
             self._failures = 0
         except CloudrlError as error:
             self._failures = min(self._failures + 1, _MOST_FAILURES)
-            if not error.transient or self._failures >= patience:
+            if not never_give_up and (not error.transient or self._failures >= _MOST_FAILURES):
                 raise
-            log.warning("%s; trying again.", error)
+            log.warning("%s; trying again.", str(error).rstrip("."))
         self._cpu_time = time.thread_time() - began
 
 

@@ -1,7 +1,6 @@
 """The one loop that drives runs: read the state, ask a policy, do as it says, wait."""
 
 import contextlib
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -69,8 +68,8 @@ class Driver:
                     time.sleep(pace.pause())
                 elif pace.is_failing:
                     time.sleep(pace.pause())
-                # To give up on a store that does not answer would stop the attached runs.
-                with pace.reading(math.inf) if self._attached else pace.reading():
+                # To give up on the store, as when credentials expire, would stop the attached runs.
+                with pace.reading(never_give_up=bool(self._attached)):
                     self._read()
                     self._watch(self._views)
         finally:
