@@ -15,6 +15,7 @@ RUN = view().run
         ([RUN], [view()], []),  # another command has taken it up since
         ([RUN], [view(1, "failed")], []),
         ([replace(RUN, after=1)], [view(1, "failed")], [1]),
+        ([replace(RUN, after=1)], [view(1, "succeeded")], []),
         ([], [view(1, "running")], []),
         ([], [view(1, "running", ended=True)], [1]),  # its holder died
         ([], [view(ended=True, cancel=True)], []),

@@ -22,9 +22,9 @@ def clear_up(ledger: Ledger) -> set[str]:
     return cleared
 
 
-def read_and_clear_up(ledger: Ledger) -> dict[str, RunView]:
-    """Reads the state, clears up, and reads again if that may have stopped a run."""
-    views = ledger.read()
+def read_and_clear_up(ledger: Ledger, last: dict[str, RunView] | None = None) -> dict[str, RunView]:
+    """Clears up after the `last` reading or a new one, and reads again if that may stop a run."""
+    views = ledger.read() if last is None else last
     cleared = clear_up(ledger)
     unsettled = {v.plan.id: v.plan for v in views.values() if v.begun and not v.settled}
     if any(not ledger.queue(unsettled[id_]).can.remote for id_ in cleared & unsettled.keys()):

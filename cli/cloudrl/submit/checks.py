@@ -30,8 +30,8 @@ def check_store(queue: Queue, url: str | None) -> None:
 def check_pacing(queue: Queue) -> None:
     if queue.description.get("parallel") and not queue.can.throttles:
         raise Refused(
-            f"--parallel does not apply on '{queue.name}', where the queue's maximum vCPUs is the "
-            "limit. Leave it out."
+            f"--parallel does not apply on '{queue.name}', whose own size is the limit (on Batch, "
+            "its maximum vCPUs). Leave it out."
         )
     if queue.description.get("fail_fast") and queue.can.remote:
         raise Refused("--fail-fast works only on this machine. Leave it out.")

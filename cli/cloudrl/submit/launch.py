@@ -39,7 +39,8 @@ def launch(
     here = [each for each in submissions if not each.remote]
     if len(here) > 1:
         log.info("On this machine the experiments take turns, each until its runs have ended.")
-    began = time.time()
+    live = [view.plan.created for each in submissions for view in each.views.values() if view.held]
+    began = min([time.time(), *live])
 
     def finish(submission: Submission, wait: bool) -> None:
         policy = Finish(submission.asked, submission.to_start, wait)

@@ -71,6 +71,6 @@ class FailFast:
 
 def _is_still_due(run: Run, view: RunView | None) -> bool:
     """Tells whether nobody has taken the run up since it was planned."""
-    if view is None:
+    if view is None or view.run.generation < run.generation:
         return True
-    return not view.held and (view.run.generation, view.attempts) <= (run.generation, run.after)
+    return view.can_start and (view.run.generation, view.attempts) == (run.generation, run.after)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cloudrl.model.records import Run
 from cloudrl.snapshot.archive import snapshot_input
-from cloudrl.state.cleanup import clear_up
+from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.locate import remember
 from cloudrl.store.inputs import download
 from cloudrl.store.paths import remove, scratch_folder
@@ -26,7 +26,8 @@ def stage(submission: Submission) -> None:
     remember(submission.project, records)
     if len(submission.reused) > 1:
         records.record_reuse(submission.reused)
-    clear_up(submission.ledger)  # a killed command's containers must end before their runs restart
+    # A killed command's containers must end before their runs start again.
+    submission.views = read_and_clear_up(submission.ledger, submission.views)
 
 
 def _with_stored_checkpoints(lane: Lane) -> list[Run]:
