@@ -1,7 +1,9 @@
 """A user's project, and cloudrl run in it as a real process."""
 
+import contextlib
 import json
 import os
+import pty
 import subprocess
 import sys
 import textwrap
@@ -88,6 +90,21 @@ class Study:
 
     def run(self, *arguments, code=0, **options):
         return self.finish(self.start(*arguments, **options), code)
+
+    def answer(self, reply, *arguments, code=0):
+        """Runs it on a terminal, with a reply typed ahead. Returns what the terminal shows."""
+        keyboard, terminal = pty.openpty()
+        if reply:
+            os.write(keyboard, f"{reply}\n".encode())
+        process = self.start(*arguments, stdin=terminal, stderr=terminal)
+        os.close(terminal)
+        screen = b""
+        with contextlib.suppress(OSError):  # which is how a terminal ends
+            while chunk := os.read(keyboard, 4096):
+                screen += chunk
+        os.close(keyboard)
+        self.finish(process, code)
+        return screen.decode()
 
     def json(self, command, *arguments, **options):
         return json.loads(self.run(command, "--json", *arguments, **options).stdout)

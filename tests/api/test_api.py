@@ -66,7 +66,7 @@ def test_paths_callbacks_and_the_commands_own_flags(study, tmp_path):
         ("status(3)", "name: should be a valid string"),
         ("cancel()", "name: Missing"),
         ("logs('true', 3)", "runs: should be a valid string"),
-        ("resume(max_cost=-1)", "max_cost: should be greater"),
+        ("resume(max_cost=-1)", "max-cost: should be greater"),
         ("report(mode='best')", "'max' or 'min'"),
         ("results(last=0)", "last: should be greater"),
         ("pull(to='/dev/null/x')", "Not a directory"),

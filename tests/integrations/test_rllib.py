@@ -46,6 +46,7 @@ def translate(study, monkeypatch, caplog):
         made = []
 
         def submit(translate, dry_run, wait, build, reuse, reset, smoke, progress, rows, **keys):
+            del keys["confirm"]
             made.extend(translate(with_environment(keys)))
             return cloudrl.Status("", "", "", [], dry_run=True)
 

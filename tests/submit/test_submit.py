@@ -1,8 +1,6 @@
 """Submitting: what starts, what does not start again, and what is printed."""
 
 import json
-import os
-import pty
 from pathlib import Path
 
 import pytest
@@ -192,18 +190,9 @@ class TestChangedCode:
         assert study.json("submit")["started"] == 0
 
     def test_a_terminal_is_asked(self, study, finished):
-        keyboard, terminal = pty.openpty()
-        process = study.start("submit", stdin=terminal, stderr=terminal)
-        screen = b""
-        while b"start over" not in screen:
-            screen += os.read(keyboard, 4096)
-        os.write(keyboard, b"reset\n")
-
-        study.finish(process)
+        assert "start over" in study.answer("reset", "submit")
 
         assert outputs(study.json("status")["runs"][0]) == {"out.txt": "new"}
-        os.close(keyboard)
-        os.close(terminal)
 
     def test_does_not_matter_to_new_runs(self, study, finished):
         assert study.json("submit", "--seeds", "2..3")["started"] == 2

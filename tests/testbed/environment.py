@@ -2,6 +2,7 @@
 
 import os
 import socket
+import tempfile
 
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
@@ -40,6 +41,7 @@ def isolate(environ):
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         BOTO_CONFIG=os.devnull,
         NETRC=os.devnull,
+        XDG_DATA_HOME=f"{tempfile.gettempdir()}/cloudrl-tests",  # has the region of `infra up`
         WANDB_CONFIG_DIR=os.devnull,
     )
     unproxied = environ.get("no_proxy") or environ.get("NO_PROXY")

@@ -1,5 +1,6 @@
 """Makes a function part of the API: checks its arguments, and words its errors for users."""
 
+import contextvars
 import errno
 import functools
 import inspect
@@ -22,10 +23,12 @@ class FileError(CloudrlError, OSError):
 
 
 def guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Wraps a function. What it notes in the context, such as a region, ends with the call."""
+
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         try:
-            return validate_call(function)(*args, **kwargs)
+            return contextvars.copy_context().run(validate_call(function), *args, **kwargs)
         except ValidationError as error:
             raise Refused(_wrong_argument(function, error)) from None
         except OSError as error:

@@ -8,12 +8,14 @@ from typing import Any
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.experiment import schema as schemas
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.types import Region
 from cloudrl.images import publish
 from cloudrl.images.build import Built
 from cloudrl.images.recipe import Variant
 from cloudrl.queues.registry import full_spec
 from cloudrl.setup import init as starting
 from cloudrl.setup.doctor import Finding, examine
+from cloudrl.state.locate import prefer_region
 
 
 @guarded
@@ -36,6 +38,7 @@ def build(
     push: bool = False,
     merge: bool = False,
     stack: str | None = None,
+    region: Region | None = None,
 ) -> Built:
     """Builds the image of the project's dependencies, if it is missing."""
     section = {
@@ -46,6 +49,7 @@ def build(
         "registry_cache": registry_cache,
     }
     project = Project.around(Path.cwd())
+    prefer_region(project, region)
     return publish.build(project, section, variant, platforms, tag, push, merge, stack)
 
 
@@ -54,11 +58,13 @@ def doctor(
     *,
     queue: str | None = None,
     stack: str | None = None,
+    region: Region | None = None,
     progress: Callable[[Finding], object] | None = None,
 ) -> list[Finding]:
     """Checks Docker, logins and queues. `progress` gets each finding as it is made."""
-    findings = []
-    for finding in examine(Project.around(Path.cwd()), queue, stack):
+    project, findings = Project.around(Path.cwd()), []
+    prefer_region(project, region)
+    for finding in examine(project, queue, stack):
         findings.append(finding)
         if progress:
             progress(finding)

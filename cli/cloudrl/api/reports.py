@@ -10,6 +10,7 @@ from cloudrl.analysis.report import Report
 from cloudrl.analysis.study import Study
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.types import Region
 from cloudrl.render import plot as plotting
 from cloudrl.render.page import page
 from cloudrl.render.spreadsheet import write_csv
@@ -35,6 +36,7 @@ def report(
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
+    region: Region | None = None,
 ) -> Report:
     """Groups the runs by configuration, and compares the groups.
 
@@ -43,7 +45,7 @@ def report(
     """
     if plot:
         plotting.check_can_plot(Path(plot))
-    study = _study(Locator(store, stack, project), names)
+    study = _study(Locator(store, stack, project, region), names)
     result = study.report(metric, mode, last, task, Path(normalize) if normalize else None)
     files = [Path(file) for file in (html, plot, csv) if file]
     for file in files:
@@ -75,12 +77,13 @@ def results(
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
+    region: Region | None = None,
 ) -> list[dict[str, Any]]:
     """Returns flat rows, one for each run or for each point. Scores are as in `report`.
 
     >>> pandas.DataFrame(results("ppo")).groupby("learning-rate").score.mean()
     """
-    study = _study(Locator(store, stack, project), names)
+    study = _study(Locator(store, stack, project, region), names)
     return list(study.point_rows(metric)) if points else study.run_rows(metric, last, task)
 
 

@@ -1,7 +1,7 @@
 """The functions that look at runs, stop them and fetch them.
 
 With no `name`, each means the latest experiment. `runs` are id prefixes, or like "seed=3".
-`store`, `stack` and `project` say where to look.
+`store`, `stack`, `project` and `region` say where to look.
 """
 
 from collections.abc import Callable
@@ -12,14 +12,18 @@ from pydantic import NonNegativeInt
 
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.experiment.labels import title, varying
+from cloudrl.experiment.types import Region
 from cloudrl.state import cancel as cancelling
 from cloudrl.state import pull as pulling
 from cloudrl.state.cleanup import clear_up, read_and_clear_up
+from cloudrl.state.cost import added
+from cloudrl.state.elsewhere import warn_of_live_runs
 from cloudrl.state.locate import Locator
 from cloudrl.state.logs import Logs
-from cloudrl.state.overview import overviews
+from cloudrl.state.overview import overviews, overviews_by_owner
+from cloudrl.state.owners import Confirm
 from cloudrl.state.pace import readings
-from cloudrl.state.spending import cost_so_far, priced_plans
+from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview, Status
 from cloudrl.state.summary import Progress, reporter, status_of, with_inventory
 
@@ -34,6 +38,7 @@ def status(
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
+    region: Region | None = None,
 ) -> Status:
     """Tells how each run stands. With `watch` it first waits until they have ended.
 
@@ -41,7 +46,9 @@ def status(
     that plainly go well are read in full, which keeps a large sweep quick: the rest have a state,
     but no metrics.
     """
-    ledger = Locator(store, stack, project).ledger(name)
+    locator = Locator(store, stack, project, region)
+    ledger = locator.ledger(name)
+    warn_of_live_runs(locator, [ledger], "status")
     report = reporter(ledger, progress)
     for reading in readings(ledger) if watch else ():
         report(list(reading.values()))
@@ -49,28 +56,48 @@ def status(
             break
     views = list(read_and_clear_up(ledger).values())
     found = with_inventory(status_of(ledger, views, rows), ledger, views, rows)
-    return replace(found, spent=cost_so_far(ledger, views), billed=bool(priced_plans(ledger)))
+    costs = cost_by_plan(ledger, views)
+    return replace(found, spent=added(costs.values()), billed=bool(costs))
 
 
 @guarded
 def experiments(
-    *, store: PathLike | None = None, stack: str | None = None, project: str | None = None
+    *,
+    running: bool = False,
+    spend: bool = False,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+    region: Region | None = None,
 ) -> list[Overview]:
-    """Lists the project's experiments, with the latest last."""
-    return overviews(Locator(store, stack, project).ledgers())
+    """Lists the project's experiments, with the latest last.
+
+    With `running` or `spend` it lists those of every project, in the stack's bucket too, that have
+    live runs or a cost. Each person's part in an experiment is then an entry of its own.
+    """
+    locator = Locator(store, stack, project, region)
+    if running or spend:
+        return overviews_by_owner(locator.all_ledgers(), running, spend)
+    ledgers = locator.ledgers()
+    warn_of_live_runs(locator, ledgers, "status")
+    return overviews(ledgers)
 
 
 @guarded
 def cancel(
     name: str,
     *runs: str,
+    confirm: Confirm | None = None,
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
+    region: Region | None = None,
 ) -> Status:
-    """Stops these runs, or all. Returns those that it stopped."""
-    ledger = Locator(store, stack, project).ledger(name)
-    stopped = cancelling.cancel(ledger, runs)
+    """Stops these runs, or all. Returns those that it stopped. `confirm` is as for `submit`."""
+    locator = Locator(store, stack, project, region)
+    ledger = locator.ledger(name)
+    warn_of_live_runs(locator, [ledger], "cancel")
+    stopped = cancelling.cancel(ledger, runs, confirm)
     clear_up(ledger)
     return status_of(ledger, stopped)
 
@@ -84,12 +111,13 @@ def logs(
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
+    region: Region | None = None,
 ) -> dict[str, str]:
     """Returns what each run has printed, by its id. With `follow`, once the runs have ended.
 
     `output` takes it piece by piece instead, with the run's title if there are several runs.
     """
-    ledger = Locator(store, stack, project).ledger(name)
+    ledger = Locator(store, stack, project, region).ledger(name)
     reader = Logs(ledger, runs)
     keys, texts = varying(reader.runs), {run.id: bytearray() for run in reader.runs}
     for run, chunk in reader.read(follow):
@@ -110,12 +138,13 @@ def pull(
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
+    region: Region | None = None,
 ) -> dict[str, Path]:
     """Copies runs to this machine. Returns each one's folder, by its id.
 
     `progress` gets the runs copied so far, at first and after each, with their folders as `path`.
     """
-    ledger = Locator(store, stack, project).ledger(name)
+    ledger = Locator(store, stack, project, region).ledger(name)
     pulled, tell = status_of(ledger, []), progress or id
     tell(pulled)
     for run, folder in pulling.pull(ledger, runs, Path(to) if to else None):

@@ -6,14 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.errors import Refused
+from cloudrl.aws import region as regions
+from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
+from cloudrl.experiment.types import Region
 from cloudrl.integrations.flat import from_configs
+from cloudrl.queues.registry import full_spec, implied_queue
 from cloudrl.state.locate import Locator
+from cloudrl.state.owners import Confirm
 from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress
 from cloudrl.submit.checkpoints import evaluation
@@ -38,18 +42,22 @@ def submit(
     smoke: bool = False,
     translate: Callable[[dict[str, Any]], list[Request]] | None = None,
     ask: Ask | None = None,
+    confirm: Confirm | None = None,
     progress: Progress | None = None,
     rows: NonNegativeInt | None = None,
+    region: Region | None = None,
     **settings: Any,
 ) -> Status:
     """Starts the runs that are missing. `settings` are the keys of cloudrl.yaml, and beat it.
 
     `file` names experiment files, and `config` flat ones; `translate` is for other launchers'
     formats. `ask` hears that finished runs' code has changed, and answers "reuse" or "reset".
-    `progress` and `rows` are as for `status`.
+    `confirm` gets a question before other people's runs are touched or a large cost is risked;
+    without it nothing is asked. `progress` and `rows` are as for `status`.
 
     >>> submit(command="python ppo.py", grid={"gamma": [0.9, 0.99]}, seeds=5).succeeded
     """
+    regions.prefer(regions.FLAG, region)
     files, configs = _paths(file), _paths(config)
     if files and configs:
         raise Refused("Give each flat file its own --config, and no experiment file.")
@@ -59,10 +67,12 @@ def submit(
     choice: Choice | None = "reset" if reset or smoke else "reuse" if reuse else None
     if configs:
         translate = partial(from_configs, configs, Project.around(Path.cwd()))
-    requests = (translate or partial(from_files, files))(with_environment(settings))
+    requests = (translate or partial(from_files, files))(
+        with_environment(settings | {"region": region})
+    )
     drafts = [draft(request, smoke, dry_run) for request in requests]
     submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
-    return launch(submissions, wait, dry_run, progress, rows)
+    return launch(submissions, wait, dry_run, confirm, progress, rows)
 
 
 @guarded
@@ -77,15 +87,17 @@ def evaluate(
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
+    region: Region | None = None,
     **settings: Any,
 ) -> Status:
     """Runs a command on the best {checkpoint} of these runs, or of each finished one.
 
     `settings` are `submit`'s keywords.
     """
-    ledger = Locator(store, stack, project).ledger(trained)
+    ledger = Locator(store, stack, project, region).ledger(trained)
     path = None if checkpoint is None else str(checkpoint)
-    settings |= {"wait": wait, "reuse": reuse, "reset": reset, "store": store, "stack": stack}
+    settings |= {"wait": wait, "reuse": reuse, "reset": reset, "store": store}
+    settings |= {"stack": stack, "region": region}
     return submit(
         translate=lambda keys: [evaluation(ledger, runs, keys | {"command": command}, path)],
         **settings,
@@ -95,22 +107,30 @@ def evaluate(
 @guarded
 def resume(
     name: str | None = None,
-    *,
+    *runs: str,
     wait: bool = False,
     dry_run: bool = False,
-    parallel: PositiveInt | None = None,
-    fail_fast: bool | None = None,
-    max_cost: NonNegativeFloat | None = None,
+    confirm: Confirm | None = None,
     progress: Progress | None = None,
     rows: NonNegativeInt | None = None,
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
+    region: Region | None = None,
+    **settings: Any,
 ) -> Status:
-    """Starts what did not finish, with the stored code and settings."""
-    ledger = Locator(store, stack, project).ledger(name)
-    submission = plan_resume(ledger, {"parallel": parallel, "fail_fast": fail_fast}, max_cost)
-    return launch([submission], wait, dry_run, progress, rows)
+    """Starts these runs, or all, that did not finish, with the stored code and settings.
+
+    `settings` beat those: `queue`, `image`, resources, `timeout`, `pack`, `parallel`, `fail_fast`
+    and `max_cost`.
+    """
+    known = full_spec().where(lambda key: key.on_resume)
+    for key in settings.keys() - known.keys():
+        hint = did_you_mean(key, known) or f" It can change {', '.join(known)}."
+        raise Refused(f"resume has no keyword '{key}'.{hint}")
+    ledger = Locator(store, stack, project, region).ledger(name)
+    flags = {**settings, "queue": settings.get("queue") or implied_queue(settings), "stack": stack}
+    return launch([plan_resume(ledger, runs, flags)], wait, dry_run, confirm, progress, rows)
 
 
 def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:

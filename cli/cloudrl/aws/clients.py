@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from cloudrl.aws import region as regions
 from cloudrl.errors import CloudrlError, Refused
 
 _SESSION_SECONDS = 120
@@ -54,10 +55,19 @@ def client(service: str, region: str | None = None, *, resend: bool = True) -> A
         retries={"mode": "standard"} if resend else {"total_max_attempts": 1},
         max_pool_connections=16,
     )
-    settings = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with attempting(f"connect to {service}"), _ONE_AT_A_TIME:
-        session = _session(settings, int(time.monotonic() // _SESSION_SECONDS))
-        return session.client(service, region_name=region, config=config)
+        session = _current_session()
+        return session.client(service, region or regions.choose(session.region_name), config=config)
+
+
+def no_stack() -> str:
+    """Says that the region in use has no stack, and what to do."""
+    return regions.no_stack(_current_session().region_name)
+
+
+def _current_session() -> Any:
+    settings = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    return _session(settings, int(time.monotonic() // _SESSION_SECONDS))
 
 
 @functools.lru_cache(maxsize=1)
@@ -80,7 +90,7 @@ def attempting(action: str, ignore: tuple[str, ...] = ()) -> Iterator[None]:
         yield
     except exceptions.NoRegionError as error:
         raise AwsNotSetUp(
-            "No AWS region is set. Run `aws configure`, or set AWS_DEFAULT_REGION."
+            "No AWS region is set. Give --region, run `aws configure`, or set AWS_DEFAULT_REGION."
         ) from error
     except (
         exceptions.CredentialRetrievalError,

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from pydantic.fields import FieldInfo
-
     from cloudrl.experiment.keys import Key
 
-WHERE = ("project", "store", "stack")
+WHERE = ("project", "store", "stack", "region")
 _LONGEST_PLAIN_LIST = 16
 
 
@@ -33,12 +31,13 @@ class Command(click.Command):
         *args: Any,
         keys: Collection[str] = (),
         scope: str | None = None,
+        marked: str | None = None,  # a field of `Key`, to take the keys that have it set
         renamed: Mapping[str, str] = {},
         takes_command: bool = False,  # after `--`
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self._keys, self._scope, self._renamed = keys, scope, renamed
+        self._keys, self._scope, self._marked, self._renamed = keys, scope, marked, renamed
         self._takes_command = takes_command
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
@@ -47,10 +46,13 @@ class Command(click.Command):
             from cloudrl.experiment.spec import Experiment
             from cloudrl.queues.registry import full_spec
 
+            spec = full_spec() if self._scope or self._marked else Experiment
             self.params[:0] = [
-                _flag(name, key, field, self._renamed.get(name))
-                for name, key, field in (full_spec() if self._scope else Experiment).declared()
-                if name in self._keys or (self._scope and key.scope >= Scope[self._scope])
+                _flag(name, key, None if self._marked else field.default, self._renamed.get(name))
+                for name, key, field in spec.declared()
+                if name in self._keys
+                or (self._scope and key.scope >= Scope[self._scope])
+                or (self._marked and getattr(key, self._marked))
                 if key.spellings(name)
             ]
             self._keys, self._scope = (), None
@@ -85,14 +87,14 @@ class Command(click.Command):
                     formatter.write_dl(records)
 
 
-def _flag(name: str, key: "Key", field: "FieldInfo", renamed: str | None) -> Flag:
+def _flag(name: str, key: "Key", default: Any, renamed: str | None) -> Flag:
     """Makes a key's flag. It passes its text on for the spec to check, and None if not given."""
     flags = (renamed,) if renamed else key.spellings(name)
     if key.metavar is None:
         flags = (f"{flags[0]}/--no-{flags[0].removeprefix('--')}",)
     text = key.help
-    if key.metavar and isinstance(field.default, str | int):
-        text += f"  [default: {field.default}{'s' if key.metavar == 'TIME' else ''}]"
+    if key.metavar and isinstance(default, str | int):
+        text += f"  [default: {default}{'s' if key.metavar == 'TIME' else ''}]"
 
     def parse(ctx: click.Context, option: click.Parameter, given: Any) -> Any:
         return (key.repeated(flags[0], given) if given else None) if key.repeated else given

@@ -8,7 +8,7 @@ from cloudrl.commands import options
 from cloudrl.commands.base import Command
 
 
-@click.command(cls=Command, keys=["stack"])
+@click.command(cls=Command, keys=["stack", "region"])
 @click.option(
     "--platform",
     "platforms",

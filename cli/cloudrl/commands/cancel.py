@@ -10,6 +10,7 @@ from cloudrl.commands.base import WHERE, Command
 @click.command(cls=Command, keys=WHERE)
 @click.argument("name", shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
+@options.yes_option
 @options.output_options
 def cancel(name: str, runs: tuple[str, ...], as_json: bool, **where: Any) -> None:
     """Stop runs that are queued or running. Their files stay.
@@ -26,4 +27,6 @@ def cancel(name: str, runs: tuple[str, ...], as_json: bool, **where: Any) -> Non
     elif stopped.runs:
         print_status(stopped)
     else:
-        out.print(f"{name}: nothing to cancel; no such run is queued or running.")
+        out.print(
+            f"{name}: nothing to cancel; no such run is queued or running in {stopped.store}."
+        )

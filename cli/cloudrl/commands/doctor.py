@@ -9,7 +9,7 @@ from cloudrl.commands.base import Command
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@click.command(cls=Command, keys=["stack"])
+@click.command(cls=Command, keys=["stack", "region"])
 @click.option(
     "--queue", metavar="NAME", help="[default: the project's, or else all of the stack's]"
 )

@@ -1,6 +1,5 @@
 """What the commands that start runs print, and the exit code that they give."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +20,8 @@ def launch(
     from cloudrl.render import terminal
     from cloudrl.state.status import Status
 
-    if "reuse" in keywords and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
-        keywords["ask"] = None if as_json else _ask
+    if keywords["confirm"] and "reuse" in keywords and not as_json:
+        keywords["ask"] = _ask
     board = terminal.Board(columns)
     try:
         with board:

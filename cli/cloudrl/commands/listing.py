@@ -8,21 +8,27 @@ from cloudrl.commands.base import WHERE, Command
 
 
 @click.command("list", cls=Command, keys=WHERE)
+@click.option("--running", is_flag=True, help="Everyone's live runs, in the whole stack.")
+@click.option("--spend", is_flag=True, help="Everyone's estimated cost, in the whole stack.")
 @options.output_options
-def listing(as_json: bool, **where: Any) -> None:
+def listing(as_json: bool, **flags: Any) -> None:
     """List the project's experiments, the latest last.
 
     \b
     Example:
-      cloudrl list --stack prod
+      cloudrl list --running
     """
-    from cloudrl.render.tables import experiments_table
+    from cloudrl.render.listing import experiments_table, totals
     from cloudrl.render.terminal import out, print_json
 
-    experiments = api.experiments(**where)
+    experiments = api.experiments(**flags)
     if as_json:
         print_json({"experiments": [vars(experiment) for experiment in experiments]})
     elif experiments:
         out.print(experiments_table(experiments), soft_wrap=False)
+        if flags["running"] or flags["spend"]:
+            out.print(totals(experiments), soft_wrap=False)
+    elif flags["running"] or flags["spend"]:
+        out.print("Nothing is running." if flags["running"] else "Nothing has had a cost.")
     else:
         out.print("There are no experiments yet. Start one with `cloudrl submit`.")

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,18 @@ from cloudrl.commands.base import Flag
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+def _confirmer(
+    ctx: click.Context, option: click.Parameter, yes: bool
+) -> Callable[[str], bool] | None:
+    """Gives the API a way to ask, where there is someone to answer and they have not already."""
+    from cloudrl.commands.process import printable
+
+    if yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return None
+    return lambda question: click.confirm(printable(question), err=True)
+
+
 flag = partial(click.option, cls=Flag)
 # `main` looks for it among the arguments, so that it also covers errors in parsing them.
 debug_option = click.option(
@@ -18,6 +31,15 @@ debug_option = click.option(
 )
 json_option = flag(
     "--json", "as_json", is_flag=True, heading="OTHER", help="Print one JSON object."
+)
+yes_option = flag(
+    "--yes",
+    "-y",
+    "confirm",
+    is_flag=True,
+    heading="OTHER",
+    callback=_confirmer,
+    help="Ask no questions.",
 )
 columns_option = flag(
     "--columns",
@@ -41,6 +63,7 @@ output_options = together(json_option, debug_option)
 launch_options = together(
     flag("--dry-run", is_flag=True, help="Show the runs and requests, and change nothing."),
     flag("--wait", is_flag=True, help="On a remote queue, wait for the runs."),
+    yes_option,
     output_options,
 )
 submit_options = together(

@@ -8,14 +8,18 @@ from cloudrl.commands.base import WHERE, Command
 from cloudrl.commands.launching import launch
 
 
-@click.command(cls=Command, keys=(*WHERE, "parallel", "fail_fast", "max_cost"))
+@click.command(cls=Command, keys=WHERE, marked="on_resume")
 @click.argument("name", required=False, shell_complete=options.recent_names)
+@click.argument("runs", nargs=-1, metavar="[RUN...]")
 @options.launch_options
-def resume(**flags: Any) -> int:
+def resume(name: str | None, runs: tuple[str, ...], **flags: Any) -> int:
     """Start what did not finish, with the stored code and settings.
+
+    Flags beat the stored settings. It needs no copy of the project.
 
     \b
     Example:
-      cloudrl resume ppo
+      cloudrl resume ppo seed=3 --memory 8GiB
     """
-    return launch(api.resume, **flags)
+    name, runs = options.name_and_runs(name, runs)
+    return launch(api.resume, name, *runs, **flags)

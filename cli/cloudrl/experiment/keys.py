@@ -44,6 +44,7 @@ class Key:
     repeated: Callable[[str, tuple[str, ...]], Any] | None = None  # (flag, its values) -> value
     stored: bool = False  # in each plan's settings, as it is
     identifies: bool = False  # it is hashed into each run's id, as `identity` writes out
+    on_resume: bool = False  # `resume` can change it
     is_path: bool = False  # which as a flag starts from the current folder
     needs: str | None = None  # the capability without which a queue ignores it
     selects_queue: bool = False  # for a queue's own key: as a flag, it implies that queue

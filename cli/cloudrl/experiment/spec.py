@@ -24,7 +24,8 @@ _everyday = partial(key, heading=Heading.EVERYDAY)
 _sweep = partial(_everyday, scope=Scope.TRAINING)
 _training = partial(key, heading=Heading.RUNS, scope=Scope.TRAINING)
 _script = partial(key, heading=Heading.RUNS, scope=Scope.SCRIPT)
-_resource = partial(key, heading=Heading.RESOURCES)
+_resource = partial(key, heading=Heading.RESOURCES, on_resume=True)
+_retrying = partial(key, heading=Heading.RESOURCES)
 _environment = partial(key, heading=Heading.ENVIRONMENT)
 _place = partial(key, scope=Scope.PLACE)
 _wandb = partial(key, heading=Heading.WANDB)
@@ -46,7 +47,9 @@ class Resources(Section):
 
     cpus: PositiveFloat | None = _resource(None, "For each run.  [default: 1]", "N")
     memory: Size | None = _resource(None, "For each run, such as 2GiB.", "SIZE")
-    gpus: types.Gpus | None = _everyday(None, "For each run; 0.25 puts four runs on a GPU.", "N")
+    gpus: types.Gpus | None = _everyday(
+        None, "For each run; 0.25 puts four runs on a GPU.", "N", on_resume=True
+    )
     cpus_per_gpu: PositiveFloat | None = _resource(None, "In place of --cpus.", "N")
     memory_per_gpu: Size | None = _resource(None, "In place of --memory.", "SIZE")
     gpu_memory: types.GpuMemory | None = _resource(None, "The least that a GPU must have.", "SIZE")
@@ -110,10 +113,12 @@ class Experiment(Section):
         {}, "A fixed parameter.", "KEY=VALUE", flags=("--param",), repeated=_values
     )
     name: Name | None = _sweep(None, "The experiment's name.  [default: the script's]", "NAME")
-    queue: Word = _everyday(DEFAULT_QUEUE, "local, docker, ray or a Batch queue.", "NAME")
+    queue: Word = _everyday(
+        DEFAULT_QUEUE, "local, docker, ray or a Batch queue.", "NAME", on_resume=True
+    )
     resources: Resources = Resources.model_construct()
     timeout: Duration | None = _everyday(
-        None, "For each attempt.  [default: 16h if remote]", "TIME", stored=True
+        None, "For each attempt.  [default: 16h if remote]", "TIME", stored=True, on_resume=True
     )
 
     seed_start: NonNegativeInt | None = _training(None, "The first seed.  [default: 1]", "N")
@@ -146,13 +151,16 @@ class Experiment(Section):
     pack: Annotated[int, Field(ge=1, le=1000)] | None = _resource(
         None, "Runs side by side in one Batch job.", "N", stored=True, needs="packs"
     )
-    retries: Annotated[int, Field(ge=0, le=100)] = _resource(
+    retries: Annotated[int, Field(ge=0, le=100)] = _retrying(
         0, "Tries more after the command fails.", "N", stored=True
     )
-    grace: Duration = _resource(10, "Between SIGTERM and SIGKILL.", "TIME", stored=True)
+    grace: Duration = _retrying(10, "Between SIGTERM and SIGKILL.", "TIME", stored=True)
     fail_fast: bool = _resource(False, "Cancel the other runs when one fails.", None)
     max_cost: NonNegativeFloat | None = _resource(
-        None, "Refuse if the estimate with every timeout and retry used is higher.", "USD"
+        None,
+        "Refuse if the estimate with every timeout and retry used is higher.",
+        "USD",
+        stored=True,
     )
 
     env: dict[types.VariableName, types.Text] = _environment(
@@ -165,7 +173,12 @@ class Experiment(Section):
         {}, "As ./NAME.", "NAME=PATH", flags=("--input",), repeated=assignments, identifies=True
     )
     image: Word | None = _environment(
-        None, "[default: the one built for this project]", "IMAGE", stored=True, needs="images"
+        None,
+        "[default: the one built for this project]",
+        "IMAGE",
+        stored=True,
+        on_resume=True,
+        needs="images",
     )
     build: BuildSettings = BuildSettings.model_construct()
     virtual_display: bool = _environment(False, "An Xvfb for each run.", None, stored=True)
@@ -174,6 +187,9 @@ class Experiment(Section):
     project: Name = _place(..., "[default: the root folder's first name]", "NAME")
     store: Word | None = _place(None, "The store.  [CLOUDRL_STORE]", "PATH|s3://...", is_path=True)
     stack: Word | None = _place(None, "Which stack, of several.  [CLOUDRL_STACK]", "NAME")
+    region: types.Region | None = _place(
+        None, "On AWS.  [default: the experiment's, or yours]", "REGION"
+    )
     sync_every: Duration = key(60, "Between uploads to S3.", "TIME", stored=True)
 
     wandb_project: types.WandbProject | None = _wandb(None, "For a script that logs there.", "NAME")

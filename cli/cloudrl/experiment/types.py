@@ -121,6 +121,12 @@ def _tags(tags: Any) -> Any:
     return list(filter(None, pieces))
 
 
+def _region(name: str) -> str:
+    if not re.fullmatch(r"[a-z]{2,}(-[a-z]+)+-\d+", name):
+        raise ValueError(f"'{name}' is not a region; write it like us-east-1")
+    return name
+
+
 def _rule(text: str) -> str:
     parsing.stop_rule(text)
     return text
@@ -178,6 +184,7 @@ Inputs = dict[
 Rules = Annotated[
     list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_listed), _ONE_OR_MORE
 ]
+Region = Annotated[str, AfterValidator(_region)]
 Glob = Annotated[str, AfterValidator(_glob)]
 Gpus = Annotated[float, Field(ge=0), AfterValidator(_gpus)]
 GpuMemory = Annotated[Size, AfterValidator(_gpu_memory)]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from cloudrl import aws
 from cloudrl.aws.stack import find_stack
 from cloudrl.errors import Refused
 from cloudrl.experiment.load import load_build_settings
@@ -43,10 +44,8 @@ def build(
     elif push or merge:
         found = find_stack(stack or project.setting("stack"))
         if found is None or not found[1].repository:
-            raise Refused(
-                "There is no stack with a repository to push to. Run `cloudrl infra up`, "
-                "or name a registry: --tag REGISTRY/name."
-            )
+            problem = f"The stack '{found[0]}' has no repository." if found else aws.no_stack()
+            raise Refused(f"{problem} Or name a registry to push to: --tag REGISTRY/name.")
         repository = found[1].repository
     else:
         repository = local_repository(project)

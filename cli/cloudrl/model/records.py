@@ -85,6 +85,7 @@ class Settings:
     repository: str | None = None  # an archive of the `.git` that a run gets
     folders: list[str] = field(default_factory=list)  # the empty ones of the code and inputs
     root: str | None = None  # where the project was when it was submitted
+    max_cost: float | None = None  # USD; it binds whoever resumes too
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Plan:
     runs: list[Run]
     jobs: list[list[int]]  # the runs that each job holds, as indexes into `runs`
     hourly: list[float] | None = None  # USD for a job, on the cheapest and the dearest host
+    owner: str | None = None  # who submitted it
 
     @classmethod
     def decode(cls, data: dict[str, Any]) -> Plan:

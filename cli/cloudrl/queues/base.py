@@ -86,6 +86,9 @@ class Queue(ABC):
 
     default_store: str | None = None  # in place of the project's folder
     registry = Registry()
+    region: str | None = None  # on AWS
+    cost_limit: float | None = None  # USD for any one submission, which its owners have set
+    steadier: str | None = None  # the name of a queue like it, whose hosts are not reclaimed
     takes_found_secrets = True  # such as a W&B key that nobody asked to pass on
 
     def __init__(self, description: dict[str, Any], root: Path) -> None:
@@ -127,6 +130,10 @@ class Queue(ABC):
 
     def release(self, plan: Plan) -> None:
         """Removes what a plan that has ended left behind. It may be called more than once."""
+        return
+
+    def sweep(self, records: ExperimentStore) -> None:
+        """Removes what other experiments' ended plans left behind. Each submission calls it."""
         return
 
     def job_log(self, job: JobState) -> Iterator[str]:

@@ -12,7 +12,14 @@ from cloudrl.store.layout import ExperimentStore
 
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = (
-    *("errors.py", "aws/__init__.py", "aws/clients.py", "model/*.py", "store/*.py"),
+    *(
+        "errors.py",
+        "aws/__init__.py",
+        "aws/clients.py",
+        "aws/region.py",
+        "model/*.py",
+        "store/*.py",
+    ),
     *("runner/**/*.py", "queues/__init__.py", "queues/bootstrap.py"),
 )
 _FIND_PYTHON = (

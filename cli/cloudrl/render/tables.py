@@ -2,7 +2,6 @@
 
 import math
 import re
-import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
@@ -14,7 +13,7 @@ from rich.text import Text
 from cloudrl.experiment.labels import SHORT_ID, shown, title
 from cloudrl.model.records import State
 from cloudrl.model.returns import return_metric
-from cloudrl.state.status import UNSUCCESSFUL, Overview, RunStatus
+from cloudrl.state.status import UNSUCCESSFUL, RunStatus
 
 _STYLES = {
     "pending": "dim",
@@ -30,7 +29,7 @@ _OUTCOME = re.compile(r"return|reward|score|success|accuracy", re.IGNORECASE)
 _TOTAL_STEPS = re.compile(
     r"\b(?:total|n|num|max)[-_](?:time)?steps[= ](\d[\d_]*(?:\.\d+)?(?:e\d+)?)"
 )
-_PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
+PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
 _FAILURES = ("failed", "timed_out")
 _MOST_METRICS = 3
 _MOST_STORIES = 10
@@ -83,20 +82,11 @@ def runs_table(
     while _width(shown_columns(), headers=False) > width and facts:
         facts.pop(0)
     fits = _width(shown_columns(), headers=True) <= width
-    table = Table(**_PLAIN_TABLE)
+    table = Table(**PLAIN_TABLE)
     for column in shown_columns():
         table.add_column(plain(column[0]), width=_width([column], headers=fits), overflow="fold")
     for row in zip(*(cells for _, cells in shown_columns()), strict=True):
         table.add_row(*row)
-    return table
-
-
-def experiments_table(experiments: Sequence[Overview]) -> Table:
-    table = Table("project", "experiment", "queue", "submitted", "runs", **_PLAIN_TABLE)
-    for each in experiments:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.submitted))
-        cells = map(plain, (each.project, each.experiment, each.queue, when))
-        table.add_row(*cells, summary(Counter(each.states).elements()))
     return table
 
 

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from cloudrl.state.cost import NOT_COUNTED, span
 from cloudrl.state.status import RunStatus, Status, most_urgent
 
 MOST_ROWS = 50
+_MOST_NAMED = 8
 
 
 def _console(*, stderr: bool) -> Console:
@@ -56,7 +57,9 @@ def print_status(
         err.print(tables.plain(f"No run shown has a metric '{name}'.{did_you_mean(name, known)}"))
     if len(rows) < len(status.runs):
         console.print(f"... and {len(status.runs) - len(rows)} more (`cloudrl status --all`)")
-    console.print(Text.assemble(f"{status.experiment}: ", _summary(status.runs)))
+    owners = ", ".join({run.owner: 0 for run in status.runs if run.owner})
+    by = tables.plain(f" (by {owners})" if owners else "", "dim")
+    console.print(Text.assemble(f"{status.experiment}: ", _summary(status.runs), by))
     named = {row.id for row in rows}
     if problems_to:
         named |= {run.id for run in status.runs if run.state in ("failed", "timed_out")}
@@ -64,6 +67,8 @@ def print_status(
     (problems_to or console).print(tables.explanations(listed, keys, unlisted))
     if warnings := tables.warnings(status.runs, keys):
         (problems_to or console).print(Renderables(Text(), *warnings))
+    for line in _remedies(status):
+        (problems_to or console).print(line)
     if status.billed:
         so_far = f"{span(status.spent)}, without {NOT_COUNTED}" if status.spent else "unknown"
         console.print(f"Cost so far: {so_far}.")
@@ -88,6 +93,15 @@ def print_outcome(whole: Status, as_json: bool, columns: Sequence[str]) -> None:
             err.print(f"`cloudrl resume {name}` starts what did not finish.")
     if as_json:
         print_json(whole.to_json())
+
+
+def _remedies(status: Status) -> Iterator[str]:
+    """Yields a `resume` line for each remedy, which names its runs unless it is for all."""
+    unfinished = [run for run in status.runs if not run.held and run.state != "succeeded"]
+    for remedy in {run.remedy: 0 for run in unfinished if run.remedy}:
+        ids = [run.id[:SHORT_ID] for run in unfinished if run.remedy == remedy]
+        named = ids if len(unfinished) > len(ids) <= _MOST_NAMED else []
+        yield f"\nThis may help: `cloudrl resume {' '.join([status.experiment, *named, remedy])}`"
 
 
 def _print_dry_run(status: Status) -> None:

@@ -56,7 +56,7 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
     def stack_() -> str:
         found = find_stack(experiment.stack)
         if found is None:
-            raise CloudrlError("There is none in this region. Run `cloudrl infra up`.")
+            raise CloudrlError(aws.no_stack())
         queues.extend(found[1].queues)
         return f"{found[0]}, with the bucket {found[1].bucket}"
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from cloudrl.experiment.labels import select
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.owners import Confirm, announce, current_owner, others_runs
 from cloudrl.state.pace import readings
 from cloudrl.state.run_view import RunView
 from cloudrl.store.layout import EVERY_RUN
@@ -22,10 +23,13 @@ def stop(ledger: Ledger, views: Sequence[RunView], reason: str, whole_plans: boo
         ledger.queue(plan).cancel(ledger.records, plan, runs)
 
 
-def cancel(ledger: Ledger, names: Sequence[str]) -> list[RunView]:
+def cancel(ledger: Ledger, names: Sequence[str], confirm: Confirm | None) -> list[RunView]:
     """Stops the named runs, or all, and returns them once they have had their grace period."""
     views = ledger.read()
     chosen = {run.id for run in select([view.run for view in views.values()], names)}
+    live = (view for id_, view in views.items() if id_ in chosen and view.held)
+    if others := others_runs(live, current_owner(ledger.root)):
+        announce(f"This cancels {others} in '{ledger.records.name}'.", confirm)
     marked: set[tuple[str, str]] = set()
     # Again until none is left, because two plans may have asked for the same run.
     while held := [

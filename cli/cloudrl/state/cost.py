@@ -1,6 +1,6 @@
 """What runs cost. Amounts are USD; a pair is on the cheapest and the dearest host."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cloudrl.model.records import Plan
@@ -36,12 +36,14 @@ class Quote:
         )
 
 
-def spent(plans: Iterable[Plan], seconds: dict[str, dict[int, float]]) -> list[float]:
-    """Prices the `seconds` of each run's attempts. `plans` are oldest first, each with a price."""
-    total = [0.0, 0.0]
+def spent(
+    plans: Sequence[Plan], seconds: dict[str, dict[int, float]]
+) -> dict[str, list[float] | None]:
+    """Prices the `seconds` of each run's attempts, by plan. `plans` are oldest first."""
+    costs: dict[str, list[float] | None] = {}
     counted_from: dict[str, float] = {}
-    for plan in reversed(list(plans)):  # an attempt is the last submission's that could make it
-        assert plan.hourly
+    for plan in reversed(plans):  # an attempt is the last plan's that could make it
+        hours = 0.0
         for job in plan.jobs:
             longest = 0.0
             for run in (plan.runs[index] for index in job):
@@ -49,11 +51,16 @@ def spent(plans: Iterable[Plan], seconds: dict[str, dict[int, float]]) -> list[f
                 counted_from[run.key] = min(upto, run.after)
                 own = (s for n, s in seconds.get(run.key, {}).items() if run.after < n <= upto)
                 longest = max(longest, sum(own))
-            total = [
-                so_far + price * longest / 3600
-                for so_far, price in zip(total, plan.hourly, strict=True)
-            ]
-    return total
+            hours += longest / 3600
+        costs[plan.id] = plan.hourly and [price * hours for price in plan.hourly]
+    return costs
+
+
+def added(costs: Iterable[list[float] | None]) -> list[float] | None:
+    """Adds amounts up. None if there are none, or one is unknown."""
+    costs = list(costs)
+    known = list(filter(None, costs))
+    return [sum(each) for each in zip(*known, strict=True)] if costs and known == costs else None
 
 
 def dollars(amount: float) -> str:

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
@@ -12,6 +13,7 @@ from cloudrl.model.records import LAST_LINES, AttemptReport, Plan
 from cloudrl.queues.base import Queue
 from cloudrl.snapshot.archive import stored_index
 from cloudrl.snapshot.missing import MissingFiles, shows_missing
+from cloudrl.state.remedies import remedy
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
@@ -56,6 +58,7 @@ class Details:
             last_lines=lines,
             checkpoints=report.checkpoints,
             warnings=report.warnings,
+            remedy=remedy(view, reason, partial(self._queue, view.plan)),
             waited=since and round(max(0, time.time() - since)),
         )
 
@@ -71,6 +74,7 @@ class Details:
             metrics={},
             last_lines=[],
             held=view.held,
+            owner=view.plan.owner,
         )
 
     def _report(self, view: RunView) -> AttemptReport | None:

@@ -55,6 +55,10 @@ class Ledger:
         """Tells whether a plan's jobs had ended at the last `read`."""
         return plan.id in self._ended
 
+    def is_open(self) -> bool:
+        """Tells, at one request, whether any plan's jobs may still go on."""
+        return not all(markers.closed for markers in self.records.submissions().values())
+
     def take_unclosed(self) -> list[tuple[Plan, Poll]]:
         """Hands over the plans that were found ended, and that nobody has cleared up after."""
         taken, self._unclosed = self._unclosed, []

@@ -3,8 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from cloudrl.model.records import Plan
 from cloudrl.state.cleanup import read_and_clear_up
+from cloudrl.state.cost import added
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.run_view import RunView
+from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview
 
 
@@ -12,17 +16,41 @@ def overviews(ledgers: Iterable[Ledger]) -> list[Overview]:
     """Sums up each experiment, with the latest last."""
     found = []
     for ledger in ledgers:
-        views, records = read_and_clear_up(ledger).values(), ledger.records
-        if views:
-            latest = max((view.plan for view in views), key=lambda plan: plan.created)
-            found.append(
-                Overview(
-                    experiment=records.name,
-                    project=records.project,
-                    store=records.store.url,
-                    queue=latest.queue["name"],
-                    submitted=latest.created,
-                    states=dict(Counter(view.state for view in views)),
-                )
-            )
+        if views := list(read_and_clear_up(ledger).values()):
+            found.append(_overview(ledger, [view.plan for view in views], views, []))
     return sorted(found, key=lambda overview: overview.submitted)
+
+
+def overviews_by_owner(ledgers: Iterable[Ledger], running: bool, spend: bool) -> list[Overview]:
+    """Sums up each person's part in each experiment: those with live runs, a cost, or both."""
+    found = []
+    for ledger in ledgers:
+        if running and not ledger.is_open():
+            continue
+        views = list(read_and_clear_up(ledger).values())
+        costs = cost_by_plan(ledger, views) if spend else {}
+        for owner in {plan.owner: 0 for plan in ledger.plans}:
+            plans = [plan for plan in ledger.plans if plan.owner == owner]
+            own = [view for view in views if view.plan.owner == owner]
+            part = _overview(ledger, plans, own, [costs[p.id] for p in plans if p.id in costs])
+            if (part.held or not running) and (part.billed or not spend):
+                found.append(part)
+    return sorted(found, key=lambda each: (each.owner or "", each.project, each.submitted))
+
+
+def _overview(
+    ledger: Ledger, plans: list[Plan], views: list[RunView], costs: list[list[float] | None]
+) -> Overview:
+    records, latest = ledger.records, max(plans, key=lambda plan: plan.created)
+    return Overview(
+        experiment=records.name,
+        project=records.project,
+        store=records.store.url,
+        queue=latest.queue["name"],
+        submitted=latest.created,
+        states=dict(Counter(view.state for view in views)),
+        owner=", ".join({plan.owner: 0 for plan in plans if plan.owner}) or None,
+        held=sum(view.held for view in views),
+        spent=added(costs),
+        billed=bool(costs),
+    )

@@ -13,21 +13,17 @@ from cloudrl.state.run_view import RunView
 _MOST_READS = 50
 
 
-def priced_plans(ledger: Ledger) -> list[Plan]:
-    return [plan for plan in ledger.plans if _is_priced(plan)]
-
-
 def _is_priced(plan: Plan) -> bool:
     with contextlib.suppress(Refused):  # its queue is no longer installed, and its runs still open
         return kind_of(plan.queue).can.cost == "priced"
     return plan.hourly is not None
 
 
-def cost_so_far(ledger: Ledger, views: list[RunView]) -> list[float] | None:
-    """Estimates USD, at least and at most. None if nothing had a price, or one was unknown."""
-    plans = priced_plans(ledger)
-    if not plans or any(plan.hourly is None for plan in plans):
-        return None
+def cost_by_plan(ledger: Ledger, views: list[RunView]) -> dict[str, list[float] | None]:
+    """Estimates USD, at least and at most, for each plan on a queue with prices."""
+    plans = [plan for plan in ledger.plans if _is_priced(plan)]
+    if not any(plan.hourly for plan in plans):
+        return {plan.id: None for plan in plans}
     records = ledger.records
     runs = {run.key: run for plan in plans for run in plan.runs}
     live = {(each.run.key, each.attempts) for each in views if each.state == "running"}
@@ -44,4 +40,5 @@ def cost_so_far(ledger: Ledger, views: list[RunView]) -> list[float] | None:
         elif ended is None:
             ended, _ = times.get((key, attempt + 1), (began, None))
         seconds.setdefault(key, {})[attempt] = max(0, ended - began)
-    return spent(plans, seconds)
+    costs = spent(ledger.plans, seconds)  # of all, since a run may have moved to a free queue
+    return {plan.id: costs[plan.id] for plan in plans}

@@ -34,6 +34,8 @@ class RunStatus:
     checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
     warnings: list[str] = field(default_factory=list)
     held: bool = False  # a job is executing it, or is going to
+    owner: str | None = None  # who last submitted it
+    remedy: str | None = None  # the flags of `resume` that would help
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,10 @@ class Overview:
     queue: str
     submitted: float  # Unix time
     states: dict[State, int]
+    owner: str | None = None  # several are joined by commas
+    held: int = 0  # how many of its runs are live
+    spent: list[float] | None = None  # as in `Status`, where it was asked for
+    billed: bool = False
 
 
 AnyRun = TypeVar("AnyRun", RunStatus, RunView)

@@ -22,7 +22,8 @@ from cloudrl.experiment.values import from_python
 from cloudrl.model.records import Run, Settings
 from cloudrl.snapshot.archive import snapshot_input
 from cloudrl.state.ledger import Ledger
-from cloudrl.state.locate import Locator, store_url
+from cloudrl.state.locate import Locator
+from cloudrl.state.recent import store_url
 from cloudrl.state.status import RunStatus
 from cloudrl.submit import checks
 from cloudrl.submit.companions import of_path, of_run

@@ -1,10 +1,12 @@
 """Refuses runs that could not start, before anything is stored."""
 
+import logging
 import os
 import re
 import shutil
 from pathlib import Path
 
+from cloudrl import aws
 from cloudrl.errors import CloudrlError, Refused, did_you_mean
 from cloudrl.experiment.spec import Experiment
 from cloudrl.model.programs import search_path, with_project_programs
@@ -13,6 +15,8 @@ from cloudrl.queues.base import Queue
 from cloudrl.snapshot.archive import Archive
 from cloudrl.snapshot.missing import how_to_include
 from cloudrl.store.inputs import list_input
+
+log = logging.getLogger(__name__)
 
 
 def check_store(queue: Queue, url: str | None) -> None:
@@ -23,8 +27,9 @@ def check_store(queue: Queue, url: str | None) -> None:
                 f"Runs on '{queue.name}' get no AWS credentials, so their --store must be a folder."
             )
     elif "folder" not in queue.can.stores:
-        cause = f"cannot reach the folder {url}" if url else "need a bucket, and there is no stack"
-        raise Refused(f"Jobs on '{queue.name}' {cause}. Give --store s3://BUCKET.")
+        cause = f"cannot reach the folder {url}" if url else "need a bucket"
+        why = "" if url else f" {aws.no_stack()}"
+        raise Refused(f"Jobs on '{queue.name}' {cause}. Give --store s3://BUCKET.{why}")
 
 
 def check_pacing(queue: Queue) -> None:
@@ -37,16 +42,18 @@ def check_pacing(queue: Queue) -> None:
         raise Refused("--fail-fast works only on this machine. Leave it out.")
 
 
-def ignored_flags(experiment: Experiment, queue: Queue) -> list[str]:
+def warn_of_ignored(experiment: Experiment, queue: Queue) -> None:
     """Names the keys that are set, and that are another queue's or need what this one lacks."""
     values = {**dict(experiment), **dict(experiment.resources)}
     others = experiment.model_fields_set - {*Experiment.model_fields, *queue.Options.model_fields}
-    return [
+    ignored = [
         key.spellings(name)[0] if key.spellings(name) else name
         for name, key, field in experiment.declared()
         if values[name] != field.default
         if name in others or (key.needs and not getattr(queue.can, key.needs))
     ]
+    if ignored:
+        log.warning("The queue '%s' ignores %s.", queue.name, ", ".join(ignored))
 
 
 def check_s3_input(name: str, url: str) -> None:

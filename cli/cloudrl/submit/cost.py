@@ -1,17 +1,37 @@
-"""The limit on what runs that are yet to start may cost."""
+"""The limits on what runs that are yet to start may cost."""
+
+from collections.abc import Sequence
 
 from cloudrl.errors import Refused
 from cloudrl.state.cost import Quote, dollars
+from cloudrl.state.owners import Confirm, announce
+from cloudrl.submit.submission import Lane
+
+WORTH_A_QUESTION = 100  # USD
 
 
-def check_cost(quotes: list[Quote], limit: float | None) -> None:
-    if limit is None:
-        return
+def check_cost(quotes: Sequence[Quote], lanes: Sequence[Lane]) -> None:
+    """Refuses quotes that together pass the lowest limit of these lanes, or of their queues."""
+    starting = [lane for lane in lanes if lane.quotes]
+    limits = [(lane.settings.max_cost, "--max-cost", "Leave it out.") for lane in starting]
+    limits += [
+        (lane.queue.cost_limit, "the stack's maxCost", "Its administrator can lift it.")
+        for lane in starting
+    ]
     costs = [quote.at_most for quote in quotes]
-    if None in costs:
-        raise Refused("The cost is unknown, so --max-cost cannot be kept. Leave it out.")
-    if (total := sum(filter(None, costs))) > limit:
-        raise Refused(
-            f"If every try used its whole timeout this would cost {dollars(total)}, which is "
-            f"over --max-cost {limit:g}. Lower --timeout, --retries or the number of runs."
-        )
+    for limit, name, way_out in sorted(each for each in limits if each[0] is not None):
+        if None in costs:
+            raise Refused(f"The cost is unknown, so {name} cannot be kept. {way_out}")
+        if limit is not None and (total := sum(filter(None, costs))) > limit:
+            raise Refused(
+                f"If every try used its whole timeout this would cost {dollars(total)}, which is "
+                f"over {name} {limit:g}. Lower --timeout, --retries or the number of runs."
+            )
+
+
+def confirm_cost(lanes: Sequence[Lane], confirm: Confirm) -> None:
+    """Asks before a large cost that the user has put no limit on."""
+    unlimited = (lane for lane in lanes if lane.settings.max_cost is None)
+    total = sum(quote.at_most or 0 for lane in unlimited for quote in lane.quotes)
+    if total > WORTH_A_QUESTION:
+        announce(f"If every try used its whole timeout this would cost {dollars(total)}.", confirm)

@@ -4,6 +4,7 @@ import logging
 import os
 from dataclasses import asdict, dataclass, replace
 
+from cloudrl.aws import region as regions
 from cloudrl.experiment import hydra, launchers
 from cloudrl.experiment.expand import expand
 from cloudrl.experiment.names import as_name, name_for
@@ -17,7 +18,7 @@ from cloudrl.queues.base import Queue
 from cloudrl.queues.registry import find_queue
 from cloudrl.queues.secrets import secret_values
 from cloudrl.snapshot.archive import Archive
-from cloudrl.state.locate import store_url
+from cloudrl.state.recent import prefer_recorded_region, store_url
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.root import Store
 from cloudrl.submit import checks
@@ -44,6 +45,8 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     project, experiment, root = request.project, request.experiment, request.project.root
     name = experiment.name or name_for(experiment.command)
     _explain_project_name(project, experiment.project, name)
+    regions.prefer(regions.KEY, experiment.region)
+    prefer_recorded_region(project, name, experiment.stack)
     checkpoint = None if request.runs else to_restore(experiment, project, name)
     runs = request.runs or expand(experiment, checkpoint, request.default_seed)
     if smoke:
@@ -68,8 +71,7 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     checks.check_launcher(experiment, settings, code, root, here)
     if experiment.launcher != "none" and not dry_run:  # which shows its line without having it
         checks.check_commands(runs[:1], settings, code, root, here)
-    if ignored := checks.ignored_flags(experiment, queue):
-        log.warning("The queue '%s' ignores %s.", queue.name, ", ".join(ignored))
+    checks.warn_of_ignored(experiment, queue)
     archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
     records = ExperimentStore(Store(url), experiment.project, name)
     return Draft(request, experiment, records, queue, settings, runs, archives)

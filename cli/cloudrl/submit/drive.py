@@ -78,6 +78,13 @@ class Driver:
                     closing.callback(self._detach, attached)
                     closing.callback(attached.handle.close)
 
+    @property
+    def has_live_jobs(self) -> bool:
+        """Whether, as far as it knows, jobs would go on if this process ended."""
+        is_remote = any(lane.queue.can.remote for lane in self._submission.lanes)
+        was_started = self._started() and not self._is_current
+        return is_remote and bool(was_started or any(view.held for view in self._views))
+
     def status(self, rows: int | None) -> Status:
         """Tells how the runs stand now, and what this driver did."""
         if not self._is_current:
@@ -109,9 +116,9 @@ class Driver:
 
     def _launch(self, lane: Lane, runs: list[Run]) -> None:
         part = lane if runs == lane.to_start else replace(lane, to_start=runs)
-        records, max_cost = self._ledger.records, self._submission.max_cost
-        self._quotes += part.quotes(max_cost)
-        check_cost(self._quotes, max_cost)
+        records = self._ledger.records
+        self._quotes += part.quotes
+        check_cost(self._quotes, [part])
         self._tried |= {(run.key, run.after) for run in runs}
         self._is_current = False
         plan = part.plan()

@@ -153,7 +153,7 @@ class ImageChoice:
         if needed and has and needed not in has:
             raise Refused(
                 f"The queue '{self.queue.name}' needs linux/{needed}, and {image} has only "
-                f"{', '.join(has)}. Build it for that platform."
+                f"{', '.join(has)}. Build it for that platform, or give another --image."
             )
         return self._for_this_queue(repository, manifest) or image
 

@@ -5,10 +5,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cloudrl.errors import CloudrlError
 from cloudrl.integrations.wandb.settings import key_notice
+from cloudrl.state.owners import Confirm, announce
 from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress, reporter
-from cloudrl.submit.cost import check_cost
+from cloudrl.submit.cost import check_cost, confirm_cost
 from cloudrl.submit.drive import Driver
 from cloudrl.submit.policies import FailFast, Finish
 from cloudrl.submit.stage import stage
@@ -21,17 +23,22 @@ def launch(
     submissions: Sequence[Submission],
     wait: bool,
     dry_run: bool,
+    confirm: Confirm | None,
     progress: Progress | None,
     rows: int | None,
 ) -> Status:
     """Starts the runs, and waits for those on this machine; with `wait`, for all."""
-    limits = [each.max_cost for each in submissions if each.max_cost is not None]
-    check_cost([quote for each in submissions for quote in each.quotes], min(limits, default=None))
+    lanes = [lane for submission in submissions for lane in submission.lanes]
+    check_cost([quote for lane in lanes for quote in lane.quotes], lanes)
+    for trespass in filter(None, (submission.trespass for submission in submissions)):
+        announce(trespass, None if dry_run else confirm)
     if dry_run:
         for submission in submissions:
             _announce_key(submission, "would be")
         return Status.joined([submission.preview(rows) for submission in submissions])
 
+    if confirm:
+        confirm_cost(lanes, confirm)
     for submission in submissions:  # before any output, which may go to a file of the project
         stage(submission)
     drivers = {each: Driver(each, reporter(each.ledger, progress)) for each in submissions}
@@ -39,8 +46,8 @@ def launch(
     here = [each for each in submissions if not each.remote]
     if len(here) > 1:
         log.info("On this machine the experiments take turns, each until its runs have ended.")
-    live = [view.plan.created for each in submissions for view in each.views.values() if view.held]
-    began = min([time.time(), *live])
+    held = (view for each in submissions for view in each.views.values() if view.held)
+    began = min([time.time(), *(view.plan.created for view in held)])
 
     def finish(submission: Submission, wait: bool) -> None:
         policy = Finish(submission.asked, submission.to_start, wait)
@@ -53,14 +60,23 @@ def launch(
         for submission in (*remote, *here):  # remote runs then go on meanwhile
             _announce(submission)
             finish(submission, wait=not submission.remote)
+            submission.lanes[-1].queue.sweep(submission.ledger.records)
         for submission in remote if wait else ():
             finish(submission, wait=True)
+        return Status.joined([status(submission) for submission in submissions])
+    except CloudrlError as error:
+        live = [each.ledger.records.name for each in submissions if drivers[each].has_live_jobs]
+        if not live:
+            raise
+        # No refusal, even if that is what it was: something has been started.
+        raise CloudrlError(
+            f"{error}\nThe jobs go on. Follow them with `cloudrl status {live[0]} --watch`."
+        ) from error
     except KeyboardInterrupt:
         if progress:
             for submission in submissions:
                 progress(status(submission))
         raise
-    return Status.joined([status(submission) for submission in submissions])
 
 
 def _announce(submission: Submission) -> None:

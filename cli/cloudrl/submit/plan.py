@@ -8,6 +8,7 @@ from typing import Literal
 from cloudrl.errors import Refused
 from cloudrl.model.records import Run
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.owners import current_owner, others_runs
 from cloudrl.state.run_view import RunView
 from cloudrl.submit.changes import changes
 from cloudrl.submit.checkpoints import check_checkpoints
@@ -25,7 +26,7 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
     """Plans the runs. `choice`, or else `ask`, decides about finished ones whose code changed."""
     project, settings = draft.request.project, replace(draft.settings, image=image)
     ledger = Ledger(draft.records, project.root)
-    views = ledger.read()
+    views, owner = ledger.read(), current_owner(project.root)
     asked = {run.id: run for run in draft.runs}
     known = [views[id_] for id_ in asked if id_ in views]
 
@@ -39,27 +40,41 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
     finished = [view for view in known if view.state == "succeeded"]
     held = [view for view in known if view.held]
     if choice is None and (changed := changed_since(finished)):
-        choice = _choose(len(finished), changed, ask)
+        choice = _choose(len(finished), others_runs(finished, owner), changed, ask)
     if choice is None and (changed := changed_since(held)):
         log.warning("Runs that are queued or running go on without this change: %s.", changed)
     if choice == "reset" and held:
+        others = others_runs(held, owner)
         raise Refused(
-            f"{len(held)} of these runs are still queued or running, so they cannot be reset. "
+            f"{len(held)} of these runs{f' ({others})' if others else ''} are still queued or "
+            "running, so they cannot be reset. "
             f"Run `cloudrl cancel {draft.records.name}` first."
         )
     starts = (_to_start(run, views.get(run.id), reset=choice == "reset") for run in draft.runs)
     to_start = list(filter(None, starts))
     check_checkpoints(to_start, settings)
-    lane = Lane(draft.records, draft.queue, settings, asked=draft.runs, to_start=to_start)
+    lane = Lane(draft.records, owner, draft.queue, settings, asked=draft.runs, to_start=to_start)
     codes = {settings.code, *(view.plan.settings.code for view in finished)}
     reused = set(filter(None, codes)) if choice == "reuse" else set()
     archives = list(draft.archives.values())
-    return Submission(project, ledger, views, [lane], archives, draft.experiment.max_cost, reused)
+    submission = Submission(project, ledger, views, [lane], archives, reused)
+    name = f"'{draft.records.project}/{draft.records.name}'"
+    if choice == "reset" and (others := others_runs(known, owner)):
+        submission.trespass = f"This archives {others} in {name}, and starts them over."
+    elif all(view.plan.owner != owner for view in views.values()) and (
+        others := others_runs(views.values(), owner)
+    ):
+        submission.trespass = (
+            f"This joins {name}, which has {others}. To keep apart, give --name or --project."
+        )
+    return submission
 
 
-def _choose(finished: int, changed: str, ask: Ask | None) -> Choice:
+def _choose(finished: int, others: str | None, changed: str, ask: Ask | None) -> Choice:
     runs = "1 finished run was" if finished == 1 else f"{finished} finished runs were"
     problem = f"Since {runs} made, this has changed: {changed}."
+    if others:
+        problem += f" They include {others}; to keep apart, give --name or --project."
     if ask is None:
         raise Refused(
             f"{problem} Add --reuse to keep them, or --reset to archive them and start over."

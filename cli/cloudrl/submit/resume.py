@@ -1,39 +1,90 @@
 """Plans what did not finish, with the code and settings that it was submitted with."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cloudrl.aws import region as regions
+from cloudrl.experiment.labels import select
+from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.spec import Experiment, Resources
 from cloudrl.integrations.wandb.settings import with_resumers_key
 from cloudrl.model.records import Plan, Settings, encode
-from cloudrl.queues.registry import open_queue
+from cloudrl.queues.base import Queue
+from cloudrl.queues.registry import find_queue, open_queue
 from cloudrl.queues.secrets import WANDB_KEY
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.owners import current_owner, others_runs
 from cloudrl.state.run_view import RunView
+from cloudrl.submit import checks
 from cloudrl.submit.draft import resolved
+from cloudrl.submit.image import ImageChoice
 from cloudrl.submit.submission import Lane, Submission
 
+_PACING = {"parallel", "fail_fast"}
 
-def plan_resume(ledger: Ledger, pacing: dict[str, Any], max_cost: float | None) -> Submission:
-    """Plans a lane for each queue and settings. `pacing` replaces `parallel` and `fail_fast`."""
-    views = ledger.read()
+
+def plan_resume(ledger: Ledger, names: Sequence[str], flags: Mapping[str, Any]) -> Submission:
+    """Plans a lane for each queue and settings. `flags` are keys that beat the stored ones."""
+    project, views = Project(ledger.root), ledger.read()
+    changes = load_experiment(project, None, {**flags, "command": "-"})
     keys = {plan.id: encode([plan.queue, plan.settings]) for plan in ledger.plans}
     alike: dict[bytes, list[RunView]] = {}
-    for view in views.values():
-        alike.setdefault(keys[view.plan.id], []).append(view)
+    for run in select([view.run for view in views.values()], names):
+        alike.setdefault(keys[views[run.id].plan.id], []).append(views[run.id])
 
-    given = {key: value for key, value in pacing.items() if value is not None}
-    project, lanes = Project(ledger.root), []
+    owner, lanes = current_owner(project.root), []
     for runs in alike.values():
         plan = runs[0].plan
-        queue, settings = open_queue(plan.queue | given, ledger.root), plan.settings
         to_start = [view.continued(view.run) for view in runs if view.can_start]
+        queue, settings = ledger.queue(plan), plan.settings
         if to_start:
-            if queue.can.passes_secrets:
-                settings = with_resumers_key(_with_found_secrets(ledger, plan), project, queue)
-            resolved(settings, queue)
-        lanes.append(Lane(ledger.records, queue, settings, [view.run for view in runs], to_start))
-    return Submission(project, ledger, views, lanes, max_cost=max_cost)
+            queue = _queue(ledger, plan, changes)
+            settings = _settings(ledger, plan, changes, queue)
+        lanes.append(Lane(ledger.records, owner, queue, settings, [v.run for v in runs], to_start))
+    submission = Submission(project, ledger, views, lanes)
+    if others := others_runs((views[run.id] for run in submission.to_start), owner):
+        submission.trespass = f"This takes up {others} in '{ledger.records.name}'."
+    return submission
+
+
+def _queue(ledger: Ledger, plan: Plan, changes: Experiment) -> Queue:
+    given = changes.model_fields_set
+    if "queue" not in given or changes.queue == plan.queue["name"]:
+        return open_queue(plan.queue | changes.model_dump(include=_PACING & given), ledger.root)
+    # Its stack, and the keys that are the queue's own, stay unless they are given.
+    kept = {k: v for k, v in plan.queue.items() if k in dict(changes).keys() - given - _PACING}
+    regions.prefer(regions.RECORDED, ledger.queue(plan).region)
+    queue = find_queue(changes.model_copy(update=kept), ledger.root)
+    checks.check_store(queue, ledger.records.store.url)
+    return queue
+
+
+def _settings(ledger: Ledger, plan: Plan, changes: Experiment, queue: Queue) -> Settings:
+    project, old = Project(ledger.root), _with_found_secrets(ledger, plan)
+    asked = changes.resources
+    if asked.gpus is None and (asked.cpus_per_gpu or asked.memory_per_gpu):
+        asked = Resources(**dict(asked) | {"gpus": old.gpus})
+    given = {key: amount for key, amount in asked.amounts.items() if amount is not None}
+    given |= changes.model_dump(include={"timeout", "pack", "max_cost"}, exclude_none=True)
+    is_moved = queue.name != plan.queue["name"]
+    # What the queue worked out from the old amounts is worked out again.
+    if is_moved or given.keys() & {"cpus", "gpus"}:
+        given.setdefault("pack", None)
+    if "memory" in given and old.memory and old.shared_memory == old.memory // 2:
+        given.setdefault("shared_memory", None)
+    settings = replace(
+        old, **given, image=(changes.image or old.image) if queue.can.images else None
+    )
+    if queue.can.passes_secrets:
+        settings = with_resumers_key(settings, project, queue)
+    settings = resolved(settings, queue)
+    if queue.can.images and (is_moved or changes.image):
+        image = ImageChoice(project, queue, settings, changes.image or old.image, may_build=False)
+        settings = replace(settings, image=image.pinned())
+    checks.warn_of_ignored(changes, queue)
+    return settings
 
 
 def _with_found_secrets(ledger: Ledger, plan: Plan) -> Settings:

@@ -8,7 +8,7 @@ from pathlib import Path
 from cloudrl.model.records import Run
 from cloudrl.snapshot.archive import snapshot_input
 from cloudrl.state.cleanup import read_and_clear_up
-from cloudrl.state.locate import remember
+from cloudrl.state.recent import remember
 from cloudrl.store.inputs import download
 from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.submit.companions import of_path
@@ -23,7 +23,8 @@ def stage(submission: Submission) -> None:
         submission.archives.pop().save(records.store)
     for lane in submission.lanes:
         lane.to_start = _with_stored_checkpoints(lane)
-    remember(submission.project, records)
+    queue = submission.lanes[-1].queue
+    remember(submission.project, records, queue.region, queue.description.get("stack"))
     if len(submission.reused) > 1:
         records.record_reuse(submission.reused)
     # A killed command's containers must end before their runs start again.

@@ -22,6 +22,7 @@ class Lane:
     """Runs that share a queue and settings. Making one refuses jobs that would never start."""
 
     records: ExperimentStore
+    owner: str
     queue: Queue
     settings: Settings
     asked: list[Run]
@@ -31,10 +32,11 @@ class Lane:
         count = len(self.to_start)
         self.layout = self.queue.layout(self.settings, count) if count else Layout([])
 
-    def quotes(self, max_cost: float | None) -> list[Quote]:
-        """Quotes the runs to start, unless they are free. An unknown cost matters to a limit."""
+    @property
+    def quotes(self) -> list[Quote]:
+        """The cost of the runs to start, if they have one. An unknown one matters to a limit."""
         cost = self.queue.can.cost
-        matters = cost == "priced" or (cost == "unknown" and max_cost is not None)
+        matters = cost == "priced" or (cost == "unknown" and self.settings.max_cost is not None)
         return [Quote.of(self.plan())] if matters and self.to_start else []
 
     def plan(self) -> Plan:
@@ -50,6 +52,7 @@ class Lane:
             runs=self.to_start,
             jobs=self.layout.jobs,
             hourly=self.layout.hourly,
+            owner=self.owner,
         )
 
 
@@ -62,8 +65,8 @@ class Submission:
     views: dict[str, RunView]  # what the store held when it was planned
     lanes: list[Lane]
     archives: list[Archive] = field(default_factory=list)  # to store before anything starts
-    max_cost: float | None = None
     reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
+    trespass: str | None = None  # what it does to other people's runs, in a sentence
 
     @property
     def remote(self) -> bool:
@@ -79,7 +82,7 @@ class Submission:
 
     @property
     def quotes(self) -> list[Quote]:
-        return [each for lane in self.lanes for each in lane.quotes(self.max_cost)]
+        return [each for lane in self.lanes for each in lane.quotes]
 
     def preview(self, rows: int | None) -> Status:
         """Tells how things would stand just after it had started, and what it would send."""

@@ -57,6 +57,5 @@ def _account_queue(name: str, config: StackConfig | None) -> str:
     names = [*_other_queues(), *of_stack, *foreign]
     raise Refused(
         f"There is no queue '{name}' in {batch.meta.region_name}.{did_you_mean(name, names)} "
-        f"The queues are: {', '.join(names)}."
-        + ("" if config else " There is no stack yet: `cloudrl infra up` makes one.")
+        f"The queues are: {', '.join(names)}." + ("" if config else f" {aws.no_stack()}")
     )

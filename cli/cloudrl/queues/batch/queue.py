@@ -48,6 +48,7 @@ class BatchQueue(Queue):
     def __init__(self, description: dict[str, Any], root: Path) -> None:
         super().__init__(description, root)
         _, self._partition, _, self._region, self._account, _ = description["job_queue"].split(":")
+        self.region = self._region
         self._service = BatchService(self._region)
         # A queue made by other tools may have no right to secrets.
         self.takes_found_secrets = bool(description.get("base"))

@@ -34,7 +34,7 @@ _SMALLEST_SHARE = 0.0001
 
 class RayOptions(Section):
     ray_address: Word | None = key(
-        None, "Its dashboard.  [default: $RAY_ADDRESS]", "URL", selects_queue=True
+        None, "Its dashboard.  [default: $RAY_ADDRESS]", "URL", selects_queue=True, on_resume=True
     )
 
 

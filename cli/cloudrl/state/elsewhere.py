@@ -1,0 +1,55 @@
+"""Names the other stores in which an experiment has live runs, so that none is overlooked."""
+
+import logging
+import shlex
+from collections.abc import Iterator, Sequence
+
+from cloudrl.errors import CloudrlError
+from cloudrl.experiment.project import Project
+from cloudrl.queues.registry import queue_class
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.locate import Locator
+from cloudrl.state.recent import forget_store, notes, store_url
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.root import Store
+
+log = logging.getLogger(__name__)
+
+
+def warn_of_live_runs(locator: Locator, shown: Sequence[Ledger], command: str) -> None:
+    """Warns of those outside the `shown` stores, with the `command` that reaches them."""
+    project = locator.project
+    seen = {(each.records.name, each.records.store.url, each.records.project) for each in shown}
+    for place in dict.fromkeys(_places(locator, shown)):
+        name, url, project_name = place
+        if place in seen:
+            continue
+        line = f"cloudrl {command} {name} --store {shlex.quote(url)} --project {project_name}"
+        try:
+            ledger = Ledger(ExperimentStore(Store(url), project_name, name), project.root)
+            count = sum(view.held for view in ledger.read().values()) if ledger.is_open() else 0
+        except CloudrlError as error:
+            log.warning("'%s' may have live runs in %s too: see `%s`. %s", name, url, line, error)
+            continue
+        if count:
+            runs = "1 live run" if count == 1 else f"{count} live runs"
+            log.warning("'%s' also has %s in %s. To reach them: `%s`", name, runs, url, line)
+        else:
+            forget_store(project, name, url)
+
+
+def _places(locator: Locator, shown: Sequence[Ledger]) -> Iterator[tuple[str, str, str]]:
+    project, names = locator.project, {each.records.name: each.records.project for each in shown}
+    for note in (note for note in notes(project) if note.name in names):
+        for store, project_name in (*note.earlier, (note.store, note.project)):
+            yield note.name, store_url(store, project.root), project_name
+    # Another machine may have submitted it. Only a project that is set up for AWS is worth asking.
+    if all("://" not in each.records.store.url for each in shown) and _uses_a_stack(project):
+        for bucket in locator.stack_stores():
+            yield from ((name, bucket.url, project_name) for name, project_name in names.items())
+
+
+def _uses_a_stack(project: Project) -> bool:
+    queue = project.setting("queue")
+    needs_bucket = queue and "folder" not in queue_class(queue).can.stores
+    return bool(needs_bucket or project.setting("stack") or project.setting("region"))

@@ -1,0 +1,51 @@
+"""Whose runs are whose, where people share a store."""
+
+import getpass
+import logging
+import os
+import socket
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from cloudrl.errors import Refused
+from cloudrl.snapshot.git import git_answer
+from cloudrl.state.run_view import RunView
+
+log = logging.getLogger(__name__)
+
+Confirm = Callable[[str], bool]
+
+# What everybody is called in a container, or on a cloud's stock machine.
+_SHARED_LOGINS = {
+    *("root", "admin", "user", "ubuntu", "ec2-user", "ssm-user", "cloudshell-user"),
+    *("sagemaker-user", "jovyan", "runner", "vscode", "codespace", "ray"),
+}
+
+
+def current_owner(root: Path) -> str:
+    """Names the person at work: by CLOUDRL_OWNER, their login, or where that is shared, by git."""
+    if chosen := os.environ.get("CLOUDRL_OWNER", "").strip():
+        return chosen
+    try:
+        login = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have only a number
+        login = "user"
+    if login not in _SHARED_LOGINS:
+        return login
+    return git_answer(root, "config", "user.email") or f"{login}@{socket.gethostname()}"
+
+
+def others_runs(views: Iterable[RunView], owner: str) -> str | None:
+    """Counts the runs that are other people's, as in "3 runs of alice". None if there are none."""
+    counts = Counter(view.plan.owner for view in views if view.plan.owner not in (None, owner))
+    parts = [f"{n} run{'s' if n > 1 else ''} of {other}" for other, n in counts.items()]
+    return " and ".join(parts) or None
+
+
+def announce(fact: str, confirm: Confirm | None) -> None:
+    """Has the user confirm what is about to happen, or else warns of it."""
+    if confirm is None:
+        log.warning("%s", fact)
+    elif not confirm(f"{fact} Go ahead?"):
+        raise Refused("Nothing was changed.")

@@ -1,0 +1,30 @@
+"""The flags of `resume` that would help a run which ran out of memory, time or luck."""
+
+import math
+from collections.abc import Callable
+
+from cloudrl.model.causes import OUT_OF_MEMORY
+from cloudrl.queues.base import Queue
+from cloudrl.state.run_view import RunView
+
+_REPEATED = 3  # lost hosts
+
+
+def remedy(view: RunView, reason: str | None, queue: Callable[[], Queue]) -> str | None:
+    settings = view.plan.settings
+    if view.state == "timed_out" and settings.timeout:
+        return f"--timeout {_duration(2 * settings.timeout)}"
+    if view.state == "failed" and OUT_OF_MEMORY in (reason or "") and settings.memory:
+        whole, rest = divmod(2 * settings.memory, 1024)
+        return f"--memory {2 * settings.memory}MiB" if rest else f"--memory {whole}GiB"
+    was_reclaimed = view.state == "interrupted" and (
+        view.attempts >= _REPEATED or "its host was lost" in (reason or "")
+    )
+    steadier = was_reclaimed and view.job and queue().steadier
+    return f"--queue {steadier}" if steadier else None
+
+
+def _duration(seconds: float) -> str:
+    whole = math.ceil(seconds)
+    unit, size = next(each for each in (("h", 3600), ("m", 60), ("s", 1)) if not whole % each[1])
+    return f"{whole // size}{unit}"
