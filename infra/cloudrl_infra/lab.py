@@ -90,6 +90,7 @@ class Lab(Component):
             "job_role": roles.job.arn,
             "execution_role": roles.execution.arn,
             "queues": queues,
+            **({"max_cost": settings.max_cost} if settings.max_cost else {}),
         }
         aws.ssm.Parameter(
             name,

@@ -42,6 +42,9 @@ def researcher(names: Names, queues: Iterable[str], read_buckets: Sequence[str])
     """What the CLI does."""
     # No name of a base definition, or of another stack's, has this underscore.
     transient = names.arn("batch", f"job-definition/{names.prefix}_*")
+    # Any job of the region: a job's ARN does not say which stack it belongs to.
+    jobs = names.arn("batch", "job/*")
+    job_queues = [names.arn("batch", f"job-queue/{names.queue(name)}") for name in queues]
     return _document(
         *_find_the_stack(names),
         *_read_buckets(names, read_buckets),
@@ -81,13 +84,9 @@ def researcher(names: Names, queues: Iterable[str], read_buckets: Sequence[str])
             ["iam:PassRole"],
             [names.role_arn("job"), names.role_arn("execution")],
         ),
-        _allow(
-            "Submit",
-            ["batch:SubmitJob"],
-            [transient, *(names.arn("batch", f"job-queue/{names.queue(name)}") for name in queues)],
-        ),
-        # Any job of the region: a job's ARN does not say which stack it belongs to.
-        _allow("Cancel", ["batch:TerminateJob"], [names.arn("batch", "job/*")]),
+        # A job's tags are checked against every resource that its request names.
+        _allow("Submit", ["batch:SubmitJob", "batch:TagResource"], [jobs, transient, *job_queues]),
+        _allow("Cancel", ["batch:TerminateJob"], [jobs]),
         _allow("ReadLogs", ["logs:GetLogEvents"], [_log_streams(names)]),
         _allow("KeepSecrets", ["ssm:DeleteParameters", "ssm:PutParameter"], [_secrets(names)]),
         *_push_images(names),

@@ -100,6 +100,7 @@ class BudgetSettings(_Section):
 class Settings(_Section):
     queues: dict[QueueName, QueueSettings] = {}
     max_vcpus: int = Field(default=256, ge=1)
+    max_cost: float | None = Field(default=None, gt=0)
     image: Annotated[str, _like(r"[\w:/.@-]{1,255}", "like REGISTRY/NAME:TAG")] = BARE_IMAGE
     subnet_ids: list[Annotated[str, _like(r"subnet-\w+", "like subnet-0abc")]] = []
     security_group_ids: list[Annotated[str, _like(r"sg-\w+", "like sg-0abc")]] = []

@@ -35,6 +35,7 @@ def test_no_wildcard_action_and_no_wildcard_resource_without_its_reason(declared
         ("researcher", "ssm:PutParameter", f"{SSM}/dev/config"),
         ("researcher", "ssm:GetParameter", f"{SSM}/prod/config"),
         ("researcher", "batch:SubmitJob", f"{BATCH}:job-queue/cloudrl-prod-gpu"),
+        ("researcher", "batch:TagResource", f"{BATCH}:job-queue/cloudrl-prod-gpu"),
         (
             "researcher",
             "batch:DeregisterJobDefinition",

@@ -75,6 +75,16 @@ def test_the_parameter_names_every_queue_and_its_base_definition(declared):
         assert group.inputs["retentionInDays"] == 30
 
 
+def test_a_cost_limit_is_published_only_if_there_is_one(declared):
+    default, limited = (
+        json.loads(stack.one("Parameter").inputs["insecureValue"])
+        for stack in (declared(), declared({"maxCost": "250"}))
+    )
+
+    assert "max_cost" not in default
+    assert limited == default | {"max_cost": 250}
+
+
 def test_config_changes_adds_and_removes_queues(declared):
     gpu = {
         "instanceTypes": ["p5.48xlarge"],

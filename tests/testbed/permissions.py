@@ -1,6 +1,7 @@
 """Checks recorded requests against IAM policies, which the server itself does not enforce."""
 
 from fnmatch import fnmatchcase
+from itertools import product
 
 from tests.testbed.environment import ACCOUNT, JOB_KEY, REGION, USER_KEY
 
@@ -55,8 +56,8 @@ def needs(request):
             tagging = [("batch:TagResource", definition)] if body.get("tags") else []
             return [(action, definition), *tagging, *(("iam:PassRole", role) for role in roles)]
         case "batch:SubmitJob":
-            tagging = [("batch:TagResource", arn("job/new"))] if body.get("tags") else []
-            return [(action, body["jobDefinition"]), (action, body["jobQueue"]), *tagging]
+            actions = [action, "batch:TagResource"] if body.get("tags") else [action]
+            return list(product(actions, [arn("job/new"), body["jobDefinition"], body["jobQueue"]]))
         case "batch:DeregisterJobDefinition":
             return [(action, body["jobDefinition"])]
         case "batch:TerminateJob":
