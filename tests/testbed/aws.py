@@ -80,6 +80,10 @@ class Aws:
     def lift(self, fault):
         self._control("lift", fault=fault)
 
+    def delay_s3(self, seconds):
+        """Holds back each reply of S3 for so long."""
+        self._control("delay_s3", seconds=seconds)
+
     def reclaim(self, job_id, sigterm=False):
         """Takes a started job's host away. Returns once that attempt has ended."""
         self._control("reclaim", job_id=job_id, sigterm=sigterm)

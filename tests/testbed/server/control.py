@@ -21,6 +21,7 @@ class Control:
     def _start_afresh(self):
         self._calls = []
         self._faults = []
+        self.s3_delay = 0
         self._scheduler = Scheduler(self._endpoint)
         self.batch = Batch(self._scheduler)
         self.market = Market()
@@ -49,6 +50,9 @@ class Control:
 
     def lift(self, fault):
         self._faults[fault].times = 0
+
+    def delay_s3(self, seconds):
+        self.s3_delay = seconds
 
     def use_engine(self, host):
         self._scheduler.use_engine(host)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import socket
+import time
 
 from moto.core.request import Request
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
@@ -17,6 +18,7 @@ from tests.testbed.server.control import Control
 from tests.testbed.server.protocol import AwsError, error_response, identify, json_response
 
 _HANGS = "testbed.hangs"
+_DELAY = "testbed.delay"
 
 
 class Gateway:
@@ -37,6 +39,7 @@ class Gateway:
             except Exception as crash:
                 self.control.note_crash(crash)
                 raise
+        time.sleep(environ.get(_DELAY, 0))  # outside the lock, as a network's delays overlap
         if environ.get(_HANGS):
             with contextlib.suppress(OSError):
                 environ["werkzeug.socket"].recv(1)  # until the caller is gone
@@ -47,6 +50,7 @@ class Gateway:
         if request.path.startswith(CONTROL_PATH):
             return self._obey(request.path.removeprefix(CONTROL_PATH), json.loads(data))
         call = identify(request)
+        environ[_DELAY] = self.control.s3_delay if call.service == "s3" else 0
         fault = None if call.access_key == UNRECORDED_KEY else self.control.receive(call)
         try:
             self._check(call)
