@@ -88,6 +88,15 @@ class Aws:
         """Takes a started job's host away. Returns once that attempt has ended."""
         self._control("reclaim", job_id=job_id, sigterm=sigterm)
 
+    def fail_try(self, job_id, status_reason, reason=None, exit_code=None):
+        """Spends one try of a waiting job, with no container. Its retry strategy then applies."""
+        outcome = {"status_reason": status_reason, "reason": reason, "exit_code": exit_code}
+        self._control("fail_try", job_id=job_id, **outcome)
+
+    def pass_time_limit(self, job_id, reason):
+        """Cancels a waiting job, as its queue's time limit for that reason does."""
+        self._control("pass_time_limit", job_id=job_id, reason=reason)
+
     def set_market(self, **tables):
         """Sets entries of `quotas`, `on_demand`, `spot` or `layers`; see server/market.py."""
         self._control("set_market", **tables)

@@ -25,6 +25,7 @@ FILTERS = {"JOB_NAME", "JOB_DEFINITION", "BEFORE_CREATED_AT", "AFTER_CREATED_AT"
 STUCK_REASONS = {
     "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY",
     "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE",
+    "MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED",
     "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT",
 }
 
@@ -44,6 +45,14 @@ def overrides_length(container):
     """The length that ECS compares with MAX_OVERRIDES."""
     keys = ("command", "environment", "resourceRequirements")
     return len(json.dumps({key: container[key] for key in keys if key in container}))
+
+
+def has_prices(endpoint_region, body):
+    """Whether a GetProducts request went to its own partition's price list. GovCloud has none."""
+    (region,) = (each["Value"] for each in body["Filters"] if each["Field"] == "regionCode")
+    if region.startswith("cn-"):
+        return endpoint_region == "cn-northwest-1"
+    return endpoint_region == "us-east-1" and not region.startswith("us-gov-")
 
 
 def _submit_job(body):
@@ -223,7 +232,7 @@ def _tags(body):
     for key, value in body["tags"].items():
         yield from _range("length of a tag's key", len(key), 1, 128)
         yield from _range("length of a tag's value", len(value), 0, 256)
-        if key.lower().startswith("aws:"):
+        if "aws:" in (key[:4].lower(), value[:4].lower()):
             yield Violation(f"tag {key}: the prefix aws: is reserved")
         if not re.fullmatch(SAFE_TAG, key + value):
             yield Violation(f"tag {key}={value} must match {SAFE_TAG}")

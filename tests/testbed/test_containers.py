@@ -149,7 +149,7 @@ def test_a_reclaimed_job_is_retried_but_a_failed_command_is_not(aws, jobs, sigte
         ),
         (
             {"secrets": [{"name": "KEY", "valueFrom": "/absent"}], "executionRoleArn": "role"},
-            "ResourceInitializationError",
+            "Fetching secret data from SSM Parameter Store in us-east-1",
             1,
         ),
     ],

@@ -99,6 +99,8 @@ def attempting(action: str, ignore: tuple[str, ...] = ()) -> Iterator[None]:
         exceptions.SSOError,
         exceptions.TokenRetrievalError,
     ) as error:
+        if "non 200 response 429" in str(error):  # a container's credentials endpoint is busy
+            raise AwsError(f"Could not {action}: {error}", status=429) from error
         raise AwsNotSetUp(f"The AWS credentials do not work: {error}. {_SIGN_IN}") from error
     except exceptions.ClientError as error:
         details = error.response.get("Error", {})

@@ -27,6 +27,7 @@ class StackConfig(BaseModel):
     repository: str | None = None
     image_is_bare: bool = False  # the base definitions' image has Python and nothing more
     prefix: str = "cloudrl"  # of the job definitions that its researchers may register
+    max_cost: float | None = None  # USD, for any one submission
     queues: dict[str, StackQueue]
 
     @property
@@ -53,6 +54,11 @@ def find_stack(name: str | None) -> tuple[str, StackConfig] | None:
         )
     config = _read(ssm, stacks[0]) if stacks else None
     return (stacks[0], config) if config else None
+
+
+def read_stack(name: str, region: str) -> StackConfig | None:
+    """Reads the stack that a stored plan names. None if it is gone."""
+    return _read(aws.client("ssm", region), name)
 
 
 def _published(ssm: "SSMClient") -> list[str]:

@@ -3,6 +3,16 @@
 from __future__ import annotations
 
 OUT_OF_MEMORY = "out of memory; raise --memory"
+HOST_LOST = "its host was lost, as when a spot instance is reclaimed"
+NO_CAPACITY = (
+    "AWS has no spot or other capacity for the queue's instance types just now; "
+    "wait, or try the on-demand queue"
+)
+UNDETERMINED = (
+    "Batch gives no reason, which most often means no spot capacity, or that the queue or the "
+    "account's quota is in full use (`cloudrl doctor` checks the rest)"
+)
+_NO_SECRET = "a secret could not be fetched; check that it exists, and the execution role"
 _FULL_DISK = "the disk is full; write less, or on Batch raise the queue's diskGib"
 _WRONG_ARCHITECTURE = "the image is for another architecture; run `cloudrl build --push`"
 _TOO_LARGE = "no host of the queue can hold it; ask for fewer CPUs or GPUs, or less memory"
@@ -18,15 +28,18 @@ _FROM_THE_QUEUE = {
     "no matching manifest": _WRONG_ARCHITECTURE,
     "outofmemoryerror: container": OUT_OF_MEMORY,
     "cannotpull": "the image could not be pulled; check its name, and that the hosts may read it",
-    "unable to retrieve secret": "a secret could not be fetched; check the execution role",
-    "insufficient_instance_capacity": (
-        "AWS has no spot or other capacity for the queue's instance types just now; "
-        "wait, or try the on-demand queue"
+    "fetching secret data from": _NO_SECRET,
+    "unable to retrieve secret": _NO_SECRET,
+    "insufficient_instance_capacity": NO_CAPACITY,
+    "undetermined - batch job is blocked": UNDETERMINED,
+    "action_required - ": "the queue's compute environments are invalid; `cloudrl doctor` says why",
+    "ec2_instance_configuration_unsupported": (
+        "the queue's instance types do not suit its zones or its launch template; change them"
     ),
     "job_resource_requirement": _TOO_LARGE,
     "compute_environment_max_resource": _TOO_LARGE,
     "service_role_permissions": "Batch's service role lacks a permission",
-    "host ec2": "its host was lost, as when a spot instance is reclaimed",
+    "host ec2": HOST_LOST,
     "exceeded timeout": "it ran past Batch's own timeout",
 }
 

@@ -8,7 +8,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from importlib import metadata
+from importlib import metadata, util
+
+CANNOT_WORK = 91  # as in model/exit_codes.py, which is yet to be fetched
+CREDENTIAL_TRIES = 120  # a second apart; a host's endpoint answers 429 when many jobs start at once
+
+
+def fail(message: str, for_good: bool) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(CANNOT_WORK if for_good else 1)
 
 
 def provide_boto3(folder: str) -> None:
@@ -20,7 +28,8 @@ def provide_boto3(folder: str) -> None:
         print("There is no boto3 here, so one is installed aside.", flush=True)
     install = [sys.executable, "-m", "pip", "install", "-q", "--target", folder, "boto3>=1.35.2"]
     if subprocess.call(install):
-        sys.exit(f"cloudrl: {socket.gethostname()} needs boto3>=1.35.2. Add it to its Python.")
+        problem = f"cloudrl: {socket.gethostname()} needs boto3>=1.35.2. Add it to its Python."
+        fail(problem, for_good=not util.find_spec("pip"))
     importlib.invalidate_caches()
 
 
@@ -31,7 +40,10 @@ def fetch(url: str, path: str, tries: int) -> None:
     provide_boto3(os.path.dirname(path))
     import boto3
     from botocore.config import Config
+    from botocore.utils import ContainerMetadataFetcher
 
+    # botocore has no setting for this. It holds for the runner too, and for each refresh.
+    ContainerMetadataFetcher.RETRY_ATTEMPTS = CREDENTIAL_TRIES
     bucket, _, key = url[len("s3://") :].partition("/")
     config = Config(retries={"mode": "standard", "max_attempts": tries})
     boto3.client("s3", config=config).download_file(bucket, key, path)
@@ -54,7 +66,9 @@ if __name__ == "__main__":
         try:
             fetch(job["runner"], bundle, job.get("fetch_tries", 4))
         except Exception as error:  # noqa: BLE001 (boto3's errors have no common base)
-            sys.exit(cannot_reach(job["store"], error))
+            reply = getattr(error, "response", None) or {}
+            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            fail(cannot_reach(job["store"], error), for_good=status in (403, 404))
         sys.path_importer_cache.pop(bundle, None)  # it was not there when boto3 was imported
         module, function = job["entry"].split(":")
         sys.exit(getattr(importlib.import_module(module), function)(job))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from cloudrl.aws import AwsNotSetUp
 from cloudrl.errors import CloudrlError
-from cloudrl.model.records import Run
+from cloudrl.model.exit_codes import CANNOT_WORK, RUN_FAILED, TRY_AGAIN
+from cloudrl.model.records import Run, State
 from cloudrl.model.shares import gpus_for
 from cloudrl.runner.claims import execute
 from cloudrl.runner.deaths import record_death
@@ -58,39 +61,53 @@ def main(
                 if gpus and len(pack) > 1:
                     own = gpus_for(position, gpus)
                     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, own))
-                return 0 if _execute(job, job.plan.runs[pack[position]]) else 1
+                return _execute(job, job.plan.runs[pack[position]])
         except (CloudrlError, OSError) as error:
-            print(f"cloudrl: {error}", file=sys.stderr)
-            return 1
+            return _exit_code_of(error)
+        except Exception:  # noqa: BLE001 (a bug must not have the training repeated ten times)
+            traceback.print_exc()
+            return CANNOT_WORK
 
-    def speak_for(position: int, code: int) -> None:
+    def speak_for(position: int, code: int) -> int:
         """Ends a killed runner's run, which would else seem to last as long as the pack."""
         reason = f"cloudrl's runner was killed by signal {-code}"
         try:
             records = ExperimentStore(Store(store), project, experiment)
             plan = records.plan(id_)
-            if plan and position < len(plan.jobs[index]):
-                run = plan.runs[plan.jobs[index][position]]
-                record_death(records, run, name, reason, Secrets.named(plan.settings.secrets))
-        except CloudrlError as error:
-            print(f"cloudrl: {error}", file=sys.stderr)
+            if not plan or position >= len(plan.jobs[index]):
+                return 0
+            run, secrets = plan.runs[plan.jobs[index][position]], plan.settings.secrets
+            return _exit_code(record_death(records, run, name, reason, Secrets.named(secrets)))
+        except (CloudrlError, OSError) as error:
+            return _exit_code_of(error)
 
     size = int(submission.get("pack", 1))
     if size == 1:
         return work(0)
-    exit_code = 0
-    for position, code in fork_each([partial(work, n) for n in range(size)]):
-        exit_code |= code != 0
-        if code < 0:
-            speak_for(position, code)
-    return exit_code
+    ends = fork_each([partial(work, n) for n in range(size)])
+    codes = {speak_for(position, code) if code < 0 else code for position, code in ends}
+    return TRY_AGAIN if TRY_AGAIN in codes else max(codes)  # a new try skips the runs that ended
 
 
-def _execute(job: Job, run: Run) -> bool:
+def _execute(job: Job, run: Run) -> int:
     print(f"cloudrl logs {job.records.name} {run.id}  # shows this run", flush=True)
     report = execute(job, run)
     if report is None:
         print("cloudrl: nothing to do; the run has ended, is cancelled, or another job has it")
-        return not job.shutdown.reason
+        return TRY_AGAIN if job.shutdown.reason else 0
     print(*report.last_lines, f"cloudrl: {report.state} {report.reason or ''}", sep="\n")
-    return report.state == "succeeded"
+    return _exit_code(None if report.retrying else report.state)
+
+
+def _exit_code(state: State | None) -> int:
+    if state in (None, "interrupted"):
+        return TRY_AGAIN
+    return 0 if state == "succeeded" else RUN_FAILED
+
+
+def _exit_code_of(error: Exception) -> int:
+    """Prints an error, and tells whether another try may escape it."""
+    print(f"cloudrl: {error}", file=sys.stderr)
+    # The credentials worked for the bootstrap, so their failure is the host's.
+    is_passing = isinstance(error, AwsNotSetUp) or getattr(error, "transient", False)
+    return TRY_AGAIN if is_passing else CANNOT_WORK

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable
 
-from cloudrl.model.causes import OUT_OF_MEMORY
+from cloudrl.model.causes import HOST_LOST, NO_CAPACITY, OUT_OF_MEMORY
 from cloudrl.queues.base import Queue
 from cloudrl.state.run_view import RunView
-
-_REPEATED = 3  # lost hosts
 
 
 def remedy(view: RunView, reason: str | None, queue: Callable[[], Queue]) -> str | None:
@@ -17,10 +15,9 @@ def remedy(view: RunView, reason: str | None, queue: Callable[[], Queue]) -> str
     if view.state == "failed" and OUT_OF_MEMORY in (reason or "") and settings.memory:
         whole, rest = divmod(2 * settings.memory, 1024)
         return f"--memory {2 * settings.memory}MiB" if rest else f"--memory {whole}GiB"
-    was_reclaimed = view.state == "interrupted" and (
-        view.attempts >= _REPEATED or "its host was lost" in (reason or "")
-    )
-    steadier = was_reclaimed and view.job and queue().steadier
+    # The job's word, since a runner is not told why it must stop. It ends only after its last try.
+    ended = view.state == "interrupted" and view.job and view.job.reason
+    steadier = (ended or "").startswith((HOST_LOST, NO_CAPACITY)) and queue().steadier
     return f"--queue {steadier}" if steadier else None
 
 

@@ -132,10 +132,11 @@ def test_when_the_runner_never_starts_the_log_comes_from_cloudwatch(study, aws, 
     (job_id,) = batch.job_ids()
     batch.wait_until_ended(job_id)
 
+    assert len(batch.job(job_id)["attempts"]) == 1
     (run,) = study.json("status")["runs"]
     aws.forget(job_id)
 
-    assert (run["state"], run["attempts"], run["exit_code"]) == ("failed", 0, 1)
+    assert (run["state"], run["attempts"], run["exit_code"]) == ("failed", 0, 91)
     assert "Not Found" in run["last_lines"][-1]
     assert "Traceback" in study.run("logs", "train").stdout
 

@@ -60,6 +60,7 @@ def test_each_run_has_its_own_fate_log_and_gpu(study, aws, batch, worker_image):
     assert study.run("logs", "seed=1").stdout == "seed 1 on GPU 0\n"
     assert study.run("logs", "seed=3").stdout == "seed 3 on GPU 1\n"
     (job,) = map(batch.job, batch.job_ids("gpu"))
+    assert [each["container"]["exitCode"] for each in job["attempts"]] == [90]
     least, most = study.json("status")["spent"]  # at a dollar a second, by S3's whole seconds
     assert 3 <= least == most <= (job["stoppedAt"] - job["startedAt"]) / 1000 + 2
 

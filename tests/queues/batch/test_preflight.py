@@ -5,6 +5,10 @@ import re
 
 import pytest
 
+from cloudrl.queues.batch.fleet import Fleet, Host
+from cloudrl.queues.batch.packing import Needs
+from cloudrl.queues.batch.prices import hourly_range
+
 ON_GPU = ("submit", "--queue", "gpu")
 
 
@@ -40,6 +44,7 @@ def test_nominal_memory_does_not_fit_and_what_is_suggested_does(study, aws):
     message = refusal(study, aws, "--memory", "16384")
 
     assert "g4dn.xlarge" in message
+    assert 14_000 <= int(re.search(r"--memory (\d+)", message)[1]) <= 15_000 - 32
     study.run(*ON_GPU, *re.search(r"--memory \d+", message)[0].split())
 
 
@@ -67,6 +72,41 @@ def test_a_quota_of_zero_unless_another_family_has_one(study, aws):
 
     aws.give_hosts("gpu", "g4dn", "p4d")
     study.run(*ON_GPU)
+
+
+def test_a_warning_says_how_many_runs_can_start_at_once(study, aws):
+    def told(*flags):
+        return study.run(*ON_GPU, "--dry-run", *flags).stderr
+
+    aws.give_hosts("gpu", "g4dn", "g5", max_vcpus=64)
+    aws.set_market(quotas={"L-3819A6DF": 10})
+    assert "at once" not in told("--seeds", "8", "--gpus", "0.25")
+    assert re.search("Only 2 of the 12 runs.*L-3819A6DF --desired-value 48", told("--seeds", "12"))
+
+    aws.set_market(quotas={"L-3819A6DF": 256})
+    assert re.search("Only 16 of the 20 runs.*maxVcpus", told("--seeds", "20"))
+
+
+@pytest.mark.parametrize(
+    ("base", "expected"),
+    [(("4", "14000"), ["16", "56000", "4"]), (("16", "60000"), ["48", "186009", "4"])],
+)
+def test_four_gpus_get_four_shares_as_far_as_a_host_has_them(study, aws, batch, base, expected):
+    aws.give_hosts("gpu", "g4dn.4xlarge", "g4dn.12xlarge", "g6.12xlarge")
+    amounts = zip(("VCPU", "MEMORY", "GPU"), (*base, "1"), strict=True)
+    batch.client.register_job_definition(
+        jobDefinitionName="cloudrl-dev-gpu",
+        type="container",
+        containerProperties={
+            "image": "lab/image",
+            "resourceRequirements": [{"type": kind, "value": value} for kind, value in amounts],
+        },
+    )
+
+    register, _ = study.json(*ON_GPU, "--gpus", "4", "--dry-run")["requests"]
+
+    asked = register["request"]["containerProperties"]["resourceRequirements"]
+    assert [each["value"] for each in asked] == expected
 
 
 @pytest.mark.parametrize(
@@ -137,6 +177,35 @@ class TestCost:
         assert "unknown" in refusal(study, aws, "--max-cost", "1000000")
         assert "Cost: unknown" in study.run(*ON_GPU).stderr
         assert "Cost so far: unknown" in study.run("status").stdout
+
+    def test_the_stacks_limit_binds_submit_and_as_it_now_is_resume(self, study, aws, stack, batch):
+        aws.set_market(spot={"g4dn.xlarge": [0.5]})
+        stack.config["max_cost"] = 20
+        stack.publish(stack.name)
+        assert "maxCost 20" in refusal(study, aws, "--timeout", "41h", "--max-cost", "100")
+
+        before = len(aws.requests("GetParameter"))
+        study.run(*self.SWEEP)
+        assert len(aws.requests("GetParameter")) == before + 1
+        batch.client.terminate_job(jobId=batch.job_ids("gpu")[0], reason="Enough")
+        stack.config["max_cost"] = 19
+        stack.publish(stack.name)
+
+        assert "maxCost 19" in study.json("resume", code=2)["error"]
+
+    @pytest.mark.parametrize(
+        ("partition", "region", "hourly", "words"),
+        [
+            ("aws-cn", "cn-north-1", [2, 2], "yuan"),
+            ("aws-us-gov", "us-gov-west-1", None, "no list"),
+        ],
+    )
+    def test_other_partitions(self, aws, caplog, partition, region, hourly, words):
+        aws.set_market(on_demand={"m6i.large": 2})
+        fleet = Fleet(hosts=[Host("m6i.large", False, 2, 8192, 0, 0, "amd64", 256)])
+
+        assert hourly_range(fleet, Needs(2, 1000, 0, 1), 1, partition, region) == hourly
+        assert words in caplog.text
 
     def test_checks_and_prices_keep_a_submission_within_30_requests(self, study, aws):
         families = ["c6i", "c6a", "c7i", "m6i", "m6a", "m7i"]

@@ -2,11 +2,14 @@
 
 import itertools
 import json
+import re
 
 import pytest
 
 import cloudrl
 from tests.testbed.environment import JOB_KEY, USER_KEY
+from tests.testbed.server.attempt import OUT_OF_MEMORY
+from tests.testbed.server.scheduler import RECLAIMED
 from tests.testbed.waiting import wait_until
 
 DOWN = {"status": 503, "code": "ServiceUnavailable"}
@@ -88,3 +91,47 @@ def test_a_submitter_killed_after_any_request_is_made_good_by_the_next(study, aw
         (run,) = cloudrl.status("train", store=store).runs
         assert (run.state, run.attempts) == ("succeeded", 1), store
     assert batch.transient_definitions() == []
+
+
+def test_batch_retries_its_own_failures_and_no_verdict(study, aws, batch):
+    exited, unstarted = "Essential container in task exited", "Task failed to start"
+    retried = [
+        (unstarted, "DockerTimeoutError: Could not transition to created"),
+        (unstarted, "CannotCreateContainerError: Error response from daemon"),
+        (unstarted, "CannotStartContainerError: Error response from daemon"),
+        (exited, "CannotInspectContainerError: Could not transition to inspecting"),
+        (unstarted, "AGENT"),
+        ("Fetching secret data from SSM Parameter Store in us-east-1: ThrottlingException",),
+        (RECLAIMED, OUT_OF_MEMORY, 90),
+        (exited, None, 1),
+    ]
+    final = [(exited, OUT_OF_MEMORY, 137), *((exited, None, code) for code in (90, 91, 127))]
+    study.script("pass")
+    study.run("submit", "--queue", "cpu", "--seeds", str(len(retried + final)))
+    children = [f"{batch.job_ids()[0]}:{index}" for index in range(len(retried + final))]
+
+    for child, outcome in zip(children, retried + final, strict=True):
+        aws.fail_try(child, *outcome)
+
+    statuses = [batch.job(child)["status"] for child in children]
+    assert statuses == ["RUNNABLE"] * len(retried) + ["FAILED"] * len(final)
+
+
+def test_after_repeated_reclaims_the_on_demand_twin_is_offered(study, aws, stack, batch):
+    queues = stack.config["queues"]
+    queues["cpu-on-demand"] = queues.pop("gpu")
+    stack.publish(stack.name)
+    study.script("pass")
+    study.run("submit", "--queue", "cpu", "--seeds", "2")
+    (job_id,) = batch.job_ids()
+    for _ in range(10):
+        aws.fail_try(f"{job_id}:0", RECLAIMED)
+    aws.pass_time_limit(f"{job_id}:1", "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT")
+
+    hint = re.search("`cloudrl (resume train .*--queue cpu-on-demand)`", study.run("status").stdout)
+
+    assert study.states() == ["interrupted", "failed"]
+    assert study.json(*hint[1].split())["started"] == 1
+    for _ in range(10):
+        aws.fail_try(batch.job_ids("cpu-on-demand")[0], RECLAIMED)
+    assert "--queue" not in study.run("status").stdout

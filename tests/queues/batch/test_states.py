@@ -2,6 +2,8 @@ import pytest
 
 from cloudrl.queues.batch.states import job_state
 
+LIMIT = "Canceled by JobStateTimeLimit action due to reason: "
+
 
 @pytest.mark.parametrize(
     ("status_reason", "container_reason", "state", "words"),
@@ -18,13 +20,35 @@ from cloudrl.queues.batch.states import job_state
         ("Task failed", "CannotPullContainerError: no matching manifest", "failed", "architecture"),
         ("Task failed", "CannotStartContainerError: exec format error", "failed", "architecture"),
         ("Task failed", "CannotPullContainerError: denied", "failed", "could not be pulled"),
-        ("MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", None, "failed", "no host of the queue"),
+        (f"{LIMIT}MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", None, "failed", "no host of the"),
+        (
+            f"{LIMIT}MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED",
+            None,
+            "failed",
+            "zones",
+        ),
+        (f"{LIMIT}CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY", None, "interrupted", "no spot or"),
+        ("Fetching secret data from SSM Parameter Store in us-east-1: ", None, "failed", "secret"),
     ],
 )
 def test_an_ended_job_is_explained_and_aws_quoted(status_reason, container_reason, state, words):
-    job = {"status": "FAILED", "statusReason": status_reason}
+    job = {"status": "FAILED", "statusReason": status_reason, "isCancelled": LIMIT in status_reason}
 
     told = job_state(job | {"container": {"reason": container_reason}})
 
     plain_words, _, quoted = told.reason.partition(" (")
     assert (told.state, words in plain_words, status_reason in quoted) == (state, True, True)
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("UNDETERMINED - Batch job is blocked, root cause is undetermined.", "no spot capacity"),
+        ("ACTION_REQUIRED - CE(s) associated with the job queue are invalid.", "cloudrl doctor"),
+        ("MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED - Your compute", "its zones"),
+    ],
+)
+def test_a_blocked_array_explains_its_children(reason, words):
+    told = job_state({"status": "RUNNABLE"}, parent={"statusReason": reason})
+
+    assert (told.state, words in told.reason, reason in told.reason) == ("pending", True, True)

@@ -228,3 +228,26 @@ def test_a_cancel_that_failed_can_be_repeated(study, aws, batch):
     study.run("cancel", "train")
 
     assert batch.job(batch.job_ids()[0])["status"] == "FAILED"
+
+
+@pytest.mark.parametrize(
+    ("owner", "tag"), [("AWS:José <j@lab.org>", "AWS_Jos_ _j@lab.org_"), ("x" * 300, "x" * 256)]
+)
+def test_jobs_are_tagged_as_aws_allows(study, batch, monkeypatch, owner, tag):
+    monkeypatch.setenv("CLOUDRL_OWNER", owner)
+
+    study.run("submit", "--queue", "cpu")
+
+    (job,) = batch.sent("SubmitJob")
+    assert job["tags"] == {"cloudrl:owner": tag, "cloudrl:project": "study"}
+    assert job["propagateTags"]
+
+
+def test_without_the_right_to_tag_jobs_go_untagged_with_one_warning(study, aws, batch):
+    denial = "User: ada is not authorized to perform: batch:TagResource on resource: job/*"
+    aws.fail("SubmitJob", status=403, code="AccessDeniedException", message=denial)
+
+    result = study.run("submit", "--queue", "cpu", "--seeds", "10001")
+
+    assert ["tags" in job for job in batch.sent("SubmitJob")] == [True, False, False]
+    assert (result.stderr.count("may not tag jobs"), len(batch.job_ids())) == (1, 2)

@@ -3,7 +3,7 @@
 import threading
 import uuid
 
-from tests.testbed.environment import JOB_KEY, loopback
+from tests.testbed.environment import JOB_KEY, REGION, loopback
 from tests.testbed.rules import MAX_OVERRIDES, overrides_length
 from tests.testbed.server import backends, lock
 from tests.testbed.server.container import Container, StartError
@@ -55,6 +55,9 @@ class Attempt:
         if not grace:
             self._time_to_kill.set()
         self._time_to_stop.set()
+
+    def fail(self, status_reason, reason, exit_code):
+        self.status_reason, self._reason, self._exit_code = status_reason, reason, exit_code
 
     def finish(self):
         self.stopped_at = backends.now()
@@ -125,8 +128,9 @@ class Attempt:
             parameter = backends.ssm().get_parameter(secret["valueFrom"])
             if parameter is None:
                 raise StartError(
-                    "ResourceInitializationError: unable to retrieve secrets from ssm: "
-                    f"invalid ssm parameters: {secret['valueFrom']}"
+                    None,
+                    f"Fetching secret data from SSM Parameter Store in {REGION}: "
+                    f"invalid parameters: {secret['valueFrom']}",
                 )
             secrets[secret["name"]] = parameter.decrypt(parameter.value)
         return secrets

@@ -69,6 +69,14 @@ class Control:
     def reclaim(self, job_id, sigterm):
         self._scheduler.reclaim(self.batch.job(job_id), sigterm)
 
+    def fail_try(self, job_id, status_reason, reason, exit_code):
+        self._scheduler.fail_try(self.batch.job(job_id), status_reason, reason, exit_code)
+
+    def pass_time_limit(self, job_id, reason):
+        for job in self.batch.job(job_id).members:
+            job.is_cancelled = True
+            job.end("FAILED", f"Canceled by JobStateTimeLimit action due to reason: {reason}")
+
     def set_market(self, **tables):
         for name, entries in tables.items():
             getattr(self.market, name).update(entries)

@@ -72,6 +72,10 @@ class Gateway:
             return Response(error.message, error.status)
 
     def _check(self, call):
+        if call.operation == "GetProducts" and not rules.has_prices(call.region, call.body):
+            self.control.problems.append(
+                f"GetProducts: {call.region} cannot answer for that region"
+            )
         if call.service != "batch":
             return
         broken = rules.violations(call.operation, call.body)

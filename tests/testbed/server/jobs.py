@@ -53,6 +53,7 @@ class Job:
         self.status = "RUNNABLE"
         self.status_reason = None
         self.stopped_at = None
+        self.is_cancelled = None
         self.attempts = []
 
     @property
@@ -67,6 +68,7 @@ class Job:
             "status": self.status,
             "statusReason": self.status_reason,
             "stoppedAt": self.stopped_at,
+            "isCancelled": self.is_cancelled,
             "attempts": [attempt.describe() for attempt in self.attempts if attempt.stopped_at],
             "arrayProperties": None if self.index is None else {"index": self.index},
         }

@@ -25,11 +25,14 @@ class Market:
 
     def _products(self, body):
         terms = {each["Field"]: each["Value"] for each in body["Filters"]}
+        currency = "CNY" if terms["regionCode"].startswith("cn-") else "USD"
         asked = [name for name in terms["instanceType"].split(",") if name in self.on_demand]
-        return json_response({"PriceList": [json.dumps(self._product(name)) for name in asked]})
+        return json_response(
+            {"PriceList": [json.dumps(self._product(name, currency)) for name in asked]}
+        )
 
-    def _product(self, name):
-        rate = {"pricePerUnit": {"USD": str(self.on_demand[name])}}
+    def _product(self, name, currency):
+        rate = {"pricePerUnit": {currency: str(self.on_demand[name])}}
         return {
             "product": {"attributes": {"instanceType": name}},
             "terms": {"OnDemand": {"SKU.TERM": {"priceDimensions": {"SKU.TERM.RATE": rate}}}},

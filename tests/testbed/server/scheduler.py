@@ -59,6 +59,13 @@ class Scheduler:
         attempt.stop(RECLAIMED, GRACE / self._speed if sigterm else 0, host_lost=True)
         lock.wait_for(lambda: attempt.stopped_at)
 
+    def fail_try(self, job, *outcome):
+        if job.status != "RUNNABLE":
+            raise AwsError(f"Job {job.id} is {job.status}, so it has no try to come")
+        job.attempts.append(Attempt(job))
+        job.attempts[-1].fail(*outcome)
+        self._settle(job)
+
     def close(self):
         self.hold()
         for job in self._started:

@@ -29,8 +29,9 @@ class Host:
 
     @property
     def usable_memory(self) -> int:
-        """The MiB for jobs. AWS advises leaving 5% to the system, and small hosts lose more."""
-        return int(self.memory * 0.95) - 128
+        """The MiB for jobs. AWS advises leaving 5% to the system, and some hosts lose more."""
+        # A g6.xlarge has been seen to register 15,000 of its 16,384, and Batch holds back 32.
+        return int(self.memory * 0.95) - (768 if self.gpus else 128)
 
     def jobs_that_fit(self, needs: Needs) -> int:
         by_gpus = self.gpus // needs.gpus if needs.gpus else math.inf

@@ -1,12 +1,15 @@
-"""Refuses jobs that Batch would accept and never start."""
+"""Refuses jobs that Batch would accept and never start, and warns of those that must wait."""
 
 import logging
+import math
 import re
 from functools import cache
 
 from cloudrl import aws
 from cloudrl.errors import Refused
+from cloudrl.model.records import Settings
 from cloudrl.model.shares import has_gpu_memory
+from cloudrl.queues.batch import packing
 from cloudrl.queues.batch.fleet import Fleet, Host
 from cloudrl.queues.batch.packing import Needs
 
@@ -21,7 +24,8 @@ _QUOTAS = {
 }
 
 
-def check(queue: str, fleet: Fleet, needs: Needs, gpu_memory: int | None, region: str) -> None:
+def check(queue: str, fleet: Fleet, settings: Settings, count: int, region: str) -> None:
+    needs, gpu_memory = packing.needs(settings, count), settings.gpu_memory
     if fleet.faults:
         raise Refused(
             f"The queue '{queue}' cannot start jobs: {'; '.join(fleet.faults)}. "
@@ -40,7 +44,7 @@ def check(queue: str, fleet: Fleet, needs: Needs, gpu_memory: int | None, region
             f"A job needs {needs.vcpus} vCPUs, and the queue '{queue}' may use {most} in all. "
             "Lower --cpus, or raise the stack's maxVcpus."
         )
-    _check_quota(queue, hosts, region)
+    _check_room(queue, hosts, needs, count, region)
     smallest = fleet.smallest_for(needs._replace(memory=1))[0]
     if smallest.usable_memory < needs.memory <= smallest.memory:
         log.warning(
@@ -80,27 +84,59 @@ def _misfit(queue: str, hosts: list[Host], needs: Needs) -> str:
     )
 
 
-def _check_quota(queue: str, hosts: list[Host], region: str) -> None:
-    @cache
-    def limit(code: str) -> float:
-        with aws.attempting("read the account's vCPU quota"):
-            ask = aws.client("service-quotas", region).get_service_quota
-            return float(ask(ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"])
+def _check_room(queue: str, hosts: list[Host], needs: Needs, count: int, region: str) -> None:
+    """Refuses if the quotas allow no host, and warns if only some of `count` runs fit at once."""
 
-    codes = [(host, _quota_code(host)) for host in hosts]
-    try:
-        if any(code is None or limit(code) >= host.vcpus for host, code in codes):
-            return
-    except aws.AwsError as error:
-        log.warning("%s. Going on without checking it.", error)
-        return
-    host, code = codes[0]
-    raise Refused(
-        f"Jobs on '{queue}' would wait for ever: in {region}, the account's "
-        f"{'spot' if host.spot else 'on-demand'} vCPU quota for {host.family} hosts is "
-        f"{limit(code):g}, and a {host.type} has {host.vcpus}. Ask for more: aws service-quotas "
-        f"request-service-quota-increase --region {region} --service-code ec2 --quota-code {code} "
-        f"--desired-value {max(32, host.vcpus)}"
+    @cache
+    def quota(code: str | None) -> float:
+        try:
+            with aws.attempting("read the account's vCPU quota"):
+                ask = aws.client("service-quotas", region).get_service_quota
+                return float(ask(ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"])
+        except aws.AwsError as error:
+            log.warning("%s. Going on without checking it.", error)
+            return math.inf
+
+    def by_quota(host: Host) -> float:
+        limit = quota(code) if (code := _quota_code(host)) else math.inf
+        return limit if math.isinf(limit) else limit // host.vcpus
+
+    def by_maximum(host: Host) -> int:
+        return math.ceil(host.max_vcpus / host.vcpus)  # Batch may pass it by one host
+
+    def runs_on(host: Host, number: float) -> float:
+        return number * host.jobs_that_fit(needs) * needs.runs
+
+    # Each market has its maximum. Within it each quota adds room, filled by its best host.
+    at_once = 0.0
+    for spot in {host.spot: 0 for host in hosts}:
+        market = [host for host in hosts if host.spot == spot]
+        most = max(runs_on(host, by_maximum(host)) for host in market)
+        best: dict[str | None, float] = {}
+        for host in market:
+            code = _quota_code(host)
+            best[code] = max(best.get(code, 0), runs_on(host, by_quota(host)))
+            if at_once + min(most, sum(best.values())) >= count:
+                return
+        at_once += min(most, sum(best.values()))
+
+    host = next((host for host in hosts if by_quota(host) < by_maximum(host)), None)
+    if host:
+        code, wanted = _quota_code(host), math.ceil(count / runs_on(host, 1))
+        cause = (
+            f"in {region}, the account's {'spot' if host.spot else 'on-demand'} vCPU quota for "
+            f"{host.family} hosts is {quota(code):g}, and a {host.type} has {host.vcpus}. Ask for "
+            f"more: aws service-quotas request-service-quota-increase --region {region} "
+            f"--service-code ec2 --quota-code {code} "
+            f"--desired-value {max(32, min(wanted, by_maximum(host)) * host.vcpus)}"
+        )
+    else:
+        cause = f"the queue may use {hosts[0].max_vcpus} vCPUs. The stack's maxVcpus sets that."
+    if not at_once:
+        raise Refused(f"Jobs on '{queue}' would wait for ever: {cause}")
+    log.warning(
+        "Only %d of the %d runs can start at once on '%s', and the rest wait their turn: %s",
+        *(at_once, count, queue, cause),
     )
 
 

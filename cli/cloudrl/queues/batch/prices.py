@@ -12,19 +12,27 @@ from cloudrl.queues.batch.packing import Needs
 
 log = logging.getLogger(__name__)
 
-_PRICE_LIST_REGION = "us-east-1"  # it answers for every region
+# The region that answers for each partition, and its currency. GovCloud has none.
+_PRICE_LISTS = {"aws": ("us-east-1", "USD"), "aws-cn": ("cn-northwest-1", "CNY")}
 
 Prices = dict[str, list[float]]  # by instance type; spot has one for each zone
 
 
-def hourly_range(fleet: Fleet, needs: Needs, jobs: int, region: str) -> list[float] | None:
+def hourly_range(
+    fleet: Fleet, needs: Needs, jobs: int, partition: str, region: str
+) -> list[float] | None:
     """Prices one job on the cheapest and on the dearest host. None unless all have a price."""
     hosts = fleet.smallest_for(needs)
+    if partition not in _PRICE_LISTS and not all(host.spot for host in hosts):
+        log.warning("AWS has no list of on-demand prices to ask in %s.", region)
+        return None
 
     def of_market(spot: bool) -> Prices:
         types = [host.type for host in hosts if host.spot == spot]
-        ask, seconds = (_spot, HOUR) if spot else (_on_demand, WEEK)
-        return cached(["prices", region, spot, types], seconds, lambda: ask(types, region))
+        question = ["prices", region, spot, types]
+        if spot:
+            return cached(question, HOUR, lambda: _spot(types, region))
+        return cached(question, WEEK, lambda: _on_demand(types, region, *_PRICE_LISTS[partition]))
 
     try:
         prices = {spot: of_market(spot) for spot in {host.spot for host in hosts}}
@@ -33,6 +41,8 @@ def hourly_range(fleet: Fleet, needs: Needs, jobs: int, region: str) -> list[flo
         return None
     if not hosts or not all(prices[host.spot].get(host.type) for host in hosts):
         return None
+    if partition == "aws-cn":
+        log.warning("Prices in %s are in yuan: read $ as CNY, in limits on cost too.", region)
     # Jobs share a host where several fit, and the last host is paid for whole.
     shares = [
         price * math.ceil(jobs / host.jobs_that_fit(needs)) / jobs
@@ -53,7 +63,7 @@ def _spot(types: list[str], region: str) -> Prices:
     return prices
 
 
-def _on_demand(types: list[str], region: str) -> Prices:
+def _on_demand(types: list[str], region: str, list_region: str, currency: str) -> Prices:
     plain_linux = {
         "regionCode": region,
         "operatingSystem": "Linux",
@@ -64,13 +74,13 @@ def _on_demand(types: list[str], region: str) -> Prices:
     filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in plain_linux.items()]
     filters.append({"Type": "ANY_OF", "Field": "instanceType", "Value": ",".join(types)})
     with aws.attempting("read on-demand prices"):
-        price_list = aws.client("pricing", _PRICE_LIST_REGION).get_paginator("get_products")
+        price_list = aws.client("pricing", list_region).get_paginator("get_products")
         pages = price_list.paginate(ServiceCode="AmazonEC2", Filters=filters)
         products = [json.loads(product) for page in pages for product in page["PriceList"]]
     prices: Prices = {}
     for product in products:
         amounts = (
-            float(dimension["pricePerUnit"].get("USD", 0))
+            float(dimension["pricePerUnit"].get(currency, 0))
             for term in product["terms"].get("OnDemand", {}).values()
             for dimension in term["priceDimensions"].values()
         )

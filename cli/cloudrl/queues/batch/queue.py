@@ -1,5 +1,7 @@
 """A submission on Batch is one transient job definition and one array job, with a child a pack."""
 
+import contextlib
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from cloudrl.aws.stack import StackConfig, read_stack
 from cloudrl.errors import CloudrlError, Refused
 from cloudrl.experiment.keys import Scope, Section, key
 from cloudrl.experiment.spec import Experiment
@@ -15,6 +18,7 @@ from cloudrl.model.records import Claim, JobState, Plan, Run, Settings
 from cloudrl.queues.base import Capabilities, Handle, Layout, Poll, Queue, Registry
 from cloudrl.queues.batch import packing, preflight, prices, requests, states
 from cloudrl.queues.batch.fleet import Fleet, survey
+from cloudrl.queues.batch.leftovers import suspects
 from cloudrl.queues.batch.lookup import look_up
 from cloudrl.queues.batch.service import BatchService, Unconfirmed
 from cloudrl.queues.batch.states import FORGOTTEN, has_ended, job_state
@@ -23,7 +27,10 @@ from cloudrl.queues.secrets import secret_values
 from cloudrl.queues.shipping import runner_bundle
 from cloudrl.store.layout import ExperimentStore
 
+log = logging.getLogger(__name__)
+
 _JOBS = "jobs.json"
+_ON_DEMAND = "-on-demand"
 _LONGEST_SUBMISSION = 900  # after this, a submitter that we cannot see is taken for dead
 _UNSENT = JobState("interrupted", "its job was never submitted")
 _LENT = ("jobRoleArn", "executionRoleArn", "logConfiguration")
@@ -44,12 +51,13 @@ class BatchQueue(Queue):
         packs=True,
     )
     Options = BatchOptions
+    region: str
 
     def __init__(self, description: dict[str, Any], root: Path) -> None:
         super().__init__(description, root)
-        _, self._partition, _, self._region, self._account, _ = description["job_queue"].split(":")
-        self.region = self._region
-        self._service = BatchService(self._region)
+        _, self._partition, _, self.region, self._account, _ = description["job_queue"].split(":")
+        self._service = BatchService(self.region)
+        self._started: set[str] = set()  # plans' ids
         # A queue made by other tools may have no right to secrets.
         self.takes_found_secrets = bool(description.get("base"))
 
@@ -57,6 +65,7 @@ class BatchQueue(Queue):
     def find(cls, description: dict[str, Any], experiment: Experiment, root: Path) -> Queue:
         found, config = look_up(experiment)
         queue = cls(description | BatchOptions.of(experiment).model_dump() | found, root)
+        queue._stack = config
         queue.default_store = config.store if config else None
         queue.registry = Registry(
             found.get("repository"),
@@ -70,8 +79,7 @@ class BatchQueue(Queue):
         container = self._base["containerProperties"]
         if settings.secrets and not container.get("executionRoleArn"):
             raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
-        on_gpu_hosts = bool(self.fleet.hosts) and all(host.gpus for host in self.fleet.hosts)
-        settings = requests.with_defaults(settings, container, on_gpu_hosts)
+        settings = requests.with_defaults(settings, container, self.fleet.hosts)
         if not settings.code and packing.pack_size(settings) > 1:
             raise Refused(
                 "With --no-code, the runs of a pack would mix their files in one folder. "
@@ -81,12 +89,12 @@ class BatchQueue(Queue):
 
     def layout(self, settings: Settings, count: int) -> Layout:
         needs, jobs = packing.needs(settings, count), packing.packs(settings, count)
-        preflight.check(self.name, self.fleet, needs, settings.gpu_memory, self._region)
-        return Layout(jobs, prices.hourly_range(self.fleet, needs, len(jobs), self._region))
+        preflight.check(self.name, self.fleet, settings, count, self.region)
+        hourly = prices.hourly_range(self.fleet, needs, len(jobs), self._partition, self.region)
+        return Layout(jobs, hourly)
 
     def diagnose(self, settings: Settings) -> str:
-        needs = packing.needs(settings, packing.pack_size(settings))
-        preflight.check(self.name, self.fleet, needs, settings.gpu_memory, self._region)
+        preflight.check(self.name, self.fleet, settings, packing.pack_size(settings), self.region)
         return "ready"
 
     def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
@@ -100,6 +108,7 @@ class BatchQueue(Queue):
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         job_ids: list[str | None] = []
         definition = None
+        self._started.add(plan.id)
         try:
             records.backend.write(*runner_bundle())
             for name, value in secret_values(plan.settings).items():
@@ -123,8 +132,8 @@ class BatchQueue(Queue):
             return Poll(ended=False)
         sent = list(filter(None, job_ids))
         parents = self._service.describe(sent)
-        if len(parents) < len(sent) and time.time() - plan.created < 60:
-            time.sleep(3)  # AWS does not promise that a new job shows at once
+        if len(parents) < len(sent) and time.time() - plan.created < states.SHOWS_WITHIN:
+            time.sleep(3)
             parents = self._service.describe(sent)
         placed = _placements(plan, job_ids)
         # While a large array waits as a whole, its first child speaks for the rest.
@@ -171,12 +180,44 @@ class BatchQueue(Queue):
                 self._service.deregister(arn)
         self._service.delete_secrets(list(requests.secret_parameters(plan).values()))
 
+    def sweep(self, records: ExperimentStore) -> None:
+        with _or_later():
+            if not self._stack:
+                return
+            found = suspects(self._service, self.description, self._stack, records, self._started)
+            for owner, id_, was_listed in found:
+                with _or_later():
+                    plan = owner.plan(id_)
+                    is_new = plan and time.time() - plan.created < states.SHOWS_WITHIN
+                    if plan and (was_listed or not is_new) and self.poll(owner, plan, []).ended:
+                        self.release(plan)
+
     def job_log(self, job: JobState) -> Iterator[str]:
         return self._service.log_lines(**job.log) if job.log else iter(())
 
     @cached_property
+    def cost_limit(self) -> float | None:  # type: ignore[override]
+        return self._stack.max_cost if self._stack else None
+
+    @cached_property
+    def steadier(self) -> str | None:  # type: ignore[override]
+        try:
+            queues = self._stack.queues if self._stack else {}
+        except CloudrlError as error:  # a hint is not worth a failed `status`
+            log.warning("%s", error)
+            return None
+        ours = (name for name, q in queues.items() if q.job_queue == self.description["job_queue"])
+        return next((name + _ON_DEMAND for name in ours if name + _ON_DEMAND in queues), None)
+
+    @cached_property
+    def _stack(self) -> StackConfig | None:
+        """The stack's settings as they are now, which `find` has already read."""
+        name = self.description.get("stack")
+        return read_stack(name, self.region) if name else None
+
+    @cached_property
     def fleet(self) -> Fleet:
-        return survey(self.description["job_queue"], self._region)
+        return survey(self.description["job_queue"], self.region)
 
     @cached_property
     def _base(self) -> dict[str, Any]:
@@ -218,6 +259,14 @@ class BatchQueue(Queue):
             self._service.find(plan.queue["job_queue"], requests.job_name(records.name, plan, n))
             for n in range(len(requests.arrays(plan)))
         ]
+
+
+@contextlib.contextmanager
+def _or_later() -> Iterator[None]:
+    try:
+        yield
+    except (CloudrlError, OSError) as error:
+        log.warning("Clearing up after earlier jobs is left to the next submission. %s", error)
 
 
 def _placements(plan: Plan, job_ids: list[str | None]) -> dict[str, tuple[str, str]]:

@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.errors import Refused
+from cloudrl.model.exit_codes import CANNOT_WORK, RUN_FAILED
 from cloudrl.model.records import Plan, Settings
 from cloudrl.queues.base import DEFAULT_TIMEOUT
+from cloudrl.queues.batch.fleet import Host
 from cloudrl.queues.batch.packing import needs
 from cloudrl.queues.shipping import bootstrap_command, job_variable
 from cloudrl.store.layout import ExperimentStore
@@ -18,19 +20,23 @@ DEFAULT_MEMORY = 2048
 SET_UP_AND_UPLOAD = 1800  # allowed for each of the runner's tries, beyond the command's own time
 OPEN_FILES = 65_536
 FETCH_TRIES = 30  # of the runner, which a whole array asks S3 for at once
+NO_SUCH_COMMAND = 127  # the shell's, and the bootstrap's for an image with no Python
 
-# A failing command is the runner's to retry. With no matching rule Batch would retry it too.
+# Batch takes five rules, and retries whatever fits none. The runner retries a failing command.
 RETRY_STRATEGY = {
     "attempts": 10,
     "evaluateOnExit": [
         {"onStatusReason": "Host EC2*", "action": "RETRY"},
-        {"onReason": "CannotPull*", "action": "RETRY"},
-        {"onReason": "*", "action": "EXIT"},
+        {"onReason": "OutOfMemoryError*", "action": "EXIT"},
+        *(
+            {"onExitCode": str(code), "action": "EXIT"}
+            for code in (RUN_FAILED, CANNOT_WORK, NO_SUCH_COMMAND)
+        ),
     ],
 }
 
 
-def with_defaults(settings: Settings, base: dict[str, Any], on_gpu_hosts: bool) -> Settings:
+def with_defaults(settings: Settings, base: dict[str, Any], hosts: list[Host]) -> Settings:
     """Takes what the user left open from a base definition's container properties."""
     amounts = {entry["type"]: entry["value"] for entry in base.get("resourceRequirements", [])}
     image = settings.image or base.get("image")
@@ -38,19 +44,28 @@ def with_defaults(settings: Settings, base: dict[str, Any], on_gpu_hosts: bool) 
         raise Refused("This queue is not one of a stack's, so it has no image. Give --image.")
     if not re.fullmatch(r"[\w:/.@#-]{1,255}", image, re.ASCII):
         raise Refused(f"'{image}' cannot name an image. Write it like REGISTRY/NAME:TAG.")
+    on_gpu_hosts = bool(hosts) and all(host.gpus for host in hosts)
     gpus = float(amounts.get("GPU", on_gpu_hosts)) if settings.gpus is None else settings.gpus
+    runs = settings.pack or 1
+    roomiest = max(
+        ((min(h.vcpus, h.max_vcpus), h.usable_memory) for h in hosts if h.gpus >= gpus * runs),
+        default=(math.inf, math.inf),
+    )
 
-    def default(whole: float, least: float) -> float:
-        """Scales one of the base's amounts, which go with a whole GPU, to a share of one."""
-        return min(whole, max(whole * gpus, least)) if 0 < gpus < 1 else whole
+    def default(whole: float, least: float, room: float) -> float:
+        """Scales one of the base's amounts to a run's GPUs, as far as a host has room."""
+        if 0 < gpus < 1:
+            return min(whole, max(whole * gpus, least))
+        return max(whole, min(whole * gpus / max(1, int(amounts.get("GPU", 1))), room / runs))
 
+    base_cpus = float(amounts.get("VCPU") or base.get("vcpus") or 1)
     base_memory = int(amounts.get("MEMORY") or base.get("memory") or DEFAULT_MEMORY)
-    memory = settings.memory or int(default(base_memory, DEFAULT_MEMORY))
+    memory = settings.memory or int(default(base_memory, DEFAULT_MEMORY, roomiest[1]))
     shared_memory = base.get("linuxParameters", {}).get("sharedMemorySize") or memory // 2
     return replace(
         settings,
         image=image,
-        cpus=settings.cpus or default(float(amounts.get("VCPU") or base.get("vcpus") or 1), 1),
+        cpus=settings.cpus or default(base_cpus, 1, roomiest[0]),
         memory=memory,
         gpus=gpus,
         shared_memory=settings.shared_memory or shared_memory,
@@ -62,9 +77,12 @@ def definition_name(plan: Plan) -> str:
     return f"{plan.queue['prefix']}_{plan.id}"
 
 
+def secrets_folder(queue: dict[str, Any]) -> str:
+    return f"/cloudrl/{queue.get('stack') or '_'}/secrets/"
+
+
 def secret_parameters(plan: Plan) -> dict[str, str]:
-    folder = f"/cloudrl/{plan.queue.get('stack') or '_'}/secrets/{plan.id}"
-    return {name: f"{folder}/{name}" for name in plan.settings.secrets}
+    return {name: f"{secrets_folder(plan.queue)}{plan.id}/{name}" for name in plan.settings.secrets}
 
 
 def register_request(plan: Plan, base: dict[str, Any]) -> dict[str, Any]:
@@ -122,6 +140,8 @@ def submit_requests(records: ExperimentStore, plan: Plan, definition: str) -> li
     settings = plan.settings
     one_try = (settings.timeout or DEFAULT_TIMEOUT) + settings.grace + SET_UP_AND_UPLOAD
     backstop = min(math.ceil(one_try * (settings.retries + 1)), 2**31 - 1)
+    labels = {"cloudrl:owner": plan.owner, "cloudrl:project": records.project}
+    tags = {key: _tag_value(text) for key, text in labels.items() if text}
     requests = []
     for number, children in enumerate(arrays(plan)):
         first, pack = number * LARGEST_ARRAY, len(children[0])
@@ -135,9 +155,16 @@ def submit_requests(records: ExperimentStore, plan: Plan, definition: str) -> li
                 "containerOverrides": {"environment": [{"name": "CLOUDRL_JOB", "value": job}]},
                 "retryStrategy": RETRY_STRATEGY,
                 "timeout": {"attemptDurationSeconds": backstop},
+                "tags": tags,
+                "propagateTags": True,
             }
         )
     return requests
+
+
+def _tag_value(text: str) -> str:
+    """Replaces what AWS may refuse: most signs, and the colon of the reserved prefix `aws:`."""
+    return re.sub(r"(?ai)[^\w +=.:/@-]|(?<=^aws):", "_", text)[:256]
 
 
 def _by_name(first: list[dict[str, Any]], then: list[dict[str, Any]]) -> list[dict[str, Any]]:

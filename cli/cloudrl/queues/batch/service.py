@@ -1,12 +1,15 @@
 """Every call that cloudrl makes to Batch, to its logs and to its secrets."""
 
+import logging
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from cloudrl import aws
 from cloudrl.errors import CloudrlError, Refused
+
+log = logging.getLogger(__name__)
 
 _IDS_PER_DESCRIBE = 100
 _NAMES_PER_DELETE = 10
@@ -20,6 +23,7 @@ class Unconfirmed(CloudrlError):
 class BatchService:
     def __init__(self, region: str) -> None:
         self._region = region
+        self._may_tag = True
 
     @cached_property
     def _batch(self) -> Any:
@@ -33,6 +37,11 @@ class BatchService:
         with aws.attempting(f"read the job definition {name}"):
             pages = self._batch.get_paginator("describe_job_definitions").paginate(**which)
             return list(pages.search("jobDefinitions[?status == 'ACTIVE']"))
+
+    def definition_names(self) -> set[str]:
+        with aws.attempting("list the job definitions"):
+            pages = self._batch.get_paginator("describe_job_definitions").paginate(status="ACTIVE")
+            return set(pages.search("jobDefinitions[].jobDefinitionName"))
 
     def newest_definition(self, name: str) -> dict[str, Any]:
         revisions = self.definitions(name)
@@ -51,7 +60,22 @@ class BatchService:
     # Jobs
 
     def submit(self, request: dict[str, Any]) -> str:
-        """Submits a job. SubmitJob has no idempotency token, so it looks before sending again."""
+        """Submits a job; without its tags, if it is denied with them."""
+        if self._may_tag:
+            try:
+                return self._send(request)
+            except aws.AwsError as error:
+                if error.code != "AccessDeniedException":
+                    raise
+        job_id = self._send(
+            {k: v for k, v in request.items() if k not in ("tags", "propagateTags")}
+        )
+        self._may_tag = False
+        _warn_of_no_tags()
+        return job_id
+
+    def _send(self, request: dict[str, Any]) -> str:
+        """Sends SubmitJob. It has no idempotency token, so this looks before sending again."""
         once = aws.client("batch", self._region, resend=False)
         sends = 0
         while True:
@@ -80,6 +104,14 @@ class BatchService:
             jobs = self._batch.list_jobs(jobQueue=queue, filters=named)["jobSummaryList"]
         return str(jobs[0]["jobId"]) if jobs else None
 
+    def jobs_of(self, queue: str, definitions: str) -> list[dict[str, Any]]:
+        """Lists a queue's jobs, in any state, whose definitions' names begin so."""
+        with aws.attempting("list the jobs"):
+            pages = self._batch.get_paginator("list_jobs").paginate(
+                jobQueue=queue, filters=[{"name": "JOB_DEFINITION", "values": [f"{definitions}*"]}]
+            )
+            return list(pages.search("jobSummaryList"))
+
     def describe(self, job_ids: list[str]) -> dict[str, dict[str, Any]]:
         """Describes jobs by their ids, leaving out those that Batch does not know."""
         jobs: dict[str, dict[str, Any]] = {}
@@ -107,6 +139,18 @@ class BatchService:
 
     # Secrets
 
+    def secret_names(self, folder: str) -> list[str]:
+        with aws.attempting("list the secrets"):
+            pages = (
+                aws.client("ssm", self._region)
+                .get_paginator("describe_parameters")
+                .paginate(
+                    ParameterFilters=[{"Key": "Name", "Option": "BeginsWith", "Values": [folder]}],
+                    PaginationConfig={"PageSize": 50},
+                )
+            )
+            return list(pages.search("Parameters[].Name"))
+
     def put_secret(self, name: str, value: str) -> None:
         ssm = aws.client("ssm", self._region)
         with aws.attempting(f"store the secret {name}"):
@@ -117,3 +161,11 @@ class BatchService:
             ssm = aws.client("ssm", self._region)
             with aws.attempting("delete the submission's secrets"):
                 ssm.delete_parameters(Names=names[first : first + _NAMES_PER_DELETE])
+
+
+@cache  # so once, however many queues a command submits to
+def _warn_of_no_tags() -> None:
+    log.warning(
+        "You may not tag jobs (batch:TagResource), so these carry no owner or project. "
+        "The stack's administrator can allow it by running `cloudrl infra up` again."
+    )

@@ -3,10 +3,11 @@
 import time
 from typing import Any
 
-from cloudrl.model.causes import explained
+from cloudrl.model.causes import UNDETERMINED, explained
 from cloudrl.model.records import JobState, Plan
 
 FORGOTTEN = JobState("interrupted", "Batch no longer knows its job")
+SHOWS_WITHIN = 60  # seconds; AWS does not promise that a new job shows at once
 
 _WAITING = {
     "SUBMITTED": "Batch is accepting the job",
@@ -15,10 +16,6 @@ _WAITING = {
     "STARTING": "pulling the image",
 }
 _USUAL_WAIT = 600  # for a new host to start
-_UNEXPLAINED = (
-    "; Batch gives no reason, which most often means no spot capacity, or that the queue or the "
-    "account's quota is in full use (`cloudrl doctor` checks the rest)"
-)
 
 
 def has_ended(job: dict[str, Any]) -> bool:
@@ -58,8 +55,8 @@ def job_state(job: dict[str, Any], parent: dict[str, Any] | None = None) -> JobS
         swallowed = 'its job ended without making the run; an image\'s ENTRYPOINT must `exec "$@"`'
         return JobState("failed", swallowed, None, log)
     reason = explained("; ".join(filter(None, (why, container.get("reason")))) or "its job failed")
-    if why.startswith("MISCONFIGURATION"):  # the queue's own rule cancelled it
-        return JobState("failed", reason)
+    if why.startswith("Canceled by JobStateTimeLimit"):  # the queue's own rule, and no person
+        return JobState("interrupted" if "CAPACITY:" in why else "failed", reason)
     if job.get("isCancelled") or job.get("isTerminated"):
         return JobState("cancelled", reason, exit_code, log)
     if why.startswith("Host EC2"):
@@ -77,7 +74,7 @@ def _waiting(job: dict[str, Any], why: str) -> JobState:
     if why and why != last.get("statusReason"):
         reason += f": {explained(why)}"
     elif job["status"] == "RUNNABLE" and since and time.time() - since > _USUAL_WAIT:
-        reason += _UNEXPLAINED
+        reason += f"; {UNDETERMINED}"
     if last:
         ended = last.get("container", {}).get("reason") or last.get("statusReason", "no reason")
         reason += f". On its last try, {explained(ended)}"
