@@ -17,6 +17,7 @@ from tests.testbed.tools import require
 ROOT = Path(__file__).parents[1]
 PIPELINE = ROOT / "cli/cloudrl/setup/starter/pipeline.yml"
 OURS = sorted((ROOT / ".github/workflows").iterdir())
+PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 VARIABLES = {
     "CLOUDRL_SOURCE": "git+https://example.com/cloudrl@v1",
     "CLOUDRL_ROLE": "a-role",
@@ -32,9 +33,9 @@ def scripts(workflow):
     return [(step.get("name"), step["run"]) for step in steps]
 
 
-def run_step(name, env):
+def run_step(name, env, folder=None):
     command = ["bash", "-eo", "pipefail", "-c", dict(scripts(PIPELINE))[name]]
-    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    return subprocess.run(command, env=os.environ | env, cwd=folder, capture_output=True, text=True)
 
 
 @each_workflow
@@ -89,8 +90,28 @@ def test_the_smoke_run_forgives_only_a_timeout(tmp_path, printed, passes):
     stand_in = tmp_path / "cloudrl"
     stand_in.write_text('#!/bin/sh\nprintf %s "$PRINTED"\nexit 1\n')
     stand_in.chmod(0o755)
-    path = os.pathsep.join([str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]])
+    path = os.pathsep.join([str(tmp_path), PATH])
 
     result = run_step("Smoke run", {"PATH": path, "RUNNER_TEMP": str(tmp_path), "PRINTED": printed})
 
     assert (result.returncode == 0) == passes
+
+
+def test_the_smoke_run_passes_for_a_project_that_uses_wandb(study, worker_image, tmp_path):
+    study.script("assert os.environ['WANDB_MODE'] == 'offline'")
+    study.write(
+        "cloudrl.yaml",
+        """
+        command: python train.py
+        wandb_project: lab
+        wandb_mode: online
+        wandb_key_file: only-on-the-laptop
+        env: {WANDB_MODE: online}
+        secrets: [WANDB_API_KEY]
+        """,
+    )
+    variables = {"PATH": PATH, "RUNNER_TEMP": str(tmp_path), "IMAGE": worker_image}
+
+    result = run_step("Smoke run", variables, study.root)
+
+    assert result.returncode == 0, result.stderr

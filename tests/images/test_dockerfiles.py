@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.testbed.environment import loopback
+from tests.testbed.images import wheels
 from tests.testbed.images.builder import NATIVE
 
 IMAGES = Path(__file__).parents[2] / "images"
@@ -15,6 +16,12 @@ DESCRIBE = """
 import importlib.metadata, json, sys
 packages = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
 print(json.dumps({"prefix": sys.prefix, "packages": packages}))
+"""
+COMPILE_AND_LOAD_EGL = """
+import ctypes, subprocess, sysconfig
+command = ["gcc", "-shared", "-xc", "-", "-o/tmp/a.so", "-I" + sysconfig.get_path("include")]
+subprocess.run(command, input=b"#include <Python.h>", check=True)
+ctypes.CDLL("libEGL.so.1")
 """
 
 
@@ -27,6 +34,14 @@ def build(study, buildx, base_image):
         return study.json("build", *arguments, "--network", "host", *flags)
 
     return build
+
+
+@pytest.fixture
+def pytorch(tmp_path):
+    """Like PyTorch's indexes, which also have old copies of common packages."""
+    names = ["whl/cpu/torch-99.0+cpu", "whl/cu121/torch-99.0+cu121", "whl/cu121/six-1.0"]
+    with wheels.serve(tmp_path / "indexes", names) as address:
+        yield f"{address}/whl"
 
 
 def docker(*arguments):
@@ -74,17 +89,32 @@ def test_the_example_trains_on_both_architectures(study, build, registry):
 
 
 @pytest.mark.skipif(NATIVE != "amd64", reason="The GPU image has no build for arm64")
-def test_the_gpu_image_takes_requirements_where_pyproject_lists_nothing(study, build):
+def test_the_gpu_image_takes_requirements_where_pyproject_lists_nothing(study, build, pytorch):
     study.write("pyproject.toml", '[project]\nname = "a"\nversion = "1"\ndependencies = []\n')
-    study.write("requirements.txt", "-c constraints.txt\nsix\n")
+    study.write(
+        "requirements.txt", f"--extra-index-url {pytorch}/cu121\n-c constraints.txt\nsix\ntorch"
+    )
     study.write("constraints.txt", "six==1.15.0\n")
 
     image = build("--variant", "gpu", apt="tree")["image"]
 
     installed = packages(image, "python3")
-    assert installed["six"] == "1.15.0"
+    assert (installed["six"], installed["torch"]) == ("1.15.0", "99.0+cu121")
     assert {"boto3", "pip"} <= installed.keys()
     assert run(image, "tree", "--version").startswith("tree v")
+    run(image, "python", "-c", COMPILE_AND_LOAD_EGL)
+    variables = run(image, "printenv", "LD_LIBRARY_PATH", "NVIDIA_DRIVER_CAPABILITIES")
+    assert "cuda" not in variables
+    assert "graphics" in variables
+
+
+@pytest.mark.parametrize(("pin", "version"), [("", "99.0+cpu"), ("==99.0+cu121", "99.0+cu121")])
+def test_the_cpu_image_takes_cpu_wheels_unless_a_pin_forbids(study, build, pytorch, pin, version):
+    study.write("requirements.txt", f"--extra-index-url {pytorch}/cu121\ntorch{pin}\n")
+
+    image = build(f"--build-arg=UV_TORCH_BACKEND_INDEX={pytorch}")["image"]
+
+    assert packages(image, "python")["torch"] == version
 
 
 def test_pyproject_beats_requirements_and_keeps_its_own_boto3(study, build):
@@ -97,13 +127,19 @@ def test_pyproject_beats_requirements_and_keeps_its_own_boto3(study, build):
         dynamic = ["version"]
         readme = "README.md"
         dependencies = ["boto3==1.35.2"]
+        optional-dependencies = {wanted = ["idna"], other = ["iniconfig"]}
+        [dependency-groups]
+        plots = ["cycler"]
         """,
     )
 
-    installed = packages(build()["image"], "python")
+    image = build("--extra=wanted", "--group=plots", "--build-arg=UV_COMPILE_BYTECODE=1")["image"]
 
+    installed = packages(image, "python")
     assert installed["boto3"] == "1.35.2"
+    assert {"idna", "cycler"} <= installed.keys()
     assert not {"iniconfig", "study"} & installed.keys()
+    assert run(image, "find", "/opt/venv", "-path", "*/idna/*.pyc")
 
 
 def test_a_lock_is_followed_and_uv_run_does_not_sync(study, build):
@@ -116,7 +152,9 @@ def test_a_lock_is_followed_and_uv_run_does_not_sync(study, build):
         name = "study"
         version = "1"
         dependencies = ["six>=1.15"]
+        optional-dependencies = {wanted = ["idna>=3.4"], other = ["iniconfig>=2"]}
         [dependency-groups]
+        plots = ["cycler>=0.11"]
         dev = ["iniconfig>=2"]
         [build-system]
         requires = ["hatchling"]
@@ -126,9 +164,11 @@ def test_a_lock_is_followed_and_uv_run_does_not_sync(study, build):
     study.root.chmod(0o777)
     run(bare, "uv", "lock", "--resolution=lowest-direct", folder=study.root, network="host")
 
+    study.write("cloudrl.yaml", "build: {extras: [wanted, 'gpu:other'], groups: plots}")
+
     installed = packages(build()["image"], "uv", "run", "python", folder=study.root)
 
-    assert installed["six"] == "1.15.0"
+    assert [installed[name] for name in ("six", "idna", "cycler")] == ["1.15.0", "3.4", "0.11.0"]
     assert "boto3" in installed
     assert not {"iniconfig", "study"} & installed.keys()
     assert not (study.root / ".venv").exists()
@@ -136,7 +176,7 @@ def test_a_lock_is_followed_and_uv_run_does_not_sync(study, build):
 
 def test_both_files_install_dependencies_alike():
     cpu, gpu = (
-        (IMAGES / f"{variant}.Dockerfile").read_text().split("--no-cache-dir uv\n")[1]
+        (IMAGES / f"{variant}.Dockerfile").read_text().split("\n# The environment, and")[1]
         for variant in ("cpu", "gpu")
     )
 

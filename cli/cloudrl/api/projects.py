@@ -8,7 +8,7 @@ from typing import Any
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.experiment import schema as schemas
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.types import Region
+from cloudrl.experiment.types import DependencySet, Region
 from cloudrl.images import publish
 from cloudrl.images.build import Built
 from cloudrl.images.recipe import Variant
@@ -32,6 +32,8 @@ def build(
     tag: str | None = None,
     file: PathLike | None = None,
     args: Mapping[str, str] | None = None,
+    extras: Sequence[DependencySet] = (),
+    groups: Sequence[DependencySet] = (),
     secrets: Sequence[str] = (),
     network: str | None = None,
     registry_cache: bool | None = None,
@@ -44,6 +46,8 @@ def build(
     section = {
         "file": file and os.path.abspath(file),
         "args": args,
+        "extras": list(extras) or None,
+        "groups": list(groups) or None,
         "secrets": list(secrets) or None,
         "network": network,
         "registry_cache": registry_cache,

@@ -19,6 +19,8 @@ from cloudrl.commands.base import Command
 @click.option("--tag", "-t", metavar="[REGISTRY/NAME:]TAG", help="[default: a hash of the inputs]")
 @click.option("--file", "-f", metavar="FILE", help="[default: the project's Dockerfile, else ours]")
 @click.option("--build-arg", "args", multiple=True, metavar="NAME=VALUE", help="As in Docker.")
+@click.option("--extra", "extras", multiple=True, metavar="NAME", help="Of pyproject.toml.")
+@click.option("--group", "groups", multiple=True, metavar="NAME", help="A dependency group of it.")
 @click.option(
     "--secret",
     "secrets",

@@ -73,6 +73,8 @@ class BuildSettings(Section):
 
     file: Word | None = None
     args: dict[types.VariableName, types.Text] = Field({})
+    extras: types.DependencySets = Field([])
+    groups: types.DependencySets = Field([])
     secrets: types.Words = Field([])
     network: Word | None = None
     registry_cache: bool = True

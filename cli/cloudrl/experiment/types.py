@@ -84,6 +84,12 @@ def _seed_flag(flag: Any) -> str:
     return str(flag)
 
 
+def _dependency_set(name: str) -> str:
+    if not re.fullmatch(r"(cpu:|gpu:)?[A-Za-z0-9][A-Za-z0-9._-]*", name):
+        raise ValueError(f"'{name}' is not one extra or group. Write NAME, cpu:NAME or gpu:NAME")
+    return name
+
+
 def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         # The text is not repeated: someone may have pasted NAME=secret.
@@ -170,6 +176,8 @@ Text = Annotated[str, BeforeValidator(_text), written_as("string", "number", "bo
 Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words), _ONE_OR_MORE]
 Word = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Word], BeforeValidator(_listed), _ONE_OR_MORE]
+DependencySet = Annotated[str, AfterValidator(_dependency_set)]
+DependencySets = Annotated[list[DependencySet], BeforeValidator(_listed), _ONE_OR_MORE]
 VariableNames = Annotated[list[VariableName], BeforeValidator(_listed), _ONE_OR_MORE]
 ScriptCommand = Annotated[Command, AfterValidator(_with_python)]
 Params = dict[ParameterName, Annotated[Value, PlainValidator(from_python), WithJsonSchema({})]]

@@ -33,6 +33,7 @@ def build(
     recipe = Recipe.of(project.root, variant, settings)
     as_configured = Recipe.of(project.root, variant, load_build_settings(project, {}))
     architectures = _architectures(platforms, variant, to_registry=push or merge)
+    recipe.check(settings)
     for doubt in recipe.warnings():
         log.warning("%s", doubt)
 

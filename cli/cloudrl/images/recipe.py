@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from cloudrl.errors import Refused
 from cloudrl.experiment.spec import BuildSettings
 from cloudrl.experiment.text_file import read_text
 from cloudrl.images.context import context_files
@@ -17,6 +19,7 @@ from cloudrl.snapshot.archive import index_files
 Variant = Literal["cpu", "gpu"]
 DOCKERFILE = "Dockerfile"
 _PACKAGE = Path(__file__).parents[1]
+_ARGUMENTS = {"extras": "EXTRAS", "groups": "DEPENDENCY_GROUPS"}  # how a Dockerfile gets each key
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,11 @@ class Recipe:
         own = [f"{DOCKERFILE}.{variant}", DOCKERFILE]
         file = settings.file or next((name for name in own if (root / name).is_file()), None)
         text = read_text(root / file).replace("\r\n", "\n") if file else None
+        args = settings.args | _selections(variant, settings)
         # The copy that `init` wrote is not yet the project's own, so a GPU build passes it over.
         if text is None or (not settings.file and text in (_supplied("cpu"), *_earlier("cpu"))):
-            return cls(root, variant, _supplied(variant), True, settings.args)
-        return cls(root, variant, text, False, settings.args, file)
+            return cls(root, variant, _supplied(variant), True, args)
+        return cls(root, variant, text, False, args, file)
 
     @cached_property
     def files(self) -> list[str]:
@@ -59,6 +63,24 @@ class Recipe:
         texts = _earlier(self.variant) if self.is_supplied else []
         return [replace(self, dockerfile=text) for text in texts]
 
+    @property
+    def installs_nothing(self) -> bool:
+        return self.is_supplied and set(self.files) <= {".python-version"}
+
+    def check(self, settings: BuildSettings) -> None:
+        """Refuse extras and groups that the build would leave out."""
+        for name in _selections(self.variant, settings):
+            if self.is_supplied and "pyproject.toml" not in self.files:
+                raise Refused(
+                    "Extras and groups come from pyproject.toml, which is missing or in "
+                    ".dockerignore. Add it, or list those packages in requirements.txt."
+                )
+            if not re.search(rf"(?m)^\s*(?i:ARG)\s.*\b{name}\b", self.dockerfile):
+                raise Refused(
+                    f"{self.file} has no `ARG {name}`, so it would not install "
+                    f"{self.args[name]}. Add that and use it, or build with the supplied Dockerfile."
+                )
+
     def warnings(self) -> Iterator[str]:
         """Warn of what would build, and then disappoint."""
         if self.variant == "gpu" and self.file == DOCKERFILE:
@@ -66,8 +88,30 @@ class Recipe:
                 "The GPU image is built from your Dockerfile as it is, with no CUDA base added. "
                 "For another base, write Dockerfile.gpu."
             )
-        if self.is_supplied and (self.root / "poetry.lock").exists():
+        if not self.is_supplied:
+            return
+        if (self.root / "poetry.lock").exists():
             yield "poetry.lock is not read. Export it: `poetry export -o requirements.txt`."
+        if self._says("setup.py", "install_requires"):
+            yield "setup.py is not read. List its install_requires in requirements.txt too."
+        lists = ["uv.lock"] if "uv.lock" in self.files else self.files
+        if self.variant == "cpu":
+            for name in lists:
+                if self._says(name, r'^(name = ")?nvidia-cu|\+cu\d') and not self._says(
+                    name, r"\+cpu\b"
+                ):
+                    yield (
+                        f"{name} pins CUDA packages, which can add gigabytes to the CPU image. "
+                        "See 'PyTorch and JAX' in docs/images.md for how to leave them out."
+                    )
+        elif any(self._says(name, r'(^|")jax\b') for name in lists) and not any(
+            self._says(name, r"jax(lib)?\b.*cuda") for name in lists
+        ):
+            yield "JAX is listed without CUDA, so it would run on the CPU. Ask for `jax[cuda12]`."
+
+    def _says(self, name: str, pattern: str) -> bool:
+        file = self.root / name
+        return file.is_file() and bool(re.search(pattern.encode(), file.read_bytes(), re.MULTILINE))
 
     def stage(self, folder: Path) -> None:
         """Copy exactly what the tag hashes into a build context."""
@@ -75,6 +119,16 @@ class Recipe:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(self.root / name, folder / name)
         (folder / DOCKERFILE).write_text(self.dockerfile, "utf-8")
+
+
+def _selections(variant: Variant, settings: BuildSettings) -> dict[str, str]:
+    """Turn the variant's extras and groups into build arguments, which the tag then hashes."""
+    args = {}
+    for key, argument in _ARGUMENTS.items():
+        names = {name.removeprefix(f"{variant}:") for name in getattr(settings, key)}
+        if chosen := sorted(name for name in names if ":" not in name):
+            args[argument] = " ".join(chosen)
+    return args
 
 
 def _supplied(variant: Variant) -> str:

@@ -73,8 +73,7 @@ class ImageChoice:
             log.warning("Using the CPU image. For one with CUDA, run `%s`.", self._command)
             return image
         # A stack's own image will do if someone chose it, or if the project needs nothing.
-        recipe = self._recipe("cpu")
-        needs_nothing = recipe.is_supplied and not recipe.files
+        needs_nothing = self._recipe("cpu").installs_nothing
         if self.settings.image and (needs_nothing or not self.queue.registry.default_is_bare):
             return self._pin(self.settings.image)
         raise Refused(

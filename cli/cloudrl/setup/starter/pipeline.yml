@@ -107,12 +107,15 @@ jobs:
         run: |
           image=$(cloudrl build --merge --json | jq -er .pinned)
           echo "IMAGE=$image" >> "$GITHUB_ENV"
-      # Each point of the grid runs. If that is too many, or they need secrets or S3 inputs,
+      # Each point of the grid runs. If that is too many, or they need other secrets or S3 inputs,
       # name a smaller experiment file after `submit`.
       - name: Smoke run
         run: |
+          # W&B stays offline. The file stands in for the key, if the project asks for one.
+          echo unused-while-offline > "$RUNNER_TEMP/wandb-key"
           cloudrl submit --queue docker --image "$IMAGE" --store "$RUNNER_TEMP/store" \
             --seeds 1 --cpus 1 --gpus 0 --memory 3GiB --retries 0 --timeout 1m --no-fail-fast \
+            --wandb-mode offline --env WANDB_MODE=offline --wandb-key-file "$RUNNER_TEMP/wandb-key" \
             --json > "$RUNNER_TEMP/smoke.json" || true
           # A trainer that is still going after a minute has passed.
           python -c 'import json, sys

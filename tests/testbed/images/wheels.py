@@ -1,0 +1,31 @@
+"""Package indexes on loopback, whose wheels are empty."""
+
+import threading
+import zipfile
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+
+@contextmanager
+def serve(folder, wheels):
+    """Serves each INDEX/NAME-VERSION of `wheels`, and yields the address above the indexes."""
+    for wheel in wheels:
+        index, _, stem = wheel.rpartition("/")
+        name, version = stem.split("-")
+        (folder / index / name).mkdir(parents=True, exist_ok=True)
+        files = {
+            "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            "RECORD": "",
+        }
+        with zipfile.ZipFile(folder / index / name / f"{stem}-py3-none-any.whl", "w") as archive:
+            for file, text in files.items():
+                archive.writestr(f"{stem}.dist-info/{file}", text)
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
