@@ -11,7 +11,7 @@ from tests.testbed.stack import Stack
 
 
 @contextmanager
-def _account():
+def account():
     with serve() as aws:
         os.environ["AWS_ENDPOINT_URL"] = aws.endpoint
         stack = Stack(aws)
@@ -35,14 +35,14 @@ def _counted(aws, *command, cwd):
     return cost.seconds, len(aws.requests()) - before
 
 
-def _submit(aws, stack, count, project):
+def submit(aws, stack, count, project):
     flags = ("--queue", "cpu", "--seeds", str(count), "--image", f"{stack.config['repository']}:v1")
     return _counted(aws, "submit", *flags, "--", "true", cwd=project)
 
 
 def _job_by_job():
     """Its seconds, on a server of its own so that no earlier jobs slow it."""
-    with _account() as (aws, stack):
+    with account() as (aws, stack):
         batch = aws.client("batch", recorded=False)
         queue = stack.config["queues"]["cpu"]["job_queue"]
         container = {"image": "image", "vcpus": 1, "memory": 2000, "command": ["true"]}
@@ -62,12 +62,12 @@ def _job_by_job():
 
 def submitting(scratch):
     loop = median(_job_by_job)
-    with _account() as (aws, stack):
-        seconds, requests = _submit(aws, stack, 1000, new_folder(scratch))
+    with account() as (aws, stack):
+        seconds, requests = submit(aws, stack, 1000, new_folder(scratch))
         yield f"Submitting 1,000 runs with no prices cached: {requests} requests, {seconds:.2f} s"
         for count in (5, 1000, 10_000):
             seconds, requests = median(
-                lambda count=count: _submit(aws, stack, count, new_folder(scratch)), 9
+                lambda count=count: submit(aws, stack, count, new_folder(scratch)), 9
             )
             yield f"Submitting {count:,} runs to Batch: {requests} requests, {seconds:.2f} s"
             if count == 1000:
@@ -75,9 +75,9 @@ def submitting(scratch):
 
 
 def status(scratch):
-    with _account() as (aws, stack):
+    with account() as (aws, stack):
         project = new_folder(scratch)
-        _submit(aws, stack, 10_000, project)
+        submit(aws, stack, 10_000, project)
         _, requests = _counted(aws, "status", cwd=project)
         yield f"status of 10,000 waiting runs in S3: {requests} requests"
 

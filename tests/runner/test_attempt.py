@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.cli import outputs
 
 
@@ -25,6 +27,22 @@ def test_a_retry_finds_the_files_of_the_attempt_before(study):
 
     (run,) = study.json("submit", "--retries", "5")["runs"]
     assert (run["state"], outputs(run)) == ("succeeded", {"attempts": "1234"})
+
+
+@pytest.mark.parametrize(("first", "warned"), [(10, True), (12, True), (510, False)])
+def test_an_attempt_that_starts_over_is_warned_of(study, first, warned):
+    study.script(f"""
+        log(step=0, parameters=5)
+        for step in [10, 500, 900] if attempt == 1 else [{first}, 1000]:
+            log(step=step, score=1)
+        sys.exit(attempt == 1)
+    """)
+
+    (run,) = study.json("submit", "--retries", "1")["runs"]
+
+    text = "had reached step 900: the script does not reload its checkpoint"
+    assert [text in warning for warning in run["warnings"]] == [True] * warned
+    assert study.run("logs").stdout.count(text) == warned
 
 
 def test_a_crash_is_named(study):

@@ -5,6 +5,7 @@ With no `name`, each means the latest experiment. `runs` are id prefixes, or lik
 """
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from cloudrl.api.guard import PathLike, guarded
 from cloudrl.experiment.labels import title, varying
 from cloudrl.experiment.types import Region
 from cloudrl.state import cancel as cancelling
-from cloudrl.state import pull as pulling
 from cloudrl.state.cleanup import clear_up, read_and_clear_up
 from cloudrl.state.cost import added
 from cloudrl.state.elsewhere import warn_of_live_runs
@@ -23,6 +23,7 @@ from cloudrl.state.logs import Logs
 from cloudrl.state.overview import overviews, overviews_by_owner
 from cloudrl.state.owners import Confirm
 from cloudrl.state.pace import readings
+from cloudrl.state.pull import Pull
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview, Status
 from cloudrl.state.summary import Progress, reporter, status_of, with_inventory
@@ -135,6 +136,7 @@ def pull(
     *runs: str,
     to: PathLike | None = None,
     progress: Progress | None = None,
+    total: Callable[[int], object] | None = None,
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
@@ -143,12 +145,17 @@ def pull(
     """Copies runs to this machine. Returns each one's folder, by its id.
 
     `progress` gets the runs copied so far, at first and after each, with their folders as `path`.
+    `total` first gets how many there will be.
     """
     ledger = Locator(store, stack, project, region).ledger(name)
     pulled, tell = status_of(ledger, []), progress or id
+    copying = Pull(ledger, runs, Path(to) if to else None)
+    if total:
+        total(len(copying.views))
     tell(pulled)
-    for run, folder in pulling.pull(ledger, runs, Path(to) if to else None):
-        pulled.runs.append(replace(run, path=str(folder)))
-        tell(pulled)
+    with closing(copying.runs()) as copied:
+        for run in copied:
+            pulled.runs.append(run)
+            tell(pulled)
     clear_up(ledger)
     return {run.id: Path(run.path) for run in pulled.runs}

@@ -53,7 +53,7 @@ def client(service: str, region: str | None = None, *, resend: bool = True) -> A
 
     config = Config(
         retries={"mode": "standard"} if resend else {"total_max_attempts": 1},
-        max_pool_connections=16,
+        max_pool_connections=64,
     )
     with attempting(f"connect to {service}"), _ONE_AT_A_TIME:
         session = _current_session()

@@ -24,17 +24,28 @@ def pull(name: str | None, runs: tuple[str, ...], as_json: bool, **flags: Any) -
     Example:
       cloudrl pull ppo seed=3 --to best
     """
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
     from cloudrl.render.terminal import err, out, print_json
 
     told: list[api.Status] = []
+    columns = ("Pulling", BarColumn(), MofNCompleteColumn(), "runs", TimeRemainingColumn())
+    bar = Progress(
+        *columns, console=err, transient=True, redirect_stdout=False, disable=not err.is_interactive
+    )
+    task = bar.add_task("", total=None)
+    # On a terminal only the bar's own console can print above it.
+    paths = err if as_json or (out.is_terminal and err.is_interactive) else out
 
     def show(so_far: api.Status) -> None:
         told.append(so_far)
+        bar.update(task, completed=len(so_far.runs))
         if so_far.runs:
-            (err if as_json else out).print(so_far.runs[-1].path)
+            paths.print(so_far.runs[-1].path)
 
     name, runs = options.name_and_runs(name, runs)
-    api.pull(name, *runs, **flags, progress=show)
+    with bar:
+        api.pull(name, *runs, **flags, progress=show, total=lambda n: bar.update(task, total=n))
     pulled = [vars(run) | {"path": os.path.abspath(run.path)} for run in told[-1].runs]
     if as_json:
         print_json({"experiment": told[-1].experiment, "runs": pulled})

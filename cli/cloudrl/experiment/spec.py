@@ -192,7 +192,9 @@ class Experiment(Section):
     region: types.Region | None = _place(
         None, "On AWS.  [default: the experiment's, or yours]", "REGION"
     )
-    sync_every: Duration = key(60, "Between uploads to S3.", "TIME", stored=True)
+    sync_every: Duration = key(
+        60, "Between uploads to S3. Unless set, 3m in a long run.", "TIME", stored=True
+    )
 
     wandb_project: types.WandbProject | None = _wandb(None, "For a script that logs there.", "NAME")
     wandb_entity: Word | None = _wandb(None, "The W&B team.", "NAME")

@@ -86,6 +86,7 @@ class Settings:
     folders: list[str] = field(default_factory=list)  # the empty ones of the code and inputs
     root: str | None = None  # where the project was when it was submitted
     max_cost: float | None = None  # USD; it binds whoever resumes too
+    late_sync_every: float | None = None  # takes the place of `sync_every` in a long run
 
 
 @dataclass(frozen=True)

@@ -89,8 +89,8 @@ class Attempt:
         timers = Timers(self._log.note)
         try:
             timers.every(_READ_METRICS_EVERY, self._observers.read)
-            timers.every(self._storage.poll_every, self._heartbeat)
-            timers.every(self._settings.sync_every, self._sync)
+            timers.every(self._storage.poll_every, self._heartbeat, self._storage.late_poll_every)
+            timers.every(self._settings.sync_every, self._sync, self._settings.late_sync_every)
             state, reason = self._watch(command)
         finally:
             command.end(self._settings.grace)
@@ -183,9 +183,11 @@ class Attempt:
         report, files = self._earlier_report(), RunFiles(self._job.records, self._run)
         attempts = range(1, self._number) if self._settings.checkpoints else ()
         saves = [line for number in attempts for line in files.lines(number, SAVES)]
+        segments = stored_segments(files, self._number - 1)
         try:
             if attempts or report is None or report.exit_code is None:
-                return report, list(stored_segments(files, self._number - 1)), saves
+                return report, list(segments), saves
+            self._observers.start_over.learn(segments)  # which needs none of them kept
         except Damaged as error:
             self._log.note(str(error))
         return report, [], saves

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from cloudrl.model.records import Plan, Run
 from cloudrl.runner.process import processes
 from cloudrl.runner.shutdown import Shutdown
 from cloudrl.store.copying import CodeCache
+from cloudrl.store.inputs import Fetcher, download, download_once
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.store.root import Store
 
@@ -35,6 +37,14 @@ class Job:
 
     def cancel_reason(self, run: Run) -> str | None:
         return self.records.cancel_reason(self.plan.id, run.key, EVERY_RUN)
+
+    def input_fetcher(self, run: Run) -> Fetcher:
+        """Returns how a run gets an s3:// input: those of a pack share one download."""
+        plan = self.plan
+        if self.root or (plan.settings.pack or 1) == 1:
+            return download
+        pack = next(job for job in plan.jobs if any(plan.runs[n].id == run.id for n in job))
+        return partial(download_once, f"{plan.id} {self.name} {self.job_try}", len(pack))
 
     def retry(self, action: Callable[[], Result]) -> Result:
         """Retries through an outage of the store: hours of training may depend on one write."""

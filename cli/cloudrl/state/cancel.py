@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from cloudrl.experiment.labels import select
+from cloudrl.model.pacing import LATE_POLL_EVERY, LONG_RUN
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import Confirm, announce, current_owner, others_runs
 from cloudrl.state.pace import readings
@@ -43,9 +44,13 @@ def cancel(ledger: Ledger, names: Sequence[str], confirm: Confirm | None) -> lis
         views = ledger.read()
 
     asked = {id_ for _, id_ in marked}
-    grace = max((views[id_].plan.settings.grace for id_ in asked), default=0)
-    deadline = time.monotonic() + grace + _LAST_UPLOAD
+    deadline = time.monotonic() + max((_time_to_stop(views[id_]) for id_ in asked), default=0)
     for views in readings(ledger):
         if not any(views[id_].held for id_ in asked) or time.monotonic() > deadline:
             break
     return [view for id_, view in views.items() if id_ in asked]
+
+
+def _time_to_stop(view: RunView) -> float:
+    may_poll_seldom = time.time() - view.plan.created > LONG_RUN
+    return (LATE_POLL_EVERY if may_poll_seldom else 0) + view.plan.settings.grace + _LAST_UPLOAD

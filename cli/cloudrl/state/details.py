@@ -37,7 +37,7 @@ class Details:
 
     def of(self, view: RunView) -> RunStatus:
         state, job = view.state, view.job
-        stored = self._report(view)
+        stored = self.report(view)
         report = stored or AttemptReport(state)
         is_runners_word = view.settled or (view.begun and stored and stored.state == state)
         exit_code, reason, lines = report.exit_code, report.reason, report.last_lines
@@ -77,7 +77,7 @@ class Details:
             owner=view.plan.owner,
         )
 
-    def _report(self, view: RunView) -> AttemptReport | None:
+    def report(self, view: RunView) -> AttemptReport | None:
         if view.mark is None:
             return None
         key = (view.run.key, view.attempts)
@@ -86,7 +86,7 @@ class Details:
         try:
             report = self._records.report(view.run, view.attempts, view.mark)
         except Damaged as error:
-            report = AttemptReport(view.state, reason=str(error))
+            report = AttemptReport(view.state, reason=str(error), warnings=[str(error)])
         if view.mark != "running":
             self._reports[key] = report
         return report

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from cloudrl.errors import listed
 from cloudrl.model.records import AttemptReport
+from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
-from cloudrl.store.layout import FILES, LOG, METRICS, ExperimentStore
+from cloudrl.store.layout import FILES, LOG, METRICS
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.root import Damaged
 from cloudrl.store.workspace import Workspace
@@ -18,13 +19,13 @@ class Inventory:
     warnings: Sequence[str] = ()
 
 
-def take_inventory(records: ExperimentStore, view: RunView) -> Inventory:
+def take_inventory(ledger: Ledger, view: RunView, files: RunFiles | None = None) -> Inventory:
     """Compares the store with what the run's last attempt left, if that has ended."""
     if view.held or view.mark in (None, "running"):
         return Inventory()
-    files = RunFiles(records, view.run)
+    files = files or RunFiles(ledger.records, view.run)
     try:
-        report = records.report(view.run, view.attempts, view.mark)
+        report = ledger.report(view)
         if report is None or report.exit_code is None:  # it may never have had any
             return Inventory()
         in_folder = files.backend.local_path("") is not None
@@ -52,7 +53,7 @@ def _in_bucket(files: RunFiles, attempt: int, report: AttemptReport) -> Inventor
     manifest = files.manifest(attempt)
     if manifest is None:
         return Inventory({LOG, METRICS, FILES}, [_gone_from(files, "all of them")])
-    keys = set(files.backend.keys(files.key("").rstrip("/")))
+    keys = files.stored_keys()
     gone = {name for name, file in manifest.items() if any(k not in keys for k, _ in file.parts)}
     cut_off = {name for name, file in manifest.items() if file.partial} - gone
     warnings = [_gone_from(files, _names(gone))] if gone else []

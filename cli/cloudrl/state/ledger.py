@@ -2,12 +2,14 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from cloudrl.model.records import JobState, Mark, Plan, Run
+from cloudrl.model.records import AttemptReport, JobState, Mark, Plan, Run
 from cloudrl.queues.base import Poll, Queue
 from cloudrl.queues.registry import open_queue
 from cloudrl.state.details import Details
@@ -100,6 +102,10 @@ class Ledger:
         """Describes runs in full, at a read for each."""
         return self.map(self._details.of, views)
 
+    def report(self, view: RunView) -> AttemptReport | None:
+        """Returns the report of a run's latest attempt, which is read once if that has ended."""
+        return self._details.report(view)
+
     def brief(self, view: RunView) -> RunStatus:
         """Describes a run by its state alone, at no read."""
         return self._details.brief(view)
@@ -127,10 +133,25 @@ class Ledger:
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Maps a read of the store over items: several at a time, if the store is a bucket."""
+        return list(self.stream(function, items))
+
+    def stream(
+        self, function: Callable[[Item], Result], items: Iterable[Item], ahead: float = math.inf
+    ) -> Generator[Result, None, None]:
+        """Like `map`, but yields the results in order as they come, and holds `ahead` at most."""
         if self.records.backend.local_path(""):
-            return list(map(function, items))
-        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-            return list(pool.map(function, items))
+            yield from map(function, items)
+            return
+        pool, waiting = ThreadPoolExecutor(_READS_AT_ONCE), deque[Future[Result]]()
+        try:
+            for item in items:
+                waiting.append(pool.submit(function, item))
+                if len(waiting) >= ahead:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _all_alive(jobs: Iterable[JobState]) -> bool:

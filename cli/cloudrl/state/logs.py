@@ -1,7 +1,8 @@
 """What runs printed, attempt after attempt."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 
 from cloudrl.experiment.labels import select
 from cloudrl.model.records import Run
@@ -10,6 +11,9 @@ from cloudrl.state.pace import readings
 from cloudrl.state.run_view import RunView
 from cloudrl.store.layout import LOG
 from cloudrl.store.manifest import RunFiles
+
+_RUNS_AHEAD = 32
+_HEAD = 2**19
 
 
 class Logs:
@@ -24,25 +28,35 @@ class Logs:
         unfinished = self.runs
         for reading in itertools.chain([self._first_reading], readings(self._ledger)):
             views = [reading[run.id] for run in unfinished]
-            for view in views:
-                for chunk in self._new_output(view):
-                    yield view.run, chunk
+            heads = self._ledger.stream(self._head, views, _RUNS_AHEAD)
+            for view, head in zip(views, heads, strict=True):
+                rest = self._new_output(view) if len(head) >= _HEAD else ()
+                yield from ((view.run, chunk) for chunk in itertools.chain([head], rest) if chunk)
                 if not (follow and view.held):
                     yield from ((view.run, line) for line in self._queues_account(view))
             unfinished = [view.run for view in views if view.held]
             if not (follow and unfinished):
                 return
 
-    def _new_output(self, view: RunView) -> Iterator[bytes]:
+    def _head(self, view: RunView) -> bytes:
+        """Reads the start of what is new ahead of its turn, and leaves no download open."""
+        head = b""
+        with closing(self._new_output(view)) as chunks:
+            while len(head) < _HEAD and (chunk := next(chunks, b"")):
+                head += chunk
+        return head
+
+    def _new_output(self, view: RunView) -> Generator[bytes, None, None]:
         files = RunFiles(self._ledger.records, view.run)
         attempt, offset = self._positions.get(view.run.key, (1, 0))
         while attempt <= view.attempts:
             for chunk in files.read(attempt, LOG, offset):
                 offset += len(chunk)
+                self._positions[view.run.key] = (attempt, offset)
                 yield chunk
-            self._positions[view.run.key] = (attempt, offset)
             attempt, offset = attempt + 1, 0
             if attempt <= view.attempts:
+                self._positions[view.run.key] = (attempt, offset)
                 yield f"\n[cloudrl] attempt {attempt}\n".encode()
 
     def _queues_account(self, view: RunView) -> Iterator[bytes]:

@@ -3,7 +3,9 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Generator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,50 +14,74 @@ from cloudrl.experiment.names import as_name
 from cloudrl.model.points import Point
 from cloudrl.model.records import Run
 from cloudrl.render.spreadsheet import write_csv
+from cloudrl.state.copies import Copies
 from cloudrl.state.history import readable_history
 from cloudrl.state.inventory import take_inventory
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
+from cloudrl.store.backend import Missing
 from cloudrl.store.layout import FILES, LOG, METRICS
 from cloudrl.store.manifest import RunFiles
-from cloudrl.store.paths import inside
+from cloudrl.store.paths import inside, replacing
 from cloudrl.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = "cloudrl-results"
+_TRIES = 3
+_LARGE_METRICS = 2**21
+_ONE_LARGE_HISTORY = threading.Lock()  # parsed points take many times their bytes
 
 
-def pull(
-    ledger: Ledger, names: Sequence[str], folder: Path | None
-) -> Iterator[tuple[RunStatus, Path]]:
-    """Yields each run that has made an attempt, once it is in its folder."""
-    folder = folder or Path(DEFAULT_FOLDER, ledger.records.name)
-    views = ledger.read()
-    chosen = select([view.run for view in views.values()], names)
-    begun = [views[run.id] for run in chosen if views[run.id].attempts]
-    for view, status in zip(begun, ledger.details(begun), strict=True):
-        target = folder / _folder_name(view.run)
+class Pull:
+    """A copying of those of the named runs that have made an attempt."""
+
+    def __init__(self, ledger: Ledger, names: Sequence[str], folder: Path | None) -> None:
+        self._ledger = ledger
+        self._folder = folder or Path(DEFAULT_FOLDER, ledger.records.name)
+        views = ledger.read()
+        chosen = select([view.run for view in views.values()], names)
+        self.views = [views[run.id] for run in chosen if views[run.id].attempts]
+        self._in_bucket = ledger.records.backend.local_path("") is None
+        # One listing serves them all, unless it would be mostly of other runs.
+        lists_all = self._in_bucket and len(self.views) > max(1, len(views) / 10)
+        self._versions = ledger.records.file_versions() if lists_all else None
+        self._abandoned = threading.Event()
+
+    def runs(self) -> Generator[RunStatus, None, None]:
+        """Yields the runs in order, each once it is in its folder, which is its `path`."""
+        try:
+            described = zip(self.views, self._ledger.details(self.views), strict=True)
+            for status in self._ledger.stream(lambda pair: self._copy(*pair), described):
+                for warning in status.warnings:
+                    log.warning("%s: %s.", Path(status.path).name, warning.rstrip("."))
+                yield status
+        finally:
+            self._abandoned.set()
+
+    def _copy(self, view: RunView, status: RunStatus) -> RunStatus:
+        records, target = self._ledger.records, self._folder / _folder_name(view.run)
         target.mkdir(parents=True, exist_ok=True)
         # Keeps the copy out of git, and so out of the next snapshot of the code.
         (target / ".gitignore").write_text("*\n")
-        files = RunFiles(ledger.records, view.run)
-        inventory = take_inventory(ledger.records, view)
-        status = replace(status, warnings=[*status.warnings, *inventory.warnings])
-        for warning in status.warnings:
-            log.warning("%s: %s.", target.name, warning.rstrip("."))
+        files = RunFiles(records, view.run)
+        if self._in_bucket:
+            files = Copies(records, view, target, self._versions_of(view.run), self._abandoned)
+        inventory = take_inventory(self._ledger, view, files)
         # What is gone from the store must not wipe out the copy that an earlier pull made.
-        if FILES not in inventory.gone:
-            _copy_outputs(files, view, target, inventory.gone)
-        if LOG not in inventory.gone:
-            with (target / LOG).open("wb") as stream:
-                for attempt in range(1, view.attempts + 1):
-                    stream.writelines(files.read(attempt, LOG))
-        if METRICS not in inventory.gone:
-            _write_metrics(files, view, target / "metrics.csv")
+        if isinstance(files, Copies):
+            _from_bucket(files, view.attempts, target, inventory.gone)
+        else:
+            _from_folder(files, view.attempts, target, inventory.gone)
+        status = replace(status, warnings=[*status.warnings, *inventory.warnings])
         (target / "run.json").write_text(json.dumps(vars(status), indent=2) + "\n")
-        yield status, target
+        return replace(status, path=str(target))
+
+    def _versions_of(self, run: Run) -> dict[str, str]:
+        if self._versions is None:
+            return self._ledger.records.backend.versions(self._ledger.records.run_prefix(run))
+        return self._versions.get(run.key, {})
 
 
 def _folder_name(run: Run) -> str:
@@ -64,20 +90,62 @@ def _folder_name(run: Run) -> str:
     return as_name(seed + run.key.replace(run.id, run.id[:SHORT_ID]))
 
 
-def _copy_outputs(files: RunFiles, view: RunView, target: Path, gone: set[str]) -> None:
-    home = files.backend.local_path(files.key(""))
-    if home is None:
-        stored = files.outputs(view.attempts)
-        files.download({name: stored[name] for name in stored.keys() - gone}, target)
-        return
-    workspace = Workspace(home)
+def _from_bucket(files: Copies, attempts: int, target: Path, gone: set[str]) -> None:
+    try:
+        if FILES not in gone:
+            _download_outputs(files, attempts, target, gone)
+        for record, name, write in _RECORDS:
+            if record in gone:
+                continue
+            sources = [files.record(attempt, record) for attempt in range(1, attempts + 1)]
+            if not files.is_current(name, sources):
+                is_large = record == METRICS and sum(s.size for s in sources) > _LARGE_METRICS
+                with _ONE_LARGE_HISTORY if is_large else nullcontext():
+                    if write(files, attempts, target / name):
+                        files.remember(name, sources)
+    finally:
+        files.save()
+
+
+def _download_outputs(files: Copies, attempts: int, target: Path, gone: set[str]) -> None:
+    def done(name: str) -> None:
+        files.remember(name, [stored[name]])
+
+    for tries_left in reversed(range(_TRIES)):
+        stored = files.outputs(attempts)
+        stale = {n: f for n, f in stored.items() if n not in gone and not files.is_current(n, [f])}
+        try:
+            files.download(stale, target, done)
+            return
+        except Missing:  # a run in progress may have replaced those parts meanwhile
+            if not tries_left:
+                raise
+
+
+def _from_folder(files: RunFiles, attempts: int, target: Path, gone: set[str]) -> None:
+    workspace = Workspace(Path(files.backend.url(files.key(""))))
     workspace.adopt_leftovers()  # a run in progress still has its code there
     for name in workspace.outputs():
         path = inside(target, f"{FILES}/{name}")
         path.unlink(missing_ok=True)
         shutil.copy2(workspace.folder / name, path, follow_symlinks=False)
+    for record, name, write in _RECORDS:
+        if record not in gone:
+            write(files, attempts, target / name)
 
 
-def _write_metrics(files: RunFiles, view: RunView, path: Path) -> None:
-    series = readable_history(files, view.attempts).values()
+def _write_log(files: RunFiles, attempts: int, path: Path) -> bool:
+    with replacing(path) as draft, draft.open("xb") as stream:
+        for attempt in range(1, attempts + 1):
+            stream.writelines(files.read(attempt, LOG))
+    return True
+
+
+def _write_metrics(files: RunFiles, attempts: int, path: Path) -> bool:
+    """Returns whether there were any. Damaged ones give none, and are warned of at each pull."""
+    series = readable_history(files, attempts).values()
     write_csv(path, Point._fields, (point for points in series for point in points))
+    return bool(series)
+
+
+_RECORDS = ((LOG, LOG, _write_log), (METRICS, "metrics.csv", _write_metrics))

@@ -50,7 +50,7 @@ def with_inventory(
     """Warns of stored files that are gone. Of more runs than `rows`, the oldest stands for all."""
     if rows is not None and len(views) > rows:
         views = [view for view in views if view.settled][:1]
-    inventories = ledger.map(lambda view: take_inventory(ledger.records, view), views)
+    inventories = ledger.map(lambda view: take_inventory(ledger, view), views)
     found = {view.run.id: each.warnings for view, each in zip(views, inventories, strict=True)}
     runs = [
         replace(run, warnings=[*run.warnings, *found[run.id]]) if found.get(run.id) else run

@@ -32,6 +32,9 @@ class Backend(Protocol):
     def times(self, folder: str) -> dict[str, float]:
         """Maps each key below `folder` to when it was written."""
 
+    def versions(self, folder: str) -> dict[str, str]:
+        """Maps each key below `folder` to a text that changes with its content."""
+
     def folders(self, folder: str) -> list[str]: ...
 
     def write(self, key: str, data: bytes) -> None: ...

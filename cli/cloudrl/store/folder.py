@@ -59,6 +59,9 @@ class FolderBackend:
     def times(self, folder: str) -> dict[str, float]:
         return {key: os.path.getmtime(self.url(f"{folder}/{key}")) for key in self.keys(folder)}
 
+    def versions(self, folder: str) -> dict[str, str]:
+        return {key: str(time) for key, time in self.times(folder).items()}
+
     def folders(self, folder: str) -> list[str]:
         _, names, _ = next(os.walk(self.url(folder)), ("", [], []))
         return names

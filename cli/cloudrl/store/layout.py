@@ -24,6 +24,7 @@ from cloudrl.store.root import Store
 
 FILES = "files"
 LOG = "log.txt"
+MANIFEST = "manifest.json"
 METRICS = "metrics.jsonl"
 SAVES = "saves.jsonl"
 EVERY_RUN = "all"  # in place of a run's key, in a cancel marker
@@ -147,6 +148,14 @@ class ExperimentStore:
 
     def run_prefix(self, run: Run) -> str:
         return f"{self._prefix}/runs/{run.key}"
+
+    def file_versions(self) -> dict[str, dict[str, str]]:
+        """Lists what every run has stored, by the run's key, with each file's version."""
+        found: dict[str, dict[str, str]] = {}
+        for key, version in self.backend.versions(f"{self._prefix}/runs").items():
+            run_key, _, name = key.partition("/")
+            found.setdefault(run_key, {})[name] = version
+        return found
 
     def outputs_url(self, run: Run, attempt: int) -> str:
         """Locates the outputs: one place in a folder, and one for each attempt in S3."""

@@ -7,7 +7,7 @@ whole upload. In a folder there is no manifest, because the files are simply the
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +15,8 @@ from typing import Any
 
 from cloudrl.model.records import Run, decode
 from cloudrl.store.backend import Missing, Slice
-from cloudrl.store.layout import FILES, ExperimentStore
-from cloudrl.store.paths import inside
+from cloudrl.store.layout import FILES, MANIFEST, ExperimentStore
+from cloudrl.store.paths import inside, replacing
 
 FILES_AT_ONCE = 4
 _CHUNK = 2**20
@@ -44,14 +44,17 @@ class RunFiles:
     def key(self, name: str) -> str:
         return f"{self._prefix}/{name}"
 
+    def stored_keys(self) -> set[str]:
+        return set(self.backend.keys(self._prefix))
+
     def commit(self, attempt: int, files: dict[str, StoredFile]) -> None:
-        self._store.write(self.key(f"{attempt}/manifest.json"), {"files": files})
+        self._store.write(self.key(f"{attempt}/{MANIFEST}"), {"files": files})
 
     def manifest(self, attempt: int) -> dict[str, StoredFile] | None:
         def parse(data: dict[str, Any]) -> dict[str, StoredFile]:
             return {name: decode(StoredFile, entry) for name, entry in data["files"].items()}
 
-        return self._store.read(self.key(f"{attempt}/manifest.json"), parse)
+        return self._store.read(self.key(f"{attempt}/{MANIFEST}"), parse)
 
     def outputs(self, attempt: int) -> dict[str, StoredFile]:
         """Returns the outputs in the last whole upload of this attempt, or of an earlier one."""
@@ -59,6 +62,10 @@ class RunFiles:
             if (files := self.manifest(number)) is not None:
                 return {name: file for name, file in files.items() if name.startswith(FILES + "/")}
         return {}
+
+    def record(self, attempt: int, name: str) -> StoredFile:
+        """Returns the parts of an attempt's log or metrics in a bucket."""
+        return (self.manifest(attempt) or {}).get(name, StoredFile())
 
     def read(self, attempt: int, name: str, start: int = 0) -> Iterator[bytes]:
         """Yields an attempt's log or metrics from byte `start` on, as far as they are stored."""
@@ -68,16 +75,18 @@ class RunFiles:
                 file = StoredFile([(f"{attempt}/{name}", path.stat().st_size)])
                 yield from self._chunks(file, start)
             return
-        for last_try in (False, True):
-            file = (self.manifest(attempt) or {}).get(name, StoredFile())
+        tried = None
+        while True:
+            file = self.record(attempt, name)
             try:
                 for chunk in self._chunks(file, start):
                     start += len(chunk)
                     yield chunk
                 return
-            except Missing:  # the attempt ended meanwhile and joined the parts
-                if last_try:
+            except Missing:  # the attempt may have joined the parts meanwhile
+                if file == tried:
                     raise
+                tried = file
 
     def lines(self, attempt: int, name: str) -> Iterator[bytes]:
         """Yields the whole lines of an attempt's record. A last one with no end is left out."""
@@ -86,15 +95,13 @@ class RunFiles:
             *lines, rest = (rest + chunk).split(b"\n")
             yield from lines
 
-    def download(self, files: dict[str, StoredFile], folder: Path) -> None:
+    def download(
+        self, files: dict[str, StoredFile], folder: Path, done: Callable[[str], object] = id
+    ) -> None:
         def fetch(name: str) -> None:
-            path = inside(folder, name)
-            draft = path.with_name(f".partial-{os.urandom(8).hex()}")
-            try:
+            with replacing(inside(folder, name)) as draft:
                 self._write(files[name], draft)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            done(name)
 
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
             list(pool.map(fetch, [name for name in files if files[name].link is None]))

@@ -10,6 +10,7 @@ import stat
 import sys
 import tempfile
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
@@ -65,6 +66,17 @@ def inside(folder: Path, name: str) -> Path:
         raise CloudrlError(f"The stored name '{name}' leads out of {folder}; it was not written.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, which takes the path's place only if it is finished."""
+    draft = path.with_name(f".partial-{os.urandom(8).hex()}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def remove(path: Path) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from boto3.s3.transfer import TransferConfig
@@ -68,15 +68,18 @@ class S3Backend:
         return io.BufferedReader(_Download(reply["Body"], action), 2**16)
 
     def keys(self, folder: str) -> list[str]:
-        return list(self._list(folder, "Contents", "Key"))
+        return [key for key, _ in self._list(folder, "Contents", "Key")]
 
     def times(self, folder: str) -> dict[str, float]:
         items = self._list(folder, "Contents", "Key")
-        return {key: item["LastModified"].timestamp() for key, item in items.items()}
+        return {key: item["LastModified"].timestamp() for key, item in items}
+
+    def versions(self, folder: str) -> dict[str, str]:
+        return {key: item["ETag"] for key, item in self._list(folder, "Contents", "Key")}
 
     def folders(self, folder: str) -> list[str]:
         names = self._list(folder, "CommonPrefixes", "Prefix", Delimiter="/")
-        return [name.rstrip("/") for name in names]
+        return [name.rstrip("/") for name, _ in names]
 
     def write(self, key: str, data: bytes, **conditions: Any) -> None:
         with aws.attempting(f"write {self.url(key)}"):
@@ -132,14 +135,16 @@ class S3Backend:
     def _key(self, key: str) -> str:
         return "/".join(part for part in (self._prefix, key) if part)
 
-    def _list(self, folder: str, section: str, field: str, **options: Any) -> dict[str, Any]:
+    def _list(
+        self, folder: str, section: str, field: str, **options: Any
+    ) -> Iterator[tuple[str, Any]]:
         prefix = self._key(folder) + "/" if self._key(folder) else ""
         with aws.attempting(f"list {self.url(folder)}"):
             pages: Iterable[Any] = self._s3.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=prefix, **options
             )
             items = (item for page in pages for item in page.get(section, []))
-            return {item[field][len(prefix) :]: item for item in items}
+            yield from ((item[field][len(prefix) :], item) for item in items)
 
 
 class _Download(io.RawIOBase):

@@ -14,7 +14,7 @@ from cloudrl.model.records import Settings
 from cloudrl.store.archives import unpack
 from cloudrl.store.backend import Backend
 from cloudrl.store.copying import CodeCache, copy_files, copy_repository, staged_mtime
-from cloudrl.store.inputs import download
+from cloudrl.store.inputs import Fetcher, download
 from cloudrl.store.layout import FILES
 from cloudrl.store.paths import remove
 
@@ -59,6 +59,7 @@ class Workspace:
         cache: CodeCache,
         settings: Settings,
         checkpoint: Sequence[list[str]] = (),
+        fetch_input: Fetcher = download,
     ) -> list[str]:
         """Adds code and inputs to earlier attempts' outputs. Returns the files that those hide.
 
@@ -70,8 +71,8 @@ class Workspace:
         self._draft.mkdir(parents=True)
         try:
             names = self._draft_code(cache, settings)
-            names += self._draft_fetched(backend, settings.inputs.items())
-            restored = self._draft_fetched(backend, checkpoint)
+            names += self._draft_fetched(backend, settings.inputs.items(), fetch_input)
+            restored = self._draft_fetched(backend, checkpoint, download)
             self.code, self._folders = {*names, *restored}, settings.folders
             self._inputs = {*settings.inputs, *parent_folders(settings.inputs)}
             self._write_receipt()
@@ -134,13 +135,15 @@ class Workspace:
         copy_files(source, names, self._draft)
         return list(names)
 
-    def _draft_fetched(self, backend: Backend, origins: Iterable[Sequence[str]]) -> list[str]:
+    def _draft_fetched(
+        self, backend: Backend, origins: Iterable[Sequence[str]], fetch: Fetcher
+    ) -> list[str]:
         """Fetches each name from its origin, over any file of that name in the draft."""
         fetched, incoming = [], self._draft.with_name("fetching")
         for path, origin in origins:
             remove(incoming)  # of a runner that was killed
             in_s3 = origin.startswith("s3://")  # or else an archive
-            found = download(path, origin, incoming) if in_s3 else unpack(backend, origin, incoming)
+            found = fetch(path, origin, incoming) if in_s3 else unpack(backend, origin, incoming)
             for name in found:
                 os.utime(incoming / name, (staged_mtime(name),) * 2, follow_symlinks=False)
                 _move(incoming / name, self._draft / name)

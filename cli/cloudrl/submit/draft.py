@@ -13,6 +13,7 @@ from cloudrl.experiment.request import Request
 from cloudrl.experiment.smoke import as_smoke, one_for_each_configuration
 from cloudrl.experiment.spec import Experiment
 from cloudrl.integrations.wandb.settings import with_wandb
+from cloudrl.model.pacing import LATE_SYNC_EVERY
 from cloudrl.model.records import Run, Settings
 from cloudrl.queues.base import Queue
 from cloudrl.queues.registry import find_queue
@@ -84,6 +85,7 @@ def settings_for(experiment: Experiment, queue: Queue) -> Settings:
     return Settings(
         env=launchers.variables(experiment) | experiment.env,
         axes=list(experiment.grid),
+        late_sync_every=None if "sync_every" in experiment.model_fields_set else LATE_SYNC_EVERY,
         stop=[asdict(rule) for rule in experiment.stop_rules],
         **{k: v for k, v in (stored | experiment.resources.amounts).items() if k not in unusable},
     )

@@ -37,6 +37,22 @@ def test_a_job_is_ended_only_once_all_its_runs_are_cancelled(study, batch):
     assert batch.job(job_id)["status"] == "FAILED"
 
 
+def test_a_pack_downloads_an_input_once_and_each_run_gets_its_own(study, aws, stack, worker_image):
+    for name in ("one", "deep/two"):
+        aws.client("s3").put_object(Bucket=stack.bucket, Key=f"sets/{name}", Body=b"rows")
+    study.script("""
+        for name in ("data/one", "data/deep/two"):
+            with open(name, "r+") as file:
+                assert file.read() == "rows"
+                file.write("spoilt")
+    """)
+    flags = ("--seeds", "4", "--pack", "4", "--input", f"data=s3://{stack.bucket}/sets")
+
+    study.run("submit", "--queue", "cpu", *flags, "--wait")
+
+    assert sum("/sets/" in request.path for request in aws.requests("GetObject")) == 2
+
+
 def test_each_run_has_its_own_fate_log_and_gpu(study, aws, batch, worker_image):
     aws.give_hosts("gpu", "g4dn")
     aws.set_market(spot={"g4dn.12xlarge": [3600.0]})

@@ -26,7 +26,7 @@ class Host:
         for name, text in texts.items():
             (self.folder / name.replace("_", ".")).write_text(text)
         names = [f"files/{path.name}" for path in self.folder.iterdir()]
-        self.mirror.sync(names, [str(self.folder / name) for name in unfinished])
+        self.mirror.sync(names, [str(self.folder / name) for name in unfinished], join=True)
 
     def texts(self):
         return {path.name: path.read_text() for path in self.folder.iterdir()}
@@ -67,6 +67,40 @@ def test_a_growing_file_is_sent_from_where_it_was(host, files):
     first.sync(train_log="x" * 1000 + "tail", unfinished=["train.log"])
 
     assert [size for _, size in files.manifest(1)["files/train.log"].parts] == [1000, 4]
+
+
+@pytest.mark.parametrize("dies_at", ["train.log", "manifest.json", None])
+def test_joining_parts_loses_nothing_wherever_it_is_cut_off(host, files, aws, dies_at):
+    first = host(1)
+    for text in ("aaaaaaaa", "aaaaaaaabb", "aaaaaaaabbc"):
+        first.sync(train_log=text)
+    operation = "PutObject" if dies_at else "DeleteObjects"
+    aws.fail(operation, status=403, code="AccessDenied", path=dies_at or "")
+
+    with pytest.raises(CloudrlError, match="AccessDenied"):
+        first.sync(train_log="aaaaaaaabbcddd")
+        first.sync(train_log="aaaaaaaabbcddde")
+
+    assert host(2).texts() == {"train.log": "aaaaaaaabbc" if dies_at else "aaaaaaaabbcddde"}
+
+
+def test_a_slow_reader_of_a_log_outlasts_any_number_of_joins(files, tmp_path):
+    mirror, log = Mirror(files, 1, tmp_path), tmp_path / "1/log.txt"
+    log.parent.mkdir()
+
+    def grow(*sizes):
+        for size in sizes:
+            with log.open("ab") as stream:
+                stream.write(os.urandom(size))
+            mirror.sync(["log.txt"], join=True)
+
+    grow(20, 5)
+    reader, read = files.read(1, "log.txt"), b""
+    for size in (100, 1000, 10_000):
+        read += next(reader)
+        grow(size, 5)
+
+    assert read + b"".join(reader) == log.read_bytes()
 
 
 def test_a_rewritten_csv_is_not_taken_for_a_longer_one(host):

@@ -15,6 +15,7 @@ from cloudrl.runner.checkpoints.files import SavedFiles
 from cloudrl.runner.checkpoints.keeper import Checkpoints
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.last_values import LastValues
+from cloudrl.runner.monitor.start_over import StartOver
 from cloudrl.runner.monitor.stop import StopChecker
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import FolderStorage
@@ -51,6 +52,7 @@ class Observers:
         self._last_values = LastValues(None)
         self._lock = threading.Lock()
         self.stop = StopChecker(self._rules)
+        self.start_over = StartOver()
         self.warnings: list[str] = []
 
     def continue_from(
@@ -68,6 +70,7 @@ class Observers:
                     self._workspace, history, attempt, self._metrics_file, self._secrets
                 )
                 self._replay([each for each in history if each.attempt == attempt])
+        self.start_over.learn(history)
         with self._noting(_UNREAD):
             self._reader.skip({*self._workspace.outputs(is_metric_file), *self._workspace.code})
         if self._checkpoints:
@@ -111,6 +114,9 @@ class Observers:
                 stream.write(as_lines(writer, points))
             self._last_values.see(writer, points)
             self.stop.see(writer, points)
+            if warning := self.start_over.see(points):
+                self.warnings.append(warning)
+                self._note(warning)
             if self._checkpoints:
                 self._checkpoints.points.add(writer, points)
         self.stop.check_across_files()

@@ -6,15 +6,20 @@ import threading
 import time
 from collections.abc import Callable
 
+from cloudrl.model.pacing import LONG_RUN
+
 
 class Timers:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
+        self._began = time.monotonic()
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def every(self, seconds: float, task: Callable[[], None]) -> None:
-        thread = threading.Thread(target=self._repeat, args=(seconds, task), daemon=True)
+    def every(self, seconds: float, task: Callable[[], None], later: float | None = None) -> None:
+        """Repeats a task. `later` takes the place of `seconds` once the run is a long one."""
+        periods = (seconds, later or seconds)
+        thread = threading.Thread(target=self._repeat, args=(*periods, task), daemon=True)
         thread.start()
         self._threads.append(thread)
 
@@ -23,7 +28,7 @@ class Timers:
         for thread in self._threads:
             thread.join()
 
-    def _repeat(self, seconds: float, task: Callable[[], None]) -> None:
+    def _repeat(self, seconds: float, later: float, task: Callable[[], None]) -> None:
         last_warning, pause = None, seconds
         while not self._stopping.wait(min(pause, threading.TIMEOUT_MAX)):
             began = time.monotonic()
@@ -34,4 +39,6 @@ class Timers:
                 if str(error) != last_warning:
                     self._warn(f"{error}; will try again")
                 last_warning = str(error)
+            if time.monotonic() - self._began >= LONG_RUN:
+                seconds = later
             pause = max(seconds - (time.monotonic() - began), seconds / 2)

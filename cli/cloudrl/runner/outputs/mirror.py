@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import IO
 
 from cloudrl.model.metric_files import is_metric_file
-from cloudrl.store.layout import FILES, LOG
+from cloudrl.store.layout import FILES, LOG, MANIFEST
 from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
 from cloudrl.store.paths import remove
 
 _GROWING_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", LOG)
-_RECORDS = ("manifest.json", "progress.json")
+_RECORDS = (MANIFEST, "progress.json")
 _EDGE = 4096
-_LARGEST_RESENT = 64 * 2**20  # of a partial file that is not simply appended to
+_LARGEST_RESENT = 64 * 2**20  # to join parts, or of a partial file that is not simply appended to
 _LONGEST_NAME = 600  # of a key's 1,024 bytes
 
 
@@ -84,17 +84,20 @@ class Mirror:
             and status.st_size < (self._sent[name].file.size if name in self._sent else 1)
         }
 
-    def sync(self, names: Iterable[str], unfinished: Container[str] = ()) -> None:
+    def sync(
+        self, names: Iterable[str], unfinished: Container[str] = (), join: bool = False
+    ) -> None:
         """Uploads and commits. A file whose real path is in `unfinished` keeps its last version.
 
-        If it has none, and was unfinished at the last sync too, it is stored as partial.
+        If it has none, and was unfinished at the last sync too, it is stored as partial. `join` keeps
+        growing files in few parts by sending some bytes again, for which a dying host has no time.
         """
         self._uploads += 1
         vanished = []
 
         def send(name: str) -> tuple[str, _Sent | None]:
             try:
-                sent = self._send(name, unfinished)
+                sent = self._send(name, unfinished, join)
             except FileNotFoundError:  # replaced or deleted since the scan: the next sync tells
                 vanished.append(name)
                 return name, self._sent.get(name)
@@ -170,7 +173,7 @@ class Mirror:
             return isinstance(error, FileNotFoundError)
         return False
 
-    def _send(self, name: str, unfinished: Container[str]) -> _Sent | None:
+    def _send(self, name: str, unfinished: Container[str], join: bool = False) -> _Sent | None:
         path, before = self._path(name), self._uncommitted.get(name) or self._sent.get(name)
         status = path.lstat()
         if stat.S_ISLNK(status.st_mode):
@@ -186,10 +189,10 @@ class Mirror:
                 return before
         # Through one descriptor, so that a newer checkpoint renamed over it does no harm.
         with path.open("rb") as stream:
-            return self._send_open(name, stream, before, is_open) or before
+            return self._send_open(name, stream, before, is_open, join) or before
 
     def _send_open(
-        self, name: str, stream: IO[bytes], before: _Sent | None, partial: bool
+        self, name: str, stream: IO[bytes], before: _Sent | None, partial: bool, join: bool
     ) -> _Sent | None:
         """Uploads what is new. None if it was overwritten meanwhile, and so may be torn."""
         status = os.fstat(stream.fileno())
@@ -206,6 +209,8 @@ class Mirror:
             kept = before.file  # it was appended to
         if partial and before and kept is file and size > _LARGEST_RESENT:
             return before
+        if join:
+            kept = _less_small_parts(kept, size - kept.size)
         parts = [*kept.parts, self._upload(name, stream, kept.size, size - kept.size)]
         is_intact = _edges(stream, size) == edges
         return _Sent(replace(file, parts=parts), stamp, edges) if is_intact else None
@@ -243,6 +248,14 @@ class Mirror:
         unused = self._keys_stored - {key for file in files for key, _ in file.parts}
         self._files.backend.delete(self._files.key(key) for key in unused)
         self._keys_stored -= unused
+
+
+def _less_small_parts(file: StoredFile, added: int) -> StoredFile:
+    """Drops the last parts, for the next to cover, until each is twice the one that follows it."""
+    parts, resent = list(file.parts), 0
+    while parts and parts[-1][1] < min(2 * (added + resent), _LARGEST_RESENT - resent):
+        resent += parts.pop()[1]
+    return replace(file, parts=parts)
 
 
 def _only_grows(name: str) -> bool:

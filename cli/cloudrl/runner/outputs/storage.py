@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
+from cloudrl.model.pacing import LATE_POLL_EVERY, POLL_EVERY
 from cloudrl.model.records import AttemptReport, Run, decode, encode
 from cloudrl.runner.job import Job
 from cloudrl.runner.outputs.mirror import Mirror
@@ -25,7 +26,7 @@ from cloudrl.store.workspace import Workspace
 class FolderStorage:
     """Storage in a folder, inside which the run works, so that nothing needs copying."""
 
-    poll_every = 0.5
+    poll_every = late_poll_every = 0.5
 
     def __init__(self, records: ExperimentStore, run: Run, attempt: int, home: Path) -> None:
         self._records = records
@@ -41,8 +42,9 @@ class FolderStorage:
     def prepare(self, job: Job, note: Callable[[str], None]) -> None:
         run, backend = self._run, self._records.backend
         checkpoint = [run.checkpoint, *run.companions] if run.checkpoint else []
+        settings, fetch = job.plan.settings, job.input_fetcher(run)
         kept = job.retry(
-            lambda: self.workspace.stage(backend, job.code, job.plan.settings, checkpoint)
+            lambda: self.workspace.stage(backend, job.code, settings, checkpoint, fetch)
         )
         if kept:
             note(f"an earlier attempt changed {first_few(kept)}; --reset starts from the code's")
@@ -93,7 +95,7 @@ class FolderStorage:
 class BucketStorage(FolderStorage):
     """Storage in a bucket, to which the run's scratch folder is uploaded."""
 
-    poll_every = 10
+    poll_every, late_poll_every = POLL_EVERY, LATE_POLL_EVERY
 
     def __init__(self, records: ExperimentStore, run: Run, attempt: int) -> None:
         # Checkpoints often hold absolute paths, so every attempt gets the same one.
@@ -121,7 +123,8 @@ class BucketStorage(FolderStorage):
 
     def sync(self) -> None:
         if not self._is_superseded():
-            self._mirror.sync(self._names(), processes.open_for_writing(processes.descendants()))
+            names = self._names()
+            self._mirror.sync(names, processes.open_for_writing(processes.descendants()), join=True)
 
     def finish(self, report: AttemptReport, torn: Collection[str]) -> None:
         if not self._prepared:
