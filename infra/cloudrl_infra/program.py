@@ -1,10 +1,12 @@
 """The Pulumi program: stack config in, one Lab out."""
 
 import json
+import os
 from typing import Any
 
 import boto3
 import pulumi
+import pulumi_aws as aws
 from botocore.exceptions import BotoCoreError, ClientError
 from pulumi.runtime.config import get_config_env
 
@@ -19,14 +21,31 @@ _PROVIDER_ONLY = ("accessKey", "assumeRole", "assumeRoles", "assumeRoleWithWebId
 def main() -> None:
     try:
         settings = Settings.parse(_stack_config())
-        declare(settings, read_account(pulumi.get_stack(), settings))
+        account = read_account(pulumi.get_stack(), settings)
+        declare(settings, account, provider_options(account))
     except SettingsError as error:
         raise pulumi.RunError(str(error)) from None
 
 
-def declare(settings: Settings, account: Account) -> dict[str, Any]:
+def provider_options(account: Account) -> pulumi.ResourceOptions | None:
+    """Keeps the resources in the account's region, where AWS_REGION would send them elsewhere."""
+    config, region = pulumi.Config("aws"), account.names.region
+    rival = os.environ.get("AWS_REGION")
+    if config.get("region") or not rival or rival == region:
+        return None
+    pulumi.warn(
+        f"Using the region {region}, from AWS_DEFAULT_REGION or your AWS profile, although "
+        f"AWS_REGION says {rival}. Settle it with `pulumi config set aws:region {region}`."
+    )
+    provider = aws.Provider("aws", region=region, profile=config.get("profile"))
+    return pulumi.ResourceOptions(providers=[provider])
+
+
+def declare(
+    settings: Settings, account: Account, opts: pulumi.ResourceOptions | None = None
+) -> dict[str, Any]:
     """Declares the stack's resources, and returns its outputs."""
-    outputs = Lab("cloudrl", settings, account).outputs
+    outputs = Lab("cloudrl", settings, account, opts).outputs
     for name, value in outputs.items():
         pulumi.export(name, value)
     return outputs
@@ -49,7 +68,7 @@ def _stack_config() -> dict[str, Any]:
 
 
 def read_account(stack: str, settings: Settings) -> Account:
-    """Reads the account, with the region and profile that Pulumi's default AWS provider has."""
+    """Reads the account, in `aws:region`, or else boto3's region, or else AWS_REGION."""
     provider = pulumi.Config("aws")
     for key in _PROVIDER_ONLY:
         if provider.get(key):
@@ -57,13 +76,15 @@ def read_account(stack: str, settings: Settings) -> Account:
                 f"aws:{key} is not supported. Put it in a profile, and set aws:profile."
             )
     try:
-        session = boto3.Session(
-            region_name=provider.get("region"), profile_name=provider.get("profile")
-        )
-        if not session.region_name:
+        profile = provider.get("profile")
+        configured = boto3.Session(profile_name=profile).region_name
+        region = provider.get("region") or configured or os.environ.get("AWS_REGION")
+        if not region:
             raise SettingsError("No region is set. Run `pulumi config set aws:region us-east-1`.")
+        session = boto3.Session(region_name=region, profile_name=profile)
         return look_up(stack, settings, session)
     except (BotoCoreError, ClientError) as error:
         raise SettingsError(
-            f"Could not read the AWS account: {error}. Check your credentials and their rights."
+            f"Could not read the AWS account: {str(error).rstrip('.')}. Sign in with "
+            "`aws login`, `aws sso login` or `aws configure`, as an administrator."
         ) from error

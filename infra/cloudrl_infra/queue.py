@@ -11,6 +11,7 @@ from cloudrl_infra.roles import Roles
 _NEVER_PLACED = [
     "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE",
     "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT",
+    "MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED",
 ]
 # A host has less memory for jobs than its size says. These fit the smallest default types.
 _CPU_RUN = {"VCPU": 1, "MEMORY": 1800}

@@ -33,6 +33,18 @@ def test_refusals_leave_nothing(study, aws, pulumi_cli, tmp_path, arguments, exp
     assert not (tmp_path / "data").exists()
 
 
+def test_the_region_follows_the_one_order(study, monkeypatch):
+    def exported(*flags):
+        study.run("infra", "export", "terraform", *flags)
+        return json.loads(Path("terraform/main.tf.json").read_text())["provider"]["aws"]["region"]
+
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    monkeypatch.setenv("AWS_REGION", "us-west-1")
+    assert exported() == "us-west-1"
+    study.write("cloudrl.yaml", "region: eu-north-1")
+    assert exported() == "eu-north-1"
+
+
 def test_export_overwrites_only_its_own_file(study):
     study.run("infra", "export", "ours")
     study.run("infra", "export", "ours")

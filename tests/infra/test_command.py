@@ -1,49 +1,118 @@
 """`cloudrl infra`, through the real Pulumi engine, against the test server."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
+import pulumi
 import pytest
+
+from tests.infra import readme
+from tests.testbed.cache import ROOT
+from tests.testbed.stack import NAMES
 
 pytestmark = pytest.mark.timeout(1200)  # the provider waits a fixed time for many resources
 
+STATE_BUCKET = "cloudrl-123456789012-us-east-1-state"
 
-def test_the_infra_command_keeps_data_and_takes_it_back_until_told_to_delete(
-    aws, study, pulumi_cli, tmp_path, monkeypatch
+
+@pytest.fixture
+def without_pip(tmp_path):
+    """The `bin` of an environment like uv's, with cloudrl's wheel, and a stand-in for Docker."""
+    venv = tmp_path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", venv]
+    subprocess.run([*pip, "install", "--no-compile", "--no-deps", ROOT], check=True)
+    (packages,) = venv.glob("lib/*/site-packages")
+    for package in Path(pulumi.__file__).parents[1].iterdir():
+        if "cloudrl" not in package.name and package.name.partition("-")[0] != "pip":
+            (packages / package.name).symlink_to(package)
+    docker = venv / "bin/docker"
+    script = Path(__file__).with_name("docker_for_ecr.py").read_text()
+    docker.write_text(f"#!{sys.executable}\n{script}")
+    docker.chmod(0o755)
+    return venv / "bin"
+
+
+def test_two_administrators_take_a_stack_from_the_readme_to_its_end(
+    aws, study, without_pip, pulumi_cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    s3, ec2 = aws.client("s3"), aws.client("ec2")
-    subnet = ec2.describe_subnets()["Subnets"][0]["SubnetId"]
-    study.write("lab.yaml", f"subnetIds: [{subnet}]\nqueues:\n  gpu: {{enabled: no}}\n")
-    small = ("--config", "lab.yaml", "--set", "queues.cpu.enabled=false")
+    s3, batch, ssm = map(aws.client, ("s3", "batch", "ssm"))
 
-    assert "to create" in study.run("infra", "preview", *small).stderr
+    def infra(machine, *arguments, code=0):
+        monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / machine))
+        return study.run("infra", *arguments, code=code)
+
+    def queues():
+        return sorted(each["jobQueueName"] for each in batch.describe_job_queues()["jobQueues"])
+
+    assert "to create" in infra("first", "preview").stderr
     assert s3.list_buckets()["Buckets"] == []
-    outputs = json.loads(study.run("infra", "up", "--json", *small).stdout)
-    assert outputs["queues"] == ["graviton", "graviton-on-demand"]
-    assert f"bucket: {outputs['bucket']}\n" in study.run("infra", "outputs").stdout
-    result = {"Bucket": outputs["bucket"], "Key": "result"}
+
+    # The README's lines, by someone whose defaults name other regions.
+    study.write("ppo.py", "pass")
+    study.write("requirements.txt", "numpy")
+    install, *script = readme.lines("cloudrl infra up")
+    assert install.startswith('pip install ".[infra]"')
+    elsewhere = {"AWS_DEFAULT_REGION": "eu-west-1", "AWS_REGION": "us-west-2"}
+    said = readme.run(script, study.root, PATH=f"{without_pip}:{os.environ['PATH']}", **elsewhere)
+    assert "cloudrl submit --region us-east-1 --queue gpu" in said.stderr
+    (job,) = batch.list_jobs(jobQueue="cloudrl-dev-gpu", jobStatus="PENDING")["jobSummaryList"]
+    assert job["arrayProperties"]["size"] == 5
+    result = {"Bucket": NAMES.bucket, "Key": "result"}
     s3.put_object(**result, Body=b"precious")
 
-    with monkeypatch.context() as other_machine:
-        other_machine.setenv("XDG_DATA_HOME", str(tmp_path / "elsewhere"))
-        assert "its state is not here" in study.run("infra", "up", code=2).stderr
-        (state,) = tmp_path.glob("data/cloudrl/*/*/dev")
-        other_machine.setenv("PULUMI_BACKEND_URL", state.as_uri())
-        assert "Give them with --config" in study.run("infra", "up", code=2).stderr
+    # As the first release left a stack: with its state on one machine only.
+    s3.delete_object(Bucket=STATE_BUCKET, Key="dev.zip")
+    s3.delete_bucket(Bucket=STATE_BUCKET)
+    (folder,) = tmp_path.glob("first/cloudrl/*/*/dev")
+    (folder / "synced").unlink()
+    published = json.loads(infra("second", "outputs", "--json").stdout)
+    assert "its state is not here" in infra("second", "destroy", "--yes", code=2).stderr
+    with monkeypatch.context() as backend:
+        backend.setenv("PULUMI_BACKEND_URL", folder.as_uri())
+        assert "Give them with --config" in infra("third", "up", code=2).stderr
+    study.write("lab.yaml", "maxCost: 50\nqueues:\n  cpu: {enabled: no}\n")
+    outputs = json.loads(infra("first", "up", "--json", "--config", "lab.yaml").stdout)
+    assert outputs == published | {
+        "queues": ["gpu", "gpu-on-demand", "graviton", "graviton-on-demand"],
+        "deletes_data_on_destroy": False,
+    }
 
-    assert "Add --yes" in study.run("infra", "destroy", code=2).stderr
-    study.run("infra", "destroy", "--yes")
-    assert aws.client("batch").describe_compute_environments()["computeEnvironments"] == []
+    no_gpu = ("up", "--set", "queues.gpu.enabled=false")
+    assert "removes cloudrl-dev-gpu, and ends" in infra("second", *no_gpu, code=2).stderr
+    assert len(queues()) == 4
+    infra("second", *no_gpu, "--yes", "--update-hosts")
+    assert queues() == ["cloudrl-dev-graviton", "cloudrl-dev-graviton-on-demand"]
+    config = json.loads(ssm.get_parameter(Name=NAMES.parameter)["Parameter"]["Value"])
+    assert config["max_cost"] == 50
+    environments = batch.describe_compute_environments()["computeEnvironments"]
+    assert [e["computeResources"]["updateToLatestImageVersion"] for e in environments] == [True] * 2
+    assert "queues: graviton, graviton-on-demand\n" in infra("first", "outputs").stdout
 
-    changed = ("--set", "tags.team=rl", "--set", "deleteDataOnDestroy=true")
-    assert "needs one more `up`" in study.run("infra", "up", *changed).stderr
+    for stack in ("dev", "dev2"):
+        ssm.put_parameter(Name=f"/cloudrl/{stack}/secrets/1/KEY", Value="x", Type="SecureString")
+    assert "Add --yes" in infra("first", "destroy", code=2).stderr
+    infra("first", "destroy", "--yes")
+    assert batch.describe_compute_environments()["computeEnvironments"] == []
+    assert batch.describe_job_definitions(status="ACTIVE")["jobDefinitions"] == []
+    (secret,) = ssm.describe_parameters()["Parameters"]
+    assert secret["Name"].startswith("/cloudrl/dev2/")
+    assert (folder / "destroyed").exists()
+
+    subnet = aws.client("ec2").describe_subnets()["Subnets"][0]["SubnetId"]
+    changed = ("tags.team=rl", "deleteDataOnDestroy=true", f"subnetIds=[{subnet}]")
+    again = infra("first", "up", *(f"--set={each}" for each in changed))
+    assert "needs one more `up`" in again.stderr
     assert s3.get_object(**result)["Body"].read() == b"precious"
+    assert not (folder / "destroyed").exists()
 
-    study.run("infra", "up")
-    assert {"Key": "team", "Value": "rl"} in s3.get_bucket_tagging(Bucket=result["Bucket"])[
-        "TagSet"
-    ]
-    assert "DELETES" in study.run("infra", "destroy", code=2).stderr
-    study.run("infra", "destroy", "--yes")
+    infra("second", "up")
+    assert {"Key": "team", "Value": "rl"} in s3.get_bucket_tagging(Bucket=NAMES.bucket)["TagSet"]
+    assert "DELETES" in infra("second", "destroy", code=2).stderr
+    infra("second", "destroy", "--yes")
     assert s3.list_buckets()["Buckets"] == []
     assert aws.client("ecr").describe_repositories()["repositories"] == []
+    assert "There is no stack 'dev'" in infra("first", "outputs", code=2).stderr

@@ -3,11 +3,14 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from tests.infra import readme
 from tests.testbed import permissions
 from tests.testbed.environment import JOB_KEY
 from tests.testbed.stack import NAMES
@@ -20,7 +23,19 @@ OPTIONAL = {
     "budget.emails": ["costs@example.com"],
 }
 # The last two need new hosts, which is when a badly made environment would be replaced.
-CHANGES = {"maxVcpus": "64", "queues.gpu.diskGib": "300", "queues.cpu.spotBidPercent": "70"}
+CHANGES = {
+    "maxCost": "250",
+    "maxVcpus": "64",
+    "queues.gpu.diskGib": "300",
+    "queues.cpu.spotBidPercent": "70",
+}
+# git archive 77ec12d:infra cloudrl_infra, since a clone may not have that commit.
+RELEASED = Path(__file__).parents[1] / "released/77ec12d-infra.tar.gz"
+REPLACING = {
+    verb + kind
+    for verb in ("Create", "Delete")
+    for kind in ("JobQueue", "ComputeEnvironment", "Bucket", "Repository")
+}
 
 
 def seen_by_boto3(aws):
@@ -84,25 +99,38 @@ def program(tmp_path):
 
 
 def test_up_update_submit_and_destroy_and_the_same_from_terraform(
-    aws, study, worker_image, pulumi_cli, tofu, program
+    aws, study, worker_image, pulumi_cli, tofu, program, tmp_path
 ):
-    pulumi_cli(program, "stack", "init", "dev")
-    for key, value in {"aws:region": "us-east-1", "image": worker_image, **OPTIONAL}.items():
+    *log_in, up = readme.lines("pulumi up")
+    as_a_user = {"HOME": str(tmp_path), "PULUMI_SKIP_CONFIRMATIONS": "true"}
+    readme.run(log_in, tmp_path, **as_a_user)
+    pulumi_cli = partial(pulumi_cli, backend=tmp_path, passphrase="")
+    for key, value in {"image": worker_image, **OPTIONAL}.items():
         path, text = (f"{key}[0]", *value) if isinstance(value, list) else (key, value)
         pulumi_cli(program, "config", "set", "--plaintext", "--path", path, text)
-    pulumi_cli(program, "up", "--yes", "--skip-preview")
-    pulumi_cli(program, "preview", "--expect-no-changes")
 
-    before = environment_limits(aws)
+    # The first release's program makes the stack, and today's updates it.
+    (program / "cloudrl_infra").rename(tmp_path / "today")
+    subprocess.run(["tar", "xf", RELEASED], cwd=program, check=True)
+    pulumi_cli(program, "up", "--yes", "--skip-preview")
+    shutil.rmtree(program / "cloudrl_infra")
+    (tmp_path / "today").rename(program / "cloudrl_infra")
+    before, so_far = environment_limits(aws), len(aws.requests())
     for key, value in CHANGES.items():
         pulumi_cli(program, "config", "set", "--path", key, value)
-    pulumi_cli(program, "up", "--yes", "--skip-preview")
+    readme.run([*log_in, up], tmp_path, **as_a_user, AWS_REGION="eu-west-1")
+    operations = {request.operation for request in aws.requests()[so_far:]}
+    assert {"UpdateJobQueue", "UpdateComputeEnvironment"} <= operations
+    assert not operations & REPLACING
+    pulumi_cli(program, "preview", "--expect-no-changes")
     assert list(before.values()) == [256] * 6
     assert environment_limits(aws) == dict.fromkeys(before, 64)
     environments = aws.client("batch").describe_compute_environments()["computeEnvironments"]
     templates = [each["computeResources"]["launchTemplate"] for each in environments]
     assert sorted(template["version"] for template in templates) == ["1"] * 4 + ["2"] * 2
     from_pulumi = seen_by_boto3(aws)
+    assert from_pulumi["parameter"]["max_cost"] == 250
+    assert {len(q["jobStateTimeLimitActions"]) for q in from_pulumi["queues"].values()} == {3}
 
     study.script("print('trained', seed)")
     so_far = len(aws.requests())
@@ -127,6 +155,21 @@ def test_up_update_submit_and_destroy_and_the_same_from_terraform(
     tofu(study.root / "terraform", "init")
     tofu(study.root / "terraform", "apply", "-auto-approve")
     assert seen_by_boto3(aws) == from_pulumi
+
+
+def test_aws_region_does_not_part_the_provider_from_the_look_ups(
+    aws, pulumi_cli, program, monkeypatch
+):
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    pulumi_cli(program, "stack", "init", "dev")
+
+    preview = json.loads(pulumi_cli(program, "preview", "--json"))
+
+    made = [step["newState"] for step in preview["steps"] if "provider" in step["newState"]]
+    (provider,) = (s["newState"] for s in preview["steps"] if "::pulumi:providers:" in s["urn"])
+    assert {each["provider"].rpartition("::")[0] for each in made} == {provider["urn"]}
+    assert provider["inputs"]["region"] == "us-east-1"
+    assert "AWS_REGION says eu-west-1" in json.dumps(preview["diagnostics"])
 
 
 def test_bad_stack_config_stops_the_engine_before_anything_is_made(aws, pulumi_cli, program):

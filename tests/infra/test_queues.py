@@ -53,6 +53,7 @@ def test_only_jobs_that_can_never_be_placed_are_cancelled(declared):
         assert [(a["reason"], a["action"]) for a in queue.inputs["jobStateTimeLimitActions"]] == [
             ("MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE", "CANCEL"),
             ("MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", "CANCEL"),
+            ("MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED", "CANCEL"),
         ]
 
 

@@ -1,5 +1,6 @@
 """The stack on AWS. `output` gets Pulumi's lines, and `confirm` a question that it may refuse.
 
+`confirm=True` is a yes to every question.
 `config` is a YAML file of settings, by default those of the last `up`. `changes` sets some of them,
 as in {"queues.gpu.maxVcpus": 64}.
 """
@@ -7,17 +8,20 @@ as in {"queues.gpu.maxVcpus": 64}.
 import importlib.util
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.aws.stack import find_stack
 from cloudrl.errors import Refused
+from cloudrl.experiment.project import Project
+from cloudrl.state.locate import prefer_region
 
 if TYPE_CHECKING:
     from cloudrl.aws.deploy.deployment import Deployment
-    from cloudrl.aws.deploy.engine import Engine
+    from cloudrl.aws.deploy.sharing import SharedState
 
 Output = Callable[[str], object]
-Confirm = Callable[[str], bool]
+Confirm = Callable[[str], bool] | Literal[True]
 
 
 @guarded
@@ -28,31 +32,44 @@ def up(
     config: PathLike | None = None,
     changes: Mapping[str, Any] | None = None,
     preview_only: bool = False,
+    update_hosts: bool = False,
     output: Output | None = None,
     confirm: Confirm | None = None,
 ) -> dict[str, Any]:
-    """Makes the stack, or brings it up to date. Returns its outputs."""
-    deployment = _deployment(stack, region)
+    """Makes the stack, or brings it up to date. Returns its outputs.
+
+    Without a yes from `confirm`, it refuses to remove a queue that holds live jobs.
+    """
+    deployment, shared = _open(stack, region)
+    from cloudrl.aws.deploy import usage
+    from cloudrl.aws.deploy.engine import Engine
+
     settings = deployment.config(Path(config) if config else None, changes or {})
-    _, account = deployment.check(settings)
-    engine = _engine(deployment, output, create=True)
-    name = deployment.names.stack
+    deployment.check(settings)
+    engine = Engine(deployment, output, create=True)
     if engine.is_up and not (deployment.saved or config):
         raise Refused(
-            f"The stack '{name}' was made on another machine, and the defaults would undo its "
+            f"The {deployment} was made on another machine, and the defaults would undo its "
             "settings. Give them with --config."
         )
-    if account.is_up and not (engine.is_up or deployment.saved):
-        raise Refused(
-            f"The stack '{name}' exists, but its state is not here. Change it from where it was "
-            "made, set PULUMI_BACKEND_URL to its backend, or pick another --stack."
-        )
+    if output:
+        output(f"The {deployment}:")
     engine.configure(settings)
-    if preview_only or confirm:
+    if preview_only:
         engine.preview()
-    if not preview_only and (confirm is None or confirm("Go ahead?")):
+        return engine.outputs()
+    if callable(confirm) or (confirm is None and usage.busy_queues(deployment.names)):
+        ended = ", ".join(sorted(engine.preview() & usage.busy_queues(deployment.names)))
+        warning = f"This removes {ended}, and ends the live jobs there. " if ended else ""
+        if ended and not confirm:
+            raise Refused(f"{warning}Wait for them, or add --yes (in Python, `confirm`).")
+        if callable(confirm) and not confirm(f"{warning}Go ahead?"):
+            return engine.outputs()
+    with shared.changing():
         deployment.save_config(settings)
         engine.up()
+    if update_hosts:
+        usage.update_host_images(deployment.names)
     return engine.outputs()
 
 
@@ -65,19 +82,45 @@ def destroy(
     confirm: Confirm | None = None,
 ) -> None:
     """Removes the stack. Results and images stay, unless it has deleteDataOnDestroy."""
-    deployment = _deployment(stack, region)
-    engine = _engine(deployment, output)
-    warning = f"This ends the jobs of the stack '{deployment.names.stack}'"
-    if confirm and engine.outputs().get("deletes_data_on_destroy"):
+    deployment, shared = _open(stack, region)
+    from cloudrl.aws.deploy import usage
+    from cloudrl.aws.deploy.engine import Engine
+
+    engine = Engine(deployment, output)
+    deletes_data = engine.outputs().get("deletes_data_on_destroy")
+    warning = f"This ends the jobs of the {deployment}"
+    if deletes_data:
         warning += ", and DELETES its results and images"
-    if confirm is None or confirm(f"{warning}. Go ahead?"):
+    if callable(confirm) and not confirm(f"{warning}. Go ahead?"):
+        return
+    with shared.changing():
         engine.destroy()
+        deployment.mark_destroyed()
+        usage.remove_leftovers(deployment.names)
+    if deletes_data:
+        shared.remove()
 
 
 @guarded
 def outputs(*, stack: str | None = None, region: str | None = None) -> dict[str, Any]:
     """Returns the stack's bucket, repository, queues and policy."""
-    return _engine(_deployment(stack, region), None).outputs()
+    deployment, _ = _open(stack, region)
+    from cloudrl.aws.deploy.engine import Engine, NoState
+
+    try:
+        return Engine(deployment, None).outputs()
+    except NoState:
+        names = deployment.names
+        if not (found := deployment.is_published and find_stack(names.stack)):
+            raise
+    return {
+        "account": names.account,
+        "bucket": found[1].bucket,
+        "queues": list(found[1].queues),
+        "region": names.region,
+        "repository": found[1].repository,
+        "researcher_policy": names.arn("iam", f"policy/{names.in_account('researcher')}"),
+    }
 
 
 @guarded
@@ -90,25 +133,31 @@ def export(
     changes: Mapping[str, Any] | None = None,
 ) -> Path:
     """Writes the same resources as JSON for Terraform or OpenTofu. Returns the file."""
-    deployment = _deployment(stack, region, needs_cli=False)
+    deployment, _ = _open(stack, region, needs_cli=False)
     from cloudrl.aws.deploy.export import export
 
     settings = deployment.config(Path(config) if config else None, changes or {})
     return export(*deployment.check(settings), Path(folder))
 
 
-def _deployment(stack: str | None, region: str | None, needs_cli: bool = True) -> "Deployment":
+def _open(
+    stack: str | None, region: str | None, needs_cli: bool = True
+) -> tuple["Deployment", "SharedState"]:
+    """Finds the stack, and fetches what its other administrators have changed."""
     if not all(map(importlib.util.find_spec, ("pulumi", "pulumi_aws"))):
-        raise Refused("This needs cloudrl's `infra` extra. Run `pip install pulumi pulumi-aws`.")
+        raise Refused(
+            "This needs cloudrl's `infra` extra. Run `pip install pulumi pulumi-aws`, "
+            "or the same with `uv pip`."
+        )
     from cloudrl.aws.deploy.deployment import Deployment
     from cloudrl.aws.deploy.engine import require_pulumi
+    from cloudrl.aws.deploy.sharing import SharedState
 
     if needs_cli:
         require_pulumi()
-    return Deployment.find(stack, region)
-
-
-def _engine(deployment: "Deployment", output: Output | None, create: bool = False) -> "Engine":
-    from cloudrl.aws.deploy.engine import Engine
-
-    return Engine(deployment, output, create=create)
+    prefer_region(Project.around(Path.cwd()), region)
+    deployment = Deployment.find(stack)
+    shared = SharedState(deployment)
+    if needs_cli or deployment.is_published:  # an export takes the stack's settings
+        shared.fetch()
+    return deployment, shared

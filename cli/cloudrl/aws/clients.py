@@ -18,7 +18,7 @@ from cloudrl.errors import CloudrlError, Refused
 
 _SESSION_SECONDS = 120
 _ONE_AT_A_TIME = threading.Lock()  # a session is not safe across threads
-_SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
+_SIGN_IN = "Run `aws configure`, `aws sso login` or `aws login`, or set AWS_PROFILE."
 _SLOW_DOWN = {"RequestTimeout", "Throttling", "ThrottlingException"}  # these come as HTTP 400
 _BAD_CREDENTIALS = {
     "ExpiredToken",
@@ -94,6 +94,8 @@ def attempting(action: str, ignore: tuple[str, ...] = ()) -> Iterator[None]:
         ) from error
     except (
         exceptions.CredentialRetrievalError,
+        getattr(exceptions, "LoginError", exceptions.SSOError),  # a worker's botocore may lack it
+        exceptions.NoCredentialsError,
         exceptions.PartialCredentialsError,
         exceptions.ProfileNotFound,
         exceptions.SSOError,
@@ -101,7 +103,10 @@ def attempting(action: str, ignore: tuple[str, ...] = ()) -> Iterator[None]:
     ) as error:
         if "non 200 response 429" in str(error):  # a container's credentials endpoint is busy
             raise AwsError(f"Could not {action}: {error}", status=429) from error
-        raise AwsNotSetUp(f"The AWS credentials do not work: {error}. {_SIGN_IN}") from error
+        cause = str(error).rstrip(".")
+        raise AwsNotSetUp(f"The AWS credentials do not work: {cause}. {_SIGN_IN}") from error
+    except exceptions.MissingDependencyException as error:  # which names the package
+        raise AwsNotSetUp(str(error)) from error
     except exceptions.ClientError as error:
         details = error.response.get("Error", {})
         code = details.get("Code", "")

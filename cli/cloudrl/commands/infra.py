@@ -19,7 +19,9 @@ def _changes(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]
 _show = partial(click.echo, err=True)
 _which_stack = options.together(
     click.option("--stack", metavar="NAME", help="[default: CLOUDRL_STACK, or else dev]"),
-    click.option("--region", metavar="REGION", help="[default: your AWS profile's]"),
+    click.option(
+        "--region", metavar="REGION", help="[default: the `region` key, then AWS's settings]"
+    ),
     options.debug_option,
 )
 _settings = options.together(
@@ -52,6 +54,7 @@ def infra() -> None:
 
 @infra.command()
 @_settings
+@click.option("--update-hosts", is_flag=True, help="Move to Batch's latest host image too.")
 @_yes
 @options.json_option
 @_which_stack
@@ -62,8 +65,10 @@ def up(yes: bool, as_json: bool, **asked: Any) -> None:
     Example:
       cloudrl infra up --set maxVcpus=64
     """
-    confirm = _confirm if sys.stdin.isatty() and not yes else None
-    _print_outputs(api.infra.up(**asked, output=_show, confirm=confirm), as_json)
+    confirm = yes or (_confirm if sys.stdin.isatty() else None)
+    values = api.infra.up(**asked, output=_show, confirm=confirm)
+    _print_outputs(values, as_json)
+    _show(_next_steps(values, asked["stack"]))
 
 
 @infra.command()
@@ -123,6 +128,19 @@ def _confirm(question: str) -> bool:
     if not sys.stdin.isatty():
         raise Refused(question.replace("Go ahead?", "Add --yes to go ahead."))
     return click.confirm(question, abort=True, err=True)
+
+
+def _next_steps(values: dict[str, Any], stack: str | None) -> str:
+    queue = "gpu" if "gpu" in values["queues"] else values["queues"][0]
+    where = f"--region {values['region']}" + (f" --stack {stack}" if stack else "")
+    return (
+        f"\nNext, attach {values['researcher_policy']} to those who will submit.\n"
+        f"Then, in your project's folder (`region: {values['region']}` in cloudrl.yaml saves the "
+        "flag):\n"
+        f"  cloudrl doctor {where} --queue {queue}   # a new account's quotas are too low\n"
+        f"  cloudrl build {where} --push{' --variant gpu' if queue == 'gpu' else ''}\n"
+        f"  cloudrl submit {where} --queue {queue} --seeds 5 -- python train.py"
+    )
 
 
 def _print_outputs(values: dict[str, Any], as_json: bool) -> None:

@@ -32,8 +32,8 @@ def pulumi_cli(aws, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", str(plugin), prepend=os.pathsep)
 
-    def run(folder, *arguments):
-        login = {"PULUMI_BACKEND_URL": backend.as_uri(), "PULUMI_CONFIG_PASSPHRASE": "testing"}
+    def run(folder, *arguments, backend=backend, passphrase="testing"):
+        login = {"PULUMI_BACKEND_URL": backend.as_uri(), "PULUMI_CONFIG_PASSPHRASE": passphrase}
         return _run([pulumi, "--non-interactive", *arguments], folder, login)
 
     return run

@@ -11,6 +11,7 @@ from typing import Any
 import boto3
 
 from cloudrl import aws
+from cloudrl.aws.region import DESTROYED, stacks_folder
 from cloudrl.errors import Refused
 from cloudrl.experiment.assignments import one_value
 from cloudrl.experiment.yaml_file import read_yaml
@@ -25,29 +26,40 @@ DEFAULT_STACK = "dev"
 @dataclass(frozen=True)
 class Deployment:
     names: Names
+    is_published: bool  # whether AWS has the stack, whoever made it
 
     @classmethod
-    def find(cls, stack: str | None, region: str | None) -> "Deployment":
+    def find(cls, stack: str | None) -> "Deployment":
+        ssm = aws.client("ssm")
         with _refusing(), aws.attempting("identify the AWS account"):
-            aws.client("ssm", region)  # for its word on missing credentials or region
             name = stack or os.environ.get("CLOUDRL_STACK") or DEFAULT_STACK
-            return cls(identify(name, boto3.Session(region_name=region)))
+            names = identify(name, boto3.Session(region_name=ssm.meta.region_name))
+        with aws.attempting(f"read the stack '{name}'", ignore=("ParameterNotFound",)):
+            ssm.get_parameter(Name=names.parameter)
+            return cls(names, is_published=True)
+        return cls(names, is_published=False)
+
+    def __str__(self) -> str:
+        return f"stack '{self.names.stack}' for account {self.names.account} in {self.names.region}"
 
     @property
     def folder(self) -> Path:
         """The folder of the stack's state, which no other account or region shares."""
-        home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-        return home / "cloudrl" / self.names.account / self.names.region / self.names.stack
+        return stacks_folder() / self.names.account / self.names.region / self.names.stack
 
     @property
     def saved(self) -> Path | None:
-        """The settings of the last `up` from this machine."""
+        """The settings of the last `up`."""
         file = self.folder / "settings.json"
         return file if file.exists() else None
 
     def save_config(self, config: dict[str, Any]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "settings.json").write_text(json.dumps(config, indent=2) + "\n")
+        (self.folder / DESTROYED).unlink(missing_ok=True)
+
+    def mark_destroyed(self) -> None:
+        (self.folder / DESTROYED).touch()
 
     def config(self, file: Path | None, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Reads the file, or else what was saved, and sets each dotted key. `null` removes one."""

@@ -1,6 +1,7 @@
 """Drives the Pulumi CLI over the same program as infra/ holds."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from typing import Any
 
 from pulumi import automation
 
+from cloudrl.aws.deploy import pip_list
 from cloudrl.aws.deploy.deployment import Deployment
 from cloudrl.errors import CloudrlError, Refused
 
@@ -19,6 +21,20 @@ _FILES = {
     "Pulumi.yaml": f"name: {_PROJECT}\nruntime: python\n",
     "__main__.py": "from cloudrl_infra.program import main\n\nmain()\n",
 }
+_REMOVALS = (automation.OpType.DELETE, automation.OpType.REPLACE)
+
+
+class NoState(Refused):
+    """Pulumi's record of the stack is neither here nor shared."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        super().__init__(
+            f"The {deployment} exists, but its state is not here. If an older cloudrl made it, "
+            "one `cloudrl infra up` on that machine shares it. Otherwise change it the way it was "
+            "made, or set PULUMI_BACKEND_URL to its backend."
+            if deployment.is_published
+            else f"There is no {deployment}. Check --stack and --region."
+        )
 
 
 def require_pulumi() -> None:
@@ -38,19 +54,23 @@ class Engine:
         self._show = show
         folder, names = deployment.folder, deployment.names
         backend = os.environ.get("PULUMI_BACKEND_URL")
-        missing = Refused(
-            f"This machine has no stack '{names.stack}' for account {names.account} in "
-            f"{names.region}. Check --stack and --region, or make it with `cloudrl infra up`."
-        )
+        create = create and not deployment.is_published
         if not (create or backend or folder.exists()):
-            raise missing
+            raise NoState(deployment)
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in _FILES.items():
             (folder / name).write_text(text)
         env = {
             "PULUMI_BACKEND_URL": backend or f"file://{folder}",
             "PULUMI_PYTHON_CMD": sys.executable,
+            "AWS_REGION": names.region,  # which the provider reads first, and boto3 never
+            "AWS_DEFAULT_REGION": names.region,
         }
+        if not importlib.util.find_spec("pip"):
+            (folder / "no-pip").mkdir(exist_ok=True)
+            shutil.copyfile(pip_list.__file__, folder / "no-pip/pip.py")
+            paths = str(folder / "no-pip"), os.environ.get("PYTHONPATH")
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         if not os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE"):  # the state holds no secret
             env["PULUMI_CONFIG_PASSPHRASE"] = os.environ.get("PULUMI_CONFIG_PASSPHRASE", "")
         select = automation.create_or_select_stack if create else automation.select_stack
@@ -59,7 +79,10 @@ class Engine:
                 options = automation.LocalWorkspaceOptions(env_vars=env)
                 self._stack = select(names.stack, work_dir=str(folder), opts=options)
             except automation.StackNotFoundError:
-                raise missing from None
+                raise NoState(deployment) from None
+            state = self._stack.export_stack().deployment or {}
+        if deployment.is_published and not state.get("resources"):
+            raise NoState(deployment)
         outputs = self.outputs()
         self.is_up = bool(outputs)
         where = outputs.get("account", names.account), outputs.get("region", names.region)
@@ -81,9 +104,17 @@ class Engine:
                 self._stack.remove_all_config(stale)
             self._stack.set_all_config({k: automation.ConfigValue(v) for k, v in values.items()})
 
-    def preview(self) -> None:
+    def preview(self) -> set[str]:
+        """Shows what `up` would do. Returns the job queues that it would remove or replace."""
+        events: list[automation.EngineEvent] = []
         with _reporting("preview the stack"):
-            self._stack.preview(on_output=self._show)
+            self._stack.preview(on_output=self._show, on_event=events.append)
+        steps = [each.resource_pre_event.metadata for each in events if each.resource_pre_event]
+        return {
+            step.old.inputs["name"]
+            for step in steps
+            if step.op in _REMOVALS and step.type.endswith(":JobQueue") and step.old
+        }
 
     def up(self) -> None:
         with _reporting("bring the stack up"):
