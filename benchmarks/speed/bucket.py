@@ -23,9 +23,11 @@ import sys, pathlib
 from functools import partial
 from cloudrl.runner.pack import fork_each
 from cloudrl.store import inputs
-fetch = partial(inputs.download_once, "job", 4) if hasattr(inputs, "download_once") else inputs.download
-tasks = [lambda n=n: int(len(fetch("data", sys.argv[1], pathlib.Path(str(n)))) != 100) for n in range(4)]
-sys.exit(any([code for _, code in fork_each(tasks)]))
+shares = hasattr(inputs, "download_once")
+fetch = partial(inputs.download_once, "job", 4) if shares else inputs.download
+def stage(run):
+    return int(len(fetch("data", sys.argv[1], pathlib.Path(str(run)))) != 100)
+sys.exit(any([code for _, code in fork_each([partial(stage, run) for run in range(4)])]))
 """
 
 
@@ -78,7 +80,8 @@ def long_run(scratch):
             process, requests = late_requests(study, aws, f"s3://{stack.bucket}/busy")
             process.terminate()
             process.communicate()
-            yield f"A run past ten minutes, {version}: {len(requests) / MINUTES:.1f} requests a minute"
+            rate = len(requests) / MINUTES
+            yield f"A run past ten minutes, {version}: {rate:.1f} requests a minute"
 
         with account() as (aws, stack), _study(scratch) as study:
             study.write("cloudrl.yaml", "project: study\nname: long\n")
@@ -96,4 +99,4 @@ def packed_input(scratch):
         for version in _versions(scratch):
             command = ("-c", _STAGE, f"s3://{stack.bucket}/data")
             cost, requests = _measured(aws, *command, cwd=new_folder(scratch))
-            yield f"An input of 100 files for 4 runs, {version}: {cost.seconds:.1f} s, {requests} requests"
+            yield f"Input for 4 runs, {version}: {cost.seconds:.1f} s, {requests} requests"

@@ -78,7 +78,7 @@ class Recipe:
             if not re.search(rf"(?m)^\s*(?i:ARG)\s.*\b{name}\b", self.dockerfile):
                 raise Refused(
                     f"{self.file} has no `ARG {name}`, so it would not install "
-                    f"{self.args[name]}. Add that and use it, or build with the supplied Dockerfile."
+                    f"{self.args[name]}. Add that and use it, or use the supplied Dockerfile."
                 )
 
     def warnings(self) -> Iterator[str]:

@@ -77,8 +77,9 @@ def test_joining_parts_loses_nothing_wherever_it_is_cut_off(host, files, aws, di
     operation = "PutObject" if dies_at else "DeleteObjects"
     aws.fail(operation, status=403, code="AccessDenied", path=dies_at or "")
 
-    with pytest.raises(CloudrlError, match="AccessDenied"):
+    if not dies_at:  # parts are deleted one sync after they were joined
         first.sync(train_log="aaaaaaaabbcddd")
+    with pytest.raises(CloudrlError, match="AccessDenied"):
         first.sync(train_log="aaaaaaaabbcddde")
 
     assert host(2).texts() == {"train.log": "aaaaaaaabbc" if dies_at else "aaaaaaaabbcddde"}

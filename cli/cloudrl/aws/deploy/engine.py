@@ -111,7 +111,7 @@ class Engine:
             self._stack.preview(on_output=self._show, on_event=events.append)
         steps = [each.resource_pre_event.metadata for each in events if each.resource_pre_event]
         return {
-            step.old.inputs["name"]
+            (step.old.inputs or {})["name"]
             for step in steps
             if step.op in _REMOVALS and step.type.endswith(":JobQueue") and step.old
         }

@@ -120,8 +120,8 @@ def _check_room(queue: str, hosts: list[Host], needs: Needs, count: int, region:
                 return
         at_once += min(most, sum(best.values()))
 
-    host = next((host for host in hosts if by_quota(host) < by_maximum(host)), None)
-    if host:
+    if short_of_quota := [host for host in hosts if by_quota(host) < by_maximum(host)]:
+        host = short_of_quota[0]
         code, wanted = _quota_code(host), math.ceil(count / runs_on(host, 1))
         cause = (
             f"in {region}, the account's {'spot' if host.spot else 'on-demand'} vCPU quota for "

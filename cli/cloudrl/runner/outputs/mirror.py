@@ -89,8 +89,8 @@ class Mirror:
     ) -> None:
         """Uploads and commits. A file whose real path is in `unfinished` keeps its last version.
 
-        If it has none, and was unfinished at the last sync too, it is stored as partial. `join` keeps
-        growing files in few parts by sending some bytes again, for which a dying host has no time.
+        If it has none, and was unfinished at the last sync too, it is stored as partial.
+        `join` keeps a growing file in few parts by resending some: a dying host has no time for it.
         """
         self._uploads += 1
         vanished = []
