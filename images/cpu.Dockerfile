@@ -19,10 +19,9 @@ ENV VIRTUAL_ENV=/opt/venv UV_PROJECT_ENVIRONMENT=/opt/venv UV_PYTHON_INSTALL_DIR
 # Each pattern may match nothing; the Dockerfile is there because COPY needs one file.
 COPY Dockerfile .python-version* pyproject.toml* uv.lock* uv.toml* requirements*.txt constraints*.txt /deps/
 
-# `build.extras` and `build.groups` of cloudrl.yaml, and a mirror of PyTorch's indexes.
+# `build.extras` and `build.groups` of cloudrl.yaml.
 ARG EXTRAS
 ARG DEPENDENCY_GROUPS
-ARG UV_TORCH_BACKEND_INDEX
 
 # From uv.lock, else pyproject.toml if it lists dependencies, else requirements.txt.
 RUN --mount=type=cache,target=/root/.cache/uv set -e; cd /deps; uv venv /opt/venv; \

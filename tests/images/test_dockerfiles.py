@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from pip._internal.models.index import PyPI
 
 from tests.testbed.environment import loopback
 from tests.testbed.images import wheels
@@ -27,10 +28,10 @@ ctypes.CDLL("libEGL.so.1")
 
 @pytest.fixture
 def build(study, buildx, base_image):
-    def build(*flags, apt=""):
+    def build(*flags, apt="", **given):
         # The apt packages, and bytecode under emulation, would each take minutes.
-        values = (f"BASE_IMAGE={base_image}", f"APT_PACKAGES={apt}", "UV_COMPILE_BYTECODE=0")
-        arguments = (f"--build-arg={value}" for value in values)
+        values = {"BASE_IMAGE": base_image, "APT_PACKAGES": apt, "UV_COMPILE_BYTECODE": 0} | given
+        arguments = (f"--build-arg={name}={value}" for name, value in values.items())
         return study.json("build", *arguments, "--network", "host", *flags)
 
     return build
@@ -111,8 +112,11 @@ def test_the_gpu_image_takes_requirements_where_pyproject_lists_nothing(study, b
 @pytest.mark.parametrize(("pin", "version"), [("", "99.0+cpu"), ("==99.0+cu121", "99.0+cu121")])
 def test_the_cpu_image_takes_cpu_wheels_unless_a_pin_forbids(study, build, pytorch, pin, version):
     study.write("requirements.txt", f"--extra-index-url {pytorch}/cu121\ntorch{pin}\n")
+    study.write("uv.toml", 'allow-insecure-host = ["*"]\n')
+    # uv has no setting for where PyTorch's indexes are, so a proxy stands in for their host.
+    direct = f"{PyPI.netloc},{PyPI.file_storage_domain},127.0.0.1"
 
-    image = build(f"--build-arg=UV_TORCH_BACKEND_INDEX={pytorch}")["image"]
+    image = build(HTTPS_PROXY=pytorch.removesuffix("/whl"), NO_PROXY=direct)["image"]
 
     assert packages(image, "python")["torch"] == version
 
@@ -133,7 +137,7 @@ def test_pyproject_beats_requirements_and_keeps_its_own_boto3(study, build):
         """,
     )
 
-    image = build("--extra=wanted", "--group=plots", "--build-arg=UV_COMPILE_BYTECODE=1")["image"]
+    image = build("--extra=wanted", "--group=plots", UV_COMPILE_BYTECODE=1)["image"]
 
     installed = packages(image, "python")
     assert installed["boto3"] == "1.35.2"

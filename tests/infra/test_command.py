@@ -88,8 +88,10 @@ def test_two_administrators_take_a_stack_from_the_readme_to_its_end(
     assert queues() == ["cloudrl-dev-graviton", "cloudrl-dev-graviton-on-demand"]
     config = json.loads(ssm.get_parameter(Name=NAMES.parameter)["Parameter"]["Value"])
     assert config["max_cost"] == 50
-    environments = batch.describe_compute_environments()["computeEnvironments"]
-    assert [e["computeResources"]["updateToLatestImageVersion"] for e in environments] == [True] * 2
+    updates = [
+        each.body.get("computeResources") for each in aws.requests("UpdateComputeEnvironment")
+    ]
+    assert updates.count({"updateToLatestImageVersion": True}) == 2
     assert "queues: graviton, graviton-on-demand\n" in infra("first", "outputs").stdout
 
     for stack in ("dev", "dev2"):

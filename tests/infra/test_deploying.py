@@ -31,6 +31,7 @@ CHANGES = {
 }
 # git archive 77ec12d:infra cloudrl_infra, since a clone may not have that commit.
 RELEASED = Path(__file__).parents[1] / "released/77ec12d-infra.tar.gz"
+FAMILIES = ("c6g", "m6g", "c7g", "m7g", "c8g", "m8g")
 REPLACING = {
     verb + kind
     for verb in ("Create", "Delete")
@@ -133,6 +134,9 @@ def test_up_update_submit_and_destroy_and_the_same_from_terraform(
     assert {len(q["jobStateTimeLimitActions"]) for q in from_pulumi["queues"].values()} == {3}
 
     study.script("print('trained', seed)")
+    hosts = (f"{family}.{size}" for family in FAMILIES for size in ("medium", "large", "xlarge"))
+    prices = dict.fromkeys(hosts, 0.05)  # which maxCost needs
+    aws.set_market(on_demand=prices, spot={name: [price] for name, price in prices.items()})
     so_far = len(aws.requests())
     study.run("submit", "--queue", "graviton", "--seeds", "2", "--wait")
     requests = aws.requests()[so_far:]

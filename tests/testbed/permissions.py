@@ -7,7 +7,7 @@ from tests.testbed.environment import ACCOUNT, JOB_KEY, REGION, USER_KEY
 
 _S3_ACTIONS = {
     "AbortMultipartUpload": "AbortMultipartUpload",
-    "ListObjectsV2": "ListBucket",
+    **dict.fromkeys(("ListObjectsV2", "HeadBucket"), "ListBucket"),
     "DeleteObjects": "DeleteObject",
     **dict.fromkeys(("GetObject", "HeadObject"), "GetObject"),
     **dict.fromkeys(("PutObject", "CopyObject", "UploadPart", "UploadPartCopy"), "PutObject"),

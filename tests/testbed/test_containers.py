@@ -147,11 +147,6 @@ def test_a_reclaimed_job_is_retried_but_a_failed_command_is_not(aws, jobs, sigte
             "CannotStartContainerError",
             1,
         ),
-        (
-            {"secrets": [{"name": "KEY", "valueFrom": "/absent"}], "executionRoleArn": "role"},
-            "Fetching secret data from SSM Parameter Store in us-east-1",
-            1,
-        ),
     ],
 )
 def test_a_job_that_cannot_start(jobs, properties, reason, attempts):
@@ -160,6 +155,16 @@ def test_a_job_that_cannot_start(jobs, properties, reason, attempts):
 
     assert (job["statusReason"], len(job["attempts"])) == ("Task failed to start", attempts)
     assert job["container"]["reason"].startswith(reason)
+    assert job["container"].keys().isdisjoint({"exitCode", "logStreamName"})
+
+
+def test_a_secret_that_cannot_be_read_is_the_jobs_reason(jobs):
+    secrets = [{"name": "KEY", "valueFrom": "/absent"}]
+    definition = jobs.define(secrets=secrets, executionRoleArn="role")
+    job = jobs.wait(jobs.submit(jobDefinition=definition, containerOverrides={}))
+    assert job["statusReason"].startswith(
+        "Fetching secret data from SSM Parameter Store in us-east"
+    )
     assert job["container"].keys().isdisjoint({"exitCode", "logStreamName"})
 
 

@@ -138,7 +138,7 @@ def test_when_the_runner_never_starts_the_log_comes_from_cloudwatch(study, aws, 
 
     assert (run["state"], run["attempts"], run["exit_code"]) == ("failed", 0, 91)
     assert "Not Found" in run["last_lines"][-1]
-    assert "Traceback" in study.run("logs", "train").stdout
+    assert "cannot reach the store" in study.run("logs", "train").stdout
 
 
 def test_without_code_it_runs_where_the_image_works(study, batch):

@@ -6,6 +6,18 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+from werkzeug.serving import generate_adhoc_ssl_context
+
+
+class Handler(SimpleHTTPRequestHandler):
+    """As a proxy, it answers for whatever host is asked for, with a certificate of its own."""
+
+    def do_CONNECT(self):
+        self.send_response(200)
+        self.end_headers()
+        with generate_adhoc_ssl_context().wrap_socket(self.connection, server_side=True) as tunnel:
+            Handler(tunnel, self.client_address, self.server, directory=self.directory)
+
 
 @contextmanager
 def serve(folder, wheels):
@@ -22,7 +34,7 @@ def serve(folder, wheels):
         with zipfile.ZipFile(folder / index / name / f"{stem}-py3-none-any.whl", "w") as archive:
             for file, text in files.items():
                 archive.writestr(f"{stem}.dist-info/{file}", text)
-    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    handler = partial(Handler, directory=folder)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
