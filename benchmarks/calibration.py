@@ -5,9 +5,9 @@ import itertools
 
 import numpy as np
 
-from cloudrl.analysis import across_tasks
 from cloudrl.analysis.across_tasks import improvement, iqm_with_interval
-from cloudrl.analysis.significance import ALPHA, Moments, corrected_p
+from cloudrl.analysis.ranks import rank_test
+from cloudrl.analysis.significance import ALPHA, Moments, corrected_p, holm
 from cloudrl.analysis.statistics import iqm
 
 # Configurations and tasks
@@ -31,11 +31,16 @@ def skewed(rng, shape):
     return rng.lognormal(size=shape)
 
 
+def solved_or_not(rng, shape):
+    """The same, with exact ties."""
+    return rng.integers(2, size=shape).astype(float)
+
+
 DRAWS = (gaussian, two_peaked, skewed)
 
 
 def wins(table):
-    """The (winner, loser) of each verdict, within tasks and across them.
+    """The (winner, loser) of each verdict within a task.
 
     `table[task][configuration]` holds the seeds' scores. This calls the report's own tests, and
     skips only its intervals and words.
@@ -46,21 +51,24 @@ def wins(table):
     groups = Moments.of([scores for task in table for scores in task])
     decided = corrected_p(groups, np.arange(len(groups.n)) // count, a, b)[1] < ALPHA
     ordered = np.where(groups.mean[a] > groups.mean[b], [a, b], [b, a])
-    found = set(map(tuple, (ordered[:, decided].T % count).tolist()))
-    if len(table) > 1:
-        for i, j in pairs.T.tolist():
-            z = across_tasks.lead([task[i] for task in table], [task[j] for task in table])
-            if across_tasks.rank_sum_p(z, count) < ALPHA:
-                found.add((i, j) if z > 0 else (j, i))
-    return found
+    return set(map(tuple, (ordered[:, decided].T % count).tolist()))
 
 
-def simulated_wins(draw, levels, seeds, reports, tasks=1, fewer=None):
+def overall_wins(table):
+    """The same, of the verdicts across tasks."""
+    configurations = list(zip(*table, strict=True))
+    pairs = list(itertools.combinations(range(len(configurations)), 2))
+    leads, p = np.array([rank_test(configurations[a], configurations[b]) for a, b in pairs]).T
+    verdicts = zip(pairs, leads, holm(p), strict=True)
+    return {pair if lead > 0 else pair[::-1] for pair, lead, p in verdicts if p < ALPHA}
+
+
+def simulated_wins(draw, levels, seeds, reports, tasks=1, fewer=None, judge=wins):
     """The wins of each report. With `fewer`, the first configuration has only that many seeds."""
     rng = np.random.default_rng([len(levels), seeds, tasks])
     for _ in range(reports):
         table = (draw(rng, (tasks, len(levels), seeds)) + np.array(levels)[:, None]).tolist()
-        yield wins([[first[:fewer], *rest] for first, *rest in table])
+        yield judge([[first[:fewer], *rest] for first, *rest in table])
 
 
 def false_winner_rate(draw, configurations, seeds, reports, worse_by=0.0, **options):
@@ -114,7 +122,21 @@ def print_false_winners(reports):
 def print_power(reports):
     for levels in ([3, 0], [5, *[0] * 5], [3, 0, -1000], [5, *[0] * 4, -1000], [10, 0] * 15):
         print(f"Power with 5 seeds, means of {levels} SD: {power(levels, 5, reports):.1%}")
-    print(f"Power with 5 seeds, 0.5 SD on 26 tasks: {power([0.5, 0], 5, reports, tasks=26):.1%}")
+
+
+def print_overall(reports):
+    cells = list(itertools.product((*DRAWS, solved_or_not), (5, 10)))
+    print("False winners across tasks:", *(f"{draw.__name__}/{seeds}" for draw, seeds in cells))
+    for count, tasks in ((2, 2), (2, 5), (2, 26), (4, 5), (8, 12)):
+        repeats = reports if count * tasks <= 20 else reports // 5
+        rates = (
+            false_winner_rate(draw, count, seeds, repeats, tasks=tasks, judge=overall_wins)
+            for draw, seeds in cells
+        )
+        print(f"{count} x {tasks} tasks:", *(f"{rate:.1%}" for rate in rates), flush=True)
+    for gap in (0.5, 1, 2):
+        found = (power([gap, 0], 5, reports, tasks=n, judge=overall_wins) for n in (2, 5, 10, 26))
+        print(f"Power with 5 seeds, {gap} SD on 2/5/10/26 tasks:", *(f"{p:.0%}" for p in found))
 
 
 def print_coverage(reports):
@@ -127,10 +149,12 @@ def print_coverage(reports):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reports", type=int, default=2000, help="a fifth of it over 20 groups")
-    reports = parser.parse_args().reports
-    print_power(reports)
-    print_false_winners(reports)
-    print_coverage(reports)
+    parts = {"power": print_power, "within": print_false_winners, "overall": print_overall}
+    parts["coverage"] = print_coverage
+    parser.add_argument("only", nargs="*", help=f"of: {', '.join(parts)}")
+    arguments = parser.parse_args()
+    for name in arguments.only or parts:
+        parts[name](arguments.reports)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ import pytest
 from cloudrl.commands.main import cli
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.model.metric_files import FORMATS
 from cloudrl.queues.registry import full_spec
 from cloudrl_infra.export.recording import record
 from cloudrl_infra.settings import BudgetSettings, QueueSettings, Settings
@@ -38,10 +40,26 @@ def test_the_experiment_file(study):
 def test_every_key_is_documented_and_has_a_flag(study):
     page, usage = (DOCS / "experiments.md").read_text(), study.run("submit", "--help").stdout
     other_flags = {"command", "params", "grid", "inputs", "secrets", "resources", "scripts"}
+    other_flags |= {"variants", "overrides", "report"}
 
     for key in full_spec().model_fields:
         assert f"`{key}`" in page
         assert key in other_flags or f"--{key.replace('_', '-')} " in usage
+
+
+def test_the_study_file(study):
+    for script in ("ppo.py", "dqn.py"):
+        study.write(script, "")
+    study.write("cloudrl.yaml", example("studies.md", "yaml"))
+
+    assert study.json("submit", "--dry-run")["started"] == 3 * 2 * 10
+
+
+def test_every_setting_of_a_report_and_every_format_is_documented():
+    pages = (DOCS / "results.md").read_text() + (DOCS / "papers.md").read_text()
+
+    assert all(f"--{key.replace('_', '-')}" in pages for key in ReportSettings.model_fields)
+    assert all(f"`{each.name}`" in (DOCS / "metrics.md").read_text() for each in FORMATS)
 
 
 def test_the_python_and_the_json(study):
@@ -118,7 +136,9 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("page", ["experiments.md", "checkpoints.md", "images.md", "moving.md"])
+@pytest.mark.parametrize(
+    "page", ["experiments.md", "checkpoints.md", "images.md", "moving.md", "papers.md"]
+)
 def test_each_piece_of_an_experiment_file_loads(study, page):
     file = study.write("cloudrl.yaml", example(page, "yaml"))
 

@@ -11,7 +11,7 @@ MEASURES = {
     measure.__name__: measure
     for measure in (
         *(local.start, local.short_runs, local.large_project, local.many_runs, local.loud_runs),
-        *(local.event_files, batch.submitting, batch.status),
+        *(local.event_files, local.importing, batch.submitting, batch.status),
         *(bucket.reading, bucket.long_run, bucket.packed_input),
     )
 }

@@ -1,6 +1,7 @@
 """The local queue, the commands' start, and the metric reader."""
 
 import gc
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -91,6 +92,25 @@ def event_files(scratch):
     gc.freeze()  # or both would pay for the collector's walks through PyTorch
     ours, theirs = median(lambda: timed(read)), median(lambda: timed(reload))
     yield f"200,000 scalars: {ours:.2f} s, {theirs / ours:.1f}x faster than EventAccumulator"
+
+
+def importing(scratch):
+    from torch.utils.tensorboard import SummaryWriter
+
+    folder = new_folder(scratch)
+    with SummaryWriter(folder / "runs/Env__a__0__1") as writer:
+        for number in range(1000):
+            writer.add_scalar(f"charts/metric{number % 5}", number / 7, number // 5)
+    for seed in range(1, 1000):
+        shutil.copytree(folder / "runs/Env__a__0__1", folder / f"runs/Env__a__{seed}__1")
+    command = ("cloudrl", "import", "old", "runs/{env-id}__{algo}__{seed}__*")
+    ours, again = once(*command, cwd=folder), once(*command, cwd=folder)
+    yield f"Importing 1,000 runs, 10^6 scalars: {ours.seconds:.1f} s; again {again.seconds:.1f} s"
+    if importlib.util.find_spec("tbparse"):
+        read = "import tbparse; assert len(tbparse.SummaryReader('runs').scalars) == 10**6"
+        yield f"tbparse reads them in {once(sys.executable, '-c', read, cwd=folder).seconds:.1f} s"
+    else:
+        yield "`pip install tbparse` for its baseline."
 
 
 def start(scratch):

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.calibration import DRAWS, coverage, false_winner_rate, gaussian, power, two_peaked
-from cloudrl.analysis.across_tasks import SEEDS_FOR_COVERAGE, improvement, iqm_with_interval, lead
+from cloudrl.analysis.across_tasks import SEEDS_FOR_COVERAGE, improvement, iqm_with_interval
 from cloudrl.analysis.statistics import LUCK, compare, iqm, mean_interval
 
 
@@ -28,9 +28,6 @@ def test_the_figures_are_scipys(sizes):
     chance, _ = improvement([np.round(a, -1)], [np.round(b, -1)])
     wins = stats.mannwhitneyu(np.round(a, -1), np.round(b, -1)).statistic
     assert chance == pytest.approx(wins / math.prod(sizes))
-    tied = np.round(a, -1).tolist(), np.round(b, -1).tolist()
-    ranked = stats.mannwhitneyu(*tied, method="asymptotic", use_continuity=False)
-    assert 2 * stats.norm.sf(abs(lead([tied[0]], [tied[1]]))) == pytest.approx(ranked.pvalue)
 
 
 def test_the_bootstrap_is_scipys_stratified_one():

@@ -6,39 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.calibration import wins
+from benchmarks.calibration import overall_wins, wins
 from cloudrl.analysis import objections
-from cloudrl.analysis.report import build_report
-from cloudrl.analysis.scoring import ScoredRun, Stretch
+from cloudrl.analysis.scoring import Stretch
 from cloudrl.analysis.statistics import FAILURES
-from cloudrl.analysis.traits import reported_traits, traits
+from cloudrl.analysis.traits import traits
 from cloudrl.model.records import Run, Settings
 from cloudrl.render import verdicts
 from cloudrl.render.page import page
-from cloudrl.state.status import RunStatus
-
-STEPS = np.arange(1, 101) * 1000
-
-
-def run(seed, steps, values, command="python t.py", **params):
-    words = command.split() if isinstance(command, str) else command
-    id_ = f"{seed} {command} {params}"
-    status = RunStatus(id_, seed, params, words, "succeeded", 1, 0, None, "", 1, None, {}, [])
-    own = reported_traits(Run(id_, seed, params, words), Settings(command=words))
-    points = np.array(np.broadcast_arrays(steps, values), float)
-    return ScoredRun("e", status, Settings(), own, points=points)
-
-
-def group(steps, values, seeds=5, **params):
-    return [run(seed, steps, np.add(values, seed / 100), **params) for seed in range(seeds)]
-
-
-def reported(runs, last=None, mode="max", task=None):
-    return build_report(runs, "return", mode, last, task)
-
-
-def winners(report):
-    return [report.groups[c.winner].label for c in report.comparisons if c.winner is not None]
+from tests.analysis.made_up import STEPS, from_table, group, reported, run, winners
 
 
 def assert_withheld(report, cause):
@@ -86,7 +62,7 @@ def test_nor_does_it_where_steps_are_row_numbers(counts, curve, logs_the_start):
     on_tasks = [r for env in "ABC" for count in counts for r in rows(count, ord(env), env=env)]
 
     assert winners(reported(rows(few) + rows(many))) == []
-    assert reported(on_tasks).improvements[0].winner is None
+    assert reported(on_tasks).overall[0].winner is None
     assert winners(reported(rows(few, lead=200) + rows(many))) == [f"count={few}"]
 
 
@@ -216,34 +192,29 @@ def test_a_task_of_two_keys_or_of_none_and_under_two_names():
     assert reported([run(1, [1], 0, env="A"), run(1, [1], 0, "u.py --game A")]).tasks == ["A"]
 
 
-def from_table(table):
-    return [
-        run(seed, [1], score, env=task, algo=algo)
-        for (task, algo, seed), score in np.ndenumerate(table)
-    ]
-
-
 def test_with_few_seeds_and_many_tasks_the_verdict_is_across_them():
     table = np.random.default_rng(0).normal([[0], [1]], 1, (20, 2, 5))
 
     report = reported(from_table(table))
 
-    assert (winners(report), report.improvements[0].winner) == ([], 1)
+    assert (winners(report), report.overall[0].winner) == ([], "algo=1")
     assert "algo=1 wins across tasks" in next(verdicts.improvements(report))
-    assert reported(from_table(table), mode="min").improvements[0].winner == 0
-    assert reported(from_table(table[:, :, :4])).improvements[0].withheld
-    assert reported(from_table(table[[0] * 20])).improvements[0].winner is None
+    assert reported(from_table(table), mode="min").overall[0].winner == "algo=0"
+    assert reported(from_table(table[:, :, :4])).overall[0].withheld
+    assert reported(from_table(table[[0] * 20])).overall[0].winner is None
     failed = [replace(r, points=None, failed=True) for r in from_table(table)]
     failed = [r for r in failed if r.traits["algo"] == 1 and r.status.seed < 3]
-    assert reported(from_table(table) + failed).improvements[0].withheld == FAILURES.cause
+    assert reported(from_table(table) + failed).overall[0].withheld == FAILURES.cause
 
 
 def test_the_benchmark_measures_the_reports_own_verdicts():
     seen = set()
     for table in np.random.default_rng(0).normal([[0], [1], [2.5]], 1, (10, 2, 3, 6)):
         report = reported(from_table(table))
-        decided = [c for c in (*report.comparisons, *report.improvements) if c.winner is not None]
+        decided = [c for c in report.comparisons if c.winner is not None]
         found = {(c.winner % 3, (c.a + c.b - c.winner) % 3) for c in decided}
         assert found == wins(table.tolist())
+        across = [(o.winner, o.b if o.winner == o.a else o.a) for o in report.overall if o.winner]
+        assert {(int(a[-1]), int(b[-1])) for a, b in across} == overall_wins(table.tolist())
         seen.add(frozenset(found))
     assert len(seen) > 1

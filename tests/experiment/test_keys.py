@@ -18,18 +18,18 @@ def test_a_runs_identity_holds_the_keys_that_say_so_and_no_other():
         changed = base.model_copy(update={name: CHANGES.get(name, object())})
         return identity(changed, {}, 1) != identity(base, {}, 1)
 
-    declared = Experiment.where(lambda key: key.identifies)
+    declared = Experiment.keys_with(lambda key: key.identifies)
     assert set(filter(matters, Experiment.model_fields)) == declared.keys()
 
 
 def test_each_stored_key_has_its_place_in_a_plan():
-    stored = Experiment.where(lambda key: key.stored)
+    stored = Experiment.keys_with(lambda key: key.stored)
 
     assert stored
     assert stored.keys() <= {field.name for field in fields(Settings)}
 
 
 def test_every_key_is_declared():
-    declared = Experiment.where(lambda key: key.scope in Scope)
+    declared = Experiment.keys_with(lambda key: key.scope in Scope)
 
     assert Experiment.model_fields.keys() - declared.keys() == {"resources", "build"}

@@ -1,19 +1,23 @@
-"""Learning curves, averaged over seeds, for the page and the plot."""
+"""The curves that the page and the plot draw."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from cloudrl.analysis.aggregate import normalised, on_every_task, worst_and_best
 from cloudrl.analysis.report import Group, Report
-from cloudrl.analysis.scoring import CURVE_POINTS
+from cloudrl.analysis.scoring import CURVE_POINTS, UNEQUAL_STEPS, ScoredRun
 from cloudrl.analysis.significance import Array, margin
+from cloudrl.analysis.statistics import iqm
+
+_RESAMPLES = 500
 
 
 @dataclass(frozen=True)
 class Curve:
     label: str
-    steps: Array
+    steps: Array  # or whatever else is on its x axis
     mean: Array
     low: Array  # the 95% interval at each step, which is the mean itself for one seed
     high: Array
@@ -25,14 +29,62 @@ class Curve:
 
 def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
     """Average each group over the steps that all its seeds reached, so that none is made up."""
-    by_id = {(run.experiment, run.status.id): run.curve for run in report.runs}
+    members = {id(group): runs for group, runs in zip(report.groups, report.members, strict=True)}
     found = []
     for group in groups:
-        runs = [c for id_ in group.runs if (c := by_id[group.experiment, id_]) is not None]
-        start, end = max(run[0, 0] for run in runs), min(run[0, -1] for run in runs)
-        steps = np.linspace(min(start, end), end, CURVE_POINTS)
-        values = np.array([np.interp(steps, *run) for run in runs])
+        steps, values = _on_one_grid(_drawn(members[id(group)]), report.settings.smooth)
         mean, n = values.mean(axis=0), group.n
         half = margin(values.std(axis=0, ddof=1) / n**0.5, n - 1) if n > 1 else 0
         found.append(Curve(group.label, steps, mean, mean - half, mean + half))
     return found
+
+
+def aggregate_curves(report: Report) -> tuple[list[Curve], bool]:
+    """Return each configuration's IQM over all tasks, and whether x is a share of training.
+
+    It is, where the tasks differ in length. With no reference scores, a task is scaled from the
+    lowest point of its curves to the highest, since final scores would put the start far below 0.
+    """
+    whole = [[_drawn(report.members[i]) for i in each] for each in on_every_task(report).values()]
+    by_task = [[run for tasks in whole for run in tasks[n]] for n in range(len(report.tasks))]
+    lengths = np.array([max(run[0, -1] for run in runs) or 1 for runs in by_task])
+    is_share = bool(lengths.max() > lengths.min() * UNEQUAL_STEPS)
+    scales = [
+        report.references[task or ""]
+        if report.references
+        else worst_and_best((f(r[1]) for r in runs for f in (np.min, np.max)), report.mode == "max")
+        for task, runs in zip(report.tasks, by_task, strict=True)
+    ]
+    found, rng = [], np.random.default_rng(0)
+    for label, tasks in zip(on_every_task(report), whole, strict=True):
+        runs = [
+            np.array([x / length if is_share else x, normalised(y, *scale)])
+            for own, length, scale in zip(tasks, lengths, scales, strict=True)
+            for x, y in own
+        ]
+        steps, values = _on_one_grid(runs, report.settings.smooth)
+        strata = np.split(np.arange(len(runs)), np.cumsum(list(map(len, tasks)))[:-1])
+        draws = np.hstack([rng.choice(each, (_RESAMPLES, len(each))) for each in strata])
+        band = np.percentile([iqm(at_step[draws]) for at_step in values.T], [2.5, 97.5], axis=1)
+        found.append(Curve(label, steps, iqm(values.T), *band))
+    return found, is_share
+
+
+def profile_curves(report: Report) -> list[Curve]:
+    return [
+        Curve(each.label, *np.array([each.thresholds, each.fractions, each.low, each.high]))
+        for each in report.profiles
+    ]
+
+
+def _drawn(runs: list[ScoredRun]) -> list[Array]:
+    return [run.curve for run in runs if run.curve is not None]
+
+
+def _on_one_grid(runs: list[Array], smooth: float) -> tuple[Array, Array]:
+    """Read the runs at the same steps. Smoothing is centred, so that it delays nothing."""
+    start, end = max(run[0, 0] for run in runs), min(run[0, -1] for run in runs)
+    steps = np.linspace(min(start, end), end, CURVE_POINTS)
+    places = np.arange(CURVE_POINTS)
+    window = np.abs(places - places[:, None]) <= smooth * CURVE_POINTS / 2
+    return steps, np.array([np.interp(steps, *run) for run in runs]) @ (window / window.sum(axis=0))

@@ -1,12 +1,16 @@
 """Gives or withholds each verdict of a report. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from cloudrl.analysis import across_tasks, objections
-from cloudrl.analysis.scoring import ScoredRun, at_same_shares, at_same_steps
-from cloudrl.analysis.significance import ALPHA, Moments, welch
+import numpy as np
+
+from cloudrl.analysis import objections
+from cloudrl.analysis.measures import Measure
+from cloudrl.analysis.ranks import rank_test
+from cloudrl.analysis.scoring import ScoredRun, Scores, at_same_shares, at_same_steps
+from cloudrl.analysis.significance import ALPHA, Moments, holm, welch
 from cloudrl.analysis.statistics import (
     FAILURES,
     FEW_SEEDS,
@@ -17,16 +21,28 @@ from cloudrl.analysis.statistics import (
     compare,
 )
 
-# Other ways to line two groups' curves up. A lead must hold in each.
-_ALIGNMENTS = (
-    (at_same_steps, objections.UNLIKE_STEPS),
-    (partial(at_same_shares, from_zero=True), objections.UNLIKE_LENGTHS),
-    (partial(at_same_shares, from_zero=False), objections.UNLIKE_LENGTHS),
-)
+# Another way to line two groups' curves up, and what it means if a lead does not hold in it.
+Alignment = tuple[Callable[..., Scores | None], Objection]
+
+
+def _alignments(measure: Measure) -> Sequence[Alignment]:
+    if measure.rule.kind != "final":
+        return (
+            (measure.at_same_length, objections.ROWS_AS_STEPS),
+            (measure.at_same_rate, objections.UNLIKE_RATES),
+        )
+    if measure.last:
+        return ()
+    return (
+        (at_same_steps, objections.UNLIKE_STEPS),
+        (partial(at_same_shares, from_zero=True), objections.UNLIKE_LENGTHS),
+        (partial(at_same_shares, from_zero=False), objections.UNLIKE_LENGTHS),
+    )
 
 
 class Verdict(NamedTuple):
     winner: int | None = None
+    p: float | None = None
     p_corrected: float | None = None
     withheld: str | None = None
     remedy: str | None = None
@@ -37,13 +53,13 @@ class Judge:
         self,
         groups: Sequence[Sequence[ScoredRun]],
         tasks: Sequence[str | None],
-        *,
-        maximise: bool,
-        check_steps: bool,
+        measure: Measure,
     ) -> None:
         """Take each group's runs, with those that have no score, and each group's task."""
-        self._maximise = maximise
-        self._alignments = _ALIGNMENTS if check_steps else ()
+        self._by_ranks = measure.rule.kind == "steps-to"
+        self._maximise = maximise = measure.maximise and not self._by_ranks
+        self._alignments = _alignments(measure)
+        self._is_final = measure.rule.kind == "final"
         self._runs = [[run for run in runs if run.score is not None] for runs in groups]
         self._scores = [[run.score for run in runs if run.score is not None] for runs in groups]
         self._versions = [{run.code_version for run in runs} for runs in self._runs]
@@ -60,46 +76,54 @@ class Judge:
 
     def within_tasks(self, pairs: Sequence[Pair]) -> list[Comparison]:
         barred = {pair: objection for pair in pairs if (objection := self._objection(*pair))}
-        comparisons = compare(self._scores, pairs, self._maximise, barred, self._at_worst)
+        comparisons = compare(
+            self._scores, pairs, self._maximise, barred, self._at_worst, self._by_ranks
+        )
         for index, each in enumerate(comparisons):
             loser = each.b if each.winner == each.a else each.a
-            if each.winner is not None and (doubt := self._objection_to_lead(each.winner, loser)):
-                comparisons[index] = each.withhold(doubt)
+            if each.winner is not None:
+                doubt = self._objection_to_lead([each.winner], [loser], len(pairs))
+                comparisons[index] = each.withhold(doubt) if doubt else each
         return comparisons
 
-    def across_tasks(self, configurations: Sequence[Sequence[int]], a: int, b: int) -> Verdict:
-        """Judge configuration `a` against `b`. Each has a group for every task."""
-        for pair in zip(configurations[a], configurations[b], strict=True):
-            if objection := self._objection(*pair):
-                return Verdict(None, None, *objection)
+    def across_tasks(
+        self, configurations: Sequence[Sequence[int]], pairs: Sequence[Pair]
+    ) -> list[Verdict]:
+        """Judge pairs of configurations, each of which has a group for every task."""
 
-        def lead(ours: int, theirs: int, our_scores: list[list[float]]) -> float:
-            z = across_tasks.lead(
-                [our_scores[group] for group in configurations[ours]],
-                [self._scores[group] for group in configurations[theirs]],
-            )
-            return z if self._maximise else -z
+        def scores(index: int, of: list[list[float]] = self._scores) -> list[list[float]]:
+            return [of[group] for group in configurations[index]]
 
-        z = lead(a, b, self._scores)
-        p = across_tasks.rank_sum_p(z, len(configurations))
-        if p >= ALPHA:
-            return Verdict(None, p)
-        winner, loser = (a, b) if z > 0 else (b, a)
-        at_worst = max(0, lead(winner, loser, self._at_worst))
-        if across_tasks.rank_sum_p(at_worst, len(configurations)) >= ALPHA:
-            return Verdict(None, p, *FAILURES)
-        if self._half_failed(configurations[winner]):
-            return Verdict(None, p, *objections.HALF_FAILED)
-        for align, objection in self._alignments:
-            aligned = (
-                align(self._runs[ours], self._runs[theirs])
-                or [self._scores[ours], self._scores[theirs]]
-                for ours, theirs in zip(configurations[winner], configurations[loser], strict=True)
-            )
-            z = across_tasks.lead(*zip(*aligned, strict=True))
-            if (z > 0) != self._maximise or across_tasks.rank_sum_p(z, 2) >= ALPHA:
-                return Verdict(None, p, *objection)
-        return Verdict(winner, p)
+        verdicts, tests = {}, {}
+        for a, b in pairs:
+            found = map(self._objection, configurations[a], configurations[b])
+            if objection := next(filter(None, found), None):
+                verdicts[a, b] = Verdict(None, None, None, *objection)
+            else:
+                tests[a, b] = rank_test(scores(a), scores(b))
+        all_p = np.array([test.p for test in tests.values()])
+
+        def survives_failures(place: int, winner: int, loser: int) -> bool:
+            if scores(winner, self._at_worst) == scores(winner):
+                return True
+            lead, p = rank_test(scores(winner, self._at_worst), scores(loser))
+            corrected = holm(np.where(np.arange(len(all_p)) == place, p, all_p))[place]
+            return bool(corrected < ALPHA) and (lead > 0) == self._maximise
+
+        for place, (pair, corrected) in enumerate(zip(tests, holm(all_p).tolist(), strict=True)):
+            lead, p = tests[pair]
+            winner, loser = pair if (lead > 0) == self._maximise else pair[::-1]
+            if corrected >= ALPHA:
+                verdicts[pair] = Verdict(None, p, corrected)
+            elif not survives_failures(place, winner, loser):
+                verdicts[pair] = Verdict(None, p, corrected, *FAILURES)
+            elif doubt := self._objection_to_lead(
+                configurations[winner], configurations[loser], len(pairs)
+            ):
+                verdicts[pair] = Verdict(None, p, corrected, *doubt)
+            else:
+                verdicts[pair] = Verdict(winner, p, corrected)
+        return [verdicts[pair] for pair in pairs]
 
     def _objection(self, a: int, b: int) -> Objection | None:
         if objection := self.barred.get(a) or self.barred.get(b):
@@ -109,16 +133,35 @@ class Judge:
             return objections.DIFFERENT_CODE
         return FEW_SEEDS if min(len(self._runs[a]), len(self._runs[b])) < FEWEST_SEEDS else None
 
-    def _objection_to_lead(self, leader: int, other: int) -> Objection | None:
-        """Object to a win by a group that mostly fails, or that depends on the steps scored."""
-        if self._half_failed([leader]):
+    def _objection_to_lead(
+        self, leaders: Sequence[int], others: Sequence[int], pairs: int
+    ) -> Objection | None:
+        """Object to a win, on one task or several, that rests on failures or on alignment."""
+        if self._half_failed(leaders):
             return objections.HALF_FAILED
+        # A final score is already read at common steps. In the others, the rate of logging can
+        # bias every pair alike, which leaves this check as the only test.
+        level = ALPHA if self._is_final else ALPHA / pairs
+        groups = list(zip(leaders, others, strict=True))
         for align, objection in self._alignments:
-            if scores := align(self._runs[leader], self._runs[other]):
-                test = welch(Moments.of(scores[:1]), Moments.of(scores[1:]))
-                if test.p[0] >= ALPHA or (test.gap[0] > 0) != self._maximise:
-                    return objection
+            aligned = [align(self._runs[a], self._runs[b]) for a, b in groups]
+            as_scored = ([self._scores[a], self._scores[b]] for a, b in groups)
+            tasks = [new or old for new, old in zip(aligned, as_scored, strict=True)]
+            if any(aligned) and not self._first_leads(tasks, level):
+                return objection
         return None
+
+    def _first_leads(self, tasks: Sequence[Scores], level: float) -> bool:
+        """Test the two lists of scores that each task has."""
+        ours, theirs = zip(*tasks, strict=True)
+        if not all((*ours, *theirs)):
+            return False
+        if self._by_ranks or len(tasks) > 1:
+            lead, p = rank_test(ours, theirs)
+        else:
+            test = welch(Moments.of(ours), Moments.of(theirs))
+            lead, p = test.gap[0], test.p[0]
+        return p < level and (lead > 0) == self._maximise
 
     def _half_failed(self, groups: Sequence[int]) -> bool:
         scored = sum(len(self._scores[group]) for group in groups)

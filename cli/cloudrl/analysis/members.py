@@ -8,12 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from cloudrl.analysis.scoring import ScoredRun
-from cloudrl.analysis.traits import reported_traits
+from cloudrl.analysis.traits import Traits, reported_traits
+from cloudrl.experiment.labels import VARIANT
+from cloudrl.model.records import Run
 from cloudrl.model.returns import return_metric
-from cloudrl.state.history import history
+from cloudrl.state.history import history, timed_history
+from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
-from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.root import Damaged
 
@@ -21,38 +23,52 @@ _REACHED = re.compile(r"reached ((.+?) [<>]=? [^\s;]+)")
 
 
 class Member:
-    def __init__(self, records: ExperimentStore, view: RunView, status: RunStatus) -> None:
-        settings = view.plan.settings
-        traits = {"experiment": records.name, **reported_traits(view.run, settings)}
+    def __init__(self, ledger: Ledger, view: RunView, status: RunStatus) -> None:
+        records, run, settings = ledger.records, view.run, view.plan.settings
+
+        def traits(run: Run) -> Traits:
+            variant = {VARIANT: run.variant} if run.variant else {}
+            return {**variant, "experiment": records.name, **reported_traits(run, settings)}
+
+        base = None if run.base_params is None else traits(replace(run, params=run.base_params))
+        report = ledger.report(view) if status.metrics else None
+        self._stored, self._secondary = run, report.secondary if report else []
         self.records = records
-        self.files = RunFiles(records, view.run)
-        self.run = ScoredRun(records.name, status, settings, traits)  # with no score yet
-        self.is_evaluation = bool(view.run.checkpoint) and not settings.restore
+        self.files = RunFiles(records, run)
+        self.run = ScoredRun(
+            records.name, status, settings, traits(run), variant_env=run.env, base_traits=base
+        )
+        self.is_evaluation = bool(run.checkpoint) and not settings.restore
 
     @cached_property
     def return_metric(self) -> str | None:
         """A guess at its return, which does not choose between two writers that log it."""
-        guess = return_metric(self.run.status.metrics)
+        guess = return_metric(self.run.status.metrics, self._secondary)
         return guess and (self.bare_name(guess, self.run.status.metrics) or guess)
 
-    def with_points(self, metric: str) -> ScoredRun:
+    def with_points(self, metric: str, timed: bool = False) -> ScoredRun:
         """Give the run its points of this metric, or the reason why it is left out."""
         run, status = self.run, self.run.status
         if status.state != "succeeded":
             why = f"{status.state} ({status.reason})" if status.reason else status.state
             return replace(run, left_out=why, failed=status.state in ("failed", "timed_out"))
         try:
-            series = history(self.files, status.attempts, metric)
+            if timed:
+                series = timed_history(self.records, self._stored, status.attempts, metric)
+            else:
+                series = history(self.files, status.attempts, metric)
         except Damaged as error:
             return replace(run, left_out=str(error))
-        points = np.array([(p.step, p.value) for each in series.values() for p in each], float)
+        points = np.array([p[1:] for each in series.values() for p in each], float)
         if not len(points):
             return replace(run, left_out=f"it wrote no {metric}", failed=True)
         rule = _REACHED.match(status.reason or "")
         is_on_metric = rule and (rule[2] in (metric, *series) or self.bare_name(metric, [rule[2]]))
+        in_order = points[np.argsort(points[:, 0], kind="stable")].T
         return replace(
             run,
-            points=points[np.argsort(points[:, 0], kind="stable")].T,
+            points=in_order[:2].copy(),
+            seconds=np.maximum.accumulate(in_order[2]) if timed else None,
             writers=() if metric in series else tuple(series),
             stopped_by=rule[1] if rule and is_on_metric else None,
         )

@@ -27,6 +27,14 @@ UNLIKE_STEPS = Objection("the lead does not hold when both are scored at the sam
 UNLIKE_LENGTHS = Objection(
     "the lead does not hold when both are scored over the same share of their steps", _LINE_UP
 )
+ROWS_AS_STEPS = Objection(
+    "the steps are row numbers, and the lead does not hold if one side only logs more often",
+    "Have the script log a `step`.",
+)
+UNLIKE_RATES = Objection(
+    "the lead does not hold when both are read at as many points",
+    "Have them log equally often, or use --score auc.",
+)
 
 
 def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
@@ -40,7 +48,7 @@ def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
     if twice := [str(seed) for seed, count in seeds.items() if count > 1]:
         return Objection(
             f"seed {', '.join(twice)} is there twice",
-            "Submit under a new --name, with each seed once.",
+            "Submit or import under a new name, with each seed once, or pick runs with --where.",
         )
     if _has_copies([run.points[1] for run in runs if run.points is not None]):
         return Objection(

@@ -16,6 +16,7 @@ from cloudrl.model.metric_files import guess_delimiter
 _LOW, _HIGH = {"min", "low", "random"}, {"max", "high", "human", "expert"}
 _TASK = re.compile("task|env|game|name", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
 def read_references(path: Path) -> References:
@@ -47,9 +48,7 @@ def _entries(path: Path) -> Iterator[tuple[int | None, str, Any]]:
 
 def _rows(path: Path) -> Iterator[tuple[int | None, str, Any]]:
     lines = read_text(path).replace("\N{MINUS SIGN}", "-").splitlines()
-    headers = (n for n, line in enumerate(lines) if _low_and_high(re.split("[,;\t|]", line)))
-    titles = next(headers, 0)  # how many lines lie above the header
-    delimiter = guess_delimiter(next(filter(str.strip, lines[titles:]), ""))
+    titles, delimiter = _layout(lines)
     reader = csv.reader(lines[titles:], delimiter=delimiter, skipinitialspace=True)
     table = enumerate(reader, titles + 1)
     rows = [(line, [cell.strip() for cell in row]) for line, row in table if "".join(row).strip()]
@@ -57,18 +56,37 @@ def _rows(path: Path) -> Iterator[tuple[int | None, str, Any]]:
     columns = _columns(header, [row for _, row in rows]) if header else [0, 1, 2]
     if columns is None:
         raise Refused(f"{path}: it needs rows under task, min and max (or random and human).")
-    has_decimal_commas = delimiter == ";" and any("," in "".join(row) for _, row in rows)
     for line, row in rows:
         if any(row[len(header) or 3 :]) or len(row) <= max(columns):
             raise Refused(f"{path}, line {line}: it has {len(row)} cells, not {len(header) or 3}.")
+    cells = [row[column] for _, row in rows for column in columns[1:]]
+    has_decimal_commas = any("," in cell and not _GROUPED.fullmatch(cell) for cell in cells)
+    for line, row in rows:
         task, *scores = (row[column] for column in columns)
-        if has_decimal_commas and not any("." in score for score in scores):
-            scores = [score.replace(",", ".") for score in scores]
-        elif has_decimal_commas:
-            raise Refused(
-                f"{path}, line {line}: the file has decimal commas, and this has a point."
-            )
-        yield line, task, scores
+        for score in filter(_NUMBER.fullmatch, scores):
+            if "." in score if has_decimal_commas else "," in score:
+                raise Refused(
+                    f"{path}, line {line}: '{score}' of '{task}' is ambiguous, as its mark may "
+                    "separate thousands or decimals. Write every score like 1234.5."
+                )
+        yield line, task, [s.replace(",", ".") if _NUMBER.fullmatch(s) else s for s in scores]
+
+
+def _layout(lines: list[str]) -> tuple[int, str]:
+    """Count the lines above the table, and find its delimiter."""
+    stated = re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE) if lines else None
+    split = [[cell.strip('" ') for cell in re.split("[,;\t|]", line)] for line in lines]
+    with_scores = (n for n, cells in enumerate(split) if sum(map(_is_number, cells[1:])) > 1)
+    first = next(with_scores, len(lines))
+    # A title may name the columns too, so the header is the last line that does.
+    headers = [n for n, cells in enumerate(split[:first]) if _low_and_high(cells)]
+    titles = headers[-1] if headers else 1 if stated else 0
+    top = next(filter(str.strip, lines[titles:]), "")
+    return titles, stated[1] if stated else guess_delimiter(top)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def _columns(names: list[str], rows: list[list[str]]) -> list[int] | None:

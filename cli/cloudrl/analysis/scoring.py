@@ -1,7 +1,7 @@
 """Turns each run's points into its score. Pure."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class ScoredRun:
     traits: Traits
     score: float | None = None
     left_out: str | None = None  # why it has no score
-    curve: Array | None = None  # steps and values, thinned for drawing
+    curve: Array | None = None  # steps or seconds, and values, thinned for drawing
     last_step: int | None = None
     points: Array | None = None  # steps and values, in order of step
     scored_steps: Array | None = None
@@ -39,11 +39,22 @@ class ScoredRun:
     writers: tuple[str, ...] = ()  # the metric's full names, if several writers log it
     stopped_by: str | None = None  # the stop rule that ended it, if that is on the scored metric
     code_version: str | None = None  # shared by the experiment's snapshots that count as alike
+    variant_env: dict[str, str] = field(default_factory=dict)
+    base_traits: Traits | None = None  # what its traits were before overrides, if any fit
+    label: str = ""  # its configuration's
+    task: str | None = None
+    seconds: Array | None = None  # the wall time of each point, where that is to be drawn
+    never_reached: bool = False  # the value of `steps-to`, so its score stands for "later"
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that it was given."""
+        return self.settings.env | self.variant_env
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """The steps over which runs are scored, in place of their last points."""
+    """The steps over which a task's runs are scored, where that is not their last points."""
 
     task: str | None
     start: int
@@ -57,7 +68,7 @@ def score_runs(
     points = {index: run.points for index, run in enumerate(runs) if run.points is not None}
     by_task: dict[str | None, dict[int, Array]] = {}
     for index, (steps, values) in points.items():
-        if last is None and _is_finite(values[-1]):
+        if last is None and is_finite(values[-1]):
             by_task.setdefault(tasks[index], {})[index] = steps
 
     common: dict[int, Array] = {}
@@ -121,9 +132,26 @@ def _points(runs: Sequence[ScoredRun]) -> Iterator[Array]:
 
 def _mean_at(points: Array, steps: Array) -> float:
     """Average the curve at these steps, so that how often a run logs does not matter."""
-    own_steps, values = points[:, _is_finite(points[1])]
-    distinct, where, counts = np.unique(own_steps, return_inverse=True, return_counts=True)
-    return float(np.interp(steps, distinct, np.bincount(where, values) / counts).mean())
+    return float(np.interp(steps, *by_step(points)).mean())
+
+
+def by_step(points: Array) -> tuple[Array, Array]:
+    """Return the distinct steps of the finite points, and the mean value at each."""
+    steps, values = points[:, is_finite(points[1])]
+    distinct, where, counts = np.unique(steps, return_inverse=True, return_counts=True)
+    return distinct, np.bincount(where, values) / counts
+
+
+def with_score(run: ScoredRun, score: float, extremes: Iterable[float]) -> ScoredRun:
+    assert run.points is not None
+    drawn = run.points if run.seconds is None else np.array([run.seconds, run.points[1]])
+    return replace(
+        run,
+        score=float(score),
+        extremes=tuple(map(float, extremes)),
+        curve=_downsampled(drawn),
+        last_step=int(run.points[0, -1]),
+    )
 
 
 def _scored(
@@ -132,16 +160,11 @@ def _scored(
     steps, values = points[:, -last:]
     if common is not None:
         values = values[steps >= common[0]]
-    if not _is_finite(values).all():
+    if not is_finite(values).all():
         return replace(run, left_out=f"its {metric} diverged, to NaN or the like", failed=True)
-    return replace(
-        run,
-        score=sum(values.tolist()) / len(values) if common is None else _mean_at(points, common),
-        scored_steps=steps if common is None else common,
-        extremes=(float(values.min()), float(values.max())),
-        curve=_downsampled(points),
-        last_step=int(steps[-1]),
-    )
+    score = sum(values.tolist()) / len(values) if common is None else _mean_at(points, common)
+    run = replace(run, scored_steps=steps if common is None else common)
+    return with_score(run, score, extremes=(values.min(), values.max()))
 
 
 def _last_points_are_sound(runs: list[Array]) -> bool:
@@ -177,13 +200,13 @@ def _final_steps(runs: list[Array], end: float) -> Array:
     return fewest if len(fewest) else np.array([end])
 
 
-def _is_finite(values: Array) -> Array:
+def is_finite(values: Array) -> Array:
     return np.asarray(np.abs(values) < _DIVERGED)
 
 
 def _downsampled(points: Array) -> Array:
     """Average neighbouring finite points, down to at most CURVE_POINTS."""
-    points = points[:, _is_finite(points[1])]
+    points = points[:, is_finite(points[1])]
     count = points.shape[1]
     starts = np.linspace(0, count, min(count, CURVE_POINTS), endpoint=False).astype(int)
     return np.asarray(np.add.reduceat(points, starts, axis=1) / np.diff([*starts, count]))

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 ALPHA = 0.05
-# A report with several pairs spends ALPHA on these two. The rest is a margin, as the shuffle test
-# is a normal approximation: its p can be a quarter too small where scores take only two values.
-ALPHA_WITHIN_TASKS, ALPHA_ACROSS_TASKS = 0.03, 0.01
+# What the shuffle test spends of it in a report with several pairs. The rest is a margin for its
+# normal approximation: its p can be a quarter too small where scores take only two values.
+ALPHA_WITHIN_TASKS = 0.03
 SMALLEST_P = 1e-16  # seeds that agree exactly are no proof
 
 _GOOD_PART = 0.4

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cloudrl.analysis.significance import ALPHA, Array, Moments, corrected_p, margin, welch
+from cloudrl.analysis.ranks import rank_test
+from cloudrl.analysis.significance import ALPHA, Array, Moments, corrected_p, holm, margin, welch
 
 # With fewer, Welch's t names false winners where each seed either solves its task or does not.
 FEWEST_SEEDS = 5
@@ -79,8 +80,9 @@ def compare(
     maximise: bool = True,
     objections: Mapping[Pair, Objection] | None = None,
     at_worst: Sequence[Sequence[float]] | None = None,
+    by_ranks: bool = False,
 ) -> list[Comparison]:
-    """Judge all the pairs of each task, correcting over those that could have a winner.
+    """Judge pairs within tasks, correcting over those that could have a winner.
 
     Pairs with `objections` get no verdict. A win must hold on the winner's scores `at_worst` too.
     """
@@ -88,8 +90,9 @@ def compare(
         return []
     moments, (a, b) = Moments.of(groups), np.array(pairs).T
     tasks = np.arange(len(groups))  # each is numbered for its first group
-    np.minimum.at(tasks, np.maximum(a, b), np.minimum(a, b))
-    comparisons = _uncorrected(moments, a, b)
+    for ours, theirs in ((a, b), (b, a)) * 2:  # twice, to get past a baseline
+        np.minimum.at(tasks, ours, tasks[theirs])
+    comparisons = _by_ranks(groups, pairs) if by_ranks else _uncorrected(moments, a, b)
 
     too_few = np.minimum(moments.n[a], moments.n[b]) < FEWEST_SEEDS
     for index, pair in enumerate(pairs):
@@ -98,16 +101,23 @@ def compare(
     tested = [index for index, each in enumerate(comparisons) if not each.withheld]
     a, b = a[tested], b[tested]
 
-    def leaders(of: Moments) -> Array:
-        return np.asarray(np.where((of.mean[a] > of.mean[b]) == maximise, a, b))
+    def judge(scores: Sequence[Sequence[float]]) -> tuple[Array, Array, Array]:
+        """Return Holm's p, the corrected p and the leader of each pair."""
+        if by_ranks:
+            tests = [rank_test([scores[i]], [scores[j]]) for i, j in zip(a, b, strict=True)]
+            gap, p = np.array(tests).reshape(-1, 2).T
+            p_holm = p_corrected = holm(p)
+        else:
+            of = Moments.of(scores)
+            gap, (p_holm, p_corrected) = of.mean[a] - of.mean[b], corrected_p(of, tasks, a, b)
+        return p_holm, p_corrected, np.asarray(np.where((gap > 0) == maximise, a, b))
 
-    p_holm, p_corrected = corrected_p(moments, tasks, a, b)
-    leader, survives = leaders(moments), np.ones(len(tested), bool)
+    p_holm, p_corrected, leader = judge(groups)
+    survives = np.ones(len(tested), bool)
     for group in np.unique(leader[p_corrected < ALPHA]):
         if at_worst and at_worst[group] != groups[group]:
-            worse = Moments.of([*groups[:group], at_worst[group], *groups[group + 1 :]])
-            holds = (corrected_p(worse, tasks, a, b)[1] < ALPHA) & (leaders(worse) == group)
-            survives &= holds | (leader != group)
+            _, worse_p, leads = judge([*groups[:group], at_worst[group], *groups[group + 1 :]])
+            survives &= (worse_p < ALPHA) & (leads == group) | (leader != group)
 
     for place, index in enumerate(tested):
         p = float(p_corrected[place])
@@ -118,6 +128,12 @@ def compare(
             each = each.withhold(FAILURES if p < ALPHA else LUCK)
         comparisons[index] = each
     return comparisons
+
+
+def _by_ranks(groups: Sequence[Sequence[float]], pairs: Sequence[Pair]) -> list[Comparison]:
+    means = [float(np.mean(scores)) for scores in groups]
+    tests = ((a, b, rank_test([groups[a]], [groups[b]])) for a, b in pairs)
+    return [Comparison(a, b, means[a] - means[b], p=test.p) for a, b, test in tests]
 
 
 def _uncorrected(moments: Moments, a: Array, b: Array) -> list[Comparison]:

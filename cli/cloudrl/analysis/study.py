@@ -1,22 +1,29 @@
 """The runs of some experiments, read for a report, a CSV file or a notebook."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cloudrl.analysis.build import build_report, scored_report
+from cloudrl.analysis.grouping import Grouping
 from cloudrl.analysis.members import Member
 from cloudrl.analysis.references import read_references
-from cloudrl.analysis.report import Report, build_report, scored_report
+from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
 from cloudrl.analysis.traits import differing
 from cloudrl.analysis.versions import CodeVersions
 from cloudrl.errors import Refused, did_you_mean, listed
+from cloudrl.experiment.labels import values_of
+from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.points import Point
 from cloudrl.model.returns import return_metric
 from cloudrl.state.history import readable_history
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.run_view import RunView
 
 Row = dict[str, Any]
 Result = TypeVar("Result")
@@ -26,30 +33,35 @@ _OWN_COLUMNS = ("experiment", "run", "seed", "state", "score", "metric", "step",
 
 
 class Study:
-    def __init__(self, ledgers: Sequence[Ledger]) -> None:
-        self._ledgers = ledgers
-        self._members: list[Member] = []
-        for ledger in ledgers:
-            views = list(ledger.read().values())
-            self._members += map(partial(Member, ledger.records), views, ledger.details(views))
+    """The runs that `where` picks. `from_file` are the settings that no flag gave."""
+
+    def __init__(
+        self,
+        views: Mapping[Ledger, Sequence[RunView]],
+        settings: ReportSettings,
+        from_file: Collection[str] = (),
+    ) -> None:
+        self._ledgers = list(views)
+        self._settings = settings
+        self._grouping = Grouping(settings, from_file)
+        members: list[Member] = []
+        for ledger, own in views.items():
+            members += map(partial(Member, ledger), own, ledger.details(own))
+        self._members = list(compress(members, self._grouping.takes([m.run for m in members])))
         keys = differing([member.run.traits for member in self._members])
         self._differing = [key for key in keys if key != "experiment"]
+        # An evaluation's points are episodes of one agent, so it has no final stretch.
+        if settings.last is None and all(member.is_evaluation for member in self._members):
+            self._grouping.settings = settings.model_copy(update={"last": DEFAULT_LAST})
 
     @property
     def metrics(self) -> list[str]:
         return list({name: 0 for each in self._members for name in each.run.status.metrics})
 
-    def report(
-        self,
-        metric: str | None = None,
-        mode: str = "max",
-        last: int | None = None,
-        task: str | None = None,
-        normalize: Path | None = None,
-    ) -> Report:
-        references = read_references(normalize) if normalize else None
-        chosen, last = self._metric(metric), self._last(last)
-        runs = self._with_points(metric)
+    def report(self) -> Report:
+        metric, normalize = self._settings.metric, self._settings.normalize
+        references = read_references(Path(normalize)) if normalize else None
+        chosen, runs = self._metric(metric), self._with_points(metric)
         code = CodeVersions((each.records, each.run.settings) for each in self._members)
         for records in (ledger.records for ledger in self._ledgers):
             own = {n: run for n, run in enumerate(runs) if run.experiment == records.name}
@@ -57,7 +69,7 @@ class Study:
             versions = code.of(records, made_by)
             for n, run in own.items():
                 runs[n] = replace(run, code_version=versions.get(run.settings.code))
-        report = build_report(runs, chosen, mode, last, task, references)
+        report = build_report(runs, chosen, self._grouping, references)
         report.same_code = code.alike(r.settings.code for r in report.runs if r.score is not None)
         report.warnings[:0] = _unlike_origins(report, code)
         if not metric and len(found := set(filter(None, self._returns))) > 1:
@@ -67,14 +79,12 @@ class Study:
             )
         return report
 
-    def run_rows(
-        self, metric: str | None = None, last: int | None = None, task: str | None = None
-    ) -> list[Row]:
+    def run_rows(self) -> list[Row]:
         """Gives a row a run: its parameters, its score and the last value of each metric."""
-        runs, last = [each.run for each in self._members], self._last(last)
+        runs, metric = [each.run for each in self._members], self._settings.metric
         if metric or any(self._returns):
-            read = self._with_points(metric)
-            scored = scored_report(read, self._metric(metric), "max", last, task).runs
+            grouping = replace(self._grouping, notes=[])
+            scored = scored_report(self._with_points(metric), self._metric(metric), grouping).runs
             runs = [replace(run, score=new.score) for run, new in zip(runs, scored, strict=True)]
         rows = []
         for run in runs:
@@ -83,9 +93,9 @@ class Study:
             rows.append(row | {f"metric.{k}" if k in row else k: float(v) for k, v in metrics})
         return rows
 
-    def point_rows(self, metric: str | None = None) -> Iterator[Row]:
-        """Yields a row a point, of one metric or of all."""
-        only = metric and self._metric(metric)
+    def point_rows(self) -> Iterator[Row]:
+        """Yields a row a point, of the named metric or of all."""
+        only = self._settings.metric and self._metric(self._settings.metric)
         for member in self._members:
             identity = self._identity(member.run)
             for points in readable_history(member.files, member.run.status.attempts, only).values():
@@ -100,7 +110,8 @@ class Study:
         status = run.status
         apart = {key: run.traits[key] for key in self._differing if key in run.traits}
         params = {
-            f"param.{k}" if k in _OWN_COLUMNS else k: v for k, v in (apart | status.params).items()
+            f"param.{k}" if k in _OWN_COLUMNS else k: v
+            for k, v in (apart | values_of(status)).items()
         }
         own = {"experiment": run.experiment, "run": status.id, "seed": status.seed}
         return {**own, "state": status.state, **params}
@@ -110,12 +121,6 @@ class Study:
         """What each run seems to call its return."""
         return self._map(lambda member: member.return_metric)
 
-    def _last(self, last: int | None) -> int | None:
-        # An evaluation's points are episodes of one agent, so it has no final stretch.
-        if last is None and all(member.is_evaluation for member in self._members):
-            return DEFAULT_LAST
-        return last
-
     def _metric(self, named: str | None) -> str:
         names = self.metrics
         if not named and (guess := return_metric(filter(None, self._returns))):
@@ -123,7 +128,10 @@ class Study:
         if named and (named in names or any(m.bare_name(named, names) for m in self._members)):
             return named
         if not names:
-            raise Refused("No run has written a metric yet. `cloudrl status` shows how they stand.")
+            done = [m.run.settings for m in self._members if m.run.status.state == "succeeded"]
+            why = "`cloudrl status` shows how they stand"
+            why = f"In those that ended, {no_metric_note(done[0])}" if done else why
+            raise Refused(f"No run has written a metric yet. {why}.")
         more = f" and {len(names) - _MOST_METRICS} more" if len(names) > _MOST_METRICS else ""
         have = f" They have: {', '.join(names[:_MOST_METRICS])}{more}."
         if named:
@@ -131,8 +139,15 @@ class Study:
         raise Refused(f"No metric looks like a return, so name one with --metric.{have}")
 
     def _with_points(self, named: str | None) -> list[ScoredRun]:
-        usual = self._metric(named)
-        return self._map(lambda member: member.with_points(named or member.return_metric or usual))
+        usual, timed = self._metric(named), self._settings.x_axis == "time"
+        runs = self._map(lambda m: m.with_points(named or m.return_metric or usual, timed))
+        for run in runs:
+            if run.seconds is not None and len(run.seconds) > 1 and not run.seconds.any():
+                raise Refused(
+                    f"--x-axis time: the logs that '{run.experiment}' was imported from hold no "
+                    "times of day. Plot it against steps."
+                )
+        return runs
 
     def _map(self, read: Callable[[Member], Result]) -> list[Result]:
         return [

@@ -16,12 +16,12 @@ Traits = dict[str, Any]
 
 def traits(run: Run, settings: Settings) -> Traits:
     """Return the traits that an evaluation takes over. Run ids hash them, so they never change."""
-    return _traits(run, settings, *_split_flags(settings.command, ends_flags=False))
+    return _traits(run, settings, *_split_flags(run.template or settings.command, ends_flags=False))
 
 
 def reported_traits(run: Run, settings: Settings) -> Traits:
     """Return the traits that group a report, with the command read more closely."""
-    words, flags = _split_flags(_shell_words(settings.command), ends_flags=True)
+    words, flags = _split_flags(_shell_words(run.template or settings.command), ends_flags=True)
     # In `--game {game}-v5`, the parameter would hide the rest of its flag's value.
     filled = {
         key: text.replace(own, shown(run.params[key]))
@@ -37,7 +37,7 @@ def _traits(run: Run, settings: Settings, words: list[str], flags: Traits) -> Tr
     others = {
         "stop": " or ".join(f"{r['metric']}{r['comparison']}{r['value']}" for r in settings.stop),
         "restore": settings.restore,
-        **{f"${name}": value for name, value in settings.env.items()},
+        **{f"${name}": value for name, value in (settings.env | run.env).items()},
         **{f"input {name}": source for name, source in settings.sources.items()},
     }
     given = {key: value for key, value in others.items() if value}

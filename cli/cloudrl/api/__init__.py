@@ -8,14 +8,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cloudrl.analysis.report import Aggregate, Group, Improvement, Report
+    from cloudrl.analysis.report import Aggregate, Group, Improvement, Overall, Profile, Report
     from cloudrl.analysis.scoring import ScoredRun
     from cloudrl.analysis.statistics import Comparison
     from cloudrl.api import cleanrl as cleanrl
     from cloudrl.api import infra as infra
     from cloudrl.api import rllib as rllib
+    from cloudrl.api.importing import import_runs
     from cloudrl.api.projects import build, doctor, init, schema
-    from cloudrl.api.reports import report, results
+    from cloudrl.api.reports import figure, report, results
     from cloudrl.api.runs import cancel, experiments, logs, pull, status
     from cloudrl.api.submitting import evaluate, resume, submit
     from cloudrl.images.build import Built
@@ -30,7 +31,9 @@ __all__ = [
     "Finding",
     "Group",
     "Improvement",
+    "Overall",
     "Overview",
+    "Profile",
     "Quote",
     "Report",
     "RunStatus",
@@ -41,6 +44,8 @@ __all__ = [
     "doctor",
     "evaluate",
     "experiments",
+    "figure",
+    "import_runs",
     "init",
     "logs",
     "pull",
@@ -55,7 +60,7 @@ __all__ = [
 # Each is imported on first use, and the quickest first: `cloudrl --help` imports this file too.
 _HOMES = (
     *("state.status", "api.runs", "api.submitting", "api.reports", "api.projects"),
-    *("analysis.report", "analysis.statistics"),
+    *("api.importing", "analysis.report", "analysis.statistics"),
 )
 
 

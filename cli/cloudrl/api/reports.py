@@ -1,22 +1,30 @@
 """The functions that score runs and compare them. With no `names`, of the latest experiment."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt
 
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.study import Study
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.experiment.load import has_report_section, load_report_settings
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.experiment.types import Region
+from cloudrl.render import paper_table
 from cloudrl.render import plot as plotting
 from cloudrl.render.page import page
 from cloudrl.render.spreadsheet import write_csv
 from cloudrl.snapshot.own_files import remember_written
 from cloudrl.state.cleanup import clear_up
+from cloudrl.state.ledger import Ledger
 from cloudrl.state.locate import Locator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
 
@@ -25,46 +33,64 @@ log = logging.getLogger(__name__)
 def report(
     *names: str,
     metric: str | None = None,
-    mode: Literal["max", "min"] = "max",
+    mode: Literal["max", "min"] | None = None,
     last: PositiveInt | None = None,
     task: str | None = None,
     normalize: PathLike | None = None,
     html: PathLike | None = None,
     plot: PathLike | None = None,
+    table: PathLike | None = None,
     csv: PathLike | None = None,
     rows: Literal["points", "runs"] = "points",
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
     region: Region | None = None,
+    **settings: Any,
 ) -> Report:
     """Groups the runs by configuration, and compares the groups.
 
-    A score is the mean of a run's `last` points: by default 10, or a common final stretch. `html`,
-    `plot` and `csv` name files to write, and `rows` says what the CSV has a row for.
+    The keywords up to `normalize`, and `settings`, are the keys under `report:`, and beat the file.
+    `html`, `plot`, `table` and `csv` name files to write; `rows` says what the CSV has a row for.
+
+    >>> report("study", score="auc", baseline="PPO", where={"env-id": "Pong-v5"}).overall
     """
     if plot:
         plotting.check_can_plot(Path(plot))
-    study = _study(Locator(store, stack, project, region), names)
-    result = study.report(metric, mode, last, task, Path(normalize) if normalize else None)
-    files = [Path(file) for file in (html, plot, csv) if file]
+    if table:
+        paper_table.check_can_write(Path(table))
+    settings |= {"metric": metric, "mode": mode, "last": last, "task": task, "normalize": normalize}
+    study = _study(Locator(store, stack, project, region), names, settings)
+    result = study.report()
+    files = [Path(file) for file in (html, plot, table, csv) if file]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
     if html:
         Path(html).write_text(page(result), "utf-8", errors="replace")
     if plot:
-        plotting.plot(result, Path(plot))
+        plotting.draw(result).savefig(plot)
+    if table:
+        Path(table).write_text(paper_table.paper_table(result, Path(table)), "utf-8")
     if csv and rows == "runs":
-        table = study.run_rows(metric, last, task)
-        header = list({key: 0 for row in table for key in row})
-        write_csv(Path(csv), header, (map(row.get, header) for row in table))
+        runs = study.run_rows()
+        header = list({key: 0 for row in runs for key in row})
+        write_csv(Path(csv), header, (map(row.get, header) for row in runs))
     elif csv:
         header = study.point_columns
-        write_csv(Path(csv), header, (map(row.get, header) for row in study.point_rows(metric)))
+        write_csv(Path(csv), header, (map(row.get, header) for row in study.point_rows()))
     for file in files:
         remember_written(Project.around(Path.cwd()), file)
         log.info("Wrote %s", file)
     return result
+
+
+def figure(report: Report) -> "Figure":
+    """Returns the matplotlib figure that `plot` writes, to edit and save.
+
+    >>> figure(report("study", smooth=0.1)).savefig("curves.pdf")
+    """
+    plotting.check_can_plot()
+    return plotting.draw(report)
 
 
 @guarded
@@ -78,18 +104,30 @@ def results(
     stack: str | None = None,
     project: str | None = None,
     region: Region | None = None,
+    **settings: Any,
 ) -> list[dict[str, Any]]:
     """Returns flat rows, one for each run or for each point. Scores are as in `report`.
 
     >>> pandas.DataFrame(results("ppo")).groupby("learning-rate").score.mean()
     """
-    study = _study(Locator(store, stack, project, region), names)
-    return list(study.point_rows(metric)) if points else study.run_rows(metric, last, task)
+    settings |= {"metric": metric, "last": last, "task": task}
+    study = _study(Locator(store, stack, project, region), names, settings)
+    return list(study.point_rows()) if points else study.run_rows()
 
 
-def _study(locator: Locator, names: tuple[str, ...]) -> Study:
+def _study(locator: Locator, names: tuple[str, ...], flags: Mapping[str, Any]) -> Study:
+    load_report_settings(None, flags)  # a mistake in these is told before any store is read
     ledgers = [locator.ledger(name) for name in dict.fromkeys(names) or [None]]
-    study = Study(ledgers)
+    views = [list(ledger.read().values()) for ledger in ledgers]
+    settings = load_report_settings(_experiment_file(locator.project, ledgers[0]), flags)
+    from_file = [key for key in ReportSettings.model_fields if flags.get(key) is None]
     for ledger in ledgers:
         clear_up(ledger)
-    return study
+    return Study(dict(zip(ledgers, views, strict=True)), settings, from_file)
+
+
+def _experiment_file(project: Project, ledger: Ledger) -> Path | None:
+    """Finds the file that an experiment was last submitted from, if that has a `report:` key."""
+    names = (name for plan in reversed(ledger.plans) for name in plan.settings.experiment_files)
+    files = filter(Path.is_file, (project.root / name for name in dict.fromkeys(names)))
+    return next((file for file in files if has_report_section(file)), project.file)

@@ -124,7 +124,7 @@ def resume(
     `settings` beat those: `queue`, `image`, resources, `timeout`, `pack`, `parallel`, `fail_fast`
     and `max_cost`.
     """
-    known = full_spec().where(lambda key: key.on_resume)
+    known = full_spec().keys_with(lambda key: key.on_resume)
     for key in settings.keys() - known.keys():
         hint = did_you_mean(key, known) or f" It can change {', '.join(known)}."
         raise Refused(f"resume has no keyword '{key}'.{hint}")

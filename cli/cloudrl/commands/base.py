@@ -32,16 +32,19 @@ class Command(click.Command):
         keys: Collection[str] = (),
         scope: str | None = None,
         marked: str | None = None,  # a field of `Key`, to take the keys that have it set
+        section: str | None = None,  # the import path of a `Section`, to take all its keys
         renamed: Mapping[str, str] = {},
         takes_command: bool = False,  # after `--`
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self._keys, self._scope, self._marked, self._renamed = keys, scope, marked, renamed
-        self._takes_command = takes_command
+        self._section, self._takes_command = section, takes_command
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         if self._keys or self._scope:
+            import pkgutil
+
             from cloudrl.experiment.keys import Scope
             from cloudrl.experiment.spec import Experiment
             from cloudrl.queues.registry import full_spec
@@ -55,6 +58,9 @@ class Command(click.Command):
                 or (self._marked and getattr(key, self._marked))
                 if key.spellings(name)
             ]
+            if self._section:
+                declared = pkgutil.resolve_name(self._section).declared()
+                self.params[:0] = [_flag(name, key, f.default, None) for name, key, f in declared]
             self._keys, self._scope = (), None
         return super().get_params(ctx)
 

@@ -13,7 +13,7 @@ from cloudrl.errors import CloudrlError
 INTERRUPTED = 130
 _COMMANDS = (
     *("init", "submit", "status", "listing", "logs", "cancel", "resume", "pull", "report"),
-    *("evaluate", "build", "doctor", "schema", "infra", "cleanrl", "rllib"),
+    *("evaluate", "importing", "build", "doctor", "schema", "infra", "cleanrl", "rllib"),
 )
 
 

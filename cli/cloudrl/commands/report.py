@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,36 +9,20 @@ from cloudrl.commands import options
 from cloudrl.commands.base import WHERE, Command
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_file = partial(options.flag, type=_FILE, heading="FILES")
 
 
-@click.command(cls=Command, keys=WHERE)
+@click.command(cls=Command, keys=WHERE, section="cloudrl.experiment.report_settings:ReportSettings")
 @click.argument("names", nargs=-1, metavar="[NAME...]", shell_complete=options.recent_names)
-@click.option("--metric", metavar="NAME", help="[default: the return]")
-@click.option("--mode", type=click.Choice(["max", "min"]), default="max", help="Which is better.")
-@click.option(
-    "--last",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Points in a run's score.  [default: 10, or a common final stretch]",
-)
-@click.option(
-    "--task",
-    metavar="KEY",
-    help="The parameter that is the task, or none.  [default: env-id or the like]",
-)
-@click.option(
-    "--normalize",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Reference scores for each task.",
-)
-@click.option("--html", type=_FILE, help="Write a page with the curves.")
-@click.option("--plot", type=_FILE, help="Write the curves as PDF, SVG or PNG.")
-@click.option("--csv", type=_FILE, help="Write the data.")
-@click.option(
+@_file("--html", help="A page with the curves.")
+@_file("--plot", help="The figure, as PDF, SVG or PNG.")
+@_file("--table", help="The scores, as .tex or .md.")
+@_file("--csv", help="The data.")
+@options.flag(
     "--rows",
     type=click.Choice(["points", "runs"]),
     default="points",
+    heading="FILES",
     help="Of the CSV.  [default: points]",
 )
 @options.output_options
@@ -46,7 +31,7 @@ def report(names: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 
     \b
     Example:
-      cloudrl report ppo dqn --html report.html
+      cloudrl report ppo dqn --plot curves.pdf --table scores.tex
     """
     from cloudrl.render.report_text import report_text
     from cloudrl.render.terminal import out, print_json

@@ -4,8 +4,10 @@ import itertools
 import logging
 import math
 import re
+import shlex
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.flags import as_flag, spell
@@ -16,6 +18,7 @@ from cloudrl.experiment.search import draw
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.types import NO_SEED_FLAG
 from cloudrl.experiment.values import Value, from_python
+from cloudrl.experiment.variants import Overrides, variants_of
 from cloudrl.model.records import Run
 
 log = logging.getLogger(__name__)
@@ -35,7 +38,32 @@ class Checkpoint(NamedTuple):
 def expand(
     experiment: Experiment, checkpoint: Checkpoint | None = None, default_seed: int | None = 1
 ) -> list[Run]:
-    """List a run for each sample, point of the grid and seed. Values that mean the same are one."""
+    """List a run for each variant, sample, point of the grid and seed."""
+    overrides = Overrides(experiment)
+    runs: dict[str, Run] = {}
+    for name, own in variants_of(experiment).items():
+        for run in _expand_variant(name, own, overrides, checkpoint, default_seed):
+            if (twin := runs.setdefault(run.id, run)) is not run:
+                raise Refused(
+                    f"The variants '{twin.variant}' and '{name}' would both run "
+                    f"`{shlex.join(run.argv())}`. Set them apart, or remove one."
+                )
+            if name:
+                variant = experiment.variants[name]
+                runs[run.id] = replace(run, template=variant.command, env=variant.env)
+        check_count(len(runs))
+    overrides.warn_of_unused()
+    return list(runs.values())
+
+
+def _expand_variant(
+    name: str | None,
+    experiment: Experiment,
+    overrides: Overrides,
+    checkpoint: Checkpoint | None,
+    default_seed: int | None,
+) -> list[Run]:
+    """List one variant's runs. Values that mean the same are one."""
     for key in experiment.params.keys() & experiment.grid.keys():
         raise Refused(f"'{key}' is both fixed and in the grid. Keep one of the two.")
     for key in (*experiment.params, *experiment.grid):
@@ -57,14 +85,17 @@ def expand(
     for (index, sample), combination in itertools.product(enumerate(samples), combinations):
         chosen = {**sample, **dict(zip(grid, combination, strict=True))}
         values = {**experiment.params, **{key: chosen[key] for key in experiment.grid}}
+        base = {key: value.meaning for key, value in values.items()}
+        values |= overrides.of(name, values)
         params = {key: value.meaning for key, value in values.items()}
+        labels: dict[str, Any] = {"variant": name, "base_params": None if params == base else base}
         for seed in seeds:
             seeded = values if own_seed is not None else {**values, "seed": from_python(seed)}
             id_ = run_id({**shared, "params": params, "seed": seed, "sample": index})
             command = _command(experiment, seeded, checkpoint)
-            run = Run(id_, seed, params, command, checkpoint=start, companions=others)
+            run = Run(id_, seed, params, command, checkpoint=start, companions=others, **labels)
             _check_arguments(runs.setdefault(id_, run))
-    if len(runs) < count:
+    if len(runs) < count and not any(run.base_params for run in runs.values()):
         log.warning(
             "Values that mean the same, like 3.1 and 3.10, make one run. Quotes keep them apart."
         )

@@ -29,6 +29,10 @@ class Heading(str, Enum):
     ENVIRONMENT = "What a run sees"
     QUEUES = "Stores and queues"
     WANDB = "Weights & Biases"
+    SCORES = "Scores"
+    GROUPS = "Groups"
+    FIGURE = "The figure"
+    FILES = "Files to write"
     OTHER = "Other"
 
 
@@ -78,7 +82,7 @@ class Section(BaseModel):
                 yield from field.default.declared()
 
     @classmethod
-    def where(cls, test: Callable[[Key], object]) -> dict[str, Key]:
+    def keys_with(cls, test: Callable[[Key], object]) -> dict[str, Key]:
         """Picks keys by what is declared of them."""
         return {name: key for name, key, _ in cls.declared() if test(key)}
 

@@ -1,6 +1,7 @@
 """The names of runs: an id prefix, or what sets them apart, as in `lr=0.01,seed=3`."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -8,6 +9,7 @@ from cloudrl.errors import Refused
 from cloudrl.experiment.assignments import one_value, split_values
 
 SHORT_ID = 8
+VARIANT = "variant"
 
 
 class Labelled(Protocol):
@@ -17,15 +19,29 @@ class Labelled(Protocol):
     def seed(self) -> int | None: ...
     @property
     def params(self) -> dict[str, Any]: ...
+    @property
+    def variant(self) -> str | None: ...
 
 
 AnyRun = TypeVar("AnyRun", bound=Labelled)
 
 
+def values_of(run: Labelled) -> dict[str, Any]:
+    """Gives a run's parameters, after its variant if it has one."""
+    return {VARIANT: run.variant, **run.params} if run.variant else run.params
+
+
 def varying(runs: Sequence[Labelled]) -> list[str]:
-    """List the parameters that are not the same in all these runs."""
+    """List what tells these runs apart: their variant, and what differs within one."""
+    by_variant: dict[str | None, list[dict[str, Any]]] = {}
+    for run in runs:
+        by_variant.setdefault(run.variant, []).append(run.params)
     keys = dict.fromkeys(key for run in runs for key in run.params)
-    return [key for key in keys if any(r.params.get(key) != runs[0].params.get(key) for r in runs)]
+
+    def varies(key: str) -> bool:
+        return any(p.get(key) != own[0].get(key) for own in by_variant.values() for p in own)
+
+    return [*([VARIANT] if len(by_variant) > 1 else []), *filter(varies, keys)]
 
 
 def shown(value: Any) -> str:
@@ -35,7 +51,8 @@ def shown(value: Any) -> str:
 
 
 def label(run: Labelled, keys: Sequence[str]) -> str:
-    pairs = [f"{key}={shown(run.params[key])[:40]}" for key in keys if key in run.params]
+    values = values_of(run)
+    pairs = [f"{key}={shown(values[key])[:40]}" for key in keys if key in values]
     return ",".join(pairs if run.seed is None else [*pairs, f"seed={run.seed}"])
 
 
@@ -48,7 +65,9 @@ def select(runs: Sequence[AnyRun], names: Sequence[str]) -> list[AnyRun]:
     chosen: dict[str, AnyRun] = {}
     for name in names:
         found = [run for run in runs if name and run.id.startswith(name)]
-        if "=" in name:
+        if named := [run for run in runs if run.variant == name]:
+            found = named
+        elif "=" in name:
             found = _by_values(runs, name)
         elif len(found) > 1:
             raise Refused(f"{len(found)} run ids start with '{name}'. Give more of the id.")
@@ -60,7 +79,13 @@ def select(runs: Sequence[AnyRun], names: Sequence[str]) -> list[AnyRun]:
 
 
 def _by_values(runs: Sequence[AnyRun], name: str) -> list[AnyRun]:
-    pairs = (pair.text.partition("=") for pair in split_values(name))
+    # A variant's name may hold commas, so it is taken out first.
+    for variant in sorted({run.variant for run in runs if run.variant}, key=len, reverse=True):
+        rest, count = re.subn(rf"(^|,){VARIANT}={re.escape(variant)}(?=,[^,=\s]+=|$)", "", name)
+        if count:
+            runs, name = [run for run in runs if run.variant == variant], rest.lstrip(",")
+            break
+    pairs = (pair.text.partition("=") for pair in split_values(name) if name)
     wanted = {key: (text, one_value(text).meaning) for key, _, text in pairs}
 
     def fits(run: AnyRun) -> bool:

@@ -11,9 +11,19 @@ from pydantic import BaseModel, ValidationError
 
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.keys import Scope
-from cloudrl.experiment.names import name_for
+from cloudrl.experiment.names import as_name, name_for
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
-from cloudrl.experiment.spec import BuildSettings, CheckpointSettings, Experiment, Resources, Script
+from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.experiment.spec import (
+    BuildSettings,
+    CheckpointSettings,
+    Experiment,
+    Override,
+    Resources,
+    Script,
+    Variant,
+)
+from cloudrl.experiment.study_file import beaten_by_flags, draws_at_random, section
 from cloudrl.experiment.values import Value
 from cloudrl.experiment.yaml_file import read_yaml
 from cloudrl.queues.registry import full_spec
@@ -25,6 +35,9 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "resources": Resources,
     "scripts": Script,
     "checkpoints": CheckpointSettings,
+    "variants": Variant,
+    "overrides": Override,
+    "report": ReportSettings,
 }
 _MERGED = ("params", "grid", "env", "inputs", "resources", "checkpoints")
 
@@ -40,11 +53,15 @@ def load_experiment(
     written = read_settings(file) if file else {}
     if file and written.keys() & {"params", "grid"}:
         _warn_of_old_booleans(file)
-    own = set(spec.where(lambda key: key.scope < inherit))
+    own = set(spec.keys_with(lambda key: key.scope < inherit))
     own |= {"resources", "build"} if inherit > Scope.RUN else set()
     kept = {key: value for key, value in written.items() if key not in own}
     source = _Source(file, kept, _given(flags, project))
     settings = source.merged()
+    if not settings.get("command") and (command := _first_variants_command(settings)):
+        is_own = file and file.name != FILE_NAME
+        settings = {"name": as_name(file.stem) if file and is_own else "study", **settings}
+        settings["command"] = command
     if not settings.get("command"):
         where = f"Add `command:` to {file}" if file else f"Run `cloudrl init` for a {FILE_NAME}"
         raise Refused(
@@ -70,6 +87,49 @@ def load_build_settings(project: Project, flags: Mapping[str, Any]) -> BuildSett
         problem = error.errors()[0]
         raise Refused(source.explain({**problem, "loc": ("build", *problem["loc"])})) from None
     return written.model_copy(update=given | {"args": written.args | given.get("args", {})})
+
+
+def has_report_section(file: Path) -> bool:
+    """Tells an experiment file with a `report:` key from another launcher's file."""
+    written = read_settings(file) if file.suffix in (".yaml", ".yml") else {}
+    return "report" in written and written.keys() <= full_spec().model_fields.keys()
+
+
+def load_report_settings(file: Path | None, flags: Mapping[str, Any]) -> ReportSettings:
+    """Loads the `report` section alone, and the flags, which beat it."""
+    written = read_settings(file) if file else {}
+    source = _Source(file, {key: written[key] for key in written.keys() & {"report"}}, {})
+    try:
+        kept = ReportSettings.model_validate(source.merged().get("report", {}))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise Refused(source.explain({**problem, "loc": ("report", *problem["loc"])})) from None
+    try:
+        given = ReportSettings(**{key: value for key, value in flags.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            raise Refused(f"report has no keyword '{name}'.{_nearest(['report', name])}") from None
+        raise Refused(f"--{name.replace('_', '-')}: {_problem(problem)}.") from None
+    changes = {key: getattr(given, key) for key in given.model_fields_set}
+    if file and kept.normalize and not given.normalize:
+        changes["normalize"] = str(Project.of(file).root / kept.normalize)
+    return kept.model_copy(update=changes | {"label": [*kept.label, *given.label]})
+
+
+def _first_variants_command(settings: Mapping[str, Any]) -> Any:
+    """Finds a command to stand for a study whose variants each have their own."""
+    variants = settings.get("variants")
+    if not isinstance(variants, Mapping) or not variants:
+        return None
+    for name, variant in variants.items():
+        if not (isinstance(variant, Mapping) and variant.get("command")):
+            raise Refused(
+                f"The variant '{name}' has no command. Write it as {{command: python train.py}}, "
+                "or give all the variants a `command:` to share."
+            )
+    return next(iter(variants.values()))["command"]
 
 
 def _warn_of_old_booleans(file: Path) -> None:
@@ -106,7 +166,7 @@ def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
     resources = {key: given.pop(key) for key in Resources.model_fields if key in given}
     if resources and isinstance(given.setdefault("resources", {}), Mapping):
         given["resources"] = {**given["resources"], **resources}
-    for key in given.keys() & full_spec().where(lambda key: key.is_path):
+    for key in given.keys() & full_spec().keys_with(lambda key: key.is_path):
         given[key] = from_root(given[key])
     if isinstance(restore := given.get("restore"), str | os.PathLike):
         given["restore"] = from_root(restore) if os.path.exists(restore) else os.fspath(restore)
@@ -122,14 +182,12 @@ class _Source:
     flags: dict[str, Any]
 
     def merged(self) -> dict[str, Any]:
-        settings: dict[str, Any] = {
-            key: value.content if key in ("params", "grid") else value.as_typed
-            for key, value in self.written.items()
-            if value.content is not None or key == "seed_flag"  # where null means none
-        }
+        settings = section(self.written)
         if "seeds" in self.flags and not str(self.flags["seeds"]).replace("_", "").isdigit():
             settings.pop("seed_start", None)
             settings.pop("seed_step", None)
+        was_random = draws_at_random(settings)
+        settings |= beaten_by_flags(settings, self.flags)
         for key, other in (("params", "grid"), ("grid", "params")):
             beaten = self.flags.get(key)
             if isinstance(settings.get(other), dict) and isinstance(beaten, Mapping):
@@ -141,20 +199,17 @@ class _Source:
                 written = settings[key]  # dropping one would stop hiding it in logs
                 value = [*(written if isinstance(written, list) else [written]), *value]
             settings[key] = value
+        if was_random and not draws_at_random(settings) and "samples" not in self.flags:
+            settings.pop("samples", None)
         return settings
 
     def explain(self, error: Any) -> str:
         path = [str(step) for step in error["loc"] if step != "[key]"]
         if error["type"] == "extra_forbidden":
             return f"{self._place(path, named=False)}unknown key '{path[-1]}'.{_nearest(path)}"
-        problem = error["msg"].removeprefix("Value error, ")
-        if error["type"] != "value_error":
-            problem = problem.replace("Input should", "should").replace("dictionary", "mapping")
-            if isinstance(error["input"], str | int | float):
-                problem = f"{problem.partition(', unable')[0]}, not '{error['input']}'"
-            elif error["type"] == "string_type" and isinstance(error["input"], dict):
-                problem += "; put quotes around braces and colons"
-        return f"{self._place(path)}{problem}."
+        if error["type"] == "missing":
+            return f"{self._place(path[:-1])}`{path[-1]}` is missing."
+        return f"{self._place(path)}{_problem(error)}."
 
     def _place(self, path: list[str], named: bool = True) -> str:
         key, detail = path[0], path[1] if len(path) > 1 else None
@@ -171,6 +226,18 @@ class _Source:
             elif isinstance(value.content, list) and step.isdigit():
                 value = value.content[min(int(step), len(value.content) - 1)]
         return f"{self.file}, line {value.line}: " + (f"{key}: " if named else "")
+
+
+def _problem(error: Any) -> str:
+    problem: str = error["msg"].removeprefix("Value error, ")
+    if error["type"] != "value_error":
+        problem = problem.replace("Input should", "should").replace("dictionary", "mapping")
+        problem = problem.partition(" or instance of")[0]
+        if isinstance(error["input"], str | int | float):
+            problem = f"{problem.partition(', unable')[0]}, not '{error['input']}'"
+        elif error["type"] == "string_type" and isinstance(error["input"], dict):
+            problem += "; put quotes around braces and colons"
+    return problem
 
 
 def _nearest(path: list[str]) -> str:

@@ -1,7 +1,5 @@
 """A quick trial of an experiment, to see that each configuration starts."""
 
-import json
-
 from cloudrl.experiment.spec import Experiment
 from cloudrl.model.records import Run
 from cloudrl.model.stop_rule import TIME
@@ -24,5 +22,5 @@ def as_smoke(experiment: Experiment, name: str) -> Experiment:
 def one_for_each_configuration(runs: list[Run]) -> list[Run]:
     first: dict[str, Run] = {}
     for run in runs:
-        first.setdefault(json.dumps(run.params, sort_keys=True), run)
+        first.setdefault(run.configuration, run)
     return list(first.values())

@@ -15,6 +15,7 @@ from pydantic import (
 from cloudrl.experiment import parsing, types
 from cloudrl.experiment.assignments import assignments, one_value, split_values
 from cloudrl.experiment.keys import Heading, Scope, Section, key
+from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.experiment.types import Duration, Name, Size, Word
 from cloudrl.model.stop_rule import StopRule
 
@@ -103,6 +104,24 @@ _ScriptEntry = Annotated[
 ]
 
 
+class Variant(Section):
+    """What sets one named configuration apart."""
+
+    command: types.Command | None = None
+    params: types.Params = Field({})
+    grid: dict[types.ParameterName, types.Axis] = Field({})
+    env: dict[types.VariableName, types.Text] = Field({})
+    seed_flag: types.SeedFlag | None = None
+    flag_style: types.FlagStyle | None = None
+
+
+class Override(Section):
+    """Parameters for the runs that have all the values in `when`."""
+
+    when: Annotated[dict[types.ParameterName, types.AnyOf], Field(min_length=1)]
+    params: types.Params
+
+
 class Experiment(Section):
     """An experiment as it is asked for. A loaded one also has the keys of every queue."""
 
@@ -114,6 +133,9 @@ class Experiment(Section):
     params: types.Params = _sweep(
         {}, "A fixed parameter.", "KEY=VALUE", flags=("--param",), repeated=_values
     )
+    variants: dict[types.VariantName, Variant] = _sweep({}, "Named configurations.", "", flags=())
+    overrides: list[Override] = _sweep([], "Parameters for some of the runs.", "", flags=())
+    report: ReportSettings | None = _sweep(None, "Defaults for `cloudrl report`.", "", flags=())
     name: Name | None = _sweep(None, "The experiment's name.  [default: the script's]", "NAME")
     queue: Word = _everyday(
         DEFAULT_QUEUE, "local, docker, ray or a Batch queue.", "NAME", on_resume=True
@@ -139,6 +161,16 @@ class Experiment(Section):
     )
     restore: Word | None = _training(
         None, "A checkpoint to start from.", "PATH|[NAME:]RUN", stored=True
+    )
+    metrics_file: types.Globs = _script(
+        [], "A further log, as CSV or JSON lines.", "GLOB", repeated=_listed, stored=True
+    )
+    metrics_pattern: types.MetricPatterns = _script(
+        [],
+        r"Reads printed lines: 'step (?P<step>\d+) reward (?P<reward>\S+)'.",
+        "REGEX",
+        repeated=_listed,
+        stored=True,
     )
     scripts: dict[Word, _ScriptEntry] = _script({}, "What runs each flat config.", "", flags=())
     seed_flag: types.SeedFlag = _script("seed", "The script's flag for the seed.", "NAME|none")

@@ -61,11 +61,40 @@ def _axis(values: Any) -> list[Value] | Distribution:
     return items
 
 
+def is_random(axis: Any) -> bool:
+    """Tells whether an axis, as yet unchecked, is meant as a distribution."""
+    try:
+        return isinstance(_axis(axis), Distribution)
+    except ValueError:  # validation reports it
+        return False
+
+
+def _any_of(values: Any) -> list[Value]:
+    value = from_python(values)
+    return value.content if isinstance(value.content, list) else [value]
+
+
+def _variant_name(name: str) -> str:
+    if not name.strip() or not name.isprintable():
+        raise ValueError(f"{name!r} cannot name a variant; write one line of text")
+    return name
+
+
 def _glob(pattern: str) -> str:
     parts = pattern.rstrip("/").split("/")
     if {"", ".."} & set(parts) or parts == ["."] or any("**" in p and p != "**" for p in parts):
         raise ValueError(f"'{pattern}' must be a pattern inside the run's folder, like models/*.pt")
     return posixpath.normpath(pattern)
+
+
+def _metric_pattern(pattern: str) -> str:
+    try:
+        names = re.compile(pattern).groupindex
+    except re.error as error:
+        raise ValueError(f"'{pattern}' is no regular expression: {error}") from error
+    if not names:
+        raise ValueError(f"'{pattern}' names no value; write one as (?P<reward>\\S+)")
+    return pattern
 
 
 def _parameter_name(key: str) -> str:
@@ -182,6 +211,8 @@ VariableNames = Annotated[list[VariableName], BeforeValidator(_listed), _ONE_OR_
 ScriptCommand = Annotated[Command, AfterValidator(_with_python)]
 Params = dict[ParameterName, Annotated[Value, PlainValidator(from_python), WithJsonSchema({})]]
 Axis = Annotated[list[Value] | Distribution, PlainValidator(_axis), WithJsonSchema({})]
+AnyOf = Annotated[list[Value], PlainValidator(_any_of), WithJsonSchema({})]
+VariantName = Annotated[Text, AfterValidator(_variant_name)]
 Seeds = Annotated[
     int | list[int], PlainValidator(parsing.seeds), written_as("integer", "string", "array")
 ]
@@ -194,6 +225,10 @@ Rules = Annotated[
 ]
 Region = Annotated[str, AfterValidator(_region)]
 Glob = Annotated[str, AfterValidator(_glob)]
+Globs = Annotated[list[Glob], BeforeValidator(_listed), _ONE_OR_MORE]
+MetricPatterns = Annotated[
+    list[Annotated[str, AfterValidator(_metric_pattern)]], BeforeValidator(_listed), _ONE_OR_MORE
+]
 Gpus = Annotated[float, Field(ge=0), AfterValidator(_gpus)]
 GpuMemory = Annotated[Size, AfterValidator(_gpu_memory)]
 WandbProject = Annotated[str, AfterValidator(_wandb_project)]

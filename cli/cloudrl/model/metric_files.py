@@ -3,18 +3,88 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
+from typing import Iterable, NamedTuple
 
-FORMATS = ("tfevents", "metrics.jsonl", "result.json", "progress.csv")
+from cloudrl.model.records import Settings
+
+# Of several files that log one name, only those of the first rank among them count.
+NAMED, PRIMARY, SECONDARY, LAST_RESORT = range(4)
+PRINTED = "(printed)"  # in place of a file's name, for what a pattern found in the run's log
+
 _QUOTED_CELL = re.compile(r'"[^"]*"')
+_NUMBERED_PART = re.compile(
+    r"(?<![^/])(\d+\.(?=monitor\.csv$)|checkpoint-\d+/(?=trainer_state\.json$))"
+)
 
 
-def is_metric_file(name: str) -> bool:
-    return format_of(name) in FORMATS
+class Format(NamedTuple):
+    name: str  # as users know it
+    pattern: str  # of the path's last parts
+    rank: int
+    grows: bool = True  # it is appended to, not saved anew
+
+
+FORMATS = (
+    Format("*tfevents*", r"[^/]*tfevents[^/]*", PRIMARY),
+    Format("metrics.jsonl", r"metrics\.jsonl", PRIMARY),
+    Format("result.json", r"result\.json", PRIMARY),
+    Format("progress.csv", r"progress\.csv", PRIMARY),
+    Format("progress.json", r"progress\.json", SECONDARY),
+    Format("progress.txt", r"progress\.txt", SECONDARY),
+    Format("metrics.csv", r"metrics\.csv", SECONDARY),
+    Format("scores.jsonl", r"scores\.jsonl", SECONDARY),
+    Format("*monitor.csv", r"([^/]*\.)?monitor\.csv", SECONDARY),
+    Format("evaluations.npz", r"evaluations\.npz", SECONDARY, grows=False),
+    Format("trainer_state.json", r"trainer_state\.json", SECONDARY, grows=False),
+    Format("scalars/*.csv", r"scalars/.+\.csv", SECONDARY),
+    Format("run-*.wandb", r"run-[^/]+\.wandb", LAST_RESORT),  # its steps may count calls
+)
+_ANY_FORMAT = re.compile(
+    "(?:^|/)(?:{})\\Z".format("|".join(f"(?P<f{n}>{f.pattern})" for n, f in enumerate(FORMATS))),
+    re.DOTALL,
+)
+
+
+@lru_cache(maxsize=4096)
+def known_format(path: str) -> Format | None:
+    match = _ANY_FORMAT.search(path)
+    return FORMATS[int(str(match.lastgroup)[1:])] if match else None
+
+
+def is_growing_log(path: str) -> bool:
+    known = known_format(path)
+    return bool(known and known.grows)
 
 
 def format_of(path: str) -> str:
-    name = path.rpartition("/")[2]
-    return "tfevents" if "tfevents" in name else name
+    known = known_format(path)
+    return known.name if known else path.rpartition("/")[2]
+
+
+def rank_of(writer: str) -> int:
+    known = known_format(writer)
+    return known.rank if known else NAMED if writer else PRIMARY
+
+
+def preferred(writers: Iterable[str]) -> list[str]:
+    """Keeps the writers of the first rank among these."""
+    ranks = {writer: rank_of(writer) for writer in writers}
+    return [writer for writer, rank in ranks.items() if rank == min(ranks.values())]
+
+
+def writer_of(path: str) -> str:
+    """Gives one name to files that make one log: workers' monitors, or checkpoints' states."""
+    return _NUMBERED_PART.sub("", path)
+
+
+def no_metric_note(settings: Settings) -> str:
+    files = ", ".join([*settings.metrics_file, *(each.name for each in FORMATS)])
+    unmatched = ", and no line fits --metrics-pattern" if settings.metrics_pattern else ""
+    return (
+        f"no metric was found in any file named {files}{unmatched}. --metrics-file GLOB names "
+        "another file, and --metrics-pattern reads what a script prints"
+    )
 
 
 def guess_delimiter(header: str) -> str:

@@ -41,11 +41,25 @@ class Run:
     after: int = 0  # attempts made before this submission
     checkpoint: list[str] | None = None  # to start from: its path, and an archive or s3:// URL
     companions: list[list[str]] = field(default_factory=list)  # its other files, given likewise
+    variant: str | None = None  # its name, which is no part of the id
+    base_params: dict[str, Any] | None = None  # what `params` were before overrides, if any fit
+    template: list[str] | None = None  # its variant's own command, before substitution
+    env: dict[str, str] = field(default_factory=dict)  # its variant's own variables
 
     @property
     def key(self) -> str:
         """Its name in the store. A reset takes a new name, which leaves the old one archived."""
         return f"{self.id}-{self.generation}" if self.generation else self.id
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """What a later submission may change without running it again."""
+        return {"variant": self.variant, "base_params": self.base_params}
+
+    @property
+    def configuration(self) -> str:
+        """What it shares with its other seeds."""
+        return json.dumps([self.variant, self.params], sort_keys=True)
 
     def argv(self, output: str = "{output}") -> list[str]:
         return [word if isinstance(word, str) else output.join(word) for word in self.command]
@@ -87,6 +101,8 @@ class Settings:
     root: str | None = None  # where the project was when it was submitted
     max_cost: float | None = None  # USD; it binds whoever resumes too
     late_sync_every: float | None = None  # takes the place of `sync_every` in a long run
+    metrics_file: list[str] = field(default_factory=list)  # globs
+    metrics_pattern: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -103,6 +119,11 @@ class Plan:
     jobs: list[list[int]]  # the runs that each job holds, as indexes into `runs`
     hourly: list[float] | None = None  # USD for a job, on the cheapest and the dearest host
     owner: str | None = None  # who submitted it
+
+    @property
+    def start_order(self) -> list[int]:
+        """The indexes of the runs, as they should start."""
+        return [index for job in self.jobs for index in job]
 
     @classmethod
     def decode(cls, data: dict[str, Any]) -> Plan:
@@ -139,6 +160,7 @@ class AttemptReport:
     checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
     outputs: int | None = None  # how many files it left
     warnings: list[str] = field(default_factory=list)
+    secondary: list[str] = field(default_factory=list)  # metrics that no primary format logged
 
     def __post_init__(self) -> None:
         """Rejects a damaged report where it is read."""

@@ -9,7 +9,7 @@ from collections import Counter
 from operator import attrgetter
 from typing import Mapping, Tuple
 
-from cloudrl.model.metric_files import format_of
+from cloudrl.model.metric_files import format_of, preferred
 from cloudrl.model.points import Point
 
 Span = Tuple[int, int]  # the first and the last step
@@ -66,7 +66,7 @@ def named_chains(tag: str, spans: Mapping[str, Span]) -> dict[str, list[str]]:
 
 def series_of(tag: str, written: Mapping[str, list[Point]]) -> dict[str, list[Point]]:
     """Turns one attempt's points of a tag, by writer, into its metrics, each in step order."""
-    by_step = {writer: sorted(points, key=attrgetter("step")) for writer, points in written.items()}
+    by_step = {name: sorted(written[name], key=attrgetter("step")) for name in preferred(written)}
     if len(by_step) == 1:
         return {tag: by_step.popitem()[1]}
     originals: dict[str, list[Point]] = {}

@@ -61,7 +61,7 @@ def queue_class(name: str) -> type[Queue]:
 def implied_queue(flags: Mapping[str, Any]) -> str | None:
     """Names the queue that a flag such as --ray-address stands for."""
     for kind, queue in kinds().items():
-        if any(map(flags.get, queue.Options.where(lambda key: key.selects_queue))):
+        if any(map(flags.get, queue.Options.keys_with(lambda key: key.selects_queue))):
             return kind
     return None
 

@@ -1,6 +1,6 @@
 """The colours and axes of charts."""
 
-import colorsys
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from typing import NamedTuple
 from cloudrl.analysis.curves import Curve
 from cloudrl.analysis.report import Aggregate, Group, Report
 
-MOST_BANDS = 6  # more would hide each other, so the rest show on hover
-# Okabe and Ito's, which stay apart for colour-blind readers.
-_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+MOST_BANDS = 8  # more would hide each other, so the rest show on hover
+# They stay apart for colour-blind readers: six of Okabe and Ito's, a grey and Paul Tol's wine.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#882255"]
 
 
 class Style(NamedTuple):
@@ -47,9 +47,15 @@ class Axis:
 
 
 def palette(report: Report) -> dict[str, Style]:
-    labels = dict.fromkeys(group.label for group in report.groups)
-    colours = _COLOURS if len(labels) <= len(_COLOURS) else [_hue(n) for n in range(len(labels))]
-    return {label: Style(key, colours[key]) for key, label in enumerate(labels)}
+    styles = (Style(key, COLOURS[key % len(COLOURS)]) for key in itertools.count())
+    return dict(zip(report.labels, styles, strict=False))
+
+
+def compact(value: float) -> str:
+    """Spell a tick like 20k or 1.5M."""
+    sizes = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
+    size, unit = next((each for each in sizes if abs(value) >= each[0]), (1, ""))
+    return f"{round(value / size, 12) + 0:.10g}{unit}"
 
 
 def step_axis(curves: Sequence[Curve], start: float, end: float) -> Axis:
@@ -68,8 +74,3 @@ def bar_axis(scores: Iterable[float], rows: Iterable[Group | Aggregate]) -> Axis
 
 def points(x: Axis, y: Axis, steps: Iterable[float], values: Iterable[float]) -> str:
     return " ".join(f"{x(step)},{y(value)}" for step, value in zip(steps, values, strict=True))
-
-
-def _hue(n: int) -> str:
-    rgb = colorsys.hls_to_rgb(n * 0.382 % 1, 0.35 + n % 2 * 0.15, 0.7)
-    return "#" + bytes(round(part * 255) for part in rgb).hex()

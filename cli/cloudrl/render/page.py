@@ -2,7 +2,7 @@
 
 import shlex
 
-from cloudrl.analysis.curves import curves
+from cloudrl.analysis.curves import curves, profile_curves
 from cloudrl.analysis.report import Report
 from cloudrl.experiment.labels import SHORT_ID
 from cloudrl.render import charts, verdicts
@@ -24,5 +24,6 @@ def render_template(name: str, **context: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(clock=clock, number=number, quote=shlex.quote)
-    environment.globals.update(charts=charts, curves=curves, verdicts=verdicts, SHORT_ID=SHORT_ID)
+    environment.globals.update(charts=charts, verdicts=verdicts, SHORT_ID=SHORT_ID)
+    environment.globals.update(curves=curves, profile_curves=profile_curves)
     return environment.get_template(name).render(context)

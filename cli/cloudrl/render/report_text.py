@@ -16,7 +16,7 @@ def report_text(report: Report) -> Iterator[RenderableType]:
         yield ""
         if task:
             yield plain(task, "bold")
-        yield _table(verdicts.GROUP_COLUMNS, verdicts.group_rows(report, task))
+        yield _table(verdicts.group_columns(report), verdicts.group_rows(report, task))
         yield from _paragraph(verdicts.verdicts(report, task))
     if report.aggregates:
         yield from ("", plain(f"Across {len(report.tasks)} tasks, in normalised scores", "bold"))

@@ -10,7 +10,7 @@ from rich.console import Group as Renderables
 from rich.table import Table
 from rich.text import Text
 
-from cloudrl.experiment.labels import SHORT_ID, shown, title
+from cloudrl.experiment.labels import SHORT_ID, shown, title, values_of
 from cloudrl.model.records import State
 from cloudrl.model.returns import return_metric
 from cloudrl.state.status import UNSUCCESSFUL, RunStatus
@@ -175,7 +175,7 @@ def clock(seconds: float | None) -> str:
 
 
 def _parameter(run: RunStatus, key: str) -> Text:
-    text = plain(shown(run.params[key]) if key in run.params else "")
+    text = plain(shown(values_of(run).get(key, "")))
     text.truncate(_WIDEST_VALUE, overflow="ellipsis")
     return text
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cloudrl.analysis.report import Aggregate, Group, Report
+from cloudrl.analysis.report import Aggregate, Group, Overall, Report
 from cloudrl.analysis.statistics import FEW_SEEDS, Comparison, Interval
 from cloudrl.render.tables import number
 
@@ -10,7 +10,6 @@ _MOST_PAIRS = 15
 _MOST_NAMED = 20
 _SMALLEST_SHOWN = 0.0001
 
-GROUP_COLUMNS = ["n", "mean", "95% interval", "median", "IQM"]
 AGGREGATE_COLUMNS = ["IQM", "95% interval"]
 NO_PEEKING = (
     "To settle an open comparison, fix the number of seeds first and use fresh ones: "
@@ -19,12 +18,33 @@ NO_PEEKING = (
 
 
 def heading(report: Report) -> str:
-    better = "higher" if report.mode == "max" else "lower"
+    better = "higher" if report.maximises else "lower"
+    return f"{report.metric}: {scored_by(report)}; {better} is better."
+
+
+def scored_by(report: Report) -> str:
+    (kind, value), last = report.settings.score, report.settings.last
+    if kind == "auc":
+        return "the mean of each run's curve"
+    if kind == "best":
+        return "each run's best bin of steps"
+    if kind == "at":
+        where = f"step {value:,.12g}"
+        return f"the mean of the {last} points up to {where}" if last else f"the value at {where}"
+    if kind == "steps-to":
+        return (
+            f"the steps until it {'reaches' if report.mode == 'max' else 'falls to'} {value:.12g}"
+        )
     points = f"last {report.last} points"
-    stretched = {stretch.task for stretch in report.stretches}
-    if stretched:
+    if stretched := {stretch.task for stretch in report.stretches}:
         points = "final stretch" if stretched >= {*report.tasks} else f"{points} or final stretch"
-    return f"{report.metric}: the mean of each run's {points}; {better} is better."
+    return f"the mean of each run's {points}"
+
+
+def method(report: Report) -> str:
+    if report.counts_steps:
+        return "Verdicts use an exact rank-sum test, Holm-corrected over all pairs."
+    return "Verdicts use Welch's t, Holm-corrected over all pairs, and a shuffle test."
 
 
 def interval(ci: Interval | None) -> str:
@@ -34,14 +54,27 @@ def interval(ci: Interval | None) -> str:
 def ranked(report: Report, task: str | None) -> list[int]:
     """List the indexes of the task's groups, the best mean first."""
     indexes = (index for index, group in enumerate(report.groups) if group.task == task)
-    return sorted(indexes, key=lambda i: report.groups[i].mean, reverse=report.mode == "max")
+    return sorted(indexes, key=lambda i: report.groups[i].mean, reverse=report.maximises)
+
+
+def group_columns(report: Report) -> list[str]:
+    return [
+        "n",
+        *(["reach it"] if report.counts_steps else []),
+        "mean",
+        "95% interval",
+        "median",
+        "IQM",
+    ]
 
 
 def group_rows(report: Report, task: str | None) -> list[tuple[Group, list[str]]]:
-    return [
-        (g, [str(g.n), number(g.mean), interval(g.ci), number(g.median), number(g.iqm)])
-        for g in (report.groups[index] for index in ranked(report, task))
-    ]
+    def figures(g: Group) -> list[str]:
+        counts = [g.n, g.n - g.never_reached] if report.counts_steps else [g.n]
+        ci = None if g.never_reached else g.ci
+        return [*map(str, counts), number(g.mean), interval(ci), number(g.median), number(g.iqm)]
+
+    return [(g, figures(g)) for g in (report.groups[index] for index in ranked(report, task))]
 
 
 def aggregate_rows(report: Report) -> list[tuple[Aggregate, list[str]]]:
@@ -67,20 +100,24 @@ def is_open(report: Report) -> bool:
 
 
 def improvements(report: Report) -> Iterator[str]:
-    for each in report.improvements:
+    overall = {(each.a, each.b): each for each in report.overall}
+    iqms = [-each.iqm for each in report.aggregates]
+    for each in sorted(report.improvements, key=lambda e: sorted((iqms[e.a], iqms[e.b]))):
         a, b = (report.aggregates[index].label for index in (each.a, each.b))
-        chance, ci = each.probability, each.ci
+        chance, ci, verdict = each.probability, each.ci, overall.get((a, b))
         if chance < 0.5:
             a, b, chance, ci = b, a, 1 - chance, ci and (1 - ci[1], 1 - ci[0])
         spread = f" [{ci[0]:.2f}, {ci[1]:.2f}]" if ci else ""
         odds = f"A run of {a} beats one of {b} with probability {chance:.2f}{spread}."
-        if each.winner is not None:
-            winner = report.aggregates[each.winner].label
-            yield f"{odds} {winner} wins across tasks, {_p_text(each.p_corrected)}."
-        elif each.withheld:
-            yield f"{odds} No verdict across tasks: {each.withheld}. {each.remedy}"
-        else:
-            yield f"{odds} Across tasks it is too close to call."
+        yield f"{odds} {_overall(verdict)}" if verdict else odds
+
+
+def _overall(each: Overall) -> str:
+    if each.winner is not None:
+        return f"{each.winner} wins across tasks, {_p_text(each.p_corrected)}."
+    if each.withheld:
+        return f"No verdict across tasks: {each.withheld}. {each.remedy}"
+    return "Across tasks it is too close to call."
 
 
 def left_out(report: Report) -> list[str]:
@@ -98,9 +135,12 @@ def _p_text(p: float | None) -> str:
 
 
 def _verdict(report: Report, each: Comparison, swap: bool) -> str:
+    swap = swap if each.winner is None else each.winner == each.b  # ranks may differ from means
     ahead, behind = (report.groups[i] for i in ((each.b, each.a) if swap else (each.a, each.b)))
     ci = each.ci and ((-each.ci[1], -each.ci[0]) if each.difference < 0 else each.ci)
     gap = number(abs(each.difference)) + (f" {interval(ci)}" if ci else "")
+    if each.winner is not None and report.counts_steps:
+        return f"{ahead.label} gets there sooner than {behind.label}, {_p_text(each.p_corrected)}."
     if each.winner is not None:
         return f"{ahead.label} beats {behind.label} by {gap}, {_p_text(each.p_corrected)}."
     why = f"undecided, as {each.withheld}" if each.withheld else "too close to call"

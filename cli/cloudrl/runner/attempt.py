@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.causes import OUT_OF_MEMORY, explained
+from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.points import Segment
 from cloudrl.model.programs import with_project_programs
 from cloudrl.model.records import AttemptReport, Run, State
@@ -105,6 +106,8 @@ class Attempt:
             state = "succeeded"
         if state == "succeeded":
             reason = self._success_note()
+            if not self._observers.step_and_metrics()[1]:
+                self._observers.warnings.append(no_metric_note(self._settings))
         return replace(self._report(state, reason), exit_code=command.returncode)
 
     def _start(self, stack: contextlib.ExitStack) -> Command:
@@ -229,4 +232,5 @@ class Attempt:
             last_lines=lines,
             checkpoints=self._observers.checkpoints(),
             warnings=list(self._observers.warnings),
+            secondary=self._observers.secondary_metrics(),
         )

@@ -11,7 +11,7 @@ from cloudrl.runner.monitor.last_values import LastValues
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import METRICS, ExperimentStore
+from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.metrics import stored_segments
 
@@ -32,16 +32,16 @@ def record_death(
 
     progress = records.report(run, attempt, "running") or AttemptReport("running")
     latest = LastValues(progress)
-    if storage.attempt_folder.exists():
+    if storage.attempt_folder.exists() and (plan := records.plan(claim.submission)):
         segments = list(stored_segments(RunFiles(records, run), attempt))
-        into = storage.attempt_folder / METRICS
-        segments += recover_points(storage.workspace, segments, attempt, into, secrets)
+        segments += recover_points(storage, plan.settings, segments, attempt, secrets)
         storage.store_unfinished()
         for segment in segments:
             if segment.attempt == attempt:
                 latest.see(segment.writer, segment.points)
     step, metrics = latest.step_and_metrics()
     report = replace(progress, state="failed", reason=reason, step=step, metrics=metrics)
+    report = replace(report, secondary=latest.secondary)
     records.write_report(run, attempt, report)
     return "failed"
 

@@ -75,6 +75,7 @@ class Details:
             last_lines=[],
             held=view.held,
             owner=view.plan.owner,
+            variant=run.variant,
         )
 
     def report(self, view: RunView) -> AttemptReport | None:

@@ -1,9 +1,12 @@
 """A run's metrics over all its attempts."""
 
 import logging
+from collections.abc import Iterable
 
 from cloudrl.model.merge import merged
-from cloudrl.model.points import Point
+from cloudrl.model.points import Point, Segment
+from cloudrl.model.records import Run
+from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.metrics import stored_segments
 from cloudrl.store.root import Damaged
@@ -17,9 +20,31 @@ def history(files: RunFiles, attempts: int, only: str | None = None) -> dict[str
     A tag that two writers logged gives two, such as `train/return` and `eval/return`. `only` is
     either's name, or the tag for both.
     """
+    return _metrics(stored_segments(files, attempts, only), only)
+
+
+def timed_history(
+    records: ExperimentStore, run: Run, attempts: int, only: str
+) -> dict[str, list[Point]]:
+    """Like `history`, but each time is the seconds of training, less the waits between attempts."""
+    segments = list(stored_segments(RunFiles(records, run), attempts, only))
+    shifts, before = {}, 0.0
+    for attempt in sorted({segment.attempt for segment in segments}):
+        times = [p.time for each in segments if each.attempt == attempt for p in each.points]
+        claim = records.claimant(run, attempt)
+        began = min(*times, claim.started) if claim else min(times)
+        shifts[attempt], before = before - began, before + max(times) - began
+    shifted = (
+        Segment(attempt, writer, [p._replace(time=p.time + shifts[attempt]) for p in points])
+        for attempt, writer, points in segments
+    )
+    return _metrics(shifted, only)
+
+
+def _metrics(segments: Iterable[Segment], only: str | None) -> dict[str, list[Point]]:
     return {
         name: points
-        for tag, metrics in merged(stored_segments(files, attempts, only)).items()
+        for tag, metrics in merged(segments).items()
         for name, points in metrics.items()
         if only in (None, tag, name)
     }

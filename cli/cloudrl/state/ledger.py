@@ -6,10 +6,11 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from cloudrl.model.records import AttemptReport, JobState, Mark, Plan, Run
+from cloudrl.model.records import AttemptReport, JobState, Mark, Plan, Run, decode
 from cloudrl.queues.base import Poll, Queue
 from cloudrl.queues.registry import open_queue
 from cloudrl.state.details import Details
@@ -34,6 +35,7 @@ class Ledger:
         self.root = root
         self._unclosed: list[tuple[Plan, Poll]] = []
         self._plans: dict[str, Plan | None] = {}
+        self._labels_read: set[str] = set()
         self._ended: dict[str, Poll] = {}
         self._queues: dict[str, Queue] = {}
         self._details = Details(records, root, self.queue)
@@ -117,6 +119,8 @@ class Ledger:
                     self._plans[submission] = self.records.plan(submission)
                 if markers[submission].closed and submission not in self._ended:
                     self._ended[submission] = Poll(True, self.records.closed_jobs(submission))
+                for name in markers[submission].labels:
+                    self._relabel(submission, name)
             except Damaged as error:
                 log.warning("%s", error)
                 self._plans.setdefault(submission, None)
@@ -124,6 +128,13 @@ class Ledger:
 
         self.map(load, markers)
         return list(filter(None, (self._plans[submission] for submission in markers)))
+
+    def _relabel(self, submission: str, name: str) -> None:
+        if name not in self._labels_read and (plan := self._plans[submission]):
+            self._labels_read.add(name)
+            labels = self.records.labels(submission, name)
+            runs = [decode(Run, vars(run) | labels.get(run.id, {})) for run in plan.runs]
+            self._plans[submission] = replace(plan, runs=runs)
 
     def _poll(self, plan: Plan, marks: dict[str, tuple[int, Mark]]) -> Poll:
         def is_open(run: Run) -> bool:

@@ -36,6 +36,7 @@ class RunStatus:
     held: bool = False  # a job is executing it, or is going to
     owner: str | None = None  # who last submitted it
     remedy: str | None = None  # the flags of `resume` that would help
+    variant: str | None = None
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ EVERY_RUN = "all"  # in place of a run's key, in a cancel marker
 
 _STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_MARKS)})")
 _CANCEL = "cancel-"
+_LABELS = "labels-"
 
 
 @dataclass
@@ -39,6 +40,7 @@ class Markers:
 
     closed: bool = False
     cancelled: set[str] = field(default_factory=set)
+    labels: list[str] = field(default_factory=list)  # later changes to its runs', oldest first
 
 
 def new_submission_id() -> str:
@@ -69,6 +71,8 @@ class ExperimentStore:
                 found[submission].closed = True
             elif submission in found and name.startswith(_CANCEL):
                 found[submission].cancelled.add(name[len(_CANCEL) :])
+            elif submission in found and name.startswith(_LABELS):
+                found[submission].labels.append(name)
         return found
 
     def write_plan(self, plan: Plan) -> None:
@@ -99,6 +103,14 @@ class ExperimentStore:
                 return reason
         return None
 
+    def relabel(self, submission: str, labels: dict[str, dict[str, Any]]) -> None:
+        """Records new labels for some of a plan's runs, by their ids."""
+        key = self.submission_key(submission, f"{_LABELS}{new_submission_id()}.json")
+        self.store.write(key, labels)
+
+    def labels(self, submission: str, name: str) -> dict[str, dict[str, Any]]:
+        return self.store.read(self.submission_key(submission, name), dict) or {}
+
     def record_reuse(self, snapshots: set[str]) -> None:
         """Notes that the user takes the runs of these snapshots to be comparable."""
         first, *others = sorted(snapshots)
@@ -107,6 +119,15 @@ class ExperimentStore:
 
     def reused(self) -> list[list[str]]:
         return [key.split(".") for key in self.backend.keys(f"{self._prefix}/reused")]
+
+    def record_import(self, run: Run, fingerprint: str) -> None:
+        """Notes which files, by their content, an imported run was read from."""
+        self.backend.write(f"{self._prefix}/imported/{run.id}.{fingerprint}", b"")
+
+    def imported(self) -> dict[str, str]:
+        """Returns the id of the run that each fingerprint was imported as."""
+        pairs = (key.partition(".") for key in self.backend.keys(f"{self._prefix}/imported"))
+        return {fingerprint: run_id for run_id, _, fingerprint in pairs}
 
     # Attempts
 

@@ -107,7 +107,7 @@ class Workspace:
                 self._opaque = receipt["inputs"]
 
     def outputs(self, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
-        """Yields their names, relative to the folder. `wanted` picks by base name."""
+        """Yields their names, relative to the folder, if they are `wanted`."""
         return (name for name, is_output in self._walk("", wanted) if is_output)
 
     def clear(self) -> None:
@@ -189,7 +189,7 @@ class Workspace:
                     yield name, False
                 else:
                     yield from self._walk(name + "/", wanted)
-            elif wanted(entry.name):
+            elif wanted(name):
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
                     untouched = name in self.code and status.st_mtime == staged_mtime(name)

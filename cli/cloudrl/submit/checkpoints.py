@@ -4,6 +4,7 @@ import logging
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from cloudrl.snapshot.archive import snapshot_input
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.locate import Locator
 from cloudrl.state.recent import store_url
+from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
 from cloudrl.submit import checks
 from cloudrl.submit.companions import of_path, of_run
@@ -72,13 +74,24 @@ def evaluation(
         values = {key: from_python(value) for key, value in known.items()}
         command, _ = fill_command(experiment.command, values, experiment.flag_style)
         start, *companions = map(list, of_run(ledger.records, view.run, status, best))
-        runs.append(Run(id_, status.seed, params, command, checkpoint=start, companions=companions))
+        run = Run(id_, status.seed, params, command, checkpoint=start, companions=companions)
+        runs.append(replace(run, variant=view.run.variant, base_params=_base_params(view, params)))
     if not runs:
         raise Refused(
             f"No finished run of '{trained}' has a checkpoint. Name one among each run's outputs "
             "with --checkpoint PATH, or train with `checkpoints: {glob: ...}`."
         )
     return Request(project, experiment, runs)
+
+
+def _base_params(trained: RunView, params: dict[str, Any]) -> dict[str, Any] | None:
+    """Undoes in an evaluation's parameters what overrides did in its training."""
+    run, base = trained.run, trained.run.base_params
+    if base is None:
+        return None
+    before = traits(replace(run, params=base), trained.plan.settings)
+    kept = (key for key in params if key in before or key not in run.params)
+    return {key: before[key] if key in run.params else params[key] for key in kept}
 
 
 def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoint | None:

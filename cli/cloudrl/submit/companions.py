@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from cloudrl.errors import Refused
 from cloudrl.model import checkpoint_names as names
 from cloudrl.model.checkpoint_series import Saved, by_pattern, counter_columns
-from cloudrl.model.metric_files import is_metric_file
+from cloudrl.model.metric_files import is_growing_log
 from cloudrl.model.records import Run
 from cloudrl.state.status import RunStatus
 from cloudrl.store.layout import FILES, ExperimentStore
@@ -88,7 +88,7 @@ def companions(path: str, files: Collection[str], checkpoints: Collection[str] =
     counts = _counts(beside)
 
     def belongs(name: str) -> bool:
-        if is_metric_file(name) or names.is_draft(name) or _NOT_WEIGHTS.search(name):
+        if is_growing_log(name) or names.is_draft(name) or _NOT_WEIGHTS.search(name):
             return False
         if counts[name] != counts[base] or len({names.seeds(name), names.seeds(base)} - {()}) > 1:
             return False

@@ -12,6 +12,7 @@ from cloudrl.experiment.project import FILE_NAME, Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.smoke import as_smoke, one_for_each_configuration
 from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.variants import variants_of
 from cloudrl.integrations.wandb.settings import with_wandb
 from cloudrl.model.pacing import LATE_SYNC_EVERY
 from cloudrl.model.records import Run, Settings
@@ -58,8 +59,15 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     checks.check_store(queue, url)
     url = url or str(project.local_store)
     folder = f"{url}/{experiment.project}/{name}"
-    if experiment.flag_style == "hydra" and hydra.needs_quotes(folder):
-        runs = [replace(run, command=hydra.with_quoted_output(run.command)) for run in runs]
+    variants = variants_of(experiment)
+    own = {run.id: variants.get(run.variant, experiment) for run in runs}
+    if hydra.needs_quotes(folder):
+        runs = [
+            replace(run, command=hydra.with_quoted_output(run.command))
+            if own[run.id].flag_style == "hydra"
+            else run
+            for run in runs
+        ]
 
     code, inputs = snapshot(request)
     not_code = sorted({os.path.relpath(file, root) for file in request.files})
@@ -68,7 +76,7 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     settings = resolved(with_wandb(settings, experiment, root, queue, request.uses_wandb), queue)
     here = queue.can.environment == "submitter"
     checks.check_commands(runs, settings, code, root, here)
-    runs = [launchers.launched(experiment, run) for run in runs]
+    runs = [launchers.launched(own[run.id], run) for run in runs]
     checks.check_launcher(experiment, settings, code, root, here)
     if experiment.launcher != "none" and not dry_run:  # which shows its line without having it
         checks.check_commands(runs[:1], settings, code, root, here)
@@ -80,11 +88,11 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
 
 def settings_for(experiment: Experiment, queue: Queue) -> Settings:
     """Takes from an experiment what its runs share, less what the queue has no use for."""
-    stored = experiment.model_dump(include=set(experiment.where(lambda key: key.stored)))
-    unusable = experiment.where(lambda key: key.needs and not getattr(queue.can, key.needs))
+    stored = experiment.model_dump(include=set(experiment.keys_with(lambda key: key.stored)))
+    unusable = experiment.keys_with(lambda key: key.needs and not getattr(queue.can, key.needs))
     return Settings(
         env=launchers.variables(experiment) | experiment.env,
-        axes=list(experiment.grid),
+        axes=list({key: 0 for each in variants_of(experiment).values() for key in each.grid}),
         late_sync_every=None if "sync_every" in experiment.model_fields_set else LATE_SYNC_EVERY,
         stop=[asdict(rule) for rule in experiment.stop_rules],
         **{k: v for k, v in (stored | experiment.resources.amounts).items() if k not in unusable},

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from cloudrl.errors import Refused
-from cloudrl.model.records import Run
+from cloudrl.model.records import Run, Settings
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import current_owner, others_runs
 from cloudrl.state.run_view import RunView
@@ -43,6 +43,11 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
         choice = _choose(len(finished), others_runs(finished, owner), changed, ask)
     if choice is None and (changed := changed_since(held)):
         log.warning("Runs that are queued or running go on without this change: %s.", changed)
+    if choice != "reset" and any(_reads_more(settings, view.plan.settings) for view in finished):
+        log.warning(
+            "Finished runs were read without this --metrics-file or --metrics-pattern. --reset "
+            "runs them again; `cloudrl pull` and `cloudrl import` read what they left."
+        )
     if choice == "reset" and held:
         others = others_runs(held, owner)
         raise Refused(
@@ -68,6 +73,11 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
             f"This joins {name}, which has {others}. To keep apart, give --name or --project."
         )
     return submission
+
+
+def _reads_more(now: Settings, before: Settings) -> bool:
+    files, patterns = set(now.metrics_file), set(now.metrics_pattern)
+    return not (files <= set(before.metrics_file) and patterns <= set(before.metrics_pattern))
 
 
 def _choose(finished: int, others: str | None, changed: str, ask: Ask | None) -> Choice:

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from cloudrl.model.records import Run
 from cloudrl.snapshot.archive import snapshot_input
@@ -27,8 +28,23 @@ def stage(submission: Submission) -> None:
     remember(submission.project, records, queue.region, queue.description.get("stack"))
     if len(submission.reused) > 1:
         records.record_reuse(submission.reused)
+    _relabel(submission)
     # A killed command's containers must end before their runs start again.
     submission.views = read_and_clear_up(submission.ledger, submission.views)
+
+
+def _relabel(submission: Submission) -> None:
+    """Gives stored runs the names that they are now asked for under."""
+    by_plan: dict[str, dict[str, dict[str, Any]]] = {}
+    for run in submission.asked:
+        view = submission.views.get(run.id)
+        # Asking for one of a study's runs by its command takes no name away.
+        if view and view.run.labels != run.labels and (run.variant or run.base_params):
+            by_plan.setdefault(view.plan.id, {})[run.id] = run.labels
+    for plan, labels in by_plan.items():
+        submission.ledger.records.relabel(plan, labels)
+    if by_plan:
+        submission.views = submission.ledger.read()
 
 
 def _with_stored_checkpoints(lane: Lane) -> list[Run]:

@@ -1,7 +1,10 @@
 """What planning gives: the runs that one command asks of one experiment, and where they go."""
 
+import itertools
 import socket
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from cloudrl.experiment.project import Project
@@ -41,7 +44,7 @@ class Lane:
 
     def plan(self) -> Plan:
         """Makes the record of the runs to start, under a new id."""
-        id_ = new_submission_id()
+        id_, order = new_submission_id(), self._breadth_first()
         return Plan(
             id=id_,
             created=time.time(),
@@ -50,10 +53,17 @@ class Lane:
             lock=lock_outside_store(self.records, id_),
             settings=self.settings,
             runs=self.to_start,
-            jobs=self.layout.jobs,
+            jobs=[[order[place] for place in job] for job in self.layout.jobs],
             hourly=self.layout.hourly,
             owner=self.owner,
         )
+
+    def _breadth_first(self) -> list[int]:
+        """Orders the runs to start so that every configuration gets a seed before any gets two."""
+        seeds: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+        runs = {run.id: run for run in (*self.asked, *self.to_start)}
+        turns = {id_: next(seeds[run.configuration]) for id_, run in runs.items()}
+        return sorted(range(len(self.to_start)), key=lambda index: turns[self.to_start[index].id])
 
 
 @dataclass(eq=False)

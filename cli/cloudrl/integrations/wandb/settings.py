@@ -20,7 +20,7 @@ _NEEDS_NO_KEY = ("offline", "dryrun", "disabled")
 
 def with_variables(settings: Settings, experiment: Experiment, root: Path) -> Settings:
     """Adds W&B's variables, and where to find its key."""
-    if WANDB_KEY in experiment.env:
+    if WANDB_KEY in experiment.env or any(WANDB_KEY in v.env for v in experiment.variants.values()):
         raise Refused(f"Variables are stored, so give {WANDB_KEY} with --secret, not --env.")
     variables = _variables(experiment, saved_variables(root), settings.commit)
     env = dict(settings.env)

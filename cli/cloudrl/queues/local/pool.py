@@ -91,7 +91,7 @@ class _Feed(Handle):
         self._plan = plan
         self._stop_pool = stop_pool
         self._fails_fast = plan.queue.get("fail_fast")
-        self._waiting = deque(range(len(plan.runs)))
+        self._waiting = deque(plan.start_order)
         self._slots: set[Slot] = set()
         self._stopping = False
         self._lock = threading.Lock()

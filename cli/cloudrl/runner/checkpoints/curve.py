@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from cloudrl.model.metric_files import format_of
+from cloudrl.model.metric_files import PRIMARY, format_of, preferred, rank_of
 from cloudrl.model.points import Point
 from cloudrl.model.returns import return_metric
 from cloudrl.model.writers import agree, is_named
@@ -101,12 +101,18 @@ class CurveBuilder:
         found = {key: list(samples) for key, samples in self._wanted.items() if samples}
         if not found:
             return None
+        if not self._metric:
+            found = {
+                key: each for key, each in found.items() if rank_of(key[1]) <= PRIMARY
+            } or found
         names = [name for name, _ in found]
         first, last = return_metric(names), return_metric(reversed(names))
         if not self._metric and first != last:
             raise Doubt(f"{first} or {last} could be the return. Set `checkpoints.metric` to one")
         metric = self._metric or first or names[0]
         files = {key: each for key, each in found.items() if self._metric or key[0] == metric}
+        writers = preferred(writer for _, writer in files)
+        files = {key: each for key, each in files.items() if key[1] in writers}
         for (name, writer), samples in files.items():
             if any(b.step < a.step and b.step <= a.step / 2 for a, b in zip(samples, samples[1:])):
                 raise Doubt(

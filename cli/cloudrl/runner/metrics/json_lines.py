@@ -1,14 +1,13 @@
-"""metrics.jsonl and result.json: a JSON object a line, or pretty-printed objects."""
+"""metrics.jsonl and the like: a JSON object a line, or pretty-printed objects."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
 
 from cloudrl.model.points import Point
 from cloudrl.runner.metrics.lines import TOO_LONG, Lines
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
-from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
+from cloudrl.runner.metrics.rows import Rows
 
 _DECODER = json.JSONDecoder(parse_int=float)
 _NOT_JSON = "skipped text that is not a JSON object"
@@ -55,25 +54,9 @@ class JsonParser(Parser):
             parsed = _DECODER.decode(text)
             for row in parsed if isinstance(parsed, list) else [parsed]:
                 if isinstance(row, dict):
-                    points += self._rows.points(line, self._flatten(line, row, ""))
+                    points += self._rows.points_of_object(f"line {line}", row)
                 else:
                     self._on_skip(f"line {line}", _NOT_JSON)
         except (ValueError, RecursionError):
             self._on_skip(f"line {line}", _NOT_JSON)
         return points
-
-    def _flatten(self, line: int, row: dict[str, Any], prefix: str) -> dict[str, float]:
-        numbers = {}
-        for key, value in row.items():
-            # JSON can spell half a surrogate pair, which nothing downstream could print.
-            name = prefix + (key if key.isascii() else key.encode(errors="replace").decode())
-            if isinstance(value, float):
-                numbers[name] = value
-            elif isinstance(value, dict) and name != "config":
-                numbers.update(self._flatten(line, value, name + "/"))
-            elif isinstance(value, str) and (number := parse_number(value)) is not None:
-                if is_step_key(name):
-                    numbers[name] = number
-                elif "." in value:  # digits alone are more likely an id
-                    self._on_skip(f"line {line}", "skipped a number written as a string", name)
-        return numbers

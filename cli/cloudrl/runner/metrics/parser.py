@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import Callable, Iterable, List, Protocol, Sequence
 
 from cloudrl.model.points import Point
 
 # Bounds memory: a longer line, CSV row, JSON document or event record is skipped.
 MAX_RECORD_SIZE = 8 * 1024 * 1024
+
+Batches = Iterable[List[Point]]
+Join = Callable[[Sequence[Batches]], Batches]
 
 
 class OnSkip(Protocol):
@@ -17,9 +21,15 @@ class OnSkip(Protocol):
 
 
 class Parser(ABC):
-    def __init__(self, on_skip: OnSkip) -> None:
+    def __init__(self, on_skip: OnSkip, name: str) -> None:
         self._on_skip = on_skip
+        self._name = name  # the file's
         self.restart()
+
+    @classmethod
+    def joiner(cls) -> Join:
+        """Returns what makes one log of the new points of each of a writer's files."""
+        return itertools.chain.from_iterable
 
     @abstractmethod
     def restart(self) -> None:

@@ -1,4 +1,4 @@
-"""progress.csv: a header, then a row of numbers for each step."""
+"""progress.csv and the like: a header, then a row of numbers for each step."""
 
 from __future__ import annotations
 
@@ -111,8 +111,11 @@ class CsvParser(Parser):
                     self._numeric_columns.add(name)
         self._numeric_columns.update(numbers)
         self._warn_of_text_among_numbers()
-        points = self._rows.points(line, numbers)
+        points = self._points(line, numbers)
         return points if self._record_if_new(numbers) else []
+
+    def _points(self, line: int, numbers: dict[str, float]) -> list[Point]:
+        return self._rows.points(f"line {line}", numbers)
 
     def _warn_of_text_among_numbers(self) -> None:
         """Warns of text in a numeric column. A column of nothing but text is a label."""

@@ -7,42 +7,69 @@ from collections import deque
 from functools import lru_cache, partial
 from typing import Callable, Iterable, Iterator
 
-from cloudrl.model.metric_files import format_of, is_metric_file
+from cloudrl.model.globs import fits
+from cloudrl.model.metric_files import PRINTED, known_format, writer_of
 from cloudrl.model.points import Point
-from cloudrl.runner.metrics.events import EventParser
-from cloudrl.runner.metrics.json_lines import JsonParser
-from cloudrl.runner.metrics.parser import Parser
-from cloudrl.runner.metrics.progress_csv import CsvParser
+from cloudrl.model.records import Settings
+from cloudrl.runner.metrics.formats import parser_for
+from cloudrl.runner.metrics.parser import Batches, Parser
 from cloudrl.runner.metrics.tail import Tail
-
-_PARSERS: dict[str, type[Parser]] = {
-    "tfevents": EventParser,
-    "metrics.jsonl": JsonParser,
-    "result.json": JsonParser,
-    "progress.csv": CsvParser,
-}
 
 
 class MetricReader:
-    """A reader of a folder's metric files. `warn` hears what is skipped, once a file and cause."""
+    """A reader of a folder's metric files. `warn` hears what is skipped, once a file and cause.
 
-    def __init__(self, folder: str, warn: Callable[[str], None]) -> None:
+    `settings` may name further files, and patterns to try on plain text and on the run's `log`.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        warn: Callable[[str], None],
+        settings: Settings | None = None,
+        log: str | None = None,
+    ) -> None:
         self._folder = folder
-        self._file = lru_cache(maxsize=None)(partial(_MetricFile, folder, warn))
+        self._warn = warn
+        self._globs = settings.metrics_file if settings else []
+        self._patterns = patterns = settings.metrics_pattern if settings else []
+        self._log = log if patterns else None
+        self._files_read: dict[str, list[_MetricFile]] = {}
+        self._file = lru_cache(maxsize=None)(self._open)
+        self._join = lru_cache(maxsize=None)(lambda writer: parser_for(writer, patterns).joiner())
+
+    def wants(self, name: str) -> bool:
+        return bool(known_format(name)) or any(fits(glob, name) for glob in self._globs)
 
     def skip(self, names: Iterable[str]) -> None:
         """Treats whatever these files hold now as old: it is never reported."""
-        for name in filter(is_metric_file, names):
-            self._file(name).skip()
+        for writer, files in self._by_writer(filter(self.wants, names)).items():
+            deque(self._join(writer)([file.old_batches() for file in files]), maxlen=0)
 
     def read(self, names: Iterable[str], final: bool = False) -> Iterator[tuple[str, list[Point]]]:
-        """Yields the points added since the last call, in batches, each with its file's name.
+        """Yields the points added since the last call, in batches, each with its writer's name.
 
         `final` also takes an unterminated line.
         """
-        for name in self._each_once(filter(is_metric_file, names)):
-            for points in filter(None, self._file(name).batches(final)):
-                yield name, points
+        sources = [*self._each_once(filter(self.wants, names)), *([PRINTED] if self._log else [])]
+        self._files_read = self._by_writer(sources)
+        for writer, files in self._files_read.items():
+            for points in filter(None, self._join(writer)([file.batches(final) for file in files])):
+                yield writer, points
+
+    def modified(self, writer: str) -> float:
+        """Tells when a writer that was read last wrote."""
+        return max(os.path.getmtime(file.path) for file in self._files_read[writer])
+
+    def _open(self, name: str) -> _MetricFile:
+        path = self._log if self._log and name == PRINTED else os.path.join(self._folder, name)
+        return _MetricFile(path, name, parser_for(name, self._patterns), self._warn)
+
+    def _by_writer(self, names: Iterable[str]) -> dict[str, list[_MetricFile]]:
+        files: dict[str, list[_MetricFile]] = {}
+        for name in names:
+            files.setdefault(writer_of(name), []).append(self._file(name))
+        return files
 
     def _each_once(self, names: Iterable[str]) -> Iterable[str]:
         """Leaves out the links to files that are read under another name."""
@@ -54,13 +81,16 @@ class MetricReader:
 
 
 class _MetricFile:
-    def __init__(self, folder: str, warn: Callable[[str], None], name: str) -> None:
+    def __init__(
+        self, path: str, name: str, parser: type[Parser], warn: Callable[[str], None]
+    ) -> None:
+        self.path = path
         self._name = name
         self._warn = warn
         self._causes_seen: set[str] = set()
         self._is_skipping = False
-        self._parser = _PARSERS[format_of(name)](self._on_skip)
-        self._tail = Tail(os.path.join(folder, name), on_rewrite=self._parser.restart)
+        self._parser = parser(self._on_skip, name)
+        self._tail = Tail(path, on_rewrite=self._parser.restart)
 
     def batches(self, final: bool) -> Iterator[list[Point]]:
         try:
@@ -80,10 +110,10 @@ class _MetricFile:
             self._on_skip("", "skipped a part that could not be parsed", repr(error))
             return []
 
-    def skip(self) -> None:
+    def old_batches(self) -> Batches:
         # Old rows are parsed all the same, for the header, the row count and the last step.
         self._is_skipping = True
-        deque(self.batches(final=True), maxlen=0)
+        yield from self.batches(final=True)
         self._is_skipping = False
 
     def _on_skip(self, where: str, cause: str, detail: str = "") -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
-from cloudrl.model.metric_files import is_metric_file
 from cloudrl.model.points import Segment
 from cloudrl.model.records import AttemptReport, Settings, decode
 from cloudrl.model.stop_rule import StopRule
@@ -20,7 +20,7 @@ from cloudrl.runner.monitor.stop import StopChecker
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import FolderStorage
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import METRICS, SAVES
+from cloudrl.store.layout import LOG, METRICS, SAVES
 from cloudrl.store.metrics import as_lines
 
 _UNREAD = "metrics could not be read"
@@ -39,6 +39,7 @@ class Observers:
     ) -> None:
         self._workspace = storage.workspace
         self._metrics_file = storage.attempt_folder / METRICS
+        self._recover = partial(recover_points, storage, settings)
         self._secrets = secrets
         self._note = note
         self._rules = [decode(StopRule, rule) for rule in settings.stop]
@@ -48,7 +49,8 @@ class Observers:
             files = SavedFiles(self._workspace, rule["glob"], journal, secrets)
             self._checkpoints = Checkpoints(rule, files, note)
         self._failures: set[str] = set()
-        self._reader = MetricReader(str(self._workspace.folder), note)
+        log = str(storage.attempt_folder / LOG)
+        self._reader = MetricReader(str(self._workspace.folder), note, settings, log)
         self._last_values = LastValues(None)
         self._lock = threading.Lock()
         self.stop = StopChecker(self._rules)
@@ -66,13 +68,11 @@ class Observers:
         self._last_values = LastValues(earlier)
         if attempt and (earlier is None or earlier.exit_code is None):
             with self._noting("the last points of the attempt before could not be recovered"):
-                history += recover_points(
-                    self._workspace, history, attempt, self._metrics_file, self._secrets
-                )
+                history += self._recover(history, attempt, self._secrets)
                 self._replay([each for each in history if each.attempt == attempt])
         self.start_over.learn(history)
         with self._noting(_UNREAD):
-            self._reader.skip({*self._workspace.outputs(is_metric_file), *self._workspace.code})
+            self._reader.skip({*self._workspace.outputs(), *self._workspace.code})
         if self._checkpoints:
             with self._noting(_UNSCORED):
                 listed = earlier.checkpoints if earlier else []
@@ -91,6 +91,10 @@ class Observers:
         with self._lock:
             return self._last_values.step_and_metrics()
 
+    def secondary_metrics(self) -> list[str]:
+        with self._lock:
+            return self._last_values.secondary
+
     def checkpoints(self) -> list[dict[str, Any]]:
         with self._lock, self._noting(_UNSCORED):
             return self._checkpoints.listed() if self._checkpoints else []
@@ -108,13 +112,13 @@ class Observers:
             self.stop = stop
 
     def _read_metrics(self, final: bool) -> None:
-        for found in self._reader.read(self._workspace.outputs(is_metric_file), final):
+        for found in self._reader.read(self._workspace.outputs(self._reader.wants), final):
             writer, points = self._secrets.redact_in_points(*found)
             with self._metrics_file.open("ab") as stream:
                 stream.write(as_lines(writer, points))
             self._last_values.see(writer, points)
             self.stop.see(writer, points)
-            if warning := self.start_over.see(points):
+            if warning := self.start_over.see(writer, points):
                 self.warnings.append(warning)
                 self._note(warning)
             if self._checkpoints:

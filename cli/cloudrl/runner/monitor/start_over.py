@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from cloudrl.model.metric_files import format_of
 from cloudrl.model.points import Point, Segment
 
 _BEGINNING = 0.01  # of the earlier steps: an episode need not end on the same step twice
@@ -19,8 +20,10 @@ class StartOver:
             steps = [*self._spans.get(tag, ()), *(point.step for point in points)]
             self._spans[tag] = min(steps), max(steps)
 
-    def see(self, points: list[Point]) -> str | None:
+    def see(self, writer: str, points: list[Point]) -> str | None:
         """Returns a warning, at most once. The first point of a tag that went far decides."""
+        if format_of(writer) == "*monitor.csv":  # it counts from 0 even after a reload
+            return None
         furthest = max((last for _, last in self._spans.values()), default=0)
         for point in points if self._spans else ():
             first, last = self._spans.get(point.metric, (0, 0))

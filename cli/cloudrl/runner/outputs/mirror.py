@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from cloudrl.model.metric_files import is_metric_file
+from cloudrl.model.metric_files import is_growing_log
 from cloudrl.store.layout import FILES, LOG, MANIFEST
 from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
 from cloudrl.store.paths import remove
@@ -259,7 +259,7 @@ def _less_small_parts(file: StoredFile, added: int) -> StoredFile:
 
 
 def _only_grows(name: str) -> bool:
-    return name.endswith(_GROWING_SUFFIXES) or is_metric_file(os.path.basename(name))
+    return name.endswith(_GROWING_SUFFIXES) or is_growing_log(name)
 
 
 def _as_key(name: str) -> str:

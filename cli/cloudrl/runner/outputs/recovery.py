@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 
-from cloudrl.model.metric_files import is_metric_file
 from cloudrl.model.points import Point, Segment
+from cloudrl.model.records import Settings
 from cloudrl.runner.metrics import MetricReader
+from cloudrl.runner.outputs.storage import FolderStorage
 from cloudrl.runner.secrets import Secrets
+from cloudrl.store.layout import LOG, METRICS
 from cloudrl.store.metrics import as_lines
-from cloudrl.store.workspace import Workspace
 
 
 def recover_points(
-    workspace: Workspace, recorded: Iterable[Segment], attempt: int, into: Path, secrets: Secrets
+    storage: FolderStorage,
+    settings: Settings,
+    recorded: Iterable[Segment],
+    attempt: int,
+    secrets: Secrets,
 ) -> list[Segment]:
-    """Appends what the metric files hold beyond `recorded` to `into`, as the attempt's."""
-    known = Counter(_identity(writer, point) for _, writer, points in recorded for point in points)
+    """Appends what the metric files hold beyond `recorded` to the storage's, as the attempt's."""
+    workspace, into = storage.workspace, storage.attempt_folder / METRICS
+    log = storage.attempt_folder.with_name(str(attempt)) / LOG
     # The attempt that follows reads the same files, and tells of any damage.
-    reader = MetricReader(str(workspace.folder), warn=lambda message: None)
+    reader = MetricReader(str(workspace.folder), lambda message: None, settings, str(log))
+    known = Counter(_identity(writer, point) for _, writer, points in recorded for point in points)
     begun = set()  # a file that came with the code starts with points that are not the run's
     segments = []
-    for name, found in reader.read(workspace.outputs(is_metric_file), final=True):
+    for name, found in reader.read(workspace.outputs(reader.wants), final=True):
         writer, points = secrets.redact_in_points(name, found)
-        modified = os.path.getmtime(workspace.folder / name)
+        modified = reader.modified(name)
         new = []
         for point in points:
             identities = (_identity(writer, point), _identity("", point))

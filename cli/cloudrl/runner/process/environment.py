@@ -35,17 +35,18 @@ def environment(
     for_wandb: dict[str, str],
 ) -> dict[str, str]:
     """Builds the command's variables. `project` is the user's own tree, if on this machine."""
+    given = {**settings.env, **run.env}
     venv = project and project / ".venv"
     has_venv = venv and venv.is_dir()
     env = {
         **dict.fromkeys(THREAD_COUNTS, str(math.ceil(settings.cpus or 1))),
         "PYTHONUNBUFFERED": "1",
         **({"PYTORCH_ENABLE_MPS_FALLBACK": "1"} if sys.platform == "darwin" else {}),
-        **gpu_share_variables(settings.gpus, {*os.environ, *settings.env}),
+        **gpu_share_variables(settings.gpus, {*os.environ, *given}),
         **({"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"} if has_venv else {}),
         **os.environ,
         **for_wandb,
-        **settings.env,
+        **given,
         "CLOUDRL_RUN_ID": run.id,
         "CLOUDRL_SEED": "" if run.seed is None else str(run.seed),
         "CLOUDRL_ATTEMPT": str(attempt),
@@ -56,7 +57,7 @@ def environment(
     if settings.code:
         if project:
             env = with_poetry_environment(env, run.argv(), project)
-        for name in set(_GIT_LOCATIONS) - settings.env.keys():
+        for name in set(_GIT_LOCATIONS) - given.keys():
             env.pop(name, None)
         env.update(_snapshot_variables(workspace, settings, project, env))
     return env

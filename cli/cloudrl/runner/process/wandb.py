@@ -17,7 +17,7 @@ def variables(job: Job, run: Run, attempt: int) -> dict[str, str]:
     first = job.records.claimant(run, 1) if attempt > 1 else None
     origin = f"{first.submission if first else job.plan.id}/{run.key}"
     values = (f"{key}={_spelled(run.params[key])}" for key in settings.axes if key in run.params)
-    group = ",".join([job.records.name, *values])[:_LONGEST_NAME]
+    group = ",".join(filter(None, [job.records.name, run.variant, *values]))[:_LONGEST_NAME]
     seed = "" if run.seed is None else f",seed={run.seed}"
     chosen = {
         RUN_ID: hashlib.sha256(origin.encode()).hexdigest()[:16],

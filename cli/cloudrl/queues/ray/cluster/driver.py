@@ -37,7 +37,7 @@ class Driver:
         self._records = records
         self._plan = plan
         self._tasks = tasks
-        self._waiting = deque(range(len(plan.runs)))  # runs go by their index in the plan
+        self._waiting = deque(plan.start_order)  # runs go by their index in the plan
         self._started: dict[int, Any] = {}
         self._lost: dict[int, tuple[float, str]] = {}  # when and how
         self._tries: Counter[int] = Counter()

@@ -1,0 +1,1 @@
+"""Makes experiments of logs that were written without cloudrl."""

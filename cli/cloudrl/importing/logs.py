@@ -1,0 +1,67 @@
+"""Reads the logs of one run that is to be imported. It only reads."""
+
+import hashlib
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cloudrl.model.records import AttemptReport, Settings, encode
+from cloudrl.runner.metrics import MetricReader
+from cloudrl.runner.monitor.last_values import LastValues
+from cloudrl.store.metrics import as_lines
+
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class Reading:
+    metrics: bytes  # as an attempt records them
+    report: AttemptReport
+
+
+class Logs:
+    """A run's folder, or the one file that is the whole run."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._warnings: list[str] = []
+        self._patterns = settings.metrics_pattern
+        if path.is_dir():
+            self._folder = path
+            files = [Path(top, name) for top, _, names in os.walk(path) for name in names]
+        else:
+            self._folder, files, settings = (
+                path.parent,
+                [path],
+                replace(settings, metrics_file=["*"]),
+            )
+        self._reader = MetricReader(str(self._folder), self._warnings.append, settings)
+        relative = (str(file.relative_to(self._folder)) for file in files)
+        self.names = sorted(filter(self._reader.wants, relative))
+
+    def fingerprint(self, *labels: object) -> str:
+        """Hashes what the files hold and how they are read, whatever their place."""
+        digest = hashlib.sha256(encode([labels, self._patterns]))
+        for path in filter(Path.is_file, (self._folder / name for name in self.names)):
+            with path.open("rb") as stream:
+                while chunk := stream.read(_CHUNK):
+                    digest.update(chunk)
+        return digest.hexdigest()[:32]
+
+    def read(self) -> Reading | None:
+        """Reads every point. None if there is none."""
+        began, last_values, lines, times = time.time(), LastValues(None), [], []
+        for writer, points in self._reader.read(self.names, final=True):
+            # A row with no time of its own got that of this reading, which says nothing.
+            saved = self._reader.modified(writer)
+            points = [p._replace(time=saved) if p.time >= began else p for p in points]
+            last_values.see(writer, points)
+            lines.append(as_lines(writer, points))
+            times += [points[0].time, points[-1].time]
+        if not lines:
+            return None
+        step, metrics = last_values.step_and_metrics()
+        seconds, secondary = round(max(times) - min(times), 3), last_values.secondary
+        report = AttemptReport("succeeded", seconds, step, metrics, secondary=secondary)
+        report.warnings.extend(self._warnings)
+        return Reading(b"".join(lines), report)

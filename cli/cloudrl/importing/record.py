@@ -1,0 +1,125 @@
+"""Stores logs as runs that have succeeded, under a plan that has ended."""
+
+import logging
+import os
+import socket
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.identity import run_id
+from cloudrl.experiment.labels import VARIANT
+from cloudrl.experiment.values import scalar
+from cloudrl.importing.logs import Logs, Reading
+from cloudrl.importing.paths import SEED, find
+from cloudrl.model.metric_files import no_metric_note
+from cloudrl.model.records import Plan, Run, Settings
+from cloudrl.runner.process.log import first_few
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.owners import current_owner
+from cloudrl.store.layout import LOG, METRICS, ExperimentStore, new_submission_id
+from cloudrl.store.manifest import RunFiles, StoredFile
+
+log = logging.getLogger(__name__)
+
+_QUEUE = {"kind": "local", "name": "imported"}
+_MOST_NAMED = 20
+
+
+def import_logs(ledger: Ledger, patterns: Sequence[str], settings: Settings) -> int:
+    """Stores the runs that are new or whose logs have changed, and returns their number."""
+    records, views = ledger.records, ledger.read()
+    if any(plan.queue["name"] != _QUEUE["name"] for plan in ledger.plans):
+        raise Refused(
+            f"'{records.name}' has runs that were submitted. Import under another name; "
+            f"`cloudrl report {records.name} OTHER` compares the two."
+        )
+    runs = {path: _run(path, values, ledger.root) for path, values in _matches(patterns).items()}
+    known = {mark: views[id_].run for mark, id_ in records.imported().items() if id_ in views}
+    marks, empty, stored = records.marks(), [], {}
+
+    def take(path: Path) -> None:
+        run, logs = runs[path], Logs(path, settings)
+        fingerprint = logs.fingerprint(run.variant, run.params, run.seed)
+        same = known.get(fingerprint)  # even if it has moved since
+        if same and (same.configuration, same.seed) == (run.configuration, run.seed):
+            return
+        if reading := logs.read():
+            records.store.prepare()
+            _store(records, run, marks.get(run.key, (0,))[0] + 1, path, reading)
+            stored[path] = fingerprint
+        else:
+            empty.append(path)
+
+    ledger.map(take, runs)
+    if len(empty) == len(runs):
+        raise Refused(f"In {_first_few(empty)}, {no_metric_note(settings)}.")
+    if empty:
+        log.warning("Left out, as they hold no metric: %s.", _first_few(empty))
+    _warn_of_repeats({path: run for path, run in runs.items() if path not in set(empty)})
+    if new := [run for path, run in runs.items() if path in stored]:
+        _write_plan(ledger, new, settings)
+        # Last, so that an import that is cut short is done again.
+        ledger.map(lambda path: records.record_import(runs[path], stored[path]), stored)
+    return len(new)
+
+
+def _matches(patterns: Sequence[str]) -> dict[Path, dict[str, str]]:
+    found = [find(pattern) for pattern in patterns]
+    fits = {path: values for each in found for path, values in each.fits.items()}
+    on_the_way = {above for path in fits for above in (path, *path.parents)}
+    misfits = sorted({path for each in found for path in each.misfits} - on_the_way)
+    for pattern, each in zip(patterns, found, strict=True):
+        if not each.fits:
+            there = f" There is {_first_few(each.misfits)}." if each.misfits else ""
+            raise Refused(f"Nothing fits '{pattern}'.{there} Write each value in it as {{NAME}}.")
+        for path in each.ambiguous[:1]:
+            values = ", ".join(f"{key}={value}" for key, value in each.fits[path].items())
+            log.warning("%s fits in more than one way, and is read as %s.", path, values)
+    if misfits:
+        log.warning("Left out, as they do not fit the pattern: %s.", _first_few(misfits))
+    return fits
+
+
+def _run(path: Path, values: dict[str, str], root: Path) -> Run:
+    params = {k: scalar(text).meaning for k, text in values.items() if k not in (SEED, VARIANT)}
+    id_ = run_id({"imported": os.path.relpath(path.resolve(), root)})
+    seed = int(values[SEED]) if SEED in values else None
+    return Run(id_, seed, params, [], variant=values.get(VARIANT))
+
+
+def _store(records: ExperimentStore, run: Run, attempt: int, path: Path, reading: Reading) -> None:
+    """Records an attempt. A later one's points replace those that were read before."""
+    files, parts = RunFiles(records, run), {}
+    note = os.fsencode(f"[cloudrl] imported from {path.absolute()}\n")
+    for name, data in ((LOG, note), (METRICS, reading.metrics)):
+        records.backend.write(files.key(f"{attempt}/{name}"), data)
+        parts[name] = StoredFile([(f"{attempt}/{name}", len(data))])
+    if not records.backend.local_path(""):
+        files.commit(attempt, parts)
+    records.write_report(run, attempt, reading.report)
+
+
+def _write_plan(ledger: Ledger, runs: list[Run], settings: Settings) -> None:
+    id_, jobs = new_submission_id(), [list(range(len(runs)))]
+    plan = Plan(id_, time.time(), _QUEUE, socket.gethostname(), None, settings, runs, jobs)
+    ledger.records.close(id_, {})
+    ledger.write_plan(replace(plan, owner=current_owner(ledger.root)))
+
+
+def _warn_of_repeats(runs: dict[Path, Run]) -> None:
+    runs = {path: run for path, run in runs.items() if run.seed is not None}
+    counts = Counter((run.configuration, run.seed) for run in runs.values())
+    if twice := [path for path, run in runs.items() if counts[run.configuration, run.seed] > 1]:
+        log.warning(
+            "These share their parameters and seed, so their groups get no verdict: %s. "
+            "Import under a new name, with a pattern that tells them apart or leaves some out.",
+            _first_few(twice),
+        )
+
+
+def _first_few(paths: Sequence[Path]) -> str:
+    return first_few(list(map(str, paths)), _MOST_NAMED)

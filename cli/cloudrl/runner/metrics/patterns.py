@@ -1,0 +1,61 @@
+"""Plain text, whose values the named groups of regular expressions pick out."""
+
+from __future__ import annotations
+
+import re
+from typing import Sequence
+
+from cloudrl.model.points import Point
+from cloudrl.runner.metrics.lines import Lines
+from cloudrl.runner.metrics.parser import Parser
+from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_GROUPED_DIGITS = re.compile(r"\d{1,3}([,_]\d{3})+")
+_OWN_NOTE = "[cloudrl] "
+
+
+def pattern_parser(patterns: Sequence[str]) -> type[Parser]:
+    return type("PatternParser", (_PatternParser,), {"patterns": patterns})
+
+
+class _PatternParser(Parser):
+    patterns: Sequence[str]
+
+    def restart(self) -> None:
+        self._lines = Lines(self._on_skip)
+        self._rows = Rows(self._on_skip)
+        self._last: dict[str, dict[str, float]] = {}
+
+    def feed(self, data: bytes) -> list[Point]:
+        return [point for line in self._lines.feed(data) for point in self._take_line(*line)]
+
+    def finish(self) -> list[Point]:
+        return self._take_line(*self._lines.take_unterminated())
+
+    def _take_line(self, number: int, line: str) -> list[Point]:
+        text = "" if line.startswith(_OWN_NOTE) else _COLOUR_CODE.sub("", line)
+        points = []
+        for pattern in self.patterns:
+            match = re.search(pattern, text) if text else None
+            numbers = self._numbers(f"line {number}", match) if match else {}
+            # A progress bar draws one step many times.
+            is_redrawn = numbers == self._last.get(pattern) and any(map(is_step_key, numbers))
+            if numbers and not is_redrawn:
+                self._last[pattern] = numbers
+                points += self._rows.points(f"line {number}", numbers)
+        return points
+
+    def _numbers(self, where: str, match: re.Match[str]) -> dict[str, float]:
+        numbers = {}
+        for name, found in match.groupdict().items():
+            text = (found or "").rstrip(",;:.|]} ")  # what \S+ takes along
+            if is_step_key(name) and _GROUPED_DIGITS.fullmatch(text):
+                text = re.sub("[,_]", "", text)
+            if (value := parse_number(text)) is not None:
+                numbers[name] = value
+            elif found is not None:
+                self._on_skip(where, "skipped a value that is no number", f"{name}: {found[:40]}")
+                if is_step_key(name):
+                    return {}
+        return numbers

@@ -1,0 +1,72 @@
+import pytest
+
+from cloudrl.analysis.grouping import Grouping
+from cloudrl.errors import Refused
+from cloudrl.experiment.report_settings import ReportSettings
+from tests.analysis.made_up import STEPS, group, reported, run, winners
+
+RUNS = [
+    r for env in "AB" for lr in (1, 2, 3) for r in group(STEPS, 100 * lr + ord(env), env=env, lr=lr)
+]
+
+
+def test_a_baseline_is_in_every_comparison():
+    report = reported(RUNS, baseline="lr=2")
+
+    assert [report.groups[c.b].label for c in report.comparisons] == ["lr=2"] * 4
+    assert winners(report) == ["lr=2", "lr=3"] * 2
+    assert [(o.a, o.b, o.winner) for o in report.overall] == [
+        ("lr=1", "lr=2", "lr=2"),
+        ("lr=3", "lr=2", "lr=3"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("where", "count"),
+    [(["lr=1.0"], 10), (["lr=1,3", "env=A"], 10), (["lr=1", "lr=2"], 20), ({"seed": [0, 1]}, 12)],
+)
+def test_where_picks_runs(where, count):
+    assert sum(Grouping(ReportSettings(where=where)).takes(RUNS)) == count
+
+
+def test_ignoring_a_key_merges_groups_but_counts_no_seed_twice():
+    halves = [run(seed, STEPS, seed, host=seed % 2) for seed in range(6)]
+
+    assert [g.n for g in reported(halves, ignore="host").groups] == [6]
+    runs = [r for lr in (1, 2) for host in (1, 2) for r in group(STEPS, lr, lr=lr, host=host)]
+    assert "twice" in reported(runs, ignore="host").comparisons[0].withheld
+
+
+def test_labels_and_order_reach_the_verdicts():
+    names = ["lr=1=Slow, lr=1", "lr=3=Fast", "B=Second"]
+
+    report = reported(RUNS, {"A": (0, 1), "B": (0, 2)}, label=names, order="Fast,Slow, lr=1,Second")
+
+    assert (report.labels, report.tasks) == (["Fast", "Slow, lr=1", "lr=2"], ["Second", "A"])
+    assert report.overall[0].winner == "Fast"
+    assert report.references == {"Second": (0, 2), "A": (0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"baseline": "lr=4"}, "--baseline: these runs have no configuration 'lr=4'"),
+        ({"ignore": "l"}, "Did you mean 'lr'"),
+        ({"label": "x=y"}, "--label: these runs have no configuration or task 'x'"),
+        ({"label": ["lr=1=A1", "lr=2=A1"]}, "--ignore merges groups"),
+        ({"order": "C"}, "--order"),
+    ],
+)
+def test_a_name_that_fits_nothing_is_refused(settings, words):
+    with pytest.raises(Refused, match=words):
+        reported(RUNS, **settings)
+
+
+def test_the_files_own_names_are_only_noted_where_they_fit_nothing():
+    settings = ReportSettings(where="env=C")
+    grouping = Grouping(settings, from_file=["where"])
+
+    assert all(grouping.takes(RUNS))
+    assert "no env 'C'" in grouping.notes[0]
+    with pytest.raises(Refused, match="There are: A; B"):
+        Grouping(settings).takes(RUNS)

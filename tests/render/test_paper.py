@@ -1,0 +1,112 @@
+import itertools
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.text import Text
+
+import cloudrl
+from cloudrl.render.paper_table import paper_table
+from tests.analysis.made_up import STEPS, group, reported
+
+HOSTILE = [r"[a]_b & 100% $x$ \input{y} #1 ~^", '*<|>--`"q"`', "λ=0.9 é 世界 🙂", "_hidden"]
+
+
+def study(levels, tasks, **settings):
+    runs = [
+        each
+        for n, task in enumerate(tasks)
+        for algo, level in levels.items()
+        for each in group(
+            STEPS * 10 ** (n % 4), level * (n + 1) * np.tanh(STEPS / 1e3), env=task, algo=algo
+        )
+    ]
+    return reported(runs, label={f"algo={name}": name for name in levels}, **settings)
+
+
+def test_only_a_verdict_is_bold_and_decimals_are_even():
+    clear, close = study({"a": -2, "b": 100}, "AB"), study({"a": 1, "b": 100, "c": 100.0001}, "AB")
+
+    assert paper_table(clear, Path("t.md")).splitlines()[:4] == [
+        "| Task | a | b |",
+        "| :-- | --: | --: |",
+        "| A | -2 ± 0 | **100 ± 0** |",
+        "| B | -4 ± 0 | **200 ± 0** |",
+    ]
+    assert "**" not in "".join(paper_table(close, Path("t.md")).splitlines()[2:4])
+    small = paper_table(study({"a": 0.5, "b": 30}, "AB"), Path("t.md")).partition("\n\n")[0]
+    assert {len(digits) for digits in re.findall(r"\d\.(\d+)", small)} == {1}
+
+
+def test_markdown_keeps_users_text_as_text():
+    header = paper_table(study(dict.fromkeys(HOSTILE, 1), "A"), Path("t.md")).splitlines()[0]
+
+    cells = [cell.strip() for cell in re.split(r"(?<!\\)\|", header)][2:-1]
+    assert [re.sub(r"\\(.)", r"\1", cell) for cell in cells] == HOSTILE
+    assert not re.search(r"(?<!\\)[<*`$\[]", header)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="Install texlive-latex-base")
+@pytest.mark.parametrize("score", ["final", "steps-to:1.5"])
+def test_the_latex_compiles(tmp_path, score):
+    report = study(
+        dict(zip(HOSTILE, range(-1, 3), strict=True)), [f"{x}!" for x in HOSTILE], score=score
+    )
+    (tmp_path / "t.tex").write_text(paper_table(report, Path("t.tex")))
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\begin{document}\input{t}\end{document}"
+    )
+
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True
+    )
+
+    assert done.returncode == 0, done.stdout.decode(errors="replace")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "tasks"), list(itertools.product((2, 8), (1, 12))))
+def test_the_figure_fits_its_page_with_no_text_over_other_text(count, tasks):
+    levels = {f"A rather long name, number {n}": 1000 * n for n in range(count)}
+    names = [f"SpaceInvaders{n}NoFrameskip-v4" for n in range(tasks)]
+
+    figure = cloudrl.figure(study(levels, names))
+
+    figure.draw_without_rendering()
+    assert figure.get_figwidth() == (3.25 if tasks == 1 else 6.75)
+    assert [a.get_title() for a in figure.axes[tasks:]] == ["All tasks", "Performance profile"][
+        : tasks - 1
+    ]
+    colours = {(line.get_label(), line.get_color()) for a in figure.axes for line in a.lines}
+    assert len(colours) == len({colour for _, colour in colours}) == count
+    texts = figure.legends[0].findobj(Text)
+    for axes in figure.axes:
+        texts += [axes.title, axes.xaxis.label, axes.yaxis.label]
+        for axis in (axes.xaxis, axes.yaxis):
+            low, high = axis.get_view_interval()
+            ticks = zip(axis.get_majorticklocs(), axis.get_majorticklabels(), strict=True)
+            texts += [text for at, text in ticks if low <= at <= high]
+    assert "100k" in [text.get_text() for text in texts]
+    boxes = [text.get_window_extent() for text in texts if text.get_text()]
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+@pytest.mark.slow
+def test_the_figure_obeys_its_settings_and_can_be_edited(tmp_path):
+    zigzag = group(STEPS, np.arange(100) % 2, algo="_a $x^$") + group(STEPS, 0, algo="b")
+    settings = {"title": "T", "y_label": "Y", "size": "5x2", "smooth": 0.2, "order": "algo=b"}
+
+    figure = cloudrl.figure(reported(zigzag, **settings))
+    figure.axes[0].set_ylim(0, 2)
+    figure.savefig(tmp_path / "f.pdf")
+
+    assert (figure.get_suptitle(), figure.axes[0].get_ylabel()) == ("T", "Y")
+    assert list(figure.get_size_inches()) == [5, 2]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["algo=b", "algo=_a $x^$"]
+    assert np.ptp(figure.axes[0].lines[1].get_ydata()) < 0.2
+    assert b"/Type3" not in (tmp_path / "f.pdf").read_bytes()
