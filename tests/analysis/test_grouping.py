@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from cloudrl.analysis.grouping import Grouping
@@ -70,3 +72,41 @@ def test_the_files_own_names_are_only_noted_where_they_fit_nothing():
     assert "no env 'C'" in grouping.notes[0]
     with pytest.raises(Refused, match="There are: A; B"):
         Grouping(settings).takes(RUNS)
+
+
+def variants(*names):
+    return [
+        replace(r, status=replace(r.status, variant=name), traits=r.traits | {"variant": name})
+        for level, name in enumerate(names)
+        for r in group(STEPS, level)
+    ]
+
+
+@pytest.mark.parametrize("ablation", ["PPO, no clipping", "PPO,small"])
+@pytest.mark.parametrize("settings", [{"baseline": "PPO"}, {"label": "PPO=Ours"}, {"order": "PPO"}])
+def test_a_variant_is_not_taken_for_one_whose_name_starts_alike(ablation, settings):
+    with pytest.raises(Refused, match="no configuration"):
+        reported(variants(ablation, "DQN"), **settings)
+
+
+def test_baseline_and_order_take_the_name_from_before_a_label_too():
+    settings = {"label": {"PPO": "Ours"}, "baseline": "PPO", "order": "DQN,PPO"}
+
+    report = reported(variants("PPO, no clipping", "PPO", "DQN"), **settings)
+
+    assert (report.baseline, report.labels) == ("Ours", ["DQN", "Ours", "PPO, no clipping"])
+    assert reported(RUNS, label="B=Second", order="B").tasks == ["Second", "A"]
+
+
+def test_a_name_may_be_a_part_that_only_one_label_has():
+    runs = [r for lr, a in ((1, "x"), (2, "y")) for r in group(STEPS, lr, lr=lr, a=a)]
+
+    report = reported(runs, label="lr=1=Slow", baseline="a=x", order="a=y")
+
+    assert (report.baseline, report.labels) == ("Slow", ["lr=2,a=y", "Slow"])
+
+
+def test_where_lists_names_that_hold_commas():
+    grouping = Grouping(ReportSettings(where="variant=PPO, no clipping,DQN"))
+
+    assert grouping.takes(variants("PPO", "PPO, no clipping", "DQN"))[::5] == [False, True, True]

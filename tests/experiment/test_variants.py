@@ -3,6 +3,7 @@ import re
 import pytest
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.assignments import split_values
 from cloudrl.experiment.expand import expand
 from cloudrl.experiment.labels import select
 from cloudrl.experiment.load import load_experiment
@@ -109,3 +110,9 @@ def test_an_override_that_fits_no_run_is_named(runs, caplog):
     runs(STUDY.replace("env: B}", "env: b}"))
 
     assert "env=b fits none" in caplog.text
+
+
+def test_set_picks_variants_whose_names_hold_commas(runs):
+    picked = runs(grid={"variant": split_values("PPO, no clipping,DQN")})
+
+    assert {run.variant for run in picked} == {"PPO, no clipping", "DQN"}

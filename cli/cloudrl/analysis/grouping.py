@@ -27,6 +27,9 @@ class Grouping:
     settings: ReportSettings
     from_file: Collection[str] = ()
     notes: list[str] = field(default_factory=list)
+    _old_labels: dict[str, str] = field(default_factory=dict)  # each with what it is called now
+    _old_tasks: dict[str, str] = field(default_factory=dict)
+    _variants: dict[str, str | None] = field(default_factory=dict)  # by old label
 
     def takes(self, runs: Sequence[ScoredRun]) -> list[bool]:
         """Tell for each run whether it meets every `where`."""
@@ -64,7 +67,9 @@ class Grouping:
     def in_order(self, groups: list[list[ScoredRun]]) -> list[list[ScoredRun]]:
         """Sort groups so that the configurations and tasks in `order` come first."""
         labels, tasks = {g[0].label: 0 for g in groups}, {g[0].task or "": 0 for g in groups}
-        first = [name for text in self.settings.order for name in _items(text, labels | tasks)]
+        known = {*labels, *tasks, *self._old_labels, *self._old_tasks}
+        given = (name for text in self.settings.order for name in _items(text, known))
+        first = [self._current(name, labels | tasks) for name in given]
         for name in (name for name in first if name not in labels | tasks):
             self._unknown("order", name, "configuration or task", labels | tasks)
         place = {name: n for n, name in enumerate(dict.fromkeys([*first, *labels, *tasks]))}
@@ -73,16 +78,30 @@ class Grouping:
         return sorted(groups, key=lambda g: (place[g[0].label], place[g[0].task or ""]))
 
     def baseline(self, labels: Collection[str]) -> str | None:
-        name = self.settings.baseline
-        if name is None or name in labels:
-            return name
-        if len(fitting := _having_part(name, labels)) == 1:
-            return fitting[0]
+        if (name := self.settings.baseline) is None:
+            return None
+        if (label := self._current(name, labels)) in labels:
+            return label
         self._unknown("baseline", name, "configuration", labels)
         return None
 
+    def _current(self, name: str, names: Collection[str]) -> str:
+        """Find which of these is meant, by its name now or by that before any `label`."""
+        renamed = self._old_labels | self._old_tasks
+        found = [name] if name in names else [renamed[old] for old in self._meant(name)]
+        return found[0] if len(found) == 1 and found[0] in names else name
+
+    def _meant(self, name: str) -> list[str]:
+        """List the old names that this is, or is a part of."""
+        if name in self._old_labels or name in self._old_tasks:
+            return [name]
+        return [label for label, own in self._variants.items() if _is_part(name, label, own)]
+
     def _values(self, key: str, text: str, known: Collection[str]) -> Iterator[str]:
-        for item in [text] if text in known else [each.text for each in split_values(text)]:
+        items = _items(text, known)
+        if not all(item in known for item in items):
+            items = [each.text for each in split_values(text)]
+        for item in [text] if text in known else items:
             if value := next((v for v in (item, shown(one_value(item).meaning)) if v in known), ""):
                 yield value
             else:
@@ -90,17 +109,19 @@ class Grouping:
 
     def _renamed(self, runs: list[ScoredRun]) -> list[ScoredRun]:
         labels, tasks = {run.label: 0 for run in runs}, {run.task: 0 for run in runs if run.task}
+        self._variants = {run.label: _variant(run) for run in runs}
+        self._old_labels, self._old_tasks = {k: k for k in labels}, {k: k for k in tasks}
         new: dict[str | None, str] = {}
         for text in self.settings.label:
             # The old name may itself hold an `=`, so the longest that is known is meant.
             olds = [text[:end] for end in reversed(range(len(text))) if text[end] == "="]
-            meant = (
-                (old, [old] if old in labels | tasks else _having_part(old, labels)) for old in olds
-            )
+            meant = ((old, self._meant(old)) for old in olds)
             old, names = next(((o, n) for o, n in meant if len(n) == 1), (olds[0], []))
             if not names:
                 self._unknown("label", old, "configuration or task", labels | tasks)
             new |= dict.fromkeys(names, text[len(old) + 1 :])
+        for renamed in (self._old_labels, self._old_tasks):
+            renamed.update({old: new.get(old, old) for old in renamed})
         before: dict[tuple[str, str | None], tuple[str, str | None]] = {}
         for run in runs:
             names_now = new.get(run.label, run.label), new.get(run.task, run.task)
@@ -139,8 +160,15 @@ def _items(text: str, known: Collection[str]) -> list[str]:
     return items
 
 
-def _having_part(name: str, labels: Iterable[str]) -> list[str]:
-    return [label for label in labels if f",{name}," in f",{label},"]
+def _is_part(name: str, label: str, variant: str | None) -> bool:
+    """A variant's name counts only as a whole: `PPO` is no part of `PPO, no clipping`."""
+    head = variant or ""
+    is_start = len(name) >= len(head) and f"{label},".startswith(f"{name},")
+    return is_start or f",{name}," in f"{label.removeprefix(head)},"
+
+
+def _variant(run: ScoredRun) -> str | None:
+    return run.status.variant if VARIANT in run.traits else None
 
 
 def _before_overrides(runs: Sequence[ScoredRun], ignored: Collection[str]) -> list[Traits]:
@@ -166,7 +194,7 @@ def _before_overrides(runs: Sequence[ScoredRun], ignored: Collection[str]) -> li
 
 def _labelled(runs: list[ScoredRun], keys: list[str]) -> list[ScoredRun]:
     """Name each run by its variant, and by whatever else differs within that."""
-    variants = [run.status.variant if VARIANT in run.traits else None for run in runs]
+    variants = list(map(_variant, runs))
     within = {
         variant: set(
             differing([r.traits for r, v in zip(runs, variants, strict=True) if v == variant])

@@ -1,7 +1,7 @@
 """A study's named variants, and the overrides that adjust parameters for some of its runs."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.labels import VARIANT
@@ -19,7 +19,7 @@ def variants_of(experiment: Experiment) -> dict[str | None, Experiment]:
     picked = experiment.grid.get(VARIANT)
     if VARIANT in experiment.params:
         picked = [experiment.params[VARIANT]]
-    names = [value.text for value in picked] if isinstance(picked, list) else list(variants)
+    names = _rejoined(picked, variants) if isinstance(picked, list) else list(variants)
     for name in names:
         _check_name(name, variants)
     found: dict[str | None, Experiment] = {n: _applied(experiment, variants[n]) for n in names}
@@ -29,6 +29,17 @@ def variants_of(experiment: Experiment) -> dict[str | None, Experiment]:
         for key, own in found.items():
             found[key] = own if _has_random_axis(own) else own.model_copy(update={"samples": None})
     return found
+
+
+def _rejoined(values: Sequence[Value], known: Collection[str]) -> list[str]:
+    """Puts together the names that `--set` split at their own commas."""
+    by_parts = {tuple(part.strip() for part in name.split(",")): name for name in known}
+    parts, names = tuple(value.text for value in values), []
+    while parts:
+        count = next((n for n in range(len(parts), 1, -1) if parts[:n] in by_parts), 1)
+        names.append(by_parts[parts[:count]] if count > 1 else parts[0])
+        parts = parts[count:]
+    return names
 
 
 def _applied(experiment: Experiment, variant: Variant) -> Experiment:
