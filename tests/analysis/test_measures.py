@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 from cloudrl.analysis import objections
+from cloudrl.analysis.build import build_report
+from cloudrl.analysis.grouping import Grouping
 from cloudrl.errors import Refused
+from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.model.records import Settings
 from cloudrl.render import verdicts
 from tests.analysis.made_up import STEPS, group, reported, run, winners
 
@@ -104,3 +108,25 @@ def test_divergence_counts_only_within_the_steps_scored():
     assert reported(runs, score="best").groups[0].scores == [1, 2]
     assert "diverged" in reported(runs, score="auc").left_out[0].left_out
     assert "diverged" in reported(runs, score="at:90k").left_out[0].left_out
+
+
+def test_a_run_that_diverged_and_left_early_does_not_cut_the_others_auc():
+    runs = [run(1, STEPS[:3], [0, 0, np.nan]), run(2, STEPS, STEPS / 1000)]
+
+    report = reported(runs, score="auc")
+
+    assert "diverged" in report.left_out[0].left_out
+    assert (report.groups[0].scores, report.stretches[0].end) == ([50.5], 100_000)
+
+
+def test_a_retried_runs_monitor_is_noted_as_it_may_have_lost_its_start():
+    runs = group(STEPS, 1)
+    runs[0] = replace(
+        runs[0], status=replace(runs[0].status, attempts=2), settings=Settings(command=["t"])
+    )
+
+    def notes(metric):
+        return " ".join(build_report(runs, metric, Grouping(ReportSettings())).warnings)
+
+    assert "counts from 0" in notes("monitor/episode_return")
+    assert "counts from 0" not in notes("return")

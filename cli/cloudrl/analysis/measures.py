@@ -40,6 +40,13 @@ class Measure:
             elif run.points is not None:
                 scored[index] = _diverged(run, metric)
         for task, curves in by_task.items():
+            # A run that is left out must not cut the steps over which the others are scored.
+            while self.rule.kind == "auc" and (lost := _diverged_in_common_span(curves)):
+                for index in lost:
+                    scored[index] = _diverged(runs[index], metric)
+                    del curves[index]
+            if not curves:
+                continue
             start, end = _common_span(list(curves.values()))
             if self.rule.kind in ("auc", "best"):
                 if start > end:
@@ -150,6 +157,12 @@ def _interval(steps: Array) -> float:
 
 def _has_diverged_by(points: Array, step: float) -> bool:
     return not is_finite(points[1, max(int(np.searchsorted(points[0], step, "right")) - 1, 0)])
+
+
+def _diverged_in_common_span(curves: dict[int, Array]) -> list[int]:
+    """List the runs that end in NaN at the last step that all cover."""
+    end = min((each[0, -1] for each in curves.values()), default=0)
+    return [n for n, each in curves.items() if each[0, -1] == end and not is_finite(each[1, -1])]
 
 
 def _mean_over(points: Array, start: float, end: float) -> float:

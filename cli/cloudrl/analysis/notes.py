@@ -44,6 +44,15 @@ def scoring_notes(report: Report) -> Iterator[str]:
             f"training, so runs are scored over a common final stretch: steps {_first_few(spans)}. "
             "--last N scores N points instead."
         )
+    # An imported run has no command, and its attempts are only readings.
+    retried = [run for run in report.runs if run.status.attempts > 1 and run.settings.command]
+    names = [report.name_of(run) for run in retried if run.score is not None]
+    if names and report.metric.startswith("monitor/"):
+        yield (
+            f"Some runs took several attempts ({_first_few(names)}), and a new monitor.csv counts "
+            "from 0. If the script reloaded a checkpoint, their curves lack the steps before it, "
+            "so they seem to learn sooner. Log to TensorBoard or progress.csv instead."
+        )
     if never := sum(group.never_reached for group in report.groups):
         yield (
             f"Runs that never get there ({never:,}) count as worst. Their score is a step past the "
