@@ -115,3 +115,58 @@ def test_patterns_span_folders_and_tell_of_guesses(study):
     assert list(found.fits.values()) == [{"algo": "ppo", "one": "a", "two": "b_c"}]
     assert (found.misfits, found.ambiguous) == ([Path("logs/[x]/dqn")], list(found.fits))
     assert list(find("logs/**/a_{rest}").fits) == list(found.fits)
+
+
+def values():
+    return [row["value"] for row in cloudrl.results("old", points=True)]
+
+
+@pytest.mark.parametrize("in_s3", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_logs_that_are_read_again_replace_all_that_was_read_before(study, request, in_s3):
+    store = f"s3://{request.getfixturevalue('stack').bucket}" if in_s3 else None
+
+    def imported(*steps):
+        rows = (json.dumps({"step": n, "reward": n, "timestamp": 1.7e9 + n}) for n in steps)
+        study.write("runs/A__ppo__1__17/metrics.jsonl", "\n".join(rows))
+        cloudrl.import_runs("old", PATTERN, store=store)
+        return values()
+
+    assert [imported(1, 2), imported(3, 4), imported(1, 2)] == [[1, 2], [3, 4], [1, 2]]
+    assert cloudrl.report("old", x_axis="time").runs[0].seconds.tolist() == [0, 1]
+
+
+def test_a_run_that_moved_and_then_grew_is_still_one_run(study):
+    write_run(study, "runs/A__ppo__1__17", 0, steps=1)
+    cloudrl.import_runs("old", PATTERN)
+    shutil.move("runs", "moved")
+    pattern = PATTERN.replace("runs", "moved")
+    cloudrl.import_runs("old", pattern)
+    write_run(study, "moved/A__ppo__1__17", 0, steps=2)
+
+    assert [cloudrl.import_runs("old", pattern).started for _ in range(2)] == [1, 0]
+    assert values() == [0, 1]
+
+
+def test_a_link_that_leads_nowhere_is_no_run(study):
+    write_run(study, "runs/A__ppo__1__17", 0, steps=2)
+    Path("runs/A__ppo__2__17").symlink_to("A__ppo__2__17")
+
+    cloudrl.import_runs("old", PATTERN)
+
+    assert values() == [0, 1]
+
+
+def test_a_file_named_after_a_runs_folder_is_no_second_run(study):
+    write_run(study, "runs/A__ppo__1__17", 0, steps=2)
+    study.write("runs/A__ppo__1__17.json", '{"lr": 0.1}')
+
+    cloudrl.import_runs("old", PATTERN)
+
+    assert values() == [0, 1]
+
+
+def test_a_pattern_with_no_file_to_try_it_on_says_so(study):
+    study.write("runs/A__ppo__1__17/log.txt", "reward 1")
+
+    with pytest.raises(cloudrl.Refused, match="only on the files that --metrics-file names"):
+        cloudrl.import_runs("old", PATTERN, metrics_pattern="reward (?P<reward>.*)")

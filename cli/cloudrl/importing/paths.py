@@ -31,7 +31,7 @@ def find(pattern: str) -> Found:
         for part in pattern.split("/")
     ]
     fits, ambiguous = {}, []
-    for path in sorted(_listed(parts), key=_naturally):
+    for path in sorted(filter(os.path.exists, _listed(parts)), key=_naturally):
         if match := shortest.fullmatch(path):
             fits[Path(path)] = dict(zip(names, match.groups(), strict=True))
             if (other := longest.fullmatch(path)) and other.groups() != match.groups():

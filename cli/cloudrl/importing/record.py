@@ -13,6 +13,7 @@ from cloudrl.errors import Refused
 from cloudrl.experiment.identity import run_id
 from cloudrl.experiment.labels import VARIANT
 from cloudrl.experiment.values import scalar
+from cloudrl.importing.earlier import Earlier
 from cloudrl.importing.logs import Logs, Reading
 from cloudrl.importing.paths import SEED, find
 from cloudrl.model.metric_files import no_metric_note
@@ -37,33 +38,42 @@ def import_logs(ledger: Ledger, patterns: Sequence[str], settings: Settings) -> 
             f"'{records.name}' has runs that were submitted. Import under another name; "
             f"`cloudrl report {records.name} OTHER` compares the two."
         )
-    runs = {path: _run(path, values, ledger.root) for path, values in _matches(patterns).items()}
-    known = {mark: views[id_].run for mark, id_ in records.imported().items() if id_ in views}
-    marks, empty, stored = records.marks(), [], {}
+    fits = _less_companions(_matches(patterns), settings)
+    places = {path: _place(path, ledger.root) for path in fits}
+    attempts = {id_: number for id_, (number, _) in records.marks().items()}
+    earlier = Earlier(records, {id_: attempts.get(id_, 0) for id_ in views}, set(places.values()))
+    runs = {path: _run(earlier.id_at(places[path]), values) for path, values in fits.items()}
+    empty, stored = [], {}
 
     def take(path: Path) -> None:
         run, logs = runs[path], Logs(path, settings)
         fingerprint = logs.fingerprint(run.variant, run.params, run.seed)
-        same = known.get(fingerprint)  # even if it has moved since
-        if same and (same.configuration, same.seed) == (run.configuration, run.seed):
+        if earlier.has(run.id, fingerprint):
             return
-        if reading := logs.read():
+        if run.id not in views and (moved := earlier.claim(fingerprint)):
+            earlier.note(views[moved].run, attempts[moved], fingerprint, places[path])
+        elif reading := logs.read():
             records.store.prepare()
-            _store(records, run, marks.get(run.key, (0,))[0] + 1, path, reading)
-            stored[path] = fingerprint
+            attempt = attempts.get(run.id, 0) + 1
+            _store(records, run, attempt, path, reading)
+            stored[path] = attempt, fingerprint, places[path]
         else:
             empty.append(path)
 
     ledger.map(take, runs)
     if len(empty) == len(runs):
-        raise Refused(f"In {_first_few(empty)}, {no_metric_note(settings)}.")
+        is_untried = settings.metrics_pattern and not settings.metrics_file and empty[0].is_dir()
+        hint = " In a folder, a pattern is tried only on the files that --metrics-file names."
+        raise Refused(
+            f"In {_first_few(empty)}, {no_metric_note(settings)}.{hint if is_untried else ''}"
+        )
     if empty:
         log.warning("Left out, as they hold no metric: %s.", _first_few(empty))
     _warn_of_repeats({path: run for path, run in runs.items() if path not in set(empty)})
     if new := [run for path, run in runs.items() if path in stored]:
         _write_plan(ledger, new, settings)
         # Last, so that an import that is cut short is done again.
-        ledger.map(lambda path: records.record_import(runs[path], stored[path]), stored)
+        ledger.map(lambda path: earlier.note(runs[path], *stored[path]), stored)
     return len(new)
 
 
@@ -84,23 +94,46 @@ def _matches(patterns: Sequence[str]) -> dict[Path, dict[str, str]]:
     return fits
 
 
-def _run(path: Path, values: dict[str, str], root: Path) -> Run:
+def _less_companions(
+    fits: dict[Path, dict[str, str]], settings: Settings
+) -> dict[Path, dict[str, str]]:
+    """Drops a file such as run.json or run.pt that lies beside the folder with the run's logs."""
+
+    def is_companion(path: Path) -> bool:
+        folder = path.parent / path.stem
+        is_beside = folder in fits and path.is_file() and folder.is_dir()
+        return is_beside and bool(Logs(folder, settings).names)
+
+    return {path: values for path, values in fits.items() if not is_companion(path)}
+
+
+def _place(path: Path, root: Path) -> str:
+    """Gives the id of a run that is first found here."""
+    return run_id({"imported": os.path.relpath(path.resolve(), root)})
+
+
+def _run(id_: str, values: dict[str, str]) -> Run:
     params = {k: scalar(text).meaning for k, text in values.items() if k not in (SEED, VARIANT)}
-    id_ = run_id({"imported": os.path.relpath(path.resolve(), root)})
     seed = int(values[SEED]) if SEED in values else None
     return Run(id_, seed, params, [], variant=values.get(VARIANT))
 
 
 def _store(records: ExperimentStore, run: Run, attempt: int, path: Path, reading: Reading) -> None:
-    """Records an attempt. A later one's points replace those that were read before."""
-    files, parts = RunFiles(records, run), {}
-    note = os.fsencode(f"[cloudrl] imported from {path.absolute()}\n")
-    for name, data in ((LOG, note), (METRICS, reading.metrics)):
-        records.backend.write(files.key(f"{attempt}/{name}"), data)
-        parts[name] = StoredFile([(f"{attempt}/{name}", len(data))])
-    if not records.backend.local_path(""):
-        files.commit(attempt, parts)
+    """Records an attempt, and empties those before it, which it does not continue."""
+    files, note = RunFiles(records, run), f"[cloudrl] imported from {path.absolute()}\n"
+    _write(files, attempt, {LOG: os.fsencode(note), METRICS: reading.metrics})
     records.write_report(run, attempt, reading.report)
+    for number in range(1, attempt):
+        _write(files, number, {LOG: b"[cloudrl] replaced by a later import\n", METRICS: b""})
+
+
+def _write(files: RunFiles, attempt: int, contents: dict[str, bytes]) -> None:
+    parts = {}
+    for name, data in contents.items():
+        files.backend.write(files.key(f"{attempt}/{name}"), data)
+        parts[name] = StoredFile([(f"{attempt}/{name}", len(data))])
+    if not files.backend.local_path(""):
+        files.commit(attempt, parts)
 
 
 def _write_plan(ledger: Ledger, runs: list[Run], settings: Settings) -> None:
