@@ -2,6 +2,7 @@ import itertools
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ import pytest
 from matplotlib.text import Text
 
 import cloudrl
+from cloudrl.render.markup import latex
 from cloudrl.render.paper_table import paper_table
 from tests.analysis.made_up import STEPS, group, reported
 
 HOSTILE = [r"[a]_b & 100% $x$ \input{y} #1 ~^", '*<|>--`"q"`', "λ=0.9 é 世界 🙂", "_hidden"]
+SIGNS = "ß ø Æ ł µ ° ² — \N{RIGHT SINGLE QUOTATION MARK} “ ” → ≈ ϵ ·"
 
 
 def study(levels, tasks, **settings):
@@ -54,7 +57,7 @@ def test_markdown_keeps_users_text_as_text():
 @pytest.mark.parametrize("score", ["final", "steps-to:1.5"])
 def test_the_latex_compiles(tmp_path, score):
     report = study(
-        dict(zip(HOSTILE, range(-1, 3), strict=True)), [f"{x}!" for x in HOSTILE], score=score
+        dict(zip(HOSTILE, range(-1, 3), strict=True)), [f"{x}{SIGNS}" for x in HOSTILE], score=score
     )
     (tmp_path / "t.tex").write_text(paper_table(report, Path("t.tex")))
     (tmp_path / "paper.tex").write_text(
@@ -110,3 +113,41 @@ def test_the_figure_obeys_its_settings_and_can_be_edited(tmp_path):
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["algo=b", "algo=_a $x^$"]
     assert np.ptp(figure.axes[0].lines[1].get_ydata()) < 0.2
     assert b"/Type3" not in (tmp_path / "f.pdf").read_bytes()
+
+
+def test_latin_letters_and_common_signs_need_no_code_in_latex():
+    assert "U+" not in latex(SIGNS)
+
+
+@pytest.mark.slow
+def test_titles_still_fit_once_a_long_label_has_taken_their_room():
+    label = "Average undiscounted episodic return over evaluation episodes"
+    settings = {"size": "3.25", "y_label": label, "title": label}
+
+    figure = cloudrl.figure(study({"a": 1, "b": 2}, "AB", **settings))
+
+    figure.draw_without_rendering()
+    boxes = [t.get_window_extent() for a in figure.axes for t in (a.title, a.xaxis.label)]
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+@pytest.mark.slow
+def test_a_lone_point_at_the_end_of_the_axis_is_drawn_whole():
+    axes = cloudrl.figure(reported(group([100], 1, a=1) + group([200], 2, a=2))).axes[0]
+
+    assert not any(line.get_clip_on() for line in axes.lines)
+
+
+def test_a_figure_of_runs_that_all_lack_a_score_does_not_call_them_unfinished():
+    with pytest.raises(cloudrl.Refused, match="no run has a score"):
+        cloudrl.figure(reported(group(STEPS, 1), score="at:1M"))
+
+
+@pytest.mark.slow
+def test_a_quicker_runs_share_of_time_is_not_called_a_share_of_training():
+    runs = [r for n in (1, 2) for r in group(STEPS * n, 1, env=n)]
+    timed = [replace(r, seconds=r.points[0]) for r in runs]
+
+    figure = cloudrl.figure(reported(timed, x_axis="time", panels="aggregate"))
+
+    assert figure.axes[0].get_xlabel() == "% of longest time"

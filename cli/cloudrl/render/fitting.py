@@ -63,9 +63,12 @@ def fit_text(figure: Figure) -> None:
             axis.set_major_locator(_locator(_MOST_TICKS))
     figure.draw_without_rendering()
     for axes in figure.axes:
+        _fit(axes.yaxis.label, axes.bbox.height * 1.3)
+    if any("\n" in axes.get_ylabel() for axes in figure.axes):  # which narrows the panels
+        figure.draw_without_rendering()
+    for axes in figure.axes:
         for text in (axes.title, axes.xaxis.label):
             _fit(text, axes.bbox.width * 1.05)
-        _fit(axes.yaxis.label, axes.bbox.height * 1.3)
     figure.draw_without_rendering()
     for axes in figure.axes:
         for axis, gap in ((axes.xaxis, _TICK_GAP), (axes.yaxis, 1)):

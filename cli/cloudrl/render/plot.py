@@ -96,7 +96,7 @@ def draw(report: Report) -> "Figure":
 
 def _panels(report: Report) -> list[_Panel]:
     if not report.groups:
-        raise Refused("--plot: no run has finished, so there is nothing to draw.")
+        raise Refused("--plot: no run has a score, so there is nothing to draw.")
     settings, panels = report.settings, []
     by_task = {t: curves(report, (g for g in report.groups if g.task == t)) for t in report.tasks}
     x_label, unit = "Steps", 1
@@ -112,7 +112,8 @@ def _panels(report: Report) -> list[_Panel]:
             ]
         elif kind == "aggregate" and report.aggregates:
             drawn, is_share = aggregate_curves(report)
-            label, size = ("% of training", 0.01) if is_share else (x_label, unit)
+            share = "% of longest time" if settings.x_axis == "time" else "% of training"
+            label, size = (share, 0.01) if is_share else (x_label, unit)
             panels.append(_Panel("All tasks", drawn, label, "Normalised IQM", size))
         elif kind == "profile" and report.profiles:
             labels = "Normalised score", "Share of runs above"
@@ -144,6 +145,7 @@ def _draw_panel(axes: "Axes", panel: _Panel, report: Report) -> dict[str, Any]:
         (lines[curve.label],) = axes.plot(
             x, curve.mean, color=colour, linestyle=dashes, marker=marker, label=_text(curve.label)
         )
+        lines[curve.label].set_clip_on(not curve.is_point)  # the axis has no margin
         if len(styles) <= MOST_BANDS:
             alpha = 0.18 if len(styles) <= 4 else 0.1
             axes.fill_between(x, curve.low, curve.high, color=colour, alpha=alpha, linewidth=0)
