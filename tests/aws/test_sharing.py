@@ -1,12 +1,18 @@
 """Two administrators' machines, and the bucket between them."""
 
+import os
+import signal
+import subprocess
+
 import pytest
 
 from cloudrl.aws import AwsError
 from cloudrl.aws.deploy.deployment import Deployment
 from cloudrl.aws.deploy.sharing import SharedState
 from cloudrl.errors import Refused
+from tests.testbed.iac import installation
 from tests.testbed.stack import NAMES
+from tests.testbed.waiting import wait_until
 
 
 @pytest.fixture
@@ -68,3 +74,30 @@ def test_what_could_not_be_shared_is_kept_and_holds_others_back(aws, machine):
     change(shared, settings, settings.read_text())
 
     assert machine("second")[1].read_text() == "new"
+
+
+@pytest.mark.slow
+def test_a_change_can_be_run_again_after_pulumi_was_killed(machine, pulumi_cli):
+    folder = machine("first")[1].parent
+    (folder / "Pulumi.yaml").write_text("name: cloudrl\nruntime: python\n")
+    (folder / "__main__.py").write_text("import time; open('began', 'w'); time.sleep(60)")
+    own = {"PULUMI_BACKEND_URL": f"file://{folder}", "PULUMI_CONFIG_PASSPHRASE": ""}
+
+    def start(*arguments):
+        command = [installation.tool("pulumi"), "--non-interactive", *arguments]
+        return subprocess.Popen(command, cwd=folder, env=os.environ | own, start_new_session=True)
+
+    def up():
+        with machine("first")[0].changing():
+            return start("up", "--yes", "--skip-preview").wait()
+
+    assert start("stack", "init", "dev").wait() == 0
+    with start("up", "--yes", "--skip-preview") as cut_off:
+        try:
+            wait_until((folder / "began").exists)
+            (folder / "__main__.py").write_text("")
+            assert up() != 0  # it has outlived its command, and is still at work
+        finally:
+            os.killpg(cut_off.pid, signal.SIGKILL)
+
+    assert up() == 0

@@ -7,6 +7,7 @@ store's bucket: researchers can write to that, and it comes and goes with the st
 import contextlib
 import fcntl
 import io
+import json
 import os
 import secrets
 import shutil
@@ -77,6 +78,7 @@ class SharedState:
             if self._read(self._copy)[0] != self._fetched:
                 self._release()
                 raise Refused("Another administrator has just changed the stack. Run this again.")
+            self._drop_dead_locks()
             try:
                 yield
             finally:
@@ -115,6 +117,14 @@ class SharedState:
                 "cut off, run it again there. If the machine is gone, run "
                 f"`aws s3 rm s3://{self._bucket}/{self._lock}`."
             )
+
+    def _drop_dead_locks(self) -> None:
+        """Deletes those that a killed Pulumi left, for which it would refuse every later change."""
+        for lock in self._folder.glob(".pulumi/locks/**/*.json"):
+            try:
+                os.kill(json.loads(lock.read_bytes())["pid"], 0)
+            except (ProcessLookupError, PermissionError, ValueError):  # or the id is another's now
+                lock.unlink()
 
     def _release(self) -> None:
         with self._attempting():
