@@ -87,3 +87,10 @@ def test_a_destroyed_stack_is_not_remembered(study):
     (bring_up(HERE) / "destroyed").touch()
 
     assert "No AWS region is set" in study.json(*ON_CPU, code=2)["error"]
+
+
+@pytest.mark.parametrize("command", [("status",), ("list",), ("list", "--running")])
+def test_naming_the_stack_does_not_lose_its_region(study, command):
+    study.run(*ON_CPU, "--region", HERE)
+
+    assert "train" in study.run(*command, "--stack", "dev").stdout

@@ -116,3 +116,32 @@ def test_nor_one_from_another_machine_if_the_project_is_set_up_for_batch(study, 
     study.run("submit", "--queue", "local")
 
     assert "also has 1 live run in s3://" in study.run("cancel", "train").stderr
+
+
+@pytest.mark.parametrize("key", ["stack: gone", "queue: cpu"])
+def test_a_stack_that_cannot_be_found_keeps_nobody_from_local_runs(study, stack, key):
+    stack.publish("second")
+    stack.also_allow("ssm:GetParameter", "*")
+    study.script("pass")
+    study.write("cloudrl.yaml", f"project: study\ncommand: python train.py\n{key}")
+    study.run("submit", "--queue", "local")
+
+    for command in (("status",), ("list",), ("cancel", "train")):
+        assert "not checked for live runs" in study.run(*command).stderr
+
+
+def test_nor_does_a_project_file_that_is_being_edited(study):
+    study.script("pass")
+    study.run("submit")
+    study.write("cloudrl.yaml", "grid: [")
+
+    assert study.states() == ["succeeded"]
+    study.run("logs")
+    study.run("cancel", "train")
+
+
+@pytest.mark.parametrize("flag", ["--running", "--spend"])
+def test_everyones_runs_are_not_said_to_be_none_when_aws_was_not_asked(study, aws, stack, flag):
+    aws.fail("DescribeParameters", times=100, code="ExpiredTokenException")
+
+    assert "leaves out the stack. AWS rejected the credentials" in study.run("list", flag).stderr

@@ -44,9 +44,17 @@ def _places(locator: Locator, shown: Sequence[Ledger]) -> Iterator[tuple[str, st
         for store, project_name in (*note.earlier, (note.store, note.project)):
             yield note.name, store_url(store, project.root), project_name
     # Another machine may have submitted it. Only a project that is set up for AWS is worth asking.
-    if all("://" not in each.records.store.url for each in shown) and _uses_a_stack(project):
-        for bucket in locator.stack_stores():
+    if all("://" not in each.records.store.url for each in shown):
+        for bucket in _stack_stores(locator):
             yield from ((name, bucket.url, project_name) for name, project_name in names.items())
+
+
+def _stack_stores(locator: Locator) -> list[Store]:
+    try:
+        return list(locator.stack_stores()) if _uses_a_stack(locator.project) else []
+    except CloudrlError as error:  # the command is about another store, and must go on
+        log.warning("The stack was not checked for live runs. %s", error)
+        return []
 
 
 def _uses_a_stack(project: Project) -> bool:

@@ -1,5 +1,6 @@
 """Which store and which experiment a command means."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Iterator
@@ -43,11 +44,13 @@ class Locator:
         self.project = Project.around(Path.cwd())
         self._project_name = project
         self._stack, self._region = stack, region
-        prefer_region(self.project, region)
+        with contextlib.suppress(Refused):  # a broken cloudrl.yaml must not stand in a cancel's way
+            prefer_region(self.project, region)
         self._named_store = (
             store_url(os.fspath(store), Path.cwd()) if store else store_from_environment()
         )
         self._no_stack = ""
+        self._not_set_up: AwsNotSetUp | None = None
         self._stores: dict[str, Store] = {}
 
     def ledger(self, name: str | None) -> Ledger:
@@ -55,6 +58,7 @@ class Locator:
         return Ledger(self._find(name), self.project.root)
 
     def ledgers(self) -> list[Ledger]:
+        self._prefer_latest_region()
         found = [records for store in self._nearby() for records in self._experiments(store)] or [
             records for store in self._bucket() for records in self._experiments(store)
         ]
@@ -62,11 +66,12 @@ class Locator:
 
     def all_ledgers(self) -> list[Ledger]:
         """Opens every project's experiments, in the stores nearby and in the stack's bucket."""
-        if latest := next((note.name for note in self._notes if note.region), None):
-            prefer_recorded_region(self.project, latest, self._stack)
+        self._prefer_latest_region()
         stores = {store.url: store for store in (*self._nearby(), *self._bucket())}.values()
         if self._no_stack:
             log.warning("%s", self._no_stack.strip())
+        if self._not_set_up:
+            log.warning("This leaves out the stack. %s", self._not_set_up)
         return [
             Ledger(ExperimentStore(store, project, name), self.project.root)
             for store in stores
@@ -75,9 +80,17 @@ class Locator:
             for name in store.experiments(project)
         ]
 
+    def _prefer_latest_region(self) -> None:
+        """Has AWS reached where this folder last submitted to: to the named stack, if any."""
+        of_stack = (note for note in notes(self.project) if note.stack == self._stack)
+        candidates = of_stack if self._stack else self._notes
+        regions.prefer(regions.RECORDED, next((n.region for n in candidates if n.region), None))
+
     def _find(self, name: str | None) -> ExperimentStore:
-        if latest := name or next((note.name for note in self._notes), None):
-            prefer_recorded_region(self.project, latest, self._stack)
+        if name:
+            prefer_recorded_region(self.project, name, self._stack)
+        else:
+            self._prefer_latest_region()
         for note in self._notes:
             if name in (None, note.name):
                 records = ExperimentStore(self._open(note.store), note.project, note.name)
@@ -139,8 +152,10 @@ class Locator:
         except (AwsNotSetUp, AwsError) as error:
             if self._stack:
                 raise
-            if isinstance(error, AwsError):  # having no AWS account is nothing to warn of
+            if isinstance(error, AwsError):
                 log.warning("%s", error)
+            else:  # having no AWS account is nothing to warn of, unless the stack was asked about
+                self._not_set_up = error
             return
         if stack:
             yield self._open(stack[1].store)
