@@ -94,3 +94,11 @@ def test_naming_the_stack_does_not_lose_its_region(study, command):
     study.run(*ON_CPU, "--region", HERE)
 
     assert "train" in study.run(*command, "--stack", "dev").stdout
+
+
+def test_one_files_region_is_not_the_next_ones(study, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", HERE)
+    study.write("a.yaml", f"name: a\ncommand: python train.py\nregion: {AWAY}")
+    study.write("b.yaml", "name: b\ncommand: python train.py\nqueue: cpu")
+
+    assert f":batch:{HERE}:" in study.run("submit", "a.yaml", "b.yaml", "--dry-run").stdout

@@ -145,3 +145,11 @@ def test_everyones_runs_are_not_said_to_be_none_when_aws_was_not_asked(study, aw
     aws.fail("DescribeParameters", times=100, code="ExpiredTokenException")
 
     assert "leaves out the stack. AWS rejected the credentials" in study.run("list", flag).stderr
+
+
+def test_the_command_for_the_other_store_names_the_same_runs(study, stack):
+    study.script("pass")
+    study.run(*ON_CPU, "--seeds", "2")
+    study.run("submit")
+
+    assert "cloudrl cancel train seed=1 --store" in study.run("cancel", "train", "seed=1").stderr

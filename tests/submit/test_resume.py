@@ -102,3 +102,14 @@ def test_when_credentials_expire_during_a_wait_the_jobs_go_on(study, aws, stack)
     assert "aws sso login" in result.stderr
     assert "The jobs go on" in result.stderr
     assert not aws.requests("TerminateJob")
+
+
+def test_more_gpus_bring_their_cpus_and_memory(study, aws, stack):
+    study.script("pass")
+    study.run("submit", "--queue", "gpu", "--gpus", "1", "--cpus", "2", "--memory", "4G")
+    study.run("cancel", "train")
+
+    study.run("resume", "--gpus", "4", "--cpus", "3")
+
+    amounts = {each["type"]: each["value"] for each in container(aws)["resourceRequirements"]}
+    assert amounts == {"GPU": "4", "VCPU": "3", "MEMORY": "16384"}

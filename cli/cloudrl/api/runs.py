@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt
 
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.errors import CloudrlError, Refused
 from cloudrl.experiment.labels import title, varying
 from cloudrl.experiment.types import Region
 from cloudrl.state import cancel as cancelling
@@ -51,10 +52,13 @@ def status(
     ledger = locator.ledger(name)
     warn_of_live_runs(locator, [ledger], "status")
     report = reporter(ledger, progress)
-    for reading in readings(ledger) if watch else ():
-        report(list(reading.values()))
-        if not any(view.held for view in reading.values()):
-            break
+    try:
+        for reading in readings(ledger) if watch else ():
+            report(list(reading.values()))
+            if not any(view.held for view in reading.values()):
+                break
+    except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
+        raise CloudrlError(f"{error}\nAny jobs go on.") from error
     views = list(read_and_clear_up(ledger).values())
     found = with_inventory(status_of(ledger, views, rows), ledger, views, rows)
     costs = cost_by_plan(ledger, views)
@@ -97,7 +101,7 @@ def cancel(
     """Stops these runs, or all. Returns those that it stopped. `confirm` is as for `submit`."""
     locator = Locator(store, stack, project, region)
     ledger = locator.ledger(name)
-    warn_of_live_runs(locator, [ledger], "cancel")
+    warn_of_live_runs(locator, [ledger], "cancel", runs)
     stopped = cancelling.cancel(ledger, runs, confirm)
     clear_up(ledger)
     return status_of(ledger, stopped)

@@ -21,7 +21,7 @@ from cloudrl.state.owners import Confirm
 from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress
 from cloudrl.submit.checkpoints import evaluation
-from cloudrl.submit.draft import draft
+from cloudrl.submit.draft import Draft, draft
 from cloudrl.submit.image import image_for
 from cloudrl.submit.launch import launch
 from cloudrl.submit.plan import Ask, Choice, plan
@@ -70,7 +70,11 @@ def submit(
     requests = (translate or partial(from_files, files))(
         with_environment(settings | {"region": region})
     )
-    drafts = [draft(request, smoke, dry_run) for request in requests]
+    drafts: list[Draft] = []
+    for request in requests:
+        if drafts:
+            regions.forget_experiment()
+        drafts.append(draft(request, smoke, dry_run))
     submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
     return launch(submissions, wait, dry_run, confirm, progress, rows)
 

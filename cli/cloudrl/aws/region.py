@@ -22,6 +22,11 @@ def prefer(source: str, region: str | None) -> None:
         _preferred.set({**_preferred.get({}), source: region})
 
 
+def forget_experiment() -> None:
+    """Drops what one experiment's file and record said, before the next is looked at."""
+    _preferred.set({key: value for key, value in _preferred.get({}).items() if key == FLAG})
+
+
 def stacks_folder() -> Path:
     """Locates what `infra up` keeps: a folder ACCOUNT/REGION/STACK for each stack."""
     home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")

@@ -32,6 +32,7 @@ _STYLE: dict[Any, Any] = {
     **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.6),
     **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 2.5),
     "axes.grid": True,
+    "axes.axisbelow": True,
     "axes.xmargin": 0,
     "grid.color": "0.92",
     "grid.linewidth": 0.5,

@@ -16,7 +16,9 @@ from cloudrl.store.root import Store
 log = logging.getLogger(__name__)
 
 
-def warn_of_live_runs(locator: Locator, shown: Sequence[Ledger], command: str) -> None:
+def warn_of_live_runs(
+    locator: Locator, shown: Sequence[Ledger], command: str, runs: Sequence[str] = ()
+) -> None:
     """Warns of those outside the `shown` stores, with the `command` that reaches them."""
     project = locator.project
     seen = {(each.records.name, each.records.store.url, each.records.project) for each in shown}
@@ -24,7 +26,9 @@ def warn_of_live_runs(locator: Locator, shown: Sequence[Ledger], command: str) -
         name, url, project_name = place
         if place in seen:
             continue
-        line = f"cloudrl {command} {name} --store {shlex.quote(url)} --project {project_name}"
+        line = shlex.join(
+            ["cloudrl", command, name, *runs, "--store", url, "--project", project_name]
+        )
         try:
             ledger = Ledger(ExperimentStore(Store(url), project_name, name), project.root)
             count = sum(view.held for view in ledger.read().values()) if ledger.is_open() else 0

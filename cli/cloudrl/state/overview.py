@@ -1,8 +1,10 @@
 """One line's worth about each experiment."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 
+from cloudrl.errors import Refused
 from cloudrl.model.records import Plan
 from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.cost import added
@@ -10,6 +12,8 @@ from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview
+
+log = logging.getLogger(__name__)
 
 
 def overviews(ledgers: Iterable[Ledger]) -> list[Overview]:
@@ -25,9 +29,13 @@ def overviews_by_owner(ledgers: Iterable[Ledger], running: bool, spend: bool) ->
     """Sums up each person's part in each experiment: those with live runs, a cost, or both."""
     found = []
     for ledger in ledgers:
-        if running and not ledger.is_open():
+        try:
+            if running and not ledger.is_open():
+                continue
+            views = list(read_and_clear_up(ledger).values())
+        except Refused as error:  # one person's unknown queue must not hide everyone's runs
+            log.warning("%s/%s is left out. %s", ledger.records.project, ledger.records.name, error)
             continue
-        views = list(read_and_clear_up(ledger).values())
         costs = cost_by_plan(ledger, views) if spend else {}
         for owner in {plan.owner: 0 for plan in ledger.plans}:
             plans = [plan for plan in ledger.plans if plan.owner == owner]

@@ -13,7 +13,7 @@ WORTH_A_QUESTION = 100  # USD
 def check_cost(quotes: Sequence[Quote], lanes: Sequence[Lane]) -> None:
     """Refuses quotes that together pass the lowest limit of these lanes, or of their queues."""
     starting = [lane for lane in lanes if lane.quotes]
-    limits = [(lane.settings.max_cost, "--max-cost", "Leave it out.") for lane in starting]
+    limits = [(lane.settings.max_cost, "--max-cost", "Submit without it.") for lane in starting]
     limits += [
         (lane.queue.cost_limit, "the stack's maxCost", "Its administrator can lift it.")
         for lane in starting
@@ -25,7 +25,8 @@ def check_cost(quotes: Sequence[Quote], lanes: Sequence[Lane]) -> None:
         if limit is not None and (total := sum(filter(None, costs))) > limit:
             raise Refused(
                 f"If every try used its whole timeout this would cost {dollars(total)}, which is "
-                f"over {name} {limit:g}. Lower --timeout, --retries or the number of runs."
+                f"over {name} {limit:g}. Lower --timeout, --retries or the number of runs, "
+                "or have the limit raised."
             )
 
 

@@ -68,6 +68,10 @@ def _settings(ledger: Ledger, plan: Plan, changes: Experiment, queue: Queue) -> 
         asked = Resources(**dict(asked) | {"gpus": old.gpus})
     given = {key: amount for key, amount in asked.amounts.items() if amount is not None}
     given |= changes.model_dump(include={"timeout", "pack", "max_cost"}, exclude_none=True)
+    if (factor := _gpu_factor(old.gpus, given.get("gpus"))) != 1:
+        for key in {"cpus", "memory"} - given.keys():
+            if amount := getattr(old, key):
+                given[key] = type(amount)(amount * factor)
     is_moved = queue.name != plan.queue["name"]
     # What the queue worked out from the old amounts is worked out again.
     if is_moved or given.keys() & {"cpus", "gpus"}:
@@ -85,6 +89,11 @@ def _settings(ledger: Ledger, plan: Plan, changes: Experiment, queue: Queue) -> 
         settings = replace(settings, image=image.pinned())
     checks.warn_of_ignored(changes, queue)
     return settings
+
+
+def _gpu_factor(before: float | None, now: float | None) -> float:
+    """Tells by how much more or fewer whole GPUs scale a run's other amounts."""
+    return now / before if before and now and min(before, now) >= 1 else 1
 
 
 def _with_found_secrets(ledger: Ledger, plan: Plan) -> Settings:
