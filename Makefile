@@ -3,12 +3,17 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 # Only what is imported gets compiled, once; compiling all that is installed takes minutes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast bench lint constraints
+.PHONY: demo demo-tune test test-fast bench lint constraints
 
 demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 seeds each
 	cd examples/cartpole && cloudrl submit --seeds 5 --set learning-rate=1e-3,1e-4 \
 		--param total-timesteps=50000
 	cd examples/cartpole && cloudrl report --html report.html
+
+demo-tune: .venv/has-example .venv/has-tune ## Search for PPO's learning rate and discount on CartPole
+	cd examples/cartpole && cloudrl tune --budget 32 --against-defaults --param total-timesteps=30000 \
+		--set 'learning-rate=loguniform(1e-5,1e-1)' --set 'gamma=choice(0.9,0.99,0.999)' --seeds 5
+	cd examples/cartpole && cloudrl report --html search.html
 
 # Many tests mostly wait, so two cores carry four workers.
 test: .venv/has-dev ## Every test

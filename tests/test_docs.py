@@ -55,6 +55,15 @@ def test_the_study_file(study):
     assert study.json("submit", "--dry-run")["started"] == 3 * 2 * 10
 
 
+def test_the_sweep_file(study):
+    study.write("train.py", "")
+    study.write("sweep.yaml", example("tuning.md", "yaml"))
+
+    assert (
+        study.json("tune", "--sweep", "sweep.yaml", "--dry-run", "--parallel", "2")["started"] == 2
+    )
+
+
 def test_every_setting_of_a_report_and_every_format_is_documented():
     pages = (DOCS / "results.md").read_text() + (DOCS / "papers.md").read_text()
 

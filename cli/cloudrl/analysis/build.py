@@ -7,12 +7,14 @@ import math
 import numpy as np
 
 from cloudrl.analysis.aggregate import aggregate
+from cloudrl.analysis.follow_up import follow_up
 from cloudrl.analysis.grouping import Grouping
 from cloudrl.analysis.judge import Judge
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.notes import scoring_notes, withheld_notes
 from cloudrl.analysis.report import Group, References, Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun, score_runs
+from cloudrl.analysis.sequential import Rounds
 from cloudrl.analysis.statistics import Pair, iqm, mean_interval
 from cloudrl.analysis.tasks import NO_TASK
 from cloudrl.experiment.report_settings import ReportSettings
@@ -50,7 +52,7 @@ def build_report(
     report.groups = list(map(_group, report.members))
     report.baseline = grouping.baseline(report.labels) if report.groups else None
 
-    judge = Judge(members, [group.task for group in report.groups], _measure(report.settings))
+    judge, fixed_judge = _judges(report, members)
     report.comparisons = judge.within_tasks(_pairs(report))
     report.warnings += [*grouping.notes, *withheld_notes(report, judge), *scoring_notes(report)]
     if len(report.tasks) > 1:
@@ -59,10 +61,40 @@ def build_report(
                 f"The task is taken to be `{report.task}`, and groups are compared only within "
                 f"one. --task KEY names another, and --task {NO_TASK} compares them all."
             )
-        aggregate(report, judge, references)
+        aggregate(report, fixed_judge, references)
     elif references is not None:
         report.warnings.append("--normalize has no effect: there is only one task.")
+    report.follow_up = follow_up(report)
     return report
+
+
+def _judges(report: Report, members: list[list[ScoredRun]]) -> tuple[Judge, Judge]:
+    """Return the judge within tasks, and one that sees no seed that was added for a result."""
+    tasks, measure = [group.task for group in report.groups], _measure(report.settings)
+    plans = [next((r.settings.rounds for r in runs if r.settings.rounds), None) for runs in members]
+    if not any(plans):
+        return (Judge(members, tasks, measure),) * 2
+
+    def first_round(runs: list[ScoredRun], plan: dict[str, list[int]] | None) -> list[ScoredRun]:
+        first = [r for r in runs if not plan or r.status.seed in plan["seeds"][: plan["looks"][0]]]
+        return first if any(run.score is not None for run in first) else runs
+
+    fixed = Judge(list(map(first_round, members, plans)), tasks, measure)
+    if not plans[0] or any(plan != plans[0] for plan in plans):
+        report.warnings.append(
+            "These runs were not all planned together, so where seeds came in rounds, verdicts "
+            "use only the first."
+        )
+        return fixed, fixed
+    rounds = Rounds(**plans[0])
+    report.looks, looks = rounds.looks, ", ".join(map(str, rounds.looks))
+    note = f"Seeds came in rounds, so verdicts are those of the planned looks, at {looks} seeds."
+    if len(report.tasks) > 1:
+        note += " Those across tasks use the first round."
+    if any(run.status.seed not in rounds.seeds for runs in members for run in runs):
+        note += " Seeds beyond that plan have no say in them."
+    report.warnings.append(note)
+    return Judge(members, tasks, measure, rounds), fixed
 
 
 def _measure(settings: ReportSettings) -> Measure:

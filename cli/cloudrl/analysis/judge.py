@@ -1,7 +1,10 @@
 """Gives or withholds each verdict of a report. Pure."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +13,7 @@ from cloudrl.analysis import objections
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.ranks import rank_test
 from cloudrl.analysis.scoring import ScoredRun, Scores, at_same_shares, at_same_steps
+from cloudrl.analysis.sequential import Rounds, follow
 from cloudrl.analysis.significance import ALPHA, Moments, holm, welch
 from cloudrl.analysis.statistics import (
     FAILURES,
@@ -54,11 +58,13 @@ class Judge:
         groups: Sequence[Sequence[ScoredRun]],
         tasks: Sequence[str | None],
         measure: Measure,
+        rounds: Rounds | None = None,
     ) -> None:
         """Take each group's runs, with those that have no score, and each group's task."""
         self._by_ranks = measure.rule.kind == "steps-to"
         self._maximise = maximise = measure.maximise and not self._by_ranks
         self._alignments = _alignments(measure)
+        self._rounds, self._groups = rounds, groups
         self._is_final = measure.rule.kind == "final"
         self._runs = [[run for run in runs if run.score is not None] for runs in groups]
         self._scores = [[run.score for run in runs if run.score is not None] for runs in groups]
@@ -69,6 +75,7 @@ class Judge:
         for task, runs, scores in zip(tasks, self._runs, self._scores, strict=True):
             seen.setdefault(task, []).extend([*scores, *(x for run in runs for x in run.extremes)])
         worst = {task: min(values) if maximise else max(values) for task, values in seen.items()}
+        self._worst = [worst[task] for task in tasks]
         self._at_worst = [
             scores + [worst[task] for run in runs if run.failed]
             for scores, task, runs in zip(self._scores, tasks, groups, strict=True)
@@ -79,12 +86,48 @@ class Judge:
         comparisons = compare(
             self._scores, pairs, self._maximise, barred, self._at_worst, self._by_ranks
         )
+        if self._rounds and pairs:
+            comparisons = self._at_each_look(self._rounds, comparisons, barred)
         for index, each in enumerate(comparisons):
             loser = each.b if each.winner == each.a else each.a
             if each.winner is not None:
                 doubt = self._objection_to_lead([each.winner], [loser], len(pairs))
                 comparisons[index] = each.withhold(doubt) if doubt else each
         return comparisons
+
+    def _at_each_look(
+        self, rounds: Rounds, comparisons: list[Comparison], barred: dict[Pair, Objection]
+    ) -> list[Comparison]:
+        """Replace the verdicts of a single look with those of the planned ones."""
+        groups = []
+        for runs in self._groups:
+            ended = {r.status.seed: r.score for r in runs if r.score is not None or r.failed}
+            scores = (ended[seed] for seed in takewhile(ended.__contains__, rounds.seeds))
+            groups.append([math.nan if score is None else score for score in scores])
+        pairs = [(each.a, each.b) for each in comparisons]
+        standings = follow(rounds, groups, pairs, self._maximise, self._worst, self._by_ranks)
+        found = []
+        for each, (winner, p, following, is_doubted) in zip(comparisons, standings, strict=True):
+            if objection := barred.get((each.a, each.b)):
+                found.append(
+                    replace(each, next_seeds=following) if objection == FEW_SEEDS else each
+                )
+                continue
+            needed = None if winner is not None else each.seeds_needed
+            new = Comparison(
+                each.a,
+                each.b,
+                each.difference,
+                each.ci,
+                each.p,
+                None,
+                winner,
+                needed,
+                p,
+                next_seeds=following,
+            )
+            found.append(new.withhold(FAILURES) if is_doubted else new)
+        return found
 
     def across_tasks(
         self, configurations: Sequence[Sequence[int]], pairs: Sequence[Pair]

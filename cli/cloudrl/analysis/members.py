@@ -36,7 +36,13 @@ class Member:
         self.records = records
         self.files = RunFiles(records, run)
         self.run = ScoredRun(
-            records.name, status, settings, traits(run), variant_env=run.env, base_traits=base
+            records.name,
+            status,
+            settings,
+            traits(run),
+            queue=view.plan.queue["name"],
+            variant_env=run.env,
+            base_traits=base,
         )
         self.is_evaluation = bool(run.checkpoint) and not settings.restore
 

@@ -7,6 +7,7 @@ from cloudrl.analysis.scoring import ScoredRun, Stretch
 from cloudrl.analysis.statistics import Comparison, Interval
 from cloudrl.experiment.labels import title
 from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.state.tuning import Trial
 
 References = dict[str, tuple[float, float]]  # by task, the scores that count as 0 and as 1
 
@@ -92,11 +93,14 @@ class Report:
     settings: ReportSettings = field(default_factory=ReportSettings)
     members: list[list[ScoredRun]] = field(default_factory=list)  # each group's scored runs
     references: References | None = None
+    trials: list[Trial] = field(default_factory=list)  # of a search, the best first
+    looks: list[int] = field(default_factory=list)  # the seeds at each, if they came in rounds
+    follow_up: str | None = None  # the submission that would settle its open comparisons
 
     @property
     def maximises(self) -> bool:
         """Whether a higher score is the better."""
-        return self.mode == "max" and not self.counts_steps
+        return self.settings.maximises
 
     @property
     def counts_steps(self) -> bool:
@@ -132,9 +136,10 @@ class Report:
             "improvements",
             "stretches",
         )
-        lists += ("overall", "profiles")
+        lists += ("overall", "profiles", "trials")
         return {
             **{key: getattr(self, key) for key in ("metric", "mode", "last", "task", "baseline")},
+            **{key: getattr(self, key) for key in ("looks", "follow_up")},
             "score": str(self.settings.score),
             **{key: [vars(each) for each in getattr(self, key)] for key in lists},
             "left_out": [

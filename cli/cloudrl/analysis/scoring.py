@@ -39,6 +39,7 @@ class ScoredRun:
     writers: tuple[str, ...] = ()  # the metric's full names, if several writers log it
     stopped_by: str | None = None  # the stop rule that ended it, if that is on the scored metric
     code_version: str | None = None  # shared by the experiment's snapshots that count as alike
+    queue: str = "local"
     variant_env: dict[str, str] = field(default_factory=dict)
     base_traits: Traits | None = None  # what its traits were before overrides, if any fit
     label: str = ""  # its configuration's

@@ -106,6 +106,15 @@ def corrected_p(groups: Moments, tasks: Array, a: Array, b: Array) -> tuple[Arra
     return p_holm, np.clip(p_shuffle, p_holm, 1)
 
 
+def pair_p(a: Moments, b: Moments) -> Array:
+    """Test each pair as if it were a report's only one, by both its t and its shuffle."""
+    test, count = welch(a, b), a.n + b.n
+    p = np.where(a.n == b.n, test.p, np.maximum(test.p, _pooled_p(a, b)))
+    squares = (a.n - 1) * a.variance + (b.n - 1) * b.variance + a.n * b.n / count * test.gap**2
+    z = _ratio(np.abs(test.gap), np.sqrt(squares / (count - 1) * (1 / a.n + 1 / b.n)))
+    return np.asarray(np.maximum(p, normal_p(z)))
+
+
 def _shuffle_p(groups: Moments) -> Array:
     """Approximate a step-down permutation test of one task's groups, given in order of mean.
 
@@ -140,7 +149,7 @@ def _shuffle_p(groups: Moments) -> Array:
 def _pooled_p(a: Moments, b: Moments) -> Array:
     """Test with the pooled t, as Welch's trusts a small group whose seeds agree by chance."""
     freedom = a.n + b.n - 2
-    variance = ((a.n - 1) * a.variance + (b.n - 1) * b.variance) / freedom
+    variance = ((a.n - 1) * a.variance + (b.n - 1) * b.variance) / np.maximum(freedom, 1)
     return _t_test(a.mean - b.mean, np.sqrt(variance * (1 / a.n + 1 / b.n)), freedom)
 
 

@@ -52,6 +52,7 @@ class Comparison:
     p_corrected: float | None = None  # Holm's, raised by the shuffle test where that is needed
     withheld: str | None = None  # why there is no verdict, unless it is just too close to call
     remedy: str | None = None
+    next_seeds: int | None = None  # a side, for its next planned look, if that is worth taking
 
     def withhold(self, objection: Objection) -> "Comparison":
         needed = self.seeds_needed if objection in (FEW_SEEDS, LUCK) else None

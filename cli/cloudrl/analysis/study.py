@@ -41,7 +41,7 @@ class Study:
         settings: ReportSettings,
         from_file: Collection[str] = (),
     ) -> None:
-        self._ledgers = list(views)
+        self.views, self._ledgers = views, list(views)
         self._settings = settings
         self._grouping = Grouping(settings, from_file)
         members: list[Member] = []
@@ -61,7 +61,7 @@ class Study:
     def report(self) -> Report:
         metric, normalize = self._settings.metric, self._settings.normalize
         references = read_references(Path(normalize)) if normalize else None
-        chosen, runs = self._metric(metric), self._with_points(metric)
+        chosen, runs = self._metric(metric), self._with_points(metric, for_verdicts=True)
         code = CodeVersions((each.records, each.run.settings) for each in self._members)
         for records in (ledger.records for ledger in self._ledgers):
             own = {n: run for n, run in enumerate(runs) if run.experiment == records.name}
@@ -113,13 +113,14 @@ class Study:
             f"param.{k}" if k in _OWN_COLUMNS else k: v
             for k, v in (apart | values_of(status)).items()
         }
-        own = {"experiment": run.experiment, "run": status.id, "seed": status.seed}
+        own: Row = {"experiment": run.experiment, "run": status.id, "seed": status.seed}
+        own |= {"role": status.role, "trial": status.trial} if status.role else {}
         return {**own, "state": status.state, **params}
 
     @cached_property
     def _returns(self) -> list[str | None]:
         """What each run seems to call its return."""
-        return self._map(lambda member: member.return_metric)
+        return self._map(lambda member: member.return_metric, self._members)
 
     def _metric(self, named: str | None) -> str:
         names = self.metrics
@@ -138,9 +139,11 @@ class Study:
             raise Refused(f"No run has a metric '{named}'.{did_you_mean(named, names) or have}")
         raise Refused(f"No metric looks like a return, so name one with --metric.{have}")
 
-    def _with_points(self, named: str | None) -> list[ScoredRun]:
+    def _with_points(self, named: str | None, for_verdicts: bool = False) -> list[ScoredRun]:
         usual, timed = self._metric(named), self._settings.x_axis == "time"
-        runs = self._map(lambda m: m.with_points(named or m.return_metric or usual, timed))
+        # The seeds that chose a configuration flatter it.
+        members = [m for m in self._members if not (for_verdicts and m.run.status.role == "tuning")]
+        runs = self._map(lambda m: m.with_points(named or m.return_metric or usual, timed), members)
         for run in runs:
             if run.seconds is not None and len(run.seconds) > 1 and not run.seconds.any():
                 raise Refused(
@@ -149,13 +152,11 @@ class Study:
                 )
         return runs
 
-    def _map(self, read: Callable[[Member], Result]) -> list[Result]:
+    def _map(self, read: Callable[[Member], Result], members: list[Member]) -> list[Result]:
         return [
             result
             for ledger in self._ledgers
-            for result in ledger.map(
-                read, [m for m in self._members if m.records is ledger.records]
-            )
+            for result in ledger.map(read, [m for m in members if m.records is ledger.records])
         ]
 
 

@@ -25,6 +25,10 @@ _USUAL_NAMES = [
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
+def is_usual_task_key(key: str) -> bool:
+    return any(name.fullmatch(key) for name in _USUAL_NAMES)
+
+
 def find_tasks(all_traits: Sequence[Traits], named: str | None) -> tuple[str | None, list[Traits]]:
     """Return the task's key, and the traits with each run's whole task under that key.
 

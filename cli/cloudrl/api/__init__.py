@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from cloudrl.api.reports import figure, report, results
     from cloudrl.api.runs import cancel, experiments, logs, pull, status
     from cloudrl.api.submitting import evaluate, resume, submit
+    from cloudrl.api.tuning import tune
     from cloudrl.images.build import Built
     from cloudrl.setup.doctor import Finding
     from cloudrl.state.cost import Quote
     from cloudrl.state.status import Overview, RunStatus, Status
+    from cloudrl.state.tuning import Pick, Trial, Tuning
 
 __all__ = [
     "Aggregate",
@@ -33,12 +35,15 @@ __all__ = [
     "Improvement",
     "Overall",
     "Overview",
+    "Pick",
     "Profile",
     "Quote",
     "Report",
     "RunStatus",
     "ScoredRun",
     "Status",
+    "Trial",
+    "Tuning",
     "build",
     "cancel",
     "doctor",
@@ -55,12 +60,13 @@ __all__ = [
     "schema",
     "status",
     "submit",
+    "tune",
 ]
 
 # Each is imported on first use, and the quickest first: `cloudrl --help` imports this file too.
 _HOMES = (
     *("state.status", "api.runs", "api.submitting", "api.reports", "api.projects"),
-    *("api.importing", "analysis.report", "analysis.statistics"),
+    *("api.importing", "state.tuning", "api.tuning", "analysis.report", "analysis.statistics"),
 )
 
 

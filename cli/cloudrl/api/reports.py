@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,6 +23,7 @@ from cloudrl.snapshot.own_files import remember_written
 from cloudrl.state.cleanup import clear_up
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.locate import Locator
+from cloudrl.tuning.search import trials_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,6 +64,11 @@ def report(
     settings |= {"metric": metric, "mode": mode, "last": last, "task": task, "normalize": normalize}
     study = _study(Locator(store, stack, project, region), names, settings)
     result = study.report()
+    if trials := next(filter(None, starmap(trials_of, study.views.items())), None):
+        result.trials = trials
+        result.warnings.append(
+            "Only fresh seeds are compared, and not those that did the choosing."
+        )
     files = [Path(file) for file in (html, plot, table, csv) if file]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -119,6 +126,10 @@ def _study(locator: Locator, names: tuple[str, ...], flags: Mapping[str, Any]) -
     load_report_settings(None, flags)  # a mistake in these is told before any store is read
     ledgers = [locator.ledger(name) for name in dict.fromkeys(names) or [None]]
     views = [list(ledger.read().values()) for ledger in ledgers]
+    planned = next(
+        (p.settings.scoring for p in reversed(ledgers[0].plans) if p.settings.scoring), {}
+    )
+    flags = planned | {key: value for key, value in flags.items() if value is not None}
     settings = load_report_settings(_experiment_file(locator.project, ledgers[0]), flags)
     from_file = [key for key in ReportSettings.model_fields if flags.get(key) is None]
     for ledger in ledgers:

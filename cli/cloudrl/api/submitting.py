@@ -12,6 +12,7 @@ from cloudrl.api.guard import PathLike, guarded
 from cloudrl.aws import region as regions
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.report_settings import SCORING_KEYS
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.types import Region
 from cloudrl.integrations.flat import from_configs
@@ -21,12 +22,12 @@ from cloudrl.state.owners import Confirm
 from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress
 from cloudrl.submit.checkpoints import evaluation
-from cloudrl.submit.draft import Draft, draft
+from cloudrl.submit.draft import draft_all
 from cloudrl.submit.image import image_for
 from cloudrl.submit.launch import launch
-from cloudrl.submit.plan import Ask, Choice, plan
-from cloudrl.submit.requests import from_files, with_environment
-from cloudrl.submit.resume import plan_resume
+from cloudrl.submit.plan import Ask, choice_of, plan
+from cloudrl.submit.requests import from_files, scoring_of, with_environment
+from cloudrl.submit.resume import course_plan, plan_resume
 
 
 @guarded
@@ -61,21 +62,27 @@ def submit(
     files, configs = _paths(file), _paths(config)
     if files and configs:
         raise Refused("Give each flat file its own --config, and no experiment file.")
-    if reuse and reset:
-        raise Refused("--reuse keeps finished runs and --reset starts them over. Give only one.")
+    choice = choice_of(reuse, reset)
     # A smoke test is of the code as it is now, so an earlier one never counts.
-    choice: Choice | None = "reset" if reset or smoke else "reuse" if reuse else None
+    choice = "reset" if smoke else choice
+    scoring = {key: settings.pop(key, None) for key in SCORING_KEYS}
     if configs:
         translate = partial(from_configs, configs, Project.around(Path.cwd()))
     requests = (translate or partial(from_files, files))(
         with_environment(settings | {"region": region})
     )
-    drafts: list[Draft] = []
-    for request in requests:
-        if drafts:
-            regions.forget_experiment()
-        drafts.append(draft(request, smoke, dry_run))
-    submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
+    if not smoke and any(request.experiment.max_seeds for request in requests):
+        from cloudrl.tuning.rounds import draft_rounds, plan_rounds  # which loads NumPy
+
+        if len(requests) > 1:
+            raise Refused("--max-seeds compares within one experiment. Submit one file at a time.")
+        drafted = draft_rounds(requests[0], scoring_of(requests[0], scoring), dry_run)
+        submissions = [plan_rounds(drafted, image_for(drafted, build, dry_run), choice, ask)]
+    elif not smoke and (given := [key for key, value in scoring.items() if value is not None]):
+        raise Refused(f"--{given[0]} is for `report`, or to go with --max-seeds.")
+    else:
+        drafts = draft_all(requests, smoke, dry_run)
+        submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
     return launch(submissions, wait, dry_run, confirm, progress, rows)
 
 
@@ -125,6 +132,8 @@ def resume(
 ) -> Status:
     """Starts these runs, or all, that did not finish, with the stored code and settings.
 
+    A search, or seeds in rounds, go on to their end.
+
     `settings` beat those: `queue`, `image`, resources, `timeout`, `pack`, `parallel`, `fail_fast`
     and `max_cost`.
     """
@@ -134,7 +143,12 @@ def resume(
         raise Refused(f"resume has no keyword '{key}'.{hint}")
     ledger = Locator(store, stack, project, region).ledger(name)
     flags = {**settings, "queue": settings.get("queue") or implied_queue(settings), "stack": stack}
-    return launch([plan_resume(ledger, runs, flags)], wait, dry_run, confirm, progress, rows)
+    submission = plan_resume(ledger, runs, flags)
+    if course := course_plan(ledger, runs):
+        from cloudrl.tuning.resume import with_course  # which loads NumPy
+
+        submission = with_course(submission, course, settings.get("parallel"))
+    return launch([submission], wait, dry_run, confirm, progress, rows)
 
 
 def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cloudrl.experiment.keys import Key
 
 WHERE = ("project", "store", "stack", "region")
+SCORING = ("metric", "mode", "score", "last", "task")
 _LONGEST_PLAIN_LIST = 16
 
 
@@ -32,20 +33,19 @@ class Command(click.Command):
         keys: Collection[str] = (),
         scope: str | None = None,
         marked: str | None = None,  # a field of `Key`, to take the keys that have it set
-        section: str | None = None,  # the import path of a `Section`, to take all its keys
+        report_keys: Collection[str] | None = (),  # None for all
         renamed: Mapping[str, str] = {},
         takes_command: bool = False,  # after `--`
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self._keys, self._scope, self._marked, self._renamed = keys, scope, marked, renamed
-        self._section, self._takes_command = section, takes_command
+        self._report_keys, self._takes_command = report_keys, takes_command
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         if self._keys or self._scope:
-            import pkgutil
-
             from cloudrl.experiment.keys import Scope
+            from cloudrl.experiment.report_settings import ReportSettings
             from cloudrl.experiment.spec import Experiment
             from cloudrl.queues.registry import full_spec
 
@@ -58,9 +58,11 @@ class Command(click.Command):
                 or (self._marked and getattr(key, self._marked))
                 if key.spellings(name)
             ]
-            if self._section:
-                declared = pkgutil.resolve_name(self._section).declared()
-                self.params[:0] = [_flag(name, key, f.default, None) for name, key, f in declared]
+            self.params[:0] = [
+                _flag(name, key, field.default, None)
+                for name, key, field in ReportSettings.declared()
+                if self._report_keys is None or name in self._report_keys
+            ]
             self._keys, self._scope = (), None
         return super().get_params(ctx)
 

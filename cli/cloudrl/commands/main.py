@@ -12,7 +12,7 @@ from cloudrl.errors import CloudrlError
 
 INTERRUPTED = 130
 _COMMANDS = (
-    *("init", "submit", "status", "listing", "logs", "cancel", "resume", "pull", "report"),
+    *("init", "submit", "tune", "status", "listing", "logs", "cancel", "resume", "pull", "report"),
     *("evaluate", "importing", "build", "doctor", "schema", "infra", "cleanrl", "rllib"),
 )
 

@@ -66,11 +66,14 @@ launch_options = together(
     yes_option,
     output_options,
 )
-submit_options = together(
-    flag("--smoke", is_flag=True, help="One short run of each configuration, as NAME-smoke."),
+change_options = together(
     flag("--reuse", is_flag=True, help="Keep finished runs although code or command changed."),
     flag("--reset", is_flag=True, help="Archive the runs asked for, and start them over."),
     columns_option,
+)
+submit_options = together(
+    flag("--smoke", is_flag=True, help="One short run of each configuration, as NAME-smoke."),
+    change_options,
     launch_options,
 )
 build_option = flag(

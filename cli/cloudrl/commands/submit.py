@@ -4,11 +4,11 @@ import click
 
 from cloudrl import api
 from cloudrl.commands import options
-from cloudrl.commands.base import Command
+from cloudrl.commands.base import SCORING, Command
 from cloudrl.commands.launching import launch
 
 
-@click.command(cls=Command, scope="TRAINING", takes_command=True)
+@click.command(cls=Command, scope="TRAINING", report_keys=SCORING, takes_command=True)
 @click.argument("file", nargs=-1, metavar="[FILE...]", type=click.Path())
 @options.flag(
     "--config", multiple=True, metavar="FILE", heading="RUNS", help="A flat file of parameters."

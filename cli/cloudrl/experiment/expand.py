@@ -42,7 +42,7 @@ def expand(
     overrides = Overrides(experiment)
     runs: dict[str, Run] = {}
     for name, own in variants_of(experiment).items():
-        for run in _expand_variant(name, own, overrides, checkpoint, default_seed):
+        for run in expand_variant(name, own, overrides, checkpoint, default_seed):
             if (twin := runs.setdefault(run.id, run)) is not run:
                 raise Refused(
                     f"The variants '{twin.variant}' and '{name}' would both run "
@@ -56,7 +56,7 @@ def expand(
     return list(runs.values())
 
 
-def _expand_variant(
+def expand_variant(
     name: str | None,
     experiment: Experiment,
     overrides: Overrides,
@@ -70,7 +70,7 @@ def _expand_variant(
         if key.lstrip("-+") == (_seed_key(experiment) or "").lstrip("-+") != "seed":
             raise Refused(f"'{key}' is the seed's flag, so it is not a parameter. Use --seeds.")
     own_seed = _seed_in_command(experiment)
-    seeds = _seeds(experiment, default_seed) if own_seed is None else [own_seed]
+    seeds = seeds_of(experiment, default_seed) if own_seed is None else [own_seed]
     grid = {key: axis for key, axis in experiment.grid.items() if isinstance(axis, list)}
     count = math.prod(map(len, grid.values())) * len(seeds)
     check_count(count * (experiment.samples or 1))
@@ -128,7 +128,7 @@ def _samples(experiment: Experiment) -> list[dict[str, Value]]:
     return samples
 
 
-def _seeds(experiment: Experiment, default: int | None) -> Sequence[int | None]:
+def seeds_of(experiment: Experiment, default: int | None) -> Sequence[int | None]:
     start, step = experiment.seed_start, experiment.seed_step
     if experiment.seeds is None and start is None:
         return [default]

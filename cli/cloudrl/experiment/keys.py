@@ -24,6 +24,7 @@ class Heading(str, Enum):
     """The parts of --help, in order."""
 
     EVERYDAY = "Everyday"
+    SEARCH = "The search"
     RUNS = "Which runs, and their command"
     RESOURCES = "Resources and limits"
     ENVIRONMENT = "What a run sees"

@@ -16,6 +16,8 @@ _SCORE = re.compile(
 )
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9}
 
+SCORING_KEYS = ("metric", "mode", "score", "last", "task")
+
 Panel = Literal["tasks", "aggregate", "profile"]
 
 
@@ -126,3 +128,18 @@ class ReportSettings(Section):
     panels: _Panels = _figure(
         ["tasks", "aggregate", "profile"], "Of tasks, aggregate and profile.  [default: all]", "A,B"
     )
+
+    @property
+    def maximises(self) -> bool:
+        """Whether a higher score is the better."""
+        return self.mode == "max" and self.score.kind != "steps-to"
+
+    @property
+    def scoring(self) -> dict[str, Any]:
+        """Those that decide scores and are not the defaults, as JSON data."""
+        given = {
+            k: v
+            for k, v in self
+            if k in SCORING_KEYS and v != ReportSettings.model_fields[k].default
+        }
+        return {key: str(value) if key == "score" else value for key, value in given.items()}

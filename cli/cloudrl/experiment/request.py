@@ -14,6 +14,7 @@ class Request:
     experiment: Experiment
     runs: list[Run] | None = None  # where they are not simply the grid's
     files: tuple[str, ...] = ()  # that describe the runs, so that editing them changes no code
+    file: str | None = None  # the experiment file, or empty for none; None for other formats
     shipped: dict[str, Path] = field(default_factory=dict)  # added to the code, by name
     default_seed: int | None = 1  # when no seeds are asked for
     uses_wandb: bool = False  # known from the command, although no W&B flag says so

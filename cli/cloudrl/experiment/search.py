@@ -1,16 +1,20 @@
 """Axes that are drawn at random, the same way on every machine and in every version."""
 
+import bisect
 import hashlib
+import itertools
 import json
 import math
 import re
 from dataclasses import dataclass
+from statistics import NormalDist
 
 from cloudrl.experiment.values import Value, scalar
 
-KINDS = ("uniform", "loguniform", "choice")
+KINDS = ("uniform", "loguniform", "int", "logint", "choice")
 CALL = re.compile(rf"({'|'.join(KINDS)})\((.*)\)", re.DOTALL)
 
+_SHAPES = ("normal", "lognormal", "beta")  # for sweep files; their values are no bounds
 _REDRAWS = 1000
 
 
@@ -18,31 +22,60 @@ _REDRAWS = 1000
 class Distribution:
     kind: str
     values: list[Value]
+    step: float | None = None  # draws are rounded to a multiple of it
+    weights: list[float] | None = None  # of the choices
 
     def __post_init__(self) -> None:
         if self.kind == "choice":
             if not self.values:
                 raise ValueError("choice needs at least one value")
+            if self.weights and (len(self.weights) != len(self.values) or not sum(self.weights)):
+                raise ValueError("each value needs a probability")
             return
         bounds = [value.content for value in self.values]
         numbers = [each for each in bounds if isinstance(each, int | float)]
+        if self.kind in _SHAPES and len(numbers) == 2:
+            return
         if not len(bounds) == len(numbers) == 2 or numbers[0] >= numbers[1]:
             raise ValueError(f"{self.kind} takes a lower and a higher number")
-        if self.kind == "loguniform" and numbers[0] <= 0:
-            raise ValueError("loguniform needs bounds above zero")
+        if self.kind.startswith("log") and numbers[0] <= 0:
+            raise ValueError(f"{self.kind} needs bounds above zero")
+        if self.kind.endswith("int") and not all(isinstance(each, int) for each in numbers):
+            raise ValueError(f"{self.kind} takes whole numbers")
 
     def at(self, quantile: float) -> Value:
+        if self.kind == "choice" and self.weights:
+            ends = list(itertools.accumulate(self.weights))
+            return self.values[bisect.bisect_right(ends, quantile * ends[-1])]
         if self.kind == "choice":
             return self.values[int(quantile * len(self.values))]
         low, high = (float(value.meaning) for value in self.values)
-        if self.kind == "uniform":
-            drawn, step = low + quantile * (high - low), high - low
+        is_whole = self.kind.endswith("int")
+        top = high + 1 if is_whole else high  # a whole number stands for those up to the next
+        if self.kind in _SHAPES:
+            drawn = _shaped(self.kind, low, high, quantile)
+            scale, low, high = abs(drawn) or 1, -math.inf, math.inf
+        elif self.kind.startswith("log"):
+            drawn = low * (top / low) ** quantile
+            scale = min(drawn, high - low)
         else:
-            drawn = low * (high / low) ** quantile
-            step = min(drawn, high - low)
+            drawn, scale = low + quantile * (top - low), high - low
+        if is_whole:
+            return scalar(str(int(min(math.floor(drawn), high))))
+        if self.step:
+            return scalar(repr(round(round(drawn / self.step) * self.step, 12)))
         # Rounded, to be readable and to hide the last bits in which machines differ.
-        rounded = round(drawn, 3 - math.floor(math.log10(step)))
+        rounded = round(drawn, 3 - math.floor(math.log10(scale)))
         return scalar(repr(min(max(rounded, low), high)))
+
+
+def _shaped(kind: str, first: float, second: float, quantile: float) -> float:
+    if kind == "beta":
+        from scipy.special import betaincinv  # type: ignore[import-untyped]
+
+        return float(betaincinv(first, second, quantile))
+    drawn = first + second * NormalDist().inv_cdf(quantile)
+    return math.exp(drawn) if kind == "lognormal" else drawn
 
 
 def draw(axes: dict[str, Distribution], count: int) -> list[dict[str, Value]]:

@@ -14,6 +14,7 @@ def as_smoke(experiment: Experiment, name: str) -> Experiment:
         "name": f"{name}-smoke",
         "stop": experiment.stop if has_time else [*experiment.stop, _LONG_ENOUGH],
         "retries": 0,
+        "max_seeds": None,
         "wandb_mode": "disabled",
     }
     return experiment.model_copy(update=changes)

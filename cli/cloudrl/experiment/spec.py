@@ -145,6 +145,9 @@ class Experiment(Section):
         None, "For each attempt.  [default: 16h if remote]", "TIME", stored=True, on_resume=True
     )
 
+    max_seeds: Annotated[int, Field(ge=1, le=1000)] | None = _training(
+        None, "Add seeds in rounds, until the comparisons are clear or have this many.", "N"
+    )
     seed_start: NonNegativeInt | None = _training(None, "The first seed.  [default: 1]", "N")
     seed_step: PositiveInt | None = _training(None, "The gap between seeds.  [default: 1]", "N")
     samples: Annotated[int, Field(ge=1, le=parsing.MOST_RUNS)] | None = _training(
@@ -173,9 +176,15 @@ class Experiment(Section):
         stored=True,
     )
     scripts: dict[Word, _ScriptEntry] = _script({}, "What runs each flat config.", "", flags=())
-    seed_flag: types.SeedFlag = _script("seed", "The script's flag for the seed.", "NAME|none")
+    seed_flag: types.SeedFlag = _script(
+        "seed", "The script's flag for the seed.", "NAME|none", stored=True
+    )
     flag_style: types.FlagStyle = _script(
-        "value", "value, argparse, tyro, hydra, hf or equals.", "STYLE", identifies=True
+        "value",
+        "value, argparse, tyro, hydra, hf or equals.",
+        "STYLE",
+        identifies=True,
+        stored=True,
     )
     launcher: types.Launcher = _script("none", "accelerate, torchrun or none.", "NAME")
     accelerate_config: Word | None = _script(None, "For accelerate.", "FILE", is_path=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, Union
 
 State = Literal[
-    "pending", "running", "succeeded", "failed", "timed_out", "cancelled", "interrupted"
+    "pending", "running", "succeeded", "failed", "timed_out", "cancelled", "interrupted", "pruned"
 ]
 # What a key's name says of an attempt.
 Mark = Union[State, Literal["retrying"]]
@@ -20,7 +20,9 @@ END_MARKS: tuple[Mark, ...] = (
     "timed_out",
     "cancelled",
     "interrupted",
+    "pruned",
 )
+FINISHED: tuple[State, ...] = ("succeeded", "pruned")  # nothing starts such a run again
 
 Record = TypeVar("Record")
 LAST_LINES = 15
@@ -45,6 +47,10 @@ class Run:
     base_params: dict[str, Any] | None = None  # what `params` were before overrides, if any fit
     template: list[str] | None = None  # its variant's own command, before substitution
     env: dict[str, str] = field(default_factory=dict)  # its variant's own variables
+    role: str | None = None  # in a search: "tuning", or "confirming" on a fresh seed
+    trial: int | None = None
+    pruning: dict[str, Any] | None = None
+    files: dict[str, str] = field(default_factory=dict)  # to write into its folder, by name
 
     @property
     def key(self) -> str:
@@ -103,6 +109,12 @@ class Settings:
     late_sync_every: float | None = None  # takes the place of `sync_every` in a long run
     metrics_file: list[str] = field(default_factory=list)  # globs
     metrics_pattern: list[str] = field(default_factory=list)
+    file: str | None = None  # the experiment file; empty if there was none, and None if unknown
+    flag_style: str | None = None
+    seed_flag: str | None = None
+    is_search: bool = False
+    rounds: dict[str, list[int]] | None = None  # the seeds and looks of `max_seeds`
+    scoring: dict[str, Any] = field(default_factory=dict)  # what a search or rounds judge by
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,10 @@ class Queue(ABC):
         """Divides this many runs among jobs. Refuses jobs that would be taken and never start."""
         return Layout.job_each(count)
 
+    def capacity(self, settings: Settings) -> int | None:
+        """Counts the runs that go at once, if that is known."""
+        return None
+
     def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         """Lists what `start` would send to a scheduler, each as an `operation` and a `request`."""
         return []

@@ -5,7 +5,8 @@ import shlex
 from cloudrl.analysis.curves import curves, profile_curves
 from cloudrl.analysis.report import Report
 from cloudrl.experiment.labels import SHORT_ID
-from cloudrl.render import charts, verdicts
+from cloudrl.render import charts, search, verdicts
+from cloudrl.render.scatters import scatters
 from cloudrl.render.tables import clock, number
 
 
@@ -26,4 +27,5 @@ def render_template(name: str, **context: object) -> str:
     environment.filters.update(clock=clock, number=number, quote=shlex.quote)
     environment.globals.update(charts=charts, verdicts=verdicts, SHORT_ID=SHORT_ID)
     environment.globals.update(curves=curves, profile_curves=profile_curves)
+    environment.globals.update(search=search, scatters=scatters)
     return environment.get_template(name).render(context)

@@ -6,8 +6,10 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 
 from cloudrl.analysis.report import Aggregate, Group, Report
-from cloudrl.render import verdicts
-from cloudrl.render.tables import plain
+from cloudrl.render import search, verdicts
+from cloudrl.render.tables import number, plain
+
+_MOST_TRIALS = 5
 
 
 def report_text(report: Report) -> Iterator[RenderableType]:
@@ -22,17 +24,26 @@ def report_text(report: Report) -> Iterator[RenderableType]:
         yield from ("", plain(f"Across {len(report.tasks)} tasks, in normalised scores", "bold"))
         yield _table(verdicts.AGGREGATE_COLUMNS, verdicts.aggregate_rows(report))
         yield from _paragraph(verdicts.improvements(report))
+    if best := [trial for trial in report.trials if trial.score is not None][:_MOST_TRIALS]:
+        yield from (
+            "",
+            plain(
+                f"The best of {len(report.trials):,} trials, on the seeds that chose them", "bold"
+            ),
+        )
+        rows = ((search.configuration(t.params), [str(t.seeds), number(t.score)]) for t in best)
+        yield _table(["seeds", "score"], rows)
     if verdicts.is_open(report):
-        yield from _paragraph([verdicts.NO_PEEKING], "dim")
+        yield from _paragraph([verdicts.how_to_settle(report)], "dim")
     yield from _paragraph(verdicts.left_out(report), "yellow")
     yield from _paragraph((f"Note: {warning}" for warning in report.warnings), "yellow")
 
 
-def _table(headers: list[str], rows: Iterable[tuple[Group | Aggregate, list[str]]]) -> Table:
+def _table(headers: list[str], rows: Iterable[tuple[Group | Aggregate | str, list[str]]]) -> Table:
     columns = (Column(header, justify="right", no_wrap=True) for header in headers)
     table = Table(Column("configuration", overflow="fold"), *columns, box=None, pad_edge=False)
     for each, figures in rows:
-        table.add_row(plain(each.label), *map(plain, figures))
+        table.add_row(plain(each if isinstance(each, str) else each.label), *map(plain, figures))
     return table
 
 

@@ -23,6 +23,7 @@ _STYLES = {
     "timed_out": "red",
     "cancelled": "yellow",
     "interrupted": "yellow",
+    "pruned": "dim",
 }
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
 _OUTCOME = re.compile(r"return|reward|score|success|accuracy", re.IGNORECASE)
@@ -138,7 +139,7 @@ def warnings(runs: Sequence[RunStatus], keys: Sequence[str]) -> list[Text]:
 
 
 def _has_story(run: RunStatus) -> bool:
-    return bool(run.reason) or run.state in UNSUCCESSFUL
+    return (bool(run.reason) and run.state != "pruned") or run.state in UNSUCCESSFUL
 
 
 def story(runs: Sequence[RunStatus]) -> str:

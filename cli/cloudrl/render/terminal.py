@@ -16,11 +16,13 @@ from rich.text import Text
 from cloudrl.errors import did_you_mean
 from cloudrl.experiment.labels import SHORT_ID, label, title, varying
 from cloudrl.integrations.rllib import program
-from cloudrl.model.records import State
-from cloudrl.render import tables
+from cloudrl.model.records import FINISHED, State
+from cloudrl.render import search, tables
 from cloudrl.state.cost import NOT_COUNTED, span
 from cloudrl.state.status import RunStatus, Status, most_urgent
+from cloudrl.state.tuning import Tuning
 
+_MOST_FAILED_TRIALS = 3
 MOST_ROWS = 50
 _MOST_NAMED = 8
 
@@ -83,6 +85,9 @@ def print_outcome(whole: Status, as_json: bool, columns: Sequence[str]) -> None:
             if not as_json:
                 _print_dry_run(status)
             continue
+        if isinstance(status, Tuning):
+            _print_search(status, console)
+            continue
         print_status(status, console, problems_to=err, columns=columns)
         _print_checkpoints(status, console)
         if any(run.held for run in status.runs):
@@ -95,9 +100,27 @@ def print_outcome(whole: Status, as_json: bool, columns: Sequence[str]) -> None:
         print_json(whole.to_json())
 
 
+def _print_search(tuning: Tuning, console: Console) -> None:
+    keys = varying(tuning.runs)
+    failed = [run for run in tuning.runs if run.state in ("failed", "timed_out")]
+    if failed:
+        err.print(
+            tables.explanations(failed[-_MOST_FAILED_TRIALS:], keys, failed[:-_MOST_FAILED_TRIALS])
+        )
+    if warnings := tables.warnings(tuning.runs, keys):
+        err.print(Renderables(*warnings))
+    console.print(Text.assemble(f"\n{tuning.experiment}: ", _summary(tuning.runs)))
+    for line in search.outcome(tuning):
+        console.print(tables.plain(line))
+    if tuning.problem:
+        err.print(tables.plain(f"The search stopped: {tuning.problem}.", "red"))
+    if not tuning.succeeded:
+        err.print(f"The same command, or `cloudrl resume {tuning.experiment}`, goes on from here.")
+
+
 def _remedies(status: Status) -> Iterator[str]:
     """Yields a `resume` line for each remedy, which names its runs unless it is for all."""
-    unfinished = [run for run in status.runs if not run.held and run.state != "succeeded"]
+    unfinished = [run for run in status.runs if not run.held and run.state not in FINISHED]
     for remedy in {run.remedy: 0 for run in unfinished if run.remedy}:
         ids = [run.id[:SHORT_ID] for run in unfinished if run.remedy == remedy]
         named = ids if len(unfinished) > len(ids) <= _MOST_NAMED else []
@@ -156,7 +179,8 @@ class Board:
         before, self._latest[which] = self._latest.get(which), status
         if err.is_interactive:
             self._live.start()
-            self._live.update(self._table(status.runs, keys), refresh=True)
+            standing = [tables.plain(search.standing(status))] if isinstance(status, Tuning) else []
+            self._live.update(Renderables(self._table(status.runs, keys), *standing), refresh=True)
             return
         # At first, what had ended before we came is no change.
         earlier = before.runs if before else [run for run in status.runs if not run.held]

@@ -12,8 +12,8 @@ _SMALLEST_SHOWN = 0.0001
 
 AGGREGATE_COLUMNS = ["IQM", "95% interval"]
 NO_PEEKING = (
-    "To settle an open comparison, fix the number of seeds first and use fresh ones: "
-    "adding seeds until a winner appears inflates false winners."
+    "To settle an open comparison, use fresh seeds and a plan made beforehand: "
+    "adding seeds by hand until a winner appears inflates false winners."
 )
 
 
@@ -42,6 +42,8 @@ def scored_by(report: Report) -> str:
 
 
 def method(report: Report) -> str:
+    if report.looks:
+        return "Verdicts use Pocock's level at each planned look, shared among all pairs."
     if report.counts_steps:
         return "Verdicts use an exact rank-sum test, Holm-corrected over all pairs."
     return "Verdicts use Welch's t, Holm-corrected over all pairs, and a shuffle test."
@@ -99,6 +101,14 @@ def is_open(report: Report) -> bool:
     return any(each.winner is None and each.seeds_needed for each in report.comparisons)
 
 
+def how_to_settle(report: Report) -> str:
+    return (
+        f"{NO_PEEKING} This adds them safely: {report.follow_up}"
+        if report.follow_up
+        else NO_PEEKING
+    )
+
+
 def improvements(report: Report) -> Iterator[str]:
     overall = {(each.a, each.b): each for each in report.overall}
     iqms = [-each.iqm for each in report.aggregates]
@@ -146,7 +156,9 @@ def _verdict(report: Report, each: Comparison, swap: bool) -> str:
     why = f"undecided, as {each.withheld}" if each.withheld else "too close to call"
     # The other remedies are long, and each is given once, in a note.
     advice = f" {each.remedy}" if each.withheld == FEW_SEEDS.cause else ""
-    if each.seeds_needed:
+    if each.next_seeds:
+        advice += f" Its next look is at {each.next_seeds} seeds; `cloudrl resume` goes on."
+    elif each.seeds_needed:
         count = f"about {each.seeds_needed}" if each.seeds_needed <= 1000 else "over 1,000"
         advice += f" A fresh comparison would need {count} seeds a side."
     return f"{ahead.label} against {behind.label}: {why} (gap {gap}).{advice}"

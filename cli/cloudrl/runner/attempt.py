@@ -15,7 +15,7 @@ from cloudrl.model.causes import OUT_OF_MEMORY, explained
 from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.points import Segment
 from cloudrl.model.programs import with_project_programs
-from cloudrl.model.records import AttemptReport, Run, State
+from cloudrl.model.records import FINISHED, AttemptReport, Run, State
 from cloudrl.runner.job import Job
 from cloudrl.runner.monitor.observers import Observers
 from cloudrl.runner.monitor.timers import Timers
@@ -46,7 +46,9 @@ class Attempt:
         self._workspace = self._storage.workspace
         self._secrets = Secrets.named(self._settings.secrets)
         self._log = Log(self._storage.attempt_folder / LOG, self._secrets)
-        self._observers = Observers(self._settings, self._storage, self._secrets, self._log.note)
+        self._observers = Observers(
+            self._settings, run, self._storage, self._secrets, self._log.note
+        )
         self._cancelled: str | None = None
         # Outside a container of its own, the count would be of other runs too.
         self._earlier_kills = math.inf if job.root else processes.out_of_memory_kills()
@@ -89,7 +91,8 @@ class Attempt:
     def _supervise(self, command: Command) -> AttemptReport:
         timers = Timers(self._log.note)
         try:
-            timers.every(_READ_METRICS_EVERY, self._observers.read)
+            is_watched = self._run.pruning  # each moment's delay is budget spent
+            timers.every(_READ_METRICS_EVERY / (5 if is_watched else 1), self._observers.read)
             timers.every(self._storage.poll_every, self._heartbeat, self._storage.late_poll_every)
             timers.every(self._settings.sync_every, self._sync, self._settings.late_sync_every)
             state, reason = self._watch(command)
@@ -114,6 +117,8 @@ class Attempt:
         root = self._job.root
         argv = with_free_port(self._run.argv(os.path.abspath(self._workspace.output)))
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
+        for name, text in self._run.files.items():
+            (folder / name).write_text(text, "utf-8")
         for_wandb = self._job.retry(lambda: wandb.variables(self._job, self._run, self._number))
         env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)
         server = None
@@ -140,6 +145,8 @@ class Attempt:
                 return "cancelled", self._cancelled
             if command.returncode is not None:
                 return "failed", self._why_failed(command.returncode)
+            if self._observers.pruner.reason:
+                return "pruned", self._observers.pruner.reason
             if timeout is not None and self._seconds() >= timeout:
                 return "timed_out", f"still running after its timeout of {timeout:g} s"
 
@@ -220,7 +227,7 @@ class Attempt:
 
     def _report(self, state: State, reason: str | None = None) -> AttemptReport:
         step, metrics = self._observers.step_and_metrics()
-        lines = [] if state in ("running", "succeeded") else self._log.last_lines()
+        lines = [] if state in ("running", *FINISHED) else self._log.last_lines()
         if state == "failed" and reason:
             reason = explained(reason, *lines[-3:], from_script=True)
         return AttemptReport(

@@ -6,7 +6,7 @@ import socket
 import time
 from dataclasses import replace
 
-from cloudrl.model.records import AttemptReport, Claim, Run, State
+from cloudrl.model.records import FINISHED, AttemptReport, Claim, Run, State
 from cloudrl.runner.monitor.last_values import LastValues
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import storage_for
@@ -57,8 +57,9 @@ def record_death_before_claim(
     ours = Claim(submission, submission, 1, socket.gethostname(), time.time())
     if attempt > 1:  # a new claim would keep what the last one left from being stored
         storage_for(records, run, attempt - 1).salvage()
-        if records.end_mark(run, attempt - 1) == "succeeded":
-            return "succeeded"
+        mark = records.end_mark(run, attempt - 1)
+        if finished := next((state for state in FINISHED if state == mark), None):
+            return finished
     if not records.claim(run, attempt, ours):
         return None
     records.write_report(run, attempt, AttemptReport("failed", reason=reason))

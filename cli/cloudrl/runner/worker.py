@@ -12,7 +12,7 @@ from typing import Any
 from cloudrl.aws import AwsNotSetUp
 from cloudrl.errors import CloudrlError
 from cloudrl.model.exit_codes import CANNOT_WORK, RUN_FAILED, TRY_AGAIN
-from cloudrl.model.records import Run, State
+from cloudrl.model.records import FINISHED, Run, State
 from cloudrl.model.shares import gpus_for
 from cloudrl.runner.claims import execute
 from cloudrl.runner.deaths import record_death
@@ -102,7 +102,7 @@ def _execute(job: Job, run: Run) -> int:
 def _exit_code(state: State | None) -> int:
     if state in (None, "interrupted"):
         return TRY_AGAIN
-    return 0 if state == "succeeded" else RUN_FAILED
+    return 0 if state in FINISHED else RUN_FAILED
 
 
 def _exit_code_of(error: Exception) -> int:

@@ -76,6 +76,8 @@ class Details:
             held=view.held,
             owner=view.plan.owner,
             variant=run.variant,
+            role=run.role,
+            trial=run.trial,
         )
 
     def report(self, view: RunView) -> AttemptReport | None:

@@ -17,7 +17,9 @@ _MOST_FAILURES = 20  # in a row
 class Pace:
     """Spaces readings: close at first, and never so close that they slow the runs."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, share: float = 0.1) -> None:
+        """`share` is the most of a core that readings may take."""
+        self._share = share
         in_folder = ledger.records.backend.local_path("")
         self._pause, self._longest = (0.2, 0.5) if in_folder else (1.0, 15.0)
         self._cpu_time = 0.0
@@ -29,7 +31,7 @@ class Pace:
 
     def pause(self) -> float:
         self._pause = min(self._pause * 1.05, self._longest)
-        return min(max(self._pause * 2**self._failures, 10 * self._cpu_time), 60.0)
+        return min(max(self._pause * 2**self._failures, self._cpu_time / self._share), 60.0)
 
     @contextlib.contextmanager
     def reading(self, never_give_up: bool = False) -> Iterator[None]:

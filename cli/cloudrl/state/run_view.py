@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cloudrl.model.records import JobState, Mark, Plan, Run, State
+from cloudrl.model.records import FINISHED, JobState, Mark, Plan, Run, State
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class RunView:
 
     @property
     def can_start(self) -> bool:
-        return not self.held and self.state != "succeeded"
+        return not self.held and self.state not in FINISHED
 
     @property
     def abandoned(self) -> bool:
@@ -86,4 +86,4 @@ class RunView:
 def is_settled(run: Run, attempts: int, mark: Mark | None) -> bool:
     """Whether the runner has had the last word, so that its job no longer matters."""
     is_last_word = mark in ("failed", "timed_out", "cancelled")
-    return mark == "succeeded" or (is_last_word and attempts > run.after)
+    return mark in FINISHED or (is_last_word and attempts > run.after)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from cloudrl.model.records import State
+from cloudrl.model.records import FINISHED, State
 from cloudrl.state.cost import Quote
 from cloudrl.state.run_view import RunView
 
@@ -37,6 +37,8 @@ class RunStatus:
     owner: str | None = None  # who last submitted it
     remedy: str | None = None  # the flags of `resume` that would help
     variant: str | None = None
+    role: str | None = None  # in a search: "tuning" or "confirming"
+    trial: int | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Status:
 
     @property
     def succeeded(self) -> bool:
-        return all(run.state == "succeeded" for run in self.runs)
+        return all(run.state in FINISHED for run in self.runs)
 
     def to_json(self) -> dict[str, Any]:
         runs, quotes = ([vars(each) for each in items] for items in (self.runs, self.quotes))

@@ -61,6 +61,8 @@ def with_inventory(
 
 def _may_have_reason(view: RunView) -> bool:
     settings = view.plan.settings
+    if view.state == "pruned":
+        return False  # it has, but that is no story to tell of each
     if view.state == "succeeded":
         return bool(settings.stop or settings.checkpoints)
     return not (view.state == "running" and view.begun)

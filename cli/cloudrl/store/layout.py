@@ -111,6 +111,10 @@ class ExperimentStore:
     def labels(self, submission: str, name: str) -> dict[str, dict[str, Any]]:
         return self.store.read(self.submission_key(submission, name), dict) or {}
 
+    def policy_key(self, name: str) -> str:
+        """Locates a record of a policy that adds runs as results come in."""
+        return f"{self._prefix}/policy/{name}"
+
     def record_reuse(self, snapshots: set[str]) -> None:
         """Notes that the user takes the runs of these snapshots to be comparable."""
         first, *others = sorted(snapshots)

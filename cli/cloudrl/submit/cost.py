@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from cloudrl.errors import Refused
 from cloudrl.state.cost import Quote, dollars
+from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import Confirm, announce
+from cloudrl.state.run_view import RunView
+from cloudrl.state.spending import cost_by_plan
 from cloudrl.submit.submission import Lane
 
 WORTH_A_QUESTION = 100  # USD
@@ -28,6 +31,16 @@ def check_cost(quotes: Sequence[Quote], lanes: Sequence[Lane]) -> None:
                 f"over {name} {limit:g}. Lower --timeout, --retries or the number of runs, "
                 "or have the limit raised."
             )
+
+
+def committed(ledger: Ledger, views: Sequence[RunView]) -> list[Quote]:
+    """Quotes what an experiment has cost so far, and the most that its live runs may add."""
+    costs = cost_by_plan(ledger, list(views))
+    quotes = [Quote(0, None, each[1] if each else None) for each in costs.values()]
+    for view in (view for view in views if view.held and view.plan.id in costs):
+        whole = Quote.of(view.plan).at_most
+        quotes.append(Quote(0, None, whole and whole / len(view.plan.runs)))
+    return quotes
 
 
 def confirm_cost(lanes: Sequence[Lane], confirm: Confirm) -> None:

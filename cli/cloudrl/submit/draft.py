@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from cloudrl.aws import region as regions
@@ -43,6 +44,15 @@ class Draft:
     archives: dict[str, Archive]  # by id
 
 
+def draft_all(requests: Sequence[Request], smoke: bool, dry_run: bool) -> list[Draft]:
+    drafts: list[Draft] = []
+    for request in requests:
+        if drafts:
+            regions.forget_experiment()
+        drafts.append(draft(request, smoke, dry_run))
+    return drafts
+
+
 def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     project, experiment, root = request.project, request.experiment, request.project.root
     name = experiment.name or name_for(experiment.command)
@@ -71,7 +81,9 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
 
     code, inputs = snapshot(request)
     not_code = sorted({os.path.relpath(file, root) for file in request.files})
-    settings = replace(settings_for(experiment, queue), experiment_files=not_code)
+    settings = replace(
+        settings_for(experiment, queue), experiment_files=not_code, file=request.file
+    )
     settings = with_code(settings, request, code, inputs)
     settings = resolved(with_wandb(settings, experiment, root, queue, request.uses_wandb), queue)
     here = queue.can.environment == "submitter"

@@ -15,10 +15,11 @@ from cloudrl.state.pace import Pace
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.summary import status_of
-from cloudrl.submit.cost import check_cost
+from cloudrl.submit.cost import check_cost, committed
 from cloudrl.submit.policies import Policy
 from cloudrl.submit.submission import Lane, Submission
 
+_TURN = 0.1  # seconds to wait on all the attached plans once
 _LINGER = 60  # how long to wait for jobs to end once their runs have, in order to clear up
 
 
@@ -50,18 +51,21 @@ class Driver:
 
     def drive(self, policy: Policy) -> None:
         """Returns when no job holds a run, or the policy is done and the jobs can go on alone."""
-        pace, last_held = Pace(self._ledger), time.monotonic()
+        pace, last_held = (
+            Pace(self._ledger, 0.02 if self._submission.course else 0.1),
+            time.monotonic(),
+        )
         try:
             while True:
                 decision = policy.decide(self._views)
                 self._stop(decision.stop)
-                self._start(decision.start)
+                self._start(decision.start, decision.again)
                 if self._attached:
                     self._attend(pace.pause())
                 elif decision.done:
                     return
                 elif self._is_current:
-                    if any(view.held for view in self._views):
+                    if decision.waits or any(view.held for view in self._views):
                         last_held = time.monotonic()
                     elif self._have_jobs_ended() or time.monotonic() - last_held > _LINGER:
                         return
@@ -100,11 +104,13 @@ class Driver:
         return set().union(*(handle.started for handle in self._handles))
 
     def _own(self, views: dict[str, RunView]) -> list[RunView]:
-        return [view for id_, view in views.items() if id_ in self._lanes]
+        return [
+            view for id_, view in views.items() if self._submission.course or id_ in self._lanes
+        ]
 
-    def _start(self, runs: Sequence[Run]) -> None:
+    def _start(self, runs: Sequence[Run], again: bool) -> None:
         by_lane: dict[Lane, list[Run]] = {}
-        started = self._started() if runs else ()
+        started = self._started() if runs and not again else ()
         for run in runs:
             if run.id not in started and (run.key, run.after) not in self._tried:
                 lane = self._lanes.setdefault(run.id, self._submission.lanes[0])
@@ -118,7 +124,12 @@ class Driver:
         part = lane if runs == lane.to_start else replace(lane, to_start=runs)
         records = self._ledger.records
         self._quotes += part.quotes
-        check_cost(self._quotes, [part])
+        # A course's runs may end far short of their quotes, so what they did cost is counted.
+        is_course = self._submission.course and part.quotes
+        check_cost(
+            [*committed(self._ledger, self._views), *part.quotes] if is_course else self._quotes,
+            [part],
+        )
         self._tried |= {(run.key, run.after) for run in runs}
         self._is_current = False
         plan = part.plan()
@@ -144,9 +155,14 @@ class Driver:
             self._is_current = False
 
     def _attend(self, seconds: float) -> None:
-        for position, attached in enumerate(list(self._attached)):
-            if attached.handle.wait(0 if position else seconds):
-                self._detach(attached)
+        """Waits until a plan has ended, or for that long."""
+        deadline = time.monotonic() + seconds
+        turn = seconds if len(self._attached) == 1 else _TURN / len(self._attached)
+        while not (ended := [each for each in self._attached if each.handle.wait(turn)]):
+            if len(self._attached) == 1 or time.monotonic() >= deadline:
+                break
+        for attached in ended:
+            self._detach(attached)
 
     def _detach(self, attached: _Attached) -> None:
         self._attached.remove(attached)

@@ -2,19 +2,20 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cloudrl.errors import CloudrlError
 from cloudrl.integrations.wandb.settings import key_notice
 from cloudrl.state.owners import Confirm, announce
+from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress, reporter
-from cloudrl.submit.cost import check_cost, confirm_cost
+from cloudrl.submit.cost import check_cost, committed, confirm_cost
 from cloudrl.submit.drive import Driver
 from cloudrl.submit.policies import FailFast, Finish
 from cloudrl.submit.stage import stage
-from cloudrl.submit.submission import Submission
+from cloudrl.submit.submission import Lane, Submission
 
 log = logging.getLogger(__name__)
 
@@ -28,38 +29,50 @@ def launch(
     rows: int | None,
 ) -> Status:
     """Starts the runs, and waits for those on this machine; with `wait`, for all."""
-    lanes = [lane for submission in submissions for lane in submission.lanes]
-    check_cost([quote for lane in lanes for quote in lane.quotes], lanes)
+    lanes = [lane for submission in submissions for lane in _to_pay_for(submission)]
+    quotes = [quote for lane in lanes for quote in lane.quotes]
+    courses = [each for each in submissions if each.course and quotes]
+    spent = [q for each in courses for q in committed(each.ledger, list(each.views.values()))]
+    check_cost([*spent, *quotes], lanes)
     for trespass in filter(None, (submission.trespass for submission in submissions)):
         announce(trespass, None if dry_run else confirm)
     if dry_run:
         for submission in submissions:
             _announce_key(submission, "would be")
-        return Status.joined([submission.preview(rows) for submission in submissions])
+            if submission.course:
+                first = replace(submission.lanes[0], to_start=submission.course.first_runs())
+                submission.lanes = [first]
+        preview = Status.joined([_described(each, each.preview(rows)) for each in submissions])
+        return replace(preview, quotes=quotes) if courses else preview
 
     if confirm:
         confirm_cost(lanes, confirm)
     for submission in submissions:  # before any output, which may go to a file of the project
         stage(submission)
-    drivers = {each: Driver(each, reporter(each.ledger, progress)) for each in submissions}
-    remote = [each for each in submissions if each.remote]
-    here = [each for each in submissions if not each.remote]
+        if submission.course:
+            submission.course.begin()
+    drivers = {each: Driver(each, _reporter(each, progress)) for each in submissions}
+    remote = [each for each in submissions if each.remote and not each.course]
+    here = [each for each in submissions if each not in remote]  # which need this process
     if len(here) > 1:
         log.info("On this machine the experiments take turns, each until its runs have ended.")
     held = (view for each in submissions for view in each.views.values() if view.held)
     began = min([time.time(), *(view.plan.created for view in held)])
 
     def finish(submission: Submission, wait: bool) -> None:
-        policy = Finish(submission.asked, submission.to_start, wait)
+        policy = submission.course or Finish(submission.asked, submission.to_start, wait)
         drivers[submission].drive(FailFast(policy, since=began))
 
-    def status(submission: Submission) -> Status:
-        return replace(drivers[submission].status(rows), detached=submission.remote and not wait)
+    def status(submission: Submission, is_final: bool = True) -> Status:
+        found = replace(
+            drivers[submission].status(rows), detached=submission in remote and not wait
+        )
+        return _described(submission, found, is_final)
 
     try:
         for submission in (*remote, *here):  # remote runs then go on meanwhile
             _announce(submission)
-            finish(submission, wait=not submission.remote)
+            finish(submission, wait=submission in here)
             submission.lanes[-1].queue.sweep(submission.ledger.records)
         for submission in remote if wait else ():
             finish(submission, wait=True)
@@ -75,11 +88,30 @@ def launch(
     except KeyboardInterrupt:
         if progress:
             for submission in submissions:
-                progress(status(submission))
+                progress(status(submission, is_final=False))
         raise
 
 
+def _to_pay_for(submission: Submission) -> list[Lane]:
+    course, first = submission.course, submission.lanes[0]
+    return [replace(first, to_start=course.prospects())] if course else submission.lanes
+
+
+def _described(submission: Submission, status: Status, is_final: bool = False) -> Status:
+    return submission.course.describe(status, is_final) if submission.course else status
+
+
+def _reporter(
+    submission: Submission, progress: Progress | None
+) -> Callable[[Sequence[RunView]], None]:
+    return reporter(
+        submission.ledger, progress and (lambda status: progress(_described(submission, status)))
+    )
+
+
 def _announce(submission: Submission) -> None:
+    if submission.course and not submission.to_start:
+        return
     count, asked = len(submission.to_start), len(submission.asked)
     queues = ", ".join({lane.queue.name: 0 for lane in submission.lanes})
     what = f"starting {count} of {asked} runs on {queues}" if count else "nothing to start"

@@ -22,11 +22,19 @@ Choice = Literal["reuse", "reset"]
 Ask = Callable[[str], Choice]
 
 
+def choice_of(reuse: bool, reset: bool) -> Choice | None:
+    if reuse and reset:
+        raise Refused("--reuse keeps finished runs and --reset starts them over. Give only one.")
+    return "reset" if reset else "reuse" if reuse else None
+
+
 def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None) -> Submission:
     """Plans the runs. `choice`, or else `ask`, decides about finished ones whose code changed."""
     project, settings = draft.request.project, replace(draft.settings, image=image)
     ledger = Ledger(draft.records, project.root)
     views, owner = ledger.read(), current_owner(project.root)
+    if not settings.is_search and any(each.settings.is_search for each in ledger.plans):
+        raise Refused(f"'{draft.records.name}' is a search. Submit under another --name.")
     asked = {run.id: run for run in draft.runs}
     known = [views[id_] for id_ in asked if id_ in views]
 

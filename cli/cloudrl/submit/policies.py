@@ -7,6 +7,7 @@ from typing import Protocol
 from cloudrl.experiment.labels import SHORT_ID
 from cloudrl.model.records import Run
 from cloudrl.state.run_view import RunView
+from cloudrl.state.status import Status
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,29 @@ class Decision:
     start: Sequence[Run] = ()
     stop: Mapping[str, str] = field(default_factory=dict)  # run id -> the reason
     done: bool = False  # wait no longer for jobs that can go on alone
+    waits: bool = False  # for runs that another command is about to start
+    again: bool = False  # `start` may restart runs, as the policy sets its own limit to that
 
 
 class Policy(Protocol):
     def decide(self, runs: Sequence[RunView]) -> Decision:
         """Decides from those of the submission's runs that the store knows."""
+
+
+class Course(Policy, Protocol):
+    """A policy that adds runs of its own as results come in. It sees all the experiment's runs."""
+
+    def prospects(self) -> list[Run]:
+        """Lists what it may yet start, for an estimate of the cost."""
+
+    def first_runs(self) -> list[Run]:
+        """Lists what it would start now, for a dry run."""
+
+    def begin(self) -> None:
+        """Stores its plan, so that any machine can take it up."""
+
+    def describe(self, status: Status, is_final: bool) -> Status:
+        """Adds to a status what it knows."""
 
 
 @dataclass(frozen=True)

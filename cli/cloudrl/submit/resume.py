@@ -28,6 +28,8 @@ _PACING = {"parallel", "fail_fast"}
 def plan_resume(ledger: Ledger, names: Sequence[str], flags: Mapping[str, Any]) -> Submission:
     """Plans a lane for each queue and settings. `flags` are keys that beat the stored ones."""
     project, views = Project(ledger.root), ledger.read()
+    if (course := course_plan(ledger, names)) and course.settings.is_search:
+        flags = {**flags, "parallel": None, "fail_fast": None}  # the tuner does the pacing
     changes = load_experiment(project, None, {**flags, "command": "-"})
     keys = {plan.id: encode([plan.queue, plan.settings]) for plan in ledger.plans}
     alike: dict[bytes, list[RunView]] = {}
@@ -35,11 +37,11 @@ def plan_resume(ledger: Ledger, names: Sequence[str], flags: Mapping[str, Any]) 
         alike.setdefault(keys[views[run.id].plan.id], []).append(views[run.id])
 
     owner, lanes = current_owner(project.root), []
-    for runs in alike.values():
-        plan = runs[0].plan
+    for runs in [list(views.values())] if course else alike.values():
+        plan = course or runs[0].plan
         to_start = [view.continued(view.run) for view in runs if view.can_start]
         queue, settings = ledger.queue(plan), plan.settings
-        if to_start:
+        if to_start or course:
             queue = _queue(ledger, plan, changes)
             settings = _settings(ledger, plan, changes, queue)
         lanes.append(Lane(ledger.records, owner, queue, settings, [v.run for v in runs], to_start))
@@ -47,6 +49,14 @@ def plan_resume(ledger: Ledger, names: Sequence[str], flags: Mapping[str, Any]) 
     if others := others_runs((views[run.id] for run in submission.to_start), owner):
         submission.trespass = f"This takes up {others} in '{ledger.records.name}'."
     return submission
+
+
+def course_plan(ledger: Ledger, names: Sequence[str]) -> Plan | None:
+    """Finds the last plan of a search or of rounds, which go on unless runs are named."""
+    plans = (
+        plan for plan in reversed(ledger.plans) if plan.settings.is_search or plan.settings.rounds
+    )
+    return None if names else next(plans, None)
 
 
 def _queue(ledger: Ledger, plan: Plan, changes: Experiment) -> Queue:

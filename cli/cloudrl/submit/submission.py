@@ -18,6 +18,7 @@ from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.summary import status_of
 from cloudrl.store.layout import ExperimentStore, new_submission_id
+from cloudrl.submit.policies import Course
 
 
 @dataclass(eq=False)
@@ -77,6 +78,7 @@ class Submission:
     archives: list[Archive] = field(default_factory=list)  # to store before anything starts
     reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
     trespass: str | None = None  # what it does to other people's runs, in a sentence
+    course: Course | None = None  # its runs go to the first lane
 
     @property
     def remote(self) -> bool:
@@ -102,7 +104,7 @@ class Submission:
                 plan = lane.plan()
                 requests += lane.queue.preview(records, plan)
                 views |= {run.id: RunView.queued(run, plan) for run in plan.runs}
-        asked = {run.id for run in self.asked}
+        asked = {run.id for run in (*self.asked, *self.to_start)}
         status = status_of(self.ledger, [v for id_, v in views.items() if id_ in asked], rows)
         count = len(self.to_start)
         return replace(status, started=count, requests=requests, quotes=self.quotes, dry_run=True)

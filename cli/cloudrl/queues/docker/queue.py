@@ -43,6 +43,9 @@ class DockerQueue(Queue):
         check_gpu_memory(settings)
         return Layout.job_each(count)
 
+    def capacity(self, settings: Settings) -> int:
+        return len(self._shares(settings))
+
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         from cloudrl.queues.docker.slot import ContainerSlot
 

@@ -35,6 +35,9 @@ class LocalQueue(Queue):
         check_gpu_memory(settings)
         return Layout([list(range(count))])
 
+    def capacity(self, settings: Settings) -> int:
+        return len(self._shares(settings))
+
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         secrets = secret_values(plan.settings)
 

@@ -9,12 +9,14 @@ from functools import partial
 from typing import Any
 
 from cloudrl.model.points import Segment
-from cloudrl.model.records import AttemptReport, Settings, decode
+from cloudrl.model.pruning import Pruning
+from cloudrl.model.records import AttemptReport, Run, Settings, decode
 from cloudrl.model.stop_rule import StopRule
 from cloudrl.runner.checkpoints.files import SavedFiles
 from cloudrl.runner.checkpoints.keeper import Checkpoints
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.last_values import LastValues
+from cloudrl.runner.monitor.pruner import Pruner
 from cloudrl.runner.monitor.start_over import StartOver
 from cloudrl.runner.monitor.stop import StopChecker
 from cloudrl.runner.outputs.recovery import recover_points
@@ -33,6 +35,7 @@ class Observers:
     def __init__(
         self,
         settings: Settings,
+        run: Run,
         storage: FolderStorage,
         secrets: Secrets,
         note: Callable[[str], None],
@@ -54,6 +57,7 @@ class Observers:
         self._last_values = LastValues(None)
         self._lock = threading.Lock()
         self.stop = StopChecker(self._rules)
+        self.pruner = Pruner(decode(Pruning, run.pruning) if run.pruning else None)
         self.start_over = StartOver()
         self.warnings: list[str] = []
 
@@ -118,6 +122,7 @@ class Observers:
                 stream.write(as_lines(writer, points))
             self._last_values.see(writer, points)
             self.stop.see(writer, points)
+            self.pruner.see(writer, points)
             if warning := self.start_over.see(writer, points):
                 self.warnings.append(warning)
                 self._note(warning)

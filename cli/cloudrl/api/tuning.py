@@ -1,0 +1,86 @@
+"""The function that searches for a script's best parameters."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from cloudrl.api.guard import PathLike, guarded
+from cloudrl.aws import region as regions
+from cloudrl.errors import Refused
+from cloudrl.experiment.keys import Scope
+from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.project import Project
+from cloudrl.experiment.report_settings import SCORING_KEYS
+from cloudrl.experiment.request import Request
+from cloudrl.experiment.types import Region
+from cloudrl.integrations.wandb.sweep import Sweep, read_sweep
+from cloudrl.state.owners import Confirm
+from cloudrl.state.summary import Progress
+from cloudrl.state.tuning import Tuning
+from cloudrl.submit.image import image_for
+from cloudrl.submit.launch import launch
+from cloudrl.submit.plan import Ask, choice_of
+from cloudrl.submit.requests import from_files, scoring_of, with_environment
+from cloudrl.tuning.plan import Options, draft_search, plan_search
+
+
+@guarded
+def tune(
+    file: PathLike | None = None,
+    *,
+    budget: PositiveFloat | None = None,
+    sweep: PathLike | None = None,
+    confirm: PositiveInt = 5,
+    against_defaults: bool = False,
+    prune: bool = True,
+    max_step: PositiveFloat | None = None,
+    dry_run: bool = False,
+    build: bool = False,
+    reuse: bool = False,
+    reset: bool = False,
+    ask: Ask | None = None,
+    approve: Confirm | None = None,
+    progress: Progress | None = None,
+    rows: NonNegativeInt | None = None,
+    region: Region | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Searches the axes within a budget of full-length runs, and confirms its pick on fresh seeds.
+
+    `settings` are `submit`'s, and `report`'s `metric`, `mode`, `score`, `last` and `task`.
+    `approve` is `submit`'s `confirm`. It waits until the search has ended, on any queue.
+
+    >>> tune(command="python ppo.py", grid={"gamma": "uniform(0.9,1)"}, budget=64).best.params
+    """
+    regions.prefer(regions.FLAG, region)
+    scoring = {key: value for key in SCORING_KEYS if (value := settings.pop(key, None)) is not None}
+    flags = with_environment(settings | {"region": region})
+    if sweep and (file or flags.get("command")):
+        raise Refused("A sweep file says what runs. Give no other file, and no command.")
+    read = read_sweep(Path(sweep)) if sweep else None
+    if sweep and read:
+        request, scoring = _sweeping(Path(sweep), read, flags), read.scoring | scoring
+    else:
+        (request,) = from_files([Path(file)] if file else [], flags)
+    options = Options(
+        budget, confirm, against_defaults, prune, max_step, scoring_of(request, scoring), read
+    )
+    drafted, specification = draft_search(request, options, dry_run)
+    image = image_for(drafted, build, dry_run)
+    submission = plan_search(drafted, specification, image, choice_of(reuse, reset), ask)
+    return cast(Tuning, launch([submission], True, dry_run, approve, progress, rows))
+
+
+def _sweeping(path: Path, sweep: Sweep, flags: Mapping[str, Any]) -> Request:
+    """Flags beat the sweep, which takes from cloudrl.yaml what any run gets."""
+    project, keys = Project.around(Path.cwd()), dict(sweep.keys)
+    given = {key: value for key, value in flags.items() if value is not None}
+    named = {*given.get("params", ()), *given.get("grid", ())}
+    for key in ("params", "grid", "env"):
+        kept = {k: v for k, v in keys[key].items() if k not in named}
+        given[key] = kept | given.get(key, {})
+    experiment = load_experiment(project, project.file, keys | given, Scope.SCRIPT)
+    files = [str(each.resolve()) for each in (path, project.file) if each]
+    return Request(project, experiment, files=tuple(files))

@@ -1,0 +1,39 @@
+"""Writes the `cloudrl submit` line that would make some runs again, under another name."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from cloudrl.experiment.project import FILE_NAME
+from cloudrl.experiment.spec import DEFAULT_QUEUE, Experiment
+from cloudrl.model.records import Settings
+from cloudrl.model.stop_rule import StopRule
+
+
+def submit_line(
+    settings: Settings,
+    queue: str,
+    flags: Sequence[str],
+    values: Mapping[str, Sequence[str]],
+    command: Sequence[str] = (),
+) -> str:
+    """`values` has each parameter's, as text. With no `command`, the file says what runs."""
+    words = ["cloudrl", "submit", *filter(None, {settings.file} - {FILE_NAME}), *flags]
+    for key, texts in values.items():
+        quoted = (f'"{text}"' if "," in text and text[:1] not in "[{" else text for text in texts)
+        words += (
+            ["--set", f"{key}={','.join(quoted)}"]
+            if texts[1:]
+            else ["--param", f"{key}={texts[0]}"]
+        )
+    options = [("queue", queue)] if queue != DEFAULT_QUEUE else []
+    options += [("gpus", f"{settings.gpus:g}")] if settings.gpus else []
+    for key in ("flag_style", "seed_flag"):
+        if getattr(settings, key) not in (None, Experiment.model_fields[key].default):
+            options.append((key.replace("_", "-"), getattr(settings, key)))
+    options += [("env", f"{name}={value}") for name, value in settings.env.items()]
+    options += [("input", f"{name}={source}") for name, source in settings.sources.items()]
+    options += [("stop", str(StopRule(**rule))) for rule in settings.stop]
+    options += [("metrics-file", glob) for glob in settings.metrics_file]
+    options += [("metrics-pattern", pattern) for pattern in settings.metrics_pattern]
+    words += [word for flag, value in options for word in (f"--{flag}", value)]
+    return shlex.join([*words, "--", *command] if command else words)

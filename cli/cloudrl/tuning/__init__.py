@@ -1,0 +1,1 @@
+"""Policies that decide which runs are worth making: a search, and seeds in rounds."""

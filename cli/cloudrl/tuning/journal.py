@@ -1,0 +1,72 @@
+"""A search in the store: its specification, and its decisions in order.
+
+A decision is written once and never changed, so of two tuners only one makes each.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from cloudrl.model.pruning import Pruning
+from cloudrl.model.records import decode, encode
+from cloudrl.state.ledger import Ledger
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.tuning.history import Facts, Key, Step
+from cloudrl.tuning.proposer import Method
+from cloudrl.tuning.strategy import Design
+
+
+@dataclass(frozen=True)
+class Specification:
+    experiment: dict[str, Any]
+    task_keys: list[str]
+    design: Design
+    scoring: dict[str, Any]  # the settings of a report
+    method: Method = "bayes"
+    is_sweep: bool = False
+    parallel: int | None = None
+    generation: int = 0  # how often the search was started over
+
+
+def stored_specification(records: ExperimentStore) -> Specification | None:
+    def parse(data: dict[str, Any]) -> Specification:
+        return decode(Specification, data | {"design": decode(Design, data["design"])})
+
+    return records.store.read(records.policy_key("search.json"), parse)
+
+
+def store_specification(records: ExperimentStore, specification: Specification) -> None:
+    records.store.write(records.policy_key("search.json"), specification)
+
+
+class Journal:
+    def __init__(self, ledger: Ledger, generation: int) -> None:
+        self._ledger, self._records = ledger, ledger.records
+        self._folder = ledger.records.policy_key(f"search-{generation}")
+        self._count = 0
+
+    def new_steps(self) -> Iterator[Step]:
+        """Yields the decisions that were made since the last call, by anyone."""
+        known = 0 if self._count else len(self._records.backend.keys(self._folder))
+        at_once = self._ledger.map(self._read, range(known))
+        while step := at_once[self._count] if self._count < known else self._read(self._count):
+            self._count += 1
+            yield step
+
+    def append(self, step: Step) -> bool:
+        """Records a decision, unless someone else has made the next one first."""
+        runs = [[*key, pruning and asdict(pruning)] for key, pruning in step.runs.items()]
+        data = encode({"runs": runs, "trials": step.trials, "facts": step.facts})
+        is_ours = self._records.backend.create(self._key(self._count), data)
+        self._count += is_ours
+        return is_ours
+
+    def _read(self, number: int) -> Step | None:
+        def parse(data: dict[str, Any]) -> Step:
+            runs = {Key(*key): rule and decode(Pruning, rule) for *key, rule in data["runs"]}
+            return Step(runs, data["trials"], decode(Facts, data["facts"]))
+
+        return self._records.store.read(self._key(number), parse)
+
+    def _key(self, number: int) -> str:
+        return f"{self._folder}/{number:06}.json"

@@ -1,0 +1,58 @@
+"""Reads what came of a search's runs, and scores them as a report would."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cloudrl.analysis.build import scored_report
+from cloudrl.analysis.grouping import Grouping
+from cloudrl.analysis.members import Member
+from cloudrl.analysis.objections import to_group
+from cloudrl.errors import CloudrlError, did_you_mean
+from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.model.metric_files import no_metric_note
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.run_view import RunView
+from cloudrl.tuning.history import Outcome
+
+_MOST_METRICS = 30
+
+
+def find_metric(ledger: Ledger, view: RunView, named: str | None) -> str:
+    """Finds the metric in the first run to succeed, so that a wrong name costs only that run."""
+    member = _member(ledger, view)
+    names = list(member.run.status.metrics)
+    metric = named or member.return_metric
+    run = member.with_points(metric) if metric else member.run
+    if metric and run.points is not None and not run.writers:
+        return metric
+    if not names:
+        problem = f"In the first run to finish, {no_metric_note(view.plan.settings)}."
+    elif run.writers and (objection := to_group([run])):
+        problem = f"The search cannot rank runs, as {objection.cause}. {objection.remedy}"
+    else:
+        hint = did_you_mean(metric or "", names) or f" It has: {', '.join(names[:_MOST_METRICS])}."
+        what = f"'{metric}'" if metric else "that looks like a return"
+        problem = f"The first run to finish has no metric {what}. Name one with --metric.{hint}"
+    raise CloudrlError(problem)
+
+
+def read_outcome(
+    ledger: Ledger, view: RunView, metric: str | None, settings: ReportSettings
+) -> Outcome:
+    if metric is None or not view.attempts:
+        return Outcome("failed")
+    member = _member(ledger, view)
+    member.run = replace(member.run, status=replace(member.run.status, state="succeeded"))
+    run = member.with_points(metric)
+    points = np.empty((0, 2)) if run.points is None else run.points.T
+    if view.state != "succeeded":
+        return Outcome("pruned" if view.state == "pruned" else "failed", None, points)
+    report = scored_report([run], metric, Grouping(settings.model_copy(update={"task": None})))
+    if (score := report.runs[0].score) is None:
+        return Outcome("failed", None, points)
+    return Outcome("finished", score if report.maximises else -score, points)
+
+
+def _member(ledger: Ledger, view: RunView) -> Member:
+    return Member(ledger, view, ledger.details([view])[0])

@@ -1,0 +1,48 @@
+"""Tells which of a search's runs have had their say, and which must be started again."""
+
+from collections.abc import Mapping
+
+from cloudrl.model.records import FINISHED
+from cloudrl.state.run_view import RunView
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.tuning.history import Key
+
+_MOST_STARTS = 3
+
+
+class Restarts:
+    """One command's account. It is made from the runs as that command found them."""
+
+    def __init__(self, records: ExperimentStore, views: Mapping[Key, RunView]) -> None:
+        self._records = records
+        self._found = {key: view.plan.id for key, view in views.items() if not view.held}
+        self._has_worked = any(view.state == "succeeded" for view in views.values())
+        self._starts: dict[Key, set[int]] = {}  # the number of attempts before each
+        self._cancelled: dict[str, bool] = {}  # by plan
+
+    def note_start(self, key: Key, view: RunView | None) -> None:
+        self._starts.setdefault(key, set()).add(view.attempts if view else 0)
+
+    def is_new(self, key: Key) -> bool:
+        """Tells whether the run had not ended before this command."""
+        return key not in self._found
+
+    def has_ended(self, key: Key, view: RunView) -> bool:
+        if view.held or view.state in FINISHED:
+            return not view.held
+        starts = self._starts.get(key, set())
+        is_old = self._found.get(key) == view.plan.id and not starts
+        if view.settled and view.state != "cancelled":
+            # If nothing has ever worked, this command may come with the cure.
+            return self._has_worked or not is_old
+        if is_old:
+            return False
+        return not view.abandoned or view.attempts in starts or len(starts) >= _MOST_STARTS
+
+    def is_cancelled(self, views: Mapping[Key, RunView]) -> bool:
+        """Tells whether the whole search was cancelled meanwhile, and not only some runs."""
+        for key, view in views.items():
+            plan = view.plan.id
+            if view.cancel_marked and self._found.get(key) != plan and plan not in self._cancelled:
+                self._cancelled[plan] = self._records.cancel_reason(plan, EVERY_RUN) is not None
+        return any(self._cancelled.values())

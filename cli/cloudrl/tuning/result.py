@@ -1,0 +1,107 @@
+"""Sums a search up: its leader so far, or its pick with the score on fresh seeds."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from cloudrl.analysis.statistics import mean_interval
+from cloudrl.analysis.study import Study
+from cloudrl.experiment.submit_line import submit_line
+from cloudrl.experiment.values import Value
+from cloudrl.integrations.wandb.sweep import CONFIG_VARIABLE, with_arguments
+from cloudrl.render import verdicts
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import Status
+from cloudrl.state.tuning import Pick, Tuning
+from cloudrl.submit.submission import Lane
+from cloudrl.tuning.history import DEFAULTS
+from cloudrl.tuning.search import Search
+
+_LATER_SEEDS = 1000  # past the fresh ones, so that the next experiment repeats none
+
+
+def standing(search: Search, status: Status, problem: str | None) -> Tuning:
+    """Adds to a status the budget that is used, and the leader."""
+    design, strategy = search.design, search.strategy
+    own, best = {run.id for run in search.runs.values()}, None
+    for leader in strategy.ranked(strategy.finishers(), design.seeds)[:1]:
+        trial = leader if strategy.pick is None else strategy.pick
+        params = _fixed(search) | search.params(trial)
+        best = Pick(params, fmean(search.scores(trial, design.seeds)), trial=trial)
+    return Tuning(
+        **vars(replace(status, runs=[run for run in status.runs if run.id in own])),
+        budget=design.budget,
+        budget_used=search.spent,
+        trials=len(search.history.trials),
+        metric=search.history.facts.metric,
+        best=best,
+        problem=problem,
+    )
+
+
+def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane: Lane) -> Tuning:
+    """Adds the pick's score on fresh seeds, and any verdict against the defaults."""
+    design, pick = search.design, search.strategy.pick
+    if pick is None or tuning.best is None:
+        return replace(tuning, problem=tuning.problem or "no trial finished")
+    best = replace(_confirmed(search, tuning.best, pick), submit=_submit_line(search, pick, lane))
+    tuning = replace(tuning, best=best)
+    if lost := len(design.fresh) - len(best.seeds):
+        tuning = replace(tuning, problem=tuning.problem or f"the pick failed on {lost} fresh seeds")
+    if not (design.against_defaults and best.seeds):
+        return tuning
+
+    fresh = {k: v for k, v in search.views_of(views).items() if k.seed in design.fresh}
+    compared = [view for key, view in fresh.items() if key.trial in (pick, DEFAULTS)]
+    settings = search.settings.model_copy(update={"metric": tuning.metric})
+    report = Study({search.ledger: compared}, settings).report()
+    if design.tasks > 1:
+        sentences, winners = verdicts.improvements(report), [o.winner for o in report.overall]
+    else:
+        sentences = verdicts.verdicts(report, report.tasks[0])
+        winners = [
+            report.groups[c.winner].label for c in report.comparisons if c.winner is not None
+        ]
+    return replace(
+        tuning,
+        defaults=_confirmed(search, Pick(_fixed(search), None), DEFAULTS),
+        verdict=next(sentences, "No verdict: the defaults have no score."),
+        winner=next(iter(winners), None),
+    )
+
+
+def _fixed(search: Search) -> dict[str, Any]:
+    return {key: value.meaning for key, value in search.experiment.params.items()}
+
+
+def _confirmed(search: Search, pick: Pick, trial: int) -> Pick:
+    by_seed = {
+        seed: score for seed in search.design.fresh for score in search.scores(trial, [seed])
+    }
+    scores = list(by_seed.values())
+    return replace(
+        pick, score=fmean(scores) if scores else None, ci=mean_interval(scores), seeds=list(by_seed)
+    )
+
+
+def _submit_line(search: Search, pick: int, lane: Lane) -> str:
+    experiment, space = search.experiment, search.space
+    tasks = {key: list({task[key].text: 0 for task in space.tasks}) for key in space.tasks[0]}
+    overridden = {key for each in experiment.overrides for key in each.params}
+    chosen = {k: v for k, v in experiment.params.items() if k not in overridden}
+    chosen |= space.values(search.history.trials[pick])
+    values = {key: [value.text] for key, value in chosen.items()} | tasks
+    command, settings = experiment.command, lane.settings
+    if search.specification.is_sweep:
+        names = [*tasks, *([] if experiment.seed_flag == "none" else ["seed"])]
+        placeholders = {key: Value(f"{{{key}}}", f"{{{key}}}") for key in names}
+        values, command = tasks, with_arguments(command, chosen | placeholders)[0]
+        settings = replace(
+            settings, env={k: v for k, v in settings.env.items() if k != CONFIG_VARIABLE}
+        )
+    name = re.sub("-tune$", "", search.ledger.records.name)
+    start = search.design.fresh[0] + _LATER_SEEDS
+    flags = ["--name", f"{name}-tuned", "--seeds", "5", "--seed-start", str(start)]
+    return submit_line(settings, lane.queue.name, flags, values, command)

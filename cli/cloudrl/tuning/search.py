@@ -1,0 +1,157 @@
+"""A search as the store has it: its runs, their outcomes, and how its trials stand."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.experiment.stored import from_data
+from cloudrl.model.pruning import Pruning
+from cloudrl.model.records import Run
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.run_view import RunView
+from cloudrl.state.tuning import Trial
+from cloudrl.tuning.history import DEFAULTS, History, Key, Outcome, Point, Step
+from cloudrl.tuning.journal import Journal, Specification, stored_specification
+from cloudrl.tuning.outcomes import find_metric, read_outcome
+from cloudrl.tuning.proposer import Proposer
+from cloudrl.tuning.space import Space
+from cloudrl.tuning.strategy import Strategy
+
+
+class Search:
+    """With `proposes`, it can also decide on new trials, which needs Optuna."""
+
+    def __init__(
+        self, ledger: Ledger, specification: Specification, proposes: bool = False
+    ) -> None:
+        self.ledger, self.specification, self.design = ledger, specification, specification.design
+        self.experiment = from_data(specification.experiment)
+        self.space = Space(self.experiment, specification.task_keys, specification.is_sweep)
+        self.settings = ReportSettings(**specification.scoring)
+        self.journal = Journal(ledger, specification.generation)
+        self.history = History()
+        self.runs: dict[Key, Run] = {}
+        self._tried: set[str] = set()
+        self._read: dict[Key, int] = {}  # the attempt whose outcome is known
+        self._proposes = proposes
+        self._start_strategy()
+
+    @property
+    def spent(self) -> float:
+        """The budget that ended runs have used."""
+        ended = (key for key, each in self.history.outcomes.items() if each.state != "live")
+        return round(sum(map(self.strategy.cost, ended)), 6)
+
+    def catch_up(self) -> list[Key]:
+        """Takes in the decisions that are new in the store, and returns their runs."""
+        return [key for step in self.journal.new_steps() for key in self._add(step)]
+
+    def decide(self, room: int, record: bool = True) -> bool:
+        """Makes the next decision, if one is due. False if none is, or another tuner made it."""
+        step = self.strategy.next_step(room)
+        if step and record and not self.journal.append(step):
+            self._start_strategy()  # which forgets the proposals that were not taken
+            return False
+        return bool(step and self._add(step))
+
+    def see(self, ended: Mapping[Key, RunView], live: Iterable[Key] = ()) -> None:
+        """Reads the outcomes of these runs, unless it has them, and forgets the `live` ones'."""
+        for key in live:
+            self.history.outcomes[key] = Outcome()
+            self._read.pop(key, None)
+        facts = self.history.facts
+        first = next((view for view in ended.values() if view.state == "succeeded"), None)
+        if first and not facts.metric:
+            metric = find_metric(self.ledger, first, self.settings.metric)
+            facts = self.history.facts = replace(facts, metric=metric)
+            self._read.clear()  # of failures, whose steps can now be counted
+        new = {key: view for key, view in ended.items() if self._read.get(key) != view.attempts}
+
+        def read(view: RunView) -> Outcome:
+            return read_outcome(self.ledger, view, facts.metric, self.settings)
+
+        self.history.outcomes |= zip(new, self.ledger.map(read, new.values()), strict=True)
+        self._read |= {key: view.attempts for key, view in new.items()}
+
+    def see_settled(self, views: Mapping[str, RunView]) -> None:
+        own = self.views_of(views).items()
+        self.see({key: view for key, view in own if view.settled and view.state != "cancelled"})
+
+    def run(self, key: Key, point: Point | None, pruning: Pruning | None = None) -> Run:
+        records = self.ledger.records
+        folder = f"{records.store.url}/{records.project}/{records.name}"
+        run = self.space.run(key, point, pruning, key.seed in self.design.fresh, folder)
+        return replace(run, generation=self.specification.generation)
+
+    def views_of(self, views: Mapping[str, RunView]) -> dict[Key, RunView]:
+        """Picks its own runs' views, and not those of a search that was reset."""
+        found = ((key, views.get(run.id)) for key, run in self.runs.items())
+        return {k: v for k, v in found if v and v.run.generation == self.specification.generation}
+
+    def params(self, trial: int) -> dict[str, Any]:
+        return {
+            key: value.meaning
+            for key, value in self.space.values(self.history.trials[trial]).items()
+        }
+
+    def scores(self, trial: int, seeds: list[int]) -> list[float]:
+        """Gives the scores in the metric's own direction, or normalised over several tasks."""
+        is_turned = self.design.tasks == 1 and not self.settings.maximises
+        found = (score for score in self.strategy.scores(trial, seeds) if score is not None)
+        return [-score if is_turned else score for score in found]
+
+    def trials(self) -> list[Trial]:
+        """Lists the trials, the best first."""
+        found, seeds = [], self.design.seeds
+        for number in self.strategy.ranked(list(range(len(self.history.trials))), seeds):
+            first = (Key(number, task, seeds[0]) for task in range(self.design.tasks))
+            states = {self.history.outcomes[key].state for key in first}
+            state = next(
+                (each for each in ("failed", "pruned", "live") if each in states), "finished"
+            )
+            scores = self.scores(number, seeds)
+            found.append(
+                Trial(
+                    number,
+                    self.params(number),
+                    state,
+                    fmean(scores) if scores else None,
+                    len(scores),
+                )
+            )
+        return found
+
+    def _add(self, step: Step) -> list[Key]:
+        self.history.add(step)
+        self._tried |= set(map(self.space.meaning, step.trials))
+        for key, pruning in step.runs.items():
+            self.runs[key] = self.run(
+                key, None if key.trial == DEFAULTS else self.history.trials[key.trial], pruning
+            )
+        return list(step.runs)
+
+    def _start_strategy(self) -> None:
+        self._tried = set(map(self.space.meaning, self.history.trials))
+        proposer = (
+            Proposer(self.space.choices, self.specification.method) if self._proposes else None
+        )
+        self.strategy = Strategy(self.design, self.history, proposer, self._settle)
+
+    def _settle(self, point: Point) -> Point | None:
+        is_new = self.space.meaning(point) not in self._tried
+        self._tried.add(self.space.meaning(point))
+        return point if is_new else None
+
+
+def trials_of(ledger: Ledger, views: Sequence[RunView]) -> list[Trial]:
+    """Lists an experiment's trials, if it is a search that has learnt its metric."""
+    is_search = any(plan.settings.is_search for plan in ledger.plans)
+    if not (specification := is_search and stored_specification(ledger.records)):
+        return []
+    search = Search(ledger, specification)
+    search.catch_up()
+    if search.history.facts.metric:
+        search.see_settled({view.run.id: view for view in views})
+    return search.trials()
