@@ -130,6 +130,18 @@ def test_a_wrong_metric_costs_one_wave_and_min_turns_the_search_round(study):
     )
 
 
+def test_with_uneven_logging_the_score_is_the_reports(study):
+    study.script("""
+        for step in range(seed % 7, 1000, 40 + seed % 7):
+            log(step=step, episodic_return=step)
+    """)
+
+    best = cloudrl.tune(grid={"x": "uniform(0,1)"}, budget=1, confirm=3).best
+
+    (group,) = cloudrl.report().groups
+    assert (best.score, *best.ci) == pytest.approx((group.mean, *group.ci))
+
+
 def test_a_task_axis_is_not_searched_and_a_small_space_is_tried_once(study):
     found = cloudrl.tune(
         grid={"x": [0.3, 0.7, 0.9], "env-id": ["A", "B"]}, budget=50, seeds=2, confirm=2

@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from cloudrl.analysis.report import Report
 from cloudrl.analysis.statistics import mean_interval
 from cloudrl.analysis.study import Study
 from cloudrl.experiment.submit_line import submit_line
@@ -16,7 +17,7 @@ from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.tuning import Pick, Tuning
 from cloudrl.submit.submission import Lane
-from cloudrl.tuning.history import DEFAULTS
+from cloudrl.tuning.history import DEFAULTS, Key
 from cloudrl.tuning.search import Search
 
 _LATER_SEEDS = 1000  # past the fresh ones, so that the next experiment repeats none
@@ -46,17 +47,19 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
     design, pick = search.design, search.strategy.pick
     if pick is None or tuning.best is None:
         return replace(tuning, problem=tuning.problem or "no trial finished")
+    fresh = {
+        key: view
+        for key, view in search.views_of(views).items()
+        if key.seed in design.fresh and key.trial in (pick, DEFAULTS)
+    }
+    report = _score_together(search, fresh)
     best = replace(_confirmed(search, tuning.best, pick), submit=_submit_line(search, pick, lane))
     tuning = replace(tuning, best=best)
     if lost := len(design.fresh) - len(best.seeds):
         tuning = replace(tuning, problem=tuning.problem or f"the pick failed on {lost} fresh seeds")
-    if not (design.against_defaults and best.seeds):
+    if not (design.against_defaults and best.seeds and report):
         return tuning
 
-    fresh = {k: v for k, v in search.views_of(views).items() if k.seed in design.fresh}
-    compared = [view for key, view in fresh.items() if key.trial in (pick, DEFAULTS)]
-    settings = search.settings.model_copy(update={"metric": tuning.metric})
-    report = Study({search.ledger: compared}, settings).report()
     if design.tasks > 1:
         sentences, winners = verdicts.improvements(report), [o.winner for o in report.overall]
     else:
@@ -70,6 +73,21 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
         verdict=next(sentences, "No verdict: the defaults have no score."),
         winner=next(iter(winners), None),
     )
+
+
+def _score_together(search: Search, views: Mapping[Key, RunView]) -> Report | None:
+    """Gives these runs the scores of their report, which finds steps that are common to all."""
+    outcomes = search.history.outcomes
+    finished = {view.run.id: key for key, view in views.items() if outcomes[key].score is not None}
+    if not finished:
+        return None
+    settings = search.settings.model_copy(update={"metric": search.history.facts.metric})
+    report = Study({search.ledger: list(views.values())}, settings).report()
+    for run in report.runs:
+        if run.score is not None and (key := finished.get(run.status.id)):
+            score = run.score if report.maximises else -run.score
+            outcomes[key] = replace(outcomes[key], score=score)
+    return report
 
 
 def _fixed(search: Search) -> dict[str, Any]:
