@@ -142,6 +142,16 @@ def test_with_uneven_logging_the_score_is_the_reports(study):
     assert (best.score, *best.ci) == pytest.approx((group.mean, *group.ci))
 
 
+def test_a_smaller_budget_does_not_undo_the_race(study):
+    study.script("log(step=1, episodic_return=float(sys.argv[2]) * (1 if seed == 1 else -9))")
+    first = cloudrl.tune(grid={"x": [1, 2]}, budget=8, seeds=2, confirm=1)
+
+    again = cloudrl.tune(grid={"x": [1, 2]}, budget=2, seeds=2, confirm=1)
+
+    assert first.best.params == {"x": 1}
+    assert (again.best, again.budget, len(again.runs)) == (first.best, 8, len(first.runs))
+
+
 def test_a_task_axis_is_not_searched_and_a_small_space_is_tried_once(study):
     found = cloudrl.tune(
         grid={"x": [0.3, 0.7, 0.9], "env-id": ["A", "B"]}, budget=50, seeds=2, confirm=2

@@ -116,6 +116,11 @@ def plan_search(
         choice,
         remembered if ask else None,
     )
+    is_confirming = any(key.seed in earlier.design.fresh for key in list(earlier.runs)[-1:])
+    if is_confirming and choice != "reset" and asked.design.budget < earlier.design.budget:
+        # A smaller one would undo the race, and pick again on less evidence.
+        log.warning("'%s' has made its pick, so its budget stays %g.", name, earlier.design.budget)
+        asked = replace(asked, design=replace(asked.design, budget=earlier.design.budget))
     generation = stored.generation + (choice == "reset") if stored else 0
     return with_tuner(submission, replace(asked, generation=generation))
 
