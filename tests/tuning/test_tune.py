@@ -152,6 +152,16 @@ def test_a_smaller_budget_does_not_undo_the_race(study):
     assert (again.best, again.budget, len(again.runs)) == (first.best, 8, len(first.runs))
 
 
+def test_more_fresh_seeds_are_taken_only_until_there_is_a_verdict():
+    search = {"grid": {"x": "uniform(0,1)"}, "budget": 1}
+
+    assert "--confirm 5" in cloudrl.tune(**search, against_defaults=True, confirm=1).verdict
+    assert cloudrl.tune(**search, against_defaults=True).winner == "tuned"
+    cloudrl.tune(**search)
+    with pytest.raises(cloudrl.Refused, match="another --confirm"):
+        cloudrl.tune(**search, against_defaults=True, confirm=6)
+
+
 def test_a_task_axis_is_not_searched_and_a_small_space_is_tried_once(study):
     found = cloudrl.tune(
         grid={"x": [0.3, 0.7, 0.9], "env-id": ["A", "B"]}, budget=50, seeds=2, confirm=2

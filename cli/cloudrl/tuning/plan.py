@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cloudrl.analysis.statistics import FEWEST_SEEDS
 from cloudrl.errors import Refused
 from cloudrl.experiment.expand import seeds_of
 from cloudrl.experiment.labels import VARIANT
@@ -20,7 +21,7 @@ from cloudrl.state.ledger import Ledger
 from cloudrl.submit.draft import Draft, draft
 from cloudrl.submit.plan import Ask, Choice, plan
 from cloudrl.submit.submission import Submission
-from cloudrl.tuning.history import Key
+from cloudrl.tuning.history import DEFAULTS, Key
 from cloudrl.tuning.journal import Specification, stored_specification
 from cloudrl.tuning.proposer import check_installed
 from cloudrl.tuning.search import Search
@@ -214,12 +215,9 @@ def _differences(earlier: Search, asked: Specification) -> str:
         if earlier.history.facts.metric:
             named = {"metric": earlier.history.facts.metric}
             found["score"] = ReportSettings(**named | each.scoring).model_dump(exclude={"task"})
-        if stored.design.against_defaults and any(
-            key.seed in stored.design.fresh for key in earlier.runs
-        ):
-            found["--confirm"] = (
-                each.design.fresh
-            )  # more seeds would be another look at the verdict
+        if len({key.seed for key in earlier.runs if key.trial == DEFAULTS}) >= FEWEST_SEEDS:
+            # More seeds would be another look at the verdict.
+            found["--confirm"] = each.design.fresh
         return found
 
     before, now = fixed(stored), fixed(asked)

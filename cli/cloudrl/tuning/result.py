@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from cloudrl.analysis.report import Report
-from cloudrl.analysis.statistics import mean_interval
+from cloudrl.analysis.statistics import FEW_SEEDS, FEWEST_SEEDS, mean_interval
 from cloudrl.analysis.study import Study
 from cloudrl.experiment.submit_line import submit_line
 from cloudrl.experiment.values import Value
@@ -67,10 +67,15 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
         winners = [
             report.groups[c.winner].label for c in report.comparisons if c.winner is not None
         ]
+    verdict = next(sentences, "No verdict: the defaults have no score.")
+    if len(design.fresh) < FEWEST_SEEDS:
+        verdict = (
+            f"No verdict: {FEW_SEEDS.cause}. Give the command again with --confirm {FEWEST_SEEDS}."
+        )
     return replace(
         tuning,
         defaults=_confirmed(search, Pick(_fixed(search), None), DEFAULTS),
-        verdict=next(sentences, "No verdict: the defaults have no score."),
+        verdict=verdict,
         winner=next(iter(winners), None),
     )
 
