@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import cloudrl
+from cloudrl.render.search import outcome
 
 pytestmark = pytest.mark.slow
 
@@ -170,6 +171,7 @@ def test_a_task_axis_is_not_searched_and_a_small_space_is_tried_once(study):
     assert (found.best.params, found.trials, found.budget_used) == ({"x": 0.7}, 3, 12)
     assert once_each(study.told("started"))
     assert "--set env-id=A,B" in found.best.submit
+    assert "episodic_return, normalised over 2 tasks: " in "".join(outcome(found))
 
 
 def test_cancel_ends_the_search_and_reset_starts_it_over(study):

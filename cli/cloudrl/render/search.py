@@ -25,7 +25,9 @@ def outcome(tuning: Tuning) -> Iterator[str]:
         return
     yield _used(tuning)
     yield f"Best: {configuration(best.params)}"
-    yield f"{tuning.metric}: {_score(best)} ({number(best.tuning_score)} on those that chose it)"
+    scale = f", normalised over {tuning.tasks} tasks" if tuning.tasks > 1 else ""
+    chosen_on = f"{number(best.tuning_score)} on those that chose it"
+    yield f"{tuning.metric}{scale}: {_score(best)} ({chosen_on})"
     if tuning.defaults and tuning.defaults.score is not None:
         yield f"With no axis set: {_score(tuning.defaults)}"
     yield from filter(None, [tuning.verdict])

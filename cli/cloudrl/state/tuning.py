@@ -37,6 +37,7 @@ class Tuning(Status):
     budget: float = 0
     budget_used: float = 0
     trials: int = 0
+    tasks: int = 1
     metric: str | None = None
     best: Pick | None = None
     defaults: Pick | None = None  # the script with no axis set, if that was asked for

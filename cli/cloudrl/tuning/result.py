@@ -36,6 +36,7 @@ def standing(search: Search, status: Status, problem: str | None) -> Tuning:
         budget=design.budget,
         budget_used=search.spent,
         trials=len(search.history.trials),
+        tasks=design.tasks,
         metric=search.history.facts.metric,
         best=best,
         problem=problem,
