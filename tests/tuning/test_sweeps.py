@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 import cloudrl
 from cloudrl.errors import Refused
@@ -55,7 +56,7 @@ def test_each_distribution(read, spec, quantile, text):
     ],
 )
 def test_each_macro_spells_values_as_the_agent_does(read, macro, words):
-    parameters = "{lr: {value: 1e-5}, 'on': {value: no}, a: {parameters: {b: {value: [1, 2]}}}}"
+    parameters = "{lr: {value: 1e-5}, 'on': {value: no}, a.b: {value: [1, 2]}}"
     command = json.dumps(["${env}", "${interpreter}", "${program}", f"${{{macro}}}", "--last"])
     keys = read(HEAD + f"command: {command}\nparameters: {parameters}").keys
 
@@ -65,6 +66,15 @@ def test_each_macro_spells_values_as_the_agent_does(read, macro, words):
         *words,
         "--last",
     ]
+
+
+def test_nested_parameters_reach_the_script_nested(read):
+    sweep = read(HEAD + "parameters: {a: {parameters: {b: {value: 1e-5}, c: {value: x}}}}")
+
+    words, files = with_arguments(["${args}"], sweep.keys["params"], sweep.nested)
+
+    assert words == ["--a={'b': 1e-05, 'c': 'x'}"]
+    assert yaml.safe_load(files["sweep-config.yaml"]) == {"a": {"value": {"b": 1e-5, "c": "x"}}}
 
 
 def test_the_goal_the_brackets_and_what_has_no_equal(read, caplog):

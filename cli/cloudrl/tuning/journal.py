@@ -4,7 +4,7 @@ A decision is written once and never changed, so of two tuners only one makes ea
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cloudrl.model.pruning import Pruning
@@ -26,6 +26,7 @@ class Specification:
     is_sweep: bool = False
     parallel: int | None = None
     generation: int = 0  # how often the search was started over
+    nested: list[str] = field(default_factory=list)  # a sweep's parameters that hold others
 
 
 def stored_specification(records: ExperimentStore) -> Specification | None:

@@ -72,6 +72,7 @@ def draft_search(request: Request, options: Options, dry_run: bool) -> tuple[Dra
         method,
         bool(options.sweep),
         experiment.parallel,
+        nested=options.sweep.nested if options.sweep else [],
     )
 
     # The tuner does the pacing, so a queue that cannot need not.

@@ -121,7 +121,8 @@ def _submit_line(search: Search, pick: int, lane: Lane) -> str:
     if search.specification.is_sweep:
         names = [*tasks, *([] if experiment.seed_flag == "none" else ["seed"])]
         placeholders = {key: Value(f"{{{key}}}", f"{{{key}}}") for key in names}
-        values, command = tasks, with_arguments(command, chosen | placeholders)[0]
+        nested = search.specification.nested
+        values, command = tasks, with_arguments(command, chosen | placeholders, nested)[0]
         settings = replace(
             settings, env={k: v for k, v in settings.env.items() if k != CONFIG_VARIABLE}
         )

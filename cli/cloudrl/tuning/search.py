@@ -28,7 +28,9 @@ class Search:
     ) -> None:
         self.ledger, self.specification, self.design = ledger, specification, specification.design
         self.experiment = from_data(specification.experiment)
-        self.space = Space(self.experiment, specification.task_keys, specification.is_sweep)
+        self.space = Space(
+            self.experiment, specification.task_keys, specification.is_sweep, specification.nested
+        )
         self.settings = ReportSettings(**specification.scoring)
         self.journal = Journal(ledger, specification.generation)
         self.history = History()

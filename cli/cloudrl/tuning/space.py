@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Container
 from dataclasses import asdict, replace
 
 from cloudrl.analysis.tasks import NO_TASK, is_usual_task_key
@@ -32,8 +33,10 @@ def task_keys(experiment: Experiment, named: str | None) -> list[str]:
 
 
 class Space:
-    def __init__(self, experiment: Experiment, tasks: list[str], is_sweep: bool) -> None:
-        self._experiment, self._is_sweep = experiment, is_sweep
+    def __init__(
+        self, experiment: Experiment, tasks: list[str], is_sweep: bool, nested: Container[str] = ()
+    ) -> None:
+        self._experiment, self._is_sweep, self._nested = experiment, is_sweep, nested
         self._overrides = Overrides(experiment)
         grid = {
             k: Distribution("choice", a) if isinstance(a, list) else a
@@ -83,7 +86,7 @@ class Space:
                 if own.seed_flag == "none"
                 else {own.seed_flag.lstrip("-"): from_python(key.seed)}
             )
-            command, files = with_arguments(own.command, params | seed)
+            command, files = with_arguments(own.command, params | seed, self._nested)
             run = replace(run, command=[*command], files=files)
         elif own.flag_style == "hydra" and hydra.needs_quotes(folder):
             run = replace(run, command=hydra.with_quoted_output(run.command))

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,7 @@ class Sweep:
     target: float | None = None
     brackets: list[int] = field(default_factory=list)
     keep: float = 0.5
+    nested: list[str] = field(default_factory=list)  # the parameters that hold others
 
 
 def read_sweep(path: Path) -> Sweep:
@@ -123,6 +124,7 @@ def _sweep(path: Path, data: dict[str, Any], written: dict[str, Value]) -> Sweep
         None if target is None else float(target),
         brackets,
         1 / eta,
+        [key for key, spec in data["parameters"].items() if "parameters" in spec],
     )
 
 
@@ -220,25 +222,36 @@ def _as_python(value: Value) -> Value:
     return Value(str(float(value.text) if is_float else value.meaning), value.content)
 
 
+def config_of(values: Mapping[str, Value], nested: Container[str]) -> dict[str, Any]:
+    """Makes a run's `wandb.config`. A dot in a name nests only under the `nested` parameters."""
+    config: dict[str, Any] = {}
+    for key, value in values.items():
+        *parents, name = key.split(".") if key.partition(".")[0] in nested else [key]
+        level = config
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        is_float = isinstance(value.content, int) and "." in value.text
+        level[name] = float(value.text) if is_float else value.meaning
+    return config
+
+
 def with_arguments(
-    command: list[str], values: Mapping[str, Value]
+    command: list[str], values: Mapping[str, Value], nested: Container[str] = ()
 ) -> tuple[list[str], dict[str, str]]:
     """Fills a sweep's macros with these values. Returns the command, and the files it needs."""
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        is_float = isinstance(value.content, int) and "." in value.text
-        nested[key] = float(value.text) if is_float else value.meaning
-    words, as_json = [], json.dumps(nested)
+    config = config_of(values, nested)
+    words, as_json = [], json.dumps(config)
     for word in command:
         if word not in _ARGUMENTS:
             words.append({"${args_json}": as_json, "${args_json_file}": JSON_FILE}.get(word, word))
             continue
-        for key, value in values.items():
-            if word == "${args_no_boolean_flags}" and isinstance(value.content, bool):
-                words += [f"--{key}"] if value.content else []
+        for key, value in config.items():
+            if word == "${args_no_boolean_flags}" and isinstance(value, bool):
+                words += [f"--{key}"] if value else []
             else:
-                words += [shape.format(k=key, v=value.text) for shape in _ARGUMENTS[word]]
+                text = values[key].text if key in values else value
+                words += [shape.format(k=key, v=text) for shape in _ARGUMENTS[word]]
     # PyYAML takes 1e-05 for text, unless it has a point.
-    config = json.dumps({key: {"value": value} for key, value in nested.items()})
-    files = {CONFIG_FILE: re.sub(r"(?<=[ \[])(-?\d+)(e[-+]\d+)(?=[,\]}])", r"\1.0\2", config)}
+    written = json.dumps({key: {"value": value} for key, value in config.items()})
+    files = {CONFIG_FILE: re.sub(r"(?<=[ \[])(-?\d+)(e[-+]\d+)(?=[,\]}])", r"\1.0\2", written)}
     return words, files | ({JSON_FILE: as_json} if JSON_FILE in words else {})
