@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,8 @@ def test_a_script_that_knows_only_wandb_is_swept_with_no_server(study):
 
     assert (found.best.params, found.best.score, found.trials) == ({"fixed": 1, "lr": 1e-5}, 1, 2)
     assert found.runs[0].command == ["python", "train.py", "--fixed=1", "--lr=0.001"]
+    study.run(*(word if word != "5" else "1" for word in shlex.split(found.best.submit)[1:]))
+    assert cloudrl.report("sweep-tuned", metric="loss").groups[0].scores == [1]
 
 
 @pytest.mark.slow

@@ -11,7 +11,12 @@ from cloudrl.analysis.statistics import FEW_SEEDS, FEWEST_SEEDS, mean_interval
 from cloudrl.analysis.study import Study
 from cloudrl.experiment.submit_line import submit_line
 from cloudrl.experiment.values import Value
-from cloudrl.integrations.wandb.sweep import CONFIG_VARIABLE, with_arguments
+from cloudrl.integrations.wandb.sweep import (
+    CONFIG_VARIABLE,
+    config_of,
+    config_variables,
+    with_arguments,
+)
 from cloudrl.render import verdicts
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
@@ -123,10 +128,11 @@ def _submit_line(search: Search, pick: int, lane: Lane) -> str:
         placeholders = {key: Value(f"{{{key}}}", f"{{{key}}}") for key in names}
         nested = search.specification.nested
         values, command = tasks, with_arguments(command, chosen | placeholders, nested)[0]
-        settings = replace(
-            settings, env={k: v for k, v in settings.env.items() if k != CONFIG_VARIABLE}
-        )
+        env = {k: v for k, v in settings.env.items() if k != CONFIG_VARIABLE}
+        settings = replace(settings, env=env | config_variables(config_of(chosen, nested)))
     name = re.sub("-tune$", "", search.ledger.records.name)
     start = search.design.fresh[0] + _LATER_SEEDS
     flags = ["--name", f"{name}-tuned", "--seeds", "5", "--seed-start", str(start)]
+    if search.specification.is_sweep and (mode := settings.wandb.get("WANDB_MODE")):
+        flags += ["--wandb-mode", mode]
     return submit_line(settings, lane.queue.name, flags, values, command)

@@ -235,6 +235,11 @@ def config_of(values: Mapping[str, Value], nested: Container[str]) -> dict[str, 
     return config
 
 
+def config_variables(config: Mapping[str, Any]) -> dict[str, str]:
+    """Gives a script its `wandb.config` with no file, as W&B Launch does."""
+    return {"WANDB_LAUNCH": "true", "WANDB_CONFIG": json.dumps(config)}
+
+
 def with_arguments(
     command: list[str], values: Mapping[str, Value], nested: Container[str] = ()
 ) -> tuple[list[str], dict[str, str]]:
