@@ -163,6 +163,26 @@ def test_more_fresh_seeds_are_taken_only_until_there_is_a_verdict():
         cloudrl.tune(**search, against_defaults=True, confirm=6)
 
 
+def test_when_no_trial_has_a_score_it_says_why(study):
+    study.script("log(step=1, episodic_return=float('nan'))")
+
+    said = study.run(*SEARCH, "--budget", "2", code=1).stderr
+
+    assert "diverged" in said
+    assert "goes on from here" not in said
+
+
+def test_a_failed_fresh_seed_comes_with_the_line_that_retries_it(study, monkeypatch):
+    study.script("assert seed != int(os.environ['BAD']); log(step=1, episodic_return=seed)")
+    monkeypatch.setenv("BAD", "1002")
+    remedy = study.json(*SEARCH, "--budget", "1", "--confirm", "2", code=1)["remedy"]
+    monkeypatch.setenv("BAD", "0")
+
+    study.run(*remedy.split("`")[1].split()[1:])
+
+    assert study.json("resume")["best"]["seeds"] == [1001, 1002]
+
+
 def test_a_task_axis_is_not_searched_and_a_small_space_is_tried_once(study):
     found = cloudrl.tune(
         grid={"x": [0.3, 0.7, 0.9], "env-id": ["A", "B"]}, budget=50, seeds=2, confirm=2

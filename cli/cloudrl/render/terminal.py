@@ -114,7 +114,9 @@ def _print_search(tuning: Tuning, console: Console) -> None:
         console.print(tables.plain(line))
     if tuning.problem:
         err.print(tables.plain(f"The search stopped: {tuning.problem}.", "red"))
-    if not tuning.succeeded:
+    if tuning.remedy:
+        err.print(tables.plain(tuning.remedy))
+    elif not tuning.succeeded:
         err.print(f"The same command, or `cloudrl resume {tuning.experiment}`, goes on from here.")
 
 

@@ -44,6 +44,7 @@ class Tuning(Status):
     winner: str | None = None  # "tuned" or "defaults"
     verdict: str | None = None
     problem: str | None = None  # why it did not reach its end
+    remedy: str | None = None  # where giving the same command again would not help
 
     @property
     def succeeded(self) -> bool:

@@ -29,6 +29,7 @@ class Outcome:
     state: Literal["live", "finished", "pruned", "failed", "dropped"] = "live"
     score: float | None = None  # higher is better; it is None unless the run finished
     points: Array = field(default_factory=lambda: np.empty((0, 2)))  # rows of step and value
+    left_out: str | None = None  # why it has no score, though it succeeded
 
     @cached_property
     def step(self) -> float:

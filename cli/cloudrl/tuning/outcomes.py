@@ -50,7 +50,7 @@ def read_outcome(
         return Outcome("pruned" if view.state == "pruned" else "failed", None, points)
     report = scored_report([run], metric, Grouping(settings.model_copy(update={"task": None})))
     if (score := report.runs[0].score) is None:
-        return Outcome("failed", None, points)
+        return Outcome("failed", None, points, report.runs[0].left_out)
     return Outcome("finished", score if report.maximises else -score, points)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.statistics import FEW_SEEDS, FEWEST_SEEDS, mean_interval
 from cloudrl.analysis.study import Study
+from cloudrl.experiment.labels import SHORT_ID
 from cloudrl.experiment.submit_line import submit_line
 from cloudrl.experiment.values import Value
 from cloudrl.integrations.wandb.sweep import (
@@ -52,7 +53,7 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
     """Adds the pick's score on fresh seeds, and any verdict against the defaults."""
     design, pick = search.design, search.strategy.pick
     if pick is None or tuning.best is None:
-        return replace(tuning, problem=tuning.problem or "no trial finished")
+        return tuning if tuning.problem else _without_pick(search, tuning)
     fresh = {
         key: view
         for key, view in search.views_of(views).items()
@@ -61,8 +62,14 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
     report = _score_together(search, fresh)
     best = replace(_confirmed(search, tuning.best, pick), submit=_submit_line(search, pick, lane))
     tuning = replace(tuning, best=best)
-    if lost := len(design.fresh) - len(best.seeds):
-        tuning = replace(tuning, problem=tuning.problem or f"the pick failed on {lost} fresh seeds")
+    if (lost := len(design.fresh) - len(best.seeds)) and not tuning.problem:
+        failed = [v.run.id[:SHORT_ID] for v in fresh.values() if v.state != "succeeded"]
+        retry = f"`cloudrl resume {tuning.experiment} {' '.join(failed)}` tries them again."
+        tuning = replace(
+            tuning,
+            problem=f"the pick failed on {lost} of {len(design.fresh)} fresh seeds",
+            remedy=retry if failed else f"`cloudrl report {tuning.experiment}` says why.",
+        )
     if not (design.against_defaults and best.seeds and report):
         return tuning
 
@@ -84,6 +91,15 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
         verdict=verdict,
         winner=next(iter(winners), None),
     )
+
+
+def _without_pick(search: Search, tuning: Tuning) -> Tuning:
+    if why := next(
+        (each.left_out for each in search.history.outcomes.values() if each.left_out), None
+    ):
+        remedy = "Give a larger --budget, or other axes or scoring under a new --name."
+        return replace(tuning, problem=f"no trial has a score (of one, {why})", remedy=remedy)
+    return replace(tuning, problem="no trial finished")
 
 
 def _score_together(search: Search, views: Mapping[Key, RunView]) -> Report | None:

@@ -133,7 +133,7 @@ class Tuner:
         if sum(map(self._restarts.is_new, streak)) < most:
             return None
         (last,) = search.ledger.details([ended[streak[0]]])
-        why = last.reason if last.state != "succeeded" else "its metric is NaN, or missing"
+        why = runs[streak[0]].left_out or last.reason
         return f"{len(streak)} trials in a row failed (run {last.id[:SHORT_ID]}: {why})"
 
     def _waiting(self, under_way: Container[Key], views: Container[Key]) -> list[Key]:
