@@ -216,6 +216,7 @@ def test_cancel_ends_the_search_and_reset_starts_it_over(study):
     ("flags", "words"),
     [
         (["--budget", "5"], "nothing to search"),
+        (["--set", "env-id=A,B", "--budget", "5"], "--task none"),
         (["--set", "x=int(0,9)"], "Give a --budget"),
         (["--set", "x=int(0,9.5)", "--budget", "5"], "whole numbers"),
     ],

@@ -53,6 +53,11 @@ def draft_search(request: Request, options: Options, dry_run: bool) -> tuple[Dra
     experiment = _alone(request.experiment)
     keys = task_keys(experiment, options.scoring.task)
     space = Space(experiment, keys, bool(options.sweep))
+    if keys and not space.axes:
+        raise Refused(
+            f"There is nothing to search, as `{keys[0]}` is taken to be the task. "
+            "Give another axis, or --task none to search this one."
+        )
     if not space.axes:
         raise Refused(
             "There is nothing to search. Give an axis, as in --set 'lr=loguniform(1e-5,1e-2)'."
