@@ -27,6 +27,7 @@ LONGEST_FIRST = [
     "integrations/test_rllib_training.py",
     "queues/ray/test_cluster.py",
     "queues/batch/test_jobs.py",
+    "tuning/test_tune.py",
 ]
 
 
