@@ -30,8 +30,8 @@ def test_it_beats_random_search_and_only_its_confirmed_score_is_fair():
     for seed in range(20):
         made, truth = table(seed)
         row, tuning, confirmed = cloudrl(made, np.arange(10), 24, seed, parallel=1 + seed % 2 * 3)
-        (other,) = random_search(made, np.arange(10), 24, seed)
-        found.append(np.array([truth[other], tuning, confirmed]) - truth[row])
+        others = [random_search(made, np.arange(10), 24, draw)[0] for draw in range(200)]
+        found.append(np.array([truth[others].mean(), tuning, confirmed]) - truth[row])
 
     random, tuning, confirmed = np.mean(found, axis=0)
     assert (random < -0.2, tuning > 0.3, abs(confirmed) < 0.35) == (True, True, True)
