@@ -70,6 +70,15 @@ def test_a_search_prunes_races_and_confirms(study):
     )
 
 
+def test_the_picks_line_asks_for_what_its_runs_had(study, monkeypatch):
+    monkeypatch.setenv("TOKEN", "a long secret")
+    needs = ("--memory", "0.5GiB", "--timeout", "2h", "--secret", "TOKEN")
+    line = study.json(*SEARCH, *needs, "--budget", "2", "--confirm", "1")["best"]["submit"]
+
+    assert "--cpus 0.5 --memory 512MiB --timeout 7200s --secret TOKEN" in line
+    assert len(study.json("submit", "--dry-run", *shlex.split(line)[2:])["runs"]) == 5
+
+
 def test_a_killed_search_goes_on_elsewhere_and_a_larger_budget_extends_it(study, tmp_path):
     store = ("--store", str(tmp_path / "store"))
     search = (*SEARCH, *store, "--no-prune", "--confirm", "2", "--env", "PAUSE=0.02")

@@ -8,6 +8,15 @@ from cloudrl.experiment.spec import DEFAULT_QUEUE, Experiment
 from cloudrl.model.records import Settings
 from cloudrl.model.stop_rule import StopRule
 
+_NEEDS = {
+    "gpus": "{:g}",
+    "cpus": "{:g}",
+    "memory": "{}MiB",
+    "gpu_memory": "{}MiB",
+    "timeout": "{:.10g}s",
+    "image": "{}",
+}
+
 
 def submit_line(
     settings: Settings,
@@ -26,7 +35,10 @@ def submit_line(
             else ["--param", f"{key}={texts[0]}"]
         )
     options = [("queue", queue)] if queue != DEFAULT_QUEUE else []
-    options += [("gpus", f"{settings.gpus:g}")] if settings.gpus else []
+    for key, spelling in _NEEDS.items():
+        if need := getattr(settings, key):
+            options.append((key.replace("_", "-"), spelling.format(need)))
+    options += [("secret", name) for name in settings.secrets if name not in settings.found_secrets]
     for key in ("flag_style", "seed_flag"):
         if getattr(settings, key) not in (None, Experiment.model_fields[key].default):
             options.append((key.replace("_", "-"), getattr(settings, key)))
@@ -36,4 +48,5 @@ def submit_line(
     options += [("metrics-file", glob) for glob in settings.metrics_file]
     options += [("metrics-pattern", pattern) for pattern in settings.metrics_pattern]
     words += [word for flag, value in options for word in (f"--{flag}", value)]
+    words += ["--virtual-display"] if settings.virtual_display else []
     return shlex.join([*words, "--", *command] if command else words)
