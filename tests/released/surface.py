@@ -171,9 +171,9 @@ def _commands(command, name, parent):
             f"{on} {off}" for each in options for on in each.opts for off in each.secondary_opts
         ),
         "choices": {
-            flag: sorted(each.type.choices)
+            flag: sorted(getattr(each.type, "choices", None) or each.metavar.split("|"))
             for each in options
-            if isinstance(each.type, click.Choice)
+            if isinstance(each.type, click.Choice) or "|" in (each.metavar or "")  # a key's flag
             for flag in each.opts
         },
     }

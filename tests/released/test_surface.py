@@ -20,7 +20,8 @@ KEYWORDS = {
     ],
 }
 # None has the score's window follow the run's length, which corrects a result.
-CORRECTED_DEFAULTS = {("last", 10): None}
+# For `mode` it means the file's, and else "max" as before.
+CORRECTED_DEFAULTS = {("last", 10): None, ("mode", "max"): None}
 
 
 def losses(released, today, path=()):

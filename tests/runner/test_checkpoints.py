@@ -329,3 +329,15 @@ def test_points_that_an_attempt_recovered_before_it_died_score_the_one_before(tr
     training.restart()
 
     assert [each["score"] for each in training.checkpoints.listed()][:2] == [9, 3]
+
+
+def test_saves_during_a_reading_may_have_their_points_in_the_next(training):
+    for step in range(1, 7):
+        training.save(f"model_{step}.pt", at=step / 100, update=False)
+    # The first reading found three rows, and was held up before it noted the time.
+    for steps, began, noted in (([1, 2, 3], 0.035, 0.07), ([4, 5, 6], 0.5, 0.5)):
+        points = [Point("return", step, VALUES[step - 1], 1000 + noted) for step in steps]
+        training.checkpoints.points.add("metrics.jsonl", points, 1000 + began)
+        training.checkpoints.update()
+
+    assert training.finish()[0] == "model_3.pt"

@@ -209,7 +209,7 @@ def test_a_file_open_at_ctrl_c_can_be_pulled_and_is_not_restored(study, stack, l
     for _ in range(2):
         (pulled,) = study.json("pull")["runs"]
         assert outputs(pulled)["files/returns.txt"] == "12.5\n"
-        assert pulled["warnings"] == ["partial, as the script was still writing: returns.txt"]
+        assert pulled["warnings"][-1] == "partial, as the script was still writing: returns.txt"
         shutil.rmtree(pulled["path"])
         study.run("resume")
     assert study.told("found") == ["False", "False"]

@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from cloudrl.model.records import END_MARKS, JobState, Plan, Run, Settings, State
+from cloudrl.model.records import END_MARKS, FINISHED, JobState, Plan, Run, Settings, State
 from cloudrl.state.run_view import RunView
 
 PLAN = Plan("p", 0, {"kind": "local", "name": "local"}, "host", None, Settings(), [], [])
@@ -57,11 +57,11 @@ def test_what_holds_in_every_case():
     for (count, mark), job, ended, cancel, after in itertools.product(
         attempts, jobs, either, either, (0, 1)
     ):
-        if job == "succeeded" or after > count:  # no queue and no plan says so
+        if job in FINISHED or after > count:  # no queue and no plan says so
             continue
         each = view(count, mark, job, ended, cancel, after)
         assert (each.state == "succeeded") == (mark == "succeeded"), each
-        assert each.can_start == (not each.held and mark != "succeeded"), each
+        assert each.can_start == (not each.held and mark not in FINISHED), each
         assert each.job_alive or not each.held, each
         assert not (cancel and each.abandoned), each
         assert each.continued(each.run).after == count

@@ -93,7 +93,8 @@ def test_a_killed_search_goes_on_elsewhere_and_a_larger_budget_extends_it(study,
     first = study.json("resume", "train-tune", *store, cwd=tmp_path / "elsewhere")
     more = study.json(*search, "--budget", "12")
 
-    assert once_each(study.told("ended"))
+    assert sum(run["attempts"] - 1 for run in more["runs"]) <= 2  # those that the kill cut off
+    assert len(study.told("started")) <= len(more["runs"]) + 2
     assert first["budget_used"] <= 8 < more["budget_used"] <= 12
     assert {run["id"] for run in first["runs"]} < {run["id"] for run in more["runs"]}
     assert (

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cloudrl.model.metric_files import is_metric_file
+from cloudrl.model.metric_files import known_format
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE
 
 NAME = "metrics.jsonl"
@@ -32,7 +32,7 @@ def steps(file):
     ],
 )
 def test_metric_files_are_known_by_base_name(name, expected):
-    assert is_metric_file(name) is expected
+    assert bool(known_format(name)) is expected
 
 
 def test_repeated_steps_are_kept_and_nothing_is_read_twice(follow):

@@ -96,7 +96,7 @@ class ContainerSlot:
             "image": settings.image,
             "command": bootstrap_command(),
             "environment": {
-                "CLOUDRL_JOB": json.dumps({**job, "index": index}),
+                "CLOUDRL_JOB": json.dumps({**job, "index": self._plan.jobs.index([index])}),
                 "HOME": "/tmp",  # the image has no home for this user, and libraries want a name
                 "USER": "cloudrl",
                 **secret_values(settings),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 import os
 from collections import deque
 from collections.abc import Collection, Iterable
@@ -16,6 +17,7 @@ from cloudrl.model.writers import agree, is_named
 
 _POINTS_KEPT = 100_000
 _READ_TOGETHER = 0.1  # seconds; a row with no time of its own has that of its reading
+_FILE_CLOCK_LAG = 0.01  # seconds
 
 
 class Doubt(Exception):
@@ -27,6 +29,7 @@ class Sample(NamedTuple):
     time: float
     value: float
     reading: int | None  # which reading brought it; None if its time is surely its own
+    began: float  # that reading; what was written after may have had to wait for the next
 
 
 class Curve:
@@ -40,6 +43,7 @@ class Curve:
         # A point was written no later than any that follows it.
         self.times = list(itertools.accumulate((s.time for s in reversed(samples)), min))[::-1]
         self._has_own_times = all(each.reading is None for each in samples)
+        self._began = [each.began for each in samples]
         self._reading_ends = [
             count
             for count, (one, following) in enumerate(zip(samples, samples[1:]), 1)
@@ -56,10 +60,12 @@ class Curve:
 
     def at_time(self, time: float) -> tuple[int, int]:
         """Returns the fewest and the most points that may have been written by then."""
-        fewest = bisect.bisect_right(self.times, time)
-        if fewest == len(self):
-            return fewest, fewest
-        return fewest, self._reading_ends[bisect.bisect_right(self._reading_ends, fewest)]
+        fewest = most = bisect.bisect_right(self.times, time)
+        while most < len(self):
+            most = self._reading_ends[bisect.bisect_right(self._reading_ends, most)]
+            if time + _FILE_CLOCK_LAG < self._began[most - 1]:
+                break
+        return fewest, most
 
     def with_next_step(self, span: tuple[int, int]) -> tuple[int, int]:
         """Widens a save's span to the step logged after it: a script may save, then evaluate."""
@@ -81,8 +87,9 @@ class CurveBuilder:
     def writers(self) -> set[str]:
         return {writer for _, writer in self._wanted}
 
-    def add(self, writer: str, points: Iterable[Point]) -> None:
-        reading = None if "tfevents" in writer else self._reading
+    def add(self, writer: str, points: Iterable[Point], began: float = math.inf) -> None:
+        """`began` is when the reading that brought these points did, if that is known."""
+        reading = (None, math.inf) if "tfevents" in writer else (self._reading, began)
         for metric, step, value, time in points:
             key = (metric, writer)
             if key not in self._wanted:
@@ -90,7 +97,7 @@ class CurveBuilder:
                 is_wanted = is_named(named, writer, metric) if named else return_metric([metric])
                 self._wanted[key] = deque(maxlen=_POINTS_KEPT) if is_wanted else None
             if (samples := self._wanted[key]) is not None:
-                samples.append(Sample(step, time, value, reading))
+                samples.append(Sample(step, time, value, *reading))
                 self.count += 1
 
     def end_reading(self) -> None:

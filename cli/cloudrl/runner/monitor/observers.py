@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
@@ -116,6 +117,7 @@ class Observers:
             self.stop = stop
 
     def _read_metrics(self, final: bool) -> None:
+        began = time.time()
         for found in self._reader.read(self._workspace.outputs(self._reader.wants), final):
             writer, points = self._secrets.redact_in_points(*found)
             with self._metrics_file.open("ab") as stream:
@@ -127,7 +129,7 @@ class Observers:
                 self.warnings.append(warning)
                 self._note(warning)
             if self._checkpoints:
-                self._checkpoints.points.add(writer, points)
+                self._checkpoints.points.add(writer, points, began)
         self.stop.check_across_files()
 
     @contextlib.contextmanager
