@@ -11,8 +11,8 @@ demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 see
 	cd examples/cartpole && cloudrl report --html report.html
 
 demo-tune: .venv/has-example .venv/has-tune ## Search for PPO's learning rate and discount on CartPole
-	cd examples/cartpole && cloudrl tune --budget 32 --against-defaults --param total-timesteps=30000 \
-		--set 'learning-rate=loguniform(1e-5,1e-1)' --set 'gamma=choice(0.9,0.99,0.999)' --seeds 5
+	cd examples/cartpole && cloudrl tune --budget 64 --against-defaults --param total-timesteps=12000 \
+		--set 'learning-rate=loguniform(1e-5,1e-1)' --set 'gamma=choice(0.9,0.99,0.999)'
 	cd examples/cartpole && cloudrl report --html search.html
 
 # Many tests mostly wait, so two cores carry six workers.
