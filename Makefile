@@ -15,9 +15,9 @@ demo-tune: .venv/has-example .venv/has-tune ## Search for PPO's learning rate an
 		--set 'learning-rate=loguniform(1e-5,1e-1)' --set 'gamma=choice(0.9,0.99,0.999)'
 	cd examples/cartpole && cloudrl report --html search.html
 
-# Many tests mostly wait, so two cores carry six workers.
+# Many tests mostly wait, so two cores carry five workers.
 test: .venv/has-dev ## Every test
-	.venv/bin/pytest -n 6 --dist loadfile --no-loadscope-reorder
+	.venv/bin/pytest -n 5 --dist loadfile --no-loadscope-reorder
 
 test-fast: .venv/has-dev ## Those that need no server, container, install or long wait
 	.venv/bin/pytest -n 2 -m "not slow"

@@ -21,13 +21,16 @@ _THREE_FILES = "echo trained; for name in a b c; do echo $CLOUDRL_SEED > $name.p
 _STAGE = """
 import sys, pathlib
 from functools import partial
-from cloudrl.runner.pack import fork_each
-from cloudrl.store import inputs
-shares = hasattr(inputs, "download_once")
-fetch = partial(inputs.download_once, "job", 4) if shares else inputs.download
+from multiprocessing import Pool
+if sys.argv[2] == "now":
+    from cloudrl.store.inputs import download_once
+    fetch = partial(download_once, "job", 4)
+else:
+    from cloudrl.runner.workspace import download as fetch
 def stage(run):
-    return int(len(fetch("data", sys.argv[1], pathlib.Path(str(run)))) != 100)
-sys.exit(any([code for _, code in fork_each([partial(stage, run) for run in range(4)])]))
+    return len(fetch("data", sys.argv[1], pathlib.Path(str(run))))
+with Pool(4) as pool:
+    assert pool.map(stage, range(4), chunksize=1) == [100] * 4
 """
 
 
@@ -75,14 +78,13 @@ def _study(scratch):
 
 
 def long_run(scratch):
-    for version in _versions(scratch):
-        with account() as (aws, stack), _study(scratch) as study:
-            process, requests = late_requests(study, aws, f"s3://{stack.bucket}/busy")
-            process.terminate()
-            process.communicate()
-            rate = len(requests) / MINUTES
-            yield f"A run past ten minutes, {version}: {rate:.1f} requests a minute"
+    with account() as (aws, stack), _study(scratch) as study:
+        process, requests = late_requests(study, aws, f"s3://{stack.bucket}/busy")
+        process.terminate()
+        process.communicate()
+        yield f"A run past ten minutes: {len(requests) / MINUTES:.1f} requests a minute"
 
+    for version in _versions(scratch):
         with account() as (aws, stack), _study(scratch) as study:
             study.write("cloudrl.yaml", "project: study\nname: long\n")
             submit(aws, stack, 1, study.root)
@@ -97,6 +99,6 @@ def packed_input(scratch):
         for number in range(100):
             s3.put_object(Bucket=stack.bucket, Key=f"data/{number}", Body=bytes(10_000))
         for version in _versions(scratch):
-            command = ("-c", _STAGE, f"s3://{stack.bucket}/data")
+            command = ("-c", _STAGE, f"s3://{stack.bucket}/data", version)
             cost, requests = _measured(aws, *command, cwd=new_folder(scratch))
             yield f"Input for 4 runs, {version}: {cost.seconds:.1f} s, {requests} requests"
