@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 # Only what is imported gets compiled, once; compiling all that is installed takes minutes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-tune test test-fast bench lint constraints
+.PHONY: demo demo-tune test test-fast test-long bench lint constraints
 
 demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 seeds each
 	cd examples/cartpole && cloudrl submit --seeds 5 --set learning-rate=1e-3,1e-4 \
@@ -15,12 +15,15 @@ demo-tune: .venv/has-example .venv/has-tune ## Search for PPO's learning rate an
 		--set 'learning-rate=loguniform(1e-5,1e-1)' --set 'gamma=choice(0.9,0.99,0.999)'
 	cd examples/cartpole && cloudrl report --html search.html
 
-# Many tests mostly wait, so two cores carry five workers.
-test: .venv/has-dev ## Every test
-	.venv/bin/pytest -n 5 --dist loadfile --no-loadscope-reorder
+# Many tests mostly wait, so two cores carry four workers.
+test: .venv/has-dev ## All but the long tests
+	.venv/bin/pytest -n 4 --dist loadfile --no-loadscope-reorder -m "not long"
+
+test-long: .venv/has-dev ## Those that would take CI past half an hour
+	.venv/bin/pytest -n 4 --dist loadfile --no-loadscope-reorder -m long
 
 test-fast: .venv/has-dev ## Those that need no server, container, install or long wait
-	.venv/bin/pytest -n 2 -m "not slow"
+	.venv/bin/pytest -n 2 -m "not slow and not long"
 
 bench: .venv/has-dev ## Each speed beside its baseline
 	.venv/bin/python -m benchmarks.speed

@@ -42,7 +42,7 @@ def git_url(repository):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.long)])
 def test_init_then_submit(source, repository, tmp_path):
     venv, project = tmp_path / "venv", tmp_path / "project"
     run(sys.executable, "-m", "venv", "--without-pip", venv)

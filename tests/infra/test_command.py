@@ -36,6 +36,7 @@ def without_pip(tmp_path):
     return venv / "bin"
 
 
+@pytest.mark.long
 def test_two_administrators_take_a_stack_from_the_readme_to_its_end(
     aws, study, without_pip, pulumi_cli, tmp_path, monkeypatch
 ):

@@ -102,7 +102,9 @@ def test_a_gpu_that_is_too_small(study, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["accelerate", "torchrun"])
+@pytest.mark.parametrize(
+    "launcher", [pytest.param("accelerate", marks=pytest.mark.long), "torchrun"]
+)
 def test_two_runs_of_two_processes_at_once(study, launcher, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     study.write(

@@ -99,6 +99,7 @@ def test_ppo_learns_resumes_after_a_kill_and_is_evaluated(study, rllib):
     assert summary["episode_return_mean"] > 70  # chance gives 22
 
 
+@pytest.mark.long
 def test_a_python_file_with_its_own_env_a_remote_runner_and_wandb(study, rllib):
     study.write("configs/limits.py", "LONGEST = 5")
     study.write(
@@ -136,6 +137,7 @@ def test_a_python_file_with_its_own_env_a_remote_runner_and_wandb(study, rllib):
     assert KEY.encode() not in b"".join([*stored, (result.stdout + result.stderr).encode()])
 
 
+@pytest.mark.long
 def test_asha_stops_the_worse_trial_early(rllib):
     config = TINY | {"env_config": {"max_episode_steps": {"grid_search": [6, 3]}}}
     flags = ["--config", json.dumps(config), "--stop", '{"training_iteration": 3}', "--cpus", "1"]
@@ -148,6 +150,7 @@ def test_asha_stops_the_worse_trial_early(rllib):
     assert json.loads(note.read_text())["row"][RETURN] == 6
 
 
+@pytest.mark.long
 def test_a_stop_rule_that_can_never_be_met_fails_the_run(study, rllib):
     stop = '{"env_runners/episode_retrun_mean": 9}'
 

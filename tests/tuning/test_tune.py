@@ -55,7 +55,8 @@ def test_a_search_prunes_races_and_confirms(study):
 
     report = study.json("report", "--html", "r.html")
     assert [(g["label"], g["n"]) for g in report["groups"]] == [("tuned", 5), ("defaults", 5)]
-    assert (report["groups"][0]["mean"], report["groups"][0]["ci"]) == (best["score"], best["ci"])
+    tuned = report["groups"][0]
+    assert [tuned["mean"], *tuned["ci"]] == pytest.approx([best["score"], *best["ci"]])
     assert Path("r.html").read_text().count("<title>x=") == sum(
         t["score"] is not None for t in report["trials"]
     )

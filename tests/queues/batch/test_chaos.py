@@ -7,6 +7,7 @@ from tests.testbed.batch_chaos import KINDS, BatchChaos
 
 @pytest.mark.timeout(900)
 @pytest.mark.usefixtures("worker_image")
+@pytest.mark.long
 def test_every_run_succeeds_once_with_all_its_points_and_its_best(study, aws, stack):
     outcome = BatchChaos(study, aws, stack, seed=1, runs=40).run()
 

@@ -66,6 +66,7 @@ def test_a_job_that_starts_in_an_outage_waits_for_its_end(study, aws, stack):
 
 @pytest.mark.usefixtures("worker_image")
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_a_submitter_killed_after_any_request_is_made_good_by_the_next(study, aws, stack, batch):
     study.script("pass")
     stores = []

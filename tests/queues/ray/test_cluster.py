@@ -70,6 +70,7 @@ def test_a_run_that_reserves_no_gpu_sees_none(submit, study):
     assert study.told("devices") == ["''"]
 
 
+@pytest.mark.long
 def test_git_and_editable_installs_lead_to_the_runs_folder(submit, study):
     study.write("source/tasks.py", "")
     study.script("""
@@ -118,6 +119,7 @@ def test_what_fits_no_node_is_refused(submit, study, monkeypatch):
     assert "RAY_AUTH_TOKEN" in submit(code=2)["error"]
 
 
+@pytest.mark.long
 def test_cancel_and_resume(submit, study):
     study.script("""
         def leave(*_):

@@ -31,6 +31,7 @@ def project(tmp_path):
     return folder
 
 
+@pytest.mark.long
 def test_pulumi_makes_imports_updates_and_destroys(pulumi_cli, aws, project):
     (project / "Pulumi.yaml").write_text("name: test\nruntime: python\n")
     (project / "__main__.py").write_text(PROGRAM)
