@@ -7,6 +7,9 @@ import pytest
 from tests.cli import outputs
 
 
+pytestmark = pytest.mark.slow
+
+
 def test_a_timeout_ends_the_run_and_is_not_retried(study):
     arguments = ("--timeout", "0.3s", "--retries", "2", "--", "sh", "-c", "echo so far; sleep 600")
 

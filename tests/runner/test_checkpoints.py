@@ -305,6 +305,7 @@ def train_until_killed(training, clock, began, moments, scan_every):
 
 @pytest.mark.parametrize("scan_every", [1, 5])
 @pytest.mark.parametrize("second_kill", [0, 2, 7, 99])
+@pytest.mark.slow
 def test_a_kill_at_any_moment_changes_no_score(tmp_path, scan_every, second_kill):
     for first_kill in range(50):
         training, clock, began = Training(tmp_path / str(first_kill), keep=3), itertools.count(), 0

@@ -21,6 +21,7 @@ def store(request, tmp_path, kept):
 
 
 @pytest.mark.parametrize("kept", sorted(STORES.iterdir()), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_it_opens_whole_and_resumes(study, store, monkeypatch):
     monkeypatch.setenv("CLOUDRL_STORE", store)
 

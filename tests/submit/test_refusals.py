@@ -29,6 +29,7 @@ def refusal(study, *arguments):
         (["missing.yaml"], "Cannot read missing.yaml"),
     ],
 )
+@pytest.mark.slow
 def test_bad_arguments(study, monkeypatch, arguments, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     study.script("pass")

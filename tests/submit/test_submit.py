@@ -9,6 +9,9 @@ from tests.cli import AWKWARD, outputs
 from tests.testbed.waiting import wait_until
 
 
+pytestmark = pytest.mark.slow
+
+
 def test_each_seed_and_setting_is_one_run(study):
     study.script("log(step=7, score=seed * float(sys.argv[2]))")
 
@@ -159,7 +162,6 @@ def test_the_project_is_found_from_a_folder_below_it(study):
     assert Path(run["path"]).is_relative_to(study.root / ".cloudrl/study/train")
 
 
-@pytest.mark.slow
 class TestChangedCode:
     @pytest.fixture
     def finished(self, study):

@@ -95,6 +95,7 @@ def test_a_busy_credentials_endpoint_is_waited_for(study, start_job, credentials
     assert study.states() == ["succeeded"]
 
 
+@pytest.mark.slow
 def test_without_the_bootstrap_a_busy_endpoint_is_an_outage(credentials, monkeypatch):
     for name, value in credentials.variables.items():
         monkeypatch.setenv(name, value)

@@ -63,6 +63,7 @@ def test_a_window_spans_the_files_that_continue_each_other_in_any_order(files, m
 
 
 @pytest.mark.parametrize("end", ["sys.exit(1)", "time.sleep(600)"])
+@pytest.mark.slow
 def test_a_rule_met_just_before_a_crash_or_a_timeout_is_met(study, end):
     study.script(f"""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
