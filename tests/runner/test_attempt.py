@@ -6,7 +6,6 @@ import pytest
 
 from tests.cli import outputs
 
-
 pytestmark = pytest.mark.slow
 
 

@@ -8,7 +8,6 @@ import pytest
 from tests.cli import AWKWARD, outputs
 from tests.testbed.waiting import wait_until
 
-
 pytestmark = pytest.mark.slow
 
 
