@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-KEY = "5e9714e1" * 5
+KEY = "c1ea9714" * 5  # not test_wandb's, which looks for its own in every command line
 LINE = """mkdir -p runs && echo "it's $((1 + 1))" > runs/said; echo"""
 
 
