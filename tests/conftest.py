@@ -14,6 +14,7 @@ pytest_plugins = [
     "tests.testbed.iac.fixtures",
     "tests.testbed.images.fixtures",
     "tests.testbed.skips",
+    "tests.testbed.slurm_cluster",
     "tests.cli",
 ]
 

@@ -64,5 +64,5 @@ def _server():
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"aws", "docker_host"} & set(getattr(item, "fixturenames", ())):
+        if {"aws", "docker_host", "slurm"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.slow)
