@@ -9,7 +9,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from . import outputs
+from . import outputs, revision
 from .configure import Unusable, apply, bundles, find_env
 from .entry import run_and_exit
 from .private_ray import private_ray
@@ -39,6 +39,7 @@ def main() -> None:
     flags = parser.parse_args()
 
     checkpoint = outputs.checked_checkpoint(flags.checkpoint)
+    revision.begin(checkpoint)
     config = _config_in(checkpoint, flags.run)
     apply(config, flags.config | _ONE_PROCESS | {"seed": flags.seed})
     find_env(config)

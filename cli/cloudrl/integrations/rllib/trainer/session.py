@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from . import revision
+
 Row = dict[str, float]
 
 RETURN = "env_runners/episode_return_mean"
@@ -35,6 +37,7 @@ class Session:
         self.algorithm.save_to_path(str(folder.resolve()))
         note = {"run": os.environ.get("CLOUDRL_RUN_ID"), "file": self._file, "row": self.row}
         (folder / NOTE).write_text(json.dumps(note))
+        revision.save(folder)
         if self._file:  # it may register the environment, which an evaluation then needs
             shutil.copyfile(self._file, folder / SCRIPT)
 

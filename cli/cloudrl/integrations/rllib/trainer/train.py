@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import outputs
+from . import outputs, revision
 from .configure import bundles, configure
 from .entry import common_flags, run_and_exit, wandb_log
 from .private_ray import private_ray
@@ -34,6 +34,7 @@ def main() -> None:
         outputs.append(outputs.RESULT, note["row"])  # it was killed just short of its end
         return
     start = latest or (flags.restore and outputs.checked_checkpoint(flags.restore))
+    revision.begin(start)
     given = {"seed": flags.seed, "log_level": flags.log_level}
     settings = flags.config | {key: value for key, value in given.items() if value is not None}
     config = configure(flags.run, settings, flags.file)

@@ -14,7 +14,7 @@ from typing import Any
 from ray import tune
 from ray.tune.schedulers import SCHEDULER_IMPORT
 
-from . import outputs
+from . import outputs, revision
 from .configure import Unusable, bundles, configure, nearest, warn
 from .entry import common_flags, run_and_exit, wandb_log
 from .private_ray import private_ray
@@ -41,6 +41,7 @@ def main() -> None:
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
 
     restore = flags.restore and str(outputs.checked_checkpoint(flags.restore).resolve())
+    revision.begin(restore and Path(restore))
     shared = {"file": flags.file, "restore": restore, "log_level": flags.log_level}
     shared["watched"] = [
         flags.scheduler[key] for key in ("metric", "time_attr") if key in flags.scheduler
