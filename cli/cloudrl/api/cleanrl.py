@@ -15,8 +15,8 @@ from cloudrl.experiment.project import Project
 from cloudrl.experiment.spec import DEFAULT_QUEUE
 from cloudrl.images import publish
 from cloudrl.images.reference import Reference
-from cloudrl.integrations import cleanrl
 from cloudrl.integrations.cleanrl import SubmitExp
+from cloudrl.integrations.cleanrl.benchmark import benchmark as benchmark_request
 from cloudrl.integrations.wandb.settings import use_typed_key
 from cloudrl.queues.registry import implied_queue, queue_class
 from cloudrl.queues.secrets import WANDB_KEY
@@ -77,4 +77,4 @@ def benchmark(
             log.warning("--workers is 0, so the runs are only printed.")
             settings["dry_run"] = True
     asked = (Project.around(Path.cwd()), command, list(env_ids), num_seeds, start_seed)
-    return submitting.submit(translate=lambda keys: [cleanrl.benchmark(*asked, keys)], **settings)
+    return submitting.submit(translate=lambda keys: [benchmark_request(*asked, keys)], **settings)

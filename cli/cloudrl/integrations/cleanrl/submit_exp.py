@@ -1,17 +1,18 @@
-"""The flags of CleanRL's `submit_exp` and `benchmark`."""
+"""The flags of CleanRL's `submit_exp`."""
 
 import os
 import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from cloudrl.experiment.keys import Scope
-from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import name_for
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
+from cloudrl.integrations.cleanrl.command import around_the_seed
+from cloudrl.integrations.cleanrl.request import request_for
 
 # To bash ${seed-} is ${seed}, and to cloudrl it is no placeholder.
 _OWN_BRACES = re.compile(r"\$\{(seed|output)\}")
@@ -30,8 +31,9 @@ class SubmitExp:
     aws_num_retries: int  # it always meant tries in all
 
     def request(self, project: Project, flags: Mapping[str, Any]) -> Request:
+        words = " ".join(self._around_the_seed).split()
         settings = {
-            "name": name_for(self.command.split() or ["bash"]),
+            "name": name_for(words),
             "command": [_OWN_BRACES.sub(r"${\1-}", word) for word in self._argv("{seed}")],
             "seeds": self.num_seed,
             "code": False,
@@ -43,8 +45,8 @@ class SubmitExp:
             "timeout": f"{self.num_hours * 3600:f}",
             "retries": self.aws_num_retries - 1,
         }
-        request = _request(project, settings, flags)
-        return replace(request, uses_wandb="--track" in self.command.split())
+        request = request_for(project, settings, flags)
+        return replace(request, uses_wandb="--track" in words)
 
     def docker_script(self, cores: int) -> str:
         """Docker takes the W&B key from the environment of whoever runs it."""
@@ -61,26 +63,9 @@ class SubmitExp:
         return os.linesep.join([*lines, ""])
 
     def _argv(self, seed: str) -> list[str]:
-        return ["/bin/bash", "-c", f"{self.command.rstrip()} --seed {seed}"]
+        before, after = self._around_the_seed
+        return ["/bin/bash", "-c", f"{before} --seed {seed}{after}"]
 
-
-def benchmark(
-    project: Project,
-    command: str,
-    env_ids: list[str],
-    num_seeds: int,
-    start_seed: int,
-    flags: Mapping[str, Any],
-) -> Request:
-    settings = {
-        "command": command,
-        "grid": {"env-id": env_ids},
-        "seeds": num_seeds,
-        "seed_start": start_seed,
-    }
-    return _request(project, settings, flags)
-
-
-def _request(project: Project, settings: dict[str, Any], flags: Mapping[str, Any]) -> Request:
-    given = {key: value for key, value in flags.items() if value is not None}
-    return Request(project, load_experiment(project, project.file, settings | given, Scope.PLACE))
+    @cached_property
+    def _around_the_seed(self) -> tuple[str, str]:
+        return around_the_seed(self.command)
