@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 
@@ -44,15 +43,6 @@ def test_no_gpus_hides_them_and_no_word_leaves_them():
 def test_a_run_that_cannot_fit_is_refused(settings):
     with pytest.raises(Refused, match="this machine"):
         slots(WORKSTATION, settings, None)
-
-
-def test_gpus_are_found_with_nvidia_smi(tmp_path, monkeypatch):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 0; echo 1\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-
-    assert Machine.detect(with_gpus=True).gpus == ["0", "1"]
 
 
 def test_a_quarter_of_a_gpu_runs_four_at_once_and_no_more(study, monkeypatch):

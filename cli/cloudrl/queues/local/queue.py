@@ -7,7 +7,8 @@ from typing import Any
 from cloudrl.errors import Refused
 from cloudrl.model.records import Plan, Run, Settings
 from cloudrl.queues.base import Capabilities, Handle, Layout, Poll, Queue
-from cloudrl.queues.local.machine import Machine, check_gpu_memory, slots
+from cloudrl.queues.local.gpus import check_gpu_memory
+from cloudrl.queues.local.machine import Machine, slots
 from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.local.slot import ProcessSlot
 from cloudrl.queues.presence import is_present
