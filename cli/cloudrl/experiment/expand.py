@@ -13,12 +13,13 @@ from cloudrl.errors import Refused
 from cloudrl.experiment.flags import as_flag, spell
 from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.parsing import MOST_RUNS
-from cloudrl.experiment.placeholders import fill_command
+from cloudrl.experiment.placeholders import all_params, fill_command, takes_all_params
 from cloudrl.experiment.search import draw
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.types import NO_SEED_FLAG
 from cloudrl.experiment.values import Value, from_python
 from cloudrl.experiment.variants import Overrides, variants_of
+from cloudrl.model.programs import GPU_COUNT
 from cloudrl.model.records import Run
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,9 @@ def expand(
                 runs[run.id] = replace(run, template=variant.command, env=variant.env)
         check_count(len(runs))
     overrides.warn_of_unused()
+    words = (word for own in variants_of(experiment).values() for word in own.command)
+    if experiment.resources.gpus is None and any(GPU_COUNT in word for word in words):
+        log.warning("%s is 0 unless the queue gives GPUs unasked. Add --gpus N.", GPU_COUNT)
     return list(runs.values())
 
 
@@ -171,6 +175,13 @@ def _command(
     experiment: Experiment, values: dict[str, Value], checkpoint: Checkpoint | None
 ) -> list[str | list[str]]:
     path = {CHECKPOINT: Value(checkpoint.path, checkpoint.path)} if checkpoint else {}
+    if takes_all_params(experiment.command):
+        given = dict(values)
+        seed, seed_key = given.pop("seed", None), _seed_key(experiment)
+        if seed and seed.content is not None and seed_key:
+            given[seed_key.lstrip("-")] = seed
+        everything = path | values | all_params(given)
+        return fill_command(experiment.command, everything, experiment.flag_style)[0]
     command, placed = fill_command(experiment.command, path | values, experiment.flag_style)
     for key, value in values.items():
         if key in placed:

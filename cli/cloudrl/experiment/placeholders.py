@@ -1,11 +1,15 @@
-"""Fills the {KEY}, {seed} and {output} of a command."""
+"""Fills the {KEY}, {seed}, {output} and {params-json} of a command."""
 
+import json
 import re
+from typing import Any
 
 from cloudrl.experiment import hydra
 from cloudrl.experiment.flags import is_like_a_flag, standing_alone, with_value
 from cloudrl.experiment.types import FlagStyle
 from cloudrl.experiment.values import Value
+
+ALL_PARAMS = "{params-json}"
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
@@ -31,6 +35,25 @@ def fill_command(
         else:
             command.append(standing_alone(value))
     return command, {name for word in words for name in _PLACEHOLDER.findall(word)} & set(values)
+
+
+def takes_all_params(words: list[str]) -> bool:
+    return any(ALL_PARAMS in word for word in words)
+
+
+def all_params(values: dict[str, Value]) -> dict[str, Value]:
+    """Give the value of {params-json}: one object, in which `1.0` is still a float."""
+
+    def data(value: Value) -> Any:
+        content = value.content
+        if isinstance(content, list):
+            return list(map(data, content))
+        if isinstance(content, dict):
+            return {key: data(item) for key, item in content.items()}
+        return float(content) if type(content) is int and set(value.text) & set(".eE") else content
+
+    text = json.dumps({key: data(value) for key, value in values.items()}, ensure_ascii=False)
+    return {ALL_PARAMS.strip("{}"): Value(text, text)}
 
 
 def _fill(word: str, values: dict[str, Value]) -> str | list[str]:

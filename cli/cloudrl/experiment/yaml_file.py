@@ -1,5 +1,6 @@
 """Reads all YAML, as values that remember their spelling and their line or as plain data."""
 
+import logging
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from cloudrl.errors import Refused
 from cloudrl.experiment.text_file import read_text
 from cloudrl.experiment.values import Value, collection, scalar
 
+log = logging.getLogger(__name__)
+
 MOST_VALUES = 1_000_000  # with aliases expanded
 DEEPEST = 50
 _TEXT_PER_VALUE = 64  # a longer string counts as several values
@@ -28,8 +31,12 @@ def read_yaml(path: Path, old_booleans: bool = False) -> Value:
     return parse_yaml(read_text(path), str(path), old_booleans)
 
 
-def read_mapping(path: Path, example: str, old_booleans: bool = False) -> dict[str, Value]:
-    content = read_yaml(path, old_booleans).content
+def read_mapping(
+    path: Path, example: str, old_booleans: bool = False, last_wins: bool = False
+) -> dict[str, Value]:
+    """Read a file's keys. With `last_wins`, a repeated key gets a warning and its last value."""
+    yaml, text = YAML(typ="safe", pure=True), read_text(path)
+    content = _parse(yaml, text, str(path), old_booleans, last_wins)[1].content
     if not isinstance(content, dict):
         raise Refused(f"{path} must hold keys and values, such as `{example}`.")
     return content
@@ -68,7 +75,9 @@ _LikePyYaml.add_constructor("tag:yaml.org,2002:bool", _LikePyYaml.boolean)
 _LikePyYaml.add_constructor("tag:yaml.org,2002:timestamp", _LikePyYaml.construct_yaml_str)
 
 
-def _parse(yaml: YAML, text: str, source: str, old_booleans: bool = False) -> tuple[Any, Value]:
+def _parse(
+    yaml: YAML, text: str, source: str, old_booleans: bool = False, last_wins: bool = False
+) -> tuple[Any, Value]:
     """Parse text into its root node and that node's value, refusing what is invalid or huge."""
     try:
         with warnings.catch_warnings():
@@ -90,7 +99,7 @@ def _parse(yaml: YAML, text: str, source: str, old_booleans: bool = False) -> tu
         return None, Value("", None)
     if _count(node, {}) > MOST_VALUES:
         raise Refused(f"{source}: aliases expand to more than {MOST_VALUES:,} values.")
-    return node, _as_value(node, text, source, old_booleans)
+    return node, _as_value(node, text, source, old_booleans, last_wins)
 
 
 def _count(node: Any, known: dict[int, int]) -> int:
@@ -104,7 +113,7 @@ def _count(node: Any, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
-def _as_value(root: Any, text: str, source: str, old_booleans: bool) -> Value:
+def _as_value(root: Any, text: str, source: str, old_booleans: bool, last_wins: bool) -> Value:
     def refusal(node: Any, problem: str) -> Refused:
         return Refused(f"{source}, line {node.start_mark.line + 1}: {problem}.")
 
@@ -134,7 +143,12 @@ def _as_value(root: Any, text: str, source: str, old_booleans: bool) -> Value:
             if not isinstance(key, ScalarNode):
                 raise refusal(key, "a key must be text; put quotes around braces")
             if key.value in own:
-                raise refusal(key, f"'{key.value}' is given twice; remove one")
+                if not last_wins:
+                    raise refusal(key, f"'{key.value}' is given twice; remove one")
+                log.warning(
+                    "%s, line %d: '%s' is given again, and this value is used. Remove line %d.",
+                    *(source, key.start_mark.line + 1, key.value, own[key.value].line),
+                )
             if key.value == "<<" and not key.style:
                 for base in item.value if isinstance(item, SequenceNode) else [item]:
                     content = convert(base, depth + 1).content

@@ -1,14 +1,16 @@
 """Flat YAML configs, whose keys are a script's parameters. Each file is an experiment."""
 
 import logging
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.flags import spell
+from cloudrl.experiment.flags import as_flag, spell
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.names import as_name
+from cloudrl.experiment.placeholders import takes_all_params
 from cloudrl.experiment.project import FILE_NAME, Project, read_settings
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import Experiment, Script
@@ -33,7 +35,7 @@ def from_configs(files: list[Path], project: Project, flags: Mapping[str, Any]) 
 
 
 def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Experiment:
-    params = read_mapping(file, "learning_rate: 1e-5", old_booleans=True)
+    params = read_mapping(file, "learning_rate: 1e-5", old_booleans=True, last_wins=True)
     seed = params.pop("seed", None)
     if params.pop(OUTPUT_KEY, None):
         log.warning("%s: %s is replaced by each run's own output folder.", file, OUTPUT_KEY)
@@ -42,6 +44,7 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
     defaults = {
         "name": as_name(file.stem),
         **({} if project.setting("flag_style") else {"flag_style": "hf"}),
+        **({} if project.setting("named_output") else {"named_output": True}),
         **({"seeds": [seed.text]} if seed and seed.content is not None else {}),
         **({} if "command" in given else _script(file, project)),
     }
@@ -54,12 +57,47 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
         raise Refused(
             f"{OUTPUT_KEY} is each run's own output folder. Leave it out, or use --store."
         )
+    if experiment.flag_style == "hf" and not takes_all_params(experiment.command):
+        _warn_of_misread(file, params, experiment)
     if any("{output}" in word for word in experiment.command):
         return experiment
     output = spell(OUTPUT_KEY, Value("{output}", "{output}"), experiment.flag_style)
     if experiment.flag_style == "hydra":  # which would quote the braces
         output = [f"{OUTPUT_KEY}={{output}}"]
     return experiment.model_copy(update={"command": [*experiment.command, *output]})
+
+
+def _warn_of_misread(file: Path, written: dict[str, Value], experiment: Experiment) -> None:
+    """Warn of the values that HfArgumentParser will not get as their author meant."""
+    for key, axis in (experiment.params | experiment.grid).items():
+        if any(f"{{{key}}}" in word for word in experiment.command):
+            continue
+        is_written = key in written and written[key] == axis
+        where = f"{file}, line {written[key].line}" if is_written else f"With {file}"
+        values = axis if isinstance(axis, list) else [axis]
+        lists = (v for v in values if isinstance(v, Value) and isinstance(v.content, list))
+        if is_written and written[key].content is None:
+            log.warning(
+                "%s: %s is null, so it is left out and the script's default applies. The haven "
+                "launcher passed the word None. Write `%s: None` for that, or remove the line.",
+                *(where, key, key),
+            )
+        elif value := next(lists, None):
+            log.warning(
+                "%s: %s is passed as the one word %s, which HfArgumentParser does not read as a "
+                "list. %s If the script reads that word itself, put quotes around the list.",
+                *(where, key, value.text, _list_fix(key, value)),
+            )
+
+
+def _list_fix(key: str, value: Value) -> str:
+    assert isinstance(value.content, list)
+    items = [item.text for item in value.content]
+    if len(items) == 1:
+        return f"Give {items[0]} without the brackets."
+    if not items:
+        return "Leave it out."
+    return f"Move it to the script's command, as `{shlex.join([as_flag(key), *items])}`."
 
 
 def _script(file: Path, project: Project) -> dict[str, Any]:

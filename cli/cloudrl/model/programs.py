@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 PORT = "{free-port}"  # as a whole argument
+GPU_COUNT = "{gpu-count}"  # with a dash, it is no variable of a shell's or of Python's
 
 
 def search_path(env: dict[str, str]) -> str:

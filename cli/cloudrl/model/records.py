@@ -115,6 +115,7 @@ class Settings:
     is_search: bool = False
     rounds: dict[str, list[int]] | None = None  # the seeds and looks of `max_seeds`
     scoring: dict[str, Any] = field(default_factory=dict)  # what a search or rounds judge by
+    named_output: bool = False  # {output} has a name of the run's own
 
 
 @dataclass(frozen=True)

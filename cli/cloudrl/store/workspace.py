@@ -16,6 +16,7 @@ from cloudrl.store.backend import Backend
 from cloudrl.store.copying import CodeCache, copy_files, copy_repository, staged_mtime
 from cloudrl.store.inputs import Fetcher, download
 from cloudrl.store.layout import FILES
+from cloudrl.store.named_output import NamedOutput
 from cloudrl.store.paths import remove
 
 OUTPUT = "cloudrl-output"
@@ -52,6 +53,12 @@ class Workspace:
         self._opaque: list[str] = []  # nothing in these is an output
         self._linked: set[str] = set()
         self._is_staged = False  # once it is cleared, all that is left is output
+        self._named: NamedOutput | None = None
+
+    @property
+    def given_output(self) -> Path:
+        """The output folder as `{output}` names it."""
+        return self._named.path if self._named else self.output
 
     def stage(
         self,
@@ -60,6 +67,7 @@ class Workspace:
         settings: Settings,
         checkpoint: Sequence[list[str]] = (),
         fetch_input: Fetcher = download,
+        output_name: str | None = None,
     ) -> list[str]:
         """Adds code and inputs to earlier attempts' outputs. Returns the files that those hide.
 
@@ -75,10 +83,13 @@ class Workspace:
             restored = self._draft_fetched(backend, checkpoint, download)
             self.code, self._folders = {*names, *restored}, settings.folders
             self._inputs = {*settings.inputs, *parent_folders(settings.inputs)}
+            self._name_output(output_name)
             self._write_receipt()
             hidden = self._move_draft_in()
         finally:
             remove(self._draft)
+        if self._named:
+            self._named.begin()
         for name in (OUTPUT, *self._folders):
             with contextlib.suppress(FileExistsError, NotADirectoryError):  # an output is there
                 os.makedirs(self.folder / name)
@@ -101,6 +112,7 @@ class Workspace:
             receipt = json.loads(self._receipt.read_text())
             self.code, self._folders = set(receipt["code"]), receipt.get("folders", [])
             self._is_staged = True
+            self._name_output(receipt.get("output_name"))
             if "opaque" in receipt:
                 self._inputs, self._opaque = set(receipt["inputs"]), receipt["opaque"]
             else:  # that runner did not list the inputs' files
@@ -110,10 +122,20 @@ class Workspace:
         """Yields their names, relative to the folder, if they are `wanted`."""
         return (name for name, is_output in self._walk("", wanted) if is_output)
 
+    def glob(self, pattern: str) -> set[str]:
+        """Finds the files and folders that match, by the names that they are stored under."""
+        names = (os.path.relpath(path, self.folder) for path in self.folder.glob(pattern))
+        return set(map(self._named.as_stored, names) if self._named else names)
+
+    def restore_output_name(self) -> None:
+        if self._named:
+            self._named.end(self.folder / name for name in self.outputs())
+
     def clear(self) -> None:
         """Removes all but the outputs."""
         if not self._receipt.exists():
             return
+        self.restore_output_name()
         for name in [name for name, is_output in self._walk("", bool) if not is_output]:
             try:
                 os.unlink(f"{self.folder}/{name}")
@@ -125,6 +147,9 @@ class Workspace:
             with contextlib.suppress(OSError):  # it holds outputs, or the command removed it
                 os.rmdir(self.folder / name)
         self._receipt.unlink()
+
+    def _name_output(self, name: str | None) -> None:
+        self._named = NamedOutput(self.output, name) if name else None
 
     def _draft_code(self, cache: CodeCache, settings: Settings) -> list[str]:
         self._opaque = []
@@ -157,6 +182,7 @@ class Workspace:
             "folders": self._folders,
             "inputs": list(self._inputs),
             "opaque": self._opaque,
+            "output_name": self._named and self._named.name,
         }
         self._receipt.write_text(json.dumps(receipt))
         self._is_staged = True
@@ -182,6 +208,10 @@ class Workspace:
             return
         for entry in entries:
             name = prefix + entry.name
+            if self._named and not prefix:
+                if name == OUTPUT and self._named.is_linked:
+                    continue
+                name = self._named.as_stored(name)
             if name in self._opaque:
                 yield name, False
             elif entry.is_dir(follow_symlinks=name in self._linked):

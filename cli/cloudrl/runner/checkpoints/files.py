@@ -54,7 +54,7 @@ class SavedFiles:
     def scan(self) -> bool:
         """Finds the outputs that match, or folders of them. Returns whether any has changed."""
         folder = self._workspace.folder
-        matches = {os.path.relpath(path, folder) for path in folder.glob(self._glob)}
+        matches = self._workspace.glob(self._glob)
         matches = {path for path in matches if self._secrets.redact_in_text(path) == path}
         times: dict[str, float] = {}
         self._link_targets = set()

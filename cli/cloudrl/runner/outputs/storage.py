@@ -19,6 +19,7 @@ from cloudrl.runner.process import processes
 from cloudrl.runner.process.log import first_few
 from cloudrl.store.layout import FILES, LOG, METRICS, SAVES, ExperimentStore
 from cloudrl.store.manifest import RunFiles
+from cloudrl.store.named_output import output_name
 from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.workspace import Workspace
 
@@ -43,8 +44,9 @@ class FolderStorage:
         run, backend = self._run, self._records.backend
         checkpoint = [run.checkpoint, *run.companions] if run.checkpoint else []
         settings, fetch = job.plan.settings, job.input_fetcher(run)
+        name = output_name(self._records.name, run.key) if settings.named_output else None
         kept = job.retry(
-            lambda: self.workspace.stage(backend, job.code, settings, checkpoint, fetch)
+            lambda: self.workspace.stage(backend, job.code, settings, checkpoint, fetch, name)
         )
         if kept:
             note(f"an earlier attempt changed {first_few(kept)}; --reset starts from the code's")
@@ -85,6 +87,12 @@ class FolderStorage:
 
     def store_unfinished(self) -> None:
         """Stores the files of an attempt that `salvage` has found with no report."""
+        if not self._is_superseded():
+            self.workspace.restore_output_name()
+
+    def _is_superseded(self) -> bool:
+        """Returns whether a later attempt has taken over, and needs what we would change."""
+        return self._records.claimant(self._run, self._attempt + 1) is not None
 
     def _adopt(self) -> bool:
         """Takes over the attempt's folder. False if there is nothing of it here."""
@@ -152,10 +160,6 @@ class BucketStorage(FolderStorage):
         if self._prepared:
             self._mirror.adopt()
         return self._prepared and super()._adopt()
-
-    def _is_superseded(self) -> bool:
-        """Returns whether a later attempt has taken over, and needs the parts we would delete."""
-        return self._records.claimant(self._run, self._attempt + 1) is not None
 
     def _names(self) -> list[str]:
         return [*(f"{FILES}/{name}" for name in self.workspace.outputs()), LOG, METRICS, SAVES]

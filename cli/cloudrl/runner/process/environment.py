@@ -8,7 +8,7 @@ import socket
 import sys
 from pathlib import Path
 
-from cloudrl.model.programs import PORT, search_path
+from cloudrl.model.programs import GPU_COUNT, PORT, search_path
 from cloudrl.model.records import Run, Settings
 from cloudrl.model.shares import gpu_share_variables
 from cloudrl.runner.process.poetry import with_poetry_environment
@@ -50,6 +50,7 @@ def environment(
         "CLOUDRL_RUN_ID": run.id,
         "CLOUDRL_SEED": "" if run.seed is None else str(run.seed),
         "CLOUDRL_ATTEMPT": str(attempt),
+        "CLOUDRL_GPU_COUNT": _gpu_count(settings),
         "CLOUDRL_OUTPUT": os.path.abspath(workspace.output),
     }
     if project:
@@ -63,7 +64,19 @@ def environment(
     return env
 
 
-def with_free_port(argv: list[str]) -> list[str]:
+def arguments(run: Run, settings: Settings, workspace: Workspace) -> list[str]:
+    """Fills what only an attempt knows: its folder, a port, and GPUs, which `resume` can change."""
+    argv = run.argv(os.path.abspath(workspace.given_output))
+    if any(GPU_COUNT in word for word in run.template or settings.command):
+        argv = [word.replace(GPU_COUNT, _gpu_count(settings)) for word in argv]
+    return _with_free_port(argv)
+
+
+def _gpu_count(settings: Settings) -> str:
+    return str(math.ceil(settings.gpus or 0))
+
+
+def _with_free_port(argv: list[str]) -> list[str]:
     if PORT not in argv:
         return argv
     with socket.socket() as probe:

@@ -1,0 +1,61 @@
+"""The output folder under a name of its run's own, which it has while an attempt lasts.
+
+Scripts name a Hub repository after that folder, and some resolve its path first. So the folder
+itself is renamed, and its usual name is the link.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+_LONGEST = 96  # of a Hub repository's name
+
+
+def output_name(experiment: str, run_key: str) -> str:
+    """Makes a name that the Hub accepts: single dots and dashes, and none at either end."""
+    plain = re.sub(r"[^\w.]+|\.\.+", "-", experiment, flags=re.ASCII)
+    start = re.sub(r"-+", "-", plain)[: _LONGEST - len(run_key) - 1]
+    return f"{start.rstrip('-.')}-{run_key}".lstrip("-.")
+
+
+class NamedOutput:
+    def __init__(self, usual: Path, name: str) -> None:
+        self.name = name
+        self.path = usual.with_name(name)
+        self._usual = usual
+
+    @property
+    def is_linked(self) -> bool:
+        """False if a script has removed the link. The folder is then an output like any other."""
+        return self._usual.is_symlink() and os.readlink(self._usual) == self.name
+
+    def begin(self) -> None:
+        """Gives the folder its own name. It takes up wherever a killed runner left off."""
+        if not os.path.lexists(self.path):
+            if os.path.lexists(self._usual) and not self.is_linked:
+                os.rename(self._usual, self.path)
+            else:
+                self.path.mkdir()
+        if not os.path.lexists(self._usual):
+            self._usual.symlink_to(self.name)
+
+    def end(self, outputs: Iterable[Path]) -> None:
+        """Gives the folder its usual name back, in the targets of the script's links too."""
+        if not self.is_linked:
+            return
+        for link in filter(Path.is_symlink, list(outputs)):
+            parts = os.readlink(link).split("/")
+            if self.name in parts:
+                link.unlink()
+                link.symlink_to("/".join(self._usual.name if p == self.name else p for p in parts))
+        self._usual.unlink()
+        if os.path.lexists(self.path):
+            os.rename(self.path, self._usual)
+
+    def as_stored(self, name: str) -> str:
+        """Turns a path from the run's folder into the one that it is stored under."""
+        first, slash, rest = name.partition("/")
+        return self._usual.name + slash + rest if first == self.name and self.is_linked else name
