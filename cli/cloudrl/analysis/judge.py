@@ -171,6 +171,8 @@ class Judge:
     def _objection(self, a: int, b: int) -> Objection | None:
         if objection := self.barred.get(a) or self.barred.get(b):
             return objection
+        if objection := objections.to_translations([*self._runs[a], *self._runs[b]]):
+            return objection
         is_one_experiment = self._runs[a][0].experiment == self._runs[b][0].experiment
         if is_one_experiment and len(self._versions[a] | self._versions[b]) > 1:
             return objections.DIFFERENT_CODE

@@ -9,6 +9,7 @@ import numpy as np
 
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.traits import Traits, reported_traits
+from cloudrl.analysis.translations import read_translation
 from cloudrl.experiment.labels import VARIANT
 from cloudrl.model.records import Run
 from cloudrl.model.returns import return_metric
@@ -63,6 +64,7 @@ class Member:
                 series = timed_history(self.records, self._stored, status.attempts, metric)
             else:
                 series = history(self.files, status.attempts, metric)
+            translation = read_translation(self.files, status.attempts, run.settings)
         except Damaged as error:
             return replace(run, left_out=str(error))
         points = np.array([p[1:] for each in series.values() for p in each], float)
@@ -75,6 +77,7 @@ class Member:
             run,
             points=in_order[:2].copy(),
             seconds=np.maximum.accumulate(in_order[2]) if timed else None,
+            translation=translation,
             writers=() if metric in series else tuple(series),
             stopped_by=rule[1] if rule and is_on_metric else None,
         )

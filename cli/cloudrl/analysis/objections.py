@@ -8,6 +8,7 @@ import numpy as np
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
 from cloudrl.analysis.significance import Array
 from cloudrl.analysis.statistics import FAILURES, Objection
+from cloudrl.analysis.translations import unshared_fixes
 
 _PAST_COINCIDENCE = 5  # different values in a curve; with fewer, two seeds may agree by chance
 
@@ -37,8 +38,20 @@ UNLIKE_RATES = Objection(
 )
 
 
+def to_translations(runs: Sequence[ScoredRun]) -> Objection | None:
+    """Object if one of the runs got a fix of cloudrl's RLlib trainer that another predates."""
+    if subjects := unshared_fixes(run.translation for run in runs):
+        return Objection(
+            f"some runs began before cloudrl corrected its handling of {' and '.join(subjects)}",
+            "Train the earlier ones anew with --reset, or leave them out.",
+        )
+    return None
+
+
 def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
     """Find what bars a group from every verdict, if anything does."""
+    if mixed := to_translations(runs):
+        return mixed
     if writers := sorted({name for run in runs for name in run.writers}):
         return Objection(
             f"the score mixes the metrics {' and '.join(writers)}",

@@ -7,6 +7,7 @@ import numpy as np
 
 from cloudrl.analysis.significance import Array
 from cloudrl.analysis.traits import Traits
+from cloudrl.analysis.translations import Translation
 from cloudrl.model.records import Settings
 from cloudrl.state.status import RunStatus
 
@@ -46,6 +47,7 @@ class ScoredRun:
     task: str | None = None
     seconds: Array | None = None  # the wall time of each point, where that is to be drawn
     never_reached: bool = False  # the value of `steps-to`, so its score stands for "later"
+    translation: Translation | None = None  # of an RLlib run
 
     @property
     def env(self) -> dict[str, str]:

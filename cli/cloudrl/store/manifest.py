@@ -63,6 +63,14 @@ class RunFiles:
                 return {name: file for name, file in files.items() if name.startswith(FILES + "/")}
         return {}
 
+    def output(self, attempt: int, name: str) -> bytes | None:
+        """Reads a small file of the run's folder, or returns None if it has none of that name."""
+        path = self.backend.local_path(self.key(f"{FILES}/{name}"))
+        if path is not None:
+            return path.read_bytes() if path.is_file() else None
+        file = self.outputs(attempt).get(f"{FILES}/{name}")
+        return None if file is None else b"".join(self._chunks(file, 0))
+
     def record(self, attempt: int, name: str) -> StoredFile:
         """Returns the parts of an attempt's log or metrics in a bucket."""
         return (self.manifest(attempt) or {}).get(name, StoredFile())

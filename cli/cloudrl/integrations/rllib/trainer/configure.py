@@ -15,7 +15,7 @@ from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilte
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune.registry import ENV_CREATOR, _global_registry, get_trainable_cls
 
-from . import atari
+from . import atari, runners
 from .script import execute
 
 _DEPRECATED = -1
@@ -43,7 +43,12 @@ def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
     config.framework_str, config.num_gpus = "torch", 0
     apply(config, settings)
     _fit_gpus(config)
-    _connect(config, find_env(config), is_scripted=bool(file))
+    space = find_env(config)
+    atari.adapt(config, space, is_scripted=bool(file))
+    if not isinstance(config.clip_rewards, (int, float, type(None))):
+        raise Unusable(f"clip_rewards must be true, false or a limit, not {config.clip_rewards!r}.")
+    runners.clip_rewards(config)
+    _connect(config, space, is_scripted=bool(file))
     return config
 
 
@@ -79,7 +84,7 @@ def _whole(value: Any, default: Any, key: str) -> Any:
 def _check_model(model: dict[str, Any], config: Any) -> None:
     if config._rl_module_spec is not None:  # the user's own module takes what it likes
         return
-    known = {field.name for field in dataclasses.fields(DefaultModelConfig)}
+    known = {field.name for field in dataclasses.fields(DefaultModelConfig)} | {*atari.MODEL_KEYS}
     for key in sorted(model.keys() - known - config.model_config.keys()):
         raise Unusable(
             f"Today's models have no setting '{key}'.{nearest(key, known)} Remove it; "
@@ -100,7 +105,7 @@ def find_env(config: Any) -> Any:
     name = config.env
     if name is None and config.observation_space is None:
         raise Unusable("The config names no environment. Give one, as in --env CartPole-v1.")
-    if not isinstance(name, str) or _global_registry.contains(ENV_CREATOR, name):
+    if not isinstance(name, str) or _is_users_own(name):
         return None
     try:
         if atari.is_atari(name):
@@ -113,6 +118,11 @@ def find_env(config: Any) -> Any:
             return env.observation_space
     except (gymnasium.error.Error, ImportError, AttributeError) as error:
         raise Unusable(f"The environment '{name}' cannot be made: {error}") from error
+
+
+def _is_users_own(name: str) -> bool:
+    is_registered = _global_registry.contains(ENV_CREATOR, name)
+    return is_registered and not atari.is_prepared(_global_registry.get(ENV_CREATOR, name))
 
 
 def _connect(config: Any, space: Any, is_scripted: bool) -> None:

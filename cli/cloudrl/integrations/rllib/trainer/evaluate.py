@@ -25,6 +25,7 @@ _ONE_PROCESS = {
     "evaluation_interval": None,
     "evaluation_parallel_to_training": False,
     "evaluation_config": None,
+    "clip_rewards": False,
 }
 
 
@@ -67,15 +68,22 @@ def _play(runner: Any, explore: bool, episodes: int, steps: int) -> None:
     returns: list[float] = []
     played = 0
     while not (0 < episodes <= len(returns) or 0 < steps <= played):
-        episode = runner.sample(num_episodes=1, explore=explore)[0]
-        returns.append(float(episode.get_return()))
-        played += len(episode)
-        row = {"step": len(returns), "episodic_return": returns[-1], "length": len(episode)}
+        score, length = _episode(runner, explore)
+        returns.append(score)
+        played += length
+        row = {"step": len(returns), "episodic_return": score, "length": length}
         outputs.append(outputs.RESULT, row)
-        print(f"episode {len(returns)}  return {returns[-1]:.2f}  length {len(episode)}")
+        print(f"episode {len(returns)}  return {score:.2f}  length {length}")
     mean = sum(returns) / len(returns)
     outputs.append(outputs.RESULT, {"step": len(returns), "episode_return_mean": mean})
     print(f"Mean return over {len(returns)} episodes: {mean:.2f}")
+
+
+def _episode(runner: Any, explore: bool) -> tuple[float, int]:
+    """Plays an episode, or every life of an Atari game, and gives its return and its actions."""
+    parts = runner.sample(num_episodes=1, explore=explore)
+    games = getattr(runner, "games", None)
+    return float(games[0].score if games else parts[0].get_return()), sum(map(len, parts))
 
 
 if __name__ == "__main__":
