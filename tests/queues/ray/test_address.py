@@ -22,12 +22,16 @@ def test_addresses_that_need_no_request(address, url):
     assert dashboard_url(address) == url
 
 
-def test_the_flag_beats_the_variable(monkeypatch):
+def test_the_flag_beats_the_variables_which_rank_as_in_ray(monkeypatch):
     with pytest.raises(Refused, match="RAY_ADDRESS is not set"):
         dashboard_url(None)
     monkeypatch.setenv("RAY_ADDRESS", "http://variable:1")
 
     assert dashboard_url(None) == "http://variable:1"
+    monkeypatch.setenv("RAY_API_SERVER_ADDRESS", "")
+    assert dashboard_url(None) == "http://variable:1"
+    monkeypatch.setenv("RAY_API_SERVER_ADDRESS", "http://server:1")
+    assert dashboard_url(None) == "http://server:1"
     assert dashboard_url("http://flag:1") == "http://flag:1"
 
 

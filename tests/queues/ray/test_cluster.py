@@ -116,7 +116,7 @@ def test_what_fits_no_node_is_refused(submit, study, monkeypatch):
     assert study.json("doctor", "--queue", "ray")["checks"][0]["verdict"] == "ok"
     assert len(Dashboard(DASHBOARD).node_types()) == 2  # which tell that it has no autoscaler
     monkeypatch.setenv("RAY_AUTH_TOKEN", "mistyped")
-    assert "RAY_AUTH_TOKEN" in submit(code=2)["error"]
+    assert "Invalid authentication token. Put the cluster's token" in submit(code=2)["error"]
 
 
 @pytest.mark.long

@@ -16,6 +16,8 @@ pytestmark = pytest.mark.slow
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if token := self.headers["Authorization"]:  # as Ray does when its authentication is off
+            return self.reply(401, f"No use for {token}")
         node = {"state": "ALIVE", "resources_total": {"CPU": 2.0, "memory": 2.0**31}}
         status = f"Active:\n 1 {self.server.node_type}\nPending:\n (no pending nodes)"
         answers = {
@@ -25,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
             **{f"/api/jobs/{name}": job for name, job in self.server.jobs.items()},
         }
         answer = answers.get(self.path.partition("?")[0])
-        self.reply(200 if answer else 404, answer)
+        return self.reply(200 if answer else 404, answer)
 
     def do_POST(self):
         job = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -84,6 +86,17 @@ def test_a_dry_run_shows_the_request_and_changes_nothing(dashboard, study):
 def test_refusals(dashboard, study, flags, error):
     assert error in study.json("submit", *flags.split(), code=2)["error"]
     assert not dashboard.jobs
+
+
+def test_a_refused_token_gets_the_dashboards_words_and_the_fix(dashboard, study, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "hunter2")
+
+    error = study.json("submit", code=2)["error"]
+
+    assert 'HTTP 401: "No use for Bearer ***"' in error
+    assert "RAY_AUTH_MODE=disabled" in error
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    assert study.json("submit")["started"] == 1
 
 
 def test_an_autoscaler_may_bring_a_node_that_fits(dashboard, study):

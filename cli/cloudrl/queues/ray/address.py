@@ -11,6 +11,7 @@ from cloudrl.errors import Refused
 from cloudrl.queues.ray.dashboard import Dashboard, RayError
 
 HOW = "Give --ray-address the URL of the cluster's dashboard, such as http://HEAD:8265."
+_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")  # in the order of `ray job submit`
 _USUAL_PORT = 8265
 _HEAD_TIMEOUT = 30
 _ASK_THE_HEAD = (
@@ -20,9 +21,12 @@ _ASK_THE_HEAD = (
 
 
 def dashboard_url(given: str | None) -> str:
-    address = (given or os.environ.get("RAY_ADDRESS", "")).strip()
+    choices = (each.strip() for each in (given, *map(os.environ.get, _VARIABLES)) if each)
+    address = next(filter(None, choices), None)
     if not address:
-        raise Refused(f"The Ray queue needs a cluster, and RAY_ADDRESS is not set. {HOW}")
+        raise Refused(
+            f"The Ray queue needs a cluster, and RAY_ADDRESS is not set, nor {_VARIABLES[0]}. {HOW}"
+        )
     if address == "auto":
         return _ask_the_head(address)
     parts = _parsed(address)
@@ -78,7 +82,7 @@ def _ask_the_head(address: str) -> str:
         answer = subprocess.run(
             [sys.executable, "-c", _ASK_THE_HEAD, address],
             cwd=os.sep,  # where no file of the user's shadows a module
-            env={name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"},
+            env={name: value for name, value in os.environ.items() if name not in _VARIABLES},
             capture_output=True,
             text=True,
             timeout=_HEAD_TIMEOUT,

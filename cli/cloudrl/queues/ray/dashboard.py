@@ -17,6 +17,7 @@ from cloudrl.experiment.text_file import read_text
 
 _TIMEOUT = 10
 _SUBMIT_TIMEOUT = 60
+_LONGEST_REFUSAL = 600
 
 
 class RayError(CloudrlError):
@@ -71,10 +72,12 @@ class Dashboard:
             return answer[key] if key else answer
         except HTTPError as error:
             with error:
-                lines = error.read().decode(errors="replace").strip().splitlines() or [""]
-            detail = lines[-1][:200]
+                said = error.read().decode(errors="replace").strip()
+            said = said.replace(token, "***") if token else said
             if error.code in (401, 403):
-                detail = "it wants its token. Put that in RAY_AUTH_TOKEN or ~/.ray/auth_token"
+                detail = _refusal(said or error.reason, sent_token=bool(token))
+            else:
+                detail = (said.splitlines() or [""])[-1][:200]
             raise RayError(
                 f"{self.url} answered HTTP {error.code}: {detail}", error.code
             ) from error
@@ -83,6 +86,17 @@ class Dashboard:
             raise RayError(f"No Ray dashboard answers at {self.url} ({cause})") from error
         except (HTTPException, ValueError, KeyError, TypeError) as error:
             raise RayError(f"What answers at {self.url} is not a Ray dashboard") from error
+
+
+def _refusal(said: str, sent_token: bool) -> str:
+    """Passes on why the dashboard, or a proxy before it, refused, and adds the fix."""
+    said = " ".join(said.split())[:_LONGEST_REFUSAL].rstrip(".")
+    if "RAY_AUTH_MODE" in said:  # Ray has named the fix itself
+        return said
+    fix = "Put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token"
+    if sent_token:
+        fix += ", or set RAY_AUTH_MODE=disabled if it has none"
+    return f"{said}. {fix}"
 
 
 def _token() -> str | None:

@@ -34,7 +34,11 @@ _SMALLEST_SHARE = 0.0001
 
 class RayOptions(Section):
     ray_address: Word | None = key(
-        None, "Its dashboard.  [default: $RAY_ADDRESS]", "URL", selects_queue=True, on_resume=True
+        None,
+        "Its dashboard.  [default: $RAY_API_SERVER_ADDRESS, else $RAY_ADDRESS]",
+        "URL",
+        selects_queue=True,
+        on_resume=True,
     )
 
 
