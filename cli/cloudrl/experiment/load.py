@@ -39,7 +39,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "overrides": Override,
     "report": ReportSettings,
 }
-_MERGED = ("params", "grid", "env", "inputs", "resources", "checkpoints")
+_MERGED = ("params", "grid", "env", "inputs", "resources", "checkpoints", "slurm")
 
 
 def load_experiment(

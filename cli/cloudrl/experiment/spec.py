@@ -138,7 +138,7 @@ class Experiment(Section):
     report: ReportSettings | None = _sweep(None, "Defaults for `cloudrl report`.", "", flags=())
     name: Name | None = _sweep(None, "The experiment's name.  [default: the script's]", "NAME")
     queue: Word = _everyday(
-        DEFAULT_QUEUE, "local, docker, ray or a Batch queue.", "NAME", on_resume=True
+        DEFAULT_QUEUE, "local, docker, slurm, ray or a Batch queue.", "NAME", on_resume=True
     )
     resources: Resources = Resources.model_construct()
     timeout: Duration | None = _everyday(
@@ -186,13 +186,16 @@ class Experiment(Section):
         identifies=True,
         stored=True,
     )
+    named_output: bool = _script(
+        False, "Gives {output} a name of the run's own.", None, stored=True
+    )
     launcher: types.Launcher = _script("none", "accelerate, torchrun or none.", "NAME")
     accelerate_config: Word | None = _script(None, "For accelerate.", "FILE", is_path=True)
     processes: PositiveInt | None = _script(None, "For the launcher.  [default: one a GPU]", "N")
 
     parallel: PositiveInt | None = _resource(None, "Runs at a time.  [default: what fits]", "N")
     pack: Annotated[int, Field(ge=1, le=1000)] | None = _resource(
-        None, "Runs side by side in one Batch job.", "N", stored=True, needs="packs"
+        None, "Runs side by side in one job.", "N", stored=True, needs="packs"
     )
     retries: Annotated[int, Field(ge=0, le=100)] = _retrying(
         0, "Tries more after the command fails.", "N", stored=True

@@ -21,6 +21,7 @@ _BUILT_IN = {
     "local": "cloudrl.queues.local.queue:LocalQueue",
     "docker": "cloudrl.queues.docker.queue:DockerQueue",
     "ray": "cloudrl.queues.ray.queue:RayQueue",
+    "slurm": "cloudrl.queues.slurm.queue:SlurmQueue",
     "batch": "cloudrl.queues.batch.queue:BatchQueue",
 }
 CATCH_ALL = "batch"  # the kind of any queue whose name is no kind's

@@ -36,7 +36,11 @@ def bootstrap_command(
 ) -> list[str]:
     """Builds a job's command, for the first of these Pythons that has `module`."""
     find = _FIND_PYTHON.format(names=names, module=module, problem=problem)
-    return ["sh", "-c", find, (_PACKAGE / "queues/bootstrap.py").read_text()]
+    return ["sh", "-c", find, bootstrap_text()]
+
+
+def bootstrap_text() -> str:
+    return (_PACKAGE / "queues/bootstrap.py").read_text()
 
 
 def job_variable(records: ExperimentStore, plan: Plan, entry: str, *also: str) -> dict[str, str]:

@@ -133,7 +133,9 @@ def _print_dry_run(status: Status) -> None:
     for run in status.runs:
         out.print(tables.plain(f"{run.id[:SHORT_ID]}  {run.state:<9}  {shlex.join(run.command)}"))
     for request in status.requests:
-        out.print(f"\n{request['operation']} {json.dumps(request['request'], indent=2)}")
+        body = request["request"]
+        text = body if isinstance(body, str) else json.dumps(body, indent=2)
+        out.print(f"\n{request['operation']} {text}")
     out.print(f"\n{status.experiment}: would start {status.started} of {len(status.runs)} runs.")
     for quote in status.quotes:
         out.print(str(quote))

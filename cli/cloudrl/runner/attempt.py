@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import signal
 import time
 from dataclasses import replace
@@ -23,7 +22,7 @@ from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.process import processes, wandb
 from cloudrl.runner.process.command import Command
 from cloudrl.runner.process.display import virtual_display
-from cloudrl.runner.process.environment import environment, with_free_port
+from cloudrl.runner.process.environment import arguments, environment
 from cloudrl.runner.process.log import Log, first_few
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
@@ -36,8 +35,10 @@ _READ_METRICS_EVERY = 0.5
 
 
 class Attempt:
-    def __init__(self, job: Job, run: Run, number: int) -> None:
+    def __init__(self, job: Job, run: Run, number: int, spent: float = 0) -> None:
+        """`spent` is the part of the timeout that earlier attempts have used."""
         self._job = job
+        self._spent = spent
         self._run = run
         self._number = number
         self._settings = job.plan.settings
@@ -115,7 +116,7 @@ class Attempt:
 
     def _start(self, stack: contextlib.ExitStack) -> Command:
         root = self._job.root
-        argv = with_free_port(self._run.argv(os.path.abspath(self._workspace.output)))
+        argv = arguments(self._run, self._settings, self._workspace)
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
         for name, text in self._run.files.items():
             (folder / name).write_text(text, "utf-8")
@@ -133,6 +134,8 @@ class Attempt:
         timeout, stop = self._settings.timeout, self._observers.stop
         while True:
             command.wait()
+            if command.returncode is not None:
+                self._job.shutdown.await_own_signal()
             stop.see_time(self._seconds())
             if self._log.error:
                 return "failed", f"its log could not be written: {self._log.error}"
@@ -147,7 +150,7 @@ class Attempt:
                 return "failed", self._why_failed(command.returncode)
             if self._observers.pruner.reason:
                 return "pruned", self._observers.pruner.reason
-            if timeout is not None and self._seconds() >= timeout:
+            if timeout is not None and self._spent + self._seconds() >= timeout:
                 return "timed_out", f"still running after its timeout of {timeout:g} s"
 
     def _why_failed(self, returncode: int) -> str:

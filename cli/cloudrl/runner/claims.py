@@ -19,22 +19,31 @@ def execute(job: Job, run: Run) -> AttemptReport | None:
         job.retry(storage_for(records, run, run.after).salvage)
         if success := job.retry(partial(records.report, run, run.after, "succeeded")):
             return success
-    number, failures = run.after + 1, 0
+    number, failures, spent = run.after + 1, 0, 0.0
     report = None
     while not job.shutdown.reason and job.retry(partial(job.cancel_reason, run)) is None:
         claim = Claim(job.plan.id, job.name, job.job_try, socket.gethostname(), time.time())
         mark: Mark | None
         if job.retry(partial(records.claim, run, number, claim)):
             may_retry = failures < job.plan.settings.retries
-            report = Attempt(job, run, number).execute(may_retry)
+            report = Attempt(job, run, number, spent).execute(may_retry)
             mark = "retrying" if report.retrying else None
         else:
             mark = job.retry(partial(_left_by_earlier_try, job, run, number))
         if mark not in ("retrying", "interrupted"):
             break
         failures += mark == "retrying"
+        goes_on = job.timeout_spans_tries and mark == "interrupted"
+        spent = spent + job.retry(partial(_seconds_of, job, run, number)) if goes_on else 0
         number += 1
     return report
+
+
+def _seconds_of(job: Job, run: Run, number: int) -> float:
+    """Returns how long an interrupted attempt ran, as far as its runner lived to say."""
+    records = job.records
+    report = records.report(run, number, "interrupted") or records.report(run, number, "running")
+    return report.seconds if report else 0
 
 
 def _left_by_earlier_try(job: Job, run: Run, number: int) -> Mark | None:

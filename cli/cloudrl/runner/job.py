@@ -34,6 +34,7 @@ class Job:
     shutdown: Shutdown
     code: CodeCache
     root: Path | None = None  # the user's own tree, on the machine that has it
+    timeout_spans_tries: bool = False  # an attempt has only the time that interrupted ones left
 
     def cancel_reason(self, run: Run) -> str | None:
         return self.records.cancel_reason(self.plan.id, run.key, EVERY_RUN)

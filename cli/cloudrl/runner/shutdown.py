@@ -19,9 +19,17 @@ class Shutdown:
     """A request to stop: in good order after a signal, at once if the `lifeline` pipe ends."""
 
     def __init__(
-        self, signal_means: str, lifeline: int | None = None, longest_grace: float = math.inf
+        self,
+        signal_means: str,
+        lifeline: int | None = None,
+        longest_grace: float = math.inf,
+        signal_lag: float = 0,
     ) -> None:
-        """Listens for signals. After one, the command may go on for `longest_grace` at most."""
+        """Listens for signals. After one, the command may go on for `longest_grace` at most.
+
+        Where a scheduler signals every process, the command may get its own `signal_lag` sooner.
+        """
+        self._signal_lag = signal_lag
         self.reason: str | None = None
         self._signal_means = signal_means
         self._longest_grace = longest_grace
@@ -50,6 +58,12 @@ class Shutdown:
             self.reason = self.reason or "cloudrl was killed"
             self._deadline = 0
         return pipe in ready
+
+    def await_own_signal(self) -> None:
+        """Gives a signal that may have ended the command the time to reach this process too."""
+        deadline = time.monotonic() + self._signal_lag
+        while not self.reason and (left := deadline - time.monotonic()) > 0:
+            self.wait(left)
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -1,11 +1,12 @@
-"""The runner of a job in a container, started by its queue's bootstrap."""
+"""The runner of a job, started by its queue's bootstrap."""
 
 from __future__ import annotations
 
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -46,8 +47,13 @@ def main(
     name: str,
     job_try: int,
     await_shutdown: Callable[[], Shutdown],
+    devices: Sequence[str] = (),
+    **facts: Any,
 ) -> int:
-    """Executes the runs of one job of a submission, and returns the job's exit code."""
+    """Executes the runs of one job of a submission, and returns the job's exit code.
+
+    `devices` names its GPUs, where they do not count from 0. `facts` are further fields of `Job`.
+    """
     where = [submission[key] for key in ("store", "project", "experiment", "id")]
     store, project, experiment, id_ = where
 
@@ -59,9 +65,8 @@ def main(
                 if position >= len(pack):  # the last pack may be short
                     return 0
                 if gpus and len(pack) > 1:
-                    own = gpus_for(position, gpus)
-                    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, own))
-                return _execute(job, job.plan.runs[pack[position]])
+                    os.environ["CUDA_VISIBLE_DEVICES"] = _named(gpus_for(position, gpus), devices)
+                return _execute(replace(job, **facts), job.plan.runs[pack[position]])
         except (CloudrlError, OSError) as error:
             return _exit_code_of(error)
         except Exception:  # noqa: BLE001 (a bug must not have the training repeated ten times)
@@ -87,6 +92,12 @@ def main(
     ends = fork_each([partial(work, n) for n in range(size)])
     codes = {speak_for(position, code) if code < 0 else code for position, code in ends}
     return TRY_AGAIN if TRY_AGAIN in codes else max(codes)  # a new try skips the runs that ended
+
+
+def _named(gpus: list[int], devices: Sequence[str]) -> str:
+    if devices and gpus[-1] >= len(devices):
+        raise CloudrlError(f"Its job got {len(devices)} GPU, too few for its pack. Lower --pack.")
+    return ",".join(devices[gpu] if devices else str(gpu) for gpu in gpus)
 
 
 def _execute(job: Job, run: Run) -> int:

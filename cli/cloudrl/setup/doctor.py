@@ -39,7 +39,7 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
     flags = {"command": ["true"], "queue": queue, "stack": stack}
     experiment = load_experiment(project, project.file, flags)
     can = queue_class(experiment.queue).can
-    if can.environment == "node":  # which needs neither Docker nor a stack, nor a login here
+    if can.remote and not can.images:  # a cluster needs neither Docker nor a stack
         yield _finding(f"queue {experiment.queue}", partial(_queue, experiment, project), True)
         return
     needs_docker, needs_aws = can.images and not can.remote, "folder" not in can.stores

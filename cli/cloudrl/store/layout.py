@@ -85,6 +85,9 @@ class ExperimentStore:
         """Records that all its jobs have ended, and how, for the runs that left no report."""
         self.backend.create(self.submission_key(submission, "closed.json"), encode(jobs))
 
+    def is_closed(self, submission: str) -> bool:
+        return self.backend.exists(self.submission_key(submission, "closed.json"))
+
     def closed_jobs(self, submission: str) -> dict[str, JobState]:
         def parse(data: dict[str, Any]) -> dict[str, JobState]:
             return {run_key: decode(JobState, job) for run_key, job in data.items()}
@@ -110,6 +113,10 @@ class ExperimentStore:
 
     def labels(self, submission: str, name: str) -> dict[str, dict[str, Any]]:
         return self.store.read(self.submission_key(submission, name), dict) or {}
+
+    def jobs_key(self, submission: str) -> str:
+        """Locates the folder for what a plan's jobs print, where their queue does not keep it."""
+        return f"{self._prefix}/jobs/{submission}"
 
     def policy_key(self, name: str) -> str:
         """Locates a record of a policy that adds runs as results come in."""

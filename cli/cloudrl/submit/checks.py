@@ -24,7 +24,7 @@ def check_store(queue: Queue, url: str | None) -> None:
     if url and "://" in url:
         if "bucket" not in queue.can.stores:
             raise Refused(
-                f"Runs on '{queue.name}' get no AWS credentials, so their --store must be a folder."
+                f"Runs on '{queue.name}' may not reach AWS, so their --store must be a folder."
             )
     elif "folder" not in queue.can.stores:
         cause = f"cannot reach the folder {url}" if url else "need a bucket"

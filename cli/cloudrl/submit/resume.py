@@ -61,10 +61,15 @@ def course_plan(ledger: Ledger, names: Sequence[str]) -> Plan | None:
 
 def _queue(ledger: Ledger, plan: Plan, changes: Experiment) -> Queue:
     given = changes.model_fields_set
-    if "queue" not in given or changes.queue == plan.queue["name"]:
+    stays = "queue" not in given or changes.queue == plan.queue["name"]
+    own = given & ledger.queue(plan).Options.model_fields.keys()
+    if stays and not own:
         return open_queue(plan.queue | changes.model_dump(include=_PACING & given), ledger.root)
     # Its stack, and the keys that are the queue's own, stay unless they are given.
-    kept = {k: v for k, v in plan.queue.items() if k in dict(changes).keys() - given - _PACING}
+    dropped = given if stays else given | _PACING
+    kept = {k: v for k, v in plan.queue.items() if k in dict(changes).keys() - dropped}
+    kept |= {k: v | getattr(changes, k) for k in own if isinstance(v := plan.queue.get(k), dict)}
+    kept |= {"queue": plan.queue["name"]} if stays else {}
     regions.prefer(regions.RECORDED, ledger.queue(plan).region)
     queue = find_queue(changes.model_copy(update=kept), ledger.root)
     checks.check_store(queue, ledger.records.store.url)

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from cloudrl.queues.batch.fleet import Fleet, Host
-from cloudrl.queues.batch.packing import Needs
 from cloudrl.queues.batch.prices import hourly_range
+from cloudrl.queues.packing import Needs
 
 ON_GPU = ("submit", "--queue", "gpu")
 

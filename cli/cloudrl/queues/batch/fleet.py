@@ -7,7 +7,7 @@ from typing import Any
 
 from cloudrl import aws
 from cloudrl.queues.batch.cache import WEEK, cached
-from cloudrl.queues.batch.packing import Needs
+from cloudrl.queues.packing import Needs
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from cloudrl import aws
 from cloudrl.errors import Refused
 from cloudrl.model.records import Settings
 from cloudrl.model.shares import has_gpu_memory
-from cloudrl.queues.batch import packing
+from cloudrl.queues import packing
 from cloudrl.queues.batch.fleet import Fleet, Host
-from cloudrl.queues.batch.packing import Needs
+from cloudrl.queues.packing import Needs
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import time
 from cloudrl import aws
 from cloudrl.queues.batch.cache import HOUR, WEEK, cached
 from cloudrl.queues.batch.fleet import Fleet
-from cloudrl.queues.batch.packing import Needs
+from cloudrl.queues.packing import Needs
 
 log = logging.getLogger(__name__)
 

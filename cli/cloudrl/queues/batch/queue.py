@@ -4,7 +4,6 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from cloudrl.experiment.keys import Scope, Section, key
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.types import Word
 from cloudrl.model.records import Claim, JobState, Plan, Run, Settings
+from cloudrl.queues import packing
 from cloudrl.queues.base import Capabilities, Handle, Layout, Poll, Queue, Registry
-from cloudrl.queues.batch import packing, preflight, prices, requests, states
+from cloudrl.queues.batch import preflight, prices, requests, states
 from cloudrl.queues.batch.fleet import Fleet, survey
 from cloudrl.queues.batch.leftovers import suspects
 from cloudrl.queues.batch.lookup import look_up
@@ -79,13 +79,7 @@ class BatchQueue(Queue):
         container = self._base["containerProperties"]
         if settings.secrets and not container.get("executionRoleArn"):
             raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
-        settings = requests.with_defaults(settings, container, self.fleet.hosts)
-        if not settings.code and packing.pack_size(settings) > 1:
-            raise Refused(
-                "With --no-code, the runs of a pack would mix their files in one folder. "
-                "Add --pack 1, or let them have the code."
-            )
-        return replace(settings, pack=packing.pack_size(settings))
+        return packing.packed(requests.with_defaults(settings, container, self.fleet.hosts))
 
     def layout(self, settings: Settings, count: int) -> Layout:
         needs, jobs = packing.needs(settings, count), packing.packs(settings, count)

@@ -11,7 +11,7 @@ from cloudrl.model.exit_codes import CANNOT_WORK, RUN_FAILED
 from cloudrl.model.records import Plan, Settings
 from cloudrl.queues.base import DEFAULT_TIMEOUT
 from cloudrl.queues.batch.fleet import Host
-from cloudrl.queues.batch.packing import needs
+from cloudrl.queues.packing import needs
 from cloudrl.queues.shipping import bootstrap_command, job_variable
 from cloudrl.store.layout import ExperimentStore
 

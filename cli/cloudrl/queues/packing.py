@@ -1,8 +1,10 @@
-"""Several runs in one job, since Batch gives out only whole CPUs and GPUs."""
+"""Several runs in one job, since Batch and Slurm give out only whole CPUs and GPUs."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
+from cloudrl.errors import Refused
 from cloudrl.model.records import Settings
 from cloudrl.model.shares import gpus_for, times_into
 
@@ -23,6 +25,16 @@ class Needs(NamedTuple):
 def pack_size(settings: Settings) -> int:
     """Counts a job's runs: as asked, or else as many as share a GPU or, with no GPU, a CPU."""
     return settings.pack or max(1, times_into(1, settings.gpus or settings.cpus or 1))
+
+
+def packed(settings: Settings) -> Settings:
+    """Fills in the size of a pack, and refuses one whose runs would share a folder."""
+    if not settings.code and pack_size(settings) > 1:
+        raise Refused(
+            "With --no-code, the runs of a pack would mix their files in one folder. "
+            "Add --pack 1, or let them have the code."
+        )
+    return replace(settings, pack=pack_size(settings))
 
 
 def packs(settings: Settings, count: int) -> list[list[int]]:

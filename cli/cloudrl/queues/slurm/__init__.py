@@ -1,0 +1,1 @@
+"""The queue that is a Slurm cluster, used from a login node."""

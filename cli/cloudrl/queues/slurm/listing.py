@@ -1,0 +1,82 @@
+"""A user's jobs as `squeue` lists them, asked for seldom because a whole cluster shares it."""
+
+import time
+from dataclasses import dataclass
+from functools import cache
+
+from cloudrl.queues.slurm.client import SlurmError, call
+
+_FIELDS = ("ArrayJobID", "ArrayTaskID", "State", "RestartCnt", "exit_code", "SubmitTime", "Reason")
+_SEPARATOR = "|"
+_SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 10.0
+
+
+@dataclass(frozen=True)
+class Task:
+    """One job of an array."""
+
+    array: str
+    id: str
+    state: str
+    restarts: int
+    wait_status: int
+    submitted: float | None
+    reason: str
+
+
+class Listing:
+    def __init__(self, user: str) -> None:
+        self._user = user
+        self._plans: dict[str, dict[int, Task]] = {}
+        self._error: SlurmError | None = None
+        self._reuse = _SHORTEST_REUSE
+        self.asked = 0.0  # when, last
+
+    def tasks(self, plan_id: str, fresh: bool = False) -> dict[int, Task]:
+        """Gives the jobs of a plan that Slurm still knows, by their index in it."""
+        if fresh or time.time() - self.asked > self._reuse:
+            self._reuse = min(self._reuse * 1.1, _LONGEST_REUSE)
+            self.asked, self._error = time.time(), None
+            try:
+                self._plans = self._ask()
+            except SlurmError as error:
+                self._error = error
+        if self._error:
+            raise self._error
+        return self._plans.get(plan_id, {})
+
+    def expire(self) -> None:
+        """Has the next question asked anew, after a change."""
+        self.asked, self._reuse = 0, _SHORTEST_REUSE
+
+    def _ask(self) -> dict[str, dict[int, Task]]:
+        columns = "".join(f"{field}:{_SEPARATOR}," for field in _FIELDS) + "Name:"  # any text
+        command = ["squeue", "--noheader", "--all", "--array", "--states=all"]
+        command += [f"--user={self._user}", f"--Format={columns}"]
+        plans: dict[str, dict[int, Task]] = {}
+        for line in call(command, env={"SLURM_TIME_FORMAT": "%s"}).splitlines():
+            *fields, name = line.strip().split(_SEPARATOR, len(_FIELDS))
+            *_, plan_id, first = ["", *name.split(".")]  # as `job_name` writes it
+            if len(fields) < len(_FIELDS) or not first.isdigit():
+                continue
+            array, indexes, state, restarts, status, submitted, reason = fields
+            since = float(submitted) if submitted.isdigit() else None
+            for index in _expanded(indexes):
+                task = Task(
+                    array, f"{array}_{index}", state, int(restarts), int(status), since, reason
+                )
+                plans.setdefault(plan_id, {})[int(first) + index] = task
+        return plans
+
+
+@cache
+def listing_of(user: str) -> Listing:
+    """Shares a listing among all the plans that this process reads."""
+    return Listing(user)
+
+
+def _expanded(indexes: str) -> list[int]:
+    """Reads the likes of 0-3,7%2, as which jobs that ended without starting stay listed."""
+    spans = (span.split("-") for span in indexes.partition("%")[0].split(","))
+    ends = [(int(span[0]), int(span[-1])) for span in spans if all(map(str.isdigit, span))]
+    return [index for first, last in ends for index in range(first, last + 1)]

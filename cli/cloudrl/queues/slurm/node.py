@@ -1,0 +1,64 @@
+"""What a Slurm job does on its node. It ships to workers, as the runner does."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cloudrl.model.exit_codes import CANNOT_WORK, TRY_AGAIN
+from cloudrl.runner import worker
+from cloudrl.runner.shutdown import Shutdown
+from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.root import Store
+
+MOST_REQUEUES = 10
+OUT_OF_REQUEUES = f"its job was requeued {MOST_REQUEUES} times, which is the most; resume it"
+_STOPPED = "Slurm stopped its job, for a preemption, its time limit or an scancel"
+_SIGNAL_LAG = 0.25  # Slurm signals a job's processes one after another
+
+
+def main(job: dict[str, Any]) -> int:
+    """Executes the runs of one job of an array, and requeues it if they were cut short."""
+    env = os.environ
+    name = f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+    restarts = int(env.get("SLURM_RESTART_COUNT", "0"))
+    if restarts > MOST_REQUEUES:
+        print(f"cloudrl: {OUT_OF_REQUEUES}")
+        return CANNOT_WORK
+    # As when the controller took a job long after sbatch gave up: its runs may be another's by now.
+    if ExperimentStore(Store(job["store"]), job["project"], job["experiment"]).is_closed(job["id"]):
+        print("cloudrl: nothing to do; this submission has ended")
+        return 0
+    may_requeue = restarts < MOST_REQUEUES
+    code = worker.main(
+        job,
+        job["first"] + int(env["SLURM_ARRAY_TASK_ID"]),
+        name,
+        restarts + 1,
+        partial(Shutdown, _STOPPED if may_requeue else OUT_OF_REQUEUES, signal_lag=_SIGNAL_LAG),
+        devices=list(filter(None, env.get("CUDA_VISIBLE_DEVICES", "").split(","))),
+        root=Path(job["root"]),
+        timeout_spans_tries=True,
+    )
+    if code == TRY_AGAIN and may_requeue:
+        try:
+            _requeue(name, restarts)
+        except (OSError, subprocess.CalledProcessError) as error:
+            print(f"cloudrl: the job could not be requeued: {error}", file=sys.stderr)
+    return code
+
+
+def _requeue(name: str, restarts: int) -> None:
+    """Requeues this job, unless Slurm already has or someone has cancelled it."""
+    show = ["scontrol", "--oneliner", "show", "job", name]
+    words = subprocess.check_output(show, encoding="utf-8", errors="replace").split()
+    job = dict(reversed([word.partition("=")[::2] for word in words]))  # the first of each name
+    was_preempted = job.get("PreemptTime", "None") != "None"
+    was_cut_short = job["JobState"] == "RUNNING" or job["Reason"] == "TimeLimit" or was_preempted
+    if was_cut_short and int(job["Restarts"]) == restarts:
+        sys.stdout.flush()  # Slurm answers with a signal
+        subprocess.check_call(["scontrol", "requeue", name])
