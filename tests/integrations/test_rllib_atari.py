@@ -68,6 +68,7 @@ def test_a_game_that_runs_out_of_time_starts_anew(trainer):
     ("run", "settings", "shape"),
     [
         ("PPO", {"env": "Pong-v4"}, (84, 84, 4)),
+        ("DQN", {"env": "PongDeterministic-v4"}, (84, 84, 4)),
         ("DQN", {"env": "ale_py:ALE/Pong-v5"}, (84, 84, 4)),
         ("PPO", {"env": "Pong-v4", "model_config": {"dim": 42, "framestack": False}}, (42, 42, 1)),
         ("PPO", {"env": "ALE/Pong-v5", "env_config": {"obs_type": "ram"}}, (128,)),
@@ -93,6 +94,17 @@ def test_clip_rewards_on_any_environment_leaves_the_reported_return(trainer):
     assert runner.get_metrics()["episode_return_mean"].peek() == len(episode)
     with pytest.raises(trainer.Unusable, match="true, false or a limit"):
         runner_of(trainer, "CartPole-v1", clip_rewards="sign")
+
+
+def test_each_agents_rewards_are_clipped(trainer):
+    env = "ray.rllib.examples.envs.classes.multi_agent.MultiAgentCartPole"
+    policies = {"policies": {"shared"}, "policy_mapping_fn": lambda *_, **__: "shared"}
+    runner = runner_of(trainer, env, env_config={"num_agents": 2}, clip_rewards=0.25, **policies)
+
+    (episode,) = runner.sample(num_episodes=1)
+
+    assert episode.get_return() == 0.25 * episode.agent_steps()
+    assert runner.get_metrics()["episode_return_mean"].peek() == episode.agent_steps()
 
 
 @pytest.mark.parametrize("left", ["checkpoint", "result.json", "tune"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ _STYLE = "preprocessing"  # in env_config, since trials share what is registered
 
 
 def is_atari(name: str) -> bool:
-    if name.startswith(("ALE/", "ale_py:")) or "NoFrameskip-v" in name:
+    if name.startswith(("ALE/", "ale_py:")) or re.search("(NoFrameskip|Deterministic)-v", name):
         return True
     if name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
         importlib.import_module("ale_py")  # which registers its games, such as Pong-v4
@@ -53,7 +54,9 @@ def prepare(config: Any) -> Any:
 def _make(game: str, settings: dict[str, Any]) -> Any:
     settings = dict(settings)
     style = settings.pop(_STYLE, None)
-    env = gymnasium.make(game, **settings)
+    if "Deterministic-v" in game:  # ale-py has dropped these names, which only fixed the skip
+        settings.setdefault("frameskip", 3 if "SpaceInvaders" in game else _FRAMES_AN_ACTION)
+    env = gymnasium.make(game.replace("Deterministic-v", "-v"), **settings)
     if style is None:
         return _as_in_revision_1(env)
     return _for_dreamer(env) if style == _DREAMER else _deepmind(env, **style)
