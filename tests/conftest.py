@@ -27,6 +27,8 @@ LONGEST_FIRST = [
     "queues/batch/test_chaos.py",
     "integrations/test_rllib_training.py",
     "queues/ray/test_cluster.py",
+    "queues/slurm/test_jobs.py",
+    "queues/slurm/test_requeues.py",
     "queues/batch/test_jobs.py",
     "tuning/test_tune.py",
 ]

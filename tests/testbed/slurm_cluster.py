@@ -57,6 +57,7 @@ NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 Gres=gpu:1
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1 MaxTime=60
 PartitionName=short Nodes=ALL PriorityTier=1 MaxTime=1
+PartitionName=scavenge Nodes=ALL PriorityTier=1 PreemptMode=CANCEL
 PartitionName=high Nodes=ALL PriorityTier=2
 PartitionName=down Nodes=ALL PriorityTier=1 State=DOWN
 {more}
@@ -77,8 +78,9 @@ with contextlib.suppress(ChildProcessError):
 class Cluster:
     """The nodes n1, with a stand-in GPU, and n2, and no accounting.
 
-    The partitions are `low` (the default, of an hour), `short` (of a minute), `high` (which
-    preempts both) and `down`. With the variables in `env`, any process can use the cluster.
+    The partitions are `low` (the default, of an hour), `short` (of a minute), `scavenge` (whose
+    preempted jobs are cancelled), `high` (which preempts those three) and `down`. With the
+    variables in `env`, any process can use the cluster.
     """
 
     def __init__(self, home, *, cpus=2, memory=4000, max_array_size=MAX_ARRAY_SIZE, more=""):

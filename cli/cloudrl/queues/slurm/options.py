@@ -35,7 +35,9 @@ def _as_switches(options: Any) -> Any:
     """Reads true as an option that takes no value, and false as no option."""
     if not isinstance(options, dict):
         return options
-    return {name: "" if on is True else on for name, on in options.items() if on is not False}
+    words = {name: str(value).lower() for name, value in options.items()}
+    kept = (name for name, word in words.items() if word != "false")
+    return {name: "" if words[name] == "true" else options[name] for name in kept}
 
 
 def _from_flags(flag: str, texts: Iterable[str]) -> dict[str, str]:

@@ -105,9 +105,17 @@ class SlurmQueue(Queue):
     @cached_property
     def _longest_job(self) -> int | None:
         """The minutes after which a job must be requeued."""
-        if "time" in self._given:
-            return client.minutes(self._given["time"])
-        return client.partition_limit(self._given.get("partition", os.getenv("SBATCH_PARTITION")))
+        limit = client.partition_limit(self._given.get("partition", os.getenv("SBATCH_PARTITION")))
+        if "time" not in self._given:
+            return limit
+        asked = client.minutes(self._given["time"])
+        # Most clusters take such a job and never start it. A QOS may lift the limit.
+        if limit and (asked or 0) > limit and "qos" not in self._given:
+            raise Refused(
+                f"--slurm time is beyond the partition's time limit of {limit} min. Leave it out: "
+                "runs get their --timeout, and are requeued at the limit."
+            )
+        return asked
 
     def _options(self, settings: Settings, count: int) -> dict[str, str]:
         minutes = self._longest_job

@@ -30,7 +30,7 @@ _WAITS = {
     "Reservation": "its reservation has not begun",
     "Licenses": "a licence that it needs is in use",
     "Invalid(Account|QOS)|.*NotAllowed": "its account or QOS may not run there",
-    "(QOS|Assoc).*(PerJob|PerNode|Min[A-Z][a-z]).*": "its size is outside what you may ask for",
+    "(QOS|Assoc).*(PerJob|PerNode|Min(?!utes)).*": "its size is outside what you may ask for",
     "(QOS|Assoc)Grp.*(?<!Run)Minutes.*": "your group has used up its allocation",
     "(QOS|Assoc|Max).*": "you or your group have as much running as the cluster allows",
 }

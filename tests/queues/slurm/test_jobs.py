@@ -1,0 +1,176 @@
+"""The Slurm queue against real daemons: what is sent, and what comes of it."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.cli import AWKWARD, outputs
+from tests.queues.contract import Contract
+from tests.testbed.slurm_cluster import MAX_ARRAY_SIZE
+from tests.testbed.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+
+class TestSlurm(Contract):
+    @pytest.fixture
+    def keys(self, slurm):
+        return {"queue": "slurm"}
+
+
+def test_a_run_gets_its_text_its_setup_and_its_secret_in_an_awkward_folder(
+    submit, study, monkeypatch
+):
+    study.script("""
+        print(os.environ["TOKEN"])
+        Path("seen").write_text(json.dumps([sys.argv[1:-2], os.environ["LOADED"]]))
+    """)
+    study.write("modules.sh", "false\nexport LOADED=$SLURM_JOB_PARTITION\n")
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    monkeypatch.setenv("SBATCH_PARTITION", "down")
+    store = study.root.parent / "it's 100%a $HOME"
+    words = [word for word in AWKWARD if "{" not in word]
+
+    (run,) = submit(
+        *("--wait", "--store", str(store), "--secret", "TOKEN", "--slurm", "partition=high"),
+        *("--setup", "source modules.sh", "--", "python", "train.py", *words),
+    )["runs"]
+
+    assert json.loads(outputs(run)["seen"]) == [words, "high"]
+    assert not [path for path in store.rglob("*.*") if b"hunter2" in _content(path)]
+
+
+def _content(path):
+    return path.read_bytes() if path.is_file() else b""
+
+
+def test_arrays_are_split_and_parallel_holds_across_them(submit, study, slurm, wrap):
+    study.script("""
+        tell("at once", 1)
+        tell("arrays", os.environ["SLURM_ARRAY_JOB_ID"])
+        wait_for("go")
+        tell("at once", -1)
+    """)
+    submit("--seeds", str(MAX_ARRAY_SIZE + 1), "--parallel", "3")
+    study.wait_until_told("at once", 3)
+    submit("--seeds", "20,21", "--slurm", "hold")
+    wrap("squeue", 'echo >> "$BOARD/squeue"; exec $REAL "$@"')
+
+    reasons = [run["reason"] for run in study.json("status")["runs"]]
+
+    assert len(study.told("squeue")) == 1
+    assert "as many runs are going as --parallel allows" in reasons[3]
+    assert "waits for earlier jobs" in reasons[MAX_ARRAY_SIZE]
+    assert "it is held, until `scontrol release` (JobHeldUser)" in reasons[-1]
+    study.run("cancel", "train", "seed=20", "seed=21")
+    study.open("go")
+    assert submit("--seeds", str(MAX_ARRAY_SIZE + 1), "--wait")["started"] == 0
+    changes = list(map(int, study.told("at once")))
+    assert max(sum(changes[:end]) for end in range(len(changes))) == 3
+    assert (len(study.told("arrays")), len(set(study.told("arrays")))) == (MAX_ARRAY_SIZE + 1, 2)
+    wait_until(lambda: not slurm.jobs())
+
+
+def test_runs_share_a_gpu_in_one_job_of_their_joint_size(submit, study):
+    study.script("""
+        names = ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES", "SLURM_CPUS_PER_TASK", "SLURM_MEM_PER_NODE")
+        tell("job", " ".join(os.environ[name] for name in names))
+    """)
+    submit("--seeds", "2", "--gpus", "0.5", "--memory", "300MiB", "--wait")
+
+    first, second = study.told("job")
+    assert first == second
+    assert first.split()[1:] == ["0", "2", "600"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--slurm", "partition=nowhere"], "invalid partition specified: nowhere"),
+        (["--slurm", "colour=red"], "unrecognized option '--colour=red'"),
+        (["--cpus", "64"], "Check --cpus"),
+        (["--gpus", "2"], "Requested node configuration is not available"),
+        (["--slurm", "partition=short", "--slurm", "time=5"], "time limit"),
+        (["--slurm", "array=1-3"], "--parallel throttles it"),
+        (["--setup", "if true"], "no valid shell"),
+        (["--store", "s3://bucket"], "must be a folder"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_stored(submit, study, slurm, flags, cause):
+    study.script("pass")
+    assert cause in submit(*flags, code=2)["error"]
+    assert not (study.root / ".cloudrl").exists()
+
+
+def test_a_dry_run_prints_a_call_that_sbatch_takes(study, slurm):
+    study.script("pass")
+    with (study.root / "cloudrl.yaml").open("a") as file:
+        file.write("queue: slurm\nsetup: module load cuda\n")
+        file.write("slurm: {exclusive: true, hold: false, mail_type: END, comment: a}\n")
+    flags = ("--seeds", "3", "--timeout", "10m", "--slurm", "comment=$(id) 'b'")
+
+    printed = study.run("submit", "--dry-run", *flags).stdout
+
+    call = printed[printed.index("sbatch") : printed.index("\nEND\n") + 5]
+    assert "\nmodule load cuda\n" in call
+    assert not slurm.jobs()
+    held = call.replace("sbatch", "sbatch --hold", 1)
+    job = subprocess.check_output(["bash", "-c", held], text=True).strip()
+    shown = slurm.run("scontrol", "show", "job", job)
+    for fact in ("ArrayTaskId=0-2", "TimeLimit=00:16:00", "Comment=$(id) 'b'", "MailType=END"):
+        assert fact in shown
+
+
+def test_a_failed_setup_line_is_shown_and_resume_takes_another(submit, study):
+    study.script("tell('partition', os.environ['SLURM_JOB_PARTITION'])")
+
+    flags = ("--wait", "--slurm", "partition=high", "--setup", "module load nothing")
+    (run,) = submit(*flags, code=1)["runs"]
+
+    assert run["state"] == "failed"
+    assert run["last_lines"][-1] == "cloudrl: a setup line failed: module load nothing"
+    study.run("resume", "--wait", "--setup", "true", "--slurm", "comment=again")
+    assert study.told("partition") == ["high"]
+
+
+@pytest.mark.parametrize("was_taken", [True, False])
+def test_a_lost_reply_runs_nothing_twice(submit, study, slurm, wrap, was_taken):
+    study.script("tell('ran', seed)")
+    wrap(
+        "sbatch",
+        f"""case "$*" in *--test-only*) exec $REAL "$@";; esac
+        printf '%s\\n' "$@" > "$BOARD/arguments"; cat > "$BOARD/script"
+        {'$REAL "$@" < "$BOARD/script" > /dev/null' if was_taken else ""}
+        echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2
+        exit 1""",
+    )
+    if was_taken:
+        submit("--seeds", "2", "--wait")
+    else:
+        assert "Socket timed out" in submit("--seeds", "2", code=1)["error"]
+        assert submit("--seeds", "2")["started"] == 0
+        script = "\n".join(study.told("script"))
+        slurm.run(str(slurm.home / "bin/sbatch"), *study.told("arguments"), input=script)  # late
+        submit("--seeds", "2", "--wait")
+    assert sorted(study.told("ran")) == ["1", "2"]
+
+
+def test_jobs_that_slurm_has_forgotten_or_cannot_list(submit, study, wrap):
+    study.script("pass")
+    submit("--slurm", "hold")
+    wrap("squeue", "echo 'squeue: error: Unable to contact slurm controller' >&2; exit 1")
+    assert "shown as last stored" in study.run("status").stderr
+    assert submit()["started"] == 0
+
+    wrap("squeue", "true")
+    (run,) = study.json("status")["runs"]
+    assert (run["state"], run["held"]) == ("interrupted", False)
+
+
+def test_a_search_runs_there(study, slurm):
+    study.script("log(step=1, score=-abs(float(sys.argv[2]) - 0.5) + seed / 1e6)")
+    flags = ("--budget", "10", "--confirm", "2", "--set", "x=uniform(0,1)", "--metric", "score")
+    search = study.json("tune", "--queue", "slurm", "--cpus", "0.25", "--no-prune", *flags)
+    assert {run["state"] for run in search["runs"]} == {"succeeded"}
+    assert {run["role"] for run in search["runs"]} == {"tuning", "confirming"}
