@@ -16,7 +16,8 @@ from cloudrl.experiment.spec import DEFAULT_QUEUE
 from cloudrl.images import publish
 from cloudrl.images.reference import Reference
 from cloudrl.integrations.cleanrl import SubmitExp
-from cloudrl.integrations.cleanrl.benchmark import benchmark as benchmark_request
+from cloudrl.integrations.cleanrl.benchmark import Benchmark
+from cloudrl.integrations.cleanrl.slurm_template import SlurmFlags, Template
 from cloudrl.integrations.wandb.settings import use_typed_key
 from cloudrl.queues.registry import implied_queue, queue_class
 from cloudrl.queues.secrets import WANDB_KEY
@@ -24,6 +25,8 @@ from cloudrl.snapshot.own_files import remember_written
 from cloudrl.state.status import Status
 
 log = logging.getLogger(__name__)
+
+_SLURM = "slurm"
 
 
 @guarded
@@ -66,15 +69,31 @@ def benchmark(
     num_seeds: PositiveInt = 3,
     start_seed: NonNegativeInt = 1,
     workers: NonNegativeInt = 0,
+    slurm_template_path: PathLike | None = None,
+    slurm_gpus_per_task: NonNegativeInt | None = None,
+    slurm_total_cpus: PositiveInt | None = None,
+    slurm_ntasks: PositiveInt | None = None,
+    slurm_nodes: PositiveInt | None = None,
     **settings: Any,
 ) -> Status:
     """Runs a command for each environment and seed, as cleanrl_utils.benchmark does."""
-    if not queue_class(
-        settings.get("queue") or implied_queue(settings) or DEFAULT_QUEUE
-    ).can.remote:
+    flags = SlurmFlags(slurm_gpus_per_task, slurm_total_cpus, slurm_ntasks, slurm_nodes)
+    queue = settings.get("queue") or implied_queue(settings)
+    template = None
+    if slurm_template_path and queue in (None, _SLURM):
+        queue = settings["queue"] = _SLURM
+        template = Template.read(Path(slurm_template_path), flags)
+    elif slurm_template_path:
+        log.warning("The template and its flags have no effect on the queue '%s'.", queue)
+    elif flags.given:
+        log.warning("Without --slurm-template-path, %s has no effect.", ", ".join(flags.given))
+
+    can = queue_class(queue or DEFAULT_QUEUE).can
+    if queue == _SLURM or not can.remote:
         settings["parallel"] = workers or settings.get("parallel")
-        if not (settings["parallel"] or settings.get("dry_run")):
-            log.warning("--workers is 0, so the runs are only printed.")
-            settings["dry_run"] = True
-    asked = (Project.around(Path.cwd()), command, list(env_ids), num_seeds, start_seed)
-    return submitting.submit(translate=lambda keys: [benchmark_request(*asked, keys)], **settings)
+    if (template or not can.remote) and not (settings["parallel"] or settings.get("dry_run")):
+        log.warning("--workers is 0, so the runs are only printed.")
+        settings["dry_run"] = True
+    asked = Benchmark(command, list(env_ids), num_seeds, start_seed, template)
+    project = Project.around(Path.cwd())
+    return submitting.submit(translate=lambda keys: [asked.request(project, keys)], **settings)

@@ -91,6 +91,11 @@ class _WithEnvIds(Command):
 @click.option("--start-seed", type=click.IntRange(min=0), default=1)
 @click.option("--workers", type=click.IntRange(min=0), default=0, help="0 only prints the runs.")
 @click.option("--auto-tag/--no-auto-tag", expose_value=False, help="The commit is always a tag.")
+@click.option("--slurm-template-path", metavar="FILE", help="Submit to Slurm, as it asks.")
+@click.option("--slurm-gpus-per-task", type=click.IntRange(min=0), help="For the template.")
+@click.option("--slurm-total-cpus", type=_COUNT, help="For the template; those of one run.")
+@click.option("--slurm-ntasks", type=_COUNT, help="For the template.")
+@click.option("--slurm-nodes", type=_COUNT, help="For the template; a run has one.")
 @options.build_option
 @options.submit_options
 def benchmark(**flags: Any) -> int:

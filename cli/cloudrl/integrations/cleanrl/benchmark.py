@@ -1,26 +1,60 @@
 """The flags of CleanRL's `benchmark`."""
 
+import logging
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
 from cloudrl.integrations.cleanrl.command import without_comments
 from cloudrl.integrations.cleanrl.request import request_for
+from cloudrl.integrations.cleanrl.slurm_template import Template
+from cloudrl.queues.slurm.options import SlurmOptions
+
+log = logging.getLogger(__name__)
+
+_FOR_A_SHELL = re.compile(r"\$[\w{(]|`|(?<!\S)~")
 
 
-def benchmark(
-    project: Project,
-    command: str,
-    env_ids: list[str],
-    num_seeds: int,
-    start_seed: int,
-    flags: Mapping[str, Any],
-) -> Request:
-    settings = {
-        "command": without_comments(command),
-        "grid": {"env-id": env_ids},
-        "seeds": num_seeds,
-        "seed_start": start_seed,
+@dataclass(frozen=True)
+class Benchmark:
+    command: str
+    env_ids: list[str]
+    num_seeds: int
+    start_seed: int
+    template: Template | None = None
+
+    def request(self, project: Project, flags: Mapping[str, Any]) -> Request:
+        command = without_comments(self.command)
+        settings = {
+            "command": command,
+            "grid": {"env-id": self.env_ids},
+            "seeds": self.num_seeds,
+            "seed_start": self.start_seed,
+        }
+        if not self.template:
+            return request_for(project, settings, flags)
+        if _FOR_A_SHELL.search(command):
+            log.warning("No shell runs --command, so its $, ` and ~ reach the script as they are.")
+        settings |= self.template.directives.resources()
+        settings["command"] = self.template.around(command)
+        if flags.get("cpus_per_gpu"):
+            del settings["cpus"]
+        return _with_the_rest(request_for(project, settings, flags), self.template)
+
+
+def _with_the_rest(request: Request, template: Template) -> Request:
+    """Adds what follows from a run's CPUs and GPUs, now that flags have had their say in those."""
+    experiment, directives = request.experiment, template.directives
+    own, amounts = SlurmOptions.of(experiment), experiment.resources.amounts
+    cpus, gpus = amounts["cpus"], amounts["gpus"] or 0
+    has_memory = amounts["memory"] or own.slurm.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}
+    memory = {} if has_memory else {"memory": directives.memory(cpus, gpus)}
+    changes = {
+        "resources": experiment.resources.model_copy(update=memory),
+        "slurm": directives.sbatch_options(gpus) | own.slurm,
+        "setup": [*template.setup, *own.setup],
     }
-    return request_for(project, settings, flags)
+    return replace(request, experiment=experiment.model_copy(update=changes))
