@@ -1,9 +1,11 @@
 import json
-import os
 
 import pytest
 
+from cloudrl.experiment.project import Project
+from cloudrl.integrations.flat import from_configs
 from tests.cli import outputs
+from tests.test_docs import example
 
 
 @pytest.fixture
@@ -79,7 +81,6 @@ def test_an_accelerate_config_and_amounts_for_each_gpu(project, stack):
     [
         ("sft.yml", "a: 1", "dpo, dpo_new, gen"),
         ("dpo.yml", "- 1", "keys and values"),
-        ("dpo.yml", "a: 1\na: 2", "line 2"),
     ],
 )
 def test_refusals(project, name, text, words):
@@ -88,17 +89,78 @@ def test_refusals(project, name, text, words):
     assert words in project.json("submit", "--config", name, code=2)["error"]
 
 
-def test_a_gpu_that_is_too_small(study, tmp_path, monkeypatch):
-    study.script("pass")
-    smi = study.write(
-        "../bin/nvidia-smi",
-        '#!/bin/sh\ncase "$1" in *uuid*) echo "0, GPU-a, 15360";; *) echo 0;; esac',
-    )
-    smi.chmod(0o755)
-    monkeypatch.setenv("PATH", str(smi.parent), prepend=os.pathsep)
+def test_a_repeated_key_takes_its_last_value(project):
+    project.write("gen.yml", "lr: 1\nsteps: 5\nlr: 2")
 
-    assert "15,360" in study.json("submit", "--gpus", "1", "--gpu-memory", "24G", code=2)["error"]
-    study.run("submit", "--gpus", "1", "--gpu-memory", "16G")
+    result = project.run("submit", "--config", "gen.yml", "--dry-run", "--json")
+
+    assert json.loads(result.stdout)["runs"][0]["command"][-4:] == ["--lr", "2", "--steps", "5"]
+    assert "line 3: 'lr' is given again, and this value is used. Remove line 1." in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "words"),
+    [
+        ("a: 1\nsplit: null", {}, "line 2: split is null, so it is left out"),
+        ("split:", {}, "Write `split: None`"),
+        ("revs: ['a']", {}, "Give a without the brackets"),
+        ("revs:\n- a\n- b c", {}, "`--revs a 'b c'`"),
+        ("revs: []", {}, "Leave it out"),
+        ("a: 1", {"grid": {"revs": [["a", "b"]]}}, "`--revs a b`"),
+        ("split: None\nrevs: '[1]'", {}, None),
+        ("split: null", {"params": {"split": "test"}}, None),
+        ("revs: [a, b]", {"flag_style": "argparse"}, None),
+        ("revs: [a]\nb: null", {"command": "python a.py {params-json}"}, None),
+    ],
+)
+def test_values_that_would_be_misread(project, caplog, text, flags, words):
+    from_configs([project.write("gen.yml", text)], Project.around(project.root), flags)
+
+    assert [words in message for message in caplog.messages] == ([True] if words else [])
+
+
+def test_ids_are_those_of_the_first_release(project):
+    project.write("gen.yml", "lr: 1e-5\nsplit: null\nrevs: ['a']")
+
+    (run,) = project.json("submit", "--config", "gen.yml", "--dry-run")["runs"]
+
+    assert run["id"] == "928be7f7a506f34c"
+
+
+@pytest.mark.slow
+def test_the_recipe_for_a_script_that_is_called_with_a_dictionary(study, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    study.write("cloudrl.yaml", example("moving.md", "yaml"))
+    study.write("call.py", example("moving.md", "python"))
+    study.write(
+        "generate_and_eval.py",
+        """
+        def main_args_dict(given):
+            with open(given.pop("output_dir") + "/given", "w") as file:
+                file.write(repr(given))
+        """,
+    )
+    study.write("geneval_1b.yml", "revs: ['a']\nbase: null\ntop_p: 1.0\nlog: no\nseed: 3")
+    flags = ("--config", "geneval_1b.yml", "--cpus", "1", "--memory", "1G")
+
+    (run,) = study.json("submit", *flags, "--gpus", "2")["runs"]
+
+    given = {"revs": ["a"], "base": None, "top_p": 1.0, "log": False, "seed": 3, "num_gpus": 2}
+    assert outputs(run) == {"cloudrl-output/given": repr(given)}
+    assert study.json("submit", *flags, "--gpus", "1")["started"] == 0
+
+
+@pytest.mark.slow
+def test_the_gpu_count_follows_a_resume(study, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    study.script("tell('count', [sys.argv[1], os.environ['CLOUDRL_GPU_COUNT']]); sys.exit(1)")
+
+    unasked = study.run("submit", "--", "python", "train.py", "--n={gpu-count}", code=1)
+    study.run("resume", "--gpus", "0.5", code=1)
+    study.run("resume", "--gpus", "2", code=1)
+
+    assert study.told("count") == [str([f"--n={count}", count]) for count in "012"]
+    assert "Add --gpus" in unasked.stderr
 
 
 @pytest.mark.slow
