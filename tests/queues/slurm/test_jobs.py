@@ -52,6 +52,7 @@ def test_arrays_are_split_and_parallel_holds_across_them(submit, study, slurm, w
         wait_for("go")
         tell("at once", -1)
     """)
+    wrap("sbatch", '$REAL "$@" && echo "Your balance: 7 hours"')
     submit("--seeds", str(MAX_ARRAY_SIZE + 1), "--parallel", "3")
     study.wait_until_told("at once", 3)
     submit("--seeds", "20,21", "--slurm", "hold")
@@ -103,12 +104,26 @@ def test_what_cannot_work_is_refused_before_anything_is_stored(submit, study, sl
     assert not (study.root / ".cloudrl").exists()
 
 
+def test_jobs_wait_for_nodes_that_are_out_of_service(submit, study, slurm, monkeypatch):
+    study.script("pass")
+    monkeypatch.setenv("LOGNAME", "nobody")  # whose jobs these are not
+    slurm.run("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=repairs")
+    try:
+        assert "not available" in submit("--gpus", "2", code=2)["error"]
+        (run,) = submit("--gpus", "1")["runs"]
+        assert (run["state"], run["held"]) == ("pending", True)
+        slurm.run("scancel", "--me")
+    finally:
+        slurm.run("scontrol", "update", "NodeName=n1", "State=RESUME")
+
+
 def test_a_dry_run_prints_a_call_that_sbatch_takes(study, slurm):
     study.script("pass")
     with (study.root / "cloudrl.yaml").open("a") as file:
         file.write("queue: slurm\nsetup: module load cuda\n")
         file.write("slurm: {exclusive: true, hold: false, mail_type: END, comment: a}\n")
     flags = ("--seeds", "3", "--timeout", "10m", "--slurm", "comment=$(id) 'b'")
+    flags += ("--memory", "1GiB", "--slurm", "mem-per-cpu=100M")
 
     printed = study.run("submit", "--dry-run", *flags).stdout
 
@@ -123,15 +138,15 @@ def test_a_dry_run_prints_a_call_that_sbatch_takes(study, slurm):
 
 
 def test_a_failed_setup_line_is_shown_and_resume_takes_another(submit, study):
-    study.script("tell('partition', os.environ['SLURM_JOB_PARTITION'])")
+    study.script("tell('job', [os.getenv(f'SLURM_JOB_{key}') for key in ('PARTITION', 'ACCOUNT')])")
 
     flags = ("--wait", "--slurm", "partition=high", "--setup", "module load nothing")
-    (run,) = submit(*flags, code=1)["runs"]
+    (run,) = submit(*flags, "--slurm", "account=old", code=1)["runs"]
 
     assert run["state"] == "failed"
     assert run["last_lines"][-1] == "cloudrl: a setup line failed: module load nothing"
-    study.run("resume", "--wait", "--setup", "true", "--slurm", "comment=again")
-    assert study.told("partition") == ["high"]
+    study.run("resume", "--wait", "--setup", "true", "--slurm", "account=false")
+    assert study.told("job") == ["['high', None]"]
 
 
 @pytest.mark.parametrize("was_taken", [True, False])

@@ -3,7 +3,7 @@
 import pytest
 
 from cloudrl.queues.slurm.client import minutes
-from cloudrl.queues.slurm.listing import Task
+from cloudrl.queues.slurm.listing import Listing, Task
 from cloudrl.queues.slurm.states import job_state
 
 
@@ -44,3 +44,33 @@ def test_a_wait_is_explained_and_keeps_slurms_name(reason, words):
     assert state.alive
     assert words in state.reason
     assert state.reason.endswith(f"({reason})")
+
+
+@pytest.mark.parametrize(
+    ("printed", "code"),
+    [("23296", 91), ("9", -9), ("91:0", 91), ("0:9", -9), ("", 0)],  # before Slurm 23.02, and since
+)
+def test_exit_codes_of_old_and_new_versions(tmp_path, monkeypatch, printed, code):
+    squeue = tmp_path / "squeue"
+    squeue.write_text(f"#!/bin/sh\necho '7|1|FAILED|0|{printed}|1700000000|None|a.b|c.plan.6'\n")
+    squeue.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    task = Listing("someone").tasks("plan")[7]
+
+    assert (task.id, job_state(task, "its.log").exit_code) == ("7_1", code)
+
+
+@pytest.mark.parametrize(
+    ("state", "restarts", "expected", "words"),
+    [
+        ("SUSPENDED", 0, "pending", "suspended"),
+        ("REQUEUE_HOLD", 1, "pending", "scontrol release"),
+        ("PENDING", 10, "pending", "requeued 10 of"),
+        ("PENDING", 11, "interrupted", "resume it"),
+    ],
+)
+def test_a_job_that_makes_no_progress_is_not_shown_as_running(state, restarts, expected, words):
+    found = job_state(Task("1", "1_0", state, restarts, 0, None, "None"), None)
+    assert found.state == expected
+    assert words in found.reason

@@ -1,6 +1,7 @@
 """Slurm's commands, and the answers that cloudrl reads of them."""
 
 import os
+import pwd
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,19 @@ from dataclasses import dataclass
 from cloudrl.errors import CloudrlError
 
 # These would filter a listing, make sbatch block, or pass a surrounding job's values to a new one.
-_MISLEADING = ("SLURM_", "SQUEUE_", "SCANCEL_", "SCONTROL_", "SBATCH_WAIT", "CUDA_VISIBLE_DEVICES")
-_NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_ROOT")
+_MISLEADING = (
+    "SLURM_",
+    "SQUEUE_",
+    "SCANCEL_",
+    "SCONTROL_",
+    "SINFO_",
+    "SBATCH_WAIT",
+    "CUDA_VISIBLE_DEVICES",
+)
+_NEEDED = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_ROOT")
 _NO_ANSWER = re.compile(
-    "socket timed out|unable to contact slurm controller|zero bytes were transmitted|"
-    "message receive failure|unexpected missing socket|connection reset",
+    "timed out|unable to contact slurm controller|zero bytes were transmitted|"
+    "message (send|receive) failure|communication \\w+ failure|missing socket|connection reset",
     re.IGNORECASE,
 )
 
@@ -34,6 +43,8 @@ def call(
 ) -> str:
     """Runs one of Slurm's commands, which holds `lock` for as long as it lives."""
     ours = {k: v for k, v in os.environ.items() if k in _NEEDED or not k.startswith(_MISLEADING)}
+    if cluster := ours.pop("SBATCH_CLUSTERS", None):  # or squeue would look where the jobs are not
+        ours["SLURM_CLUSTERS"] = cluster
     try:
         result = subprocess.run(
             command,
@@ -53,6 +64,14 @@ def call(
         error.transient = result.returncode < 0 or bool(_NO_ANSWER.search(why))
         raise error
     return result.stdout
+
+
+def user() -> str:
+    """Names the owner of the jobs that this process submits. $USER may name another."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
 
 
 def read_config() -> Config:
@@ -75,6 +94,18 @@ def partition_limit(names: str | None) -> int | None:
         if fields.get("PartitionName") in names.split(",") if names else is_default:
             limits.append(minutes(fields["MaxTime"]))
     return min(filter(None, limits), default=None)
+
+
+def fitting_nodes_are_out(partitions: str | None, cpus: int, memory: int, gpus: int) -> bool:
+    """Tells whether there are nodes of this size, and all are down, drained or in maintenance."""
+    states = []
+    listing = call(["sinfo", "--noheader", "--all", "--Node", "--format=%P|%c|%m|%T|%G"])
+    for name, *sizes, state, gres in re.findall(r"(.+)\|(\d+)\|(\d+)\|(.+)\|(.*)", listing):
+        is_asked = name.rstrip("*") in partitions.split(",") if partitions else name.endswith("*")
+        has_gpus = sum(map(int, re.findall(r"gpu:(?:[^:,(]+:)*(\d+)", gres))) >= gpus
+        if is_asked and has_gpus and int(sizes[0]) >= cpus and int(sizes[1]) >= memory:
+            states.append(state)
+    return bool(states) and all(re.match(r"down|drain|fail|maint|.*[*$]", each) for each in states)
 
 
 def minutes(text: str) -> int | None:

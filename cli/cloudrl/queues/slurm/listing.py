@@ -19,7 +19,7 @@ class Task:
     id: str
     state: str
     restarts: int
-    wait_status: int
+    exit_code: int  # negative after a signal
     submitted: float | None
     reason: str
 
@@ -61,10 +61,9 @@ class Listing:
                 continue
             array, indexes, state, restarts, status, submitted, reason = fields
             since = float(submitted) if submitted.isdigit() else None
+            code = _exit_code(status)
             for index in _expanded(indexes):
-                task = Task(
-                    array, f"{array}_{index}", state, int(restarts), int(status), since, reason
-                )
+                task = Task(array, f"{array}_{index}", state, int(restarts), code, since, reason)
                 plans.setdefault(plan_id, {})[int(first) + index] = task
         return plans
 
@@ -73,6 +72,15 @@ class Listing:
 def listing_of(user: str) -> Listing:
     """Shares a listing among all the plans that this process reads."""
     return Listing(user)
+
+
+def _exit_code(text: str) -> int:
+    """Reads CODE:SIGNAL or nothing, as since Slurm 23.02, or the wait status that came before."""
+    code, colon, signal = text.partition(":")
+    if colon:
+        return -int(signal) or int(code)
+    status = int(text or 0)
+    return -(status & 127) or status >> 8 & 255
 
 
 def _expanded(indexes: str) -> list[int]:

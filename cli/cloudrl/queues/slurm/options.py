@@ -10,6 +10,7 @@ from cloudrl.experiment.assignments import assignments
 from cloudrl.experiment.keys import Section, key
 from cloudrl.experiment.types import Text, Words, written_as
 
+OFF = "false"  # kept, so that it can undo an option that `resume` finds stored
 _RESERVED = {
     "array": "the runs make the array; --parallel throttles it",
     **dict.fromkeys(("output", "error", "open-mode"), "`cloudrl logs` shows what runs print"),
@@ -17,7 +18,9 @@ _RESERVED = {
     **dict.fromkeys(("requeue", "no-requeue", "signal"), "cloudrl requeues jobs with it"),
     "wait": "give --wait to cloudrl itself",
     "test-only": "give --dry-run to cloudrl itself",
-    **dict.fromkeys(("wrap", "parsable"), "cloudrl writes the script and reads the answer"),
+    **dict.fromkeys(
+        ("wrap", "parsable", "quiet"), "cloudrl writes the script and reads the answer"
+    ),
     **dict.fromkeys(("cluster", "clusters"), "submit from that cluster's own login node"),
 }
 
@@ -35,9 +38,8 @@ def _as_switches(options: Any) -> Any:
     """Reads true as an option that takes no value, and false as no option."""
     if not isinstance(options, dict):
         return options
-    words = {name: str(value).lower() for name, value in options.items()}
-    kept = (name for name, word in words.items() if word != "false")
-    return {name: "" if words[name] == "true" else options[name] for name in kept}
+    switches = {"true": "", "false": OFF}
+    return {name: switches.get(str(value).lower(), value) for name, value in options.items()}
 
 
 def _from_flags(flag: str, texts: Iterable[str]) -> dict[str, str]:

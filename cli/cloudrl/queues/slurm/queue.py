@@ -1,8 +1,8 @@
 """A submission on Slurm is a job array, with a job for each pack, in a shared folder."""
 
-import getpass
 import logging
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from cloudrl.queues.slurm import client, script
 from cloudrl.queues.slurm.client import SlurmError, call
 from cloudrl.queues.slurm.listing import listing_of
 from cloudrl.queues.slurm.node import MOST_REQUEUES
-from cloudrl.queues.slurm.options import SlurmOptions
+from cloudrl.queues.slurm.options import OFF, SlurmOptions
 from cloudrl.queues.slurm.receipt import Receipt
 from cloudrl.queues.slurm.submitting import Arrays
 from cloudrl.queues.slurm.tracker import Tracker
@@ -35,7 +35,8 @@ class SlurmQueue(Queue):
     def __init__(self, description: dict[str, Any], root: Path) -> None:
         super().__init__(description, root)
         self._root = root
-        self._given: dict[str, str] = description["slurm"]
+        self._given: dict[str, str] = {k: v for k, v in description["slurm"].items() if v != OFF}
+        self._partitions = self._given.get("partition", os.getenv("SBATCH_PARTITION"))
         self._accepted: set[tuple[str, ...]] = set()
         self._tracker = Tracker()
 
@@ -61,7 +62,7 @@ class SlurmQueue(Queue):
             array = script.array(min(len(jobs), self._tracker.config.largest_array), None)
             command = script.sbatch(self._options(settings, count) | {"array": array})
             if tuple(command) not in self._accepted:
-                call([*command, "--test-only"], "#!/bin/bash\n")
+                self._test(command, packing.needs(settings, count))
                 self._warn_of_short_jobs(settings)
                 self._accepted.add(tuple(command))
         except SlurmError as error:
@@ -73,7 +74,7 @@ class SlurmQueue(Queue):
 
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         config = self._tracker.config
-        receipt = Receipt(getpass.getuser(), config.cluster, config.largest_array, time.time())
+        receipt = Receipt(client.user(), config.cluster, config.largest_array, time.time())
         receipt.write(records, plan)
         try:
             self._arrays(records, plan).send(listing_of(receipt.user), lock)
@@ -102,10 +103,24 @@ class SlurmQueue(Queue):
         super().diagnose(settings)
         return f"the cluster '{self._tracker.config.cluster}' would take a run"
 
+    def _test(self, command: list[str], needs: packing.Needs) -> None:
+        try:
+            call([*command, "--test-only"], "#!/bin/bash\n")
+        except SlurmError as error:
+            # The test also fails for a job that sbatch would keep until its nodes are back.
+            size = (needs.vcpus, needs.memory, needs.gpus)
+            lacks_nodes = re.search("node (configuration is )?not available", str(error))
+            if not lacks_nodes or not client.fitting_nodes_are_out(self._partitions, *size):
+                raise
+            if not self._accepted:
+                log.warning(
+                    "The nodes that could take these jobs are out of service, so they wait."
+                )
+
     @cached_property
     def _longest_job(self) -> int | None:
         """The minutes after which a job must be requeued."""
-        limit = client.partition_limit(self._given.get("partition", os.getenv("SBATCH_PARTITION")))
+        limit = client.partition_limit(self._partitions)
         if "time" not in self._given:
             return limit
         asked = client.minutes(self._given["time"])
@@ -148,6 +163,8 @@ class SlurmQueue(Queue):
     def _fix(self, error: SlurmError) -> str:
         if not str(error).startswith("sbatch") or error.transient:
             return ""
+        if re.search("time limit|MaxWall", str(error)):
+            return " Give the limit as --slurm time=..., at which jobs are requeued."
         return " Check --cpus, --memory, --gpus, --pack and --slurm against `sinfo --Node --long`."
 
 

@@ -39,7 +39,7 @@ def resources(
     options = {"nodes": "1", "export": "ALL"}
     if "cpus-per-gpu" not in given:
         options["cpus-per-task"] = str(needs.vcpus)
-    if needs.memory:
+    if needs.memory and not any(name.startswith("mem-per-") for name in given):
         options["mem"] = f"{needs.memory}M"
     if minutes:
         options["time"] = str(minutes)

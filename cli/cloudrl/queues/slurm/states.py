@@ -1,6 +1,5 @@
 """What Slurm's state of a job means for its runs, in plain words. Pure."""
 
-import os
 import re
 
 from cloudrl.model.causes import OUT_OF_MEMORY
@@ -42,6 +41,14 @@ _LOST = {
     "DEADLINE": "its job missed its deadline",
     "COMPLETED": "another job took the run and did not finish it",
 }
+_SET_ASIDE = {
+    "SUSPENDED": "Slurm has suspended its job, to make room for another",
+    "STOPPED": "its job was sent SIGSTOP, and goes on at SIGCONT",
+    "REQUEUED": "its job is being requeued",
+    "REQUEUE_HOLD": "it was requeued and is held, until `scontrol release`",
+    "SPECIAL_EXIT": "it was requeued and is held, until `scontrol release`",
+    "RESV_DEL_HOLD": "its reservation is gone, so it is held; cancel, and resume with another",
+}
 _UNDER_WAY = {
     "RUNNING": "setting up",
     "CONFIGURING": "its node is starting",
@@ -51,6 +58,8 @@ _UNDER_WAY = {
 
 def job_state(task: Task, log: str | None) -> JobState:
     """`log` is the path of the job's own output, if it has ended and left any."""
+    if task.restarts > MOST_REQUEUES and task.state == "PENDING":  # it will start only to end
+        return JobState("interrupted", OUT_OF_REQUEUES)
     if not has_ended(task):
         return _alive(task)
     if task.state == "CANCELLED":
@@ -64,8 +73,7 @@ def job_state(task: Task, log: str | None) -> JobState:
     if not log:
         unshared = "its job could not write to the store; give --store a folder that nodes share"
         return JobState("failed", unshared)
-    code = -(task.wait_status & 127) or os.WEXITSTATUS(task.wait_status)
-    return JobState("failed", "its job failed", code, {"stream": log})
+    return JobState("failed", "its job failed", task.exit_code, {"stream": log})
 
 
 def forgotten(log: str | None, has_begun: bool) -> JobState:
@@ -85,6 +93,8 @@ def has_ended(task: Task) -> bool:
 
 
 def _alive(task: Task) -> JobState:
+    if task.state in _SET_ASIDE:
+        return JobState("pending", f"{_SET_ASIDE[task.state]} ({task.state})")
     if task.state != "PENDING":
         plain = f"its job is {task.state.lower().replace('_', ' ')}"
         return JobState("running", _UNDER_WAY.get(task.state, plain))

@@ -1,6 +1,7 @@
 """Sends a plan's job arrays to Slurm, each at most once."""
 
 import contextlib
+import re
 import shlex
 import sys
 import time
@@ -25,6 +26,15 @@ def log_of(records: ExperimentStore, plan: Plan, job: int, largest: int) -> str 
     """Finds what a plan's job printed itself, given the size of its arrays."""
     key = f"{records.jobs_key(plan.id)}/{job - job % largest}+{job % largest}.log"
     return records.backend.url(key) if records.backend.exists(key) else None
+
+
+def _array_in(reply: str) -> str:
+    """Reads the id in sbatch's reply, around which a site's wrapper may print its own lines."""
+    if match := re.search(r"^(?:Submitted batch job )?(\d+)(;\S+)?$", reply, re.MULTILINE):
+        return match[1]
+    error = SlurmError(f"sbatch gave no job id, but {reply.strip()!r}")
+    error.transient = True
+    raise error
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class Arrays:
         for first in self._firsts():
             try:
                 reply = call(*self._request(first, previous), env=secrets, lock=lock)
-                previous = reply.split()[-1].partition(";")[0]
+                previous = _array_in(reply)
             except SlurmError as error:
                 if not error.transient or not (previous := self._find(first, listing)):
                     raise

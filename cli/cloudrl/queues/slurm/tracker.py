@@ -1,6 +1,5 @@
 """Finds a plan's jobs again, by their names: no reply from sbatch and no `sacct` is needed."""
 
-import getpass
 import logging
 import time
 from functools import cached_property
@@ -9,7 +8,7 @@ from cloudrl.model.records import JobState, Plan, Run
 from cloudrl.queues.base import Poll
 from cloudrl.queues.presence import is_present
 from cloudrl.queues.slurm import states
-from cloudrl.queues.slurm.client import Config, SlurmError, call, read_config
+from cloudrl.queues.slurm.client import Config, SlurmError, call, read_config, user
 from cloudrl.queues.slurm.listing import Task, listing_of
 from cloudrl.queues.slurm.receipt import Receipt
 from cloudrl.queues.slurm.submitting import log_of
@@ -88,7 +87,7 @@ class Tracker:
             tasks = listing.tasks(plan.id, fresh=True)  # they may be newer than that listing
         if not tasks and self.config.cluster != receipt.cluster:
             raise SlurmError(f"The jobs are on another cluster, '{receipt.cluster}'")
-        if not tasks and self.config.hides_others_jobs and receipt.user != getpass.getuser():
+        if not tasks and self.config.hides_others_jobs and receipt.user != user():
             raise SlurmError(f"Slurm shows the jobs only to {receipt.user}")
         return tasks
 
