@@ -18,6 +18,7 @@ from cloudrl.commands.rllib import rllib
 from cloudrl.errors import Refused
 from cloudrl.integrations.rllib import flags, program
 from cloudrl.integrations.rllib.config import todays_config
+from cloudrl.integrations.rllib.flags import _checker
 from cloudrl.integrations.rllib.metrics import RETURN, stop_limits
 from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.submit.requests import with_environment
@@ -41,6 +42,7 @@ def translate(study, monkeypatch, caplog):
     """Gives the requests that a command would submit from a machine with 8 CPUs."""
     caplog.set_level(logging.WARNING)
     monkeypatch.setattr(flags, "this_machine", lambda: Capacity(8, 0))
+    monkeypatch.setattr(flags, "_checker", lambda _: None)
 
     def requests(*arguments):
         made = []
@@ -75,7 +77,7 @@ def test_config_adds_to_a_files_sections_and_beats_old_names(study, translate):
 
 def test_a_file_expands_without_ray_or_torch(study):
     study.write("sweep.yaml", SWEEP)
-    command = ["-X", "importtime", "-m", "cloudrl", "rllib", "file", "sweep.yaml"]
+    command = ["-X", "importtime", "-m", "cloudrl", "rllib", "file", "sweep.yaml", "--no-check"]
 
     result = subprocess.run(
         [sys.executable, *command, "--dry-run", "--json"], capture_output=True, text=True
@@ -243,6 +245,8 @@ def test_old_metrics():
         ({"buffer_size": 5}, {"replay_buffer_config": {"capacity": 5}}),
         ({"optimization": {"actor_learning_rate": 1}}, {"actor_lr": 1}),
         ({"exploration_config": {"epsilon_timesteps": 9}}, {"epsilon": [[0, 1], [9, 0.02]]}),
+        ({"sample_batch_size": 4, "use_pytorch": True}, {"rollout_fragment_length": 4}),
+        ({"prioritized_replay": True}, {}),
         ({"enable_connectors": True, "exploration_config": {}}, {}),
         ({"evaluation_config": {"lambda": 1}}, {"evaluation_config": {"lambda_": 1}}),
     ],
@@ -267,6 +271,8 @@ def test_nothing_is_dropped_in_silence(study, translate, caplog):
     ("flags", "message"),
     [
         (["--algo", "A3C"], "APPO is the nearest"),
+        (["--algo", "cql"], "learns from recorded data"),
+        (["--algo", "PP0"], "no algorithm 'PP0'"),
         (["--env", "A=b"], "--env-var"),
         (["--config", '{"lr": {"grid_search": []}}'], "config/lr: grid_search .* at least one"),
         (["--config", '{"lr": {"eval": "1"}}'], "not run"),
@@ -303,6 +309,55 @@ def test_files_that_cannot_work(study, translate, text, message):
 
     with pytest.raises(Refused, match=message):
         translate("file", "a.yaml")
+
+
+MIXED = """
+    gone: {run: contrib/MADDPG, env: E-v1}
+    offline: {run: BC, env: E-v1}
+    first: {run: PPO, env: E-v1}
+    second: {run: DQN, env: E-v1}
+"""
+
+
+def test_a_removed_algorithm_skips_only_its_experiment(study, translate, caplog):
+    study.write("a.yaml", MIXED)
+
+    assert [each.experiment.name for each in translate("file", "a.yaml")] == ["first", "second"]
+    assert "gone is skipped. RLlib has removed contrib/MADDPG." in caplog.text
+    assert "offline is skipped. BC learns from recorded data" in caplog.text
+
+
+def test_only_picks_experiments(study, translate, caplog):
+    study.write("a.yaml", MIXED)
+
+    (request,) = translate("file", "a.yaml", "--only", "second", "--name", "mine")
+
+    command = request.runs[0].command
+    assert (request.experiment.name, command[command.index("--run") + 1]) == ("mine", "DQN")
+    assert "skipped" not in caplog.text
+    with pytest.raises(Refused, match=r"no experiment 'secnod'\. Did you mean 'second'"):
+        translate("file", "a.yaml", "--only", "secnod")
+    with pytest.raises(Refused, match="gone: RLlib has removed"):
+        translate("file", "a.yaml", "--only", "first", "--only", "gone")
+
+
+@pytest.mark.parametrize(
+    ("depends_on_machine", "where", "is_refused"),
+    [(True, [], True), (True, ["--queue", "gpu"], False), (False, ["--queue", "gpu"], True)],
+)
+def test_runs_elsewhere_may_have_what_is_missing_here(
+    translate, monkeypatch, caplog, depends_on_machine, where, is_refused
+):
+    answer = {"error": "No such thing.", "depends_on_machine": depends_on_machine, "warnings": []}
+    monkeypatch.setattr(flags, "_checker", _checker)
+    monkeypatch.setattr(program, "ask", lambda *_: [answer])
+
+    if is_refused:
+        with pytest.raises(Refused, match="default: No such thing"):
+            translate(*PPO, *where)
+    else:
+        assert translate(*PPO, *where)
+        assert "its runs may fail. No such thing" in caplog.text
 
 
 def test_a_url(study, translate):

@@ -70,6 +70,7 @@ def test_ppo_learns_resumes_after_a_kill_and_is_evaluated(study, rllib):
         """,
     )
     command = ("file", "cartpole.yaml", "--checkpoint-freq", "1", "--keep-checkpoints-num", "1")
+    command += ("--no-check",)
     first = study.start("rllib", *command)
     wait_until(
         lambda: list(study.root.glob(".cloudrl/*/*/runs/*/files/checkpoints/*")), timeout=200
@@ -159,9 +160,9 @@ def test_a_stop_rule_that_can_never_be_met_fails_the_run(study, rllib):
     assert f"Did you mean '{RETURN}'?" in result.stderr
 
 
-def test_an_unknown_setting_fails_the_run(study, rllib):
+def test_an_unknown_setting_fails_a_run_that_was_not_checked(study, rllib):
     config = '{"evaluation_config": {"gama": 0.9}}'
 
-    result = study.run("rllib", *CARTPOLE, "--config", config, code=1)
+    result = study.run("rllib", *CARTPOLE, "--config", config, "--no-check", code=1)
 
     assert "has no setting 'gama'. Did you mean 'gamma'?" in result.stderr

@@ -414,10 +414,14 @@ def _ids_of_specs():
     ids = {
         name: _ids(cloudrl.submit(dry_run=True, **spec).to_json()) for name, spec in SPECS.items()
     }
+    # Its env_config is made up. The release built no config first, and had no such flag.
+    unchecked = (
+        "--no-check" if "--no-check" in _finish(_start("rllib", "file", "--help"))[1] else ""
+    )
     return ids | {
         "typed as flags": _ids(_ask("submit --dry-run --set rate=1e-3,1.0 --param fast=true")[1]),
         "flat config": _ids(_ask("submit --dry-run --config flat.yaml")[1]),
-        "rllib": _ids(_ask("rllib file rllib.yaml --dry-run")[1]),
+        "rllib": _ids(_ask(f"rllib file rllib.yaml --dry-run {unchecked}")[1]),
     }
 
 

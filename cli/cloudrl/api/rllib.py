@@ -20,9 +20,11 @@ from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import DEFAULT_QUEUE
 from cloudrl.integrations.rllib import program, sources
-from cloudrl.integrations.rllib.config import algorithm, todays_config
+from cloudrl.integrations.rllib.algorithms import algorithm
+from cloudrl.integrations.rllib.config import todays_config
 from cloudrl.integrations.rllib.flags import TrainFlags, with_named
 from cloudrl.integrations.rllib.interpreter import python_with_rllib
+from cloudrl.integrations.rllib.selection import select
 from cloudrl.integrations.rllib.translate import Translator
 from cloudrl.integrations.wandb.settings import use_typed_key
 from cloudrl.queues.base import Capabilities
@@ -56,6 +58,9 @@ def train(source: PathLike | None = None, **settings: Any) -> Status:
             path = sources.fetch(os.fspath(source), Path(downloads))
             python = python_with_rllib(needed=path.suffix.lower() == ".py")
             experiments, files = sources.read(path, project.root, python), [str(path.resolve())]
+        experiments = select(
+            experiments, [flags.only] if isinstance(flags.only, str) else flags.only
+        )
 
         def translate(keys: dict[str, Any]) -> list[Request]:
             return Translator(project, keys, options, to_restore).requests(experiments, (*files,))

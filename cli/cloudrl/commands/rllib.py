@@ -60,6 +60,7 @@ _training = options.together(
     click.option("--ray-ui/--no-ray-ui", help="Has no effect."),
     click.option("--local-mode/--no-local-mode", help="Has no effect."),
     click.option("--trace/--no-trace", help="Has no effect."),
+    click.option("--check/--no-check", default=True, help="Build each config here first."),
     options.build_option,
     options.submit_options,
 )
@@ -77,6 +78,7 @@ def rllib() -> None:
 
 @rllib.command(**_RLLIB, keys=[*_SEEDS, "restore"])
 @click.argument("source", metavar="FILE|URL")
+@click.option("--only", multiple=True, metavar="NAME", help="Train this experiment; repeatable.")
 @_training
 def file(**flags: Any) -> int:
     """Train the experiments of a YAML file, or of a Python file with `config` and `stop`.

@@ -8,15 +8,6 @@ from cloudrl.errors import Refused
 Warn = Callable[[str], None]
 Config = dict[str, Any]
 
-ALGORITHMS = ("APPO", "BC", "CQL", "DQN", "DreamerV3", "IMPALA", "IQL", "MARWIL", "PPO", "SAC")
-_NEAREST = {
-    **dict.fromkeys(("a2c", "pg", "ddppo", "es", "ars"), "PPO"),
-    **dict.fromkeys(("apex", "simpleq", "r2d2"), "DQN"),
-    **dict.fromkeys(("ddpg", "td3", "apex_ddpg", "rnnsac"), "SAC"),
-    "a3c": "APPO",
-    "dreamer": "DreamerV3",
-    "crr": "CQL",
-}
 RENAMED = {
     "num_workers": "num_env_runners",
     "num_rollout_workers": "num_env_runners",
@@ -48,6 +39,20 @@ RENAMED = {
     "learning_starts": "num_steps_sampled_before_learning_starts",
     "target_update_frequency": "target_network_update_freq",
     "model": "model_config",
+    "sample_batch_size": "rollout_fragment_length",
+    "Q_model": "q_model_config",
+    "policy_model": "policy_model_config",
+    "collect_metrics_timeout": "metrics_episode_collection_timeout_s",
+    "min_train_timesteps_per_reporting": "min_train_timesteps_per_iteration",
+    "max_sample_requests_in_flight_per_worker": "max_requests_in_flight_per_env_runner",
+    "max_requests_in_flight_per_sampler_worker": "max_requests_in_flight_per_env_runner",
+    "custom_resources_per_worker": "custom_resources_per_env_runner",
+    "max_num_worker_restarts": "max_num_env_runner_restarts",
+    "delay_between_worker_restarts_s": "delay_between_env_runner_restarts_s",
+    "num_consecutive_worker_failures_tolerance": "num_consecutive_env_runner_failures_tolerance",
+    "validate_workers_after_construction": "validate_env_runners_after_construction",
+    "worker_health_probe_timeout_s": "env_runner_health_probe_timeout_s",
+    "worker_restore_timeout_s": "env_runner_restore_timeout_s",
 }
 # Sections and schedules whose content is now a setting of its own, and beats one that is there.
 _LIFTED = {
@@ -63,11 +68,18 @@ _LOWERED = {
     "prioritized_replay_beta": ("replay_buffer_config", "beta"),
     "vf_share_layers": ("model_config", "vf_share_layers"),
 }
+_IN_A_MODEL = {
+    "post_fcnet_hiddens": "head_fcnet_hiddens",
+    "post_fcnet_activation": "head_fcnet_activation",
+}
+_SAC_MODELS = ("q_model_config", "policy_model_config")
 _RENAMED_INSIDE = {
-    "model_config": {
-        "post_fcnet_hiddens": "head_fcnet_hiddens",
-        "post_fcnet_activation": "head_fcnet_activation",
-    },
+    "model_config": _IN_A_MODEL,
+    **dict.fromkeys(
+        _SAC_MODELS,
+        _IN_A_MODEL
+        | {"hidden_layer_sizes": "fcnet_hiddens", "hidden_activation": "fcnet_activation"},
+    ),
     "replay_buffer_config": {
         "prioritized_replay_alpha": "alpha",
         "prioritized_replay_beta": "beta",
@@ -95,26 +107,24 @@ _WITHOUT_EFFECT = (
     *("replay_proportion", "replay_buffer_num_slots", "opt_type", "prioritized_replay"),
     *("prioritized_replay_eps", "worker_side_prioritization", "synchronize_filters"),
     *("always_attach_evaluation_results", "enable_async_evaluation", "vtrace_drop_last_ts"),
-    *("q_model_config", "policy_model_config", "exploration_config", "optimization"),
+    *("exploration_config", "optimization", "eager", "gpu", "sample_async", "record_env"),
+    *("final_prioritized_replay_beta", "prioritized_replay_beta_annealing_timesteps"),
+    *("beta_annealing_fraction", "num_data_loader_buffers", "use_state_preprocessor"),
 )
-
-
-def algorithm(name: Any) -> str:
-    for known in ALGORITHMS:
-        if known.lower() == str(name).lower():
-            return known
-    nearest = _NEAREST.get(str(name).lower())
-    fix = f"It was removed, and {nearest} is the nearest. " if nearest else ""
-    raise Refused(f"Today's RLlib has no algorithm '{name}'. {fix}It has {', '.join(ALGORITHMS)}.")
+# Others read these, or nothing does, and this algorithm now rejects them.
+_REJECTED = {"SAC": ("lr",), "APPO": ("learner_queue_size",)}
 
 
 def todays_config(written: Config, run: str, warn: Warn) -> Config:
     config = _renamed(written, RENAMED)
-    framework = config.pop("framework", "torch")
+    framework = config.pop("framework", "torch" if config.pop("use_pytorch", True) else "tf")
     if framework in ("tf", "tf2", "tfe"):
         warn(f"framework {framework}: today's RLlib has no TensorFlow, so PyTorch is used.")
     elif framework != "torch":
         raise Refused(f"There is no framework '{framework}'. Today's RLlib has only torch.")
+    for key in _SAC_MODELS:
+        if not (run == "SAC" and config.get(key)) and config.pop(key, None):
+            warn(f"{key} has an effect only as SAC is trained, and is left out.")
     _relocate_settings(config)
     if gpus := config.pop("num_gpus", 0):
         _check_number("num_gpus", gpus)
@@ -128,6 +138,11 @@ def todays_config(written: Config, run: str, warn: Warn) -> Config:
             warn(f"{key}: false is ignored, since runs always use RLlib's new API stack.")
     if config.get("prioritized_replay") is False:
         config.setdefault("replay_buffer_config", {}).setdefault("type", "EpisodeReplayBuffer")
+    elif config.get("prioritized_replay") and "type" not in config.get("replay_buffer_config", {}):
+        del config["prioritized_replay"]  # the default buffer is prioritised
+    for key in _REJECTED.get(run, ()):
+        if config.pop(key, None) is not None:
+            warn(f"{key} has no effect in today's {run}, and is left out.")
     for key in _WITHOUT_EFFECT:
         value = config.pop(key, None)
         if value or (value is False and key in _ONCE_TRUE):

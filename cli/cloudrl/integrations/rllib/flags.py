@@ -2,11 +2,14 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from cloudrl.errors import Refused
+from cloudrl.integrations.rllib.check import Checker
+from cloudrl.integrations.rllib.interpreter import find_python
 from cloudrl.integrations.rllib.scheduler import scheduler
 from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.integrations.rllib.translate import Options
@@ -39,6 +42,8 @@ class SpecFlags(BaseModel):
 class TrainFlags(SpecFlags):
     """The keywords of `cloudrl.api.rllib.train`, beside those of `submit`."""
 
+    only: str | Sequence[str] = ()
+    check: bool = True
     algo: str | None = None
     env_id: str | None = None
     config: dict[str, Any] | None = None
@@ -93,6 +98,7 @@ class TrainFlags(SpecFlags):
             python=python,
             arguments=[f"--{key}={value}" for key, value in arguments.items() if value],
             wants_wandb=wants_wandb,
+            checker=_checker(can) if self.check else None,
         )
 
     def _cluster(self, is_usable: bool) -> Capacity:
@@ -106,6 +112,13 @@ class TrainFlags(SpecFlags):
             )
             return Capacity(nodes * (cpus or 1), nodes * (gpus or 0))
         return Capacity(cpus or math.inf, math.inf if gpus is None else gpus)
+
+
+def _checker(can: Capabilities) -> Checker | None:
+    if python := find_python():
+        return Checker(python, is_where_runs_are=can.environment == "submitter" and not can.remote)
+    log.warning("RLlib is not installed here, so its settings are first checked in the runs.")
+    return None
 
 
 def with_named(

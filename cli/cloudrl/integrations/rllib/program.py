@@ -1,9 +1,19 @@
-"""The trainer, as a run finds it in its folder."""
+"""The trainer, as a run finds it in its folder, and as the submitter questions it."""
 
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 PACKAGE = "cloudrl_rllib"
 FOLDER = Path(__file__).with_name("trainer")
+
+
+class NoAnswer(Exception):
+    """The trainer ended without answering. The message holds its last lines."""
 
 
 def command(module: str, python: str = "python") -> list[str]:
@@ -16,3 +26,27 @@ def is_in(command: list[str]) -> bool:
 
 def shipped() -> dict[str, Path]:
     return {f"{PACKAGE}/{path.name}": path for path in FOLDER.glob("*.py")}
+
+
+def ask(python: str, module: str, path: str, root: Path, env: Mapping[str, str]) -> Any:
+    """Returns the JSON that one of the trainer's modules writes about a file."""
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer.json")
+        Path(folder, PACKAGE).symlink_to(FOLDER)
+        start = (
+            f"import sys; sys.path.append({folder!r}); import {PACKAGE}.{module} as m; "
+            "m.main(*sys.argv[1:])"
+        )
+        result = subprocess.run(
+            [python, "-B", "-c", start, path, str(answer)],
+            cwd=root,
+            env={**os.environ, **env},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if result.returncode or not answer.exists():
+            ending = "\n".join(result.stderr.strip().splitlines()[-6:])
+            raise NoAnswer(ending or "it exits as it is read.")
+        return json.loads(answer.read_text())

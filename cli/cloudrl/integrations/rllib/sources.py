@@ -1,9 +1,6 @@
 """Reads RLlib's experiments from YAML, a Python file or a URL."""
 
 import hashlib
-import json
-import subprocess
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -78,25 +75,10 @@ def read(path: Path, root: Path, python: str) -> list[RllibExperiment]:
 def _from_python(path: Path, root: Path, python: str) -> RllibExperiment:
     digest = hashlib.sha256(read_text(path).encode()).hexdigest()
     path = path.resolve()
-    with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder, "answer.json")
-        Path(folder, program.PACKAGE).symlink_to(program.FOLDER)
-        start = (
-            f"import sys; sys.path.append({folder!r}); import {program.PACKAGE}.describe as d; "
-            "d.main(*sys.argv[1:])"
-        )
-        result = subprocess.run(
-            [python, "-B", "-c", start, str(path), str(answer)],
-            cwd=root,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        if result.returncode or not answer.exists():
-            ending = "\n".join(result.stderr.strip().splitlines()[-6:])
-            raise Refused(f"{path.name} cannot be used:\n{ending or 'it exits as it is read.'}")
-        described = json.loads(answer.read_text())
+    try:
+        described = program.ask(python, "describe", str(path), root, {})
+    except program.NoAnswer as error:
+        raise Refused(f"{path.name} cannot be used:\n{error}") from error
     inside = path.is_relative_to(root)
     name = str(path.relative_to(root)) if inside else f"{program.PACKAGE}/given/{path.name}"
     return RllibExperiment(

@@ -19,6 +19,7 @@ from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.values import from_python
 from cloudrl.integrations.rllib import grid, program, settings
+from cloudrl.integrations.rllib.check import Candidate, Checker
 from cloudrl.integrations.rllib.config import Warn
 from cloudrl.integrations.rllib.metrics import stop_limits
 from cloudrl.integrations.rllib.settings import Capacity
@@ -41,6 +42,7 @@ class Options:
     python: str = "python"
     arguments: list[str] = field(default_factory=list)  # for the trainer; they change no training
     wants_wandb: bool = False
+    checker: Checker | None = None
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,22 @@ class Translator:
         if len(set(names)) < len(names):
             raise Refused(
                 f"The file's {len(names)} experiments need a name each. "
-                "Drop --name, or rename them in the file."
+                "Drop --name, pick one with --only, or rename them in the file."
             )
-        requests = []
+        requests, candidates = [], []
         for name, written in zip(names, experiments, strict=True):
             try:
-                requests.append(replace(self._request(replace(written, name=name)), files=files))
+                request, found = self._request(replace(written, name=name))
             except Refused as error:
                 raise Refused(f"{name}: {error}") from error
+            requests.append(replace(request, files=files))
+            script = str(written.script.path) if written.script else None
+            candidates += [Candidate(name, trial, script) for trial in found]
+        if self.options.checker:
+            self.options.checker.check(candidates, requests[0])
         return requests
 
-    def _request(self, written: RllibExperiment) -> Request:
+    def _request(self, written: RllibExperiment) -> tuple[Request, list[Trial]]:
         warn: Warn = cache(lambda text: log.warning("%s: %s", written.name, text))
         spec = flattened(written.spec, warn)
         spec["config"] = with_settings(spec.get("config", {}), self.options.config)
@@ -99,7 +106,8 @@ class Translator:
         unique = list({run.id: run for run in runs}.values())
         if len(unique) < len(runs):
             warn(f"Trials that are alike make one run, so there are {len(unique)}.")
-        return Request(self.project, experiment, unique, shipped=program.shipped() | script)
+        shipped = program.shipped() | script
+        return Request(self.project, experiment, unique, shipped=shipped), found
 
     def _experiment(
         self, written: RllibExperiment, each: dict[str, Any], count: int, warn: Warn

@@ -7,7 +7,8 @@ from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.expand import check_count
 from cloudrl.experiment.values import from_python
 from cloudrl.integrations.rllib import grid
-from cloudrl.integrations.rllib.config import RENAMED, Warn, algorithm, todays_config
+from cloudrl.integrations.rllib.algorithms import algorithm
+from cloudrl.integrations.rllib.config import RENAMED, Warn, todays_config
 from cloudrl.integrations.rllib.metrics import stop_limits
 from cloudrl.integrations.rllib.sources import RllibExperiment
 

@@ -15,9 +15,10 @@ from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilte
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune.registry import ENV_CREATOR, _global_registry, get_trainable_cls
 
-from . import atari, runners
+from . import atari, honoured, ignored, retired, runners
 from .script import execute
 
+WARNING = "Warning: "
 _DEPRECATED = -1
 _GPU_KEYS = ("num_gpus_per_learner", "num_gpus_per_env_runner")
 
@@ -26,8 +27,12 @@ class Unusable(Exception):
     """The experiment cannot work. The message gives the cause and the fix."""
 
 
+class NoEnvironment(Unusable):
+    """The environment cannot be made on this machine."""
+
+
 def warn(message: str) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print(f"{WARNING}{message}", file=sys.stderr)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -49,6 +54,13 @@ def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
         raise Unusable(f"clip_rewards must be true, false or a limit, not {config.clip_rewards!r}.")
     runners.clip_rewards(config)
     _connect(config, space, is_scripted=bool(file))
+    if config.is_offline:
+        warn("learning from recorded data is not supported, and no CPUs are set aside to read it.")
+    unread = list(ignored.find(config))
+    in_effect = honoured.honour(config, settings)
+    for key in unread:
+        if key not in in_effect:
+            warn(f"{key} has no effect in today's {config.algo_class.__name__}.")
     return config
 
 
@@ -61,6 +73,8 @@ def apply(config: Any, settings: dict[str, Any]) -> None:
                 f"Today's {algorithm} has no setting '{key}'.{nearest(key, known - {key})} "
                 "Correct it, or remove it."
             )
+        if key in honoured.SAC_MODELS:
+            _check_model(value, config)
         if key == "model_config":
             _check_model(value, config)
             config.rl_module(model_config=value)
@@ -85,7 +99,10 @@ def _check_model(model: dict[str, Any], config: Any) -> None:
     if config._rl_module_spec is not None:  # the user's own module takes what it likes
         return
     known = {field.name for field in dataclasses.fields(DefaultModelConfig)} | {*atari.MODEL_KEYS}
-    for key in sorted(model.keys() - known - config.model_config.keys()):
+    is_off = {key for key in ignored.OLD_SWITCHES if not model.get(key)}
+    for key in sorted(
+        model.keys() - known - {*config.model_config, *ignored.OLD_IN_MODEL, *is_off}
+    ):
         raise Unusable(
             f"Today's models have no setting '{key}'.{nearest(key, known)} Remove it; "
             "a model of your own is now an RLModule, which a Python config file can name."
@@ -107,6 +124,9 @@ def find_env(config: Any) -> Any:
         raise Unusable("The config names no environment. Give one, as in --env CartPole-v1.")
     if not isinstance(name, str) or _is_users_own(name):
         return None
+    if successor := retired.successor(name):
+        warn(f"Gymnasium has retired {name}, so {successor} is used. Its returns may differ.")
+    name = config.env = successor or retired.moved(name)
     try:
         if atari.is_atari(name):
             return atari.prepare(config)
@@ -117,7 +137,7 @@ def find_env(config: Any) -> Any:
         with gymnasium.make(name, **config.env_config) as env:
             return env.observation_space
     except (gymnasium.error.Error, ImportError, AttributeError) as error:
-        raise Unusable(f"The environment '{name}' cannot be made: {error}") from error
+        raise NoEnvironment(f"The environment '{name}' cannot be made: {error}") from error
 
 
 def _is_users_own(name: str) -> bool:
