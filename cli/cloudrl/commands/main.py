@@ -24,7 +24,7 @@ _COMMANDS = (
 @click.version_option(__version__, prog_name="cloudrl")
 @debug_option
 def cli() -> None:
-    """Run a training script over many seeds, on this machine or on AWS Batch.
+    """Run a training script over many seeds, on this machine, Slurm, Ray or AWS Batch.
 
     \b
     Example:
