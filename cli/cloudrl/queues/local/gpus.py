@@ -29,7 +29,7 @@ class Gpus(NamedTuple):
 
 
 class _Device(NamedTuple):
-    index: str  # empty for a MIG device
+    number: str  # empty for a MIG device
     profile: str  # of a MIG device, such as 1g.10gb
     uuid: str
 
@@ -51,7 +51,7 @@ def find_gpus() -> Gpus:
     usable = [each for each, after in pairs if each.profile or not (after and after.profile)]
     # Beside a lost GPU or a split one, CUDA's numbers need not be nvidia-smi's.
     has_numbers = not problem and usable == devices
-    return Gpus([each.index if has_numbers else each.uuid for each in usable], problem)
+    return Gpus([each.number if has_numbers else each.uuid for each in usable], problem)
 
 
 def device_order() -> str:
@@ -110,7 +110,7 @@ def _size_of(name: str, sizes: dict[_Device, int | None]) -> int | None:
     if not name.isdigit():  # CUDA takes the start of a UUID
         fitting = {size for each, size in sizes.items() if each.uuid.startswith(name)}
     elif device_order() == NVIDIA_SMI_ORDER:
-        fitting = {size for each, size in sizes.items() if each.index == name}
+        fitting = {size for each, size in sizes.items() if each.number == name}
     else:
         fitting = set(sizes.values())
     return fitting.pop() if len(fitting) == 1 else None
