@@ -28,6 +28,7 @@ KILL_WAIT = 5  # seconds from SIGTERM to SIGKILL
 
 _CLIENTS = ("sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 _INSTALL = "apt-get install munge slurm-client slurmctld slurmd"
+_ENDS_WITH_ITS_PARENT = ("setpriv", "--pdeathsig=TERM")  # so that a killed pytest leaves none
 
 # A requeued job waits until its credential has expired: 5 s, the least, in place of 2 minutes.
 _CONFIG = """\
@@ -68,7 +69,7 @@ _ADOPTER = """\
 import contextlib, ctypes, os, sys
 PR_SET_CHILD_SUBREAPER = 36
 ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)
+os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ)
 with contextlib.suppress(ChildProcessError):
     while True:
         os.wait()
@@ -190,13 +191,13 @@ class Cluster:
         self._wait_until((self.home / "munge.sock").exists)
 
     def _start_node(self, name):
-        slurmd = [require("slurmd", _INSTALL), "-D", "-N", name]
+        slurmd = [*_ENDS_WITH_ITS_PARENT, require("slurmd", _INSTALL), "-D", "-N", name]
         self._start(name, [*self._enter, sys.executable, "-I", "-c", _ADOPTER, *slurmd])
 
     def _start(self, name, command):
         with open(self.home / f"{name}.log", "a") as log:
             self._daemons[name] = psutil.Popen(
-                command,
+                [*_ENDS_WITH_ITS_PARENT, *command],
                 env=os.environ | self.env,
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,
