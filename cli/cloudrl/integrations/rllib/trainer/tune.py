@@ -41,7 +41,7 @@ def main() -> None:
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
 
     restore = flags.restore and str(outputs.checked_checkpoint(flags.restore).resolve())
-    revision.begin(restore and Path(restore))
+    revision.begin(Path(restore) if restore else None)
     shared = {"file": flags.file, "restore": restore, "log_level": flags.log_level}
     shared["watched"] = [
         flags.scheduler[key] for key in ("metric", "time_attr") if key in flags.scheduler
