@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -49,7 +50,8 @@ def _built(run, settings, number):
         "lambda": getattr(config, "lambda_", None),
         "env": config.env,
         "fixes": list(revision._current()["fixes"]),
-        "warnings": [line.removeprefix(WARNING) for line in printed.getvalue().splitlines()],
+        "sequence": config.model_config.get("max_seq_len"),
+        "warnings": re.findall(f"^{WARNING}(.*)", printed.getvalue(), re.MULTILINE),
         "imports_trainer": _is_by_reference(config),
     }
 
@@ -77,6 +79,7 @@ _TRAININGS = {
 }
 # Read into the model's config, which nothing then uses; and read only while it has no rival.
 _READ_IN_VAIN = {"DQN sigma0", "SAC train_batch_size"}
+_READ_LATER = {"APPO tau"}  # at its first update of the target network
 
 
 def audit():
@@ -90,7 +93,7 @@ def audit():
             listed |= {f"{run} model/{key}" for key in ignored.IN_MODEL[run] if key in _CHANGES}
             unread |= {f"{run} model/{key}" for key in _without_effect(run)}
     wrong = listed - unread - _READ_IN_VAIN
-    return {"unlisted": sorted(unread - listed), "wrongly listed": sorted(wrong)}
+    return {"unlisted": sorted(unread - listed - _READ_LATER), "wrongly listed": sorted(wrong)}
 
 
 def _unread(run, settings, listed):

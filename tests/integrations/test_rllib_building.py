@@ -27,6 +27,7 @@ CASES = {
     "sac from before": ("SAC", "Pendulum-v1", {"train_batch_size": 12}, 1),
     "ppo": ("PPO", "CartPole-v1", {"use_gae": False, "lambda": 0.5}, 2),
     "ppo from before": ("PPO", "CartPole-v1", {"use_gae": False, "lambda": 0.5}, 1),
+    "lstm": ("PPO", "CartPole-v1", {"model": {"use_lstm": True}}, 2),
     "usual": ("DQN", "CartPole-v1", {"hiddens": [], "noisy": False, "adam_epsilon": 1e-8}, 2),
     "unread": (
         "DQN",
@@ -76,6 +77,10 @@ def test_sacs_two_models_and_batch(built):
 
 def test_ppo_without_gae(built):
     assert (built["ppo"]["lambda"], built["ppo"]["fixes"]) == (1, ["PPO's use_gae"])
+
+
+def test_an_lstm_gets_the_old_sequence_length(built):
+    assert built["lstm"]["sequence"] == 20
 
 
 def test_a_training_from_before_keeps_what_it_had(built):

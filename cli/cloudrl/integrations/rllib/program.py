@@ -33,12 +33,14 @@ def ask(python: str, module: str, path: str, root: Path, env: Mapping[str, str])
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer.json")
         Path(folder, PACKAGE).symlink_to(FOLDER)
-        start = (
-            f"import sys; sys.path.append({folder!r}); import {PACKAGE}.{module} as m; "
+        # A file, since under `python -c` RLlib's many looks at the stack take a second a config.
+        start = Path(folder, "start.py")
+        start.write_text(
+            f"import os, sys; sys.path.insert(0, os.getcwd()); import {PACKAGE}.{module} as m; "
             "m.main(*sys.argv[1:])"
         )
         result = subprocess.run(
-            [python, "-B", "-c", start, path, str(answer)],
+            [python, "-B", str(start), path, str(answer)],
             cwd=root,
             env={**os.environ, **env},
             stdin=subprocess.DEVNULL,

@@ -54,6 +54,7 @@ def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
         raise Unusable(f"clip_rewards must be true, false or a limit, not {config.clip_rewards!r}.")
     runners.clip_rewards(config)
     _connect(config, space, is_scripted=bool(file))
+    _check_recurrent_replay(config)
     if config.is_offline:
         warn("learning from recorded data is not supported, and no CPUs are set aside to read it.")
     unread = list(ignored.find(config))
@@ -106,6 +107,16 @@ def _check_model(model: dict[str, Any], config: Any) -> None:
         raise Unusable(
             f"Today's models have no setting '{key}'.{nearest(key, known)} Remove it; "
             "a model of your own is now an RLModule, which a Python config file can name."
+        )
+
+
+def _check_recurrent_replay(config: Any) -> None:
+    """RLlib builds this, and then fails in its first update."""
+    buffer = getattr(config, "replay_buffer_config", {}).get("type")
+    if buffer == "PrioritizedEpisodeReplayBuffer" and config.model_config.get("use_lstm"):
+        raise Unusable(
+            "RLlib cannot prioritise an LSTM's sequences. Drop use_lstm, or with DQN "
+            "set replay_buffer_config's type to EpisodeReplayBuffer."
         )
 
 

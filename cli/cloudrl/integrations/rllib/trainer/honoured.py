@@ -11,12 +11,15 @@ from . import networks, revision
 
 SAC_MODELS = ("policy_model_config", "q_model_config")
 _OLD_SAC_MODEL = {"fcnet_hiddens": [256, 256], "fcnet_activation": "relu"}
+_OLD_SEQUENCE_LENGTH = 20
 
 
 def honour(config: Any, settings: dict[str, Any]) -> set[str]:
     """Returns the keys of `settings` that now have their effect. `config` has them already."""
     own = {"DQN": _dqn, "PPO": _ppo, "SAC": _sac}.get(config.algo_class.__name__)
     _keep_capacity(config, settings)
+    if config.model_config.get("use_lstm") and "max_seq_len" not in config.model_config:
+        _add_to_model(config, {"max_seq_len": _OLD_SEQUENCE_LENGTH})  # or it cannot learn at all
     return set(own(config, settings)) if own else set()
 
 
