@@ -7,6 +7,7 @@ import pytest
 from cloudrl.analysis.translations import Translation, unshared_fixes
 
 OLD, UNTOUCHED, FIXED = Translation(), Translation(2), Translation(2, {"Atari games": 2})
+PROJECT = "project: study\nname: pong\ncommand: python -m cloudrl_rllib.train"
 TRAINER = """
     import json, os, sys
     seed, level = int(os.environ["CLOUDRL_SEED"]), int(sys.argv[2])
@@ -35,9 +36,7 @@ def test_only_a_fix_that_bore_on_a_run_sets_it_apart(runs, fixes):
 @pytest.mark.slow
 def test_no_verdict_across_a_fix(study):
     study.write("cloudrl_rllib/train.py", TRAINER)
-    study.write(
-        "cloudrl.yaml", "project: study\nname: pong\ncommand: python -m cloudrl_rllib.train"
-    )
+    study.write("cloudrl.yaml", PROJECT)
     study.run("submit", "--seeds", "5", "--set", "level=10,50,90")
 
     comparisons = study.json("report")["comparisons"]
@@ -46,3 +45,15 @@ def test_no_verdict_across_a_fix(study):
     assert "corrected its handling of Atari games" in comparisons[0]["withheld"]
     next(study.root.glob(".cloudrl/*/*/runs/*/files/translation.json")).write_text("[]")
     assert "translation.json is damaged" in json.dumps(study.json("report"))
+
+
+@pytest.mark.slow
+def test_a_bucket_holds_the_record_too(study, stack):
+    store = ("--store", f"s3://{stack.bucket}")
+    study.write("cloudrl_rllib/train.py", TRAINER)
+    study.write("cloudrl.yaml", PROJECT)
+    study.run("submit", *store, "--set", "level=10,50")
+
+    (comparison,) = study.json("report", *store)["comparisons"]
+
+    assert "corrected its handling of Atari games" in comparison["withheld"]
