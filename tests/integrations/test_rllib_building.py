@@ -113,6 +113,8 @@ def test_a_dry_run_warns_and_refuses_what_cannot_start(study):
         "a.yaml",
         """
         fine: {run: IMPALA, env: FrozenLake-v0, config: {decay: 0.5}}
+        short: {run: SAC, env: Pendulum-v1, config: {n_step: 3, sample_batch_size: 1}}
+        moved: {run: PPO, env: ray.rllib.examples.env.repeat_after_me_env.RepeatAfterMeEnv}
         broken: {run: DQN, env: {grid_search: [CartPole-v1, Pendulum-v1]}}
         """,
     )
@@ -120,6 +122,7 @@ def test_a_dry_run_warns_and_refuses_what_cannot_start(study):
     result = study.run("rllib", "file", "a.yaml", "--dry-run", code=2)
 
     assert "fine: decay has no effect in today's IMPALA" in result.stderr
+    assert "short: rollout_fragment_length is raised to 3" in result.stderr
     assert "broken, with env=Pendulum-v1: RLlib cannot build it" in result.stderr
 
 

@@ -13,6 +13,7 @@ import gymnasium
 import torch
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry, get_trainable_cls
 
 from . import atari, honoured, ignored, retired, runners
@@ -49,12 +50,14 @@ def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
     apply(config, settings)
     _fit_gpus(config)
     space = find_env(config)
-    atari.adapt(config, space, is_scripted=bool(file))
+    if isinstance(config.env, str):
+        atari.adapt(config, space, is_scripted=bool(file))
     if not isinstance(config.clip_rewards, (int, float, type(None))):
         raise Unusable(f"clip_rewards must be true, false or a limit, not {config.clip_rewards!r}.")
     runners.clip_rewards(config)
     _connect(config, space, is_scripted=bool(file))
     _check_recurrent_replay(config)
+    _fit_fragment(config)
     if config.is_offline:
         warn("learning from recorded data is not supported, and no CPUs are set aside to read it.")
     unread = list(ignored.find(config))
@@ -120,6 +123,14 @@ def _check_recurrent_replay(config: Any) -> None:
         )
 
 
+def _fit_fragment(config: Any) -> None:
+    """Today's RLlib rejects a fragment shorter than `n_step`, which old files have."""
+    steps, length = getattr(config, "n_step", 1), config.rollout_fragment_length
+    if isinstance(steps, int) and isinstance(length, int) and length < steps:
+        warn(f"rollout_fragment_length is raised to {steps}, since it cannot be below n_step.")
+        config.rollout_fragment_length = steps
+
+
 def _fit_gpus(config: Any) -> None:
     wanted = max(config.num_learners, 1) * config.num_gpus_per_learner
     wanted += config.num_env_runners * config.num_gpus_per_env_runner
@@ -143,12 +154,25 @@ def find_env(config: Any) -> Any:
             return atari.prepare(config)
         module, _, attribute = name.rpartition(".")
         if module and attribute.isidentifier() and ":" not in name:
-            config.env = getattr(importlib.import_module(module), attribute)
-            return None
+            return _use_creator(config, getattr(importlib.import_module(module), attribute))
         with gymnasium.make(name, **config.env_config) as env:
             return env.observation_space
     except (gymnasium.error.Error, ImportError, AttributeError) as error:
         raise NoEnvironment(f"The environment '{name}' cannot be made: {error}") from error
+
+
+def _use_creator(config: Any, creator: Any) -> Any:
+    """Takes an environment's class, or a function that makes one, which RLlib no longer does."""
+
+    class Created(gymnasium.Wrapper):  # type: ignore[type-arg]
+        def __init__(self, settings: Any) -> None:
+            super().__init__(creator(settings))
+
+    config.env = creator if isinstance(creator, type) else Created
+    if config.is_multi_agent:
+        return None
+    with config.env(EnvContext(config.env_config, worker_index=0, num_workers=0)) as env:
+        return env.observation_space
 
 
 def _is_users_own(name: str) -> bool:
