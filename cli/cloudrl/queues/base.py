@@ -89,6 +89,7 @@ class Queue(ABC):
     region: str | None = None  # on AWS
     cost_limit: float | None = None  # USD for any one submission, which its owners have set
     steadier: str | None = None  # the name of a queue like it, whose hosts are not reclaimed
+    extends_path = False  # its jobs may find programs that the submitter's PATH lacks
     takes_found_secrets = True  # such as a W&B key that nobody asked to pass on
 
     def __init__(self, description: dict[str, Any], root: Path) -> None:

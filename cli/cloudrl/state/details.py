@@ -114,8 +114,8 @@ class Details:
         """Explains the state of a run whose runner did not."""
         if view.state == "cancelled" and view.cancel_marked:
             return self._records.cancel_reason(view.plan.id, view.run.key, EVERY_RUN)
-        if view.job:
-            return view.job.reason
+        if view.job:  # whose word that it waits may be older than the run's start
+            return None if view.state == "running" and view.job.since else view.job.reason
         if view.held:
             return None
         return "its runner vanished" if view.begun else "not started"

@@ -64,16 +64,18 @@ def check_s3_input(name: str, url: str) -> None:
 
 
 def check_commands(
-    runs: list[Run], settings: Settings, code: Archive | None, root: Path, here: bool
+    runs: list[Run], settings: Settings, code: Archive | None, root: Path, queue: Queue
 ) -> None:
-    """Refuses a program or script that runs would not find. With `here` they use this machine's."""
+    """Refuses a program or script that runs would not find."""
+    here = queue.can.environment == "submitter"
+    path = search_path(os.environ | settings.env) if here and not queue.extends_path else None
     for start in {_program_and_script(run.argv()) for run in runs}:
         program, *script = with_project_programs(list(start), root) if here else start
         if "/" in program and not os.path.isabs(program):
             _check_in_project(program, settings, code, root, here)
             if (root / program).exists() and not os.access(root / program, os.X_OK):
                 raise Refused(f"{program} is not executable. Run `chmod +x {program}`.")
-        elif here and not shutil.which(program, path=search_path(os.environ | settings.env)):
+        elif path and not shutil.which(program, path=path):
             hint = "Install it, or correct the command."
             if " " in program:
                 hint = "Leave out the quotes around the whole command."

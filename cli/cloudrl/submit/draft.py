@@ -87,11 +87,11 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     settings = with_code(settings, request, code, inputs)
     settings = resolved(with_wandb(settings, experiment, root, queue, request.uses_wandb), queue)
     here = queue.can.environment == "submitter"
-    checks.check_commands(runs, settings, code, root, here)
+    checks.check_commands(runs, settings, code, root, queue)
     runs = [launchers.launched(own[run.id], run) for run in runs]
     checks.check_launcher(experiment, settings, code, root, here)
     if experiment.launcher != "none" and not dry_run:  # which shows its line without having it
-        checks.check_commands(runs[:1], settings, code, root, here)
+        checks.check_commands(runs[:1], settings, code, root, queue)
     checks.warn_of_ignored(experiment, queue)
     archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
     records = ExperimentStore(Store(url), experiment.project, name)

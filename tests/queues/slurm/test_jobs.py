@@ -26,7 +26,8 @@ def test_a_run_gets_its_text_its_setup_and_its_secret_in_an_awkward_folder(
         print(os.environ["TOKEN"])
         Path("seen").write_text(json.dumps([sys.argv[1:-2], os.environ["LOADED"]]))
     """)
-    study.write("modules.sh", "false\nexport LOADED=$SLURM_JOB_PARTITION\n")
+    study.write("modules.sh", "false\nexport LOADED=$SLURM_JOB_PARTITION PATH=$PWD/bin:$PATH\n")
+    study.write("bin/from-a-module", '#!/bin/sh\nexec python "$@"\n').chmod(0o755)
     monkeypatch.setenv("TOKEN", "hunter2-hunter2")
     monkeypatch.setenv("SBATCH_PARTITION", "down")
     store = study.root.parent / "it's 100%a $HOME"
@@ -34,7 +35,7 @@ def test_a_run_gets_its_text_its_setup_and_its_secret_in_an_awkward_folder(
 
     (run,) = submit(
         *("--wait", "--store", str(store), "--secret", "TOKEN", "--slurm", "partition=high"),
-        *("--setup", "source modules.sh", "--", "python", "train.py", *words),
+        *("--setup", "source modules.sh", "--", "from-a-module", "train.py", *words),
     )["runs"]
 
     assert json.loads(outputs(run)["seen"]) == [words, "high"]
@@ -75,7 +76,7 @@ def test_arrays_are_split_and_parallel_holds_across_them(submit, study, slurm, w
 
 def test_runs_share_a_gpu_in_one_job_of_their_joint_size(submit, study):
     study.script("""
-        names = ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES", "SLURM_CPUS_PER_TASK", "SLURM_MEM_PER_NODE")
+        names = "SLURM_JOB_ID CUDA_VISIBLE_DEVICES SLURM_CPUS_PER_TASK SLURM_MEM_PER_NODE".split()
         tell("job", " ".join(os.environ[name] for name in names))
     """)
     submit("--seeds", "2", "--gpus", "0.5", "--memory", "300MiB", "--wait")
@@ -157,7 +158,7 @@ def test_a_lost_reply_runs_nothing_twice(submit, study, slurm, wrap, was_taken):
         f"""case "$*" in *--test-only*) exec $REAL "$@";; esac
         printf '%s\\n' "$@" > "$BOARD/arguments"; cat > "$BOARD/script"
         {'$REAL "$@" < "$BOARD/script" > /dev/null' if was_taken else ""}
-        echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2
+        echo 'sbatch: error: Socket timed out on send/recv operation' >&2
         exit 1""",
     )
     if was_taken:

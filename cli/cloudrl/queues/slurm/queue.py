@@ -35,6 +35,7 @@ class SlurmQueue(Queue):
     def __init__(self, description: dict[str, Any], root: Path) -> None:
         super().__init__(description, root)
         self._root = root
+        self.extends_path = bool(description["setup"])
         self._given: dict[str, str] = {k: v for k, v in description["slurm"].items() if v != OFF}
         self._partitions = self._given.get("partition", os.getenv("SBATCH_PARTITION"))
         self._accepted: set[tuple[str, ...]] = set()
