@@ -132,7 +132,7 @@ _CHANGES = {
 def _without_effect(run):
     def fingerprint(model):
         model = {"fcnet_hiddens": [4, 4], "head_fcnet_hiddens": [4], **model}
-        config = configure(run, {"env": "CartPole-v1", "model_config": model}, None)
+        config = configure(run, {"env": "CartPole-v1"}, None).rl_module(model_config=model)
         torch.manual_seed(0)
         module = config.get_rl_module_spec(env=gymnasium.make("CartPole-v1")).build()
         return [each.tolist() for each in module.parameters()]
