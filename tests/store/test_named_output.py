@@ -1,10 +1,12 @@
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 
 from cloudrl.store.named_output import NamedOutput, output_name
 from tests.cli import outputs
+from tests.testbed.waiting import wait_until
 
 SCRIPT = """
     output = Path(sys.argv[2])
@@ -38,7 +40,7 @@ def test_a_runner_killed_between_the_rename_and_the_link(tmp_path):
     named = NamedOutput(usual, "own")
 
     named.begin()
-    named.end([])
+    named.end()
 
     assert (os.listdir(tmp_path), (usual / "model").read_text()) == (["usual"], "kept")
 
@@ -51,7 +53,7 @@ def test_nothing_is_lost_if_a_script_replaces_the_link(tmp_path):
     usual.unlink()
     usual.mkdir()
 
-    named.end([])
+    named.end()
 
     assert (named.as_stored("own/model"), os.listdir(named.path)) == ("own/model", ["model"])
 
@@ -108,3 +110,57 @@ def test_a_killed_runner_leaves_the_usual_name(study):
     assert outputs(run)["cloudrl-output/step_1.pt"] == "weights"
     study.run("resume")
     assert study.told("found") == ["[]", "['step_1.pt']"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_bucket", [False, True])
+def test_a_run_in_progress_is_pulled_and_stopped_by_the_usual_name(study, request, in_bucket):
+    study.script(
+        SCRIPT
+        + """
+    Path("best").symlink_to(os.path.relpath(output / "step_1.pt"))
+    tell("saved")
+    wait_for("pulled")
+    (output / "metrics.jsonl").write_text('{"step": 1, "reward": 9}\\n')
+    wait_for("ever")
+    """
+    )
+    study.write("sft.yml", "lr: 1")
+    store = ("--store", f"s3://{request.getfixturevalue('stack').bucket}") if in_bucket else ()
+
+    def pulled():
+        study.run("pull")
+        (folder,) = study.root.glob("cloudrl-results/**/files")
+        return outputs({"path": folder})
+
+    submit = study.start("submit", *FLAGS, *store, "--stop", "reward>=5", "--stop-window", "1")
+    study.wait_until_told("saved")
+    if not in_bucket:  # which has nothing before its first upload
+        assert pulled()["cloudrl-output/step_1.pt"] == "weights"
+    study.open("pulled")
+    study.finish(submit)
+
+    assert pulled().keys() == {"best", "cloudrl-output/step_1.pt", "cloudrl-output/metrics.jsonl"}
+
+
+@pytest.mark.slow
+def test_a_checkpoint_of_a_lost_machine_is_restored_with_its_companions(study):
+    study.script(
+        SCRIPT + "    (output / 'config.json').touch(); (output / 'step_2.pt').write_text('2')\n"
+        "    tell('pid', os.getpid()); wait_for('ever')"
+    )
+    study.write("sft.yml", "lr: 1")
+    study.write("look.py", "import os; print('has', os.listdir('cloudrl-output'))")
+    submit = study.start("submit", *FLAGS, "--checkpoints", "**/*.pt")
+    script = psutil.Process(int(study.wait_until_told("pid")[0]))
+    wait_until(lambda: len(study.json("status")["runs"][0]["checkpoints"]) == 2)
+    runner = script.parent()
+    runner.suspend()  # or it would tidy up as the submitter dies
+    for process in (submit, runner, script):
+        process.kill()
+    submit.communicate()
+
+    restore = ("--name", "look", "--seeds", "1", "--restore", "sft:seed=1")
+    study.run("submit", *restore, "--", "python", "look.py", "{checkpoint}")
+
+    assert "config.json" in study.run("logs", "look").stdout

@@ -42,15 +42,18 @@ class NamedOutput:
         if not os.path.lexists(self._usual):
             self._usual.symlink_to(self.name)
 
-    def end(self, outputs: Iterable[Path]) -> None:
-        """Gives the folder its usual name back, in the targets of the script's links too."""
-        if not self.is_linked:
-            return
-        for link in filter(Path.is_symlink, list(outputs)):
+    def mend_links(self, outputs: Iterable[Path]) -> None:
+        """Puts the usual name in the targets of the script's links."""
+        for link in filter(Path.is_symlink, list(outputs) if self.is_linked else ()):
             parts = os.readlink(link).split("/")
             if self.name in parts:
                 link.unlink()
                 link.symlink_to("/".join(self._usual.name if p == self.name else p for p in parts))
+
+    def end(self) -> None:
+        """Gives the folder its usual name back."""
+        if not self.is_linked:
+            return
         self._usual.unlink()
         if os.path.lexists(self.path):
             os.rename(self.path, self._usual)

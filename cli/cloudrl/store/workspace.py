@@ -124,12 +124,20 @@ class Workspace:
 
     def glob(self, pattern: str) -> set[str]:
         """Finds the files and folders that match, by the names that they are stored under."""
-        names = (os.path.relpath(path, self.folder) for path in self.folder.glob(pattern))
-        return set(map(self._named.as_stored, names) if self._named else names)
+        return {self.as_stored(os.path.relpath(p, self.folder)) for p in self.folder.glob(pattern)}
+
+    def as_stored(self, name: str) -> str:
+        return self._named.as_stored(name) if self._named else name
+
+    def mend_links(self) -> None:
+        """Makes the command's links lead to the output folder's stored name."""
+        if self._named:
+            self._named.mend_links(self.folder / name for name in self.outputs())
 
     def restore_output_name(self) -> None:
         if self._named:
-            self._named.end(self.folder / name for name in self.outputs())
+            self.mend_links()
+            self._named.end()
 
     def clear(self) -> None:
         """Removes all but the outputs."""

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 from cloudrl.errors import Refused
 from cloudrl.model import checkpoint_names as names
@@ -17,6 +18,7 @@ from cloudrl.store.layout import FILES, ExperimentStore
 from cloudrl.store.manifest import RunFiles, StoredFile
 from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.root import open_backend
+from cloudrl.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,9 @@ def of_run(
         real = os.path.relpath(
             os.path.realpath(f"{status.path}/{path}"), os.path.realpath(status.path)
         )
+        workspace = Workspace(Path(status.path).parent)
+        workspace.adopt_leftovers()  # a run in progress may have renamed its output folder
+        real, *outputs = map(workspace.as_stored, (real, *outputs))
     listed = [[each["path"], *each.get("companions", ())] for each in status.checkpoints]
     found = set(companions(real, outputs, [name for group in listed for name in group]))
     found.update(name for group in listed if real in group for name in group)

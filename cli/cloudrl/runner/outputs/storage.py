@@ -138,6 +138,7 @@ class BucketStorage(FolderStorage):
         if not self._prepared:
             self._mirror.sync_log([LOG])
         elif not self._is_superseded():
+            self.workspace.mend_links()  # with no rename, since `torn` holds real paths
             self._mirror.sync(self._names(), torn)
             if torn:  # the whole files are safe now, so there is time for the partial ones
                 self._mirror.sync(self._names(), torn)
@@ -149,6 +150,7 @@ class BucketStorage(FolderStorage):
 
     def store_unfinished(self) -> None:
         if self._prepared and not self._is_superseded():
+            self.workspace.mend_links()
             names = self._names()
             self._mirror.sync(names, self._mirror.cut_short(names))
 
