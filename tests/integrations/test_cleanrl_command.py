@@ -56,9 +56,15 @@ def test_the_script_gets_the_seed(bash, line):
     assert bash(line) == (0, ["--x", "--seed", "7"])
 
 
-@pytest.mark.parametrize("ending", ["| tee log", "| cat | cat; # a note", "&"])
-def test_a_script_that_fails_fails_the_run(bash, ending):
-    assert bash(f"FAIL=3 python ppo.py {ending}") == (3, ["--seed", "7"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("% | tee log", "% | cat | cat; # a note", "% &", "yes | % | cat", "(% | tee log)"),
+        *("(cd . && %) 2>&1 | tee log", "(%) | tee log", "{ %; } | tee log", "{ % | tee log; }"),
+    ],
+)
+def test_a_script_that_fails_fails_the_run(bash, line):
+    assert bash(line.replace("%", "FAIL=3 python ppo.py")) == (3, ["--seed", "7"])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import logging
 import re
 from dataclasses import dataclass, field
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, pairwise, takewhile
 from pathlib import PurePosixPath
 
 from cloudrl.errors import Refused
@@ -70,9 +70,12 @@ def around_the_seed(line: str) -> tuple[str, str]:
             " ".join(chosen.words),
         )
     rest = line[chosen.end : tokens[-1].end]
-    if commands[place + 1 :] and all(each.after in _PIPES for each in commands[place + 1 :]):
+    later = [each for each in commands[place + 1 :] if each.program not in _CLOSING]
+    if later and all(each.after in _PIPES for each in later):
         # Or a script that crashed would count as a success, because tee was one.
-        rest += f"\nexit ${{PIPESTATUS[{place - len(commands)}]}}"
+        piped = takewhile(lambda each: each.after in _PIPES, reversed(commands[: place + 1]))
+        leave = f"\nexit ${{PIPESTATUS[{len(list(piped))}]}}"
+        rest = f"{rest[:-1]}{leave})" if tokens[-1].text == ")" else rest + leave
     return line[: chosen.end], rest
 
 
@@ -105,6 +108,8 @@ def _commands(tokens: list[bash.Token]) -> list[_Command]:
     for before, token in pairwise([*tokens[:1], *tokens]):
         if token.kind == "operator" and commands[-1].words:
             commands.append(_Command(token.text))
+        elif token.text in _PIPES:  # after a closing bracket
+            commands[-1].after = token.text
         elif token.kind == "word":
             commands[-1].words += [] if before.kind == "redirection" else [token.text]
             commands[-1].end = token.end
