@@ -174,10 +174,12 @@ class AttemptReport:
     outputs: int | None = None  # how many files it left
     warnings: list[str] = field(default_factory=list)
     secondary: list[str] = field(default_factory=list)  # metrics that no primary format logged
+    usage: dict[str, float] = field(default_factory=dict)  # as in `RunStatus`
+    steps_per_second: float | None = None  # in this attempt, while it runs
 
     def __post_init__(self) -> None:
         """Rejects a damaged report where it is read."""
-        for number in (self.seconds, *self.metrics.values()):
+        for number in (self.seconds, *self.metrics.values(), *self.usage.values()):
             float(number)
         if self.state not in (*END_MARKS, "pending", "running"):
             raise ValueError("it has no state")

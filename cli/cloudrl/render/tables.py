@@ -13,6 +13,8 @@ from rich.text import Text
 from cloudrl.experiment.labels import SHORT_ID, shown, title, values_of
 from cloudrl.model.records import State
 from cloudrl.model.returns import return_metric
+from cloudrl.render.usage import HEADINGS, time_left, usage_cells
+from cloudrl.state.estimates import total_steps
 from cloudrl.state.status import UNSUCCESSFUL, RunStatus
 
 _STYLES = {
@@ -27,9 +29,6 @@ _STYLES = {
 }
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
 _OUTCOME = re.compile(r"return|reward|score|success|accuracy", re.IGNORECASE)
-_TOTAL_STEPS = re.compile(
-    r"\b(?:total|n|num|max)[-_](?:time)?steps[= ](\d[\d_]*(?:\.\d+)?(?:e\d+)?)"
-)
 PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
 _FAILURES = ("failed", "timed_out")
 _MOST_METRICS = 3
@@ -68,18 +67,23 @@ def runs_table(
         ("attempts", [Text(str(run.attempts) if run.attempts > 1 else "") for run in runs]),
         ("time", [Text(clock(run.seconds)) for run in runs]),
         ("step", [Text(_progress(run)) for run in runs]),
+        ("left", [Text(time_left(run.remaining)) for run in runs]),
     ]
-    facts = [column for column in facts if any(column[1])]
+    cells = [usage_cells(run.usage) for run in runs]
+    usage = [(name, [Text(row[name]) for row in cells]) for name in HEADINGS.values()]
+    facts, usage = ([column for column in each if any(column[1])] for each in (facts, usage))
     metrics = [
         (name, [Text(number(run.metrics.get(name))) for run in runs])
         for name in columns or chosen_metrics(runs)
     ]
 
     def shown_columns() -> list[_Column]:
-        return [run_id, *params, seed, state, *facts, *metrics]
+        return [run_id, *params, seed, state, *facts, *metrics, *usage]
 
     while _width(shown_columns(), headers=True) > width and len(metrics) > max(1, len(columns)):
         metrics.pop()
+    while _width(shown_columns(), headers=True) > width and usage:
+        usage.pop()
     while _width(shown_columns(), headers=False) > width and facts:
         facts.pop(0)
     fits = _width(shown_columns(), headers=True) <= width
@@ -184,8 +188,7 @@ def _parameter(run: RunStatus, key: str) -> Text:
 def _progress(run: RunStatus) -> str:
     if run.step is None:
         return ""
-    totals = _TOTAL_STEPS.findall(" ".join(run.command)) if run.state == "running" else []
-    total = float(totals[-1].replace("_", "")) if totals else 0
+    total = total_steps(run.command) if run.state == "running" else None
     return f"{run.step} ({min(run.step / total, 1):.0%})" if total else str(run.step)
 
 

@@ -17,7 +17,7 @@ from cloudrl.errors import did_you_mean
 from cloudrl.experiment.labels import SHORT_ID, label, title, varying
 from cloudrl.integrations.rllib import program
 from cloudrl.model.records import FINISHED, State
-from cloudrl.render import search, tables
+from cloudrl.render import search, tables, usage
 from cloudrl.state.cost import NOT_COUNTED, span
 from cloudrl.state.status import RunStatus, Status, most_urgent
 from cloudrl.state.tuning import Tuning
@@ -62,6 +62,8 @@ def print_status(
     owners = ", ".join({run.owner: 0 for run in status.runs if run.owner})
     by = tables.plain(f" (by {owners})" if owners else "", "dim")
     console.print(Text.assemble(f"{status.experiment}: ", _summary(status.runs), by))
+    if status.remaining is not None:
+        console.print(_estimate(status))
     named = {row.id for row in rows}
     if problems_to:
         named |= {run.id for run in status.runs if run.state in ("failed", "timed_out")}
@@ -71,6 +73,8 @@ def print_status(
         (problems_to or console).print(Renderables(Text(), *warnings))
     for line in _remedies(status):
         (problems_to or console).print(line)
+    for note in usage.oversized_requests(status.runs):
+        (problems_to or console).print(tables.plain(note, "yellow"))
     if status.billed:
         so_far = f"{span(status.spent)}, without {NOT_COUNTED}" if status.spent else "unknown"
         console.print(f"Cost so far: {so_far}.")
@@ -184,7 +188,7 @@ class Board:
         if err.is_interactive:
             self._live.start()
             standing = [tables.plain(search.standing(status))] if isinstance(status, Tuning) else []
-            self._live.update(Renderables(self._table(status.runs, keys), *standing), refresh=True)
+            self._live.update(Renderables(self._table(status, keys), *standing), refresh=True)
             return
         # At first, what had ended before we came is no change.
         earlier = before.runs if before else [run for run in status.runs if not run.held]
@@ -193,11 +197,12 @@ class Board:
             if (run.state, run.attempts) != seen.get(run.id, ("pending", 0)):
                 err.print(tables.plain(_line(run, keys, self._columns)))
 
-    def _table(self, runs: list[RunStatus], keys: list[str]) -> Renderables:
+    def _table(self, status: Status, keys: list[str]) -> Renderables:
+        runs = status.runs
         rows = most_urgent(runs, min(max(3, err.height - 6), MOST_ROWS))
         ended = sum(not run.held for run in runs)
         footer = Table.grid(padding=(0, 2))
-        footer.add_row(ProgressBar(len(runs), ended, width=20), _summary(runs))
+        footer.add_row(ProgressBar(len(runs), ended, width=20), _summary(runs), _estimate(status))
         waits = {row.reason: row for row in rows if row.state == "pending" and row.reason}
         notes = [tables.plain(tables.story([row]), "dim") for row in list(waits.values())[:2]]
         return Renderables(tables.runs_table(rows, keys, err.width, self._columns), footer, *notes)
@@ -205,6 +210,11 @@ class Board:
 
 def _summary(runs: Sequence[RunStatus]) -> Text:
     return tables.summary(run.state for run in runs)
+
+
+def _estimate(status: Status) -> Text:
+    left = usage.time_left(status.remaining)
+    return Text(left and f"Estimated time left: {left}")
 
 
 def _line(run: RunStatus, keys: list[str], columns: Sequence[str]) -> str:

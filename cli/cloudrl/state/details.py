@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.causes import explained
-from cloudrl.model.records import LAST_LINES, AttemptReport, Plan
+from cloudrl.model.records import LAST_LINES, AttemptReport, Plan, Settings
 from cloudrl.queues.base import Queue
 from cloudrl.snapshot.archive import stored_index
 from cloudrl.snapshot.missing import MissingFiles, shows_missing
@@ -58,6 +58,9 @@ class Details:
             last_lines=lines,
             checkpoints=report.checkpoints,
             warnings=report.warnings,
+            usage=report.usage if view.begun else {},
+            requested=_requested(view.plan.settings),
+            steps_per_second=report.steps_per_second if state == "running" else None,
             remedy=remedy(view, reason, partial(self._queue, view.plan)),
             waited=since and round(max(0, time.time() - since)),
         )
@@ -132,3 +135,8 @@ class Details:
                 lines = [f"[cloudrl] {error}"]
             self._job_logs[stream] = lines
         return self._job_logs.get(stream, [])
+
+
+def _requested(settings: Settings) -> dict[str, float]:
+    amounts = {"cpus": settings.cpus, "memory": settings.memory, "gpus": settings.gpus}
+    return {name: amount for name, amount in amounts.items() if amount}

@@ -39,6 +39,12 @@ class RunStatus:
     variant: str | None = None
     role: str | None = None  # in a search: "tuning" or "confirming"
     trial: int | None = None
+    # Of its latest attempt, where measured: `peak_memory` and `gpu_memory` in MiB, `cpus` as the
+    # mean of cores, and `gpu` as a mean percentage.
+    usage: dict[str, float] = field(default_factory=dict)
+    requested: dict[str, float] = field(default_factory=dict)  # `cpus`, `memory` in MiB, `gpus`
+    steps_per_second: float | None = None  # of a running run
+    remaining: float | None = None  # seconds, estimated for a running run
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Status:
     dry_run: bool = False
     detached: bool = False  # the call started runs, or found them, and did not wait
     experiments: list["Status"] = field(default_factory=list)  # if it is of several
+    remaining: float | None = None  # seconds until its last run ends, estimated
 
     @classmethod
     def joined(cls, statuses: Sequence["Status"]) -> "Status":
@@ -70,6 +77,7 @@ class Status:
             requests=[request for each in statuses for request in each.requests],
             quotes=[quote for each in statuses for quote in each.quotes],
             experiments=list(statuses),
+            remaining=None,  # they may take turns
         )
 
     @property

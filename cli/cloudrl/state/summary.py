@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from cloudrl.model.records import State
+from cloudrl.state.estimates import with_estimates
 from cloudrl.state.inventory import take_inventory
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
@@ -41,7 +42,8 @@ def _status(
     in_full = ledger.details(v for v in views if v.run.id in urgent or v.run.id in also)
     known, records = {run.id: run for run in in_full}, ledger.records
     runs = [known.get(view.run.id) or ledger.brief(view) for view in views]
-    return Status(records.name, records.project, records.store.url, runs)
+    runs, remaining = with_estimates(runs, views)
+    return Status(records.name, records.project, records.store.url, runs, remaining=remaining)
 
 
 def with_inventory(
