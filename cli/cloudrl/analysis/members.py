@@ -13,6 +13,7 @@ from cloudrl.analysis.translations import read_translation
 from cloudrl.experiment.labels import VARIANT
 from cloudrl.model.records import Run
 from cloudrl.model.returns import return_metric
+from cloudrl.state.feed import Rows, as_rows
 from cloudrl.state.history import history, timed_history
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
@@ -34,6 +35,7 @@ class Member:
         base = None if run.base_params is None else traits(replace(run, params=run.base_params))
         report = ledger.report(view) if status.metrics else None
         self._stored, self._secondary = run, report.secondary if report else []
+        self._feed = ledger.feeds.get(run.key)
         self.records = records
         self.files = RunFiles(records, run)
         self.run = ScoredRun(
@@ -60,18 +62,15 @@ class Member:
             why = f"{status.state} ({status.reason})" if status.reason else status.state
             return replace(run, left_out=why, failed=status.state in ("failed", "timed_out"))
         try:
-            if timed:
-                series = timed_history(self.records, self._stored, status.attempts, metric)
-            else:
-                series = history(self.files, status.attempts, metric)
+            series = self._series(metric, timed)
             translation = read_translation(self.files, status.attempts, run.settings)
         except Damaged as error:
             return replace(run, left_out=str(error))
-        points = np.array([p[1:] for each in series.values() for p in each], float)
-        if not len(points):
+        if not series:
             return replace(run, left_out=f"it wrote no {metric}", failed=True)
         rule = _REACHED.match(status.reason or "")
         is_on_metric = rule and (rule[2] in (metric, *series) or self.bare_name(metric, [rule[2]]))
+        points = np.concatenate(list(series.values()))
         in_order = points[np.argsort(points[:, 0], kind="stable")].T
         return replace(
             run,
@@ -84,9 +83,18 @@ class Member:
 
     def bare_name(self, metric: str, tags: Iterable[str]) -> str | None:
         """Find the tag that several writers log in this run, of which `metric` is one's share."""
-        files, attempts = self.files, self.run.status.attempts
         try:
             tags = (tag for tag in tags if metric.endswith(f"/{tag}"))
-            return next((tag for tag in tags if metric in history(files, attempts, tag)), None)
+            return next((tag for tag in tags if metric in self._series(tag)), None)
         except Damaged:
             return None  # `with_points` reports it
+
+    def _series(self, metric: str, timed: bool = False) -> dict[str, Rows]:
+        if self._feed:
+            return self._feed.series(metric)
+        attempts = self.run.status.attempts
+        if timed:
+            found = timed_history(self.records, self._stored, attempts, metric)
+        else:
+            found = history(self.files, attempts, metric)
+        return {name: as_rows(points) for name, points in found.items()}

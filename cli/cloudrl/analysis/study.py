@@ -58,6 +58,10 @@ class Study:
     def metrics(self) -> list[str]:
         return list({name: 0 for each in self._members for name in each.run.status.metrics})
 
+    def labelled(self) -> list[ScoredRun]:
+        """Gives every run, however it stands, with its configuration and task but no points."""
+        return replace(self._grouping, notes=[]).named([each.run for each in self._members])[0]
+
     def report(self) -> Report:
         metric, normalize = self._settings.metric, self._settings.normalize
         references = read_references(Path(normalize)) if normalize else None

@@ -126,15 +126,21 @@ def _study(locator: Locator, names: tuple[str, ...], flags: Mapping[str, Any]) -
     load_report_settings(None, flags)  # a mistake in these is told before any store is read
     ledgers = [locator.ledger(name) for name in dict.fromkeys(names) or [None]]
     views = [list(ledger.read().values()) for ledger in ledgers]
-    planned = next(
-        (p.settings.scoring for p in reversed(ledgers[0].plans) if p.settings.scoring), {}
-    )
-    flags = planned | {key: value for key, value in flags.items() if value is not None}
-    settings = load_report_settings(_experiment_file(locator.project, ledgers[0]), flags)
-    from_file = [key for key in ReportSettings.model_fields if flags.get(key) is None]
+    settings, from_file = settings_for(locator.project, ledgers[0], flags)
     for ledger in ledgers:
         clear_up(ledger)
     return Study(dict(zip(ledgers, views, strict=True)), settings, from_file)
+
+
+def settings_for(
+    project: Project, ledger: Ledger, flags: Mapping[str, Any]
+) -> tuple[ReportSettings, list[str]]:
+    """Gives the report's settings of an experiment that is read, and the keys that no flag gave."""
+    planned = next((p.settings.scoring for p in reversed(ledger.plans) if p.settings.scoring), {})
+    flags = planned | {key: value for key, value in flags.items() if value is not None}
+    settings = load_report_settings(_experiment_file(project, ledger), flags)
+    from_file = [key for key in ReportSettings.model_fields if flags.get(key) is None]
+    return settings, from_file
 
 
 def _experiment_file(project: Project, ledger: Ledger) -> Path | None:

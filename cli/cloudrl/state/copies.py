@@ -77,8 +77,8 @@ class Copies(RunFiles):
         versions = [self._versions.get(key) for file in sources for key, _ in file.parts]
         return hashlib.sha256(encode([stamp, sources, versions])).hexdigest()[:32]
 
-    def _chunks(self, file: StoredFile, start: int) -> Iterator[bytes]:
-        for chunk in super()._chunks(file, start):
+    def chunks(self, file: StoredFile, start: int) -> Iterator[bytes]:
+        for chunk in super().chunks(file, start):
             if self._abandoned.is_set():  # or Ctrl-C would wait for every download under way
                 raise CancelledError
             yield chunk

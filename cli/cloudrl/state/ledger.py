@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from cloudrl.model.records import AttemptReport, JobState, Mark, Plan, Run, decode
 from cloudrl.queues.base import Poll, Queue
@@ -18,6 +18,9 @@ from cloudrl.state.run_view import RunView, is_settled
 from cloudrl.state.status import RunStatus
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore, Markers
 from cloudrl.store.root import Damaged
+
+if TYPE_CHECKING:
+    from cloudrl.state.feed import Feed
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,7 @@ class Ledger:
     def __init__(self, records: ExperimentStore, root: Path) -> None:
         self.records = records
         self.root = root
+        self.feeds: dict[str, Feed] = {}  # by key, of the runs whose points someone follows
         self._unclosed: list[tuple[Plan, Poll]] = []
         self._plans: dict[str, Plan | None] = {}
         self._labels_read: set[str] = set()

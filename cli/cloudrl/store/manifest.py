@@ -69,7 +69,7 @@ class RunFiles:
         if path is not None:
             return path.read_bytes() if path.is_file() else None
         file = self.outputs(attempt).get(f"{FILES}/{name}")
-        return None if file is None else b"".join(self._chunks(file, 0))
+        return None if file is None else b"".join(self.chunks(file, 0))
 
     def record(self, attempt: int, name: str) -> StoredFile:
         """Returns the parts of an attempt's log or metrics in a bucket."""
@@ -81,13 +81,13 @@ class RunFiles:
         if path is not None:
             if path.exists():
                 file = StoredFile([(f"{attempt}/{name}", path.stat().st_size)])
-                yield from self._chunks(file, start)
+                yield from self.chunks(file, start)
             return
         tried = None
         while True:
             file = self.record(attempt, name)
             try:
-                for chunk in self._chunks(file, start):
+                for chunk in self.chunks(file, start):
                     start += len(chunk)
                     yield chunk
                 return
@@ -123,12 +123,12 @@ class RunFiles:
             path.symlink_to(file.link)
             return
         with path.open("xb") as target:
-            target.writelines(self._chunks(file, 0))
+            target.writelines(self.chunks(file, 0))
         path.chmod(0o755 if file.executable else 0o644)
         if file.modified is not None:
             os.utime(path, (file.modified, file.modified))
 
-    def _chunks(self, file: StoredFile, start: int) -> Iterator[bytes]:
+    def chunks(self, file: StoredFile, start: int) -> Iterator[bytes]:
         for key, size in file.parts:
             if start < size:
                 with self.backend.open(self.key(key), start) as stream:

@@ -1,0 +1,187 @@
+"""A run's points, kept up with as they are stored: each byte is fetched and parsed once."""
+
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import from_json
+
+from cloudrl.model.merge import merged
+from cloudrl.model.metric_files import preferred
+from cloudrl.model.points import Point, Segment
+from cloudrl.model.records import Run
+from cloudrl.store.layout import METRICS, ExperimentStore
+from cloudrl.store.manifest import RunFiles
+from cloudrl.store.root import Damaged
+
+Rows = NDArray[np.float64]  # of step, value and time
+
+_BLOCK = 2**14  # bytes of one metric that wait in memory
+
+
+class Spool:
+    """A nameless file for parsed points, since a large study's would fill the memory."""
+
+    def __init__(self) -> None:
+        # Held to parse and to read. Threads that took turns mid-way would slow each other.
+        self.lock = threading.RLock()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (`close` does)
+
+    def put(self, data: bytes | bytearray) -> tuple[int, int]:
+        offset = self._file.seek(0, os.SEEK_END)
+        self._file.write(data)
+        self._file.flush()
+        return len(data), offset
+
+    def get(self, place: tuple[int, int]) -> bytes:
+        return os.pread(self._file.fileno(), *place)
+
+    def close(self) -> None:
+        with self.lock:
+            self._file.close()
+
+
+class _Written:
+    """What one file gave of one tag in one attempt."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._places: list[tuple[int, int]] = []
+        self._tail = bytearray()
+
+    def add(self, rows: Rows) -> None:
+        self._tail += rows.tobytes()
+        if len(self._tail) >= _BLOCK:
+            self._places.append(self._spool.put(self._tail))
+            self._tail = bytearray()
+
+    def rows(self) -> Rows:
+        data = b"".join([*map(self._spool.get, self._places), self._tail])
+        return np.frombuffer(data).reshape(-1, 3)
+
+
+class Feed:
+    """Follows one run. `version` grows whenever it has taken in more."""
+
+    def __init__(self, records: ExperimentStore, run: Run, spool: Spool) -> None:
+        self.version = 0
+        self.damage: Damaged | None = None
+        self._records, self._run, self._spool = records, run, spool
+        self._files = RunFiles(records, run)
+        self._attempt, self._offset = 1, 0
+        self._claimed: dict[int, float] = {}
+        self._written: dict[str, dict[int, dict[str, _Written]]] = {}  # tag, attempt, writer
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self._written)
+
+    def catch_up(self, attempts: int) -> None:
+        """Takes in what the run's first `attempts` have stored since the last call."""
+        try:
+            for attempt in range(self._attempt, attempts + 1):
+                if attempt > self._attempt:
+                    self._attempt, self._offset = attempt, 0
+                self._read_on()
+            self.damage = None
+        except Damaged as error:
+            self.damage = error
+
+    def series(self, only: str) -> dict[str, Rows]:
+        """Gives what `timed_history` does, as arrays and with no read of the store."""
+        if self.damage:
+            raise self.damage
+        with self._spool.lock:
+            tags = {
+                tag: {n: {w: each.rows() for w, each in own.items()} for n, own in attempts.items()}
+                for tag, attempts in self._written.items()
+                if f"/{only}".endswith(f"/{tag}")
+            }
+        return {
+            name: rows
+            for tag, attempts in tags.items()
+            for name, rows in _joined(tag, self._in_training_time(attempts)).items()
+            if only in (tag, name)
+        }
+
+    def _read_on(self) -> None:
+        attempt, rest = self._attempt, b""
+        if attempt not in self._claimed:
+            claim = self._records.claimant(self._run, attempt)
+            self._claimed[attempt] = claim.started if claim else np.inf
+        for chunk in self._files.read(attempt, METRICS, self._offset):
+            whole, end, rest = (rest + chunk).rpartition(b"\n")
+            if not end:
+                continue
+            try:
+                with self._spool.lock:
+                    self._take(whole.split(b"\n"))
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                url = self._files.backend.url(self._files.key(f"{attempt}/{METRICS}"))
+                raise Damaged(f"{url} is damaged ({error}). Restore it, or delete it.") from error
+            self._offset += len(whole) + 1
+
+    def _take(self, lines: Iterable[bytes]) -> None:
+        """Adds all of these lines, or none."""
+        columns: dict[tuple[str, int, str], tuple[list[Any], ...]] = {}
+        for data in map(_parsed, lines):
+            attempt = int(data.get("attempt", self._attempt))
+            key = str(data["metric"]), attempt, str(data.get("file", ""))
+            if not len(data["steps"]) == len(data["values"]) == len(data["times"]) > 0:
+                raise ValueError("its lists are empty or differ in length")
+            steps, values, times = columns.setdefault(key, ([], [], []))
+            steps += data["steps"]
+            values += data["values"]
+            times += data["times"]
+        found = {key: np.array(each, float).T for key, each in columns.items()}
+        for (tag, attempt, writer), rows in found.items():
+            writers = self._written.setdefault(tag, {}).setdefault(attempt, {})
+            writers.setdefault(writer, _Written(self._spool)).add(rows)
+        self.version += 1
+
+    def _in_training_time(self, attempts: dict[int, dict[str, Rows]]) -> dict[int, dict[str, Rows]]:
+        """Turns times of day into seconds of training, less the waits between attempts."""
+        shifted, before = {}, 0.0
+        for attempt, writers in sorted(attempts.items()):
+            times = np.concatenate([rows[:, 2] for rows in writers.values()])
+            began = min(times.min(), self._claimed.get(attempt, np.inf))
+            shifted[attempt] = {name: rows.copy() for name, rows in writers.items()}
+            for rows in shifted[attempt].values():
+                rows[:, 2] += before - began
+            before += times.max() - began
+        return shifted
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return from_json(line)  # several times as quick on numbers
+    except ValueError:
+        return json.loads(line)  # which also takes a name with half a surrogate pair
+
+
+def _joined(tag: str, attempts: dict[int, dict[str, Rows]]) -> dict[str, Rows]:
+    """Joins as `merged` does, and leaves to it only a tag that has several writers."""
+    if any(len(preferred(writers)) > 1 for writers in attempts.values()):
+        segments = (
+            Segment(attempt, writer, [Point(tag, int(s), v, t) for s, v, t in rows.tolist()])
+            for attempt, writers in attempts.items()
+            for writer, rows in writers.items()
+        )
+        return {name: as_rows(points) for name, points in merged(segments)[tag].items()}
+    joined = np.empty((0, 3))
+    for writers in attempts.values():
+        rows = writers[preferred(writers)[0]]
+        if (rows[1:, 0] < rows[:-1, 0]).any():
+            rows = rows[np.argsort(rows[:, 0], kind="stable")]
+        earlier = joined[joined[:, 0] < rows[0, 0]]
+        joined = np.concatenate([earlier, rows]) if len(earlier) else rows
+    return {tag: joined}
+
+
+def as_rows(points: Iterable[Point]) -> Rows:
+    return np.array([point[1:] for point in points], float).reshape(-1, 3)
