@@ -35,6 +35,7 @@ class Job:
     code: CodeCache
     root: Path | None = None  # the user's own tree, on the machine that has it
     timeout_spans_tries: bool = False  # an attempt has only the time that interrupted ones left
+    owns_gpus: bool = False  # no other job can use the GPUs that it sees
 
     def cancel_reason(self, run: Run) -> str | None:
         return self.records.cancel_reason(self.plan.id, run.key, EVERY_RUN)

@@ -18,12 +18,14 @@ from pathlib import Path
 from cloudrl.errors import CloudrlError
 from cloudrl.runner.claims import execute
 from cloudrl.runner.job import open_job
+from cloudrl.runner.process.orphans import post_sweeper
 from cloudrl.runner.shutdown import Shutdown
 from cloudrl.store.paths import FollowedFolder
 
 
 def main(store: str, project: str, experiment: str, submission: str, root: str) -> None:
     shutdown = Shutdown("cloudrl was stopped", lifeline=sys.stdin.fileno())
+    post_sweeper()
     tree = FollowedFolder(root)
     if "://" not in store:
         os.chdir(store)  # see `storage_for`

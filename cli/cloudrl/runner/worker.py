@@ -33,7 +33,7 @@ def on_batch(job: dict[str, Any]) -> int:
     index = job["first"] + int(os.environ.get("AWS_BATCH_JOB_ARRAY_INDEX", "0"))
     job_try = int(os.environ.get("AWS_BATCH_JOB_ATTEMPT", "1"))
     shutdown = partial(Shutdown, "its host told it to stop", longest_grace=_LONGEST_GRACE)
-    return main(job, index, os.environ["AWS_BATCH_JOB_ID"], job_try, shutdown)
+    return main(job, index, os.environ["AWS_BATCH_JOB_ID"], job_try, shutdown, owns_gpus=True)
 
 
 def on_this_machine(job: dict[str, Any]) -> int:

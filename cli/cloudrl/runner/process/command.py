@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import time
 from collections.abc import Callable
 
-from cloudrl.runner.process import processes
+from cloudrl.runner.process import orphans, processes, stacks
 from cloudrl.runner.shutdown import Shutdown
 
 _TICK = 0.1
 _KILL_TIMEOUT = 10  # a process stuck in a driver outlasts even SIGKILL
+_MOST_STACKS = 8
+_STACK_TIMEOUT = 0.5
 
 
 class Command:
@@ -25,8 +28,10 @@ class Command:
         on_output: Callable[[bytes], None],
         shutdown: Shutdown,
         spared: int | None = None,
+        on_exit: Callable[[int, resource.struct_rusage], None] = lambda pid, used: None,
     ) -> None:
         """Starts the command. `spared` is a child of the runner's that must outlast it."""
+        self._on_exit = on_exit
         self._spared = spared
         self._on_output = on_output
         self._shutdown = shutdown
@@ -35,7 +40,7 @@ class Command:
         self._strays: set[int] = set()
         self._was_prompted = False
         with contextlib.ExitStack() as stack:
-            self._process = processes.spawn_group(
+            self._process = orphans.spawn_group(
                 argv, stack, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
             )
             assert self._process.stdout
@@ -64,11 +69,22 @@ class Command:
             self._read()
         self._reap()
 
+    def print_stacks(self, announce: Callable[[int], None]) -> bool:
+        """Has its Python processes print their stacks, one at a time. False if it has none."""
+        pids = list(filter(stacks.shows_stack, self._descendants()))[:_MOST_STACKS]
+        for pid in pids:
+            announce(pid)
+            _send(pid, stacks.STACK_SIGNAL)
+            self._await_stack()
+        # Any signal ends a wait such as `signal.pause()`, and the script may then run to its end.
+        self._was_prompted = bool(pids) and self.returncode is not None
+        return bool(pids)
+
     def end(self, grace: float) -> None:
         """Ends every process: SIGTERM, the grace period, then SIGKILL."""
         try:
             if self._anything_alive():
-                self._was_prompted = self.returncode is None and self._could_answer_sigterm()
+                self._was_prompted |= self.returncode is None and self._could_answer_sigterm()
                 self._signal(signal.SIGTERM)
                 deadline = time.monotonic() + grace
                 while time.monotonic() < deadline and not self._shutdown.is_overdue:
@@ -84,6 +100,17 @@ class Command:
         finally:
             self._pipes.close()
 
+    def _await_stack(self) -> None:
+        """Passes on output until there has been some, and then a silence."""
+        deadline, has_begun = time.monotonic() + _STACK_TIMEOUT, False
+        while time.monotonic() < deadline and not self._shutdown.reason:
+            if self._shutdown.wait(_TICK, self._output):
+                self._read()
+                has_begun = True
+            elif has_begun:
+                break
+        self._reap()
+
     def _read(self) -> None:
         assert self._output is not None
         data = os.read(self._output, 2**16)
@@ -96,11 +123,12 @@ class Command:
         """Collects the children that have ended, adopted ones too. True if any is left."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, used = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
                 return False
             if pid == 0:
                 return True
+            self._on_exit(pid, used)
             if pid == self._process.pid:
                 self._process.returncode = processes.exit_code(status)
 

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 
 from cloudrl.errors import CloudrlError
-from cloudrl.runner.process import processes
+from cloudrl.runner.process import orphans
 
 NO_XVFB = "--virtual-display needs Xvfb. Install it: apt-get install xvfb"
 # It picks a free number itself, and prints it once it is ready.
@@ -23,7 +23,7 @@ def virtual_display() -> Iterator[tuple[str, int]]:
         raise CloudrlError(NO_XVFB)
     with contextlib.ExitStack() as stack:
         complaints = stack.enter_context(tempfile.TemporaryFile())
-        server = processes.spawn_group(_XVFB, stack, stdout=subprocess.PIPE, stderr=complaints)
+        server = orphans.spawn_group(_XVFB, stack, stdout=subprocess.PIPE, stderr=complaints)
         stack.enter_context(server)
         stack.callback(server.terminate)
         assert server.stdout

@@ -12,6 +12,7 @@ from cloudrl.model.programs import GPU_COUNT, PORT, search_path
 from cloudrl.model.records import Run, Settings
 from cloudrl.model.shares import gpu_share_variables
 from cloudrl.runner.process.poetry import with_poetry_environment
+from cloudrl.runner.process.stacks import STACK_SIGNAL
 from cloudrl.store.workspace import Workspace
 
 THREAD_COUNTS = (
@@ -61,6 +62,10 @@ def environment(
         for name in set(_GIT_LOCATIONS) - given.keys():
             env.pop(name, None)
         env.update(_snapshot_variables(workspace, settings, project, env))
+    if settings.timeout is not None:
+        env["CLOUDRL_STACK_SIGNAL"] = str(int(STACK_SIGNAL))  # for startup/sitecustomize.py
+        if not settings.code:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, env.get("PYTHONPATH")]))
     return env
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 from cloudrl.model.records import LAST_LINES
@@ -43,6 +45,14 @@ class Log:
             mid_line = self._tail and not self._tail.endswith(b"\n")
             line = ("\n" if mid_line else "") + f"[cloudrl] {message}\n"
             self._append(self._secrets.redact(line.encode(errors="replace")))
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Keeps what is written meanwhile out of the last lines."""
+        tail = self._tail
+        yield
+        with self._lock:
+            self._tail = tail + b"\n" if self._tail != tail else tail
 
     def last_lines(self) -> list[str]:
         lines = self._tail.decode(errors="replace").split("\n")

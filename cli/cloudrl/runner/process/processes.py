@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import fcntl
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterable, Iterator
-from subprocess import DEVNULL, Popen, run
-from typing import Any, Literal
+from subprocess import run
+from typing import Literal
 
 _PR_SET_CHILD_SUBREAPER = 36
 _M_MMAP_THRESHOLD = -3
 _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
+_SIGNAL_MASK = re.compile(r"^(Sig...):\s+([0-9a-f]+)$", re.MULTILINE)
+_SIZE = re.compile(r"^(\w+):\s+(\d+) kB$", re.MULTILINE)
 
 
 def adopt_orphans() -> None:
@@ -30,23 +32,6 @@ def return_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
-def spawn_group(argv: list[str], stack: contextlib.ExitStack, **options: Any) -> Popen[bytes]:
-    """Starts a process group. Linux kills it if the runner dies, or closes `stack`, before it ends.
-
-    Its leader arms a pipe before it execs, so that no moment is left unguarded.
-    """
-    read_end, write_end = os.pipe()
-    stack.callback(os.close, write_end)
-    try:
-        if sys.platform == "linux":
-            fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
-            options["preexec_fn"] = lambda: fcntl.fcntl(read_end, fcntl.F_SETOWN, -os.getpid())
-        return Popen(argv, stdin=DEVNULL, pass_fds=[read_end], start_new_session=True, **options)
-    finally:
-        os.close(read_end)
-
-
 def exit_code(status: int) -> int:
     """Decodes a wait status. A negative code is a signal."""
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
@@ -54,16 +39,42 @@ def exit_code(status: int) -> int:
 
 def reaction_to_sigterm(pid: int) -> Literal["dies", "ignores", "handles"]:
     """Returns what SIGTERM does to a process. Only Linux tells; elsewhere any may handle it."""
-    try:
-        with open(f"/proc/{pid}/status", "rb") as stream:
-            masks = dict(line.split() for line in stream if line.startswith(b"Sig"))
-    except _GONE:
+    masks = signal_masks(pid)
+    if not masks:
         return "handles"
     blocked, caught, ignored = (
-        int(masks[name], 16) >> (signal.SIGTERM - 1) & 1
-        for name in (b"SigBlk:", b"SigCgt:", b"SigIgn:")
+        masks[name] >> (signal.SIGTERM - 1) & 1 for name in ("SigBlk", "SigCgt", "SigIgn")
     )
     return "handles" if blocked or caught else "ignores" if ignored else "dies"
+
+
+def signal_masks(pid: int) -> dict[str, int]:
+    """Returns which signals a process blocks, catches and ignores, with a bit for each."""
+    return {name: int(mask, 16) for name, mask in _SIGNAL_MASK.findall(_read(pid, "status"))}
+
+
+def memory_sizes(pid: int, table: str) -> dict[str, int]:
+    """Returns the sizes in one of Linux's tables about a process, in KiB."""
+    return {name: int(size) for name, size in _SIZE.findall(_read(pid, table))}
+
+
+def cpu_time(pid: int) -> float:
+    """Returns the CPU seconds of a process and of those that it has waited for, on Linux."""
+    ticks = _read(pid, "stat").rpartition(")")[2].split()[11:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def from_ps(column: str, pids: Iterable[int]) -> list[str]:
+    """Returns a column of `ps` for these processes, where there is no /proc to tell."""
+    command = ["ps", "-o", f"{column}=", "-p", ",".join(map(str, pids))]
+    return os.fsdecode(run(command, capture_output=True).stdout).splitlines()
+
+
+def _read(pid: int, name: str) -> str:
+    """Reads a file of /proc about a process. It is empty if that has gone, or is another user's."""
+    with contextlib.suppress(*_GONE), open(f"/proc/{pid}/{name}", "rb", buffering=0) as stream:
+        return stream.read().decode("latin-1")
+    return ""
 
 
 def out_of_memory_kills() -> int:
@@ -75,7 +86,7 @@ def out_of_memory_kills() -> int:
 
 
 def descendants() -> dict[int, int]:
-    """Returns the process group of everything below this process, by pid."""
+    """Returns the process group of everything below this process, by pid, parents first."""
     rows = rows_from_proc() if sys.platform == "linux" else rows_from_ps()
     children: dict[int, dict[int, int]] = {}
     for pid, parent, group in rows:
