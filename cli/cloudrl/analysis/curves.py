@@ -1,17 +1,18 @@
-"""The curves that the page and the plot draw."""
+"""The curves that the pages and the plot draw."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cloudrl.analysis.aggregate import normalised, on_every_task, worst_and_best
 from cloudrl.analysis.report import Group, Report
-from cloudrl.analysis.scoring import CURVE_POINTS, UNEQUAL_STEPS, ScoredRun
+from cloudrl.analysis.scoring import CURVE_POINTS, UNEQUAL_STEPS, ScoredRun, is_finite
 from cloudrl.analysis.significance import Array, margin
 from cloudrl.analysis.statistics import iqm
 
 _RESAMPLES = 500
+_SLACK = 0.02  # of a curve's length: episodes end when they will, so no two runs end together
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,52 @@ class Curve:
     @property
     def is_point(self) -> bool:
         return bool(self.steps[0] == self.steps[-1])
+
+
+@dataclass(frozen=True)
+class LiveCurve(Curve):
+    """The curve of runs that need not have come equally far."""
+
+    seeds: Array  # a row a run, which is NaN where that run has not been
+    counts: Array  # of the runs in the mean, at each step
+
+    @property
+    def whole(self) -> int:
+        """How many of its steps come before the first run ends."""
+        return int(np.flatnonzero(self.counts == self.counts.max())[-1]) + 1
+
+    @property
+    def is_partial(self) -> bool:
+        return self.whole < len(self.steps)
+
+
+def live_curve(label: str, runs: Sequence[Array], smooth: float, count: int) -> LiveCurve:
+    """Average, at each of `count` steps, the runs that cover it. Each has rows of x and values."""
+    start, end = min(run[0, 0] for run in runs), max(run[0, -1] for run in runs)
+    steps, slack = np.linspace(start, end, count), (end - start) * _SLACK
+    seeds = np.array([np.interp(steps, *run) for run in runs])
+    covered = np.array([(steps >= x[0] - slack) & (steps <= x[-1] + slack) for x, _ in runs])
+    if smooth:
+        window = _window(count, smooth).astype(float)
+        seeds = (seeds * covered) @ window / np.maximum(covered @ window, 1)
+    steps, seeds, covered = (each[..., covered.any(axis=0)] for each in (steps, seeds, covered))
+    counts = covered.sum(axis=0)
+    mean, freedom = (seeds * covered).sum(axis=0) / counts, np.maximum(counts - 1, 1)
+    error = np.sqrt((((seeds - mean) * covered) ** 2).sum(axis=0) / freedom / counts)
+    half = error * margin(1, np.arange(1, len(runs) + 1))[freedom - 1]
+    seeds = np.where(covered, seeds, np.nan)
+    return LiveCurve(label, steps, mean, mean - half, mean + half, seeds, counts)
+
+
+def thinned(x: Array, values: Array, count: int) -> Array:
+    """Average the finite points in each of `count` equal stretches of x, which is in order."""
+    if not (usable := is_finite(values) & np.isfinite(x)).all():
+        x, values = x[usable], values[usable]
+    if not len(x):
+        return np.empty((2, 0))
+    starts = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], count, endpoint=False)))
+    sums = [np.add.reduceat(each, starts) for each in (x, values)]
+    return np.asarray(sums / np.diff(starts, append=len(x)))
 
 
 def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
@@ -82,9 +129,14 @@ def _drawn(runs: list[ScoredRun]) -> list[Array]:
 
 
 def _on_one_grid(runs: list[Array], smooth: float) -> tuple[Array, Array]:
-    """Read the runs at the same steps. Smoothing is centred, so that it delays nothing."""
+    """Read the runs at the same steps."""
     start, end = max(run[0, 0] for run in runs), min(run[0, -1] for run in runs)
     steps = np.linspace(min(start, end), end, CURVE_POINTS)
-    places = np.arange(CURVE_POINTS)
-    window = np.abs(places - places[:, None]) <= smooth * CURVE_POINTS / 2
+    window = _window(CURVE_POINTS, smooth)
     return steps, np.array([np.interp(steps, *run) for run in runs]) @ (window / window.sum(axis=0))
+
+
+def _window(count: int, smooth: float) -> Array:
+    """Tell which points each is averaged with. It is centred, so that smoothing delays nothing."""
+    places = np.arange(count)
+    return np.asarray(np.abs(places - places[:, None]) <= smooth * count / 2)

@@ -1,13 +1,15 @@
 """The colours and axes of charts."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cloudrl.analysis.curves import Curve
+import numpy as np
+
+from cloudrl.analysis.curves import Curve, LiveCurve
 from cloudrl.analysis.report import Aggregate, Group, Report
+from cloudrl.analysis.significance import Array
 
 MOST_BANDS = 8  # more would hide each other, so the rest show on hover
 # They stay apart for colour-blind readers: six of Okabe and Ito's, a grey and Paul Tol's wine.
@@ -17,6 +19,10 @@ COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5
 class Style(NamedTuple):
     key: int
     colour: str
+
+    @classmethod
+    def of(cls, key: int) -> "Style":
+        return cls(key, COLOURS[key % len(COLOURS)])
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,12 @@ class Axis:
         share = (value - self.low) / (self.high - self.low)
         return f"{self.start + share * (self.end - self.start):.1f}"
 
-    def ticks(self) -> list[float]:
-        rough = (self.high - self.low) / 7
+    def pixels(self, values: Array) -> Array:
+        """Places many values. Those beyond the axis lie on its ends."""
+        return np.asarray(np.interp(values, [self.low, self.high], [self.start, self.end]))
+
+    def ticks(self, most: float = 7) -> list[float]:
+        rough = (self.high - self.low) / most
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         return [
@@ -46,9 +56,27 @@ class Axis:
         ]
 
 
+class LogAxis(Axis):
+    """An axis whose `low` and `high` are powers of ten."""
+
+    def __call__(self, value: float) -> str:
+        return super().__call__(math.log10(value) if value > 0 else self.low)
+
+    def pixels(self, values: Array) -> Array:
+        return super().pixels(np.log10(np.maximum(values, 10.0**self.low)))
+
+    def ticks(self, most: float = 7) -> list[float]:
+        low, high = 10.0**self.low, 10.0**self.high
+        if self.high - self.low < 1:
+            return [tick for tick in Axis(low, high, 0, 1).ticks(most) if tick > 0]
+        powers = range(math.floor(self.low), math.floor(self.high) + 1)
+        factors = (1, 2, 5) if (self.high - self.low) * 3 <= most + 1 else (1,)
+        ticks = [t for p in powers for f in factors if low <= (t := f * 10.0**p) <= high]
+        return ticks[:: math.ceil(len(ticks) / (most + 1)) or 1]
+
+
 def palette(report: Report) -> dict[str, Style]:
-    styles = (Style(key, COLOURS[key % len(COLOURS)]) for key in itertools.count())
-    return dict(zip(report.labels, styles, strict=False))
+    return {label: Style.of(key) for key, label in enumerate(report.labels)}
 
 
 def compact(value: float) -> str:
@@ -62,15 +90,31 @@ def step_axis(curves: Sequence[Curve], start: float, end: float) -> Axis:
     return Axis.over((step for curve in curves for step in curve.steps[[0, -1]]), start, end)
 
 
-def value_axis(curves: Sequence[Curve], start: float, end: float) -> Axis:
-    bands = (edge for curve in curves[:MOST_BANDS] for edge in (curve.low, curve.high))
-    lines = [*bands, *(curve.mean for curve in curves)]
-    return Axis.over((value for line in lines for value in (line.min(), line.max())), start, end)
+def value_axis(
+    curves: Sequence[Curve], start: float, end: float, log: bool = False, seeds: bool = False
+) -> Axis:
+    """Fits the means, and the bands or the seeds. With no value above 0, it is not `log`."""
+    lines = [curve.mean for curve in curves]
+    for curve in curves if seeds else curves[:MOST_BANDS]:
+        # The band of two early seeds is many times as wide as their gap, and would flatten all.
+        lines += [curve.seeds.ravel()] if isinstance(curve, LiveCurve) else [curve.low, curve.high]
+    values = np.concatenate(lines)
+    if log and len(powers := np.log10(values[values > 0])):
+        return LogAxis.over([powers.min(), powers.max()], start, end)
+    return Axis.over([np.nanmin(values), np.nanmax(values)], start, end)
 
 
 def bar_axis(scores: Iterable[float], rows: Iterable[Group | Aggregate]) -> Axis:
     return Axis.over([*scores, *(end for row in rows for end in row.ci or ())], 5, 215)
 
 
-def points(x: Axis, y: Axis, steps: Iterable[float], values: Iterable[float]) -> str:
-    return " ".join(f"{x(step)},{y(value)}" for step, value in zip(steps, values, strict=True))
+def points(x: Axis, y: Axis, steps: Array, values: Array) -> str:
+    known = ~np.isnan(values)
+    places = np.column_stack([x.pixels(steps[known]), y.pixels(values[known])])
+    return ("%.1f,%.1f " * len(places) % tuple(places.ravel().tolist())).rstrip()
+
+
+def readings(curve: LiveCurve) -> str:
+    """Lists the mean, half the interval and the number of runs at each step, for a pointer."""
+    figures = np.column_stack([curve.mean, curve.high - curve.mean, curve.counts])
+    return ("%.5g,%.2g,%d " * len(figures) % tuple(figures.ravel().tolist())).rstrip()

@@ -19,9 +19,11 @@ class Scatter(NamedTuple):
 
 
 def scatters(trials: Sequence[Trial], start: float, end: float) -> Iterator[Scatter]:
-    """Places the trials along each axis."""
+    """Places the trials along each axis that they differ in."""
     for name in trials[0].params:
         values = [trial.params[name] for trial in trials]
+        if len(set(map(shown, values))) == 1:
+            continue
         if (
             any(isinstance(v, bool) or not isinstance(v, int | float) for v in values)
             or len(set(values)) < 5

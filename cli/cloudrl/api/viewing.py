@@ -1,0 +1,45 @@
+"""The function that serves the live page."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cloudrl.api.guard import PathLike, guarded
+from cloudrl.api.reports import settings_for
+from cloudrl.experiment.load import load_report_settings
+from cloudrl.experiment.types import Region
+from cloudrl.state.locate import Locator
+from cloudrl.viewing.confined import confine
+from cloudrl.viewing.viewer import Viewer
+from cloudrl.viewing.watcher import Watcher
+
+
+@guarded
+def view(
+    *names: str,
+    port: Annotated[int, Field(ge=0, le=65535)] = 0,
+    browser: bool = True,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+    region: Region | None = None,
+    **settings: Any,
+) -> Viewer:
+    """Serves a live page of these experiments, or of the latest, and returns at once.
+
+    Port 0 is any free one. `settings` are `report`'s, for scores and groups.
+
+    >>> with view("ppo", "dqn", browser=False) as page:
+    ...     print(page.url)
+    ...     page.wait()
+    """
+    load_report_settings(None, settings)  # a mistake in these is told before any store is read
+    locator = Locator(store, stack, project, region)
+    ledgers = [locator.reader(name) for name in dict.fromkeys(names) or [None]]
+    for ledger in ledgers:
+        confine(ledger.records)
+    ledgers[0].read()
+    viewer = Viewer(Watcher(ledgers, *settings_for(locator.project, ledgers[0], settings)), port)
+    if browser:
+        viewer.open_browser()
+    return viewer

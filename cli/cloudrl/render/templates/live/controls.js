@@ -1,0 +1,29 @@
+// Turns what the reader types and clicks into choices.
+const boxes = () => [...document.querySelectorAll("[name=shown]")];
+const hidden = () => boxes().filter((box) => !box.checked).map((box) => box.value).join(" ");
+
+addEventListener("input", ({ target: { name, value, type, checked } }) => {
+  if (name === "smooth") find("output").value = `${Math.round(value * 100)}%`;
+  if (name === "shown") choose({ hide: hidden() });
+  else if (name === "x") choose({ x: value, zoom: "" });
+  else choose({ [name]: type === "checkbox" ? checked : value });
+});
+
+// A button says what it chooses, as in data-sort="-score".
+addEventListener("click", ({ target }) => {
+  const button = target.closest("button, tr");
+  const changes = { ...button?.closest("tr")?.dataset, ...button?.dataset };
+  if ("show" in changes) {
+    for (const box of boxes()) box.checked = ["all", box.value].includes(changes.show);
+    choose({ hide: hidden() });
+  } else if (Object.keys(changes).length) {
+    choose(changes);
+  }
+  if ("filter" in changes) {
+    find("[name=filter]").value = changes.filter;
+    find("#runs").scrollIntoView();
+  }
+  if (changes.metric || changes.task) find("[data-part=curves]").scrollIntoView({ block: "nearest" });
+});
+
+addEventListener("keydown", ({ key }) => key === "Escape" && choose({ run: "" }));

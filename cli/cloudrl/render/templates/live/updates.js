@@ -1,0 +1,68 @@
+// Asks the server for the parts that have changed: every second or two, and at each choice.
+const find = (selector) => document.querySelector(selector);
+const choices = new URLSearchParams(location.search);
+const tags = new Map(); // of the parts that are shown
+let timer, isAsking = false, isOutdated = false;
+
+function choose(changes) {
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) choices.set(name, value);
+    else choices.delete(name);
+  }
+  update();
+}
+
+async function update() {
+  clearTimeout(timer);
+  isOutdated = isAsking;
+  if (isAsking) return;
+  isAsking = true;
+  history.replaceState(null, "", `?${choices}`);
+  const query = new URLSearchParams(choices);
+  query.set("width", Math.min(Math.max(find("main").clientWidth, 200), 8000));
+  query.set("have", [...tags.values()].join(" "));
+  let problem = "";
+  try {
+    const reply = await fetch(`parts?${query}`);
+    if (!reply.ok) problem = await reply.text();
+    else show(await reply.json());
+  } catch (error) {
+    if (!(error instanceof TypeError)) console.error(error);
+    problem = "cloudrl view does not answer, so this page is out of date.";
+  }
+  Object.assign(find("#offline"), { textContent: problem, hidden: !problem });
+  isAsking = false;
+  if (isOutdated) update();
+  else if (!document.hidden) timer = setTimeout(update, find("#unread") ? 400 : 1500);
+}
+
+function show(parts) {
+  const anchor = readersPlace();
+  const before = anchor?.getBoundingClientRect().top;
+  const heldLog = find("#log") && isBeingRead(find("#log")) ? find("#log") : null;
+  for (const [name, [tag, html]] of Object.entries(parts)) {
+    // These show the choices as they were, and would undo the click that came since.
+    if (isOutdated && (name === "pickers" || name === "legend")) {
+      tags.delete(name);
+      continue;
+    }
+    const wanted = Object.assign(document.createElement("template"), { innerHTML: html });
+    morph(find(`[data-part=${name}]`), wanted.content);
+    tags.set(name, tag);
+  }
+  const log = find("#log");
+  if (parts.run && log === heldLog) tags.delete("run"); // it catches up once it is let go
+  else if (parts.run && log) log.scrollTop = log.scrollHeight;
+  if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - before);
+  if (Object.keys(parts).length) dispatchEvent(new Event("shown"));
+}
+
+// The last part that starts in the window's upper half. It stays put as those above it grow.
+function readersPlace() {
+  const begun = (each) => each.offsetHeight && each.getBoundingClientRect().top < innerHeight / 2;
+  return scrollY ? [...find("main").children].findLast(begun) : null;
+}
+
+addEventListener("resize", update);
+document.addEventListener("visibilitychange", update);
+update();
