@@ -40,7 +40,11 @@ _Column = tuple[str, list[Text]]
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(_CONTROL.sub(lambda code: "" if len(code[0]) > 1 else " ", text), style)
+    return Text(without_codes(text), style)
+
+
+def without_codes(text: str) -> str:
+    return _CONTROL.sub(lambda code: "" if len(code[0]) > 1 else " ", text)
 
 
 def summary(states: Iterable[State]) -> Text:

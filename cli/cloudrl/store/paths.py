@@ -81,7 +81,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def remove(path: Path) -> None:
     """Deletes a file, link or tree if it is there, read-only folders included."""
-    if path.is_symlink() or not path.is_dir():
+    try:
+        is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+    except FileNotFoundError:
+        return
+    if not is_folder:
         path.unlink(missing_ok=True)
         return
     try:

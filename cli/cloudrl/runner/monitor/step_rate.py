@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 
 class StepRate:
     """The rate between two changes of the step, so that neither a start nor a resumption counts."""
@@ -19,7 +17,7 @@ class StepRate:
         was_watching, self._is_watching = self._is_watching, True
         if step is None or step == before or not was_watching:
             return
-        if self._first is None or step < (before or -math.inf):  # or it has started over
+        if self._first is None or step < (before or 0):  # or it has started over
             self._first, self.per_second = (step, seconds), None
         else:
             self.per_second = (step - self._first[0]) / (seconds - self._first[1])

@@ -20,6 +20,8 @@ _KIB = 1024 if sys.platform == "darwin" else 1  # in the unit of `ru_maxrss`
 class Meter:
     """The usage of one attempt: from samples of its processes, and from those that have ended."""
 
+    _runners_peak = 0  # KiB, as last read; it only rises
+
     def __init__(self, gpus: GpuMeter) -> None:
         self._gpus = gpus
         self._began = self._next_sample = time.monotonic()
@@ -46,8 +48,10 @@ class Meter:
             return
         self._ended_cpu_time += used.ru_utime + used.ru_stime
         # A child inherits its parent's peak, so only a higher one is known to be its own.
-        if used.ru_maxrss // _KIB > max(self._peak, _own_peak()):
-            self._peak = used.ru_maxrss // _KIB
+        peak = used.ru_maxrss // _KIB
+        if peak > max(self._peak, Meter._runners_peak):
+            Meter._runners_peak = _own_peak()
+            self._peak = peak if peak > Meter._runners_peak else self._peak
 
     def sample(self) -> None:
         if time.monotonic() < self._next_sample:

@@ -173,4 +173,6 @@ def storage_for(records: ExperimentStore, run: Run, attempt: int) -> FolderStora
         return BucketStorage(records, run, attempt)
     # A runner that works inside the store can use a relative path, which outlasts a rename.
     is_inside = os.getcwd() == records.backend.url()
-    return FolderStorage(records, run, attempt, Path(os.path.relpath(home)) if is_inside else home)
+    return FolderStorage(
+        records, run, attempt, Path(records.run_prefix(run)) if is_inside else home
+    )
