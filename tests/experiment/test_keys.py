@@ -8,7 +8,7 @@ from cloudrl.experiment.spec import Experiment
 from cloudrl.model.records import Settings
 
 CHANGES = {"command": ["b"], "env": {"A": "1"}, "flag_style": "tyro", "inputs": {"a": "b"}}
-CHANGES |= {"stop": ["reward > 2"], "stop_window": 3}
+CHANGES |= {"stop": ["reward > 2"], "stop_window": 3, "mounts": {"a": "b"}}
 
 
 def test_a_runs_identity_holds_the_keys_that_say_so_and_no_other():

@@ -14,23 +14,32 @@ if TYPE_CHECKING:
     from cloudrl.api import cleanrl as cleanrl
     from cloudrl.api import infra as infra
     from cloudrl.api import rllib as rllib
+    from cloudrl.api.checkouts import checkout
+    from cloudrl.api.clearing import gc, rm
     from cloudrl.api.importing import import_runs
     from cloudrl.api.projects import build, doctor, init, schema
     from cloudrl.api.reports import figure, report, results
     from cloudrl.api.runs import cancel, experiments, logs, pull, status
     from cloudrl.api.submitting import evaluate, resume, submit
     from cloudrl.api.tuning import tune
+    from cloudrl.api.viewing import view
+    from cloudrl.api.waiting import wait
     from cloudrl.images.build import Built
     from cloudrl.setup.doctor import Finding
+    from cloudrl.state.checkout import Checkout
     from cloudrl.state.cost import Quote
+    from cloudrl.state.freed import Garbage, Removal
     from cloudrl.state.status import Overview, RunStatus, Status
     from cloudrl.state.tuning import Pick, Trial, Tuning
+    from cloudrl.viewing.viewer import Viewer
 
 __all__ = [
     "Aggregate",
     "Built",
+    "Checkout",
     "Comparison",
     "Finding",
+    "Garbage",
     "Group",
     "Improvement",
     "Overall",
@@ -38,18 +47,22 @@ __all__ = [
     "Pick",
     "Profile",
     "Quote",
+    "Removal",
     "Report",
     "RunStatus",
     "ScoredRun",
     "Status",
     "Trial",
     "Tuning",
+    "Viewer",
     "build",
     "cancel",
+    "checkout",
     "doctor",
     "evaluate",
     "experiments",
     "figure",
+    "gc",
     "import_runs",
     "init",
     "logs",
@@ -57,16 +70,23 @@ __all__ = [
     "report",
     "results",
     "resume",
+    "rm",
     "schema",
     "status",
     "submit",
     "tune",
+    "view",
+    "wait",
 ]
 
 # Each is imported on first use, and the quickest first: `cloudrl --help` imports this file too.
 _HOMES = (
     *("state.status", "api.runs", "api.submitting", "api.reports", "api.projects"),
+    "api.clearing",
+    "api.checkouts",
     *("api.importing", "state.tuning", "api.tuning", "analysis.report", "analysis.statistics"),
+    "api.waiting",
+    "api.viewing",
 )
 
 

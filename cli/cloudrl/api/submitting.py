@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
+from cloudrl.api.background import detachable
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.aws import region as regions
 from cloudrl.errors import Refused, did_you_mean
@@ -30,12 +31,14 @@ from cloudrl.submit.requests import from_files, scoring_of, with_environment
 from cloudrl.submit.resume import course_plan, plan_resume
 
 
+@detachable
 @guarded
 def submit(
     file: PathLike | Sequence[PathLike] | None = None,
     *,
     config: PathLike | Sequence[PathLike] | None = None,
     wait: bool = False,
+    detach: bool = False,
     dry_run: bool = False,
     build: bool = False,
     reuse: bool = False,
@@ -54,7 +57,8 @@ def submit(
     `file` names experiment files, and `config` flat ones; `translate` is for other launchers'
     formats. `ask` hears that finished runs' code has changed, and answers "reuse" or "reset".
     `confirm` gets a question before other people's runs are touched or a large cost is risked;
-    without it nothing is asked. `progress` and `rows` are as for `status`.
+    without it nothing is asked. `progress` and `rows` are as for `status`. With `detach` it
+    returns once the runs have started, and a process of their own looks after them.
 
     >>> submit(command="python ppo.py", grid={"gamma": [0.9, 0.99]}, seeds=5).succeeded
     """
@@ -105,7 +109,7 @@ def evaluate(
 
     `settings` are `submit`'s keywords.
     """
-    ledger = Locator(store, stack, project, region).ledger(trained)
+    ledger = Locator(store, stack, project, region).reader(trained)
     path = None if checkpoint is None else str(checkpoint)
     settings |= {"wait": wait, "reuse": reuse, "reset": reset, "store": store}
     settings |= {"stack": stack, "region": region}
@@ -115,11 +119,13 @@ def evaluate(
     )
 
 
+@detachable
 @guarded
 def resume(
     name: str | None = None,
     *runs: str,
     wait: bool = False,
+    detach: bool = False,
     dry_run: bool = False,
     confirm: Confirm | None = None,
     progress: Progress | None = None,

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from cloudrl.api.background import detachable
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.aws import region as regions
 from cloudrl.errors import Refused
@@ -26,6 +27,7 @@ from cloudrl.submit.requests import from_files, scoring_of, with_environment
 from cloudrl.tuning.plan import Options, draft_search, plan_search
 
 
+@detachable
 @guarded
 def tune(
     file: PathLike | None = None,
@@ -36,6 +38,7 @@ def tune(
     against_defaults: bool = False,
     prune: bool = True,
     max_step: PositiveFloat | None = None,
+    detach: bool = False,
     dry_run: bool = False,
     build: bool = False,
     reuse: bool = False,
@@ -50,7 +53,7 @@ def tune(
     """Searches the axes within a budget of full-length runs, and confirms its pick on fresh seeds.
 
     `settings` are `submit`'s, and `report`'s `metric`, `mode`, `score`, `last` and `task`.
-    `approve` is `submit`'s `confirm`. It waits until the search has ended, on any queue.
+    `approve` is `submit`'s `confirm`. Without `detach` it waits until the search has ended.
 
     >>> tune(command="python ppo.py", grid={"gamma": "uniform(0.9,1)"}, budget=64).best.params
     """

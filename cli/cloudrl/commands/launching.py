@@ -16,11 +16,11 @@ def launch(
     columns: Sequence[str] = (),
     **keywords: Any,
 ) -> int:
-    """Calls a function of the API that starts runs, and shows how they go."""
+    """Calls a function of the API that starts or waits for runs, and shows how they go."""
     from cloudrl.render import terminal
     from cloudrl.state.status import Status
 
-    if keywords["confirm"] and "reuse" in keywords and not as_json:
+    if keywords.get("confirm") and "reuse" in keywords and not as_json:
         keywords["ask"] = _ask
     board = terminal.Board(columns)
     try:

@@ -12,8 +12,10 @@ from cloudrl.errors import CloudrlError
 
 INTERRUPTED = 130
 _COMMANDS = (
-    *("init", "submit", "tune", "status", "listing", "logs", "cancel", "resume", "pull", "report"),
-    *("evaluate", "importing", "build", "doctor", "schema", "infra", "cleanrl", "rllib"),
+    *("rm", "gc"),
+    "wait",
+    *("init", "submit", "tune", "status", "view", "listing", "logs", "cancel", "resume", "pull", "report"),
+    *("evaluate", "checkout", "importing", "build", "doctor", "schema", "infra", "cleanrl", "rllib"),
 )
 
 

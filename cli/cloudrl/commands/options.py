@@ -76,6 +76,21 @@ submit_options = together(
     change_options,
     launch_options,
 )
+detach_option = flag(
+    "--detach", is_flag=True, help="Go on in the background, even after a log-out."
+)
+deleting_options = together(
+    flag("--dry-run", is_flag=True, help="Say what would be freed, and delete nothing."),
+    flag(
+        "--yes",
+        "-y",
+        "confirm",
+        is_flag=True,
+        callback=lambda ctx, option, yes: yes or _confirmer(ctx, option, yes),
+        help="Delete without asking.",
+    ),
+    output_options,
+)
 build_option = flag(
     "--build", is_flag=True, heading="ENVIRONMENT", help="Build the image first, if it is missing."
 )

@@ -24,12 +24,14 @@ _search = partial(options.flag, heading="SEARCH")
 )
 @_search("--sweep", type=click.Path(), metavar="FILE", help="A W&B sweep file to run.")
 @options.build_option
+@options.detach_option
 @options.change_options
 @options.launch_options
 def tune(fresh: int, wait: bool, **flags: Any) -> int:
     """Search for the best parameters, and confirm them on fresh seeds.
 
-    It takes submit's file and flags, and always waits. The same command goes on after a stop.
+    It takes submit's file and flags, and waits unless detached. The same command goes on
+    after a stop.
 
     \b
     Example:

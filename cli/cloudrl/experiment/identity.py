@@ -20,6 +20,7 @@ def identity(
         "env": experiment.env,
         "flag_style": experiment.flag_style,
         "inputs": experiment.inputs | ({"{checkpoint}": checkpoint} if checkpoint else {}),
+        **({"mounts": experiment.mounts} if experiment.mounts else {}),
         "params": params,
         "sample": sample,
         "seed": seed,

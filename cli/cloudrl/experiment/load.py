@@ -39,7 +39,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "overrides": Override,
     "report": ReportSettings,
 }
-_MERGED = ("params", "grid", "env", "inputs", "resources", "checkpoints", "slurm")
+_MERGED = ("params", "grid", "env", "inputs", "mounts", "resources", "checkpoints", "slurm")
 
 
 def load_experiment(
@@ -170,8 +170,9 @@ def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
         given[key] = from_root(given[key])
     if isinstance(restore := given.get("restore"), str | os.PathLike):
         given["restore"] = from_root(restore) if os.path.exists(restore) else os.fspath(restore)
-    if isinstance(given.get("inputs"), Mapping):
-        given["inputs"] = {name: from_root(path) for name, path in given["inputs"].items()}
+    for key in ("inputs", "mounts"):
+        if isinstance(given.get(key), Mapping):
+            given[key] = {name: from_root(path) for name, path in given[key].items()}
     return given
 
 

@@ -218,6 +218,14 @@ class Experiment(Section):
     inputs: types.Inputs = _environment(
         {}, "As ./NAME.", "NAME=PATH", flags=("--input",), repeated=assignments, identifies=True
     )
+    mounts: types.Mounts = _environment(
+        {},
+        "As ./NAME, with no copy.",
+        "NAME=PATH",
+        flags=("--mount",),
+        repeated=assignments,
+        identifies=True,
+    )
     image: Word | None = _environment(
         None,
         "[default: the one built for this project]",

@@ -18,6 +18,7 @@ _DEFINING = (
     "seed_flag",
     "env",
     "inputs",
+    "mounts",
     "stop",
     "stop_window",
 )

@@ -44,6 +44,7 @@ def submit_line(
             options.append((key.replace("_", "-"), getattr(settings, key)))
     options += [("env", f"{name}={value}") for name, value in settings.env.items()]
     options += [("input", f"{name}={source}") for name, source in settings.sources.items()]
+    options += [("mount", f"{name}={path}") for name, path in settings.mounts.items()]
     options += [("stop", str(StopRule(**rule))) for rule in settings.stop]
     options += [("metrics-file", glob) for glob in settings.metrics_file]
     options += [("metrics-pattern", pattern) for pattern in settings.metrics_pattern]

@@ -143,6 +143,12 @@ def _input_source(source: str) -> str:
     return posixpath.normpath(source)
 
 
+def _mount_source(source: str) -> str:
+    if "://" in source or not source:
+        raise ValueError(f"'{source}' is not a path; give an s3:// URL with --input")
+    return posixpath.normpath(source)
+
+
 def _wandb_project(name: str) -> str:
     if not re.fullmatch(r"[^/\\#?%:]{1,128}", name):
         raise ValueError("W&B takes up to 128 characters, and none of / \\ # ? % :")
@@ -219,6 +225,9 @@ Seeds = Annotated[
 SeedFlag = Annotated[str, PlainValidator(_seed_flag), written_as("string", "boolean", "null")]
 Inputs = dict[
     Annotated[str, AfterValidator(_input_name)], Annotated[str, AfterValidator(_input_source)]
+]
+Mounts = dict[
+    Annotated[str, AfterValidator(_input_name)], Annotated[str, AfterValidator(_mount_source)]
 ]
 Rules = Annotated[
     list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_listed), _ONE_OR_MORE

@@ -79,6 +79,7 @@ class Settings:
     inputs: dict[str, str] = field(default_factory=dict)  # name -> an archive or s3:// URL
     image: str | None = None
     commit: str | None = None
+    uncommitted: list[str] | None = None  # the first files that differ from it; None if unknown
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)  # names, never values
     stop: list[dict[str, Any]] = field(default_factory=list)
@@ -115,6 +116,7 @@ class Settings:
     is_search: bool = False
     rounds: dict[str, list[int]] | None = None  # the seeds and looks of `max_seeds`
     scoring: dict[str, Any] = field(default_factory=dict)  # what a search or rounds judge by
+    mounts: dict[str, str] = field(default_factory=dict)  # name -> a whole path where runs are
     named_output: bool = False  # {output} has a name of the run's own
 
 
@@ -174,6 +176,7 @@ class AttemptReport:
     outputs: int | None = None  # how many files it left
     warnings: list[str] = field(default_factory=list)
     secondary: list[str] = field(default_factory=list)  # metrics that no primary format logged
+    software: str | None = None  # the digest of its record, so that like ones are read once
     usage: dict[str, float] = field(default_factory=dict)  # as in `RunStatus`
     steps_per_second: float | None = None  # in this attempt, while it runs
 

@@ -89,12 +89,12 @@ def print_outcome(whole: Status, as_json: bool, columns: Sequence[str]) -> None:
             if not as_json:
                 _print_dry_run(status)
             continue
-        if isinstance(status, Tuning):
+        if isinstance(status, Tuning) and not status.detached:
             _print_search(status, console)
             continue
         print_status(status, console, problems_to=err, columns=columns)
         _print_checkpoints(status, console)
-        if any(run.held for run in status.runs):
+        if any(run.held for run in status.runs) or (isinstance(status, Tuning) and status.detached):
             err.print(f"\nThe runs go on. Follow them with `cloudrl status {name} --watch`,")
             err.print(f"or stop them with `cloudrl cancel {name}`.")
         elif not status.succeeded:
@@ -193,9 +193,13 @@ class Board:
         # At first, what had ended before we came is no change.
         earlier = before.runs if before else [run for run in status.runs if not run.held]
         seen: dict[str, tuple[State, int]] = {run.id: (run.state, run.attempts) for run in earlier}
-        for run in status.runs:
-            if (run.state, run.attempts) != seen.get(run.id, ("pending", 0)):
-                err.print(tables.plain(_line(run, keys, self._columns)))
+        lines = [
+            f"{tables.without_codes(_line(run, keys, self._columns))}\n"
+            for run in status.runs
+            if (run.state, run.attempts) != seen.get(run.id, ("pending", 0))
+        ]
+        # Not through rich, which would spend a tenth of what a short run costs on each line.
+        print("".join(lines), end="", file=err.file, flush=True)
 
     def _table(self, status: Status, keys: list[str]) -> Renderables:
         runs = status.runs

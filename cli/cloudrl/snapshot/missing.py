@@ -60,8 +60,8 @@ class MissingFiles:
 
     def __init__(self, root: Path, files: Collection[str], settings: Settings) -> None:
         self._root = root
-        self._inputs = tuple(f"{name}/" for name in settings.inputs)
-        others = [*settings.folders, *settings.inputs]
+        self._inputs = tuple(f"{name}/" for name in (*settings.inputs, *settings.mounts))
+        others = [*settings.folders, *settings.inputs, *settings.mounts]
         self._folders = parent_folders([*files, *others])
         self._held = {".", *files, *others, *self._folders}
         self._explain_once = cache(self._explain)  # many runs end in the same lines

@@ -10,6 +10,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from cloudrl.errors import CloudrlError
 from cloudrl.model.records import Settings
 from cloudrl.store.archives import unpack
 from cloudrl.store.backend import Backend
@@ -27,7 +28,7 @@ _GIT = ".git"
 def is_cache(folder: str) -> bool:
     """Recognises caches and virtual environments, which are neither code nor output."""
     return os.path.basename(folder) in CACHES or any(
-        os.path.exists(os.path.join(folder, marker))
+        os.access(f"{folder}/{marker}", os.F_OK)
         for marker in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
     )
 
@@ -81,6 +82,7 @@ class Workspace:
             names = self._draft_code(cache, settings)
             names += self._draft_fetched(backend, settings.inputs.items(), fetch_input)
             restored = self._draft_fetched(backend, checkpoint, download)
+            self._draft_mounts(settings.mounts)  # last, so that nothing is written through one
             self.code, self._folders = {*names, *restored}, settings.folders
             self._inputs = {*settings.inputs, *parent_folders(settings.inputs)}
             self._name_output(output_name)
@@ -168,6 +170,15 @@ class Workspace:
         copy_files(source, names, self._draft)
         return list(names)
 
+    def _draft_mounts(self, mounts: dict[str, str]) -> None:
+        for name, path in mounts.items():
+            # A container is given an empty folder for one that its host lacks.
+            if not os.path.exists(path) or (os.path.isdir(path) and _is_empty(path)):
+                raise CloudrlError(f"the mount '{name}' is missing or empty here, at {path}")
+            (self._draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._draft / name).symlink_to(path)
+            self._opaque.append(name)
+
     def _draft_fetched(
         self, backend: Backend, origins: Iterable[Sequence[str]], fetch: Fetcher
     ) -> list[str]:
@@ -233,6 +244,11 @@ class Workspace:
                     untouched = name in self.code and status.st_mtime == staged_mtime(name)
                     storable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
                     yield name, storable and not untouched
+
+
+def _is_empty(folder: str) -> bool:
+    with os.scandir(folder) as entries:
+        return next(entries, None) is None
 
 
 def _move(source: Path, target: Path) -> None:

@@ -121,7 +121,7 @@ def _check_in_project(
     path: str, settings: Settings, code: Archive | None, root: Path, here: bool
 ) -> None:
     name = os.path.normpath(path)
-    if any(Path(name).is_relative_to(folder) for folder in settings.inputs):
+    if any(Path(name).is_relative_to(folder) for folder in (*settings.inputs, *settings.mounts)):
         return
     if code is None:
         if here and not (root / name).exists():

@@ -26,6 +26,7 @@ from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.root import Store
 from cloudrl.submit import checks
 from cloudrl.submit.checkpoints import to_restore
+from cloudrl.submit.mounts import check_mounts
 from cloudrl.submit.snapshot import snapshot, with_code
 
 log = logging.getLogger(__name__)
@@ -114,6 +115,7 @@ def settings_for(experiment: Experiment, queue: Queue) -> Settings:
 def resolved(settings: Settings, queue: Queue) -> Settings:
     """Adds the queue's defaults. Refuses what it cannot do, and secrets that are not set here."""
     checks.check_pacing(queue)
+    check_mounts(settings.mounts, queue)
     settings = queue.resolve(settings)
     if queue.can.passes_secrets:
         secret_values(settings)

@@ -1,5 +1,6 @@
 """Takes a command's submissions from their plans to their end: checks, stages and drives them."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 from cloudrl.errors import CloudrlError
 from cloudrl.integrations.wandb.settings import key_notice
+from cloudrl.state.drivers import driving
 from cloudrl.state.owners import Confirm, announce
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
@@ -47,10 +49,19 @@ def launch(
 
     if confirm:
         confirm_cost(lanes, confirm)
-    for submission in submissions:  # before any output, which may go to a file of the project
-        stage(submission)
-        if submission.course:
-            submission.course.begin()
+    with contextlib.ExitStack() as presence:
+        for each in submissions:  # before any output, which may go to a file of the project
+            stage(each)
+            asked = (run.id for run in each.asked)
+            presence.enter_context(driving(each.project, each.ledger.records.name, asked))
+            if each.course:
+                each.course.begin()
+        return _drive(submissions, wait, progress, rows)
+
+
+def _drive(
+    submissions: Sequence[Submission], wait: bool, progress: Progress | None, rows: int | None
+) -> Status:
     drivers = {each: Driver(each, _reporter(each, progress)) for each in submissions}
     remote = [each for each in submissions if each.remote and not each.course]
     here = [each for each in submissions if each not in remote]  # which need this process

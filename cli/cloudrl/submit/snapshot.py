@@ -2,14 +2,20 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.request import Request
 from cloudrl.model.records import Settings
 from cloudrl.snapshot.archive import Archive, index_files, snapshot_code, snapshot_input
-from cloudrl.snapshot.git import git_commit
+from cloudrl.snapshot.git import git_changes, git_commit
+from cloudrl.snapshot.index import changed_code
 from cloudrl.snapshot.own_files import written
+from cloudrl.store.workspace import parent_folders
 from cloudrl.submit import checks
+from cloudrl.submit.mounts import mounted_paths
+
+_MOST_UNCOMMITTED = 100  # every plan repeats them
 
 
 def snapshot(request: Request) -> tuple[Archive | None, dict[str, Archive]]:
@@ -19,6 +25,8 @@ def snapshot(request: Request) -> tuple[Archive | None, dict[str, Archive]]:
         raise Refused("Inputs appear beside the code, so they cannot go with --no-code. Drop one.")
     inputs: dict[str, Archive] = {}
     leave_out = {*experiment.inputs, *written(project)}
+    for name, mounted in mounted_paths(experiment, root).items():
+        leave_out |= {name, os.path.relpath(mounted, root)}
     for key_file in filter(None, (experiment.wandb_key_file, os.environ.get("NETRC"))):
         leave_out.add(os.path.relpath(root / os.path.expanduser(key_file), root))
     for name, source in experiment.inputs.items():
@@ -42,14 +50,29 @@ def with_code(
     settings: Settings, request: Request, code: Archive | None, inputs: dict[str, Archive]
 ) -> Settings:
     """Adds what a runner needs in order to lay out the run's folder."""
-    sources = request.experiment.inputs
+    sources, root = request.experiment.inputs, request.project.root
+    commit = git_commit(root)
     return replace(
         settings,
         code=code.id if code else None,
         inputs=sources | {name: archive.id for name, archive in inputs.items()},
-        commit=git_commit(request.project.root),
+        commit=commit,
+        uncommitted=_uncommitted(root, code, settings) if commit else None,
         repository=code.repository.id if code and code.repository else None,
         folders=[name for each in (code, *inputs.values()) if each for name in each.folders],
-        root=str(request.project.root),
+        root=str(root),
         sources=sources,
+        mounts=mounted_paths(request.experiment, request.project.root),
     )
+
+
+def _uncommitted(root: Path, code: Archive | None, settings: Settings) -> list[str]:
+    """Names the code that was edited, added or deleted since the commit."""
+    index = code.index if code else {}
+    taken = index.keys() | parent_folders(index)  # git names a submodule, and not its files
+    changed = {
+        name: index.get(name, "not indexed")
+        for name, is_tracked in git_changes(root).items()
+        if name in taken or (is_tracked and not (code and os.path.lexists(root / name)))
+    }
+    return sorted(changed_code({}, changed) - set(settings.experiment_files))[:_MOST_UNCOMMITTED]

@@ -128,7 +128,8 @@ def plan_search(
         # A smaller one would undo the race, and pick again on less evidence.
         log.warning("'%s' has made its pick, so its budget stays %g.", name, earlier.design.budget)
         asked = replace(asked, design=replace(asked.design, budget=earlier.design.budget))
-    generation = stored.generation + (choice == "reset") if stored else 0
+    unused = submission.retired.unused_generation()
+    generation = stored.generation + (choice == "reset") if stored else unused
     return with_tuner(submission, replace(asked, generation=generation))
 
 
@@ -216,7 +217,8 @@ def _differences(earlier: Search, asked: Specification) -> str:
     stored = earlier.specification
 
     def fixed(each: Specification) -> dict[str, Any]:
-        found = {key: each.experiment[key] for key in defining_keys(earlier.experiment)}
+        keys = {"mounts": {}} | each.experiment  # which an older search does not name
+        found = {key: keys[key] for key in defining_keys(earlier.experiment)}
         found |= {"task": each.task_keys, "set of seeds": each.design.seeds, "method": each.method}
         if earlier.history.facts.metric:
             named = {"metric": earlier.history.facts.metric}

@@ -3,8 +3,12 @@
 from dataclasses import replace
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.project import Project
 from cloudrl.model.records import Plan
-from cloudrl.submit.submission import Submission
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.status import Status
+from cloudrl.state.summary import status_of
+from cloudrl.submit.submission import Lane, Submission
 from cloudrl.tuning.journal import stored_specification
 from cloudrl.tuning.plan import with_tuner
 from cloudrl.tuning.rounds import stored_runs, with_rounds
@@ -21,3 +25,15 @@ def with_course(submission: Submission, plan: Plan, parallel: int | str | None) 
     if parallel is not None and not (str(parallel).isdigit() and int(parallel)):
         raise Refused(f"--parallel takes a number of runs, not '{parallel}'.")
     return with_tuner(submission, replace(stored, parallel=int(parallel)) if parallel else stored)
+
+
+def outcome(ledger: Ledger, plan: Plan, rows: int | None) -> tuple[Status, bool]:
+    """Tells what has come of them, and whether no more runs are due. It starts nothing."""
+    views = ledger.read()
+    lane = Lane(ledger.records, plan.owner or "", ledger.queue(plan), plan.settings, [], [])
+    course = with_course(Submission(Project(ledger.root), ledger, views, [lane]), plan, None).course
+    assert course
+    runs = list(views.values())
+    # A tuner would record what it decides.
+    due = course.first_runs() if plan.settings.is_search else course.decide(runs).start
+    return course.describe(status_of(ledger, runs, rows), is_final=not due), not due

@@ -73,6 +73,16 @@ def test_a_dry_run_shows_the_requests_and_only_reads(study, aws, stack):
     )
 
 
+def test_a_mount_is_a_read_only_volume_of_the_hosts(study, aws, stack):
+    result = study.json("submit", "--queue", "cpu", "--mount", "data=/fsx/atari", "--dry-run")
+
+    container = result["requests"][0]["request"]["containerProperties"]
+    assert container["volumes"] == [{"name": "cloudrl-0", "host": {"sourcePath": "/fsx/atari"}}]
+    assert container["mountPoints"] == [
+        {"sourceVolume": "cloudrl-0", "containerPath": "/fsx/atari", "readOnly": True}
+    ]
+
+
 def test_a_refused_job_leaves_no_definition_and_can_be_submitted_again(study, aws, batch):
     aws.fail("SubmitJob", message="JobQueue is not in VALID state")
 

@@ -69,6 +69,17 @@ def test_a_run_has_its_own_repository_which_is_no_output(study, queue):
     assert outputs(run) == {"commit": git(study.root, "rev-parse", "HEAD")}
 
 
+def test_a_mount_is_read_only(study, queue, tmp_path):
+    (tmp_path / "big").mkdir()
+    (tmp_path / "big/part").write_text("rows")
+    study.script("print(Path('data/part').read_text()); Path('data/part').write_text('')")
+
+    (run,) = study.json("submit", *queue, "--mount", "data=../big", code=1)["runs"]
+
+    assert run["last_lines"][0] == "rows"
+    assert "Read-only file system" in run["last_lines"][-1]
+
+
 def test_out_of_memory_is_reported_as_such(study, queue):
     study.script("data = b'x' * 2**29")
 

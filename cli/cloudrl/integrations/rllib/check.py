@@ -42,9 +42,9 @@ class Checker:
         """Refuses the first that cannot start. All share the request's project and variables."""
         distinct = list({(c.name, json.dumps(c.question)): c for c in candidates}.values())
         log.info("Building the configs with RLlib. --no-check skips this.")
-        # A run's inputs and secrets are only in the run.
+        # A run's inputs, mounts and secrets are only in the run.
         is_sure = self.is_where_runs_are and not (
-            request.experiment.inputs or request.experiment.secrets
+            request.experiment.inputs or request.experiment.mounts or request.experiment.secrets
         )
         said: set[str] = set()
         # The answers end with the first fault of a config's own.

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import Refused
@@ -113,6 +114,14 @@ def register_request(plan: Plan, base: dict[str, Any]) -> dict[str, Any]:
         "ulimits": _by_name([open_files], inherited.get("ulimits", [])),
         "secrets": _by_name(inherited.get("secrets", []), own_secrets),
     }
+    for number, path in enumerate(sorted(set(settings.mounts.values()))):
+        points = container.get("mountPoints", [])
+        if not any(Path(path).is_relative_to(each["containerPath"]) for each in points):
+            name = f"cloudrl-{number}"  # of the host's; the base's own, such as EFS, stay
+            volume = {"name": name, "host": {"sourcePath": path}}
+            point = {"sourceVolume": name, "containerPath": path, "readOnly": True}
+            container["volumes"] = [*container.get("volumes", []), volume]
+            container["mountPoints"] = [*points, point]
     return {
         "jobDefinitionName": definition_name(plan),
         "type": "container",

@@ -12,7 +12,8 @@ from cloudrl.errors import Refused
 from cloudrl.model.records import Plan, Run, Settings
 from cloudrl.queues.base import Capabilities, Handle, Layout, Poll, Queue
 from cloudrl.queues.local.gpus import check_gpu_memory
-from cloudrl.queues.local.machine import Machine, slots
+from cloudrl.queues.local.lender import Lender
+from cloudrl.queues.local.machine import Machine, lender, slots
 from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.presence import is_present
 from cloudrl.queues.shipping import runner_bundle
@@ -33,7 +34,7 @@ class DockerQueue(Queue):
     def resolve(self, settings: Settings) -> Settings:
         if any(source.startswith("s3://") for source in settings.inputs.values()):
             raise Refused("Containers here get no AWS credentials. Download the s3:// input first.")
-        self._shares(settings)
+        self._lender(settings)
         for ability, what in (("CPUSet", "pin cores"), ("MemoryLimit", "limit memory")):
             if self._engine.info.get(ability) is False:
                 log.warning("This Docker engine cannot %s, so runs will share them.", what)
@@ -45,13 +46,13 @@ class DockerQueue(Queue):
         return Layout.job_each(count)
 
     def capacity(self, settings: Settings) -> int:
-        return len(self._shares(settings))
+        return self._lender(settings).size
 
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         from cloudrl.queues.docker.slot import ContainerSlot
 
         records.backend.write(*runner_bundle())
-        self._pool = self._pool or Pool(self._shares(plan.settings))
+        self._pool = self._pool or Pool(self._lender(plan.settings))
         return self._pool.add(records, plan, partial(ContainerSlot, self._engine, records, plan))
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
@@ -73,8 +74,8 @@ class DockerQueue(Queue):
         cores = [core for core in (affinity(0) if affinity else range(count)) if core < count]
         return sorted(cores, key=lambda core: (use[str(core)], core))
 
-    def _shares(self, settings: Settings) -> list[tuple[list[int], str]]:
-        """Gives the cores and GPUs of each run that can go at once."""
+    def _lender(self, settings: Settings) -> Lender[tuple[list[int], str]]:
+        """Lends out the cores and GPUs of each run that can go at once."""
         cores = self._cores()
         gpus = Machine.detect(with_gpus=bool(settings.gpus)).gpus
         machine = Machine(len(cores), self._engine.info["MemTotal"] // 2**20, gpus)
@@ -82,10 +83,12 @@ class DockerQueue(Queue):
         if share > 1:  # cores are given whole
             share = math.ceil(share)
         envs = slots(machine, replace(settings, cpus=share), self.description.get("parallel"))
-        return [
+        shares = [
             (
                 sorted({cores[(int(n * share) + k) % len(cores)] for k in range(math.ceil(share))}),
                 env.get("CUDA_VISIBLE_DEVICES", ""),
             )
             for n, env in enumerate(envs)
         ]
+        pinned = [(each, each[1], each[0]) for each in shares]
+        return lender(machine, replace(settings, cpus=share), pinned)

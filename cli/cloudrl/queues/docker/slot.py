@@ -116,6 +116,8 @@ class ContainerSlot:
         """Mounts the store at its own path, so that paths mean the same inside and out."""
         store, settings = self._records.store.url, self._plan.settings
         mounts = [Mount(store, store, type="bind")]
+        for path in set(settings.mounts.values()):
+            mounts.append(Mount(path, path, type="bind", read_only=True))
         if not settings.code:
             runs = os.path.join(self._records.outputs_url(run, 1), "runs")
             os.makedirs(runs, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from cloudrl.errors import Refused
 from cloudrl.model.records import Settings
 from cloudrl.model.shares import times_into
 from cloudrl.queues.local.gpus import Gpus, device_order, find_gpus, is_mig, warn_once
+from cloudrl.queues.local.lender import Lender, Share
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -45,6 +47,26 @@ def slots(machine: Machine, settings: Settings, parallel: int | None) -> list[di
         {"CUDA_VISIBLE_DEVICES": devices, "CUDA_DEVICE_ORDER": device_order()}
         for devices in _gpu_shares(machine, settings.gpus)[:count]
     ]
+
+
+def lender(
+    machine: Machine, settings: Settings, shares: Sequence[tuple[Share, str, Sequence[int]]]
+) -> Lender[Share]:
+    """Makes a lender of shares, each given with its GPUs and any cores that it is pinned to."""
+    # Commands that are confined to different cores are not in each other's way.
+    affinity = getattr(os, "sched_getaffinity", None)
+    cpus = f"cpus {sorted(affinity(0)) if affinity else 'all'}"
+
+    def needs(gpus: str, cores: Sequence[int]) -> dict[str, float]:
+        return {
+            cpus: settings.cpus or 1,
+            **({"memory": settings.memory} if settings.memory else {}),
+            **{f"gpu {name}": min(settings.gpus or 1, 1) for name in gpus.split(",") if name},
+            **{f"core {core}": min(settings.cpus or 1, 1) for core in cores},
+        }
+
+    lent = [(share, needs(gpus, cores)) for share, gpus, cores in shares]
+    return Lender(lent, {cpus: machine.cpus, "memory": machine.memory})
 
 
 def _count_that_fits(machine: Machine, settings: Settings) -> int:

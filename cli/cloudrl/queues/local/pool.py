@@ -3,23 +3,24 @@
 import contextlib
 import logging
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent import futures
-from queue import SimpleQueue
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.records import Plan, Run, State
 from cloudrl.queues.base import Handle
+from cloudrl.queues.local.lender import Lender, Share
 from cloudrl.queues.secrets import secret_values
 from cloudrl.runner.deaths import record_death, record_death_before_claim
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 
 log = logging.getLogger(__name__)
 
-Share = TypeVar("Share")  # of the machine, such as some cores and a GPU
+_LOOK_FOR_CANCEL_EVERY = 2  # seconds, while another command has the machine
 
 
 class RunnerDied(CloudrlError):
@@ -45,14 +46,11 @@ class Slot(Protocol):
 
 
 class Pool(Generic[Share]):
-    """Lends each share of the machine to one slot at a time. It takes plans while it works."""
+    """Opens a slot on each share of the machine that it borrows. It takes plans while it works."""
 
-    def __init__(self, shares: Sequence[Share]) -> None:
-        self._size = len(shares)
-        self._free: SimpleQueue[Share] = SimpleQueue()
-        for share in shares:
-            self._free.put(share)
-        self._threads = futures.ThreadPoolExecutor(self._size)
+    def __init__(self, lender: Lender[Share]) -> None:
+        self._lender = lender
+        self._threads = futures.ThreadPoolExecutor(lender.size)
         self._feeds: list[_Feed] = []
 
     def add(
@@ -62,14 +60,13 @@ class Pool(Generic[Share]):
         feed = _Feed(records, plan, self._stop)
 
         def serve() -> None:
-            share = self._free.get()
-            try:
-                feed.drain(lambda: open_slot(share))
-            finally:
-                self._free.put(share)
+            while feed.has_work():  # again after a runner has died, or another command's turn
+                with self._lender.borrow(feed.has_work) as share:
+                    if share is not None:
+                        feed.drain(open_slot(share), until=self._lender.is_wanted)
 
         self._feeds.append(feed)
-        for _ in plan.runs[: self._size]:
+        for _ in plan.runs[: self._lender.size]:
             feed.tasks.append(self._threads.submit(serve))
         return feed
 
@@ -94,6 +91,7 @@ class _Feed(Handle):
         self._waiting = deque(plan.start_order)
         self._slots: set[Slot] = set()
         self._stopping = False
+        self._looked = time.monotonic()
         self._lock = threading.Lock()
 
     def wait(self, seconds: float) -> bool:
@@ -118,13 +116,32 @@ class _Feed(Handle):
             for slot in self._slots:
                 slot.stop(at_once)
 
-    def drain(self, open_slot: Callable[[], Slot]) -> None:
-        while self._waiting:  # again only after a runner has died
-            with contextlib.closing(open_slot()) as slot:
-                with self._lock:
-                    self._slots.add(slot)
-                while not slot.is_spent and (index := self._next()) is not None:
-                    self._execute(slot, index)
+    def has_work(self) -> bool:
+        """Tells whether any run waits. Now and then it drops cancelled ones, as a runner would."""
+        with self._lock:
+            if time.monotonic() - self._looked > _LOOK_FOR_CANCEL_EVERY:
+                self._looked = time.monotonic()
+                while self._waiting and self._is_cancelled(self._plan.runs[self._waiting[0]]):
+                    self._waiting.popleft()
+            return bool(self._waiting)
+
+    def drain(self, slot: Slot, until: Callable[[], bool]) -> None:
+        with contextlib.closing(slot):
+            with self._lock:
+                self._slots.add(slot)
+            while not slot.is_spent and (index := self._next()) is not None:
+                self._execute(slot, index)
+                if until():
+                    break
+            with self._lock:
+                self._slots.remove(slot)
+
+    def _is_cancelled(self, run: Run) -> bool:
+        try:
+            return self._records.cancel_reason(self._plan.id, run.key, EVERY_RUN) is not None
+        except CloudrlError as error:  # its runner looks again, and waits out an outage
+            log.warning("%s", error)
+            return False
 
     def _next(self) -> int | None:
         with self._lock:

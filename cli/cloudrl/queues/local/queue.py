@@ -8,7 +8,8 @@ from cloudrl.errors import Refused
 from cloudrl.model.records import Plan, Run, Settings
 from cloudrl.queues.base import Capabilities, Handle, Layout, Poll, Queue
 from cloudrl.queues.local.gpus import check_gpu_memory
-from cloudrl.queues.local.machine import Machine, slots
+from cloudrl.queues.local.lender import Lender
+from cloudrl.queues.local.machine import Machine, lender, slots
 from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.local.slot import ProcessSlot
 from cloudrl.queues.presence import is_present
@@ -29,7 +30,7 @@ class LocalQueue(Queue):
     def resolve(self, settings: Settings) -> Settings:
         if settings.virtual_display and not shutil.which("Xvfb"):
             raise Refused(NO_XVFB)
-        self._shares(settings)
+        self._lender(settings)
         return settings
 
     def layout(self, settings: Settings, count: int) -> Layout:
@@ -37,7 +38,7 @@ class LocalQueue(Queue):
         return Layout([list(range(count))])
 
     def capacity(self, settings: Settings) -> int:
-        return len(self._shares(settings))
+        return self._lender(settings).size
 
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         secrets = secret_values(plan.settings)
@@ -46,7 +47,7 @@ class LocalQueue(Queue):
             where = [records.store.url, records.project, records.name, plan.id, self._root.path]
             return ProcessSlot(where, share | secrets, lock)
 
-        self._pool = self._pool or Pool(self._shares(plan.settings))
+        self._pool = self._pool or Pool(self._lender(plan.settings))
         return self._pool.add(records, plan, open_slot)
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
@@ -57,6 +58,8 @@ class LocalQueue(Queue):
         if runs is None and is_present(records, plan) is None:
             records.close(plan.id, {})
 
-    def _shares(self, settings: Settings) -> list[dict[str, str]]:
+    def _lender(self, settings: Settings) -> Lender[dict[str, str]]:
         machine = Machine.detect(with_gpus=bool(settings.gpus))
-        return slots(machine, settings, self.description.get("parallel"))
+        envs = slots(machine, settings, self.description.get("parallel"))
+        shares = [(env, env.get("CUDA_VISIBLE_DEVICES", ""), ()) for env in envs]
+        return lender(machine, settings, shares)

@@ -1,0 +1,98 @@
+"""The function that waits for an experiment, wherever it was started."""
+
+import socket
+import time
+
+from pydantic import NonNegativeInt
+
+from cloudrl.api.guard import PathLike, guarded
+from cloudrl.errors import CloudrlError, Refused
+from cloudrl.experiment.types import Region
+from cloudrl.model.records import Plan
+from cloudrl.state.cleanup import read_and_clear_up
+from cloudrl.state.drivers import drivers_of, log_path
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.locate import Locator
+from cloudrl.state.pace import readings
+from cloudrl.state.status import Status
+from cloudrl.state.summary import Progress, reporter, status_of
+from cloudrl.submit.resume import course_plan
+
+_BETWEEN_WAVES = 120  # seconds that a search or rounds on another machine may take to go on
+
+
+@guarded
+def wait(
+    name: str | None = None,
+    *,
+    progress: Progress | None = None,
+    rows: NonNegativeInt | None = None,
+    store: PathLike | None = None,
+    stack: str | None = None,
+    project: str | None = None,
+    region: Region | None = None,
+) -> Status:
+    """Waits until an experiment has ended, and returns what `submit` or `tune` would have.
+
+    That is the runs that it waited for and those last asked for from this folder, or else all.
+    It starts nothing. `progress` and `rows` are as for `status`.
+    """
+    locator = Locator(store, stack, project, region)
+    ledger = _once_it_exists(locator, name)
+    name, report = ledger.records.name, reporter(ledger, progress)
+    awaited: set[str] = set()
+    last_busy = time.monotonic()
+    try:
+        drivers = drivers_of(locator.project, name)  # before each reading, which is then final
+        for views in readings(ledger):
+            report(list(views.values()))
+            held = {id_ for id_, view in views.items() if view.held}
+            awaited |= held
+            if held or drivers.are_live:
+                last_busy = time.monotonic()
+            elif time.monotonic() - last_busy > _BETWEEN_WAVES or not _may_go_on(ledger):
+                break
+            drivers = drivers_of(locator.project, name)
+    except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
+        raise CloudrlError(f"{error}\nAny jobs go on.") from error
+
+    views = read_and_clear_up(ledger)
+    if plan := course_plan(ledger, ()):
+        status, is_whole = _course_status(ledger, plan, rows)
+    else:
+        own = drivers.asked & views.keys()
+        chosen = [view for id_, view in views.items() if not own or id_ in own or id_ in awaited]
+        status, is_whole = status_of(ledger, chosen, rows), drivers.are_done or own == drivers.asked
+    if not is_whole and status.succeeded:
+        path = log_path(locator.project, name)
+        raise CloudrlError(
+            f"The command that drove '{name}' ended with runs still to start. Give it again."
+            + (f" What it printed is in {path}." if path.exists() else "")
+        )
+    return status
+
+
+def _once_it_exists(locator: Locator, name: str | None) -> Ledger:
+    """Opens an experiment, which a command may have yet to reach."""
+    while True:
+        is_coming = name and drivers_of(locator.project, name).are_live
+        try:
+            return locator.ledger(name)
+        except Refused:
+            if not is_coming:
+                raise
+        time.sleep(1)
+
+
+def _may_go_on(ledger: Ledger) -> bool:
+    plan = course_plan(ledger, ())
+    if not plan or plan.host == socket.gethostname():
+        return False
+    status, is_whole = _course_status(ledger, plan, rows=0)
+    return not (is_whole and status.succeeded)
+
+
+def _course_status(ledger: Ledger, plan: Plan, rows: int | None) -> tuple[Status, bool]:
+    from cloudrl.tuning.resume import outcome  # which loads NumPy
+
+    return outcome(ledger, plan, rows)

@@ -1,0 +1,130 @@
+"""Lends out shares of this machine, minding those that the user's other commands hold.
+
+Each loan and each wait is a locked file in one folder, so a killed command holds nothing.
+"""
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from cloudrl.store.paths import scratch_folder
+
+log = logging.getLogger(__name__)
+
+Share = TypeVar("Share")  # of the machine, such as some cores and a GPU
+Amounts = Mapping[str, float]  # by resource; the machine has 1 of any that it does not name
+
+_HELD, _WAITING = ".held", ".waiting"
+_ASK_EVERY = 0.1
+_TELL_AFTER = 2
+_ROUNDING = 1e-6
+
+
+class Lender(Generic[Share]):
+    """Commands take turns: a loan leaves room for those that have waited longer."""
+
+    def __init__(self, shares: Sequence[tuple[Share, Amounts]], machine: Amounts) -> None:
+        self.size = len(shares)
+        self._free = list(shares)
+        # --parallel may insist on more than there is, and then only other commands are in the way.
+        together = _total([needs for _, needs in shares])
+        self._limits = {name: max(machine.get(name, 1), together[name]) for name in together}
+        self._owner = os.urandom(4).hex()
+        self._turn = threading.Lock()  # so that a command has one place in the line
+        self._has_told = False
+
+    @contextlib.contextmanager
+    def borrow(self, is_needed: Callable[[], bool]) -> Iterator[Share | None]:
+        """Waits for a share that fits. Gives None if the need ends first."""
+        with contextlib.ExitStack() as loan:
+            with self._turn:
+                taken = self._wait_in_line(is_needed, loan)
+            yield taken[0] if taken else None
+
+    def is_wanted(self) -> bool:
+        """Tells whether another command waits, so that a share should be given back."""
+        names = os.listdir(self._folder) if self._folder.exists() else ()
+        return any(name.endswith(_WAITING) and self._owner not in name for name in names)
+
+    @cached_property
+    def _folder(self) -> Path:
+        return scratch_folder() / f"shares-{_machine_name()}"
+
+    def _wait_in_line(
+        self, is_needed: Callable[[], bool], loan: contextlib.ExitStack
+    ) -> tuple[Share, Amounts] | None:
+        since = time.time_ns()
+        with contextlib.ExitStack() as line:
+            ticket = None
+            while is_needed():
+                with self._alone():
+                    used = _total(self._entries(waiting_before=since))
+                    if taken := next((s for s in self._free if self._fits(s[1], used)), None):
+                        self._free.remove(taken)
+                        loan.callback(self._free.append, taken)
+                        loan.enter_context(self._entry(time.time_ns(), _HELD, taken[1]))
+                        return taken
+                    any_of_them = {name: n for _, needs in self._free for name, n in needs.items()}
+                    ticket = ticket or line.enter_context(self._entry(since, _WAITING, any_of_them))
+                if not self._has_told and time.time_ns() - since > _TELL_AFTER * 1e9:
+                    self._has_told = True
+                    log.info("Another cloudrl command is using this machine, so runs take turns.")
+                time.sleep(_ASK_EVERY)
+        return None
+
+    def _fits(self, needs: Amounts, used: Amounts) -> bool:
+        return all(used[name] + n <= self._limits[name] + _ROUNDING for name, n in needs.items())
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def _entry(self, when: int, kind: str, needs: Amounts) -> Iterator[Path]:
+        path = self._folder / f"{when}-{self._owner}{kind}"
+        with path.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            print(json.dumps(needs), file=file, flush=True)
+            try:
+                yield path
+            finally:
+                path.unlink(missing_ok=True)
+
+    def _entries(self, waiting_before: int) -> list[Amounts]:
+        """Reads what is held, and what earlier waits need. It removes those of dead commands."""
+        found = []
+        for path in self._folder.glob("*-*"):
+            with contextlib.suppress(FileNotFoundError), path.open() as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    path.unlink()
+                except BlockingIOError:
+                    if path.suffix == _HELD or int(path.name.split("-")[0]) < waiting_before:
+                        found.append(json.load(file))
+        return found
+
+
+def _total(amounts: Sequence[Amounts]) -> Amounts:
+    total: Counter[str] = Counter()
+    for each in amounts:
+        total.update(each)
+    return total
+
+
+def _machine_name() -> str:
+    """Names what is shared. A Slurm job, or a run that itself submits, has a part of its own."""
+    parts = (os.environ.get(name) for name in ("SLURM_JOB_ID", "CLOUDRL_RUN_ID"))
+    return "-".join(filter(None, [socket.gethostname(), *parts]))

@@ -1,0 +1,111 @@
+"""Commands that outlive their terminal, and waiting for them."""
+
+import os
+import re
+import shutil
+import signal
+
+import pytest
+
+import cloudrl
+from tests.cli import is_alive
+from tests.testbed.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+GATED = "tell('began', seed); wait_for('go'); sys.exit(seed == 3)"
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left_waiting(study):
+    yield
+    study.open("go")
+
+
+def process_of(printed):
+    return int(re.search(r"Process (\d+) goes on", printed)[1])
+
+
+def test_runs_outlive_the_terminal_and_wait_exits_as_submit_would(study):
+    study.script(GATED)
+    screen = study.answer(None, "submit", "--detach", "--seeds", "3", "--parallel", "1")
+    assert "cloudrl cancel train" in screen
+    waiting = study.start("wait", "train")
+    study.wait_until_told("began")
+
+    study.open("go")
+
+    assert "2 succeeded" in study.finish(waiting, code=1).stdout
+    assert study.told("began") == ["1", "2", "3"]
+    wait_until(lambda: not is_alive(process_of(screen)))
+    assert "seed=3 failed" in (study.root / ".cloudrl/_driving/train.log").read_text()
+    study.run("submit", "--seeds", "2", "--detach")
+    assert len(study.json("wait")["runs"]) == 2
+
+
+def test_refusals_and_questions_come_to_the_terminal(study):
+    study.script("pass")
+    assert (
+        "There is no other.py"
+        in study.run("submit", "--detach", "--", "python", "other.py", code=2).stderr
+    )
+    study.run("submit")
+    study.script("tell('began')")
+
+    assert "this has changed" in study.answer("reset", "submit", "--detach")
+
+    study.run("wait")
+    assert len(study.told("began")) == 1
+
+
+def test_wait_covers_an_experiment_whose_turn_is_to_come(study):
+    study.script(GATED)
+    files = [
+        study.write(f"{name}.yaml", f"name: {name}\ncommand: python train.py\n") for name in "ab"
+    ]
+    assert cloudrl.submit(files, detach=True).detached
+    waiting = study.start("wait", "b")
+    study.wait_until_told("began")
+
+    study.open("go")
+
+    assert "b: 1 succeeded" in study.finish(waiting).stdout
+
+
+@pytest.mark.parametrize("how", ["cancel", "kill"])
+def test_a_detached_command_that_is_stopped_fails_the_wait(study, how):
+    study.script(GATED)
+    process = process_of(study.run("submit", "--detach", "--seeds", "2").stderr)
+    study.wait_until_told("began")
+
+    if how == "cancel":
+        study.run("cancel", "train")
+    else:
+        os.kill(process, signal.SIGKILL)
+
+    study.run("wait", code=1)
+    assert not is_alive(process)
+
+
+def test_wait_follows_a_search_to_its_pick(study):
+    study.script("wait_for('go'); log(step=1, score=-abs(float(sys.argv[2]) - 0.5) + seed / 1e6)")
+    flags = ("--budget", "10", "--confirm", "2", "--set", "x=uniform(0,1)", "--metric", "score")
+    assert study.json("tune", "--detach", "--no-prune", *flags)["detached"]
+    study.open("go")
+
+    search = study.json("wait", "train-tune")
+
+    assert len(search["best"]["seeds"]) == 2
+
+
+def test_rounds_that_end_short_of_their_seeds_fail_the_wait(study):
+    study.script("log(step=1, episodic_return=seed % 3)")
+    flags = ("--set", "x=1,2", "--seeds", "5", "--max-seeds", "10")
+    study.run("submit", "--detach", *flags)
+    assert len(study.json("wait")["runs"]) > 10
+
+    records = study.root / ".cloudrl/study/train/submissions"
+    for later in sorted(records.iterdir())[1:]:  # as if it had been killed after the first round
+        shutil.rmtree(later)
+
+    assert "runs still to start" in study.run("wait", code=1).stderr
