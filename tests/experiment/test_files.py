@@ -1,6 +1,7 @@
 import pytest
 
 from cloudrl.errors import Refused
+from cloudrl.experiment import yaml_file
 from cloudrl.experiment.text_file import read_text
 from cloudrl.experiment.yaml_file import read_yaml, read_yaml_1_1
 
@@ -58,3 +59,25 @@ def test_each_kind_of_yaml_file_keeps_its_values(saved, start):
 def test_yaml_1_1_is_checked_like_any_other(saved, data, words):
     with pytest.raises(Refused, match=words):
         read_yaml_1_1(saved(data))
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("a: [1, 'b, c', {d: , e}]  # f, g\nh:\n- 1,2,3\n- - i: |\n      - j\n      - k\n", 12),
+        ("a:\n" + "- 1\n" * 20 + "- - - 2\n", 25),
+        ("a: &a {b: [1, 2]}\nc: {<<: *a, d: *a}\n", 14),
+        (f"&k {'k' * 70}: &a [&b {'x' * 130}, *b]\nc: [*k, &a [], *a]\n", 13),
+    ],
+)
+def test_a_large_file_is_refused_unparsed_at_the_same_count(monkeypatch, text, count):
+    padded = text + "#" * 20_000
+    monkeypatch.setattr(yaml_file, "MOST_VALUES", count)
+    assert (
+        yaml_file.parse_yaml(padded, "file").meaning == yaml_file.parse_yaml(text, "file").meaning
+    )
+
+    monkeypatch.setattr(yaml_file, "MOST_VALUES", count - 1)
+    for past in (text, padded + "\n]"):  # the full parser would name that bracket
+        with pytest.raises(Refused, match=f"more than {count - 1} values"):
+            yaml_file.parse_yaml(past, "file")

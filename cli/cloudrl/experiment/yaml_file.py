@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 MOST_VALUES = 1_000_000  # with aliases expanded
 DEEPEST = 50
 _TEXT_PER_VALUE = 64  # a longer string counts as several values
+_QUICK_TO_PARSE = 16_000  # characters
 
 _OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
@@ -79,6 +80,11 @@ def _parse(
     yaml: YAML, text: str, source: str, old_booleans: bool = False, last_wins: bool = False
 ) -> tuple[Any, Value]:
     """Parse text into its root node and that node's value, refusing what is invalid or huge."""
+    if len(text) > _QUICK_TO_PARSE:
+        from cloudrl.experiment.yaml_size import surely_exceeds  # which is slow to import
+
+        if surely_exceeds(text, MOST_VALUES, _TEXT_PER_VALUE, DEEPEST):
+            raise _too_many_values(source)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ReusedAnchorWarning)  # it is legal
@@ -98,8 +104,15 @@ def _parse(
     if node is None:
         return None, Value("", None)
     if _count(node, {}) > MOST_VALUES:
-        raise Refused(f"{source}: aliases expand to more than {MOST_VALUES:,} values.")
+        raise _too_many_values(source)
     return node, _as_value(node, text, source, old_booleans, last_wins)
+
+
+def _too_many_values(source: str) -> Refused:
+    return Refused(
+        f"{source} holds, or its aliases expand to, more than {MOST_VALUES:,} values. "
+        "Check that it is the right file, and give data as `inputs`."
+    )
 
 
 def _count(node: Any, known: dict[int, int]) -> int:
