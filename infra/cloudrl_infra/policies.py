@@ -48,13 +48,9 @@ def researcher(names: Names, queues: Iterable[str], read_buckets: Sequence[str])
     return _document(
         *_find_the_stack(names),
         *_read_buckets(names, read_buckets),
-        # Deleting is for a run made on the researcher's own machine, with the bucket as its store.
         _allow("WriteTheStore", _WRITE, [names.arn("s3", f"{names.bucket}/*")]),
-        _allow(
-            "DeleteReplacedParts",
-            ["s3:DeleteObject"],
-            [names.arn("s3", f"{names.bucket}/*/runs/*")],
-        ),
+        # Not DeleteObjectVersion: where the bucket keeps versions, a mistake can be undone.
+        _allow("ClearTheStore", ["s3:DeleteObject"], [names.arn("s3", f"{names.bucket}/*")]),
         _allow(
             "BatchReadsTakeNoResource",
             [

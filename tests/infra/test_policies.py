@@ -32,6 +32,7 @@ def test_no_wildcard_action_and_no_wildcard_resource_without_its_reason(declared
         ("job", "s3:GetObject", "arn:aws:s3:::datasets/x"),
         ("job", "batch:SubmitJob", f"{BATCH}:job-queue/cloudrl-dev-gpu"),
         ("execution", "ssm:GetParameters", f"{SSM}/prod/secrets/1/KEY"),
+        ("researcher", "s3:DeleteObjectVersion", f"{BUCKET}/_objects/code.tar"),
         ("researcher", "ssm:PutParameter", f"{SSM}/dev/config"),
         ("researcher", "ssm:GetParameter", f"{SSM}/prod/config"),
         ("researcher", "batch:SubmitJob", f"{BATCH}:job-queue/cloudrl-prod-gpu"),

@@ -26,7 +26,7 @@ _ALREADY_AVERAGED = re.compile(
 )
 
 
-def duration(value: Any) -> float:
+def duration(value: Any, *, may_be_zero: bool = False) -> float:
     """Parse a duration into seconds, which is also what a bare number means."""
     text = str(value).strip().lower()
     parts = re.findall(rf"{_AMOUNT}\s*([a-z]+)", text)
@@ -38,7 +38,7 @@ def duration(value: Any) -> float:
         seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
     else:
         raise ValueError(f"'{value}' is not a duration; write it like 90s, 30m, 1.5h or 1h30m")
-    if not 0 < seconds < math.inf:
+    if not 0 < seconds < math.inf and not (may_be_zero and seconds == 0):
         raise ValueError(f"'{value}' is no time at all; give a duration above zero")
     return seconds
 

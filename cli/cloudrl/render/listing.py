@@ -10,17 +10,20 @@ from rich.text import Text
 
 from cloudrl.render.tables import PLAIN_TABLE, plain, summary
 from cloudrl.state.cost import NOT_COUNTED, added, span
+from cloudrl.state.freed import in_units
 from cloudrl.state.status import Overview
 
 
 def experiments_table(experiments: Sequence[Overview]) -> Table:
     cost = ["cost"] if any(each.billed for each in experiments) else []
-    headers = ("project", "experiment", "owner", "queue", "submitted", *cost, "runs")
+    size = ["size"] if any(each.size is not None for each in experiments) else []
+    headers = ("project", "experiment", "owner", "queue", "submitted", *cost, *size, "runs")
     table = Table(*headers, **PLAIN_TABLE)
     for each in experiments:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.submitted))
         cells = [each.project, each.experiment, each.owner or "", each.queue, when]
         cells += [_cost([each])] if cost else []
+        cells += ["unknown" if each.size is None else in_units(each.size)] if size else []
         table.add_row(*map(plain, cells), summary(Counter(each.states).elements()))
     return table
 
@@ -38,6 +41,12 @@ def totals(experiments: Sequence[Overview]) -> Renderables:
     if is_billed:
         parts += [Text(), Text(f"Costs are estimates, without {NOT_COUNTED}.")]
     return Renderables(*parts)
+
+
+def total_size(experiments: Sequence[Overview]) -> Text:
+    # An experiment that several people share may be listed for each.
+    sizes = {(each.store, each.project, each.experiment): each.size or 0 for each in experiments}
+    return Text(f"\n{in_units(sum(sizes.values()))} in all, without code and inputs.")
 
 
 def _cost(experiments: Sequence[Overview]) -> str:

@@ -40,7 +40,9 @@ class Archive:
         return hashlib.sha256(json.dumps(self.index, sort_keys=True).encode()).hexdigest()[:32]
 
     def save(self, store: Store) -> None:
-        if not store.backend.exists(archives.index_key(self.id)):
+        if is_stored(store, self.id):
+            store.backend.write(archives.used_key(self.id), b"")  # so that `gc` spares it
+        else:
             with tempfile.TemporaryFile() as file:
                 with tarfile.open(fileobj=file, mode="w") as tar:
                     for name in sorted(self.index):
@@ -48,7 +50,7 @@ class Archive:
                 size = file.tell()
                 file.seek(0)
                 store.backend.upload(archives.tar_key(self.id), file, size)
-            store.write(archives.index_key(self.id), self.index | FORMAT)  # it stands for both
+            store.write(archives.index_key(self.id), self.index | FORMAT)
         if self.repository:
             self.repository.save(store)
 
@@ -110,6 +112,11 @@ def snapshot_input(name: str, path: Path) -> Archive:
     return replace(archive, folders=sorted(f"{name}/{below}" for below in folders))
 
 
+def is_stored(store: Store, archive: str) -> bool:
+    """Tells whether both files of an archive are there, which `gc` deletes one by one."""
+    return all(map(store.backend.exists, (archives.index_key(archive), archives.tar_key(archive))))
+
+
 def stored_index(store: Store, archive: str) -> Index:
     return store.read(archives.index_key(archive), dict) or {}
 
@@ -136,7 +143,7 @@ def _too_large(root: Path, limit: str, sizes: dict[str, int]) -> Refused:
     listed = ", ".join(f"{name} ({sizes[name] / 2**20:,.0f} MiB)" for name in largest)
     return Refused(
         f"The code in {root} is over the limit of {limit}. Its largest files: {listed}. "
-        f"Name what runs do not need in {IGNORE_FILE}, and give data as `inputs`."
+        f"Name what runs do not need in {IGNORE_FILE}, and give data as `inputs` or `mounts`."
     )
 
 

@@ -10,9 +10,11 @@ from cloudrl.store.backend import Backend
 from cloudrl.store.paths import inside
 from cloudrl.store.root import Damaged
 
+OBJECTS = "_objects"
+
 
 def object_key(name: str) -> str:
-    return f"_objects/{name}"
+    return f"{OBJECTS}/{name}"
 
 
 def tar_key(archive: str) -> str:
@@ -21,6 +23,11 @@ def tar_key(archive: str) -> str:
 
 def index_key(archive: str) -> str:
     return object_key(f"{archive}.json")
+
+
+def used_key(archive: str) -> str:
+    """Locates the empty file whose time says when a submission last found the archive stored."""
+    return object_key(f"{archive}.used")
 
 
 def unpack(backend: Backend, archive: str, folder: Path) -> list[str]:

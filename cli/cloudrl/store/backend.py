@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 from cloudrl.errors import CloudrlError
 
 
 class Missing(CloudrlError):
     """A key with nothing under it."""
+
+
+class Entry(NamedTuple):
+    key: str  # relative to the folder that was listed
+    size: int
+    written: float
 
 
 class Backend(Protocol):
@@ -37,6 +43,9 @@ class Backend(Protocol):
 
     def folders(self, folder: str) -> list[str]: ...
 
+    def entries(self, folder: str) -> Iterator[Entry]:
+        """Lists all that takes room below `folder`. It follows no link and hides no error."""
+
     def write(self, key: str, data: bytes) -> None: ...
 
     def create(self, key: str, data: bytes) -> bool:
@@ -48,6 +57,12 @@ class Backend(Protocol):
     def copy(self, source: str, key: str) -> None: ...
 
     def delete(self, keys: Iterable[str]) -> None: ...
+
+    def delete_folder(self, folder: str) -> None:
+        """Deletes everything below `folder`. A link goes, and what it leads to stays."""
+
+    def rehearse_delete(self, folder: str) -> bool:
+        """Tells whether what is deleted there is kept as a version. Refuses if it may not be."""
 
 
 class Slice:

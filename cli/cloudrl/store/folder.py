@@ -6,14 +6,15 @@ import contextlib
 import io
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, TypeVar
 
-from cloudrl.store.backend import Missing, Slice
-from cloudrl.store.paths import FollowedFolder
+from cloudrl.errors import Refused
+from cloudrl.store.backend import Entry, Missing, Slice
+from cloudrl.store.paths import FollowedFolder, remove
 
-_DRAFT = ".draft-"
+DRAFT = ".draft-"
 
 Result = TypeVar("Result")
 
@@ -51,7 +52,7 @@ class FolderBackend:
                 os.path.join(parent, name)[len(top) + 1 :]
                 for parent, _, names in os.walk(top)
                 for name in names
-                if not name.startswith(_DRAFT)
+                if not name.startswith(DRAFT)
             ]
             if self.url(folder) == top:
                 return keys
@@ -65,6 +66,22 @@ class FolderBackend:
     def folders(self, folder: str) -> list[str]:
         _, names, _ = next(os.walk(self.url(folder)), ("", [], []))
         return names
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        top, waiting = self.url(folder), [""]
+        while waiting:
+            below = waiting.pop()
+            try:
+                children = list(os.scandir(os.path.join(top, below)))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            for child in children:
+                if child.is_dir(follow_symlinks=False):
+                    waiting.append(f"{below}{child.name}/")
+                    continue
+                with contextlib.suppress(FileNotFoundError):  # a live run has just deleted it
+                    status = child.stat(follow_symlinks=False)
+                    yield Entry(below + child.name, status.st_size, status.st_mtime)
 
     def write(self, key: str, data: bytes) -> None:
         self._at(key, lambda path: _put(io.BytesIO(data), path, os.replace))
@@ -87,6 +104,14 @@ class FolderBackend:
         for key in keys:
             self.local_path(key).unlink(missing_ok=True)
 
+    def delete_folder(self, folder: str) -> None:
+        remove(self.local_path(folder))
+
+    def rehearse_delete(self, folder: str) -> bool:
+        if self.exists(folder) and not os.access(self.url(folder), os.W_OK | os.X_OK):
+            raise Refused(f"You may not delete from {self.url(folder)}. Ask its owner to.")
+        return False
+
     def _at(self, key: str, action: Callable[[str], Result]) -> Result:
         """Acts on the key's path, and again if the store was renamed under it."""
         while True:
@@ -103,7 +128,7 @@ def _put(content: IO[bytes] | Slice, path: str, place: Callable[[str, str], None
     folder = os.path.dirname(path)
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, _DRAFT + os.urandom(8).hex())
+    draft = os.path.join(folder, DRAFT + os.urandom(8).hex())
     try:
         with open(draft, "wb") as target:
             shutil.copyfileobj(content, target)

@@ -27,11 +27,13 @@ LOG = "log.txt"
 MANIFEST = "manifest.json"
 METRICS = "metrics.jsonl"
 SAVES = "saves.jsonl"
+SOFTWARE = "software.json"
 EVERY_RUN = "all"  # in place of a run's key, in a cancel marker
 
 _STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_MARKS)})")
 _CANCEL = "cancel-"
 _LABELS = "labels-"
+REMOVED = "removed-"
 
 
 @dataclass
@@ -41,6 +43,11 @@ class Markers:
     closed: bool = False
     cancelled: set[str] = field(default_factory=set)
     labels: list[str] = field(default_factory=list)  # later changes to its runs', oldest first
+    removed: set[str] = field(default_factory=set)
+
+    def hides(self, run_key: str) -> bool:
+        """Tells whether `cloudrl rm` has taken the run out of this plan."""
+        return run_key in self.removed or EVERY_RUN in self.removed
 
 
 def new_submission_id() -> str:
@@ -55,6 +62,9 @@ class ExperimentStore:
         self.project = project
         self.name = name
         self._prefix = f"{project}/{name}"
+
+    def key(self, name: str = "") -> str:
+        return f"{self._prefix}/{name}" if name else self._prefix
 
     # Submissions
 
@@ -73,6 +83,8 @@ class ExperimentStore:
                 found[submission].cancelled.add(name[len(_CANCEL) :])
             elif submission in found and name.startswith(_LABELS):
                 found[submission].labels.append(name)
+            elif submission in found and name.startswith(REMOVED):
+                found[submission].removed.add(name[len(REMOVED) :])
         return found
 
     def write_plan(self, plan: Plan) -> None:
@@ -105,6 +117,11 @@ class ExperimentStore:
             if reason is not None:
                 return reason
         return None
+
+    def mark_removed(self, submission: str, run_key: str) -> None:
+        """Takes a run out of a plan. To its jobs, and to an older cloudrl, it is cancelled."""
+        self.cancel(submission, run_key, "removed by `cloudrl rm`")
+        self.backend.write(self.submission_key(submission, REMOVED + run_key), b"")
 
     def relabel(self, submission: str, labels: dict[str, dict[str, Any]]) -> None:
         """Records new labels for some of a plan's runs, by their ids."""

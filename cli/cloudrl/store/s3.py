@@ -12,7 +12,7 @@ from boto3.s3.transfer import TransferConfig
 
 from cloudrl import aws
 from cloudrl.errors import Refused
-from cloudrl.store.backend import Missing, Slice
+from cloudrl.store.backend import Entry, Missing, Slice
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -81,6 +81,10 @@ class S3Backend:
         names = self._list(folder, "CommonPrefixes", "Prefix", Delimiter="/")
         return [name.rstrip("/") for name, _ in names]
 
+    def entries(self, folder: str) -> Iterator[Entry]:
+        for key, item in self._list(folder, "Contents", "Key"):
+            yield Entry(key, item["Size"], item["LastModified"].timestamp())
+
     def write(self, key: str, data: bytes, **conditions: Any) -> None:
         with aws.attempting(f"write {self.url(key)}"):
             self._s3.put_object(Bucket=self._bucket, Key=self._key(key), Body=data, **conditions)
@@ -131,6 +135,30 @@ class S3Backend:
                 )
             if reply.get("Errors"):
                 raise aws.AwsError(f"Could not {action}: {reply['Errors'][0].get('Message')}")
+
+    def delete_folder(self, folder: str) -> None:
+        self.delete(f"{folder}/{key}" for key in self.keys(folder))
+
+    def rehearse_delete(self, folder: str) -> bool:
+        key = f"{folder}/.rehearsal"
+
+        def delete() -> bool:
+            with aws.attempting(f"delete from {self.url(folder)}"):
+                reply = self._s3.delete_object(Bucket=self._bucket, Key=self._key(key))
+            return bool(reply.get("DeleteMarker"))
+
+        try:
+            delete()  # before it is there, so that a refusal leaves nothing behind
+        except aws.AwsError as error:
+            if error.status != 403:
+                raise
+            raise Refused(
+                f"You may not delete from {self.url(folder)}, so nothing was deleted. That takes "
+                "s3:DeleteObject, which an older stack's researchers get once its administrator "
+                "runs `cloudrl infra up` again."
+            ) from error
+        self.write(key, b"")
+        return delete()
 
     def _key(self, key: str) -> str:
         return "/".join(part for part in (self._prefix, key) if part)

@@ -15,6 +15,7 @@ from cloudrl.state.pace import Pace
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.summary import status_of
+from cloudrl.submit.clearing import secure
 from cloudrl.submit.cost import check_cost, committed
 from cloudrl.submit.policies import Policy
 from cloudrl.submit.submission import Lane, Submission
@@ -121,7 +122,9 @@ class Driver:
                 self._launch(lane, due)
 
     def _launch(self, lane: Lane, runs: list[Run]) -> None:
-        part = lane if runs == lane.to_start else replace(lane, to_start=runs)
+        # A search numbers its runs' generations itself.
+        due = runs if lane.settings.is_search else [*map(self._submission.retired.unretired, runs)]
+        part = lane if due == lane.to_start else replace(lane, to_start=due)
         records = self._ledger.records
         self._quotes += part.quotes
         # A course's runs may end far short of their quotes, so what they did cost is counted.
@@ -136,6 +139,7 @@ class Driver:
         with contextlib.ExitStack() as lock:
             descriptor = lock.enter_context(present(records, plan))
             self._ledger.write_plan(plan)
+            secure(self._submission, plan)
             self._plans.append(plan)
             handle = lane.queue.start(records, plan, descriptor)
             self._handles.append(handle)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.model.records import Run
-from cloudrl.snapshot.archive import snapshot_input
+from cloudrl.snapshot.archive import Archive, snapshot_input
 from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.recent import remember
 from cloudrl.store.inputs import download
@@ -20,10 +20,10 @@ def stage(submission: Submission) -> None:
     """Stores the code, inputs and checkpoints, and clears up after earlier plans."""
     records = submission.ledger.records
     records.store.prepare()
-    while submission.archives:
-        submission.archives.pop().save(records.store)
+    for archive in submission.archives:
+        archive.save(records.store)
     for lane in submission.lanes:
-        lane.to_start = _with_stored_checkpoints(lane)
+        lane.to_start = _with_stored_checkpoints(lane, submission.archives)
     queue = submission.lanes[-1].queue
     remember(submission.project, records, queue.region, queue.description.get("stack"))
     if len(submission.reused) > 1:
@@ -47,7 +47,7 @@ def _relabel(submission: Submission) -> None:
         submission.views = submission.ledger.read()
 
 
-def _with_stored_checkpoints(lane: Lane) -> list[Run]:
+def _with_stored_checkpoints(lane: Lane, saved: list[Archive]) -> list[Run]:
     """Stores each checkpoint that a runner could not reach, and points its runs there."""
 
     @cache
@@ -64,6 +64,7 @@ def _with_stored_checkpoints(lane: Lane) -> list[Run]:
             source = str(folder / name)
         archive = snapshot_input(name, Path(source))
         archive.save(lane.records.store)
+        saved.append(archive)
         return [name, archive.id]
 
     @cache

@@ -14,6 +14,7 @@ from cloudrl.queues.presence import lock_outside_store
 from cloudrl.snapshot.archive import Archive
 from cloudrl.state.cost import Quote
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.retired import Retired
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.summary import status_of
@@ -75,10 +76,13 @@ class Submission:
     ledger: Ledger
     views: dict[str, RunView]  # what the store held when it was planned
     lanes: list[Lane]
-    archives: list[Archive] = field(default_factory=list)  # to store before anything starts
+    archives: list[Archive] = field(default_factory=list)  # to store; kept until a plan names them
     reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
     trespass: str | None = None  # what it does to other people's runs, in a sentence
     course: Course | None = None  # its runs go to the first lane
+
+    def __post_init__(self) -> None:
+        self.retired = Retired(self.ledger.records)  # as it was when the runs were planned
 
     @property
     def remote(self) -> bool:

@@ -1,0 +1,80 @@
+"""What `rm` and `gc` return, and how they get leave to delete."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cloudrl.errors import Refused
+from cloudrl.store.backend import Backend
+
+log = logging.getLogger(__name__)
+
+Consent = Callable[[str], bool] | Literal[True] | None
+
+
+@dataclass(frozen=True)
+class Removal:
+    """The runs that `rm` removed, or in a dry run would remove."""
+
+    experiment: str
+    project: str
+    store: str
+    runs: list[str]  # their ids
+    archived: int  # how many results that `--reset` had archived went too
+    size: int  # bytes
+    whole: bool  # the experiment itself is gone
+    dry_run: bool = False
+
+    def __str__(self) -> str:
+        parts = [counted(len(self.runs), "run")] if self.runs or not self.archived else []
+        parts += [counted(self.archived, "archived run")] if self.archived else []
+        runs, name = " and ".join(parts), f"'{self.project}/{self.experiment}'"
+        return f"{name} with its {runs}" if self.whole else f"{runs} of {name}"
+
+
+@dataclass(frozen=True)
+class Garbage:
+    """The snapshots and inputs of one store that `gc` deleted, or in a dry run would delete."""
+
+    store: str
+    objects: list[str] = field(default_factory=list)  # their names in `_objects`
+    size: int = 0  # bytes
+    spared: int = 0  # how many more are unused, but too new
+    dry_run: bool = False
+
+    def __str__(self) -> str:
+        count = len(self.objects)
+        return f"{count:,} unused {'snapshot or input' if count == 1 else 'snapshots and inputs'}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def in_units(size: float) -> str:
+    """Spells a number of bytes, as in 1.5 GiB."""
+    if size < 1024:
+        return f"{size:.0f} B"
+    for unit in ("KiB", "MiB", "GiB", "TiB"):  # noqa: B007
+        size /= 1024
+        if size < 1024:
+            break
+    return f"{size:,.1f} {unit}"
+
+
+def get_consent(fact: str, confirm: Consent, places: list[tuple[Backend, str]]) -> None:
+    """Returns only if the user has said yes, and has the right to delete from these folders."""
+    if confirm is None:
+        raise Refused(
+            f"{fact} Nobody is here to ask, so nothing was deleted. "
+            "Add --yes (in Python, `confirm=True`)."
+        )
+    for url in {backend.url() for backend, folder in places if backend.rehearse_delete(folder)}:
+        log.warning(
+            "The bucket of %s keeps versions, so what is deleted is still stored and billed "
+            "until a lifecycle rule expires noncurrent versions.",
+            url,
+        )
+    if confirm is not True and not confirm(f"{fact} Go ahead?"):
+        raise Refused("Nothing was deleted.")

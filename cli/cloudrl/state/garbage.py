@@ -1,0 +1,108 @@
+"""Deletes the archives that no plan names.
+
+A submission finds an archive stored some time before it writes the plan that names it. So `gc`
+announces what it will delete and then reads the plans again, and a submission writes its plan and
+then reads the announcements: at least one of the two sees the other.
+"""
+
+import logging
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from cloudrl.errors import CloudrlError
+from cloudrl.state.freed import Consent, Garbage, get_consent, in_units
+from cloudrl.state.references import ARCHIVE, archives_in_use
+from cloudrl.store.archives import OBJECTS, object_key
+from cloudrl.store.backend import Entry
+from cloudrl.store.folder import DRAFT
+from cloudrl.store.layout import new_submission_id
+from cloudrl.store.root import Store
+
+log = logging.getLogger(__name__)
+
+DAY = 24 * 3600
+_ANNOUNCEMENTS = "_gc"
+_BATCH = 100  # archives to delete between two looks for a request to stop
+_TIME_TO_STOP = 15  # seconds, after which a `gc` that has not stopped is taken to be dead
+_LONGEST_PAUSE = 3600  # seconds without a write, after which a draft is no upload under way
+
+
+def collect(
+    stores: Sequence[Store], older_than: float, confirm: Consent, dry_run: bool
+) -> list[Garbage]:
+    found = [(store, *_survey(store, older_than)) for store in stores]
+    if due := [(store, garbage) for store, garbage, unused in found if unused and not dry_run]:
+        parts = (f"{each} from {each.store}" for _, each in due)
+        size = in_units(sum(each.size for _, each in due))
+        fact = f"This deletes {' and '.join(parts)}, and frees {size}."
+        get_consent(fact, confirm, [(store.backend, OBJECTS) for store, _ in due])
+        return [_sweep(store, garbage, older_than) for store, garbage, _ in found]
+    return [replace(garbage, dry_run=dry_run) for _, garbage, _ in found]
+
+
+def stop_collecting(store: Store, archives: Collection[str]) -> None:
+    """Returns once no `gc` can delete these archives, which a stored plan must name."""
+    names = (name for name in store.backend.keys(_ANNOUNCEMENTS) if name.endswith(".json"))
+    for key in (f"{_ANNOUNCEMENTS}/{name}" for name in names):
+        if (store.read(key, set) or set()).isdisjoint(archives):
+            continue
+        log.info("Waiting for `cloudrl gc`, which was about to delete files that these runs need.")
+        store.backend.write(f"{key}.stop", b"")
+        deadline = time.monotonic() + _TIME_TO_STOP
+        while store.backend.exists(key):
+            if time.monotonic() > deadline:
+                store.write(key, [])  # so that the next submission need not wait
+                break
+            time.sleep(0.2)
+
+
+def _survey(store: Store, older_than: float) -> tuple[Garbage, dict[str, list[Entry]]]:
+    """Finds what may be deleted, and the files of each."""
+    try:
+        in_use = archives_in_use(store)
+    except (CloudrlError, OSError) as error:
+        raise CloudrlError(
+            f"Nothing was deleted from {store.url}, since a plan that cannot be read may need "
+            f"any of its files. {error}"
+        ) from error
+    unused: dict[str, list[Entry]] = {}
+    for entry in store.backend.entries(OBJECTS):
+        name, _, kind = entry.key.partition(".")
+        if entry.key.startswith(DRAFT) and time.time() - entry.written > _LONGEST_PAUSE:
+            unused[entry.key] = [entry]
+        elif ARCHIVE.fullmatch(name) and kind in ("json", "tar", "used") and name not in in_use:
+            unused.setdefault(name, []).append(entry)
+    limit = time.time() - older_than
+    old = {name: files for name, files in unused.items() if all(f.written < limit for f in files)}
+    size = sum(file.size for files in old.values() for file in files)
+    return Garbage(store.url, sorted(old), size, spared=len(unused) - len(old)), old
+
+
+def _sweep(store: Store, agreed: Garbage, older_than: float) -> Garbage:
+    """Deletes what was agreed to and is still unused. Returns what it deleted."""
+    backend, left = store.backend, agreed.objects
+    deleted: dict[str, list[Entry]] = {}
+    while left:
+        announcement = f"{_ANNOUNCEMENTS}/{new_submission_id()}.json"
+        store.write(announcement, left)
+        try:
+            _, unused = _survey(store, older_than)
+            left = [name for name in left if name in unused]
+            while left and _may_go_on(store, announcement):
+                batch, left = {name: unused[name] for name in left[:_BATCH]}, left[_BATCH:]
+                keys = [object_key(file.key) for files in batch.values() for file in files]
+                # An index goes first, since to an older cloudrl it stands for the whole archive.
+                backend.delete(key for key in keys if key.endswith(".json"))
+                backend.delete(key for key in keys if not key.endswith(".json"))
+                deleted |= batch
+        finally:
+            backend.delete([announcement, f"{announcement}.stop"])
+    stale = (each for each in backend.entries(_ANNOUNCEMENTS) if time.time() - each.written > DAY)
+    backend.delete(f"{_ANNOUNCEMENTS}/{each.key}" for each in stale)
+    size = sum(file.size for files in deleted.values() for file in files)
+    return replace(agreed, objects=sorted(deleted), size=size)
+
+
+def _may_go_on(store: Store, announcement: str) -> bool:
+    return store.backend.exists(announcement) and not store.backend.exists(f"{announcement}.stop")

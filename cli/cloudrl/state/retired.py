@@ -1,0 +1,60 @@
+"""The keys of removed runs, which no later run takes.
+
+An evaluation or a restore knows a checkpoint by its run's key, so a run that took a removed one's
+key would pass for it. The record outlasts the experiment, and is also how `rm` and a submission
+notice each other: each writes first, and then looks for what the other has written.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from cloudrl.model.records import Run, decode
+from cloudrl.store.layout import ExperimentStore, new_submission_id
+
+FOLDER = "_removed"
+
+
+@dataclass(frozen=True)
+class Retirement:
+    """One use of `rm`."""
+
+    keys: list[str]
+    whole: bool  # it took the whole experiment
+
+
+class Retired:
+    """An experiment's retired keys, as of when this was made or last refreshed."""
+
+    def __init__(self, records: ExperimentStore) -> None:
+        self._store = records.store
+        self._folder = f"{FOLDER}/{records.key()}"
+        self._read: set[str] = set()
+        self._keys: set[str] = set()
+        self.refresh()
+
+    def refresh(self) -> list[Retirement]:
+        """Returns the retirements that are new."""
+        names = set(self._store.backend.keys(self._folder)) - self._read
+        parse = partial(decode, Retirement)
+        new = list(filter(None, (self._store.read(f"{self._folder}/{n}", parse) for n in names)))
+        self._read |= names
+        self._keys.update(*(each.keys for each in new))
+        return new
+
+    def add(self, keys: Iterable[str], whole: bool) -> str:
+        """Retires keys, and returns the key of the record."""
+        record = f"{self._folder}/{new_submission_id()}.json"
+        self._store.write(record, Retirement(sorted(keys), whole))
+        return record
+
+    def unretired(self, run: Run) -> Run:
+        """Gives the run as it is, or from its start under the next key that is free."""
+        while run.key in self._keys:
+            run = replace(run, generation=run.generation + 1, after=0)
+        return run
+
+    def unused_generation(self) -> int:
+        """Gives a generation in which no run is retired."""
+        numbers = (key.partition("-")[2] or "0" for key in self._keys)
+        return max((int(number) + 1 for number in numbers if number.isdecimal()), default=0)

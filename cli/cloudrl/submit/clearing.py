@@ -1,0 +1,51 @@
+"""Keeps a plan that has just been written from starting beside an `rm` or `gc` that missed it."""
+
+from cloudrl.errors import Refused
+from cloudrl.model.records import Plan
+from cloudrl.snapshot.archive import is_stored
+from cloudrl.state.garbage import stop_collecting
+from cloudrl.store.layout import EVERY_RUN
+from cloudrl.submit.submission import Submission
+
+
+def secure(submission: Submission, plan: Plan) -> None:
+    """Sees that the plan's runs and archives are still there. If not, it withdraws the plan."""
+    records = submission.ledger.records
+    try:
+        _check_not_removed(submission, plan)
+        _restore_archives(submission, plan)
+    except Refused:
+        records.mark_removed(plan.id, EVERY_RUN)
+        records.close(plan.id, {})
+        raise
+
+
+def _check_not_removed(submission: Submission, plan: Plan) -> None:
+    keys = {run.key for run in plan.runs}
+    if any(new.whole or not keys.isdisjoint(new.keys) for new in submission.retired.refresh()):
+        raise Refused(
+            f"`cloudrl rm` removed runs of '{submission.ledger.records.name}' meanwhile, so these "
+            "were not started. Submit again to start them over."
+        )
+
+
+def _restore_archives(submission: Submission, plan: Plan) -> None:
+    ledger, store, needed = submission.ledger, submission.ledger.records.store, _archives(plan)
+    if not needed:
+        return
+    stop_collecting(store, needed)
+    staged = {a.id: a for each in submission.archives for a in (each, each.repository) if a}
+
+    def restore(name: str) -> None:
+        if not is_stored(store, name):
+            staged[name].save(store)
+
+    ledger.map(restore, needed & staged.keys())
+    submission.archives = [each for each in submission.archives if each.id not in needed]
+
+
+def _archives(plan: Plan) -> set[str]:
+    settings = plan.settings
+    files = (file for run in plan.runs for file in (run.checkpoint, *run.companions) if file)
+    named = {settings.code, settings.repository, *settings.inputs.values(), *(f[1] for f in files)}
+    return {name for name in named if name and "/" not in name}
