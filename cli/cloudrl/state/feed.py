@@ -61,7 +61,7 @@ class _Written:
             self._tail = bytearray()
 
     def rows(self) -> Rows:
-        data = b"".join([*map(self._spool.get, self._places), self._tail])
+        data = bytearray().join([*map(self._spool.get, self._places), self._tail])
         return np.frombuffer(data).reshape(-1, 3)
 
 
@@ -146,15 +146,14 @@ class Feed:
 
     def _in_training_time(self, attempts: dict[int, dict[str, Rows]]) -> dict[int, dict[str, Rows]]:
         """Turns times of day into seconds of training, less the waits between attempts."""
-        shifted, before = {}, 0.0
-        for attempt, writers in sorted(attempts.items()):
-            times = np.concatenate([rows[:, 2] for rows in writers.values()])
-            began = min(times.min(), self._claimed.get(attempt, np.inf))
-            shifted[attempt] = {name: rows.copy() for name, rows in writers.items()}
-            for rows in shifted[attempt].values():
-                rows[:, 2] += before - began
-            before += times.max() - began
-        return shifted
+        attempts, before = dict(sorted(attempts.items())), 0.0
+        for attempt, writers in attempts.items():
+            times = [rows[:, 2] for rows in writers.values()]
+            began = min(*map(np.min, times), self._claimed.get(attempt, np.inf))
+            for each in times:
+                each += before - began
+            before = max(map(np.max, times))
+        return attempts
 
 
 def _parsed(line: bytes) -> Any:

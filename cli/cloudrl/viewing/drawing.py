@@ -119,7 +119,8 @@ class Drawing:
                 _, known = self._traces[run.feed] = run.feed.version, {}
             name = own_name(scene, run, metric)
             if (key := (name, choices.x, choices.zoom)) not in known:
-                known[key] = _trace(run.feed, name, choices)
+                traces = _traces(run.feed, name, choices)
+                known |= {(name, x, choices.zoom): trace for x, trace in traces.items()}
             found.append(known[key])
         return [trace for trace in found if trace.size]
 
@@ -137,12 +138,13 @@ def _tasks(scene: Scene, choices: Choices) -> Sequence[str]:
     return [choices.task] if choices.task and choices.task in scene.tasks else scene.tasks
 
 
-def _trace(feed: Feed, metric: str, choices: Choices) -> Array:
-    if not (series := feed.series(metric)):
-        return np.empty((2, 0))
-    steps, values, times = series.get(metric, next(iter(series.values()))).T
-    x = np.maximum.accumulate(times) if choices.x == "time" else steps
-    if choices.zoom:
-        inside = (x >= min(choices.zoom)) & (x <= max(choices.zoom))
-        x, values = x[inside], values[inside]
-    return thinned(x, values, _POINTS)
+def _traces(feed: Feed, metric: str, choices: Choices) -> dict[str, Array]:
+    """Thins a metric's points, by x axis: for both at one reading, unless it is zoomed."""
+    series = feed.series(metric)
+    steps, values, times = series.get(metric, next(iter(series.values()), np.empty((0, 3)))).T
+    axes = {"steps": steps, "time": np.maximum.accumulate(times)}
+    if not choices.zoom:
+        return {name: thinned(x, values, _POINTS) for name, x in axes.items()}
+    x = axes[choices.x]
+    inside = slice(x.searchsorted(min(choices.zoom)), x.searchsorted(max(choices.zoom), "right"))
+    return {choices.x: thinned(x[inside], values[inside], _POINTS)}

@@ -28,10 +28,13 @@ _HELPERS = {
 }
 
 
+Lines = list[str | int]  # a number stands for that line of the version which the browser has
+
+
 class Part(NamedTuple):
     inputs: object  # all that it depends on
     tag: str  # changes with the HTML
-    html: str
+    lines: list[str]
 
 
 class Parts:
@@ -39,6 +42,7 @@ class Parts:
         self._watcher = watcher
         self._drawing = Drawing()
         self._latest: dict[str, Part] = {}
+        self._earlier: dict[str, Part] = {}
         self._tail, self._tail_lock = LogTail(), threading.Lock()
 
     @property
@@ -50,8 +54,10 @@ class Parts:
         choices = Choices.model_validate(query)
         return render_template("live/page.html", scene=self.scene, choices=choices, nonce=nonce)
 
-    def changed(self, query: Mapping[str, str], have: Collection[str]) -> dict[str, list[str]]:
-        """Gives the tag and HTML of each part, by its name, unless the browser has that tag."""
+    def changed(
+        self, query: Mapping[str, str], have: Collection[str]
+    ) -> dict[str, tuple[str, Lines]]:
+        """Gives the tag and lines of each part, by its name, unless the browser has that tag."""
         scene, choices = self._watcher.look(), Choices.model_validate(query)
         part = partial(self._part, scene, choices)
         drawn = choices.model_dump(exclude={"sort", "filter", "rows", "run"})
@@ -75,7 +81,15 @@ class Parts:
             ]
         with self._tail_lock:  # it reads the store, which the rest must not wait for
             parts.append(part("run", (scene, choices.run), lambda: self._run(scene, choices)))
-        return {name: [each.tag, each.html] for name, each in parts if each.tag not in have}
+        lacking = ((name, each) for name, each in parts if each.tag not in have)
+        return {name: (each.tag, self._new_in(name, each, have)) for name, each in lacking}
+
+    def _new_in(self, name: str, part: Part, have: Collection[str]) -> Lines:
+        """Spells out only the lines that are new, such as one curve's among fifty."""
+        earlier = self._earlier.get(name)
+        known = earlier.lines if earlier and earlier.tag in have else []
+        numbers = {line: number for number, line in enumerate(known)}
+        return [numbers.get(line, line) for line in part.lines]
 
     def _part(
         self,
@@ -90,7 +104,9 @@ class Parts:
             html = render_template(
                 f"live/{name}.html", scene=scene, choices=choices, **_HELPERS, **context()
             ).strip()
-            part = self._latest[name] = Part(inputs, code(name + html), html)
+            if part and part.tag != code(name + html):
+                self._earlier[name] = part
+            part = self._latest[name] = Part(inputs, code(name + html), html.split("\n"))
         return name, part
 
     def _run(self, scene: Scene, choices: Choices) -> dict[str, object]:

@@ -153,11 +153,11 @@ class Watcher:
         labelled, runs, remaining = study.labelled(), {}, None
         for experiment in self._experiments:
             records, feeds = experiment.ledger.records, experiment.ledger.feeds
-            own = [run for run in labelled if run.experiment == records.name]
+            own = [run for run in labelled if run.experiment == experiment.ledger.name]
             views = [experiment.views[run.status.id] for run in own]
             statuses, remaining = with_estimates([run.status for run in own], views)
             for run, view, status in zip(own, views, statuses, strict=True):
-                name, files = f"{records.name}.{status.id}", RunFiles(records, view.run)
+                name, files = f"{run.experiment}.{status.id}", RunFiles(records, view.run)
                 runs[name] = WatchedRun(
                     name, replace(run, status=status), files, feeds[view.run.key]
                 )

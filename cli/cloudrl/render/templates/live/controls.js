@@ -3,7 +3,7 @@ const boxes = () => [...document.querySelectorAll("[name=shown]")];
 const hidden = () => boxes().filter((box) => !box.checked).map((box) => box.value).join(" ");
 
 addEventListener("input", ({ target: { name, value, type, checked } }) => {
-  if (name === "smooth") find("output").value = `${Math.round(value * 100)}%`;
+  if (name === "smooth") find("#share").textContent = `${Math.round(value * 100)}%`;
   if (name === "shown") choose({ hide: hidden() });
   else if (name === "x") choose({ x: value, zoom: "" });
   else choose({ [name]: type === "checkbox" ? checked : value });

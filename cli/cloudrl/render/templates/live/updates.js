@@ -2,6 +2,7 @@
 const find = (selector) => document.querySelector(selector);
 const choices = new URLSearchParams(location.search);
 const tags = new Map(); // of the parts that are shown
+const texts = new Map(); // their lines, to which the next version refers by number
 let timer, isAsking = false, isOutdated = false;
 
 function choose(changes) {
@@ -40,13 +41,14 @@ function show(parts) {
   const anchor = readersPlace();
   const before = anchor?.getBoundingClientRect().top;
   const heldLog = find("#log") && isBeingRead(find("#log")) ? find("#log") : null;
-  for (const [name, [tag, html]] of Object.entries(parts)) {
+  for (const [name, [tag, lines]] of Object.entries(parts)) {
     // These show the choices as they were, and would undo the click that came since.
     if (isOutdated && (name === "pickers" || name === "legend")) {
       tags.delete(name);
       continue;
     }
-    const wanted = Object.assign(document.createElement("template"), { innerHTML: html });
+    texts.set(name, lines.map((line) => (typeof line === "number" ? texts.get(name)[line] : line)));
+    const wanted = Object.assign(document.createElement("template"), { innerHTML: texts.get(name).join("\n") });
     morph(find(`[data-part=${name}]`), wanted.content);
     tags.set(name, tag);
   }

@@ -1,0 +1,143 @@
+"""The live page in Chromium."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import cloudrl
+from tests.testbed.tools import require
+
+pytestmark = pytest.mark.slow
+
+expect.set_options(timeout=30_000)
+
+# These keep Chromium from calling its makers.
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+MARKUP = '"><img src=x onerror=alert(1)></script>{{7*7}}'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = require("chromium", "apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab. A test fails if its script does, or if it asks anything of another host."""
+    page, problems, urls = browser.new_page(viewport={"width": 1200, "height": 600}), [], []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda note: "net::" in note.text or problems.append(note.text))
+    page.on("request", lambda request: urls.append(request.url))
+    yield page
+    page.close()
+    assert not problems
+    assert all(url.startswith(("http://127.0.0.1:", "data:")) for url in urls)
+
+
+def test_each_control(study, serve, page):
+    study.script(f"""
+        print({MARKUP!r})
+        for step in range(1, 101):
+            level = 100 * (sys.argv[2] == "high")
+            log(step=step, episodic_return=level + seed + step % 2, **{{{MARKUP!r}: 1.1**step}})
+    """)
+    cloudrl.submit(seeds=2, grid={"kind": ["high", MARKUP]})
+    page.goto(serve())
+    chart, rows = page.locator("[data-part=curves]"), page.locator("tr[data-run]")
+    expect(chart.locator("polygon")).to_have_count(2)
+
+    rough = chart.locator(".mean").first.get_attribute("points")
+    page.get_by_label("Smoothing").fill("0.2")
+    expect(chart.locator(".mean").first).not_to_have_attribute("points", rough)
+    chart.locator("svg").hover()
+    expect(page.locator("#tip tr").first).to_have_text("kind=high102± 6.4n=2")
+    page.get_by_label("Single seeds").check()
+    expect(chart.locator(".seed")).to_have_count(4)
+    page.get_by_label("kind=high").uncheck()
+    expect(chart.locator("desc")).to_have_text([f"kind={MARKUP}"])
+    page.get_by_label("Metric").select_option(MARKUP)
+    expect(chart.locator("h2")).to_have_text(MARKUP)
+    page.get_by_label("Log scale").check()
+    expect(chart.locator("[text-anchor=end]")).to_have_text(["10", "100", "1000"])
+    page.mouse.move(600, 250)
+    page.mouse.down()
+    page.mouse.move(800, 250)
+    page.mouse.up()
+    expect(chart.get_by_text("Zoom out")).to_be_visible()
+    low, high = map(float, chart.locator("svg").get_attribute("data-x").split()[:2])
+    assert 25 < low < high < 65
+    page.get_by_label("X axis").select_option("time")
+    expect(chart.locator("svg")).to_contain_text("seconds")
+
+    page.get_by_role("button", name="score").click()
+    expect(rows.first).to_contain_text("102.5")
+    page.get_by_label("Filter the runs").fill("seed=1")
+    expect(rows).to_have_count(2)
+    rows.last.click()
+    expect(page.locator("#log")).to_have_text(MARKUP)
+
+    page.reload()
+    expect(page.locator("#log")).to_have_text(MARKUP)
+    expect(page.get_by_label("Metric")).to_have_value(MARKUP)
+    expect(page.get_by_label("kind=high")).not_to_be_checked()
+    expect(page.get_by_label("Single seeds")).to_be_checked()
+    assert page.locator("img").count() == 0
+    page.keyboard.press("Escape")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_function("() => document.querySelector('figure svg').viewBox.baseVal.width < 360")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_it_keeps_up_and_keeps_the_readers_place(study, page):
+    study.script("""
+        import cv2, numpy
+        video = cv2.VideoWriter("play.webm", cv2.VideoWriter_fourcc(*"VP80"), 10, (32, 32))
+        for shade in range(50):
+            video.write(numpy.full((32, 32, 3), shade, "uint8"))
+        video.release()
+        print(*range(200), sep="\\n", flush=True)
+        log(step=1, episodic_return=1)
+        log(step=2, episodic_return=2)
+        tell("began")
+        wait_for("more")
+        log(step=5000, episodic_return=3, loss=1)
+        sys.exit("the simulator crashed")
+    """)
+    submit = study.start("submit", "--seeds", "1")
+    study.wait_until_told("began")
+    with cloudrl.view(browser=False) as viewer:
+        page.goto(viewer.url)
+        expect(page.locator("header")).to_contain_text("1 running")
+        expect(page.locator("[data-part=curves] .mean")).to_have_count(1)
+        row, log, video = map(page.locator, ("tr[data-run]", "#log", "video"))
+        row.click()
+        expect(log).to_contain_text("199")
+        video.evaluate("video => { video.currentTime = 2; }")
+        page.wait_for_function("() => document.querySelector('video').videoWidth === 32")
+        log.evaluate("log => { log.scrollTop = 100; }")
+        page.get_by_label("Filter the runs").focus()
+        page.evaluate("scrollTo(0, 1e6)")
+        place = row.bounding_box()["y"]
+
+        study.open("more")
+        study.finish(submit, code=1)
+
+        expect(page.locator("#story")).to_contain_text("failed")
+        expect(page.locator("[data-part=curves] svg")).to_contain_text("5k")
+        expect(page.locator("[data-part=others]")).to_contain_text("loss")
+        assert row.bounding_box()["y"] == pytest.approx(place, abs=1)
+        assert log.evaluate("log => log.scrollTop") == 100
+        assert video.evaluate("video => video.currentTime") == 2
+        expect(page.get_by_label("Filter the runs")).to_be_focused()
+        log.evaluate("log => { log.scrollTop = 1e6; }")
+        expect(log).to_contain_text("the simulator crashed")
+    expect(page.get_by_role("alert")).to_contain_text("out of date")
