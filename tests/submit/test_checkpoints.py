@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import cloudrl
 from tests.cli import outputs
 from tests.testbed.waiting import wait_until
 
@@ -182,3 +183,33 @@ def test_an_interrupted_run_in_s3_is_evaluated_from_its_manifest(study, stack):
     study.run("evaluate", "train", "seed=1", *where, "--", "python", "look.py", "{checkpoint}")
 
     assert "whole it is" in study.run("logs", "train-eval", *where).stdout
+
+
+@pytest.mark.parametrize("store", ["folder", "s3"])
+def test_a_glob_finds_each_runs_own_and_the_command_need_not_name_it(study, request, store):
+    where = {"store": f"s3://{request.getfixturevalue('stack').bucket}"} if store == "s3" else {}
+    study.script("""
+        folder = Path(f"runs/ppo__{seed}__{time.time_ns()}")
+        folder.mkdir(parents=True)
+        for name in ["a.model", "b.other", "c[1].other"][seed == 3 :]:
+            (folder / name).write_text(str(10 * seed))
+        if seed == 1:
+            (folder / "latest.model").symlink_to("a.model")
+    """)
+    study.write("score.sh", 'echo "{\\"episodic_return\\": $(cat runs/*/a.model)}" > metrics.jsonl')
+    cloudrl.submit(seeds=3, **where)
+
+    def evaluate(checkpoint, *runs, command="sh score.sh"):
+        return cloudrl.evaluate("train", command, *runs, checkpoint=checkpoint, **where)
+
+    assert [run.seed for run in evaluate("runs/*/*.model").runs] == [1, 2]
+    assert [group.scores for group in cloudrl.report("train-eval").groups] == [[10, 20]]
+    assert evaluate("runs/*/*.model").started == 0
+    (whole,) = evaluate("./runs/ppo*/", "seed=3", command="ls {checkpoint}/b.other").runs
+    assert whole.state == "succeeded"
+    with pytest.raises(cloudrl.Refused, match=r"fits 2 outputs of the run \w+ seed=1: runs/ppo__1"):
+        evaluate("**/*.other")
+    with pytest.raises(cloudrl.Refused, match=r"has an output that fits \*.model"):
+        evaluate("*.model")
+    literal = whole.command[1].replace("b.other", "c[1].other")
+    assert evaluate(literal, "seed=3", command="cat {checkpoint}").succeeded

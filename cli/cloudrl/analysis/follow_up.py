@@ -6,6 +6,7 @@ from cloudrl.analysis.report import Report
 from cloudrl.experiment.labels import shown
 from cloudrl.experiment.project import FILE_NAME
 from cloudrl.experiment.submit_line import submit_line
+from cloudrl.state.resets import ARCHIVE_MARK
 
 _MOST_SEEDS = 20, 100
 
@@ -17,6 +18,8 @@ def follow_up(report: Report) -> str | None:
     ]
     runs = [run for c in pairs for index in (c.a, c.b) for run in report.members[index][:1]]
     if not runs or len({run.experiment for run in runs}) > 1 or any(r.status.role for r in runs):
+        return None
+    if ARCHIVE_MARK in runs[0].experiment:  # today's code is not what made them
         return None
     settings = runs[-1].settings
     is_study = any(run.status.variant or run.base_traits for run in runs)

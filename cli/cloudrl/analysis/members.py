@@ -30,7 +30,7 @@ class Member:
 
         def traits(run: Run) -> Traits:
             variant = {VARIANT: run.variant} if run.variant else {}
-            return {**variant, "experiment": records.name, **reported_traits(run, settings)}
+            return {**variant, "experiment": ledger.name, **reported_traits(run, settings)}
 
         base = None if run.base_params is None else traits(replace(run, params=run.base_params))
         report = ledger.report(view) if status.metrics else None
@@ -39,7 +39,7 @@ class Member:
         self.records = records
         self.files = RunFiles(records, run)
         self.run = ScoredRun(
-            records.name,
+            ledger.name,
             status,
             settings,
             traits(run),

@@ -22,12 +22,12 @@ def withheld_notes(report: Report, judge: Judge) -> Iterator[str]:
     for (cause, remedy), indexes in concerned.items():
         groups = [report.groups[index] for index in sorted(indexes)]
         names = [f"{g.label} on {g.task}" if len(report.tasks) > 1 else g.label for g in groups]
-        yield f"Verdicts are withheld ({_first_few(names)}): {cause}. {remedy}"
+        yield f"Verdicts are withheld ({first_few(names)}): {cause}. {remedy}"
 
 
-def _first_few(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return "; ".join(names[:_MOST_NAMED]) + (f"; and {more:,} more" if more > 0 else "")
+def first_few(names: Sequence[str], most: int = _MOST_NAMED) -> str:
+    more = len(names) - most
+    return "; ".join(names[:most]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def scoring_notes(report: Report) -> Iterator[str]:
@@ -37,11 +37,11 @@ def scoring_notes(report: Report) -> Iterator[str]:
         for each in report.stretches
     ]
     if spans and kind != "final":
-        yield f"Runs are scored over the steps that all of them cover: {_first_few(spans)}."
+        yield f"Runs are scored over the steps that all of them cover: {first_few(spans)}."
     elif spans:
         yield (
             f"The last {report.last} points would cover unlike spans of steps, or much of "
-            f"training, so runs are scored over a common final stretch: steps {_first_few(spans)}. "
+            f"training, so runs are scored over a common final stretch: steps {first_few(spans)}. "
             "--last N scores N points instead."
         )
     # An imported run has no command, and its attempts are only readings.
@@ -49,7 +49,7 @@ def scoring_notes(report: Report) -> Iterator[str]:
     names = [report.name_of(run) for run in retried if run.score is not None]
     if names and report.metric.startswith("monitor/"):
         yield (
-            f"Some runs took several attempts ({_first_few(names)}), and a new monitor.csv counts "
+            f"Some runs took several attempts ({first_few(names)}), and a new monitor.csv counts "
             "from 0. If the script reloaded a checkpoint, their curves lack the steps before it, "
             "so they seem to learn sooner. Log to TensorBoard or progress.csv instead."
         )

@@ -9,6 +9,7 @@ from cloudrl.analysis.significance import Array
 from cloudrl.analysis.traits import Traits
 from cloudrl.analysis.translations import Translation
 from cloudrl.model.records import Settings
+from cloudrl.model.software import Software
 from cloudrl.state.status import RunStatus
 
 DEFAULT_LAST = 10
@@ -48,6 +49,7 @@ class ScoredRun:
     seconds: Array | None = None  # the wall time of each point, where that is to be drawn
     never_reached: bool = False  # the value of `steps-to`, so its score stands for "later"
     translation: Translation | None = None  # of an RLlib run
+    software: Software | None = None  # its Python and packages, if they were recorded
 
     @property
     def env(self) -> dict[str, str]:

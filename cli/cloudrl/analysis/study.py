@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from cloudrl.analysis.build import build_report, scored_report
 from cloudrl.analysis.grouping import Grouping
 from cloudrl.analysis.members import Member
+from cloudrl.analysis.origins import unlike_origins
 from cloudrl.analysis.references import read_references
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
@@ -24,6 +25,7 @@ from cloudrl.model.returns import return_metric
 from cloudrl.state.history import readable_history
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
+from cloudrl.state.software import software_by_run
 
 Row = dict[str, Any]
 Result = TypeVar("Result")
@@ -67,15 +69,17 @@ class Study:
         references = read_references(Path(normalize)) if normalize else None
         chosen, runs = self._metric(metric), self._with_points(metric, for_verdicts=True)
         code = CodeVersions((each.records, each.run.settings) for each in self._members)
-        for records in (ledger.records for ledger in self._ledgers):
-            own = {n: run for n, run in enumerate(runs) if run.experiment == records.name}
+        for ledger, views in self.views.items():
+            own = {n: run for n, run in enumerate(runs) if run.experiment == ledger.name}
             made_by = (run.settings.code for run in own.values() if run.points is not None)
-            versions = code.of(records, made_by)
+            versions = code.of(ledger.records, made_by)
+            software = software_by_run(ledger, [v for v in views if v.state == "succeeded"])
             for n, run in own.items():
-                runs[n] = replace(run, code_version=versions.get(run.settings.code))
+                version = versions.get(run.settings.code)
+                runs[n] = replace(run, code_version=version, software=software.get(run.status.id))
         report = build_report(runs, chosen, self._grouping, references)
         report.same_code = code.alike(r.settings.code for r in report.runs if r.score is not None)
-        report.warnings[:0] = _unlike_origins(report, code)
+        report.warnings[:0] = unlike_origins(report, code)
         if not metric and len(found := set(filter(None, self._returns))) > 1:
             report.warnings.append(
                 f"The scripts name their return differently ({listed(found)}). "
@@ -162,12 +166,3 @@ class Study:
             for ledger in self._ledgers
             for result in ledger.map(read, [m for m in members if m.records is ledger.records])
         ]
-
-
-def _unlike_origins(report: Report, code: CodeVersions) -> Iterator[str]:
-    made_with = [run.settings for run in report.runs if run.score is not None]
-    if files := code.differences(settings.code for settings in made_with):
-        yield f"The runs were made by different code: {files}."
-    images = {settings.image or "none" for settings in made_with}
-    if len(images) > 1:
-        yield f"The runs were made with different images: {listed(images)}."

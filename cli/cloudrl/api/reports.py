@@ -124,7 +124,7 @@ def results(
 
 def _study(locator: Locator, names: tuple[str, ...], flags: Mapping[str, Any]) -> Study:
     load_report_settings(None, flags)  # a mistake in these is told before any store is read
-    ledgers = [locator.ledger(name) for name in dict.fromkeys(names) or [None]]
+    ledgers = [locator.reader(name) for name in dict.fromkeys(names) or [None]]
     views = [list(ledger.read().values()) for ledger in ledgers]
     settings, from_file = settings_for(locator.project, ledgers[0], flags)
     for ledger in ledgers:

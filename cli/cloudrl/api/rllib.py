@@ -111,7 +111,7 @@ def _evaluation(checkpoint: str, project: Project, keys: dict[str, Any]) -> Requ
     if any(map(keys.get, ("seeds", "seed_start", "seed_step"))):
         raise Refused("Each run is evaluated with its own seed. Drop --seeds, or give a path.")
     trained, _, run = checkpoint.partition(":")
-    ledger = Locator(*map(keys.get, ("store", "stack", "project", "region"))).ledger(trained)
+    ledger = Locator(*map(keys.get, ("store", "stack", "project", "region"))).reader(trained)
     return evaluation(ledger, [run] if run else [], keys)
 
 

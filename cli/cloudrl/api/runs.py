@@ -1,7 +1,8 @@
 """The functions that look at runs, stop them and fetch them.
 
 With no `name`, each means the latest experiment. `runs` are id prefixes, or like "seed=3".
-`store`, `stack`, `project` and `region` say where to look.
+`store`, `stack`, `project` and `region` say where to look. Those that only read also take the
+name of an archive, such as "ppo@1".
 """
 
 from collections.abc import Callable
@@ -21,10 +22,11 @@ from cloudrl.state.cost import added
 from cloudrl.state.elsewhere import warn_of_live_runs
 from cloudrl.state.locate import Locator
 from cloudrl.state.logs import Logs
-from cloudrl.state.overview import overviews, overviews_by_owner
+from cloudrl.state.overview import archive_overviews, overviews, overviews_by_owner
 from cloudrl.state.owners import Confirm
 from cloudrl.state.pace import readings
 from cloudrl.state.pull import Pull
+from cloudrl.state.sizes import with_sizes
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview, Status
 from cloudrl.state.summary import Progress, reporter, status_of, with_inventory
@@ -49,7 +51,7 @@ def status(
     but no metrics.
     """
     locator = Locator(store, stack, project, region)
-    ledger = locator.ledger(name)
+    ledger = locator.reader(name)
     warn_of_live_runs(locator, [ledger], "status")
     report = reporter(ledger, progress)
     try:
@@ -70,6 +72,8 @@ def experiments(
     *,
     running: bool = False,
     spend: bool = False,
+    size: bool = False,
+    archived: bool = False,
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
@@ -79,13 +83,20 @@ def experiments(
 
     With `running` or `spend` it lists those of every project, in the stack's bucket too, that have
     live runs or a cost. Each person's part in an experiment is then an entry of its own.
+    With `size` it adds up each experiment's files. With `archived` it lists, in their place, the
+    runs that each reset set aside.
     """
     locator = Locator(store, stack, project, region)
+    if archived and (running or spend):
+        raise Refused("Archived runs are neither live nor billed apart. Give --archived alone.")
     if running or spend:
-        return overviews_by_owner(locator.all_ledgers(), running, spend)
-    ledgers = locator.ledgers()
-    warn_of_live_runs(locator, ledgers, "status")
-    return overviews(ledgers)
+        ledgers = locator.all_ledgers()
+        found = overviews_by_owner(ledgers, running, spend)
+    else:
+        ledgers = locator.ledgers()
+        warn_of_live_runs(locator, ledgers, "status")
+        found = archive_overviews(ledgers) if archived else overviews(ledgers)
+    return with_sizes(found, ledgers) if size else found
 
 
 @guarded
@@ -122,7 +133,7 @@ def logs(
 
     `output` takes it piece by piece instead, with the run's title if there are several runs.
     """
-    ledger = Locator(store, stack, project, region).ledger(name)
+    ledger = Locator(store, stack, project, region).reader(name)
     reader = Logs(ledger, runs)
     keys, texts = varying(reader.runs), {run.id: bytearray() for run in reader.runs}
     for run, chunk in reader.read(follow):
@@ -151,7 +162,7 @@ def pull(
     `progress` gets the runs copied so far, at first and after each, with their folders as `path`.
     `total` first gets how many there will be.
     """
-    ledger = Locator(store, stack, project, region).ledger(name)
+    ledger = Locator(store, stack, project, region).reader(name)
     pulled, tell = status_of(ledger, []), progress or id
     copying = Pull(ledger, runs, Path(to) if to else None)
     if total:

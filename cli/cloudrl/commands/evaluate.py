@@ -12,13 +12,16 @@ from cloudrl.commands.launching import launch
 @click.argument("trained", metavar="NAME", shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
 @click.option("--name", metavar="NAME", help="The evaluation's name.  [default: NAME-eval]")
-@click.option("--checkpoint", metavar="PATH", help="Among each run's outputs.  [default: its best]")
+@click.option(
+    "--checkpoint", metavar="GLOB", help="One of each run's outputs.  [default: its best]"
+)
 @options.build_option
 @options.submit_options
 def evaluate(trained: str, runs: tuple[str, ...], command: list[str] | None, **flags: Any) -> int:
     """Run a command on each finished run's best {checkpoint}.
 
-    The evaluation is an experiment of its own.
+    The checkpoint lies where training left it, so the command need not name it. The evaluation is
+    an experiment of its own.
 
     \b
     Example:

@@ -10,6 +10,8 @@ from cloudrl.commands.base import WHERE, Command
 @click.command("list", cls=Command, keys=WHERE)
 @click.option("--running", is_flag=True, help="Everyone's live runs, in the whole stack.")
 @click.option("--spend", is_flag=True, help="Everyone's estimated cost, in the whole stack.")
+@click.option("--size", is_flag=True, help="Show the room that each takes in its store.")
+@click.option("--archived", is_flag=True, help="The runs that --reset set aside, as NAME@N.")
 @options.output_options
 def listing(as_json: bool, **flags: Any) -> None:
     """List the project's experiments, the latest last.
@@ -18,7 +20,7 @@ def listing(as_json: bool, **flags: Any) -> None:
     Example:
       cloudrl list --running
     """
-    from cloudrl.render.listing import experiments_table, totals
+    from cloudrl.render.listing import experiments_table, total_size, totals
     from cloudrl.render.terminal import out, print_json
 
     experiments = api.experiments(**flags)
@@ -28,6 +30,12 @@ def listing(as_json: bool, **flags: Any) -> None:
         out.print(experiments_table(experiments), soft_wrap=False)
         if flags["running"] or flags["spend"]:
             out.print(totals(experiments), soft_wrap=False)
+        if flags["size"]:
+            out.print(total_size(experiments), soft_wrap=False)
+        if archives := [name for each in experiments for name in each.archives]:
+            out.print(f"\nSome runs were reset. --archived lists them, as in {archives[-1]}.")
+    elif flags["archived"]:
+        out.print("No runs are archived.")
     elif flags["running"] or flags["spend"]:
         out.print("Nothing is running." if flags["running"] else "Nothing has had a cost.")
     else:

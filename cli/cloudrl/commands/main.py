@@ -14,8 +14,9 @@ INTERRUPTED = 130
 _COMMANDS = (
     *("rm", "gc"),
     "wait",
-    *("init", "submit", "tune", "status", "view", "listing", "logs", "cancel", "resume", "pull", "report"),
-    *("evaluate", "checkout", "importing", "build", "doctor", "schema", "infra", "cleanrl", "rllib"),
+    *("init", "submit", "tune", "status", "view", "listing", "logs", "cancel", "resume"),
+    *("pull", "report", "evaluate", "checkout", "importing", "build", "doctor", "schema"),
+    *("infra", "cleanrl", "rllib"),
 )
 
 

@@ -10,6 +10,11 @@ def fits(glob: str, path: str) -> bool:
     return _fits(["**", *glob.split("/")], path.split("/"))
 
 
+def fits_whole(glob: str, path: str) -> bool:
+    """Tells whether a path is as the glob says from its first folder on."""
+    return _fits(glob.split("/"), path.split("/"))
+
+
 def _fits(parts: list[str], names: list[str]) -> bool:
     if not parts or not names:
         return not parts and not names

@@ -15,6 +15,23 @@ def search_path(env: dict[str, str]) -> str:
     return os.pathsep.join([env.get("PATH", os.defpath), os.path.dirname(sys.executable)])
 
 
+def import_folders(folder: Path) -> list[Path]:
+    """Returns those of a snapshot's folders that lead PYTHONPATH."""
+    src = folder / "src"
+    own = [folder] if (src / "__init__.py").exists() else [src, folder]
+    return [path for path in own if path.is_dir() and not _would_hide_stdlib(path)]
+
+
+def _would_hide_stdlib(folder: Path) -> bool:
+    standard = getattr(sys, "stdlib_module_names", ())  # since Python 3.10
+    return any(
+        name[:-3] in standard
+        if name.endswith(".py")
+        else name in standard and os.path.exists(f"{folder}/{name}/__init__.py")
+        for name in os.listdir(folder)
+    )
+
+
 def with_project_programs(argv: list[str], project: Path) -> list[str]:
     """Points `.venv/bin/python` and the like at the project's environment, not the snapshot."""
 

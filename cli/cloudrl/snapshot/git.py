@@ -14,6 +14,14 @@ def git_commit(root: Path) -> str | None:
     return git_answer(root, "rev-parse", "--verify", "--quiet", "HEAD")
 
 
+def git_changes(root: Path) -> dict[str, bool]:
+    """Map each name below `root` that differs from the commit to whether git tracks it."""
+    prefix = git_answer(root, "rev-parse", "--show-prefix") or ""
+    options = ("--untracked-files=all", "--no-renames", "--ignore-submodules=untracked")
+    lines = os.fsdecode(git_output(root, "status", "--porcelain", "-z", *options, ".")).split("\0")
+    return {line[3 + len(prefix) :].rstrip("/"): line[:2] != "??" for line in lines if line}
+
+
 def git_files(folder: Path) -> list[str] | None:
     """List what git tracks or would track, or None outside a repository or in an ignored folder."""
     ignored = _git(folder, "check-ignore", "--quiet", ".")

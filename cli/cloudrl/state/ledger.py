@@ -14,6 +14,7 @@ from cloudrl.model.records import AttemptReport, JobState, Mark, Plan, Run, deco
 from cloudrl.queues.base import Poll, Queue
 from cloudrl.queues.registry import open_queue
 from cloudrl.state.details import Details
+from cloudrl.state.resets import archive_name, archive_numbers
 from cloudrl.state.run_view import RunView, is_settled
 from cloudrl.state.status import RunStatus
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore, Markers
@@ -35,6 +36,8 @@ class Ledger:
 
     def __init__(self, records: ExperimentStore, root: Path) -> None:
         self.records = records
+        self.archive: int | None = None  # to show the runs of this archive, and not today's
+        self.archives: dict[int, dict[str, RunView]] = {}  # as of the last `read`
         self.root = root
         self.feeds: dict[str, Feed] = {}  # by key, of the runs whose points someone follows
         self._unclosed: list[tuple[Plan, Poll]] = []
@@ -43,6 +46,12 @@ class Ledger:
         self._ended: dict[str, Poll] = {}
         self._queues: dict[str, Queue] = {}
         self._details = Details(records, root, self.queue)
+
+    @property
+    def name(self) -> str:
+        """What commands call these runs."""
+        name = self.records.name
+        return name if self.archive is None else archive_name(name, self.archive)
 
     def queue(self, plan: Plan) -> Queue:
         key = json.dumps(plan.queue, sort_keys=True)
@@ -92,17 +101,22 @@ class Ledger:
                 self._ended[plan.id] = polls[plan.id]
                 self._unclosed.append((plan, polls[plan.id]))
 
+        kept = {p.id: [r for r in p.runs if not markers[p.id].hides(r.key)] for p in plans}
+        numbers, self.archives = archive_numbers(replace(p, runs=kept[p.id]) for p in plans), {}
         views: dict[str, RunView] = {}
         for plan in plans:
             poll, cancelled = polls.get(plan.id) or self._ended[plan.id], markers[plan.id].cancelled
-            for run in plan.runs:
+            for run in kept[plan.id]:
                 attempts, mark = marks.get(run.key, (0, None))
                 is_cancelled = run.key in cancelled or EVERY_RUN in cancelled
                 job = poll.jobs.get(run.key)
                 new = RunView(run, plan, attempts, mark, job, poll.ended, is_cancelled)
-                if run.id not in views or new.precedence >= views[run.id].precedence:
-                    views[run.id] = new
-        return views
+                _keep_latest(views, new)
+                if run.key in numbers:
+                    _keep_latest(self.archives.setdefault(numbers[run.key], {}), new)
+        if self.archive is not None:
+            return self.archives.get(self.archive, {})
+        return {id_: view for id_, view in views.items() if view.run.key not in numbers}
 
     def details(self, views: Iterable[RunView]) -> list[RunStatus]:
         """Describes runs in full, at a read for each."""
@@ -167,6 +181,11 @@ class Ledger:
                 yield waiting.popleft().result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _keep_latest(views: dict[str, RunView], new: RunView) -> None:
+    if new.run.id not in views or new.precedence >= views[new.run.id].precedence:
+        views[new.run.id] = new
 
 
 def _all_alive(jobs: Iterable[JobState]) -> bool:

@@ -14,8 +14,9 @@ from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment.project import Project
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.recent import Note, notes, prefer_recorded_region, store_url
+from cloudrl.state.resets import ARCHIVE_MARK, archive_name
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.root import Store
+from cloudrl.store.root import FORMAT_KEY, Store
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +55,27 @@ class Locator:
         self._stores: dict[str, Store] = {}
 
     def ledger(self, name: str | None) -> Ledger:
-        """Opens the named experiment, or else the latest."""
+        """Opens the named experiment, or else the latest, for a command that may change it."""
+        if name and ARCHIVE_MARK in name:
+            raise Refused(
+                f"'{name}' names archived runs, which can only be read. "
+                f"Leave out the {name[name.index(ARCHIVE_MARK) :]} to mean the experiment."
+            )
         return Ledger(self._find(name), self.project.root)
+
+    def reader(self, name: str | None) -> Ledger:
+        """Like `ledger`, for a command that only reads, and so takes an archive's name too."""
+        experiment, mark, number = (name or "").partition(ARCHIVE_MARK)
+        ledger = self.ledger(experiment or None)
+        if not mark:
+            return ledger
+        ledger.read()
+        known = {str(each): archive_name(ledger.name, each) for each in sorted(ledger.archives)}
+        if number not in known:
+            have = ", ".join(known.values()) or "none; --reset makes one"
+            raise Refused(f"There is no archive '{name}'. '{ledger.name}' has {have}.")
+        ledger.archive = int(number)
+        return ledger
 
     def ledgers(self) -> list[Ledger]:
         self._prefer_latest_region()
@@ -63,6 +83,12 @@ class Locator:
             records for store in self._bucket() for records in self._experiments(store)
         ]
         return [Ledger(records, self.project.root) for records in found]
+
+    def stores(self) -> list[Store]:
+        """Opens the stores that this project uses, or else the stack's bucket."""
+        self._prefer_latest_region()
+        in_use = (store for store in self._nearby() if store.backend.exists(FORMAT_KEY))
+        return list(in_use) or list(self._bucket())
 
     def all_ledgers(self) -> list[Ledger]:
         """Opens every project's experiments, in the stores nearby and in the stack's bucket."""

@@ -3,12 +3,14 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from cloudrl.errors import Refused
 from cloudrl.model.records import Plan
 from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.cost import added
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.resets import archive_name
 from cloudrl.state.run_view import RunView
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview
@@ -22,6 +24,19 @@ def overviews(ledgers: Iterable[Ledger]) -> list[Overview]:
     for ledger in ledgers:
         if views := list(read_and_clear_up(ledger).values()):
             found.append(_overview(ledger, [view.plan for view in views], views, []))
+    return sorted(found, key=lambda overview: overview.submitted)
+
+
+def archive_overviews(ledgers: Iterable[Ledger]) -> list[Overview]:
+    """Sums up the runs that each reset set aside, with those submitted latest last."""
+    found = []
+    for ledger in ledgers:
+        read_and_clear_up(ledger)
+        for number, archive in ledger.archives.items():
+            views = list(archive.values())
+            overview = _overview(ledger, [view.plan for view in views], views, [])
+            name = archive_name(ledger.name, number)
+            found.append(replace(overview, experiment=name, archives=[]))
     return sorted(found, key=lambda overview: overview.submitted)
 
 
@@ -61,4 +76,5 @@ def _overview(
         held=sum(view.held for view in views),
         spent=added(costs),
         billed=bool(costs),
+        archives=[archive_name(ledger.name, number) for number in sorted(ledger.archives)],
     )

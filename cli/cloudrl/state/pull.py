@@ -39,7 +39,7 @@ class Pull:
 
     def __init__(self, ledger: Ledger, names: Sequence[str], folder: Path | None) -> None:
         self._ledger = ledger
-        self._folder = folder or Path(DEFAULT_FOLDER, ledger.records.name)
+        self._folder = folder or Path(DEFAULT_FOLDER, ledger.name)
         views = ledger.read()
         chosen = select([view.run for view in views.values()], names)
         self.views = [views[run.id] for run in chosen if views[run.id].attempts]

@@ -105,6 +105,8 @@ class Overview:
     held: int = 0  # how many of its runs are live
     spent: list[float] | None = None  # as in `Status`, where it was asked for
     billed: bool = False
+    size: int | None = None  # bytes, where it was asked for; without its code and inputs
+    archives: list[str] = field(default_factory=list)  # the names of what --reset set aside
 
 
 AnyRun = TypeVar("AnyRun", RunStatus, RunView)

@@ -43,7 +43,7 @@ def _status(
     known, records = {run.id: run for run in in_full}, ledger.records
     runs = [known.get(view.run.id) or ledger.brief(view) for view in views]
     runs, remaining = with_estimates(runs, views)
-    return Status(records.name, records.project, records.store.url, runs, remaining=remaining)
+    return Status(ledger.name, records.project, records.store.url, runs, remaining=remaining)
 
 
 def with_inventory(

@@ -1,5 +1,6 @@
 """Finds the checkpoints that runs start from, for `evaluate` and for `--restore`."""
 
+import glob
 import logging
 import os
 import posixpath
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.analysis.traits import TASK_KEYS, differing, reported_traits, traits
-from cloudrl.errors import Refused
+from cloudrl.errors import Refused, listed
 from cloudrl.experiment.expand import CHECKPOINT, Checkpoint
 from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.keys import Scope
@@ -29,6 +30,7 @@ from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
 from cloudrl.submit import checks
 from cloudrl.submit.companions import of_path, of_run
+from cloudrl.submit.outputs import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +43,12 @@ def evaluation(
     named = {"name": flags.get("name") or f"{trained}-eval", "project": ledger.records.project}
     if named["name"] == trained:
         raise Refused("An evaluation is an experiment of its own. Give it another --name.")
-    no_command = (
-        "Give a command that names the checkpoint: "
-        f"cloudrl evaluate {trained} -- python evaluate.py {{checkpoint}}"
-    )
     if not flags.get("command"):
-        raise Refused(no_command)
+        raise Refused(
+            "Give the command that evaluates a checkpoint: "
+            f"cloudrl evaluate {ledger.name} -- python evaluate.py {{checkpoint}}"
+        )
     experiment = load_experiment(project, project.file, {**flags, **named}, Scope.SCRIPT)
-    if not any("{checkpoint}" in word for word in experiment.command):
-        raise Refused(no_command)
 
     views = ledger.read()
     all_traits = {id_: traits(each.run, each.plan.settings) for id_, each in views.items()}
@@ -57,10 +56,14 @@ def evaluation(
     chosen = [views[run.id] for run in select([s.run for s in views.values()], names)]
     runs = []
     for view, status in zip(chosen, ledger.details(chosen), strict=True):
-        best = path or _best(status)
-        if best is None or not (status.state == "succeeded" or (names and not view.held)):
-            why = "has no checkpoint" if status.state == "succeeded" else f"is {status.state}"
-            log.warning("%s %s, so it is not evaluated.", title(status, keys), why)
+        if not (status.state == "succeeded" or (names and not view.held)):
+            log.warning("%s is %s, so it is not evaluated.", title(status, keys), status.state)
+            continue
+        outputs = Outputs(ledger.records, view.run, status)
+        best = _named(outputs, path, title(status, keys)) if path else _best(status)
+        if best is None:
+            lack = f"no output that fits {path}" if path else "no checkpoint"
+            log.warning("%s has %s, so it is not evaluated.", title(status, keys), lack)
             continue
         own = all_traits[status.id]
         params = {key: own[key] for key in (*keys, *TASK_KEYS) if key in own} | status.params
@@ -73,15 +76,31 @@ def evaluation(
         known |= {"seed": status.seed, CHECKPOINT: best}
         values = {key: from_python(value) for key, value in known.items()}
         command, _ = fill_command(experiment.command, values, experiment.flag_style)
-        start, *companions = map(list, of_run(ledger.records, view.run, status, best))
+        start, *companions = map(list, of_run(outputs, best))
         run = Run(id_, status.seed, params, command, checkpoint=start, companions=companions)
         runs.append(replace(run, variant=view.run.variant, base_params=_base_params(view, params)))
     if not runs:
         raise Refused(
-            f"No finished run of '{trained}' has a checkpoint. Name one among each run's outputs "
-            "with --checkpoint PATH, or train with `checkpoints: {glob: ...}`."
+            f"No finished run of '{ledger.name}' has an output that fits {path}. Give --checkpoint "
+            f"a glob from the top of a run's folder; `cloudrl pull {ledger.name}` shows the files."
+            if path
+            else f"No finished run of '{ledger.name}' has a checkpoint. Name one among each run's "
+            "outputs with --checkpoint GLOB, or train with `checkpoints: {glob: ...}`."
         )
     return Request(project, experiment, runs)
+
+
+def _named(outputs: Outputs, pattern: str, run: str) -> str | None:
+    """Finds the one output that --checkpoint means. Choosing among several would sway scores."""
+    if not glob.has_magic(pattern) or outputs.has(pattern):
+        return pattern
+    found = outputs.matching(pattern)
+    if len(found) > 1:
+        raise Refused(
+            f"--checkpoint {pattern} fits {len(found)} outputs of the run {run}: {listed(found)}. "
+            "Narrow it to one, or train with `checkpoints: {glob: ...}`, which scores them."
+        )
+    return next(iter(found), None)
 
 
 def _base_params(trained: RunView, params: dict[str, Any]) -> dict[str, Any] | None:
@@ -111,7 +130,7 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     )
     other, colon, run = text.partition(":")
     try:
-        ledger = locator.ledger(other if colon else name)
+        ledger = locator.reader(other if colon else name)
         views = ledger.read()
         found = select([each.run for each in views.values()], [run if colon else text])
     except Refused as error:
@@ -124,7 +143,7 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     best = _best(status)
     if best is None or views[status.id].held:
         raise Refused(f"--restore: the run {text} has no finished checkpoint. Give a path.")
-    (_, source), *companions = of_run(ledger.records, found[0], status, best)
+    (_, source), *companions = of_run(Outputs(ledger.records, found[0], status), best)
     return Checkpoint(best, source, f"{found[0].key}/{status.attempts}/{best}", tuple(companions))
 
 

@@ -1,24 +1,16 @@
 """Finds the other files of a checkpoint, such as its optimiser, statistics and shards."""
 
-import hashlib
 import logging
 import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
-from cloudrl.errors import Refused
 from cloudrl.model import checkpoint_names as names
 from cloudrl.model.checkpoint_series import Saved, by_pattern, counter_columns
 from cloudrl.model.metric_files import is_growing_log
-from cloudrl.model.records import Run
-from cloudrl.state.status import RunStatus
-from cloudrl.store.layout import FILES, ExperimentStore
-from cloudrl.store.manifest import RunFiles, StoredFile
-from cloudrl.store.paths import remove, scratch_folder
 from cloudrl.store.root import open_backend
-from cloudrl.store.workspace import Workspace
+from cloudrl.submit.outputs import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -30,36 +22,14 @@ _SERIALISED = re.compile(r"\.(pkl|pickle|np[yz]|pth?|bin|safetensors|msgpack|h5|
 _NOT_WEIGHTS = re.compile(r"\.(mp4|gif|png|jpe?g|pdf|log|out|py|sh|md)$")
 
 
-def of_run(
-    records: ExperimentStore, run: Run, status: RunStatus, path: str
-) -> list[tuple[str, str]]:
+def of_run(outputs: Outputs, path: str) -> list[tuple[str, str]]:
     """The path and source of each file of a run's checkpoint, with `path` first."""
-    files = RunFiles(records, run)
-    is_in_bucket = status.path.startswith("s3://")
-    if is_in_bucket:
-        stored = {n.removeprefix(f"{FILES}/"): f for n, f in files.outputs(status.attempts).items()}
-        outputs = [name for name, file in stored.items() if not file.partial]
-        real = _followed(posixpath.normpath(path), stored)
-    else:
-        below = (os.path.join(top, n) for top, _, inside in os.walk(status.path) for n in inside)
-        outputs = [os.path.relpath(each, status.path) for each in below if os.path.exists(each)]
-        real = os.path.relpath(
-            os.path.realpath(f"{status.path}/{path}"), os.path.realpath(status.path)
-        )
-        workspace = Workspace(Path(status.path).parent)
-        workspace.adopt_leftovers()  # a run in progress may have renamed its output folder
-        real, *outputs = map(workspace.as_stored, (real, *outputs))
-    listed = [[each["path"], *each.get("companions", ())] for each in status.checkpoints]
-    found = set(companions(real, outputs, [name for group in listed for name in group]))
+    real, checkpoints = outputs.resolved(path), outputs.status.checkpoints
+    listed = [[each["path"], *each.get("companions", ())] for each in checkpoints]
+    found = set(companions(real, outputs.names, [name for group in listed for name in group]))
     found.update(name for group in listed if real in group for name in group)
     others = sorted(found - {real, posixpath.normpath(path)})
-
-    def source(name: str) -> str:
-        if not is_in_bucket:
-            return f"{status.path}/{name}"
-        return _bucket_source(files, status, stored, _followed(name, stored))
-
-    return [(path, source(real)), *((name, source(name)) for name in others)]
+    return [(path, outputs.source(real)), *((name, outputs.source(name)) for name in others)]
 
 
 def of_path(source: str) -> tuple[tuple[str, str], ...]:
@@ -140,28 +110,3 @@ def _scores(name: str) -> list[float]:
 def _stem(name: str) -> str:
     """Its name less suffixes, and less the number of a shard or an agent."""
     return re.sub(r"[-_]?\*", "", names.parse(name).pattern).partition(".")[0]
-
-
-def _followed(name: str, stored: dict[str, StoredFile]) -> str:
-    """Where a stored link leads. A bucket has links only in its manifest."""
-    link = stored[name].link if name in stored else None
-    return posixpath.normpath(posixpath.join(posixpath.dirname(name), link)) if link else name
-
-
-def _bucket_source(
-    files: RunFiles, status: RunStatus, stored: dict[str, StoredFile], name: str
-) -> str:
-    """Its URL; or a copy here, if an attempt that was cut short left it in parts."""
-    own = {n: file for n, file in stored.items() if f"{n}/".startswith(f"{name}/")}
-    if any(file.partial for file in own.values()):
-        raise Refused(f"The run {status.id} was cut off while it wrote {name}. Name another.")
-    if all(
-        [key for key, _ in file.parts] == [f"{status.attempts}/{FILES}/{n}"]
-        for n, file in own.items()
-    ):
-        return f"{status.path}/{name}"
-    digest = hashlib.sha256(f"{status.path}/{name}".encode()).hexdigest()[:16]
-    folder = scratch_folder() / f"fetched-{digest}"
-    remove(folder)
-    files.download(own, folder)
-    return str(folder / name)

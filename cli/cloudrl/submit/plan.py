@@ -1,6 +1,8 @@
 """Compares a draft with the store, to find which runs must start. It changes nothing."""
 
+import itertools
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
@@ -9,7 +11,9 @@ from cloudrl.errors import Refused
 from cloudrl.model.records import Run, Settings
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import current_owner, others_runs
+from cloudrl.state.resets import archive_name, archive_numbers
 from cloudrl.state.run_view import RunView
+from cloudrl.store.layout import ExperimentStore
 from cloudrl.submit.changes import changes
 from cloudrl.submit.checkpoints import check_checkpoints
 from cloudrl.submit.command_changes import command_changes
@@ -17,6 +21,8 @@ from cloudrl.submit.draft import Draft
 from cloudrl.submit.submission import Lane, Submission
 
 log = logging.getLogger(__name__)
+
+_LONGEST_STEM = 75  # which leaves room in a name for a number
 
 Choice = Literal["reuse", "reset"]
 Ask = Callable[[str], Choice]
@@ -48,7 +54,7 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
     finished = [view for view in known if view.state == "succeeded"]
     held = [view for view in known if view.held]
     if choice is None and (changed := changed_since(finished)):
-        choice = _choose(len(finished), others_runs(finished, owner), changed, ask)
+        choice = _choose(len(finished), others_runs(finished, owner), changed, ask, draft.records)
     if choice is None and (changed := changed_since(held)):
         log.warning("Runs that are queued or running go on without this change: %s.", changed)
     if choice != "reset" and any(_reads_more(settings, view.plan.settings) for view in finished):
@@ -63,6 +69,8 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
             "running, so they cannot be reset. "
             f"Run `cloudrl cancel {draft.records.name}` first."
         )
+    if choice == "reset" and any(view.attempts for view in known):
+        _tell_of_archive(ledger)
     starts = (_to_start(run, views.get(run.id), reset=choice == "reset") for run in draft.runs)
     to_start = list(filter(None, starts))
     check_checkpoints(to_start, settings)
@@ -88,16 +96,34 @@ def _reads_more(now: Settings, before: Settings) -> bool:
     return not (files <= set(before.metrics_file) and patterns <= set(before.metrics_pattern))
 
 
-def _choose(finished: int, others: str | None, changed: str, ask: Ask | None) -> Choice:
+def _choose(
+    finished: int, others: str | None, changed: str, ask: Ask | None, records: ExperimentStore
+) -> Choice:
     runs = "1 finished run was" if finished == 1 else f"{finished} finished runs were"
     problem = f"Since {runs} made, this has changed: {changed}."
     if others:
         problem += f" They include {others}; to keep apart, give --name or --project."
+    new = _free_name(records)
+    problem += (
+        f" To compare before and after, add --name {new}, "
+        f"then run `cloudrl report {records.name} {new}`."
+    )
     if ask is None:
         raise Refused(
-            f"{problem} Add --reuse to keep them, or --reset to archive them and start over."
+            f"{problem} Or add --reuse to keep them, or --reset to archive them and start over."
         )
     return ask(problem)
+
+
+def _free_name(records: ExperimentStore) -> str:
+    taken, stem = records.store.experiments(records.project), re.sub(r"-v\d+$", "", records.name)
+    names = (f"{stem[:_LONGEST_STEM]}-v{number}" for number in itertools.count(2))
+    return next(name for name in names if name not in taken)
+
+
+def _tell_of_archive(ledger: Ledger) -> None:
+    archive = archive_name(ledger.name, max(archive_numbers(ledger.plans).values(), default=0) + 1)
+    log.info("%s: after the reset, the earlier runs are %s", ledger.name, archive)
 
 
 def _to_start(run: Run, view: RunView | None, reset: bool) -> Run | None:

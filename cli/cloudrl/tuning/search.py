@@ -149,7 +149,8 @@ class Search:
 
 def trials_of(ledger: Ledger, views: Sequence[RunView]) -> list[Trial]:
     """Lists an experiment's trials, if it is a search that has learnt its metric."""
-    is_search = any(plan.settings.is_search for plan in ledger.plans)
+    # The stored specification is the latest search's, and says nothing of an archive.
+    is_search = ledger.archive is None and any(plan.settings.is_search for plan in ledger.plans)
     if not (specification := is_search and stored_specification(ledger.records)):
         return []
     search = Search(ledger, specification)

@@ -6,9 +6,10 @@ import math
 import os
 import socket
 import sys
+from collections import ChainMap
 from pathlib import Path
 
-from cloudrl.model.programs import GPU_COUNT, PORT, search_path
+from cloudrl.model.programs import GPU_COUNT, PORT, import_folders, search_path
 from cloudrl.model.records import Run, Settings
 from cloudrl.model.shares import gpu_share_variables
 from cloudrl.runner.process.poetry import with_poetry_environment
@@ -43,7 +44,7 @@ def environment(
         **dict.fromkeys(THREAD_COUNTS, str(math.ceil(settings.cpus or 1))),
         "PYTHONUNBUFFERED": "1",
         **({"PYTORCH_ENABLE_MPS_FALLBACK": "1"} if sys.platform == "darwin" else {}),
-        **gpu_share_variables(settings.gpus, {*os.environ, *given}),
+        **gpu_share_variables(settings.gpus, ChainMap(given, os.environ)),
         **({"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"} if has_venv else {}),
         **os.environ,
         **for_wandb,
@@ -62,10 +63,10 @@ def environment(
         for name in set(_GIT_LOCATIONS) - given.keys():
             env.pop(name, None)
         env.update(_snapshot_variables(workspace, settings, project, env))
+    else:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, env.get("PYTHONPATH")]))
     if settings.timeout is not None:
         env["CLOUDRL_STACK_SIGNAL"] = str(int(STACK_SIGNAL))  # for startup/sitecustomize.py
-        if not settings.code:
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, env.get("PYTHONPATH")]))
     return env
 
 
@@ -108,15 +109,7 @@ def _snapshot_variables(
 
 def _import_path(folder: Path, inherited: str) -> str:
     """Builds a PYTHONPATH with the snapshot before any install of the same package."""
-    src = folder / "src"
-    own = [folder] if (src / "__init__.py").exists() else [src, folder]
-    entries = [str(path) for path in own if path.is_dir() and not _would_hide_stdlib(path)]
+    entries = list(map(str, import_folders(folder)))
     has_own_hook = any(os.path.exists(f"{entry}/sitecustomize.py") for entry in entries)
     entries.insert(0 if has_own_hook else len(entries), _STARTUP)
     return os.pathsep.join(filter(None, [*entries, inherited]))
-
-
-def _would_hide_stdlib(folder: Path) -> bool:
-    standard = getattr(sys, "stdlib_module_names", ())  # since Python 3.10
-    modules = (*folder.glob("*.py"), *(path.parent for path in folder.glob("*/__init__.py")))
-    return any(module.stem in standard for module in modules)

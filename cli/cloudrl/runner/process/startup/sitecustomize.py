@@ -1,4 +1,4 @@
-"""Redirects imports from the project's folder to the run's copy of it.
+"""Redirects imports from the project's folder to the run's copy of it, and shows stacks.
 
 Python imports this as it starts, in whatever environment the command uses, once editable installs
 have added their paths and finders. It must load quickly, and on any Python 3.
@@ -86,6 +86,13 @@ def _install() -> None:
             _redirect_finder(finder)
 
 
+def _print_stacks_on(number: int) -> None:
+    """Has a signal print every thread's stack, even while the script is stuck in C code."""
+    import faulthandler
+
+    faulthandler.register(number, file=2, all_threads=True)
+
+
 def _import_hidden_module() -> None:
     """Imports the `sitecustomize` that Python would have found but for this one."""
     here = os.path.dirname(__file__)
@@ -103,4 +110,10 @@ def _import_hidden_module() -> None:
 if __name__ == "sitecustomize":
     if _PROJECTS:
         _install()
+    if "CLOUDRL_STACK_SIGNAL" in os.environ:
+        _print_stacks_on(int(os.environ["CLOUDRL_STACK_SIGNAL"]))
+    # Imported while this folder is on the path, and called once the path is final.
+    _sighting = __import__("cloudrl_sighting")
     _import_hidden_module()
+    if "CLOUDRL_SIGHTINGS" in os.environ:
+        _sighting.leave_note(os.environ["CLOUDRL_SIGHTINGS"])

@@ -1,0 +1,87 @@
+"""Tells the runner which Python has started, and with what packages.
+
+It runs as each interpreter of the command starts, so it imports only what is built in, and works
+on any Python 3. `runner/process/software.py` reads the note that it leaves.
+"""
+
+import atexit
+import os
+import sys
+import time
+
+_PRIME = 2**61 - 1
+
+
+def leave_note(folder: str) -> None:
+    """Writes one note for each environment and program, however many processes it has."""
+    program = _program()
+    key = int.from_bytes(os.fsencode(f"{sys.prefix} {program}"), "big") % _PRIME
+    path = os.path.join(folder, str(key))
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with open(path, "xb") as note:
+            fields = [str(time.time()), _version(), program, "/".join(_packages()), ""]
+            note.write(os.fsencode("\0".join(fields)))
+    except OSError:  # it is noted already, or cannot be; neither may disturb the script
+        return
+    atexit.register(_note_end, path, os.getpid())
+
+
+def _note_end(path: str, pid: int) -> None:
+    try:
+        if os.getpid() == pid:  # and no fork of it
+            with open(path, "r+b") as note:
+                note.seek(0, os.SEEK_END)
+                note.write(str(time.time()).encode())
+    except OSError:  # the runner then takes it to have lasted to the end
+        return
+
+
+def _program() -> str:
+    """Returns the script's whole path or, as far as this Python tells it, the module's name."""
+    argv, original = getattr(sys, "argv", [""]), getattr(sys, "orig_argv", None)
+    if argv[0] == "-m" and original:
+        return str(original[-len(argv)])
+    return os.path.realpath(argv[0]) if os.path.exists(argv[0]) else argv[0]
+
+
+def _version() -> str:
+    number, name = sys.version.split()[0], sys.implementation.name
+    return number if name == "cpython" else f"{number} ({name})"
+
+
+def _packages() -> "list[str]":
+    """Lists NAME-VERSION in the order of imports, behind `!` if no index gave the package."""
+    found = []
+    for folder in sys.path:
+        for name in _entries(folder):
+            stem, _, kind = name.rpartition(".")
+            path = os.path.join(folder, name)
+            if kind == "dist-info":
+                origin = os.path.join(path, "direct_url.json")
+                # conda's packages have one too, from the machine that built them.
+                is_direct = os.path.exists(origin) and "conda" not in _text(f"{path}/INSTALLER")
+                found.append("!" + stem if is_direct else stem)
+            elif kind in ("egg-info", "egg") and "-" in stem:
+                found.append(stem)
+            elif kind == "egg-info":  # as `setup.py develop` leaves it
+                version = _text(f"{path}/PKG-INFO").partition("\nVersion: ")[2].partition("\n")[0]
+                found.append(f"!{stem}-{version}")
+    return found
+
+
+def _entries(folder: str) -> "list[str]":
+    if folder.endswith(".egg"):
+        return [os.path.basename(folder)]
+    try:
+        return sorted(name for name in os.listdir(folder) if name.endswith("-info"))
+    except OSError:  # a zip file, or a path that is not there
+        return []
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return file.read(4096).decode(errors="replace")
+    except OSError:
+        return ""

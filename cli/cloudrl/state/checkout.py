@@ -1,0 +1,167 @@
+"""Writes out what one attempt of a run was made from: its code, command and packages."""
+
+import itertools
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from cloudrl.errors import Refused
+from cloudrl.experiment.labels import select
+from cloudrl.model.records import Run, Settings
+from cloudrl.model.software import Software
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.run_script import run_script
+from cloudrl.state.run_view import RunView
+from cloudrl.state.software import software_of
+from cloudrl.store.archives import unpack
+from cloudrl.store.backend import Backend
+from cloudrl.store.inputs import download
+from cloudrl.store.paths import inside, remove
+
+NOTES = "cloudrl-run"
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """What a run was made from. What was not recorded is None."""
+
+    experiment: str
+    run: str
+    attempt: int  # 0 if it has made none
+    path: str  # of the code
+    script: str  # which runs the command there
+    requirements: str | None
+    command: list[str]
+    env: dict[str, str]
+    secrets: list[str]  # their names
+    commit: str | None
+    uncommitted: list[str] | None
+    image: str | None
+    python: str | None
+    packages: dict[str, str] | None
+    inputs: dict[str, str]  # each one's source, by name
+    mounts: dict[str, str]
+    checkpoint: list[str]  # the files that it started from
+    has_code: bool
+    has_inputs: bool  # whether they and the checkpoint were written too
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def check_out(
+    ledger: Ledger, name: str, folder: Path, attempt: int | None, with_inputs: bool
+) -> Checkout:
+    view = _one_run(ledger, name)
+    if attempt is not None and attempt > view.attempts:
+        raise Refused(f"--attempt {attempt}: the run has made {view.attempts}.")
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise Refused(f"{folder} is not an empty folder. Give --to a new one.")
+    attempt = attempt or view.attempts
+    run, settings = _as_attempted(ledger, view, attempt)
+    software = software_of(ledger.records, run, attempt)
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        _write_code(ledger.records.backend, run, settings, folder, with_inputs)
+        notes = _notes_folder(folder)
+        checkout = Checkout(
+            *(ledger.name, run.id, attempt, str(folder), str(notes / "run.sh")),
+            requirements=software and str(notes / "requirements.txt"),
+            command=run.argv(),
+            env=settings.env | run.env,
+            secrets=settings.secrets,
+            commit=settings.commit,
+            uncommitted=settings.uncommitted,
+            image=settings.image,
+            python=software and software.python,
+            packages=software and software.packages,
+            inputs={name: settings.sources.get(name, "") for name in settings.inputs},
+            mounts=settings.mounts,
+            checkpoint=[path for path, _ in _checkpoint(run)],
+            has_code=bool(settings.code),
+            has_inputs=with_inputs,
+        )
+        _write_notes(checkout, run_script(run, settings, folder), software)
+    except BaseException:  # half a checkout would pass for the run's code
+        for path in [folder] if is_new else folder.iterdir():
+            remove(path)
+        raise
+    return checkout
+
+
+def _one_run(ledger: Ledger, name: str) -> RunView:
+    views = ledger.read()
+    found = select([view.run for view in views.values()], [name])
+    if len(found) > 1:
+        raise Refused(
+            f"'{name}' fits {len(found)} runs. Name one by its id, "
+            f"which `cloudrl status {ledger.name}` shows."
+        )
+    return views[found[0].id]
+
+
+def _as_attempted(ledger: Ledger, view: RunView, attempt: int) -> tuple[Run, Settings]:
+    """Finds the plan that the attempt followed, since a later one may bring other code."""
+    claim = ledger.records.claimant(view.run, attempt)
+    plan = next((p for p in ledger.plans if claim and p.id == claim.submission), view.plan)
+    run = next((each for each in plan.runs if each.key == view.run.key), view.run)
+    if not plan.settings.command:
+        raise Refused(f"The run {run.id} was imported, so its code and command are unknown.")
+    return run, plan.settings
+
+
+def _checkpoint(run: Run) -> list[list[str]]:
+    return [run.checkpoint, *run.companions] if run.checkpoint else []
+
+
+def _write_code(
+    backend: Backend, run: Run, settings: Settings, folder: Path, with_inputs: bool
+) -> None:
+    if settings.repository:
+        unpack(backend, settings.repository, folder / ".git")
+        for name in ("refs", "objects"):
+            (folder / ".git" / name).mkdir(exist_ok=True)
+    if settings.code:
+        unpack(backend, settings.code, folder)
+    for name, origin in [*settings.inputs.items(), *_checkpoint(run)] if with_inputs else ():
+        remove(inside(folder, name))  # as in a run, it takes the place of any code there
+        if origin.startswith("s3://"):
+            download(name, origin, folder)
+        else:
+            unpack(backend, origin, folder)
+    for name in settings.folders:
+        inside(folder, name).mkdir(exist_ok=True)
+    for name, text in run.files.items():
+        inside(folder, name).write_text(text, "utf-8")
+
+
+def _notes_folder(folder: Path) -> Path:
+    """Makes one that the code lacks, as it may itself have been a checkout."""
+    names = itertools.chain([NOTES], (f"{NOTES}-{number}" for number in itertools.count(2)))
+    notes = next(folder / name for name in names if not os.path.lexists(folder / name))
+    notes.mkdir()
+    (notes / ".gitignore").write_text("*\n")  # so that git shows only the run's own edits
+    return notes
+
+
+def _write_notes(checkout: Checkout, script: str, software: Software | None) -> None:
+    path = Path(checkout.script)
+    path.write_bytes(os.fsencode(script))
+    path.chmod(0o755)
+    path.with_name("run.json").write_text(json.dumps(checkout.to_json(), indent=2) + "\n")
+    if software and checkout.requirements:
+        Path(checkout.requirements).write_text(_requirements(software))
+
+
+def _requirements(software: Software) -> str:
+    """Pins the packages. An index may know another by the name of one that it did not give."""
+    pins = {name: f"{name}=={version}" for name, version in software.packages.items()}
+    lines = [f"# Python {software.python}"]
+    lines += [pin for name, pin in pins.items() if name not in software.unindexed]
+    if software.unindexed:
+        lines.append("# These came from a folder, a file or a repository, and not from an index:")
+        lines += [f"# {pin}" for name, pin in pins.items() if name in software.unindexed]
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,106 @@
+"""Comparing before and after a change: by a new name, or by the archive that --reset leaves."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import cloudrl
+from cloudrl.model.records import Plan, Run, Settings
+from cloudrl.state.resets import archive_numbers
+
+
+def plans(*keys, is_search=False):
+    """A plan for each text such as "a b-1", which gives its runs' keys."""
+
+    def run(key):
+        id_, _, generation = key.partition("-")
+        return Run(id_, 1, {}, [], int(generation or 0))
+
+    settings = Settings(is_search=is_search)
+    return [Plan("", 0, {}, "", None, settings, list(map(run, k.split())), []) for k in keys]
+
+
+@pytest.mark.parametrize(
+    ("keys", "numbers"),
+    [
+        (["a b", "b"], {}),
+        (["a b", "a-1", "a-1"], {"a": 1}),
+        # The seed that came later is archived with the runs of its own time.
+        (["a", "a-1", "b", "a-2 b-1"], {"a": 1, "a-1": 2, "b": 2}),
+        (["a b", "a-1 b-1", "a", "a-2"], {"a": 1, "b": 1, "a-1": 2}),
+    ],
+)
+def test_each_reset_makes_one_archive(keys, numbers):
+    assert archive_numbers(plans(*keys)) == numbers
+
+
+def test_a_search_is_archived_whole():
+    searches = plans("a", "b", "c", "d-1", "a-1", "b-1", "a-2", is_search=True)
+
+    assert archive_numbers(searches) == {"a": 1, "b": 1, "c": 1, "d-1": 2, "a-1": 2, "b-1": 2}
+
+
+def write_script(study, level):
+    study.script(f"""
+        print("level {level}")
+        log(step=1, episodic_return={level} + seed)
+        Path("model").write_text("{level}")
+    """)
+
+
+@pytest.mark.slow
+def test_a_change_of_code_offers_a_free_name_that_works(study):
+    write_script(study, 0)
+    cloudrl.submit(seeds=5)
+    cloudrl.submit(name="train-v2")
+    write_script(study, 100)
+
+    with pytest.raises(
+        cloudrl.Refused, match="add --name train-v3, then run `cloudrl report train train-v3`"
+    ):
+        cloudrl.submit(seeds=5)
+    cloudrl.submit(seeds=5, name="train-v3")
+
+    assert cloudrl.report("train", "train-v3").comparisons[0].winner == 1
+
+
+@pytest.mark.slow
+def test_an_archive_is_listed_and_read_and_never_changed(study):
+    write_script(study, 0)
+    cloudrl.submit(seeds=5)
+    with pytest.raises(cloudrl.Refused, match=r"no archive 'train@1'. 'train' has none"):
+        cloudrl.status("train@1")
+    write_script(study, 100)
+    assert "the earlier runs are train@1" in study.run("submit", "--seeds", "5", "--reset").stderr
+    cloudrl.submit(seeds=[5], reset=True)
+
+    assert cloudrl.experiments()[0].archives == ["train@1", "train@2"]
+    listed = study.json("list", "--archived", "--size")["experiments"]
+    assert [(each["experiment"], each["states"]) for each in listed] == [
+        ("train@1", {"succeeded": 5}),
+        ("train@2", {"succeeded": 1}),
+    ]
+    assert listed[0]["size"] > 4 * listed[1]["size"] > 0
+    report = cloudrl.report("train@1", "train")
+    assert [(group.label, group.mean) for group in report.groups] == [
+        ("train@1", 3),
+        ("train", 103),
+    ]
+    assert report.comparisons[0].winner == 1
+    assert "The runs were made by different code: train.py." in report.warnings
+    assert cloudrl.status("train@2").experiment == "train@2"
+    assert list(cloudrl.logs("train@1", "seed=2").values()) == ["level 0\n"]
+    (pulled,) = cloudrl.pull("train@1", "seed=2").values()
+    assert pulled.parent == Path("cloudrl-results/train@1")
+    assert (pulled / "files/model").read_text() == "0"
+    assert json.loads((pulled / "run.json").read_text())["metrics"] == {"episodic_return": 2}
+    cloudrl.evaluate("train@1", "cat model", "seed=1", checkpoint="model")
+    assert next(iter(cloudrl.logs("train-eval").values())).startswith("0")
+
+    for change in (cloudrl.resume, cloudrl.cancel):
+        with pytest.raises(cloudrl.Refused, match="can only be read"):
+            change("train@1")
+    for name in ("train@3", "train@", "train@0", "train@x"):
+        with pytest.raises(cloudrl.Refused, match=r"'train' has train@1, train@2."):
+            cloudrl.report(name)
