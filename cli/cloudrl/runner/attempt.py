@@ -16,7 +16,9 @@ from cloudrl.model.points import Segment
 from cloudrl.model.programs import with_project_programs
 from cloudrl.model.records import FINISHED, AttemptReport, Run, State
 from cloudrl.runner.job import Job
+from cloudrl.runner.monitor import gpu_usage, usage
 from cloudrl.runner.monitor.observers import Observers
+from cloudrl.runner.monitor.step_rate import StepRate
 from cloudrl.runner.monitor.timers import Timers
 from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.process import processes, wandb
@@ -24,6 +26,7 @@ from cloudrl.runner.process.command import Command
 from cloudrl.runner.process.display import virtual_display
 from cloudrl.runner.process.environment import arguments, environment
 from cloudrl.runner.process.log import Log, first_few
+from cloudrl.runner.process.software import SoftwareRecorder
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
 from cloudrl.store.layout import LOG, SAVES
@@ -50,6 +53,12 @@ class Attempt:
         self._observers = Observers(
             self._settings, run, self._storage, self._secrets, self._log.note
         )
+        self._software = SoftwareRecorder(
+            RunFiles(job.records, run), number, self._storage.attempt_folder, self._workspace.folder
+        )
+        self._gpus = gpu_usage.GpuMeter(self._settings, job.owns_gpus, self._log.note)
+        self._meter = usage.Meter(self._gpus)
+        self._step_rate = StepRate()
         self._cancelled: str | None = None
         # Outside a container of its own, the count would be of other runs too.
         self._earlier_kills = math.inf if job.root else processes.out_of_memory_kills()
@@ -93,17 +102,23 @@ class Attempt:
         timers = Timers(self._log.note)
         try:
             is_watched = self._run.pruning  # each moment's delay is budget spent
-            timers.every(_READ_METRICS_EVERY / (5 if is_watched else 1), self._observers.read)
+            timers.every(_READ_METRICS_EVERY / (5 if is_watched else 1), self._read_metrics)
             timers.every(self._storage.poll_every, self._heartbeat, self._storage.late_poll_every)
             timers.every(self._settings.sync_every, self._sync, self._settings.late_sync_every)
-            state, reason = self._watch(command)
+            timers.every(usage.SAMPLE_EVERY, self._meter.sample)
+            timers.every(gpu_usage.SAMPLE_EVERY, self._gpus.sample, gpu_usage.LATE_SAMPLE_EVERY)
+            state, reason = self._watch(command, timers)
+            if state == "timed_out":
+                self._log_stacks(command)
         finally:
             command.end(self._settings.grace)
             timers.stop()
+            self._meter.finish()
             self._log.flush()
         self._torn = command.torn_files
         self._observers.read(final=True, finished=command.returncode == 0, torn=self._torn)
         self._warn_of_secrets()
+        self._record_software()
         # When the whole machine stops, the command gets a signal that we know nothing of.
         ended_well = command.finished_unprompted and state != "interrupted"
         if (ended_well or self._observers.stop.met) and not self._log.error:
@@ -122,19 +137,24 @@ class Attempt:
             (folder / name).write_text(text, "utf-8")
         for_wandb = self._job.retry(lambda: wandb.variables(self._job, self._run, self._number))
         env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)
+        env.update(self._software.variables)
         server = None
         if self._settings.virtual_display:
             env["DISPLAY"], server = stack.enter_context(virtual_display())
         if root:
             argv = with_project_programs(argv, root)
         self._began = time.monotonic()
-        return Command(argv, str(folder), env, self._log.write, self._job.shutdown, spared=server)
+        self._meter.begin()
+        shutdown, on_exit = self._job.shutdown, self._meter.see_exit
+        return Command(argv, str(folder), env, self._log.write, shutdown, server, on_exit)
 
-    def _watch(self, command: Command) -> tuple[State, str | None]:
+    def _watch(self, command: Command, timers: Timers) -> tuple[State, str | None]:
         timeout, stop = self._settings.timeout, self._observers.stop
         while True:
             command.wait()
-            if command.returncode is not None:
+            if command.returncode is None:
+                timers.start()
+            else:
                 self._job.shutdown.await_own_signal()
             stop.see_time(self._seconds())
             if self._log.error:
@@ -152,6 +172,14 @@ class Attempt:
                 return "pruned", self._observers.pruner.reason
             if timeout is not None and self._spent + self._seconds() >= timeout:
                 return "timed_out", f"still running after its timeout of {timeout:g} s"
+
+    def _log_stacks(self, command: Command) -> None:
+        def announce(pid: int) -> None:
+            self._log.note(f"timed out; the stack of Python process {pid} follows")
+
+        with self._log.aside():  # the last lines stay the script's own
+            if command.print_stacks(announce):
+                self._observers.warnings.append("its log shows where Python was at the timeout")
 
     def _why_failed(self, returncode: int) -> str:
         # In a pack, the process that the kernel killed may have been another run's.
@@ -173,8 +201,13 @@ class Attempt:
             cancelled = None
         return ("cancelled", cancelled) if cancelled else ("interrupted", self._job.shutdown.reason)
 
+    def _read_metrics(self) -> None:
+        self._observers.read()
+        self._step_rate.see(self._observers.step_and_metrics()[0], self._seconds())
+
     def _heartbeat(self) -> None:
         self._cancelled = self._cancelled or self._job.cancel_reason(self._run)
+        self._software.update()
         self._job.records.write_report(self._run, self._number, self._report("running"))
 
     def _sync(self) -> None:
@@ -204,6 +237,12 @@ class Attempt:
         except Damaged as error:
             self._log.note(str(error))
         return report, [], saves
+
+    def _record_software(self) -> None:
+        try:
+            self._software.finish()
+        except (CloudrlError, OSError) as error:  # the outcome matters more
+            self._log.note(f"its Python and packages could not be recorded: {error}")
 
     def _warn_of_secrets(self) -> None:
         workspace = self._workspace
@@ -243,4 +282,7 @@ class Attempt:
             checkpoints=self._observers.checkpoints(),
             warnings=list(self._observers.warnings),
             secondary=self._observers.secondary_metrics(),
+            usage=self._meter.usage,
+            steps_per_second=self._step_rate.per_second if state == "running" else None,
+            software=self._software.digest,
         )

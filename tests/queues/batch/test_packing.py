@@ -74,7 +74,11 @@ def test_each_run_has_its_own_fate_log_and_gpu(study, aws, batch, worker_image):
     ]
     assert runs[3]["reason"].startswith("the disk is full")
     assert study.run("logs", "seed=1").stdout == "seed 1 on GPU 0\n"
-    assert study.run("logs", "seed=3").stdout == "seed 3 on GPU 1\n"
+    printed, note, *stack = study.run("logs", "seed=3").stdout.splitlines()
+    assert printed == "seed 3 on GPU 1"
+    assert "the stack of Python process" in note
+    assert "train.py" in stack[-1]
+    assert runs[2]["usage"]["peak_memory"] > 5
     (job,) = map(batch.job, batch.job_ids("gpu"))
     assert [each["container"]["exitCode"] for each in job["attempts"]] == [90]
     least, most = study.json("status")["spent"]  # at a dollar a second, by S3's whole seconds

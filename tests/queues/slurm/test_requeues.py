@@ -45,6 +45,7 @@ def test_a_run_outlives_its_node_and_its_timeout_counts_on(submit, study, slurm)
     (run,) = study.json("status")["runs"]
     assert outputs(run)["attempts"] == "12"
     assert run["seconds"] < 8 - 2
+    assert "(most recent call first)" in study.run("logs").stdout
     assert len(set(study.told("began"))) == 2
 
 
