@@ -99,7 +99,7 @@ def test_wait_follows_a_search_to_its_pick(study):
 
 
 def test_rounds_that_end_short_of_their_seeds_fail_the_wait(study):
-    study.script("log(step=1, episodic_return=seed % 3)")
+    study.script("log(step=1, episodic_return=seed % 3 + int(sys.argv[2]) / 2)")
     flags = ("--set", "x=1,2", "--seeds", "5", "--max-seeds", "10")
     study.run("submit", "--detach", *flags)
     assert len(study.json("wait")["runs"]) > 10
