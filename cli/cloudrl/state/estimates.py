@@ -88,7 +88,7 @@ def _until_all_end(pairs: list[tuple[RunStatus, RunView]]) -> float | None:
     lengths = _lengths(pairs)
     is_uniform = len(lengths) > 1 and max(lengths.values()) <= _ALIKE * min(lengths.values())
     usual = median(lengths.values()) if is_uniform else None
-    totals = {total_steps(run.command) for run, view in pairs if _work(view) in lengths}
+    totals = {total_steps(run.command) for run, _ in pairs if run.seconds is not None}
     for run, view in live:
         if run.state == "pending":
             length = lengths.get(_work(view))

@@ -41,12 +41,12 @@ class FollowedFolder:
     def _hold(self) -> None:
         with contextlib.suppress(OSError):
             self._descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
+            self._identity = os.fstat(self._descriptor)
             weakref.finalize(self, os.close, self._descriptor)
 
     def _is_at(self, path: str) -> bool:
-        assert self._descriptor is not None
         try:
-            return os.path.samestat(os.stat(path), os.fstat(self._descriptor))
+            return os.path.samestat(os.stat(path), self._identity)
         except OSError:
             return False
 

@@ -9,7 +9,10 @@ from cloudrl.runner.process import processes
 
 # A real-time signal, since scripts and schedulers have uses for all the others. macOS has none,
 # but there a process that has not asked for SIGINFO never sees it.
-STACK_SIGNAL: int = signal.SIGRTMAX - 5 if sys.platform == "linux" else signal.SIGINFO
+if sys.platform == "linux":
+    STACK_SIGNAL = signal.SIGRTMAX - 5
+else:
+    STACK_SIGNAL = signal.SIGINFO
 
 
 def shows_stack(pid: int) -> bool:
