@@ -321,7 +321,7 @@ def test_a_submission_waits_for_a_gc_that_is_deleting_its_snapshot(old_snapshot,
     def late(backend, keys):
         if submit.ident is None:
             submit.start()
-            wait_until(lambda: list(Path(".cloudrl/_gc").glob("*.stop")))
+            wait_until(lambda: list(Path(".cloudrl/_removed").glob("*.stop")))
         delete(backend, keys)
 
     monkeypatch.setattr(FolderBackend, "delete", late)
@@ -332,7 +332,7 @@ def test_a_submission_waits_for_a_gc_that_is_deleting_its_snapshot(old_snapshot,
 
 
 def test_a_gc_that_was_killed_holds_up_one_submission(old_snapshot, study, monkeypatch, caplog):
-    study.write(".cloudrl/_gc/1.json", json.dumps(list(objects())))
+    study.write(".cloudrl/_removed/gc.1.json", json.dumps(list(objects())))
     next(Path(".cloudrl/_objects").glob("*.json")).unlink()
     monkeypatch.setattr(garbage, "_TIME_TO_STOP", 0.1)
     caplog.set_level("INFO", "cloudrl")

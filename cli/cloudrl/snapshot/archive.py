@@ -40,9 +40,7 @@ class Archive:
         return hashlib.sha256(json.dumps(self.index, sort_keys=True).encode()).hexdigest()[:32]
 
     def save(self, store: Store) -> None:
-        if is_stored(store, self.id):
-            store.backend.write(archives.used_key(self.id), b"")  # so that `gc` spares it
-        else:
+        if not store.backend.exists(archives.tar_key(self.id)):
             with tempfile.TemporaryFile() as file:
                 with tarfile.open(fileobj=file, mode="w") as tar:
                     for name in sorted(self.index):
@@ -50,7 +48,7 @@ class Archive:
                 size = file.tell()
                 file.seek(0)
                 store.backend.upload(archives.tar_key(self.id), file, size)
-            store.write(archives.index_key(self.id), self.index | FORMAT)
+        store.write(archives.index_key(self.id), self.index | FORMAT)  # anew, so `gc` spares it
         if self.repository:
             self.repository.save(store)
 
@@ -110,11 +108,6 @@ def snapshot_input(name: str, path: Path) -> Archive:
         raise Refused(f"The input '{name}' has no files at {path}. Check the path.")
     archive = index_files({f"{name}/{below}": path / below for below in files}, {})
     return replace(archive, folders=sorted(f"{name}/{below}" for below in folders))
-
-
-def is_stored(store: Store, archive: str) -> bool:
-    """Tells whether both files of an archive are there, which `gc` deletes one by one."""
-    return all(map(store.backend.exists, (archives.index_key(archive), archives.tar_key(archive))))
 
 
 def stored_index(store: Store, archive: str) -> Index:

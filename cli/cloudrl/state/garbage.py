@@ -13,6 +13,7 @@ from dataclasses import replace
 from cloudrl.errors import CloudrlError
 from cloudrl.state.freed import Consent, Garbage, get_consent, in_units
 from cloudrl.state.references import ARCHIVE, archives_in_use
+from cloudrl.state.retired import FOLDER
 from cloudrl.store.archives import OBJECTS, object_key
 from cloudrl.store.backend import Entry
 from cloudrl.store.folder import DRAFT
@@ -22,7 +23,7 @@ from cloudrl.store.root import Store
 log = logging.getLogger(__name__)
 
 DAY = 24 * 3600
-_ANNOUNCEMENTS = "_gc"
+_OWN = "gc."  # begins the names of its files in the folder of removals
 _BATCH = 100  # archives to delete between two looks for a request to stop
 _TIME_TO_STOP = 15  # seconds, after which a `gc` that has not stopped is taken to be dead
 _LONGEST_PAUSE = 3600  # seconds without a write, after which a draft is no upload under way
@@ -41,10 +42,15 @@ def collect(
     return [replace(garbage, dry_run=dry_run) for _, garbage, _ in found]
 
 
-def stop_collecting(store: Store, archives: Collection[str]) -> None:
-    """Returns once no `gc` can delete these archives, which a stored plan must name."""
-    names = (name for name in store.backend.keys(_ANNOUNCEMENTS) if name.endswith(".json"))
-    for key in (f"{_ANNOUNCEMENTS}/{name}" for name in names):
+def has_collected(before: set[str], now: set[str]) -> bool:
+    """Tells from two listings of the folder of removals if a `gc` may have worked between them."""
+    return any(n.startswith(_OWN) and (n.endswith(".json") or n not in before) for n in now)
+
+
+def stop_collecting(store: Store, archives: Collection[str], listing: set[str]) -> None:
+    """Returns once no `gc` can delete these archives, which a plan named before that listing."""
+    names = (name for name in listing if name.startswith(_OWN) and name.endswith(".json"))
+    for key in (f"{FOLDER}/{name}" for name in names):
         if (store.read(key, set) or set()).isdisjoint(archives):
             continue
         log.info("Waiting for `cloudrl gc`, which was about to delete files that these runs need.")
@@ -71,7 +77,7 @@ def _survey(store: Store, older_than: float) -> tuple[Garbage, dict[str, list[En
         name, _, kind = entry.key.partition(".")
         if entry.key.startswith(DRAFT) and time.time() - entry.written > _LONGEST_PAUSE:
             unused[entry.key] = [entry]
-        elif ARCHIVE.fullmatch(name) and kind in ("json", "tar", "used") and name not in in_use:
+        elif ARCHIVE.fullmatch(name) and kind in ("json", "tar") and name not in in_use:
             unused.setdefault(name, []).append(entry)
     limit = time.time() - older_than
     old = {name: files for name, files in unused.items() if all(f.written < limit for f in files)}
@@ -84,7 +90,7 @@ def _sweep(store: Store, agreed: Garbage, older_than: float) -> Garbage:
     backend, left = store.backend, agreed.objects
     deleted: dict[str, list[Entry]] = {}
     while left:
-        announcement = f"{_ANNOUNCEMENTS}/{new_submission_id()}.json"
+        announcement = f"{FOLDER}/{_OWN}{new_submission_id()}.json"
         store.write(announcement, left)
         try:
             _, unused = _survey(store, older_than)
@@ -97,11 +103,21 @@ def _sweep(store: Store, agreed: Garbage, older_than: float) -> Garbage:
                 backend.delete(key for key in keys if not key.endswith(".json"))
                 deleted |= batch
         finally:
-            backend.delete([announcement, f"{announcement}.stop"])
-    stale = (each for each in backend.entries(_ANNOUNCEMENTS) if time.time() - each.written > DAY)
-    backend.delete(f"{_ANNOUNCEMENTS}/{each.key}" for each in stale)
+            _withdraw(store, announcement)
     size = sum(file.size for files in deleted.values() for file in files)
     return replace(agreed, objects=sorted(deleted), size=size)
+
+
+def _withdraw(store: Store, announcement: str) -> None:
+    """Leaves a mark in the announcement's place, and in that of what earlier ones left."""
+    earlier = [
+        f"{FOLDER}/{each.key}"
+        for each in store.backend.entries(FOLDER)
+        if each.key.startswith(_OWN)
+        if each.key.endswith(".done") or time.time() - each.written > DAY
+    ]
+    store.backend.write(f"{announcement}.done", b"")
+    store.backend.delete([announcement, f"{announcement}.stop", *earlier])
 
 
 def _may_go_on(store: Store, announcement: str) -> bool:

@@ -5,6 +5,7 @@ key would pass for it. The record outlasts the experiment, and is also how `rm` 
 notice each other: each writes first, and then looks for what the other has written.
 """
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,9 @@ from functools import partial
 from cloudrl.model.records import Run, decode
 from cloudrl.store.layout import ExperimentStore, new_submission_id
 
-FOLDER = "_removed"
+FOLDER = (
+    "_removed"  # flat, and shared with `gc`, so that one request lists all that concerns a plan
+)
 
 
 @dataclass(frozen=True)
@@ -28,23 +31,26 @@ class Retired:
 
     def __init__(self, records: ExperimentStore) -> None:
         self._store = records.store
-        self._folder = f"{FOLDER}/{records.key()}"
-        self._read: set[str] = set()
+        self._prefix = hashlib.sha256(records.key().encode()).hexdigest()[:16] + "."
+        self.listing: set[str] = set()  # of the whole folder
         self._keys: set[str] = set()
-        self.refresh()
+        if not self._store.is_unused:
+            self.refresh()
+        self.first_listing = self.listing
 
     def refresh(self) -> list[Retirement]:
         """Returns the retirements that are new."""
-        names = set(self._store.backend.keys(self._folder)) - self._read
+        listing = set(self._store.backend.keys(FOLDER))
+        names = (name for name in listing - self.listing if name.startswith(self._prefix))
         parse = partial(decode, Retirement)
-        new = list(filter(None, (self._store.read(f"{self._folder}/{n}", parse) for n in names)))
-        self._read |= names
+        new = list(filter(None, (self._store.read(f"{FOLDER}/{n}", parse) for n in names)))
+        self.listing = listing
         self._keys.update(*(each.keys for each in new))
         return new
 
     def add(self, keys: Iterable[str], whole: bool) -> str:
         """Retires keys, and returns the key of the record."""
-        record = f"{self._folder}/{new_submission_id()}.json"
+        record = f"{FOLDER}/{self._prefix}{new_submission_id()}.json"
         self._store.write(record, Retirement(sorted(keys), whole))
         return record
 

@@ -25,11 +25,6 @@ def index_key(archive: str) -> str:
     return object_key(f"{archive}.json")
 
 
-def used_key(archive: str) -> str:
-    """Locates the empty file whose time says when a submission last found the archive stored."""
-    return object_key(f"{archive}.used")
-
-
 def unpack(backend: Backend, archive: str, folder: Path) -> list[str]:
     """Streams an archive into a folder, and returns the names in it."""
     names = []

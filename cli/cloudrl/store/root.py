@@ -43,6 +43,11 @@ class Store:
     def url(self) -> str:
         return self.backend.url()
 
+    @property
+    def is_unused(self) -> bool:
+        """Whether nothing had been stored in it when it was opened."""
+        return self._format is None
+
     def prepare(self) -> None:
         """Makes the store ready for its first write."""
         if self._format is not None:

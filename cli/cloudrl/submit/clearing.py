@@ -2,8 +2,7 @@
 
 from cloudrl.errors import Refused
 from cloudrl.model.records import Plan
-from cloudrl.snapshot.archive import is_stored
-from cloudrl.state.garbage import stop_collecting
+from cloudrl.state.garbage import has_collected, stop_collecting
 from cloudrl.store.layout import EVERY_RUN
 from cloudrl.submit.submission import Submission
 
@@ -31,16 +30,11 @@ def _check_not_removed(submission: Submission, plan: Plan) -> None:
 
 def _restore_archives(submission: Submission, plan: Plan) -> None:
     ledger, store, needed = submission.ledger, submission.ledger.records.store, _archives(plan)
-    if not needed:
-        return
-    stop_collecting(store, needed)
-    staged = {a.id: a for each in submission.archives for a in (each, each.repository) if a}
-
-    def restore(name: str) -> None:
-        if not is_stored(store, name):
-            staged[name].save(store)
-
-    ledger.map(restore, needed & staged.keys())
+    retired = submission.retired
+    if has_collected(retired.first_listing, retired.listing):
+        stop_collecting(store, needed, retired.listing)
+        staged = {each.id: each for each in submission.archives if each.id in needed}
+        ledger.map(lambda archive: archive.save(store), staged.values())
     submission.archives = [each for each in submission.archives if each.id not in needed]
 
 
