@@ -104,3 +104,13 @@ def test_a_run_of_the_first_release_has_its_code_and_no_packages(study, tmp_path
 
     assert (checkout.python, checkout.requirements, checkout.uncommitted) == (None, None, None)
     assert checkout.command[1] in outputs(checkout.to_json())
+
+
+def test_a_project_that_its_repository_ignores_is_not_called_unedited(study, tmp_path):
+    study.script("pass")
+    git(tmp_path, "init", "-q")
+    git(tmp_path, "commit", "--allow-empty", "-qm", "Start")
+    study.write("../.gitignore", "study/")
+    cloudrl.submit()
+
+    assert cloudrl.checkout("train", "seed=1", to=tmp_path / "out").uncommitted is None

@@ -198,6 +198,8 @@ def test_a_glob_finds_each_runs_own_and_the_command_need_not_name_it(study, requ
     """)
     study.write("score.sh", 'echo "{\\"episodic_return\\": $(cat runs/*/a.model)}" > metrics.jsonl')
     cloudrl.submit(seeds=3, **where)
+    flags = [f"--{key}={value}" for key, value in where.items()]
+    show = ("sh", "-c", "cat runs/*/a.model; echo")
 
     def evaluate(checkpoint, *runs, command="sh score.sh"):
         return cloudrl.evaluate("train", command, *runs, checkpoint=checkpoint, **where)
@@ -211,5 +213,8 @@ def test_a_glob_finds_each_runs_own_and_the_command_need_not_name_it(study, requ
         evaluate("**/*.other")
     with pytest.raises(cloudrl.Refused, match=r"has an output that fits \*.model"):
         evaluate("*.model")
+    printed = ("--name", "printed", "--metrics-pattern", r"^(?P<reward>\d+)$", "--checkpoint")
+    result = study.json("evaluate", "train", "seed=2", *flags, *printed, "runs/*", "--", *show)
+    assert result["runs"][0]["metrics"] == {"reward": 20}
     literal = whole.command[1].replace("b.other", "c[1].other")
     assert evaluate(literal, "seed=3", command="cat {checkpoint}").succeeded

@@ -8,7 +8,9 @@ from cloudrl.commands.base import Command
 from cloudrl.commands.launching import launch
 
 
-@click.command(cls=Command, scope="RUN", takes_command=True)
+@click.command(
+    cls=Command, scope="RUN", keys=["metrics_file", "metrics_pattern"], takes_command=True
+)
 @click.argument("trained", metavar="NAME", shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
 @click.option("--name", metavar="NAME", help="The evaluation's name.  [default: NAME-eval]")

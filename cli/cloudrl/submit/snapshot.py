@@ -8,7 +8,7 @@ from cloudrl.errors import Refused
 from cloudrl.experiment.request import Request
 from cloudrl.model.records import Settings
 from cloudrl.snapshot.archive import Archive, index_files, snapshot_code, snapshot_input
-from cloudrl.snapshot.git import git_changes, git_commit
+from cloudrl.snapshot.git import git_changes, git_commit, git_files
 from cloudrl.snapshot.index import changed_code
 from cloudrl.snapshot.own_files import written
 from cloudrl.store.workspace import parent_folders
@@ -66,8 +66,10 @@ def with_code(
     )
 
 
-def _uncommitted(root: Path, code: Archive | None, settings: Settings) -> list[str]:
+def _uncommitted(root: Path, code: Archive | None, settings: Settings) -> list[str] | None:
     """Names the code that was edited, added or deleted since the commit."""
+    if git_files(root) is None:  # a repository above ignores the project, and sees no edit
+        return None
     index = code.index if code else {}
     taken = index.keys() | parent_folders(index)  # git names a submodule, and not its files
     changed = {

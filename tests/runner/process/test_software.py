@@ -72,11 +72,15 @@ def test_names_and_versions_are_read_from_every_kind_of_install(study, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["shell", "uv", "no-code", "stopped", "hidden"])
+@pytest.mark.parametrize("way", ["shell", "uv", "no-code", "stopped", "workers", "hidden"])
 def test_it_is_the_scripts_interpreter_however_that_is_started(study, request, monkeypatch, way):
     python, site = make_venv(study.root / ".venv")
     install(site, "marker-1.0.dist-info")
-    study.script("log(step=1, x=1); time.sleep(600)" if way == "stopped" else "pass")
+    pause = {"stopped": 600, "workers": 0.3}.get(way, 0)
+    study.script(f"log(step=1, x=1); time.sleep({pause})")
+    study.write("extra/vendored-1.dist-info/METADATA", "")
+    spawn = "os.system(f'PYTHONPATH=$PYTHONPATH:extra {sys.executable} train.py')"
+    study.write("parent.py", f"import os, sys; {spawn}")
     study.write("pyproject.toml", '[project]\nname = "study"\nversion = "1"\n')
     if way == "uv":
         monkeypatch.setenv("PATH", str(request.getfixturevalue("tools") / "bin"), os.pathsep)
@@ -87,6 +91,7 @@ def test_it_is_the_scripts_interpreter_however_that_is_started(study, request, m
         "uv": {"command": "uv run --offline --no-cache train.py"},
         "no-code": {"command": [python, "train.py"], "code": False},
         "stopped": {"command": ".venv/bin/python train.py", "stop": ["step>=1"]},
+        "workers": {"command": [python, "parent.py"]},
         "hidden": {"command": [python, "-I", "train.py"]},
     }
 
@@ -102,8 +107,8 @@ def test_on_batch_it_is_the_images_at_one_write_a_run(study, aws, stack, worker_
     study.run("submit", "--seeds", "2", "--queue", "cpu", "--image", worker_image, "--wait")
     study.run("report", "--metric", "reward")
 
-    requests = [each.method for each in aws.requests() if each.path.endswith("software.json")]
-    assert requests == ["PUT", "PUT", "GET"]
+    requests = [each.operation for each in aws.requests() if each.path.endswith("software.json")]
+    assert requests == ["PutObject", "PutObject", "GetObject"]
     checkout = recorded(study)
     assert cloudrl.logs("train", "seed=1") == {checkout.run: f"{checkout.python}\n"}
     assert "boto3" in checkout.packages

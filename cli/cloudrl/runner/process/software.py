@@ -13,9 +13,6 @@ from cloudrl.store.layout import SOFTWARE
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.paths import remove
 
-VARIABLE = "CLOUDRL_SIGHTINGS"  # for startup/sitecustomize.py
-
-_LAUNCHERS = ("conda", "hatch", "mamba", "nox", "pdm", "pip", "pip3", "pipenv", "poetry", "tox")
 _OWN_SCRIPT_BONUS = 2  # seconds, which settle it in a run too short for times to tell
 _PACKAGE = re.compile(r"(!?)([\w.]+(?:-[A-Za-z][\w.]*)*)-(\d[\w.+!]*)(?:-.*)?", re.ASCII)
 
@@ -41,7 +38,8 @@ class SoftwareRecorder:
 
     @property
     def variables(self) -> dict[str, str]:
-        return {VARIABLE: os.path.abspath(self._notes)}
+        """Those that `startup/` reads. The second may be inherited, if a run has submitted this."""
+        return {"CLOUDRL_SIGHTINGS": os.path.abspath(self._notes), "CLOUDRL_SIGHTED": ""}
 
     def update(self) -> None:
         sightings = _read(self._notes)
@@ -67,10 +65,7 @@ def _read(folder: Path) -> list[_Sighting]:
         fields = os.fsdecode(note.read_bytes()).split("\0")
         if len(fields) == len(_Sighting._fields):  # or it is being written
             began, python, program, packages, ended = fields
-            if os.path.basename(program) not in _LAUNCHERS:
-                found.append(
-                    _Sighting(float(began), float(ended or now), python, program, packages)
-                )
+            found.append(_Sighting(float(began), float(ended or now), python, program, packages))
     return sorted(found)
 
 

@@ -9,12 +9,16 @@ import os
 import sys
 import time
 
+_LAUNCHERS = ("conda", "hatch", "mamba", "nox", "pdm", "pip", "pip3", "pipenv", "poetry", "tox")
 _PRIME = 2**61 - 1
 
 
 def leave_note(folder: str) -> None:
-    """Writes one note for each environment and program, however many processes it has."""
+    """Writes one note for each environment and program, which stands for its workers too."""
     program = _program()
+    if os.path.basename(program) in _LAUNCHERS or os.environ.get("CLOUDRL_SIGHTED") == sys.prefix:
+        return
+    os.environ["CLOUDRL_SIGHTED"] = sys.prefix  # Ray's workers, say, have more on their path
     key = int.from_bytes(os.fsencode(f"{sys.prefix} {program}"), "big") % _PRIME
     path = os.path.join(folder, str(key))
     try:

@@ -1,4 +1,4 @@
-"""Redirects imports from the project's folder to the run's copy of it, and shows stacks.
+"""Redirects imports from the project's folder to the run's copy, shows stacks and notes packages.
 
 Python imports this as it starts, in whatever environment the command uses, once editable installs
 have added their paths and finders. It must load quickly, and on any Python 3.
