@@ -17,7 +17,7 @@ def test_a_run_counts_only_as_far_as_it_has_come():
     assert curve.whole == 5
     assert curve.mean.tolist() == [5] * 5 + [2] * 6
     assert (curve.low[0], curve.high[0]) == pytest.approx(mean_interval([1, 3, 11]))
-    assert (curve.low[-1], curve.high[-1]) == pytest.approx(mean_interval([1, 3]))
+    assert (curve.low[-1], curve.high[-1]) == pytest.approx((1, 3))
     assert np.isnan(curve.seeds[2]).tolist() == [False] * 5 + [True] * 6
 
 

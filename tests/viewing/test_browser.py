@@ -59,7 +59,7 @@ def test_each_control(study, serve, page):
     page.get_by_label("Smoothing").fill("0.2")
     expect(chart.locator(".mean").first).not_to_have_attribute("points", rough)
     chart.locator("svg").hover()
-    expect(page.locator("#tip tr").first).to_have_text("kind=high102± 6.4n=2")
+    expect(page.locator("#tip tr").first).to_have_text("kind=high102± 0.5n=2")
     page.get_by_label("Single seeds").check()
     expect(chart.locator(".seed")).to_have_count(4)
     page.get_by_label("kind=high").uncheck()

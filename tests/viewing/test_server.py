@@ -181,12 +181,24 @@ def test_from_a_bucket_only_what_is_new_is_fetched(study, aws, stack, serve, mon
     before = len(aws.requests())
     cloudrl.submit(seeds=2, store=store)
     shown(url, "verdicts", "<td>1.5</td>")
-    assert not [r for r in aws.requests()[before:] if f"runs/{first.id}" in r.path]
+    again = [each.path for each in aws.requests()[before:] if f"runs/{first.id}" in each.path]
+    assert all(path.endswith("software.json") for path in again)  # one stands for all runs'
 
     fault = aws.fail("ListObjectsV2", times=1000, status=403, code="AccessDenied")
     shown(url, "head", "the page may be out of date")
     aws.lift(fault)
     wait_until(lambda: "out of date" not in shown(url, "head"))
+
+
+def test_an_archive_is_shown_beside_todays_runs(study, serve):
+    study.write("train.sh", 'echo \'{"step": 1, "loss": 1}\' > metrics.jsonl')
+    settings = {"name": "train", "command": "sh train.sh", "seeds": 1}
+    cloudrl.submit(**settings)
+    cloudrl.submit(**settings, reset=True)
+    url = serve("train", "train@1")
+
+    assert "name one with --metric" in shown(url, "verdicts", "No metric looks like a return")
+    assert re.findall("<desc>(.*)</desc>", shown(url, "curves")) == ["train@1", "train"]
 
 
 def test_a_search_shows_its_progress(study, serve):
@@ -198,5 +210,6 @@ def test_a_search_shows_its_progress(study, serve):
     text = shown(url, "search", "Budget: 4.0 of 4 runs, in 4 trials.")
 
     assert f"Leader: x={found.best.params['x']}" in text
+    assert "It has its pick" in text
     assert shown(url, "trials").count("<circle") == 4
     assert "<td>2</td>" in shown(url, "verdicts", "Only fresh seeds")

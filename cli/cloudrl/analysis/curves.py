@@ -30,7 +30,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class LiveCurve(Curve):
-    """The curve of runs that need not have come equally far."""
+    """The curve of runs that need not have come equally far. The band of two is their range."""
 
     seeds: Array  # a row a run, which is NaN where that run has not been
     counts: Array  # of the runs in the mean, at each step
@@ -58,7 +58,8 @@ def live_curve(label: str, runs: Sequence[Array], smooth: float, count: int) -> 
     counts = covered.sum(axis=0)
     mean, freedom = (seeds * covered).sum(axis=0) / counts, np.maximum(counts - 1, 1)
     error = np.sqrt((((seeds - mean) * covered) ** 2).sum(axis=0) / freedom / counts)
-    half = error * margin(1, np.arange(1, len(runs) + 1))[freedom - 1]
+    # The interval of two runs is 13 times their gap, and would cover the chart.
+    half = error * np.where(counts > 2, margin(1, np.arange(1, len(runs) + 1))[freedom - 1], 1)
     seeds = np.where(covered, seeds, np.nan)
     return LiveCurve(label, steps, mean, mean - half, mean + half, seeds, counts)
 

@@ -96,7 +96,7 @@ def value_axis(
     """Fits the means, and the bands or the seeds. With no value above 0, it is not `log`."""
     lines = [curve.mean for curve in curves]
     for curve in curves if seeds else curves[:MOST_BANDS]:
-        # The band of two early seeds is many times as wide as their gap, and would flatten all.
+        # The band of a few seeds can be far wider than they are apart, and would flatten all.
         lines += [curve.seeds.ravel()] if isinstance(curve, LiveCurve) else [curve.low, curve.high]
     values = np.concatenate(lines)
     if log and len(powers := np.log10(values[values > 0])):

@@ -41,8 +41,9 @@ class Experiment:
         before, views = self.views, self.ledger.read()
         if any(id_ not in views or views[id_].attempts < v.attempts for id_, v in before.items()):
             # Runs were removed or reset, so what the ledger keeps may be of runs that are gone.
-            feeds, self.ledger = self.ledger.feeds, Ledger(self.ledger.records, self.ledger.root)
-            self.ledger.feeds, self._search, views = feeds, None, self.ledger.read()
+            fresh = Ledger(self.ledger.records, self.ledger.root)
+            fresh.archive, fresh.feeds = self.ledger.archive, self.ledger.feeds
+            self.ledger, self._search, views = fresh, None, fresh.read()
         feeds = {}
         for id_, view in views.items():
             # A later plan may have replaced the run's earlier attempts, as an import does.
@@ -76,7 +77,7 @@ class Experiment:
             search.see({}, [key for key, view in search.views_of(self.views).items() if view.held])
             search.see_settled(self.views)
         status = Status(records.name, records.project, records.store.url, [])
-        has_pick = search.strategy.pick is not None
+        has_pick = any(run.role == "confirming" for run in search.runs.values())
         return SearchProgress(standing(search, status, None), search.trials(), has_pick)
 
 
