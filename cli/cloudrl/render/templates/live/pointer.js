@@ -8,7 +8,10 @@ const element = (name, properties) => Object.assign(document.createElement(name)
 let pointer = null, drag = null;
 
 function pickOut(configuration) {
-  const text = configuration ? `svg.curves g:not(.${configuration}) { opacity: .15 } g.${configuration} * { display: inline; }` : "";
+  const own = `svg.curves .${configuration}`;
+  const rules = `svg.curves g:not(.${configuration}) { opacity: .15 }
+    ${own} polygon { display: inline } ${own} .mean { opacity: 1; stroke-width: 2 }`;
+  const text = configuration ? rules : "";
   if (spotlight.textContent !== text) spotlight.textContent = text;
 }
 
