@@ -104,3 +104,15 @@ def test_an_archive_is_listed_and_read_and_never_changed(study):
     for name in ("train@3", "train@", "train@0", "train@x"):
         with pytest.raises(cloudrl.Refused, match=r"'train' has train@1, train@2."):
             cloudrl.report(name)
+
+
+@pytest.mark.slow
+def test_a_search_that_was_reset_shows_only_its_new_runs(study):
+    study.script("log(step=1, episodic_return=float(sys.argv[2]) + seed / 1e4)")
+    search = {"name": "train", "budget": 2, "confirm": 1}
+    cloudrl.tune(grid={"x": "uniform(0,1)"}, **search)
+    cloudrl.tune(grid={"x": "uniform(5,6)"}, reset=True, **search)
+
+    for name, whole in (("train@1", 0), ("train", 5)):
+        assert {int(run.params["x"]) for run in cloudrl.status(name).runs} == {whole}
+    assert cloudrl.report("train@1").trials == []

@@ -69,15 +69,15 @@ def check_out(
         notes = _notes_folder(folder)
         checkout = Checkout(
             *(ledger.name, run.id, attempt, str(folder), str(notes / "run.sh")),
-            requirements=software and str(notes / "requirements.txt"),
+            requirements=str(notes / "requirements.txt") if software else None,
             command=run.argv(),
             env=settings.env | run.env,
             secrets=settings.secrets,
             commit=settings.commit,
             uncommitted=settings.uncommitted,
             image=settings.image,
-            python=software and software.python,
-            packages=software and software.packages,
+            python=software.python if software else None,
+            packages=software.packages if software else None,
             inputs={name: settings.sources.get(name, "") for name in settings.inputs},
             mounts=settings.mounts,
             checkpoint=[path for path, _ in _checkpoint(run)],

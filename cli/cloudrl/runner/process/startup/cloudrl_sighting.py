@@ -46,7 +46,8 @@ def _program() -> str:
     argv, original = getattr(sys, "argv", [""]), getattr(sys, "orig_argv", None)
     if argv[0] == "-m" and original:
         return str(original[-len(argv)])
-    return os.path.realpath(argv[0]) if os.path.exists(argv[0]) else argv[0]
+    script = str(argv[0])
+    return os.path.realpath(script) if os.path.exists(script) else script
 
 
 def _version() -> str:
