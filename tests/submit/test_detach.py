@@ -109,3 +109,19 @@ def test_rounds_that_end_short_of_their_seeds_fail_the_wait(study):
         shutil.rmtree(later)
 
     assert "runs still to start" in study.run("wait", code=1).stderr
+    cloudrl.submit(grid={"x": [1]}, seeds=1)  # and a later command that needs no rounds
+    assert cloudrl.wait().succeeded
+
+
+def test_results_from_before_a_reset_that_never_began_fail_the_wait(study, caplog):
+    study.script(GATED)
+    study.write("a.yaml", "name: a\ncommand: python train.py\n")
+    cloudrl.submit(study.write("b.yaml", "name: b\ncommand: echo\n"))
+    process = process_of(study.run("submit", "--detach", "--reset", "a.yaml", "b.yaml").stderr)
+
+    assert not cloudrl.cancel("b").runs
+    assert f"`kill {process}`" in caplog.text
+    os.kill(process, signal.SIGTERM)
+
+    with pytest.raises(cloudrl.CloudrlError, match="runs still to start"):
+        cloudrl.wait("b")

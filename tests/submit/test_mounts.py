@@ -59,3 +59,26 @@ def test_refusals(study, keys, cause):
     study.script("pass")
     with pytest.raises(cloudrl.Refused, match=cause):
         cloudrl.submit(**keys)
+
+
+@pytest.mark.slow
+def test_what_a_script_saves_in_the_place_of_a_mount_is_an_output(study):
+    start = study.write("big/model.pt", "pretrained")
+    study.script("""
+        Path("draft").write_text(Path("model.pt").read_text() + " and trained")
+        os.replace("draft", "model.pt")
+        sys.exit(attempt == 1)
+    """)
+    cloudrl.submit(mounts={"model.pt": "big/model.pt"})
+
+    (run,) = study.json("resume")["runs"]
+
+    assert outputs(run) == {"model.pt": "pretrained and trained and trained"}
+    assert start.read_text() == "pretrained"
+
+
+def test_a_checkpoint_cannot_lie_in_a_mount(study):
+    study.write("big/model.pt", "pretrained")
+    study.script("pass")
+    with pytest.raises(cloudrl.Refused, match="would lie in the mount"):
+        cloudrl.submit(mounts={"model.pt": "big/model.pt"}, restore="big/model.pt")

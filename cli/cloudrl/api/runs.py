@@ -19,6 +19,7 @@ from cloudrl.experiment.types import Region
 from cloudrl.state import cancel as cancelling
 from cloudrl.state.cleanup import clear_up, read_and_clear_up
 from cloudrl.state.cost import added
+from cloudrl.state.drivers import warn_of_drivers
 from cloudrl.state.elsewhere import warn_of_live_runs
 from cloudrl.state.locate import Locator
 from cloudrl.state.logs import Logs
@@ -111,9 +112,15 @@ def cancel(
 ) -> Status:
     """Stops these runs, or all. Returns those that it stopped. `confirm` is as for `submit`."""
     locator = Locator(store, stack, project, region)
-    ledger = locator.ledger(name)
+    try:
+        ledger = locator.ledger(name)
+    except Refused:
+        warn_of_drivers(locator.project, name)
+        raise
     warn_of_live_runs(locator, [ledger], "cancel", runs)
     stopped = cancelling.cancel(ledger, runs, confirm)
+    if not (stopped or runs):
+        warn_of_drivers(locator.project, name)
     clear_up(ledger)
     return status_of(ledger, stopped)
 

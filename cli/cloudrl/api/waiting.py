@@ -18,7 +18,7 @@ from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress, reporter, status_of
 from cloudrl.submit.resume import course_plan
 
-_BETWEEN_WAVES = 120  # seconds that a search or rounds on another machine may take to go on
+_BETWEEN_WAVES = 120  # seconds that a search or rounds driven elsewhere may take to go on
 
 
 @guarded
@@ -57,12 +57,16 @@ def wait(
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
 
     views = read_and_clear_up(ledger)
-    if plan := course_plan(ledger, ()):
+    if not drivers.asked and (plan := course_plan(ledger, ())):
         status, is_whole = _course_status(ledger, plan, rows)
     else:
-        own = drivers.asked & views.keys()
+        asked = drivers.asked
+        own = asked.keys() & views.keys()
         chosen = [view for id_, view in views.items() if not own or id_ in own or id_ in awaited]
-        status, is_whole = status_of(ledger, chosen, rows), drivers.are_done or own == drivers.asked
+        # Until a reset run has its plan, the result from before the reset still shows.
+        reached = {id_ for id_ in own if views[id_].run.generation >= asked[id_]}
+        status = status_of(ledger, chosen, rows)
+        is_whole = drivers.are_done or reached == asked.keys()
     if not is_whole and status.succeeded:
         path = log_path(locator.project, name)
         raise CloudrlError(
@@ -85,8 +89,9 @@ def _once_it_exists(locator: Locator, name: str | None) -> Ledger:
 
 
 def _may_go_on(ledger: Ledger) -> bool:
+    """Tells whether a search or rounds are unfinished, and driven where no lock here shows it."""
     plan = course_plan(ledger, ())
-    if not plan or plan.host == socket.gethostname():
+    if not plan or (plan.host, plan.settings.root) == (socket.gethostname(), str(ledger.root)):
         return False
     status, is_whole = _course_status(ledger, plan, rows=0)
     return not (is_whole and status.succeeded)

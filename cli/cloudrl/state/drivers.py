@@ -5,13 +5,18 @@ The store cannot show a command that is between two waves of runs, or yet to rea
 
 import contextlib
 import fcntl
+import logging
 import os
+import socket
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from cloudrl.experiment.project import Project
+from cloudrl.model.records import Run
 from cloudrl.store.layout import new_submission_id
+
+log = logging.getLogger(__name__)
 
 _FOLDER = "_driving"
 _DONE = "done"
@@ -21,9 +26,13 @@ _DONE = "done"
 class Drivers:
     """The live commands of an experiment, and the last that ended."""
 
-    are_live: bool
-    asked: set[str]  # the ids of their runs
+    processes: list[str]  # the live ones, each as PID@HOST
+    asked: dict[str, int]  # their runs' ids, each with the generation that it was to reach
     are_done: bool  # none was stopped short
+
+    @property
+    def are_live(self) -> bool:
+        return bool(self.processes)
 
 
 def log_path(project: Project, experiment: str) -> Path:
@@ -32,8 +41,8 @@ def log_path(project: Project, experiment: str) -> Path:
 
 
 @contextlib.contextmanager
-def driving(project: Project, experiment: str, asked: Iterable[str]) -> Iterator[None]:
-    """Holds a locked file of the runs' ids, which replaces those of commands that have ended."""
+def driving(project: Project, experiment: str, asked: Iterable[Run]) -> Iterator[None]:
+    """Holds a locked file of the runs' keys, which replaces those of commands that have ended."""
     folder = project.local_store / _FOLDER / experiment
     folder.mkdir(parents=True, exist_ok=True)
     for path, is_live, _ in _files(folder):
@@ -42,7 +51,8 @@ def driving(project: Project, experiment: str, asked: Iterable[str]) -> Iterator
     name = new_submission_id()
     with (folder / f".{name}").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        print(*asked, file=file, flush=True)
+        keys = {run.key for run in asked}
+        print(f"{os.getpid()}@{socket.gethostname()}", *keys, file=file, flush=True)
         os.rename(file.name, folder / name)
         yield
         print(_DONE, file=file)
@@ -50,11 +60,26 @@ def driving(project: Project, experiment: str, asked: Iterable[str]) -> Iterator
 
 def drivers_of(project: Project, experiment: str) -> Drivers:
     files = list(_files(project.local_store / _FOLDER / experiment))
+    asked: dict[str, int] = {}
+    for key in {word for _, _, words in files for word in words[1:]} - {_DONE}:
+        id_, _, generation = key.partition("-")
+        asked[id_] = max(asked.get(id_, 0), int(generation or 0))
     return Drivers(
-        are_live=any(is_live for _, is_live, _ in files),
-        asked={word for _, _, words in files for word in words} - {_DONE},
+        processes=[words[0] for _, is_live, words in files if is_live],
+        asked=asked,
         are_done=all(_DONE in words for _, _, words in files),
     )
+
+
+def warn_of_drivers(project: Project, experiment: str) -> None:
+    """Tells of commands that may yet start runs, which cancelling the live ones cannot prevent."""
+    for process in drivers_of(project, experiment).processes:
+        id_, _, host = process.partition("@")
+        log.warning(
+            "A command on %s may yet start runs of '%s'. `kill %s` there stops it, with all its "
+            "experiments.",
+            *(host, experiment, id_),
+        )
 
 
 def _files(folder: Path) -> Iterator[tuple[Path, bool, list[str]]]:

@@ -82,7 +82,7 @@ class Workspace:
             names = self._draft_code(cache, settings)
             names += self._draft_fetched(backend, settings.inputs.items(), fetch_input)
             restored = self._draft_fetched(backend, checkpoint, download)
-            self._draft_mounts(settings.mounts)  # last, so that nothing is written through one
+            names += self._draft_mounts(settings.mounts)  # last: nothing is written through one
             self.code, self._folders = {*names, *restored}, settings.folders
             self._inputs = {*settings.inputs, *parent_folders(settings.inputs)}
             self._name_output(output_name)
@@ -170,14 +170,17 @@ class Workspace:
         copy_files(source, names, self._draft)
         return list(names)
 
-    def _draft_mounts(self, mounts: dict[str, str]) -> None:
+    def _draft_mounts(self, mounts: dict[str, str]) -> list[str]:
+        """Stages links like code, so that what a script saves in the place of one is an output."""
         for name, path in mounts.items():
             # A container is given an empty folder for one that its host lacks.
             if not os.path.exists(path) or (os.path.isdir(path) and _is_empty(path)):
                 raise CloudrlError(f"the mount '{name}' is missing or empty here, at {path}")
-            (self._draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (self._draft / name).symlink_to(path)
-            self._opaque.append(name)
+            link = self._draft / name
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
+            os.utime(link, (staged_mtime(name),) * 2, follow_symlinks=False)
+        return list(mounts)
 
     def _draft_fetched(
         self, backend: Backend, origins: Iterable[Sequence[str]], fetch: Fetcher

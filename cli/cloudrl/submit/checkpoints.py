@@ -153,6 +153,8 @@ def check_checkpoints(runs: list[Run], settings: Settings) -> None:
     for name, source in dict.fromkeys(map(tuple, files)):
         if not settings.code:
             raise Refused("A checkpoint appears beside the code, so it cannot go with --no-code.")
+        for mount in filter(Path(name).is_relative_to, settings.mounts):
+            raise Refused(f"The checkpoint {name} would lie in the mount '{mount}'. Rename that.")
         if source.startswith("s3://"):
             checks.check_s3_input(name, source)
         elif not os.path.exists(source):

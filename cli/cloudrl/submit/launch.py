@@ -52,7 +52,7 @@ def launch(
     with contextlib.ExitStack() as presence:
         for each in submissions:  # before any output, which may go to a file of the project
             stage(each)
-            asked = (run.id for run in each.asked)
+            asked = [] if each.course else [*each.asked, *each.to_start]  # a course finds its own
             presence.enter_context(driving(each.project, each.ledger.records.name, asked))
             if each.course:
                 each.course.begin()

@@ -217,7 +217,7 @@ def _differences(earlier: Search, asked: Specification) -> str:
     stored = earlier.specification
 
     def fixed(each: Specification) -> dict[str, Any]:
-        keys = {"mounts": {}} | each.experiment  # which an older search does not name
+        keys: dict[str, Any] = {"mounts": {}, **each.experiment}  # an older search names none
         found = {key: keys[key] for key in defining_keys(earlier.experiment)}
         found |= {"task": each.task_keys, "set of seeds": each.design.seeds, "method": each.method}
         if earlier.history.facts.metric:

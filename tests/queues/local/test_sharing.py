@@ -1,9 +1,11 @@
 """Two commands on one machine."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cloudrl.queues.local.lender import Lender
 from tests.testbed.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -49,3 +51,20 @@ def test_the_second_takes_the_free_gpu_and_a_third_waits_until_one_is_killed(stu
     second.kill()
 
     assert study.wait_until_told("gpu", 3) == ["4", "5", "5"]
+
+
+def test_a_command_that_insists_on_more_than_there_is_still_gives_a_turn(study):
+    greedy, modest = (Lender([("share", {"x": 1})] * count, {"x": 1}) for count in (3, 1))
+
+    def gets_one(lender, *needed):
+        with lender.borrow(iter(needed).__next__ if needed else lambda: True) as share:
+            return share is not None
+
+    with ThreadPoolExecutor() as threads:
+        with greedy.borrow(lambda: True):
+            assert gets_one(greedy, True, False)
+            turn = threads.submit(gets_one, modest)
+            wait_until(greedy.is_wanted)
+
+            assert not gets_one(greedy, True, False)
+        assert turn.result()

@@ -38,8 +38,9 @@ class Lender(Generic[Share]):
         self._free = list(shares)
         # --parallel may insist on more than there is, and then only other commands are in the way.
         together = _total([needs for _, needs in shares])
-        self._limits = {name: max(machine.get(name, 1), together[name]) for name in together}
-        self._owner = os.urandom(4).hex()
+        self._real = {name: machine.get(name, 1) for name in together}
+        self._insisted = {name: max(n, together[name]) for name, n in self._real.items()}
+        self._owner = f"{os.getpid()}-{os.urandom(4).hex()}"
         self._turn = threading.Lock()  # so that a command has one place in the line
         self._has_told = False
 
@@ -68,8 +69,8 @@ class Lender(Generic[Share]):
             ticket = None
             while is_needed():
                 with self._alone():
-                    used = _total(self._entries(waiting_before=since))
-                    if taken := next((s for s in self._free if self._fits(s[1], used)), None):
+                    ahead = self._entries(waiting_before=since)
+                    if taken := self._first_that_fits(ahead):
                         self._free.remove(taken)
                         loan.callback(self._free.append, taken)
                         loan.enter_context(self._entry(time.time_ns(), _HELD, taken[1]))
@@ -78,12 +79,23 @@ class Lender(Generic[Share]):
                     ticket = ticket or line.enter_context(self._entry(since, _WAITING, any_of_them))
                 if not self._has_told and time.time_ns() - since > _TELL_AFTER * 1e9:
                     self._has_told = True
-                    log.info("Another cloudrl command is using this machine, so runs take turns.")
+                    others = {p.name.split("-")[1] for p in ahead if self._owner not in p.name}
+                    log.info(
+                        "Another cloudrl command (process %s) is using this machine, so runs "
+                        "take turns.",
+                        ", ".join(sorted(others)),
+                    )
                 time.sleep(_ASK_EVERY)
         return None
 
-    def _fits(self, needs: Amounts, used: Amounts) -> bool:
-        return all(used[name] + n <= self._limits[name] + _ROUNDING for name, n in needs.items())
+    def _first_that_fits(self, ahead: Mapping[Path, Amounts]) -> tuple[Share, Amounts] | None:
+        # To go on insisting would never leave room for a waiting command that does not insist.
+        limits = self._real if any(path.suffix == _WAITING for path in ahead) else self._insisted
+        used = _total(list(ahead.values()))
+        for share, needs in self._free:
+            if all(used[name] + n <= limits[name] + _ROUNDING for name, n in needs.items()):
+                return share, needs
+        return None
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -103,9 +115,9 @@ class Lender(Generic[Share]):
             finally:
                 path.unlink(missing_ok=True)
 
-    def _entries(self, waiting_before: int) -> list[Amounts]:
+    def _entries(self, waiting_before: int) -> dict[Path, Amounts]:
         """Reads what is held, and what earlier waits need. It removes those of dead commands."""
-        found = []
+        found = {}
         for path in self._folder.glob("*-*"):
             with contextlib.suppress(FileNotFoundError), path.open() as file:
                 try:
@@ -113,7 +125,7 @@ class Lender(Generic[Share]):
                     path.unlink()
                 except BlockingIOError:
                     if path.suffix == _HELD or int(path.name.split("-")[0]) < waiting_before:
-                        found.append(json.load(file))
+                        found[path] = json.load(file)
         return found
 
 
