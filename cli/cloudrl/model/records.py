@@ -79,7 +79,6 @@ class Settings:
     inputs: dict[str, str] = field(default_factory=dict)  # name -> an archive or s3:// URL
     image: str | None = None
     commit: str | None = None
-    uncommitted: list[str] | None = None  # the first files that differ from it; None if unknown
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)  # names, never values
     stop: list[dict[str, Any]] = field(default_factory=list)
@@ -118,6 +117,7 @@ class Settings:
     scoring: dict[str, Any] = field(default_factory=dict)  # what a search or rounds judge by
     mounts: dict[str, str] = field(default_factory=dict)  # name -> a whole path where runs are
     named_output: bool = False  # {output} has a name of the run's own
+    uncommitted: list[str] | None = None  # the first files that differ from `commit`, if known
 
 
 @dataclass(frozen=True)
