@@ -1,13 +1,17 @@
 """Comparing before and after a change: by a new name, or by the archive that --reset leaves."""
 
+import contextlib
 import json
 from pathlib import Path
 
 import pytest
 
 import cloudrl
+from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.model.records import Plan, Run, Settings
+from cloudrl.state.locate import Locator
 from cloudrl.state.resets import archive_numbers
+from cloudrl.viewing.watcher import Watcher
 
 
 def plans(*keys, is_search=False):
@@ -116,3 +120,8 @@ def test_a_search_that_was_reset_shows_only_its_new_runs(study):
     for name, whole in (("train@1", 0), ("train", 5)):
         assert {int(run.params["x"]) for run in cloudrl.status(name).runs} == {whole}
     assert cloudrl.report("train@1").trials == []
+    for name, is_search in (("train@1", False), ("train", True)):
+        watcher = Watcher([Locator().reader(name)], ReportSettings(), ())
+        with contextlib.closing(watcher):
+            watcher.update()
+        assert bool(watcher.scene.results.searches) == is_search

@@ -137,9 +137,7 @@ def with_tuner(submission: Submission, specification: Specification) -> Submissi
     """Hands a submission's one lane to a tuner, which starts and restarts all its runs."""
     check_installed()
     search = Search(submission.ledger, specification, proposes=True)
-    search.catch_up()
-    if search.history.facts.metric:
-        search.see_settled(submission.views)
+    search.follow(submission.views)
     lane = replace(submission.lanes[0], asked=[], to_start=[])
     submission.lanes, submission.course = [lane], Tuner(search, lane, submission.views)
     return submission

@@ -77,9 +77,13 @@ class Search:
         self.history.outcomes |= zip(new, self.ledger.map(read, new.values()), strict=True)
         self._read |= {key: view.attempts for key, view in new.items()}
 
-    def see_settled(self, views: Mapping[str, RunView]) -> None:
-        own = self.views_of(views).items()
-        self.see({key: view for key, view in own if view.settled and view.state != "cancelled"})
+    def follow(self, views: Mapping[str, RunView]) -> None:
+        """Takes in the store's decisions, and their outcomes if the search knows its metric."""
+        self.catch_up()
+        if self.history.facts.metric:
+            own = self.views_of(views).items()
+            settled = {key: v for key, v in own if v.settled and v.state != "cancelled"}
+            self.see(settled, live=[key for key, view in own if view.held])
 
     def run(self, key: Key, point: Point | None, pruning: Pruning | None = None) -> Run:
         records = self.ledger.records
@@ -147,14 +151,17 @@ class Search:
         return point if is_new else None
 
 
+def specification_of(ledger: Ledger) -> Specification | None:
+    """Reads that of the runs which a ledger shows, if they are a search's."""
+    # The stored one is the latest search's, and says nothing of an archive.
+    is_search = ledger.archive is None and any(plan.settings.is_search for plan in ledger.plans)
+    return stored_specification(ledger.records) if is_search else None
+
+
 def trials_of(ledger: Ledger, views: Sequence[RunView]) -> list[Trial]:
     """Lists an experiment's trials, if it is a search that has learnt its metric."""
-    # The stored specification is the latest search's, and says nothing of an archive.
-    is_search = ledger.archive is None and any(plan.settings.is_search for plan in ledger.plans)
-    if not (specification := is_search and stored_specification(ledger.records)):
+    if not (specification := specification_of(ledger)):
         return []
     search = Search(ledger, specification)
-    search.catch_up()
-    if search.history.facts.metric:
-        search.see_settled({view.run.id: view for view in views})
+    search.follow({view.run.id: view for view in views})
     return search.trials()

@@ -15,9 +15,8 @@ from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.store.manifest import RunFiles
-from cloudrl.tuning.journal import stored_specification
 from cloudrl.tuning.result import standing
-from cloudrl.tuning.search import Search
+from cloudrl.tuning.search import Search, specification_of
 from cloudrl.viewing.scene import Results, Scene, SearchProgress, WatchedRun
 
 log = logging.getLogger(__name__)
@@ -66,16 +65,12 @@ class Experiment:
 
     def search(self) -> SearchProgress | None:
         records = self.ledger.records
-        is_search = any(plan.settings.is_search for plan in self.ledger.plans)
-        if not (specification := is_search and stored_specification(records)):
+        if not (specification := specification_of(self.ledger)):
             return None
         if not self._search or self._search.specification != specification:
             self._search = Search(self.ledger, specification)
         search = self._search
-        search.catch_up()
-        if search.history.facts.metric:
-            search.see({}, [key for key, view in search.views_of(self.views).items() if view.held])
-            search.see_settled(self.views)
+        search.follow(self.views)
         status = Status(records.name, records.project, records.store.url, [])
         has_pick = any(run.role == "confirming" for run in search.runs.values())
         return SearchProgress(standing(search, status, None), search.trials(), has_pick)
