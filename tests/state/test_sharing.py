@@ -108,6 +108,20 @@ def test_a_local_trial_does_not_hide_a_live_sweep(study, stack, command):
     assert ("live runs" in study.run("status").stderr) == (verb != "cancel")
 
 
+def test_each_other_store_gets_a_command_that_works(study, stack):
+    study.script("pass")
+    for store in ("one", "two"):
+        study.run(*ON_CPU, "--store", f"s3://{stack.bucket}/{store}")
+    study.run("submit")
+
+    commands = study.run("status").stderr.split("`")[1::2]
+
+    assert [shlex.split(command)[:5] for command in commands] == [
+        ["cloudrl", "status", "train", "--store", f"s3://{stack.bucket}/{store}"]
+        for store in ("one", "two")
+    ]
+
+
 def test_nor_one_from_another_machine_if_the_project_is_set_up_for_batch(study, stack):
     study.script("pass")
     study.write("cloudrl.yaml", "project: study\ncommand: python train.py\nqueue: cpu")

@@ -36,8 +36,8 @@ def warn_of_live_runs(
             log.warning("'%s' may have live runs in %s too: see `%s`. %s", name, url, line, error)
             continue
         if count:
-            runs = "1 live run" if count == 1 else f"{count} live runs"
-            log.warning("'%s' also has %s in %s. To reach them: `%s`", name, runs, url, line)
+            live = "1 live run" if count == 1 else f"{count} live runs"
+            log.warning("'%s' also has %s in %s. To reach them: `%s`", name, live, url, line)
         else:
             forget_store(project, name, url)
 
