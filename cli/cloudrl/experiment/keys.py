@@ -47,6 +47,7 @@ class Key:
     scope: Scope = Scope.RUN
     flags: tuple[str, ...] | None = None  # where they are not the key's own name
     repeated: Callable[[str, tuple[str, ...]], Any] | None = None  # (flag, its values) -> value
+    merged: bool = False  # the flags add to the file's mapping, and do not replace it
     stored: bool = False  # in each plan's settings, as it is
     identifies: bool = False  # it is hashed into each run's id, as `identity` writes out
     on_resume: bool = False  # `resume` can change it
@@ -66,6 +67,11 @@ class Key:
 def key(default: Any, help: str, metavar: str | None, **facts: Any) -> Any:
     """Declares a key. `facts` are the other fields of `Key`."""
     return Field(default, json_schema_extra=Key(help, metavar, **facts))
+
+
+def as_list(flag: str, values: tuple[str, ...]) -> list[str]:
+    """Is the `repeated` of a key that takes its flag's values as they are."""
+    return list(values)
 
 
 class Section(BaseModel):

@@ -39,7 +39,6 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "overrides": Override,
     "report": ReportSettings,
 }
-_MERGED = ("params", "grid", "env", "inputs", "mounts", "resources", "checkpoints", "slurm")
 
 
 def load_experiment(
@@ -194,7 +193,7 @@ class _Source:
             if isinstance(settings.get(other), dict) and isinstance(beaten, Mapping):
                 settings[other] = {k: v for k, v in settings[other].items() if k not in beaten}
         for key, value in self.flags.items():
-            if key in _MERGED and all(isinstance(v, Mapping) for v in (settings.get(key), value)):
+            if all(isinstance(v, Mapping) for v in (settings.get(key), value)) and _is_merged(key):
                 value = {**settings[key], **value}
             elif key == "secrets" and isinstance(value, list) and settings.get(key):
                 written = settings[key]  # dropping one would stop hiding it in logs
@@ -214,7 +213,7 @@ class _Source:
 
     def _place(self, path: list[str], named: bool = True) -> str:
         key, detail = path[0], path[1] if len(path) > 1 else None
-        if key in self.flags and (key not in _MERGED or not detail or detail in self.flags[key]):
+        if key in self.flags and (not _is_merged(key) or not detail or detail in self.flags[key]):
             name = detail if key == "resources" and detail else key
             flags = (each.spellings(name) for own, each, _ in full_spec().declared() if own == name)
             return f"{(next(flags, ()) or [name])[0]}: " if named else ""
@@ -227,6 +226,10 @@ class _Source:
             elif isinstance(value.content, list) and step.isdigit():
                 value = value.content[min(int(step), len(value.content) - 1)]
         return f"{self.file}, line {value.line}: " + (f"{key}: " if named else "")
+
+
+def _is_merged(name: str) -> bool:
+    return name == "resources" or name in full_spec().keys_with(lambda key: key.merged)
 
 
 def _problem(error: Any) -> str:

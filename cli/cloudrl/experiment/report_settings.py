@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainValidator, PositiveFloat, PositiveInt
 
-from cloudrl.experiment.keys import Heading, Section, key
+from cloudrl.experiment.keys import Heading, Section, as_list, key
 from cloudrl.experiment.types import Text, Word, written_as
 from cloudrl.experiment.values import from_python
 
@@ -65,10 +65,6 @@ def _renamings(given: Any) -> Any:
     return _several(given)
 
 
-def _listed(flag: str, values: tuple[str, ...]) -> list[str]:
-    return list(values)
-
-
 _ANY_SHAPE = written_as("string", "array", "object")
 _Names = Annotated[list[Text], BeforeValidator(_several), written_as("string", "array")]
 _Inches = Annotated[PositiveFloat, Field(ge=1, le=100)]
@@ -110,13 +106,13 @@ class ReportSettings(Section):
     )
     baseline: Text | None = _grouping(None, "Compare only with this configuration.", "LABEL")
     where: Annotated[dict[str, list[str]], BeforeValidator(_conditions), _ANY_SHAPE] = _grouping(
-        {}, "Take only these runs.", "KEY=A,B", repeated=_listed
+        {}, "Take only these runs.", "KEY=A,B", repeated=as_list
     )
-    ignore: _Names = _grouping([], "Merge groups that differ in it.", "KEY", repeated=_listed)
+    ignore: _Names = _grouping([], "Merge groups that differ in it.", "KEY", repeated=as_list)
     label: Annotated[list[str], BeforeValidator(_renamings), _ANY_SHAPE] = _grouping(
-        [], "Rename a configuration or a task.", "OLD=NEW", repeated=_listed
+        [], "Rename a configuration or a task.", "OLD=NEW", repeated=as_list
     )
-    order: _Names = _grouping([], "Configurations or tasks to put first.", "A,B", repeated=_listed)
+    order: _Names = _grouping([], "Configurations or tasks to put first.", "A,B", repeated=as_list)
 
     title: Text | None = _figure(None, "Above the figure.", "TEXT")
     y_label: Text | None = _figure(None, "[default: the metric]", "TEXT")

@@ -14,7 +14,7 @@ from pydantic import (
 
 from cloudrl.experiment import parsing, types
 from cloudrl.experiment.assignments import assignments, one_value, split_values
-from cloudrl.experiment.keys import Heading, Scope, Section, key
+from cloudrl.experiment.keys import Heading, Scope, Section, as_list, key
 from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.experiment.types import Duration, Name, Size, Word
 from cloudrl.model.stop_rule import StopRule
@@ -37,10 +37,6 @@ _values = partial(assignments, parse=one_value)
 
 def _last_glob(flag: str, globs: tuple[str, ...]) -> dict[str, str]:
     return {"glob": globs[-1]}
-
-
-def _listed(flag: str, values: tuple[str, ...]) -> list[str]:
-    return list(values)
 
 
 class Resources(Section):
@@ -128,10 +124,15 @@ class Experiment(Section):
     command: types.Command = _script(..., "What runs.", "", flags=(), stored=True, identifies=True)
     seeds: types.Seeds | None = _sweep(None, "5 means 1 to 5. Also 3,7,11 or 10..19.", "N|A,B|A..B")
     grid: dict[types.ParameterName, types.Axis] = _sweep(
-        {}, "An axis of the grid.", "KEY=A,B", flags=("--set", "--search"), repeated=_axes
+        {},
+        "An axis of the grid.",
+        "KEY=A,B",
+        flags=("--set", "--search"),
+        repeated=_axes,
+        merged=True,
     )
     params: types.Params = _sweep(
-        {}, "A fixed parameter.", "KEY=VALUE", flags=("--param",), repeated=_values
+        {}, "A fixed parameter.", "KEY=VALUE", flags=("--param",), repeated=_values, merged=True
     )
     variants: dict[types.VariantName, Variant] = _sweep({}, "Named configurations.", "", flags=())
     overrides: list[Override] = _sweep([], "Parameters for some of the runs.", "", flags=())
@@ -154,25 +155,30 @@ class Experiment(Section):
         None, "Draws from axes like --set 'lr=loguniform(1e-5,1e-2)'.", "N"
     )
     stop: types.Rules = _training(
-        [], "Such as 'episodic_return >= 475'.", "RULE", repeated=_listed, identifies=True
+        [], "Such as 'episodic_return >= 475'.", "RULE", repeated=as_list, identifies=True
     )
     stop_window: PositiveInt | None = _training(
         None, "Points that a rule averages.  [default: 10]", "N", identifies=True
     )
     checkpoints: CheckpointSettings | None = _training(
-        None, "Outputs of which the best 3 are kept.", "GLOB", repeated=_last_glob, stored=True
+        None,
+        "Outputs of which the best 3 are kept.",
+        "GLOB",
+        repeated=_last_glob,
+        merged=True,
+        stored=True,
     )
     restore: Word | None = _training(
         None, "A checkpoint to start from.", "PATH|[NAME:]RUN", stored=True
     )
     metrics_file: types.Globs = _script(
-        [], "A further log, as CSV or JSON lines.", "GLOB", repeated=_listed, stored=True
+        [], "A further log, as CSV or JSON lines.", "GLOB", repeated=as_list, stored=True
     )
     metrics_pattern: types.MetricPatterns = _script(
         [],
         r"Reads printed lines: 'step (?P<step>\d+) reward (?P<reward>\S+)'.",
         "REGEX",
-        repeated=_listed,
+        repeated=as_list,
         stored=True,
     )
     scripts: dict[Word, _ScriptEntry] = _script({}, "What runs each flat config.", "", flags=())
@@ -210,13 +216,24 @@ class Experiment(Section):
     )
 
     env: dict[types.VariableName, types.Text] = _environment(
-        {}, "A variable for the runs.", "NAME=VALUE", repeated=assignments, identifies=True
+        {},
+        "A variable for the runs.",
+        "NAME=VALUE",
+        repeated=assignments,
+        merged=True,
+        identifies=True,
     )
     secrets: types.VariableNames = _environment(
-        [], "A variable of yours.", "NAME", flags=("--secret",), repeated=_listed, stored=True
+        [], "A variable of yours.", "NAME", flags=("--secret",), repeated=as_list, stored=True
     )
     inputs: types.Inputs = _environment(
-        {}, "As ./NAME.", "NAME=PATH", flags=("--input",), repeated=assignments, identifies=True
+        {},
+        "As ./NAME.",
+        "NAME=PATH",
+        flags=("--input",),
+        repeated=assignments,
+        merged=True,
+        identifies=True,
     )
     mounts: types.Mounts = _environment(
         {},
@@ -224,6 +241,7 @@ class Experiment(Section):
         "NAME=PATH",
         flags=("--mount",),
         repeated=assignments,
+        merged=True,
         identifies=True,
     )
     image: Word | None = _environment(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 from cloudrl.experiment.assignments import assignments
-from cloudrl.experiment.keys import Section, key
+from cloudrl.experiment.keys import Section, as_list, key
 from cloudrl.experiment.types import Text, Words, written_as
 
 OFF = "false"  # kept, so that it can undo an option that `resume` finds stored
@@ -55,12 +55,12 @@ _Options = Annotated[
 
 class SlurmOptions(Section):
     slurm: _Options = key(
-        {}, "Any option of sbatch.", "KEY=VALUE", repeated=_from_flags, on_resume=True
+        {}, "Any option of sbatch.", "KEY=VALUE", repeated=_from_flags, merged=True, on_resume=True
     )
     setup: Words = key(
         [],
         "A shell line that starts each Slurm job, such as 'module load cuda'.",
         "LINE",
-        repeated=lambda _, lines: list(lines),
+        repeated=as_list,
         on_resume=True,
     )
