@@ -28,6 +28,12 @@ def test_a_refusal_is_an_exception(study):
         cloudrl.submit(command="true", seed=3)
 
 
+def test_every_public_name_is_found():
+    assert [getattr(cloudrl.api, name).__name__ for name in cloudrl.api.__all__] == (
+        cloudrl.api.__all__
+    )
+
+
 def test_help_imports_nothing_heavy():
     heavy = {"boto3", "pydantic", "rich", "ruamel"}
     code = f"import sys, cloudrl.commands.main; print({heavy} & set(sys.modules))"

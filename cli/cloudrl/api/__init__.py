@@ -79,21 +79,36 @@ __all__ = [
     "wait",
 ]
 
-# Each is imported on first use, and the quickest first: `cloudrl --help` imports this file too.
-_HOMES = (
-    *("state.status", "api.runs", "api.submitting", "api.reports", "api.projects"),
-    "api.clearing",
-    "api.checkouts",
-    *("api.importing", "state.tuning", "api.tuning", "analysis.report", "analysis.statistics"),
-    "api.waiting",
-    "api.viewing",
-)
+# Each is imported on first use, and alone: `cloudrl --help` imports this file too.
+_HOMES = {
+    "analysis.report": ("Aggregate", "Group", "Improvement", "Overall", "Profile", "Report"),
+    "analysis.scoring": ("ScoredRun",),
+    "analysis.statistics": ("Comparison",),
+    "api.checkouts": ("checkout",),
+    "api.clearing": ("gc", "rm"),
+    "api.importing": ("import_runs",),
+    "api.projects": ("build", "doctor", "init", "schema"),
+    "api.reports": ("figure", "report", "results"),
+    "api.runs": ("cancel", "experiments", "logs", "pull", "status"),
+    "api.submitting": ("evaluate", "resume", "submit"),
+    "api.tuning": ("tune",),
+    "api.viewing": ("view",),
+    "api.waiting": ("wait",),
+    "images.build": ("Built",),
+    "setup.doctor": ("Finding",),
+    "state.checkout": ("Checkout",),
+    "state.cost": ("Quote",),
+    "state.freed": ("Garbage", "Removal"),
+    "state.status": ("Overview", "RunStatus", "Status"),
+    "state.tuning": ("Pick", "Trial", "Tuning"),
+    "viewing.viewer": ("Viewer",),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in ("cleanrl", "infra", "rllib"):
         return importlib.import_module(f"{__name__}.{name}")
-    for home in _HOMES if name in __all__ else ():
-        if found := getattr(importlib.import_module(f"cloudrl.{home}"), name, None):
-            return found
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"cloudrl.{home}"), name)
     raise AttributeError(f"module 'cloudrl.api' has no attribute '{name}'")

@@ -12,11 +12,10 @@ from cloudrl.errors import CloudrlError
 
 INTERRUPTED = 130
 _COMMANDS = (
-    *("rm", "gc"),
-    "wait",
-    *("init", "submit", "tune", "status", "view", "listing", "logs", "cancel", "resume"),
-    *("pull", "report", "evaluate", "checkout", "importing", "build", "doctor", "schema"),
-    *("infra", "cleanrl", "rllib"),
+    *("init", "doctor", "build", "schema", "infra"),
+    *("submit", "tune", "resume", "evaluate", "cleanrl", "rllib", "importing"),
+    *("status", "view", "wait", "listing", "logs", "report", "pull", "checkout"),
+    *("cancel", "rm", "gc"),
 )
 
 
