@@ -164,6 +164,6 @@ class _Caller(logging.Handler):
         started = sum(run.held for run in status.runs)
         with self.connection:
             self.connection.send(("status", replace(status, detached=True, started=started)))
-        from cloudrl.render.terminal import Board  # only now, as it looks at where it prints
+        from cloudrl.render.board import Board  # only now, as it looks at where it prints
 
         return Board().update

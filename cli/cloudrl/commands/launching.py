@@ -18,11 +18,12 @@ def launch(
 ) -> int:
     """Calls a function of the API that starts or waits for runs, and shows how they go."""
     from cloudrl.render import terminal
+    from cloudrl.render.board import Board
     from cloudrl.state.status import Status
 
     if keywords.get("confirm") and "reuse" in keywords and not as_json:
         keywords["ask"] = _ask
-    board = terminal.Board(columns)
+    board = Board(columns)
     try:
         with board:
             rows = None if as_json else terminal.MOST_ROWS

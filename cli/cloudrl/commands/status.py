@@ -20,7 +20,8 @@ def status(show_all: bool, columns: list[str], as_json: bool, **flags: Any) -> N
     Example:
       cloudrl status ppo --watch
     """
-    from cloudrl.render.terminal import MOST_ROWS, Board, print_json, print_status
+    from cloudrl.render.board import Board
+    from cloudrl.render.terminal import MOST_ROWS, print_json, print_status
 
     rows = None if show_all or as_json else MOST_ROWS
     with Board(columns) as board:
