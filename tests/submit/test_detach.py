@@ -98,6 +98,16 @@ def test_wait_follows_a_search_to_its_pick(study):
     assert len(search["best"]["seeds"]) == 2
 
 
+def test_wait_counts_only_the_trials_that_a_cancelled_search_began(study):
+    study.script(GATED)
+    cloudrl.tune(grid={"x": "uniform(0,1)"}, budget=10, parallel=1, detach=True)
+    cloudrl.cancel("train-tune")
+
+    search = cloudrl.wait("train-tune")
+
+    assert (search.succeeded, search.trials) == (False, 1)
+
+
 def test_rounds_that_end_short_of_their_seeds_fail_the_wait(study):
     study.script("log(step=1, episodic_return=seed % 3 + int(sys.argv[2]) / 2)")
     flags = ("--set", "x=1,2", "--seeds", "5", "--max-seeds", "10")

@@ -8,6 +8,7 @@ from cloudrl.model.records import Plan
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.status import Status
 from cloudrl.state.summary import status_of
+from cloudrl.submit.policies import Course
 from cloudrl.submit.submission import Lane, Submission
 from cloudrl.tuning.journal import stored_specification
 from cloudrl.tuning.plan import with_tuner
@@ -31,9 +32,16 @@ def outcome(ledger: Ledger, plan: Plan, rows: int | None) -> tuple[Status, bool]
     """Tells what has come of them, and whether no more runs are due. It starts nothing."""
     views = ledger.read()
     lane = Lane(ledger.records, plan.owner or "", ledger.queue(plan), plan.settings, [], [])
-    course = with_course(Submission(Project(ledger.root), ledger, views, [lane]), plan, None).course
-    assert course
-    runs = list(views.values())
-    # A tuner would record what it decides.
-    due = course.first_runs() if plan.settings.is_search else course.decide(runs).start
+
+    def stored_course() -> Course:
+        submission = Submission(Project(ledger.root), ledger, views, [lane])
+        course = with_course(submission, plan, None).course
+        assert course
+        return course
+
+    course, runs = stored_course(), list(views.values())
+    if not plan.settings.is_search:
+        due = course.decide(runs).start
+    elif due := course.first_runs():  # since a tuner would record what it decides
+        course = stored_course()  # without the trials that it has only just thought of
     return course.describe(status_of(ledger, runs, rows), is_final=not due), not due
