@@ -4,9 +4,11 @@ import hashlib
 import json
 import re
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import urlopen
 
 import click
 import pytest
@@ -40,7 +42,7 @@ def test_the_experiment_file(study):
 def test_every_key_is_documented_and_has_a_flag(study):
     page, usage = (DOCS / "experiments.md").read_text(), study.run("submit", "--help").stdout
     other_flags = {"command", "params", "grid", "inputs", "secrets", "resources", "scripts"}
-    other_flags |= {"variants", "overrides", "report"}
+    other_flags |= {"variants", "overrides", "report", "mounts"}
 
     for key in full_spec().model_fields:
         assert f"`{key}`" in page
@@ -107,10 +109,26 @@ def test_the_components_in_another_program(aws):
     assert "cloudrl-research-gpu" in [each.inputs.get("name") for each in recording.resources]
 
 
+def test_every_page_is_in_the_readme_and_every_command_in_its_table():
+    readme, commands = PAGES[0].read_text(), (DOCS / "commands.md").read_text()
+
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [name for name in cli.commands if not re.search(rf"\| `{name}\b", commands)] == []
+
+
 def shell_lines(page):
     blocks = re.findall(r"```sh\n(.*?)\n```", page.read_text(), re.DOTALL)
     lines = (line for block in blocks for line in block.replace("\\\n", " ").splitlines())
-    return [shlex.split(line, comments=True) for line in lines]
+    commands = (command for line in lines for command in line.split(" && "))
+    return [words for command in commands if (words := shlex.split(command, comments=True))]
+
+
+def view_until_ctrl_c(study, arguments, folder):
+    process = study.start(*arguments, "--no-browser", cwd=folder)
+    with urlopen(process.stdout.readline().strip()) as page:
+        assert b"ppo" in page.read()
+    process.send_signal(signal.SIGINT)
+    study.finish(process)
 
 
 def test_the_quick_start_from_top_to_bottom(study, monkeypatch):
@@ -118,11 +136,15 @@ def test_the_quick_start_from_top_to_bottom(study, monkeypatch):
     for program, *arguments in shell_lines(DOCS / "quickstart.md"):
         if program == "cd":
             folder /= arguments[0]
+        elif arguments[0] == "view":
+            view_until_ctrl_c(study, arguments, folder)
         else:
             printed = study.run(*arguments, cwd=folder).stdout
             assert arguments[:2] != ["report", "--html"] or "0.001 beats" in printed
 
     assert (folder / "report.html").exists()
+    assert (study.root / "again/ppo.py").read_text() == (folder / "ppo.py").read_text()
+    assert "ppo-eval" not in study.run("list", cwd=folder).stdout
     monkeypatch.chdir(folder)
     names = {}
     exec(example("results.md", "python"), names)
