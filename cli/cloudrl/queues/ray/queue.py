@@ -24,7 +24,8 @@ from cloudrl.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, misfit
 from cloudrl.queues.ray.dashboard import Dashboard, RayError
 from cloudrl.queues.ray.job import FORGOTTEN, SHIPPED, final_state, job_name, job_request
 from cloudrl.queues.shipping import runner_bundle
-from cloudrl.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.queues.unseen import Unseen
+from cloudrl.store.layout import ExperimentStore
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class RayQueue(Queue):
     def __init__(self, description: dict[str, Any], root: Path) -> None:
         super().__init__(description, root)
         self._dashboard = Dashboard(description["address"])
-        self._has_warned = False
+        self._unseen = Unseen("its cluster does not answer", "If the cluster is gone")
 
     @classmethod
     def find(cls, description: dict[str, Any], experiment: Experiment, root: Path) -> Queue:
@@ -115,7 +116,7 @@ class RayQueue(Queue):
             job = self._dashboard.job(job_name(plan))
         except RayError as error:
             if not is_alive:
-                return self._poll_unreachable(records, plan, runs, beat, error)
+                return self._unseen.poll(records, plan, runs, error, beat.jobs)
             job = None
         end = final_state(job) if job else None if is_alive else FORGOTTEN
         if end:  # its last heartbeat may have come since
@@ -137,25 +138,3 @@ class RayQueue(Queue):
         return on_kubernetes or any(
             not name.startswith("node_") for name in self._dashboard.node_types()
         )
-
-    def _poll_unreachable(
-        self, records: ExperimentStore, plan: Plan, runs: list[Run], beat: Heartbeat, why: RayError
-    ) -> Poll:
-        """Answers for a cluster that is silent. Its runs may live, so only a cancel frees them."""
-        cancelled = records.submissions()[plan.id].cancelled
-        unknown = JobState("running", "its cluster does not answer")
-        states = {
-            run.key: beat.jobs.get(run.key)
-            or (JobState("cancelled") if {run.key, EVERY_RUN} & cancelled else unknown)
-            for run in runs
-        }
-        ended = not any(state.alive for state in states.values())
-        if not ended and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "%s, so unfinished runs are shown as last stored. If the cluster is gone, "
-                "`cloudrl cancel %s` frees them to be submitted again.",
-                why,
-                records.name,
-            )
-        return Poll(ended, states)

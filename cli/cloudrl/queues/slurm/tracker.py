@@ -12,7 +12,8 @@ from cloudrl.queues.slurm.client import Config, SlurmError, call, read_config, u
 from cloudrl.queues.slurm.listing import Task, listing_of
 from cloudrl.queues.slurm.receipt import Receipt
 from cloudrl.queues.slurm.submitting import log_of
-from cloudrl.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.queues.unseen import Unseen
+from cloudrl.store.layout import ExperimentStore
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ _CLOCK_SKEW = 60  # between login nodes
 
 class Tracker:
     def __init__(self) -> None:
-        self._has_warned = False
+        self._unseen = Unseen("its job cannot be seen from here", "If their jobs are gone")
 
     @cached_property
     def config(self) -> Config:
@@ -39,7 +40,7 @@ class Tracker:
         try:
             tasks = self._tasks(plan, receipt, {jobs[run.key] for run in runs})
         except SlurmError as error:
-            return self._poll_unknown(records, plan, runs, error)
+            return self._unseen.poll(records, plan, runs, error)
         may_come = not receipt.is_final and time.time() - receipt.time < _CONFIRMS_WITHIN
 
         def state(run: Run) -> JobState:
@@ -90,26 +91,6 @@ class Tracker:
         if not tasks and self.config.hides_others_jobs and receipt.user != user():
             raise SlurmError(f"Slurm shows the jobs only to {receipt.user}")
         return tasks
-
-    def _poll_unknown(
-        self, records: ExperimentStore, plan: Plan, runs: list[Run], why: SlurmError
-    ) -> Poll:
-        """Answers for jobs out of sight. They may live, so only a cancel frees their runs."""
-        cancelled = records.submissions()[plan.id].cancelled
-        unknown = JobState("running", "its job cannot be seen from here")
-        found = {
-            run.key: JobState("cancelled") if {run.key, EVERY_RUN} & cancelled else unknown
-            for run in runs
-        }
-        ended = not any(state.alive for state in found.values())
-        if not ended and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "%s. Unfinished runs are shown as last stored. If their jobs are gone, "
-                "`cloudrl cancel %s` frees them to be submitted again.",
-                *(why, records.name),
-            )
-        return Poll(ended, found)
 
 
 def _job_of_each(plan: Plan) -> dict[str, int]:
