@@ -14,6 +14,7 @@ from ray.rllib.env.wrappers import atari_wrappers as wrappers
 from ray.rllib.models.utils import get_filter_config
 
 from . import revision, runners
+from .models import add_to_model
 
 MODEL_KEYS = {"dim": 84, "framestack": True}  # of the old models, with their defaults
 _FIX = (2, "Atari games")
@@ -75,12 +76,7 @@ def adapt(config: Any, space: Any, is_scripted: bool) -> None:
         # The last layer was never padded. With padding, the default one is 121 times the work.
         *first, last = filters or get_filter_config(space.shape)
         filters = [*first, [*last, "valid"][:4]]
-        config.rl_module(model_config=_own_model(config) | {"conv_filters": filters})
-
-
-def _own_model(config: Any) -> dict[str, Any]:
-    model = config._model_config
-    return dict(model if isinstance(model, dict) else vars(model))
+        add_to_model(config, {"conv_filters": filters})
 
 
 def _is_dreamer(config: Any) -> bool:

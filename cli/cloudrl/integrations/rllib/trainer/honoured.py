@@ -8,6 +8,7 @@ from typing import Any
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from . import networks, revision
+from .models import add_to_model, own_model
 
 SAC_MODELS = ("policy_model_config", "q_model_config")
 _OLD_SAC_MODEL = {"fcnet_hiddens": [256, 256], "fcnet_activation": "relu"}
@@ -19,7 +20,7 @@ def honour(config: Any, settings: dict[str, Any]) -> set[str]:
     own = {"DQN": _dqn, "PPO": _ppo, "SAC": _sac}.get(config.algo_class.__name__)
     _keep_capacity(config, settings)
     if config.model_config.get("use_lstm") and "max_seq_len" not in config.model_config:
-        _add_to_model(config, {"max_seq_len": _OLD_SEQUENCE_LENGTH})  # or it cannot learn at all
+        add_to_model(config, {"max_seq_len": _OLD_SEQUENCE_LENGTH})  # or it cannot learn at all
     return set(own(config, settings)) if own else set()
 
 
@@ -31,7 +32,7 @@ def _dqn(config: Any, settings: dict[str, Any]) -> Iterator[str]:
     has_default_module = config._rl_module_spec is None
     if has_default_module and settings.get("hiddens") and _is_fixed("DQN's hiddens"):
         head = config.model_config.get("head_fcnet_hiddens", [])
-        _add_to_model(config, {"head_fcnet_hiddens": [*head, *settings["hiddens"]]})
+        add_to_model(config, {"head_fcnet_hiddens": [*head, *settings["hiddens"]]})
         yield "hiddens"
     elif settings.get("hiddens") in ([], ()):  # which is what RLlib builds
         yield "hiddens"
@@ -61,7 +62,7 @@ def _sac(config: Any, settings: dict[str, Any]) -> Iterator[str]:
     is_given = any(settings.get(key) for key in SAC_MODELS)
     if is_given and config._rl_module_spec is None and _is_fixed("SAC's two models"):
         sections = {key: _said(settings.get(key, {})) for key in SAC_MODELS}
-        _add_to_model(config, _OLD_SAC_MODEL | _own_model(config) | sections)
+        add_to_model(config, _OLD_SAC_MODEL | own_model(config) | sections)
         config.rl_module(rl_module_spec=RLModuleSpec(catalog_class=networks.ActorAndCriticCatalog))
         yield from SAC_MODELS
 
@@ -76,12 +77,3 @@ def _keep_capacity(config: Any, settings: dict[str, Any]) -> None:
     if is_lost and _is_fixed("the replay buffer's capacity"):
         usual = config.algo_class.get_default_config().replay_buffer_config
         config.replay_buffer_config["capacity"] = usual["capacity"]
-
-
-def _own_model(config: Any) -> dict[str, Any]:
-    model = config._model_config
-    return dict(model if isinstance(model, dict) else vars(model))
-
-
-def _add_to_model(config: Any, keys: dict[str, Any]) -> None:
-    config.rl_module(model_config=_own_model(config) | keys)
