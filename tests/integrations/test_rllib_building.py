@@ -127,6 +127,16 @@ def test_a_dry_run_warns_and_refuses_what_cannot_start(study):
 
 
 @pytest.mark.long
+def test_a_config_that_kills_the_check_is_the_one_named(study):
+    study.write("dying.py", "import os\ndef make(config): os._exit(3)")
+    study.write("a.yaml", "fine: {run: PPO, env: CartPole-v1}\nfatal: {run: PPO, env: dying.make}")
+
+    result = study.run("rllib", "file", "a.yaml", "--dry-run", code=2)
+
+    assert "Error: fatal: The check of the configs ended early" in result.stderr
+
+
+@pytest.mark.long
 def test_the_tables_of_unread_settings_match_rllib(tmp_path):
     probe = [sys.executable, "-m", "tests.integrations.rllib_probe", "audit", tmp_path / "answer"]
 

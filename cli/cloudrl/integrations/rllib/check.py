@@ -47,27 +47,34 @@ class Checker:
             request.experiment.inputs or request.experiment.mounts or request.experiment.secrets
         )
         said: set[str] = set()
-        # The answers end with the first fault of a config's own.
-        for candidate, answer in zip(distinct, self._ask(distinct, request), strict=False):
+        for candidate, answer in self._ask(distinct, request):
+            name, label = (candidate.name, candidate.label) if candidate else ("RLlib", "RLlib")
             warnings, error = answer["warnings"], answer.get("error")
             if error and not answer["depends_on_machine"]:
-                raise Refused(f"{candidate.label}: {error}")
+                raise Refused(f"{label}: {error}")
             if error and is_sure:
-                raise Refused(f"{candidate.label}: {error}\n{_ESCAPE}")
+                raise Refused(f"{label}: {error}\n{_ESCAPE}")
             if error:
                 warnings.append(f"It does not build on this machine, so its runs may fail. {error}")
-            for text in (f"{candidate.name}: {warning}" for warning in warnings):
+            for text in (f"{name}: {warning}" for warning in warnings):
                 if text not in said:
                     said.add(text)
                     log.warning("%s", text)
 
-    def _ask(self, candidates: list[Candidate], request: Request) -> list[dict[str, Any]]:
+    def _ask(
+        self, candidates: list[Candidate], request: Request
+    ) -> list[tuple[Candidate | None, dict[str, Any]]]:
+        """Pairs each answer with its config. A death outside any config is none's fault."""
         root, env = request.project.root, request.experiment.env
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "question.json")
             path.write_text(json.dumps([each.question for each in candidates]))
             try:
-                return list(program.ask(self.python, "check", str(path), root, env))
+                answers = program.ask(self.python, "check", str(path), root, env)
             except program.NoAnswer as error:
+                under_way = path.with_name("under-way")
+                culprit = candidates[int(under_way.read_text())] if under_way.exists() else None
                 ending = f"The check of the configs ended early:\n{error}"
-                return [{"error": ending, "depends_on_machine": True, "warnings": []}]
+                return [(culprit, {"error": ending, "depends_on_machine": True, "warnings": []})]
+        # They end with the first fault of a config's own.
+        return list(zip(candidates, answers, strict=False))

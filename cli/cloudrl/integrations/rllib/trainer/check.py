@@ -18,8 +18,9 @@ _ONE_PROCESS = {"num_env_runners": 0, "num_learners": 0, "num_envs_per_env_runne
 
 
 def main(question: str, answer: str) -> None:
-    found = []
-    for trial in json.loads(Path(question).read_text()):
+    found, under_way = [], Path(question).with_name("under-way")  # for if this process dies
+    for index, trial in enumerate(json.loads(Path(question).read_text())):
+        under_way.write_text(str(index))
         with contextlib.redirect_stderr(io.StringIO()) as printed:
             outcome = _outcome(**trial)
         lines = printed.getvalue().splitlines()
@@ -27,6 +28,7 @@ def main(question: str, answer: str) -> None:
         found.append(outcome | {"warnings": warnings})
         if outcome and not outcome["depends_on_machine"]:
             break
+    under_way.unlink(missing_ok=True)
     Path(answer).write_text(json.dumps(found))
 
 
