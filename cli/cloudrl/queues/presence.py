@@ -2,14 +2,13 @@
 
 import contextlib
 import fcntl
-import os
 import socket
 from collections.abc import Iterator
 from pathlib import Path
 
 from cloudrl.model.records import Plan
 from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.paths import scratch_folder
+from cloudrl.store.paths import is_locked, scratch_folder
 
 
 def lock_outside_store(records: ExperimentStore, submission: str) -> str | None:
@@ -34,18 +33,13 @@ def present(records: ExperimentStore, plan: Plan) -> Iterator[int]:
 def is_present(records: ExperimentStore, plan: Plan) -> bool | None:
     """Tells whether a plan's submitter is alive. None if that cannot be known from here."""
     try:
-        lock = os.open(_lock_path(records, plan), os.O_RDONLY)
+        lock = _lock_path(records, plan).open("rb")
     except FileNotFoundError:
         return False if plan.lock is None or plan.host == socket.gethostname() else None
     except PermissionError:
         return None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(lock)
-    return False
+    with lock:
+        return is_locked(lock)
 
 
 def _lock_path(records: ExperimentStore, plan: Plan) -> Path:

@@ -15,6 +15,7 @@ from pathlib import Path
 from cloudrl.experiment.project import Project
 from cloudrl.model.records import Run
 from cloudrl.store.layout import new_submission_id
+from cloudrl.store.paths import is_locked
 
 log = logging.getLogger(__name__)
 
@@ -85,9 +86,4 @@ def warn_of_drivers(project: Project, experiment: str) -> None:
 def _files(folder: Path) -> Iterator[tuple[Path, bool, list[str]]]:
     for path in sorted(folder.glob("[0-9]*")):
         with contextlib.suppress(FileNotFoundError), path.open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                is_live = False
-            except BlockingIOError:
-                is_live = True
-            yield path, is_live, file.read().split()
+            yield path, is_locked(file), file.read().split()

@@ -12,6 +12,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 from cloudrl.errors import CloudrlError
 
@@ -95,6 +96,15 @@ def remove(path: Path) -> None:
         for child in path.iterdir():
             remove(child)
         path.rmdir()
+
+
+def is_locked(file: IO[Any]) -> bool:
+    """Returns whether a live process holds the file's lock. If not, we share it until closing."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
 
 
 def scratch_folder() -> Path:

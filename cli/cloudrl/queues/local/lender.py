@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from cloudrl.store.paths import scratch_folder
+from cloudrl.store.paths import is_locked, scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -120,12 +120,10 @@ class Lender(Generic[Share]):
         found = {}
         for path in self._folder.glob("*-*"):
             with contextlib.suppress(FileNotFoundError), path.open() as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                if not is_locked(file):
                     path.unlink()
-                except BlockingIOError:
-                    if path.suffix == _HELD or int(path.name.split("-")[0]) < waiting_before:
-                        found[path] = json.load(file)
+                elif path.suffix == _HELD or int(path.name.split("-")[0]) < waiting_before:
+                    found[path] = json.load(file)
         return found
 
 
