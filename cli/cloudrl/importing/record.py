@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cloudrl.errors import Refused
+from cloudrl.errors import Refused, first_few
 from cloudrl.experiment.identity import run_id
 from cloudrl.experiment.labels import VARIANT
 from cloudrl.experiment.values import scalar
@@ -18,7 +18,6 @@ from cloudrl.importing.logs import Logs, Reading
 from cloudrl.importing.paths import SEED, find
 from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.records import Plan, Run, Settings
-from cloudrl.runner.process.log import first_few
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import current_owner
 from cloudrl.store.layout import LOG, METRICS, ExperimentStore, new_submission_id

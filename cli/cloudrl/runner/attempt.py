@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from cloudrl.errors import CloudrlError
+from cloudrl.errors import CloudrlError, first_few
 from cloudrl.model.causes import OUT_OF_MEMORY, explained
 from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.points import Segment
@@ -25,7 +25,7 @@ from cloudrl.runner.process import processes, wandb
 from cloudrl.runner.process.command import Command
 from cloudrl.runner.process.display import virtual_display
 from cloudrl.runner.process.environment import arguments, environment
-from cloudrl.runner.process.log import Log, first_few
+from cloudrl.runner.process.log import Log
 from cloudrl.runner.process.software import SoftwareRecorder
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
+from cloudrl.errors import first_few
 from cloudrl.model import checkpoint_names as names
 from cloudrl.model.checkpoint_names import PROGRESS, Kind
 from cloudrl.model.checkpoint_series import Checkpoint, Saved, Series, find_series
@@ -14,7 +15,6 @@ from cloudrl.model.points import Segment
 from cloudrl.runner.checkpoints.curve import CurveBuilder, Doubt
 from cloudrl.runner.checkpoints.files import SAME_TIME, SavedFiles
 from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
-from cloudrl.runner.process.log import first_few
 
 _READING_LAG = 2
 

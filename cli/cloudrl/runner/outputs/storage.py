@@ -11,12 +11,12 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
+from cloudrl.errors import first_few
 from cloudrl.model.pacing import LATE_POLL_EVERY, POLL_EVERY
 from cloudrl.model.records import AttemptReport, Run, decode, encode
 from cloudrl.runner.job import Job
 from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.runner.process import processes
-from cloudrl.runner.process.log import first_few
 from cloudrl.store.layout import FILES, LOG, METRICS, SAVES, ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.named_output import output_name

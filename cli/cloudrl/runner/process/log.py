@@ -13,11 +13,6 @@ from cloudrl.runner.secrets import Secrets
 _TAIL_BYTES = 4096
 
 
-def first_few(names: list[str], most: int = 5) -> str:
-    text = ", ".join(names[:most])
-    return f"{text} and {len(names) - most} more" if names[most:] else text
-
-
 class Log:
     def __init__(self, path: Path, secrets: Secrets) -> None:
         self._file = path.open("ab", buffering=0)

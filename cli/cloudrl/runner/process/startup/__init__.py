@@ -1,1 +1,1 @@
-"""A folder on the PYTHONPATH of every run, for the one module in it."""
+"""A folder on the PYTHONPATH of every run, for the modules in it."""
