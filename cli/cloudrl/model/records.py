@@ -67,6 +67,11 @@ class Run:
         """What it shares with its other seeds."""
         return json.dumps([self.variant, self.params], sort_keys=True)
 
+    @property
+    def checkpoint_files(self) -> list[list[str]]:
+        """The path and source of each file that it starts from."""
+        return [self.checkpoint, *self.companions] if self.checkpoint else []
+
     def argv(self, output: str = "{output}") -> list[str]:
         return [word if isinstance(word, str) else output.join(word) for word in self.command]
 

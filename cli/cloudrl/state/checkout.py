@@ -80,7 +80,7 @@ def check_out(
             packages=software.packages if software else None,
             inputs={name: settings.sources.get(name, "") for name in settings.inputs},
             mounts=settings.mounts,
-            checkpoint=[path for path, _ in _checkpoint(run)],
+            checkpoint=[path for path, _ in run.checkpoint_files],
             has_code=bool(settings.code),
             has_inputs=with_inputs,
         )
@@ -113,10 +113,6 @@ def _as_attempted(ledger: Ledger, view: RunView, attempt: int) -> tuple[Run, Set
     return run, plan.settings
 
 
-def _checkpoint(run: Run) -> list[list[str]]:
-    return [run.checkpoint, *run.companions] if run.checkpoint else []
-
-
 def _write_code(
     backend: Backend, run: Run, settings: Settings, folder: Path, with_inputs: bool
 ) -> None:
@@ -126,7 +122,7 @@ def _write_code(
             (folder / ".git" / name).mkdir(exist_ok=True)
     if settings.code:
         unpack(backend, settings.code, folder)
-    for name, origin in [*settings.inputs.items(), *_checkpoint(run)] if with_inputs else ():
+    for name, origin in [*settings.inputs.items(), *run.checkpoint_files] if with_inputs else ():
         remove(inside(folder, name))  # as in a run, it takes the place of any code there
         if origin.startswith("s3://"):
             download(name, origin, folder)

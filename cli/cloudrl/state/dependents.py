@@ -49,4 +49,4 @@ def dependents(ledger: Ledger, keys: Collection[str]) -> dict[str, list[RunView]
 
 def _sources(view: RunView) -> Iterator[str]:
     yield from (*view.plan.settings.inputs.values(), *view.plan.settings.mounts.values())
-    yield from (source for _, source in filter(None, (view.run.checkpoint, *view.run.companions)))
+    yield from (source for _, source in view.run.checkpoint_files)

@@ -149,7 +149,7 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
 
 def check_checkpoints(runs: list[Run], settings: Settings) -> None:
     """Refuses runs whose checkpoint is not there, or could not be given to them."""
-    files = (file for run in runs if run.checkpoint for file in (run.checkpoint, *run.companions))
+    files = (file for run in runs for file in run.checkpoint_files)
     for name, source in dict.fromkeys(map(tuple, files)):
         if not settings.code:
             raise Refused("A checkpoint appears beside the code, so it cannot go with --no-code.")

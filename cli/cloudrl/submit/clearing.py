@@ -40,6 +40,6 @@ def _restore_archives(submission: Submission, plan: Plan) -> None:
 
 def _archives(plan: Plan) -> set[str]:
     settings = plan.settings
-    files = (file for run in plan.runs for file in (run.checkpoint, *run.companions) if file)
+    files = (file for run in plan.runs for file in run.checkpoint_files)
     named = {settings.code, settings.repository, *settings.inputs.values(), *(f[1] for f in files)}
     return {name for name in named if name and "/" not in name}

@@ -42,7 +42,7 @@ class FolderStorage:
 
     def prepare(self, job: Job, note: Callable[[str], None]) -> None:
         run, backend = self._run, self._records.backend
-        checkpoint = [run.checkpoint, *run.companions] if run.checkpoint else []
+        checkpoint = run.checkpoint_files
         settings, fetch = job.plan.settings, job.input_fetcher(run)
         name = output_name(self._records.name, run.key) if settings.named_output else None
         kept = job.retry(
