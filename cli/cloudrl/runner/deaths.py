@@ -20,7 +20,7 @@ def record_death(
     records: ExperimentStore, run: Run, job: str, reason: str, secrets: Secrets
 ) -> State | None:
     """Ends the attempt that the job had under way, with all that it left. None if it had none."""
-    attempt, claim = _latest_claim(records, run)
+    attempt, claim = records.latest_claim(run)
     if claim is None or claim.job != job:
         return None
     mark = records.end_mark(run, attempt)
@@ -50,7 +50,7 @@ def record_death_before_claim(
     records: ExperimentStore, run: Run, submission: str, reason: str
 ) -> State | None:
     """Fails the attempt that a killed runner was about to claim. None if another has it."""
-    attempt, claim = _latest_claim(records, run)
+    attempt, claim = records.latest_claim(run)
     if claim and claim.submission != submission:
         return None
     attempt += claim is not None  # it died between a failure and its retry
@@ -64,10 +64,3 @@ def record_death_before_claim(
         return None
     records.write_report(run, attempt, AttemptReport("failed", reason=reason))
     return "failed"
-
-
-def _latest_claim(records: ExperimentStore, run: Run) -> tuple[int, Claim | None]:
-    attempt = run.after + 1
-    while records.claimant(run, attempt + 1):
-        attempt += 1
-    return attempt, records.claimant(run, attempt)

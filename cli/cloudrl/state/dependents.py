@@ -9,7 +9,7 @@ from cloudrl.model.records import FINISHED
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.references import READS_AT_ONCE, plan_texts
 from cloudrl.state.run_view import RunView
-from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.layout import ExperimentStore, every_experiment
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def dependents(ledger: Ledger, keys: Collection[str]) -> dict[str, list[RunView]
             if records.key() != own.key() or view.run.key not in keys
         ]
 
-    every = [ExperimentStore(store, p, n) for p in store.projects() for n in store.experiments(p)]
+    every = every_experiment(store)
     with ThreadPoolExecutor(READS_AT_ONCE) as pool:
         found = zip(every, pool.map(of, every), strict=True)
         return {records.key(): views for records, views in found if views}

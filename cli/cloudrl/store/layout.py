@@ -182,6 +182,13 @@ class ExperimentStore:
     def claimant(self, run: Run, attempt: int) -> Claim | None:
         return self.store.read(self._state_key(run, attempt, "running"), partial(decode, Claim))
 
+    def latest_claim(self, run: Run) -> tuple[int, Claim | None]:
+        """Returns the last attempt since the run's plan, or else the first, with any claim."""
+        attempt = run.after + 1
+        while self.claimant(run, attempt + 1):
+            attempt += 1
+        return attempt, self.claimant(run, attempt)
+
     def end_mark(self, run: Run, attempt: int) -> Mark | None:
         keys = {mark: self._state_key(run, attempt, mark) for mark in END_MARKS}
         return next((mark for mark, key in keys.items() if self.backend.exists(key)), None)
@@ -218,3 +225,7 @@ class ExperimentStore:
         if mark == "running":
             return f"{self.run_prefix(run)}/{attempt}/progress.json"
         return self._state_key(run, attempt, mark)
+
+
+def every_experiment(store: Store) -> list[ExperimentStore]:
+    return [ExperimentStore(store, p, n) for p in store.projects() for n in store.experiments(p)]

@@ -11,7 +11,7 @@ from cloudrl.queues.batch.cache import WEEK, cached
 from cloudrl.queues.batch.requests import secrets_folder
 from cloudrl.queues.batch.service import BatchService
 from cloudrl.queues.batch.states import has_ended
-from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.layout import ExperimentStore, every_experiment
 from cloudrl.store.root import Store
 
 Place = list[str]  # a store's URL, a project and an experiment
@@ -71,9 +71,7 @@ def _place_of(job: dict[str, Any]) -> Place | None:
 
 def _places(store: Store) -> dict[str, Place]:
     """Locates every plan of a store, at a request for each project and experiment."""
-    every = [
-        ExperimentStore(store, p, name) for p in store.projects() for name in store.experiments(p)
-    ]
+    every = every_experiment(store)
     with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
         listed = zip(every, pool.map(ExperimentStore.submissions, every), strict=True)
         return {id_: [store.url, each.project, each.name] for each, ids in listed for id_ in ids}

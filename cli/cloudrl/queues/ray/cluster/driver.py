@@ -98,10 +98,7 @@ class Driver:
     def _record_loss(self, index: int, how: str) -> None:
         """Marks a lost attempt as interrupted, so that it does not seem to run while it waits."""
         records, run = self._records, self._plan.runs[index]
-        attempt = run.after + 1
-        while records.claimant(run, attempt + 1):
-            attempt += 1
-        claim = records.claimant(run, attempt)
+        attempt, claim = records.latest_claim(run)
         if claim and claim.submission == self._plan.id and not records.end_mark(run, attempt):
             so_far = records.report(run, attempt, "running") or AttemptReport("running")
             records.write_report(run, attempt, replace(so_far, state="interrupted", reason=how))
