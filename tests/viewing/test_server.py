@@ -12,9 +12,14 @@ import psutil
 import pytest
 
 import cloudrl
-from cloudrl.render import verdicts
+from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.render import charts, verdicts
+from cloudrl.state.locate import Locator
+from cloudrl.store.manifest import RunFiles
+from cloudrl.store.root import Damaged
 from cloudrl.viewing import watcher
 from cloudrl.viewing.choices import code
+from cloudrl.viewing.confined import confine
 from tests.testbed.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -105,6 +110,11 @@ def test_only_videos_inside_the_store_are_served(study, serve):
         (attempt / name).symlink_to(private)
     url = serve()
     (run,) = run_names(url)
+    ledger = Locator(None, None, None, None).reader(None)
+    confine(ledger.records)
+    (view,) = ledger.read().values()
+    with pytest.raises(Damaged, match="leads out of the store"):
+        RunFiles(ledger.records, view.run).output(1, "linked.mp4")
 
     def video(name, **headers):
         return get(f"{url}video?run={run}&name={code(name)}", **headers)
@@ -202,14 +212,71 @@ def test_an_archive_is_shown_beside_todays_runs(study, serve):
 
 
 def test_a_search_shows_its_progress(study, serve):
-    study.write("train.sh", 'echo "{\\"step\\": 1, \\"return\\": $2}" > metrics.jsonl')
+    study.write(
+        "train.sh",
+        """
+        while test -e "$BOARD/held"; do sleep 0.05; done
+        echo "{\\"step\\": 1, \\"return\\": $2}" > metrics.jsonl
+        """,
+    )
     search = {"command": "sh train.sh", "grid": {"x": "uniform(0,1)"}, "seeds": 1, "confirm": 2}
     found = cloudrl.tune(**search, budget=4)
     url = serve()
 
     text = shown(url, "search", "Budget: 4.0 of 4 runs, in 4 trials.")
 
-    assert f"Leader: x={found.best.params['x']}" in text
-    assert "It has its pick" in text
+    assert f"Pick: x={found.best.params['x']}" in text
+    assert len(run_names(url, filter="score>0")) == 6
     assert shown(url, "trials").count("<circle") == 4
     assert "<td>2</td>" in shown(url, "verdicts", "Only fresh seeds")
+
+    study.write("../board/held", "")
+    raised = "tune --budget 6 --seeds 1 --confirm 2 --set x=uniform(0,1) -- sh train.sh"
+    study.start(*raised.split())
+    try:
+        assert "Pick" not in shown(url, "search", "Leader: ")
+    finally:
+        (study.root.parent / "board/held").unlink()
+    shown(url, "search", "in 6 trials. Pick: ")
+
+
+def test_odd_values_are_drawn_and_a_run_says_why_it_has_no_score(study, serve, monkeypatch):
+    study.script("""
+        for step in (1, 2):
+            score = float("nan") if seed == 2 else step
+            log(step=step, episodic_return=score, decayed=5e-324 * (step - 1))
+        if seed == 3:
+            raise RuntimeError("no simulator")
+    """)
+    cloudrl.submit(seeds=3)
+    url = serve()
+
+    shown(url, "runs", "exit code 1: RuntimeError: no simulator")
+    shown(url, "runs", "no score: its episodic_return diverged")
+    (diverged,) = run_names(url, filter="diverged")
+    assert "diverged" in shown(url, "run", run=diverged)
+    assert len(run_names(url, filter="runtimeerror")) == 1
+    for log in (0, 1):
+        assert "<polyline" in shown(url, "others", log=log)
+
+    monkeypatch.setattr(charts.Axis, "ticks", lambda *_: 1 / 0)
+    assert "cannot be shown: ZeroDivisionError" in shown(url, "curves", smooth=0.1)
+    assert len(run_names(url, smooth=0.1)) == 3
+
+
+def test_a_run_that_is_removed_and_submitted_again_between_readings_is_new(study, monkeypatch):
+    study.script('log(step=1, episodic_return=float(os.environ["LEVEL"]))')
+    monkeypatch.setenv("LEVEL", "1")
+    cloudrl.submit(seeds=1)
+    watching = watcher.Watcher([Locator(None, None, None, None).reader(None)], ReportSettings(), ())
+    watching.update()
+    cloudrl.rm("train", confirm=lambda question: True)
+    monkeypatch.setenv("LEVEL", "2")
+    cloudrl.submit(seeds=1)
+
+    watching.update()
+
+    (run,) = watching.scene.runs.values()
+    assert run.status.metrics == {"episodic_return": 2}
+    assert list(watching.scene.results.scores.values()) == [2]
+    watching.close()

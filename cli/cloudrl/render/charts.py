@@ -15,6 +15,8 @@ MOST_BANDS = 8  # more would hide each other, so the rest show on hover
 # They stay apart for colour-blind readers: six of Okabe and Ito's, a grey and Paul Tol's wine.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#882255"]
 
+_TINY = 1e-250  # less is drawn as 0, since an axis's own arithmetic would underflow
+
 
 class Style(NamedTuple):
     key: int
@@ -36,7 +38,8 @@ class Axis:
     def over(cls, values: Iterable[float], start: float, end: float) -> "Axis":
         numbers = list(values)
         low, high = min(numbers), max(numbers)
-        room = (abs(low) / 10 or 1) if math.isclose(low, high) else 0
+        is_flat = math.isclose(low, high, abs_tol=_TINY)
+        room = (abs(low) / 10 if abs(low) > _TINY else 1) if is_flat else 0
         return cls(low - room, high + room, start, end)
 
     def __call__(self, value: float) -> str:
@@ -99,7 +102,7 @@ def value_axis(
         # The band of a few seeds can be far wider than they are apart, and would flatten all.
         lines += [curve.seeds.ravel()] if isinstance(curve, LiveCurve) else [curve.low, curve.high]
     values = np.concatenate(lines)
-    if log and len(powers := np.log10(values[values > 0])):
+    if log and len(powers := np.log10(values[values > _TINY])):
         return LogAxis.over([powers.min(), powers.max()], start, end)
     return Axis.over([np.nanmin(values), np.nanmax(values)], start, end)
 

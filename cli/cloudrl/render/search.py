@@ -12,9 +12,9 @@ def configuration(params: dict[str, Any]) -> str:
     return ",".join(f"{key}={shown(value)}" for key, value in params.items())
 
 
-def standing(tuning: Tuning) -> str:
+def standing(tuning: Tuning, rank: str = "Leader") -> str:
     if best := tuning.best:
-        return f"{_used(tuning)} Leader: {configuration(best.params)} ({number(best.tuning_score)})"
+        return f"{_used(tuning)} {rank}: {configuration(best.params)} ({number(best.tuning_score)})"
     return _used(tuning)
 
 

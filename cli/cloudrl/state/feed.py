@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 import tempfile
 import threading
 from collections.abc import Iterable
@@ -128,18 +129,18 @@ class Feed:
 
     def _take(self, lines: Iterable[bytes]) -> None:
         """Adds all of these lines, or none."""
-        columns: dict[tuple[str, int, str], tuple[list[Any], ...]] = {}
+        columns: dict[tuple[str, int, str], tuple[bytearray, ...]] = {}
         for data in map(_parsed, lines):
             attempt = int(data.get("attempt", self._attempt))
             key = str(data["metric"]), attempt, str(data.get("file", ""))
             if not len(data["steps"]) == len(data["values"]) == len(data["times"]) > 0:
                 raise ValueError("its lists are empty or differ in length")
-            steps, values, times = columns.setdefault(key, ([], [], []))
-            steps += data["steps"]
-            values += data["values"]
-            times += data["times"]
-        found = {key: np.array(each, float).T for key, each in columns.items()}
-        for (tag, attempt, writer), rows in found.items():
+            steps, values, times = columns.setdefault(key, (bytearray(), bytearray(), bytearray()))
+            steps += _packed(data["steps"])
+            values += _packed(data["values"])
+            times += _packed(data["times"])
+        for (tag, attempt, writer), packed in columns.items():
+            rows = np.column_stack([np.frombuffer(each) for each in packed])
             writers = self._written.setdefault(tag, {}).setdefault(attempt, {})
             writers.setdefault(writer, _Written(self._spool)).add(rows)
         self.version += 1
@@ -161,6 +162,13 @@ def _parsed(line: bytes) -> Any:
         return from_json(line)  # several times as quick on numbers
     except ValueError:
         return json.loads(line)  # which also takes a name with half a surrogate pair
+
+
+def _packed(numbers: list[Any]) -> bytes:
+    try:
+        return struct.pack(f"{len(numbers)}d", *numbers)  # twice as quick as NumPy on a list
+    except struct.error:  # NaN and infinity are stored as text
+        return struct.pack(f"{len(numbers)}d", *map(float, numbers))
 
 
 def _joined(tag: str, attempts: dict[int, dict[str, Rows]]) -> dict[str, Rows]:

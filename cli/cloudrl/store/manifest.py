@@ -67,7 +67,10 @@ class RunFiles:
         """Reads a small file of the run's folder, or returns None if it has none of that name."""
         path = self.backend.local_path(self.key(f"{FILES}/{name}"))
         if path is not None:
-            return path.read_bytes() if path.is_file() else None
+            if not path.is_file():
+                return None
+            with self.backend.open(self.key(f"{FILES}/{name}")) as stream:  # which may be confined
+                return stream.read()
         file = self.outputs(attempt).get(f"{FILES}/{name}")
         return None if file is None else b"".join(self.chunks(file, 0))
 

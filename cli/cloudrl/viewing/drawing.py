@@ -142,9 +142,9 @@ def _traces(feed: Feed, metric: str, choices: Choices) -> dict[str, Array]:
     """Thins a metric's points, by x axis: for both at one reading, unless it is zoomed."""
     series = feed.series(metric)
     steps, values, times = series.get(metric, next(iter(series.values()), np.empty((0, 3)))).T
-    axes = {"steps": steps, "time": np.maximum.accumulate(times)}
     if not choices.zoom:
+        axes = {"steps": steps, "time": np.maximum.accumulate(times)}
         return {name: thinned(x, values, _POINTS) for name, x in axes.items()}
-    x = axes[choices.x]
+    x = steps if choices.x == "steps" else np.maximum.accumulate(times)
     inside = slice(x.searchsorted(min(choices.zoom)), x.searchsorted(max(choices.zoom), "right"))
     return {choices.x: thinned(x[inside], values[inside], _POINTS)}

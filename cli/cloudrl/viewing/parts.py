@@ -17,7 +17,7 @@ from cloudrl.viewing.choices import ROWS, Choices, code
 from cloudrl.viewing.drawing import MOST_SMALL_CHARTS, Drawing
 from cloudrl.viewing.files import LogTail, video_type, videos
 from cloudrl.viewing.scene import Scene
-from cloudrl.viewing.watcher import Watcher
+from cloudrl.viewing.watcher import Watcher, cause_of
 
 _MOST_NOTICES = 8
 _HELPERS = {
@@ -101,9 +101,12 @@ class Parts:
     ) -> tuple[str, Part]:
         part = self._latest.get(name)
         if not part or part.inputs != inputs:
-            html = render_template(
-                f"live/{name}.html", scene=scene, choices=choices, **_HELPERS, **context()
-            ).strip()
+            try:
+                html = render_template(
+                    f"live/{name}.html", scene=scene, choices=choices, **_HELPERS, **context()
+                ).strip()
+            except Exception as error:  # noqa: BLE001 (it is told in place, and the rest is shown)
+                html = render_template("live/problem.html", part=name, cause=cause_of(error))
             if part and part.tag != code(name + html):
                 self._earlier[name] = part
             part = self._latest[name] = Part(inputs, code(name + html), html.split("\n"))

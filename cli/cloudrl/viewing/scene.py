@@ -30,7 +30,8 @@ class WatchedRun:
 class SearchProgress:
     tuning: Tuning
     trials: list[Trial]
-    is_confirming: bool  # it has its pick
+    has_pick: bool  # which is then `tuning.best`
+    scores: dict[str, float]  # by run id; a report leaves out those that did the choosing
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,22 @@ class Results:
     def scores(self) -> dict[tuple[str, str], float | None]:
         """Each run's, by its experiment and id."""
         runs = self.report.runs if self.report else []
-        return {(run.experiment, run.status.id): run.score for run in runs}
+        choosing = {
+            (search.tuning.experiment, id_): score
+            for search in self.searches
+            for id_, score in search.scores.items()
+        }
+        return {**choosing, **{(run.experiment, run.status.id): run.score for run in runs}}
+
+    @cached_property
+    def unscored(self) -> dict[tuple[str, str], str]:
+        """Why each run that succeeded has no score."""
+        runs = self.report.runs if self.report else []
+        return {
+            (run.experiment, run.status.id): run.left_out
+            for run in runs
+            if run.left_out and run.status.state == "succeeded"
+        }
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cloudrl.experiment.labels import SHORT_ID, shown, values_of
-from cloudrl.render.tables import clock, number
+from cloudrl.render.tables import clock, number, plain
 from cloudrl.render.usage import HEADINGS, time_left, usage_cells
 from cloudrl.viewing.choices import Choices
 from cloudrl.viewing.drawing import own_name
@@ -35,6 +35,7 @@ class Cell(NamedTuple):
 class Row(NamedTuple):
     run: WatchedRun
     cells: dict[str, Cell]
+    cause: str  # of its failure, or of its having no score
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class Table:
 
 def runs_table(scene: Scene, choices: Choices) -> Table:
     metric = choices.metric or scene.main_metric or ""
-    rows = [Row(run, cells_of(scene, run, metric)) for run in scene.runs.values()]
+    rows = [
+        Row(run, cells_of(scene, run, metric), _cause(scene, run)) for run in scene.runs.values()
+    ]
     names = rows[0].cells if rows else {}
     columns = [name for name in names if any(row.cells[name].text for row in rows)]
     for word in choices.filter.lower().split():
@@ -80,6 +83,15 @@ def cells_of(scene: Scene, watched: WatchedRun, metric: str) -> dict[str, Cell]:
     }
 
 
+def _cause(scene: Scene, watched: WatchedRun) -> str:
+    status = watched.status
+    if why := scene.results.unscored.get((watched.run.experiment, status.id)):
+        return f"no score: {why}"
+    # An exit code says little, and the last line is as a rule the exception.
+    last = status.last_lines[-1:] if status.state == "failed" else []
+    return ": ".join(filter(None, [status.reason, *(plain(line).plain for line in last)]))
+
+
 def _fits(row: Row, word: str) -> bool:
     """A word is a condition such as `seed=3` or `score>400`, or else a part of the row's text."""
     status = row.run.status
@@ -94,7 +106,7 @@ def _fits(row: Row, word: str) -> bool:
                 return bool(_COMPARE[sign](float(facts[name]), float(wanted)))
             except (TypeError, ValueError):
                 return sign == "=" and shown(facts[name]).lower() == wanted
-    texts = (status.id, status.state, row.run.run.label, row.run.run.task, status.reason)
+    texts = (status.id, status.state, row.run.run.label, row.run.run.task, row.cause)
     return any(word in text.lower() for text in texts if text)
 
 

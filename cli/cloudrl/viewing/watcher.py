@@ -38,8 +38,8 @@ class Experiment:
 
     def read(self) -> None:
         before, views = self.views, self.ledger.read()
-        if any(id_ not in views or views[id_].attempts < v.attempts for id_, v in before.items()):
-            # Runs were removed or reset, so what the ledger keeps may be of runs that are gone.
+        if not all(_goes_on(view, views.get(id_)) for id_, view in before.items()):
+            # What the ledger keeps may be of a run that was removed, and since submitted again.
             fresh = Ledger(self.ledger.records, self.ledger.root)
             fresh.archive, fresh.feeds = self.ledger.archive, self.ledger.feeds
             self.ledger, self._search, views = fresh, None, fresh.read()
@@ -72,8 +72,23 @@ class Experiment:
         search = self._search
         search.follow(self.views)
         status = Status(records.name, records.project, records.store.url, [])
-        has_pick = any(run.role == "confirming" for run in search.runs.values())
-        return SearchProgress(standing(search, status, None), search.trials(), has_pick)
+        # The pick is not stored, so the race is replayed. It stands once it lacks no run.
+        strategy = search.strategy
+        strategy.pick = None
+        if strategy.next_step(room=0):
+            strategy.pick = None
+        sign = 1 if search.settings.maximises else -1
+        scores = {
+            search.runs[key].id: sign * outcome.score
+            for key, outcome in search.history.outcomes.items()
+            if outcome.score is not None
+        }
+        tuning = standing(search, status, None)
+        return SearchProgress(tuning, search.trials(), strategy.pick is not None, scores)
+
+
+def _goes_on(before: RunView, now: RunView | None) -> bool:
+    return now is not None and now.plan.id == before.plan.id and now.attempts >= before.attempts
 
 
 def _standing(view: RunView) -> object:
@@ -192,9 +207,12 @@ class Watcher:
     def _tell_of(self, error: Exception) -> None:
         if self._closed.is_set():
             return
-        is_known = isinstance(error, CloudrlError | OSError)
-        cause = str(error) if is_known else f"{error!r}. This is a bug in cloudrl"
-        problem = f"{cause.rstrip('.')}. Trying again; the page may be out of date."
+        problem = f"{cause_of(error)}. Trying again; the page may be out of date."
         if problem != self.scene.problem:
             log.warning("%s", problem)
         self.scene = replace(self.scene, problem=problem)
+
+
+def cause_of(error: Exception) -> str:
+    is_known = isinstance(error, CloudrlError | OSError)
+    return str(error).rstrip(".") if is_known else f"{error!r}. This is a bug in cloudrl"

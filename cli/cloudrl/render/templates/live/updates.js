@@ -18,12 +18,12 @@ async function update() {
   isOutdated = isAsking;
   if (isAsking) return;
   isAsking = true;
-  history.replaceState(null, "", `?${choices}`);
   const query = new URLSearchParams(choices);
   query.set("width", Math.min(Math.max(find("main").clientWidth, 200), 8000));
   query.set("have", [...tags.values()].join(" "));
   let problem = "";
   try {
+    history.replaceState(null, "", `?${choices}`); // a browser may refuse, if asked too often
     const reply = await fetch(`parts?${query}`);
     if (!reply.ok) problem = await reply.text();
     else show(await reply.json());
