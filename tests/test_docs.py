@@ -139,8 +139,10 @@ def test_the_quick_start_from_top_to_bottom(study, monkeypatch):
         elif arguments[0] == "view":
             view_until_ctrl_c(study, arguments, folder)
         else:
-            printed = study.run(*arguments, cwd=folder).stdout
-            assert arguments[:2] != ["report", "--html"] or "0.001 beats" in printed
+            result = study.run(*arguments, cwd=folder)
+            assert arguments[:2] != ["report", "--html"] or "0.001 beats" in result.stdout
+            if next_step := {"submit": "view", "wait": "report"}.get(arguments[0]):
+                assert f"`cloudrl {next_step} ppo`" in result.stderr
 
     assert (folder / "report.html").exists()
     assert (study.root / "again/ppo.py").read_text() == (folder / "ppo.py").read_text()

@@ -1,4 +1,5 @@
 import contextlib
+import sys
 from typing import Any
 
 import click
@@ -31,4 +32,6 @@ def view(names: tuple[str, ...], no_browser: bool, **flags: Any) -> None:
     viewer = api.view(*names, browser=not no_browser, **flags)
     with viewer, contextlib.suppress(KeyboardInterrupt):  # which is its usual end
         click.echo(viewer.url)
+        if sys.stderr.isatty():
+            click.echo("The page is at that address until Ctrl-C, which stops no run.", err=True)
         viewer.wait()

@@ -92,11 +92,13 @@ def print_outcome(whole: Status, as_json: bool, columns: Sequence[str]) -> None:
         print_status(status, console, problems_to=err, columns=columns)
         _print_checkpoints(status, console)
         if any(run.held for run in status.runs) or (isinstance(status, Tuning) and status.detached):
-            err.print(f"\nThe runs go on. Follow them with `cloudrl status {name} --watch`,")
-            err.print(f"or stop them with `cloudrl cancel {name}`.")
+            err.print(f"\nThe runs go on. `cloudrl view {name}` shows them, `cloudrl wait {name}`")
+            err.print(f"waits for them, and `cloudrl cancel {name}` stops them.")
         elif not status.succeeded:
             err.print(f"\n`cloudrl logs {name} RUN` shows a whole log, and")
             err.print(f"`cloudrl resume {name}` starts what did not finish.")
+        elif len(status.runs) > 1 and any(run.metrics for run in status.runs):
+            err.print(f"\n`cloudrl report {name}` scores and compares the runs.")
     if as_json:
         print_json(whole.to_json())
 
