@@ -20,6 +20,7 @@ from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 
 log = logging.getLogger(__name__)
 
+_SHORTEST_TURN = 1  # seconds, since each turn starts a runner
 _LOOK_FOR_CANCEL_EVERY = 2  # seconds, while another command has the machine
 
 
@@ -126,12 +127,13 @@ class _Feed(Handle):
             return bool(self._waiting)
 
     def drain(self, slot: Slot, until: Callable[[], bool]) -> None:
+        began = time.monotonic()
         with contextlib.closing(slot):
             with self._lock:
                 self._slots.add(slot)
             while not slot.is_spent and (index := self._next()) is not None:
                 self._execute(slot, index)
-                if until():
+                if time.monotonic() - began > _SHORTEST_TURN and until():
                     break
             with self._lock:
                 self._slots.remove(slot)
