@@ -13,9 +13,8 @@ from functools import partial
 from cloudrl.model.records import Run, decode
 from cloudrl.store.layout import ExperimentStore, new_submission_id
 
-FOLDER = (
-    "_removed"  # flat, and shared with `gc`, so that one request lists all that concerns a plan
-)
+# Flat, and shared with `gc`, so that one request lists all that concerns a plan.
+FOLDER = "_removed"
 
 
 @dataclass(frozen=True)
