@@ -5,6 +5,7 @@ import logging
 import re
 import secrets
 import sys
+import time
 from collections.abc import Iterable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 # With any port, since an SSH tunnel may bring the page to another.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
+_TICKET_LIFE = 30  # seconds for a browser to start
 _NOTHING_RUNS = "default-src 'none'; sandbox"
 _PAGE_RULES = (
     "default-src 'none'; script-src 'nonce-{}'; style-src 'unsafe-inline'; connect-src 'self'; "
@@ -45,7 +47,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.parts = parts
         self.token = secrets.token_urlsafe(24)
-        self.tickets: set[str] = set()
+        self.tickets: dict[str, float] = {}  # each with when it expires
 
     @property
     def url(self) -> str:
@@ -54,7 +56,7 @@ class Server(ThreadingHTTPServer):
     def one_time_url(self) -> str:
         """Gives an address that leads to the page once, for a command line, which all can see."""
         ticket = secrets.token_urlsafe(24)
-        self.tickets.add(ticket)
+        self.tickets[ticket] = time.monotonic() + _TICKET_LIFE
         return self._url(ticket)
 
     def server_bind(self) -> None:
@@ -79,8 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._say(HTTPStatus.FORBIDDEN, "Open this page as 127.0.0.1 or localhost.")
         elif secrets.compare_digest(token.encode(), self.server.token.encode()) and slash:
             self._route(route, dict(parse_qsl(query)))
-        elif token in self.server.tickets or token == self.server.token:
-            self.server.tickets.discard(token)
+        elif time.monotonic() < self.server.tickets.pop(token, 0) or token == self.server.token:
             self._send(HTTPStatus.FOUND, "text/plain", b"", {"Location": f"/{self.server.token}/"})
         else:
             self._say(HTTPStatus.FORBIDDEN, "Open the whole address that `cloudrl view` printed.")
