@@ -124,7 +124,7 @@ class Feed:
                     self._take(whole.split(b"\n"))
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 url = self._files.backend.url(self._files.key(f"{attempt}/{METRICS}"))
-                raise Damaged(f"{url} is damaged ({error}). Restore it, or delete it.") from error
+                raise Damaged.at(url, error) from error
             self._offset += len(whole) + 1
 
     def _take(self, lines: Iterable[bytes]) -> None:

@@ -42,7 +42,7 @@ def stored_segments(files: RunFiles, attempts: int, only: str | None = None) -> 
                     yield Segment(int(data.get("attempt", attempt)), writer, _points(data))
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 url = files.backend.url(files.key(f"{attempt}/{METRICS}"))
-                raise Damaged(f"{url} is damaged ({error}). Restore it, or delete it.") from error
+                raise Damaged.at(url, error) from error
 
 
 def _points(data: dict[str, Any]) -> list[Point]:

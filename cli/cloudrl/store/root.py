@@ -18,6 +18,10 @@ FORMAT_KEY = "_cloudrl-store.json"  # no project's name starts with an underscor
 class Damaged(CloudrlError):
     """A record that cannot be understood."""
 
+    @classmethod
+    def at(cls, url: str, cause: Exception) -> Damaged:
+        return cls(f"{url} is damaged ({cause}). Restore it, or delete it.")
+
 
 def open_backend(url: str) -> Backend:
     if url.startswith("s3://"):
@@ -72,9 +76,7 @@ class Store:
         try:
             return parse(json.loads(text))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise Damaged(
-                f"{self.backend.url(key)} is damaged ({error}). Restore it, or delete it."
-            ) from error
+            raise Damaged.at(self.backend.url(key), error) from error
 
     def read_note(self, key: str, parse: Callable[[Any], Record]) -> Record | None:
         """Reads a record that is only a convenience, and takes a damaged one for none."""
