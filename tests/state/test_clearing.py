@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cloudrl
-from cloudrl.state import garbage
+from cloudrl.state.clearing import garbage
 from cloudrl.store.folder import FolderBackend
 from cloudrl.store.root import Store
 from cloudrl.submit import drive

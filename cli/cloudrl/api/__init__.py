@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from cloudrl.images.build import Built
     from cloudrl.setup.doctor import Finding
     from cloudrl.state.checkout import Checkout
+    from cloudrl.state.clearing.freed import Garbage, Removal
     from cloudrl.state.cost import Quote
-    from cloudrl.state.freed import Garbage, Removal
     from cloudrl.state.status import Overview, RunStatus, Status
     from cloudrl.state.tuning import Pick, Trial, Tuning
     from cloudrl.viewing.viewer import Viewer
@@ -98,7 +98,7 @@ _HOMES = {
     "setup.doctor": ("Finding",),
     "state.checkout": ("Checkout",),
     "state.cost": ("Quote",),
-    "state.freed": ("Garbage", "Removal"),
+    "state.clearing.freed": ("Garbage", "Removal"),
     "state.status": ("Overview", "RunStatus", "Status"),
     "state.tuning": ("Pick", "Trial", "Tuning"),
     "viewing.viewer": ("Viewer",),

@@ -12,11 +12,12 @@ from cloudrl.api.guard import PathLike, guarded
 from cloudrl.errors import Refused
 from cloudrl.experiment import parsing
 from cloudrl.experiment.types import Region, Word
-from cloudrl.state.freed import Consent, Garbage, Removal
-from cloudrl.state.garbage import collect
+from cloudrl.state.clearing.consent import Consent
+from cloudrl.state.clearing.freed import Garbage, Removal
+from cloudrl.state.clearing.garbage import collect
+from cloudrl.state.clearing.remove import Remover
 from cloudrl.state.locate import Locator, store_from_environment
 from cloudrl.state.recent import notes
-from cloudrl.state.remove import Remover
 from cloudrl.state.resets import ARCHIVE_MARK
 from cloudrl.store.layout import ExperimentStore
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from cloudrl.render.tables import plain
-from cloudrl.state.freed import Garbage, Removal, in_units
+from cloudrl.state.clearing.freed import Garbage, Removal, in_units
 
 
 def removal_text(removal: Removal) -> Text:

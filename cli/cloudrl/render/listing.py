@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from cloudrl.render.tables import PLAIN_TABLE, plain, summary
+from cloudrl.state.clearing.freed import in_units
 from cloudrl.state.cost import NOT_COUNTED, added, span
-from cloudrl.state.freed import in_units
 from cloudrl.state.status import Overview
 
 

@@ -2,7 +2,7 @@
 
 from cloudrl.errors import Refused
 from cloudrl.model.records import Plan
-from cloudrl.state.garbage import has_collected, stop_collecting
+from cloudrl.state.clearing.garbage import has_collected, stop_collecting
 from cloudrl.store.layout import EVERY_RUN
 from cloudrl.submit.submission import Submission
 

@@ -12,9 +12,9 @@ from cloudrl.model.records import Plan, Run, Settings
 from cloudrl.queues.base import Layout, Queue
 from cloudrl.queues.presence import lock_outside_store
 from cloudrl.snapshot.archive import Archive
+from cloudrl.state.clearing.retired import Retired
 from cloudrl.state.cost import Quote
 from cloudrl.state.ledger import Ledger
-from cloudrl.state.retired import Retired
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.summary import status_of

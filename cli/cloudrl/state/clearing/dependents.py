@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.records import FINISHED
+from cloudrl.state.clearing.references import READS_AT_ONCE, plan_texts
 from cloudrl.state.ledger import Ledger
-from cloudrl.state.references import READS_AT_ONCE, plan_texts
 from cloudrl.state.run_view import RunView
 from cloudrl.store.layout import ExperimentStore, every_experiment
 

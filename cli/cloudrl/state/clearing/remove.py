@@ -18,12 +18,13 @@ from cloudrl.experiment.labels import select
 from cloudrl.experiment.project import Project
 from cloudrl.model.records import Plan, Run
 from cloudrl.state.cleanup import clear_up
-from cloudrl.state.dependents import dependents
+from cloudrl.state.clearing.consent import Consent, get_consent
+from cloudrl.state.clearing.dependents import dependents
+from cloudrl.state.clearing.freed import Removal, counted, in_units
+from cloudrl.state.clearing.retired import FOLDER, Retired
 from cloudrl.state.drivers import drivers_of
-from cloudrl.state.freed import Consent, Removal, counted, get_consent, in_units
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import current_owner
-from cloudrl.state.retired import FOLDER, Retired
 from cloudrl.store.backend import Entry
 from cloudrl.store.layout import EVERY_RUN, REMOVED
 

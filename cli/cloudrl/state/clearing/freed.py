@@ -1,16 +1,6 @@
-"""What `rm` and `gc` return, and how they get leave to delete."""
+"""What `rm` and `gc` return."""
 
-import logging
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
-
-from cloudrl.errors import Refused
-from cloudrl.store.backend import Backend
-
-log = logging.getLogger(__name__)
-
-Consent = Callable[[str], bool] | Literal[True] | None
 
 
 @dataclass(frozen=True)
@@ -61,20 +51,3 @@ def in_units(size: float) -> str:
         if size < 1024:
             break
     return f"{size:,.1f} {unit}"
-
-
-def get_consent(fact: str, confirm: Consent, places: list[tuple[Backend, str]]) -> None:
-    """Returns only if the user has said yes, and has the right to delete from these folders."""
-    if confirm is None:
-        raise Refused(
-            f"{fact} Nobody is here to ask, so nothing was deleted. "
-            "Add --yes (in Python, `confirm=True`)."
-        )
-    for url in {backend.url() for backend, folder in places if backend.rehearse_delete(folder)}:
-        log.warning(
-            "The bucket of %s keeps versions, so what is deleted is still stored and billed "
-            "until a lifecycle rule expires noncurrent versions.",
-            url,
-        )
-    if confirm is not True and not confirm(f"{fact} Go ahead?"):
-        raise Refused("Nothing was deleted.")

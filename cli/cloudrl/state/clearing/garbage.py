@@ -11,9 +11,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from cloudrl.errors import CloudrlError
-from cloudrl.state.freed import Consent, Garbage, get_consent, in_units
-from cloudrl.state.references import ARCHIVE, archives_in_use
-from cloudrl.state.retired import FOLDER
+from cloudrl.state.clearing.consent import Consent, get_consent
+from cloudrl.state.clearing.freed import Garbage, in_units
+from cloudrl.state.clearing.references import ARCHIVE, archives_in_use
+from cloudrl.state.clearing.retired import FOLDER
 from cloudrl.store.archives import OBJECTS, object_key
 from cloudrl.store.backend import Entry
 from cloudrl.store.folder import DRAFT

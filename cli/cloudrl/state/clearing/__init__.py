@@ -1,0 +1,1 @@
+"""Deleting from a store: runs with `rm`, and unused snapshots and inputs with `gc`."""
