@@ -72,7 +72,10 @@ def test_a_missing_region(study, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["--queue", "gpuu"], "Did you mean 'gpu'? The queues are: local, docker, ray, cpu, gpu."),
+        (
+            ["--queue", "gpuu"],
+            "Did you mean 'gpu'? The queues are: local, docker, ray, slurm, cpu, gpu.",
+        ),
         (["--queue", "gpu", "--parallel", "2"], "maximum vCPUs"),
         (["--queue", "gpu", "--store", "here"], "--store s3://"),
         (["--queue", "gpu", "--stack", "prod"], "no stack 'prod'"),

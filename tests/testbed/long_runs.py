@@ -11,7 +11,7 @@ from cloudrl.store.root import Store
 from tests.testbed.environment import JOB_KEY
 
 MINUTES = 12
-_TIMERS = 3
+_TIMERS = 5
 
 # Each of a runner's timers gets a clock that jumps over its pauses, and halts at each of the ages.
 _FAST_CLOCK = f"""
@@ -37,6 +37,7 @@ if any("cloudrl.runner.slot" in word for word in sys.orig_argv):
                         time.sleep(0.02)
             return super().wait(0.05 if pause >= 60 else 0)  # for the script to write more
 
+    timers._YOUNG = 0  # the clock of the thread that starts them stands still
     timers.time = types.SimpleNamespace(monotonic=now)
     timers.threading = types.SimpleNamespace(**{{**vars(threading), "Event": Stopping}})
 """
