@@ -11,6 +11,8 @@ from tests.testbed.environment import loopback
 from tests.testbed.images import wheels
 from tests.testbed.images.builder import NATIVE
 
+pytestmark = pytest.mark.timeout(900)  # the first test builds the base
+
 IMAGES = Path(__file__).parents[2] / "images"
 
 DESCRIBE = """
@@ -66,7 +68,7 @@ def packages(image, *python, **options):
     return seen["packages"]
 
 
-@pytest.mark.timeout(900)  # the first use builds the base
+@pytest.mark.long
 def test_the_example_trains_on_both_architectures(study, build, registry):
     study.run("init")
     study.root.chmod(0o777)
