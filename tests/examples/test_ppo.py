@@ -44,6 +44,7 @@ def kill_after(updates, folder, flags):
     assert process.returncode == -signal.SIGKILL
 
 
+@pytest.mark.long
 def test_it_learns_cartpole(tmp_path):
     output = train(tmp_path).stdout
     first, *_, last = metrics(tmp_path)
@@ -62,7 +63,9 @@ def test_the_seed_decides_everything(tmp_path):
     assert checkpoint(first)["actor"] != checkpoint(other)["actor"]
 
 
-@pytest.mark.parametrize("env_id", ["CartPole-v1", "Acrobot-v1"])
+@pytest.mark.parametrize(
+    "env_id", ["CartPole-v1", pytest.param("Acrobot-v1", marks=pytest.mark.long)]
+)
 def test_a_killed_run_ends_like_an_undisturbed_one(tmp_path, env_id):
     flags = ["--env-id", env_id, "--total-timesteps", "10240", "--num-steps", "32"]
     flags += ["--checkpoint-every", "3"]

@@ -83,6 +83,7 @@ def test_submit_pins_the_image_that_fits_the_queue(project, repository):
     assert "needs linux/arm64" in wrong["error"]
 
 
+@pytest.mark.long
 def test_the_docker_queue_builds_on_request_with_a_secret_that_stays_out(
     project, base_image, monkeypatch
 ):

@@ -91,6 +91,7 @@ def test_the_example_trains_on_both_architectures(study, build, registry):
         assert "episodic_return" in (study.root / machine / "metrics.jsonl").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.skipif(NATIVE != "amd64", reason="The GPU image has no build for arm64")
 def test_the_gpu_image_takes_requirements_where_pyproject_lists_nothing(study, build, pytorch):
     study.write("pyproject.toml", '[project]\nname = "a"\nversion = "1"\ndependencies = []\n')
@@ -111,6 +112,7 @@ def test_the_gpu_image_takes_requirements_where_pyproject_lists_nothing(study, b
     assert "graphics" in variables
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("pin", "version"), [("", "99.0+cpu"), ("==99.0+cu121", "99.0+cu121")])
 def test_the_cpu_image_takes_cpu_wheels_unless_a_pin_forbids(study, build, pytorch, pin, version):
     study.write("requirements.txt", f"--extra-index-url {pytorch}/cu121\ntorch{pin}\n")
@@ -123,6 +125,7 @@ def test_the_cpu_image_takes_cpu_wheels_unless_a_pin_forbids(study, build, pytor
     assert packages(image, "python")["torch"] == version
 
 
+@pytest.mark.long
 def test_pyproject_beats_requirements_and_keeps_its_own_boto3(study, build):
     study.write("requirements.txt", "iniconfig\n")
     study.write(
@@ -148,6 +151,7 @@ def test_pyproject_beats_requirements_and_keeps_its_own_boto3(study, build):
     assert run(image, "find", "/opt/venv", "-path", "*/idna/*.pyc")
 
 
+@pytest.mark.long
 def test_a_lock_is_followed_and_uv_run_does_not_sync(study, build):
     bare = build()["image"]
     assert "boto3" in packages(bare, "python")

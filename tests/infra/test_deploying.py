@@ -161,6 +161,7 @@ def test_up_update_submit_and_destroy_and_the_same_from_terraform(
     assert seen_by_boto3(aws) == from_pulumi
 
 
+@pytest.mark.long
 def test_aws_region_does_not_part_the_provider_from_the_look_ups(
     aws, pulumi_cli, program, monkeypatch
 ):

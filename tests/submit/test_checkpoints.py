@@ -74,7 +74,7 @@ def test_nothing_is_deleted_by_a_metric_that_never_appears(trained):
     assert len(kept(trained.json("submit")["runs"][0])) == 6
 
 
-@pytest.mark.parametrize("queue", ["local", "docker", "cpu"])
+@pytest.mark.parametrize("queue", ["local", pytest.param("docker", marks=pytest.mark.long), "cpu"])
 def test_an_evaluation_is_an_experiment_over_the_best(trained, request, queue):
     where = ["--queue", queue, "--wait"]
     if queue != "local":
@@ -117,6 +117,7 @@ def test_restoring_from_a_run_and_from_a_path(trained):
     )
 
 
+@pytest.mark.long
 def test_the_example_is_evaluated_and_started_from(study):
     study.run("init")
     (trained,) = study.json("submit", "--param", "total-timesteps=30000")["runs"]

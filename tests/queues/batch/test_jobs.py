@@ -12,6 +12,7 @@ from tests.testbed.waiting import wait_until
 pytestmark = pytest.mark.usefixtures("worker_image")
 
 
+@pytest.mark.long
 def test_five_seeds_of_the_example_train_as_one_array_job(study, batch):
     study.run("init")
     study.write("cloudrl.yaml", "command: python ppo.py --total-timesteps 50000")

@@ -180,6 +180,7 @@ def test_a_container_gets_a_display_that_answers(study, stack, worker_image, nam
     assert study.states() == ["succeeded"]
 
 
+@pytest.mark.long
 def test_a_seed_gives_the_same_metrics_on_every_queue(study, stack, worker_image):
     study.run("init")
     curves = []

@@ -12,7 +12,9 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("in_bucket", [False, True], ids=["folder", "bucket"])
+@pytest.mark.parametrize(
+    "in_bucket", [False, pytest.param(True, marks=pytest.mark.long)], ids=["folder", "bucket"]
+)
 def test_every_run_succeeds_once_with_all_its_points_and_its_best(study, request, in_bucket):
     store = f"s3://{request.getfixturevalue('stack').bucket}" if in_bucket else ".cloudrl"
 

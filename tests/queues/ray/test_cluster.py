@@ -87,6 +87,7 @@ def test_git_and_editable_installs_lead_to_the_runs_folder(submit, study):
     assert study.told("facts") == [run["path"], head, f"{run['path']}/source/tasks.py"]
 
 
+@pytest.mark.long
 def test_a_node_without_the_secret_fails_the_run(submit, study, monkeypatch):
     study.script("tell('ran')")
     monkeypatch.setenv("ONLY_HERE", "on-the-laptop")
@@ -98,6 +99,7 @@ def test_a_node_without_the_secret_fails_the_run(submit, study, monkeypatch):
     assert not study.told("ran")
 
 
+@pytest.mark.long
 def test_a_store_that_one_node_lacks_fails_all_runs_before_any_starts(submit, study, cluster):
     study.script("tell('ran')")
 

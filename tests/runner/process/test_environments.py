@@ -34,6 +34,7 @@ def make_venv(folder):
     return str(folder / "bin/python"), next(folder.glob("lib/*/site-packages"))
 
 
+@pytest.mark.long
 def test_every_kind_of_editable_install_resolves_to_the_snapshot(study, tmp_path, tools):
     python, site = make_venv(tmp_path / "venv")
     (site / "editables").symlink_to(tools / "editables")  # which hatchling's exact mode imports

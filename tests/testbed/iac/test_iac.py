@@ -65,6 +65,7 @@ def test_the_stand_in_refuses_to_run_without_the_server(tmp_path):
     assert "AWS_ENDPOINT_URL must be on 127.0.0.1" in result.stderr
 
 
+@pytest.mark.long
 def test_tofu_applies_a_configuration_that_knows_nothing_of_the_server(tofu, aws, project):
     configuration = {
         "terraform": {
