@@ -5,10 +5,9 @@ import itertools
 
 import numpy as np
 
-from cloudrl.analysis.across_tasks import improvement, iqm_with_interval
+from cloudrl.analysis.error_budget import ACROSS_TASKS, WITHIN_TASKS, of_look, of_pick
 from cloudrl.analysis.ranks import rank_test
 from cloudrl.analysis.significance import ALPHA, Moments, corrected_p, holm
-from cloudrl.analysis.statistics import iqm
 
 # Configurations and tasks
 SHAPES = [
@@ -39,31 +38,39 @@ def solved_or_not(rng, shape):
 DRAWS = (gaussian, two_peaked, skewed)
 
 
-def wins(table):
+def wins(table, looks=(), share=None):
     """The (winner, loser) of each verdict within a task.
 
     `table[task][configuration]` holds the seeds' scores. This calls the report's own tests, and
-    skips only its intervals and words.
+    skips only its intervals and words. `looks` are the seeds of each report so far.
     """
     count = len(table[0])
     pairs = np.array(np.triu_indices(count, 1))
     a, b = np.hstack([pairs + task * count for task in range(len(table))])
     groups = Moments.of([scores for task in table for scores in task])
-    decided = corrected_p(groups, np.arange(len(groups.n)) // count, a, b)[1] < ALPHA
+    share = share or of_look(looks)
+    share = share.of(WITHIN_TASKS) if len(table) > 1 else share
+    decided = corrected_p(groups, np.arange(len(groups.n)) // count, a, b, share)[1] < ALPHA
     ordered = np.where(groups.mean[a] > groups.mean[b], [a, b], [b, a])
     return set(map(tuple, (ordered[:, decided].T % count).tolist()))
 
 
-def overall_wins(table):
+def overall_wins(table, looks=()):
     """The same, of the verdicts across tasks."""
     configurations = list(zip(*table, strict=True))
     pairs = list(itertools.combinations(range(len(configurations)), 2))
     leads, p = np.array([rank_test(configurations[a], configurations[b]) for a, b in pairs]).T
     verdicts = zip(pairs, leads, holm(p), strict=True)
-    return {pair if lead > 0 else pair[::-1] for pair, lead, p in verdicts if p < ALPHA}
+    level = ALPHA * of_look(looks).of(ACROSS_TASKS).test
+    return {pair if lead > 0 else pair[::-1] for pair, lead, p in verdicts if p < level}
 
 
-def simulated_wins(draw, levels, seeds, reports, tasks=1, fewer=None, judge=wins):
+def all_wins(table, looks=()):
+    """The same, of every verdict that a reader is shown."""
+    return wins(table, looks) | (overall_wins(table, looks) if len(table) > 1 else set())
+
+
+def simulated_wins(draw, levels, seeds, reports, tasks=1, fewer=None, judge=all_wins):
     """The wins of each report. With `fewer`, the first configuration has only that many seeds."""
     rng = np.random.default_rng([len(levels), seeds, tasks])
     for _ in range(reports):
@@ -84,21 +91,25 @@ def power(levels, seeds, reports, **options):
     return np.mean([(0, 1) in each for each in found])
 
 
-def coverage(draw, tasks, seeds, reports):
-    """How often the intervals of the IQM, and of the probability of improvement, hold the truth."""
-    rng = np.random.default_rng(0)
-    levels = np.linspace(0, 1, tasks)[:, None]
-
-    def sample(count, lead=0.0):
-        return levels + lead + 0.3 * draw(rng, (tasks, count))
-
-    truths = iqm(sample(10**5).ravel()), np.mean(sample(10**5, 0.1) > sample(10**5))
-    hits = np.zeros(2)
+def peeked(draw, levels, looks, reports, tasks=1):
+    """The wins of each study that adds seeds by hand, over all its reports and their verdicts."""
+    rng = np.random.default_rng([len(levels), *looks, tasks])
     for _ in range(reports):
-        ours, theirs = list(sample(seeds, 0.1)), list(sample(seeds))
-        intervals = iqm_with_interval(theirs)[1], improvement(ours, theirs)[1]
-        hits += [low <= truth <= high for (low, high), truth in zip(intervals, truths, strict=True)]
-    return hits / reports
+        scores = draw(rng, (tasks, len(levels), looks[-1])) + np.array(levels)[:, None]
+        found = set()
+        for count, seeds in enumerate(looks, 1):
+            found |= all_wins(scores[..., :seeds].tolist(), looks[:count])
+        yield found
+
+
+def extended(draw, gap, picks, reports):
+    """How often a search names a winner against the defaults, if it confirms this many picks."""
+    rng, found = np.random.default_rng(picks), []
+    for _ in range(reports):
+        defaults, *tuned = draw(rng, (picks + 1, 5))
+        tables = ([[(each + gap).tolist(), defaults.tolist()]] for each in tuned)
+        found.append([bool(wins(table, share=of_pick(n))) for n, table in enumerate(tables)])
+    return np.array(found)
 
 
 def print_false_winners(reports):
@@ -139,18 +150,28 @@ def print_overall(reports):
         print(f"Power with 5 seeds, {gap} SD on 2/5/10/26 tasks:", *(f"{p:.0%}" for p in found))
 
 
-def print_coverage(reports):
-    for draw, tasks in itertools.product((gaussian, two_peaked), (2, 10)):
-        shares = (coverage(draw, tasks, seeds, reports // 4) for seeds in (3, 5, 10))
-        told = (f"{of_iqm:.0%}/{of_chance:.0%}" for of_iqm, of_chance in shares)
-        print(f"Coverage, IQM/improvement, {draw.__name__}, {tasks} tasks, 3/5/10 seeds:", *told)
+def print_looks(reports):
+    for looks in ((5, 10, 20), (10, 20, 40), tuple(range(5, 16))):
+        for count, tasks in ((2, 1), (6, 1), (2, 5), (4, 5)):
+            repeats = reports * 10 if count * tasks == 2 else reports  # these come nearest to 5%
+            studies = (peeked(draw, [0] * count, looks, repeats, tasks) for draw in DRAWS)
+            rates = (np.mean(list(map(bool, each))) for each in studies)
+            told = (f"{rate:.1%}" for rate in rates)
+            print(f"False winners, looks at {looks}, {count} x {tasks} tasks:", *told, flush=True)
+    for gap, looks in itertools.product((1, 2), ((5,), (5, 10), (10,), (5, 10, 20), (20,))):
+        found = np.mean([(0, 1) in each for each in peeked(gaussian, [gap, 0], looks, reports)])
+        print(f"Power, {gap} SD, looks at {looks}: {found:.0%}")
+    rates = (f"{extended(draw, 0, 3, reports).any(axis=1).mean():.1%}" for draw in DRAWS)
+    print("False winners against the defaults, over 3 picks:", *rates)
+    found = extended(gaussian, 3, 3, reports).mean(axis=0)
+    print("Power against the defaults, 3 SD, pick 1/2/3:", *(f"{each:.0%}" for each in found))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reports", type=int, default=2000, help="a fifth of it over 20 groups")
     parts = {"power": print_power, "within": print_false_winners, "overall": print_overall}
-    parts["coverage"] = print_coverage
+    parts["looks"] = print_looks
     parser.add_argument("only", nargs="*", help=f"of: {', '.join(parts)}")
     arguments = parser.parse_args()
     for name in arguments.only or parts:

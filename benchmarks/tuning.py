@@ -80,7 +80,8 @@ class Table:
 def cloudrl(table, order, budget, seed, parallel=1):
     """Runs the product's own strategy. Returns the pick, and its tuning and confirmed scores."""
     history, tried, running, now = History(facts=Facts("return")), [], [], 0.0
-    proposer, design = Proposer(table.choices, "bayes", seed), Design(budget, TUNING, CONFIRMING)
+    proposer = Proposer(table.choices, "bayes", seed)
+    design = Design(budget, TUNING, CONFIRMING, finished_is_whole=True)
     strategy = Strategy(design, history, proposer, partial(table.nearest, tried=tried))
     while True:
         while len(running) < parallel and (step := strategy.next_step(parallel - len(running))):

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import batch, bucket, local, search, view
+from benchmarks.speed import batch, bucket, local, screening, search, view, waiting
 from tests.testbed.environment import isolate
 
 MEASURES = {
@@ -13,7 +13,8 @@ MEASURES = {
         *(local.start, local.short_runs, local.large_project, local.many_runs, local.loud_runs),
         *(local.event_files, local.importing, batch.submitting, batch.status),
         *(bucket.reading, bucket.long_run, bucket.packed_input, search.searching),
-        view.watching,
+        *(view.watching, screening.screening),
+        waiting.waiting,
     )
 }
 

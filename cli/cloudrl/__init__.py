@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cloudrl import api
+from cloudrl.api.system import require_posix
 from cloudrl.errors import CloudrlError, Refused
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ del globals()["submit"]
 
 def __getattr__(name: str) -> Any:
     if name == "results":  # a package that can be called
+        require_posix()
         return importlib.import_module("cloudrl.results")
     if name in __all__:
         return getattr(api, name)

@@ -31,6 +31,8 @@ class BudgetAlarm(Component):
             time_unit="MONTHLY",
             limit_amount=f"{settings.monthly_usd:.2f}",
             limit_unit="USD",
+            # Counted in, they would hide all that a lab on research credits spends.
+            cost_types={"include_credit": False, "include_refund": False},
             cost_filters=[by_tag] if settings.only_this_stack else None,
             notifications=[
                 {

@@ -67,6 +67,7 @@ def researcher(names: Names, queues: Iterable[str], read_buckets: Sequence[str])
             ["ec2:DescribeInstanceTypes", "ec2:DescribeSpotPriceHistory", "pricing:GetProducts"],
             ["*"],
         ),
+        _allow("ReadingThePlanTakesNoResource", ["freetier:GetAccountPlanState"], ["*"]),
         _allow(
             "ReadQuotas", ["servicequotas:GetServiceQuota"], [names.arn("servicequotas", "ec2/*")]
         ),

@@ -7,12 +7,12 @@ from cloudrl_infra.component import Component, Tags
 from cloudrl_infra.placement import GPU_RUN_VCPUS
 from cloudrl_infra.roles import Roles
 
-# Such a job can never start, and blocks those behind it. Waiting for spot capacity is normal.
-_NEVER_PLACED = [
-    "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE",
-    "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT",
-    "MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED",
-]
+# A job that can never start blocks those behind it, so it is cancelled after so many seconds.
+_TIME_LIMITS = {
+    "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE": 600,
+    # Batch also says this of a job that fits, while its host starts.
+    "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT": 4 * 3600,
+}
 # A host has less memory for jobs than its size says. These fit the smallest default types.
 _CPU_RUN = {"VCPU": 1, "MEMORY": 1800}
 _GPU_RUN = {"VCPU": GPU_RUN_VCPUS, "MEMORY": 14_000, "GPU": 1}
@@ -44,8 +44,13 @@ class Queue(Component):
                 for order, environment in enumerate(environments, 1)
             ],
             job_state_time_limit_actions=[
-                {"state": "RUNNABLE", "reason": reason, "max_time_seconds": 600, "action": "CANCEL"}
-                for reason in _NEVER_PLACED
+                {
+                    "state": "RUNNABLE",
+                    "reason": reason,
+                    "max_time_seconds": wait,
+                    "action": "CANCEL",
+                }
+                for reason, wait in _TIME_LIMITS.items()
             ],
             tags=tags,
             opts=self.child(),

@@ -33,18 +33,19 @@ class Registry(Component):
     ) -> None:
         super().__init__(name, opts)
         kept = account.names.repository if account.kept_repository else None
+        keep = account.kept_repository or not delete_data  # as for the bucket
         self.repository = aws.ecr.Repository(
             name,
             name=account.names.repository,
             image_scanning_configuration={"scan_on_push": True},
             force_delete=delete_data,
             tags=tags,
-            opts=self.lasting(not delete_data, kept, "forceDelete"),
+            opts=self.lasting(keep, kept, "forceDelete"),
         )
         aws.ecr.LifecyclePolicy(
             name,
             repository=self.repository.name,
             policy=json.dumps({"rules": [_EXPIRE_UNTAGGED]}),
-            opts=self.child(retain_on_delete=not delete_data),
+            opts=self.child(retain_on_delete=keep),
         )
         self.register_outputs({"url": self.repository.repository_url})

@@ -20,7 +20,8 @@ class Storage(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(name, opts)
-        names, keep = account.names, not delete_data
+        # Taken back, it is not yet emptied on destroy, which would only strip it of its policy.
+        names, keep = account.names, account.kept_bucket or not delete_data
         self.bucket = aws.s3.Bucket(
             name,
             bucket=names.bucket,

@@ -110,3 +110,10 @@ def test_where_lists_names_that_hold_commas():
     grouping = Grouping(ReportSettings(where="variant=PPO, no clipping,DQN"))
 
     assert grouping.takes(variants("PPO", "PPO, no clipping", "DQN"))[::5] == [False, True, True]
+
+
+def test_a_number_that_was_typed_otherwise_is_suggested():
+    runs = [run(1, [1], 0, v=text) for text in ("0.90", 0.99)]
+
+    with pytest.raises(Refused, match=r"Did you mean '0\.90'"):
+        Grouping(ReportSettings(where="v=0.9")).takes(runs)

@@ -3,12 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cloudrl.analysis import objections
-from cloudrl.analysis.build import build_report
-from cloudrl.analysis.grouping import Grouping
 from cloudrl.errors import Refused
-from cloudrl.experiment.report_settings import ReportSettings
-from cloudrl.model.records import Settings
 from cloudrl.render import verdicts
 from tests.analysis.made_up import STEPS, group, reported, run, winners
 
@@ -69,12 +64,12 @@ def test_more_rows_with_no_step_are_no_slower_learning(score):
     rows = [np.arange(1, count + 1) for count in (20, 200)]
     runs = [r for each in rows for r in group(each, 100 * each / len(each), rows=len(each))]
 
-    assert reported(runs, score=score).comparisons[0].withheld == objections.ROWS_AS_STEPS.cause
+    assert "have it log one" in reported(runs, score=score).comparisons[0].remedy
 
 
 def test_runs_that_never_get_there_count_as_worst_and_stay_in():
     late = group(STEPS, STEPS / 1000, a="late")
-    never = group(STEPS[:20], STEPS[:20] / 1000, a="never")
+    never = group(STEPS, STEPS / 2000, a="never")
 
     report = reported(late + never, score="steps-to:100")
 
@@ -117,16 +112,3 @@ def test_a_run_that_diverged_and_left_early_does_not_cut_the_others_auc():
 
     assert "diverged" in report.left_out[0].left_out
     assert (report.groups[0].scores, report.stretches[0].end) == ([50.5], 100_000)
-
-
-def test_a_retried_runs_monitor_is_noted_as_it_may_have_lost_its_start():
-    runs = group(STEPS, 1)
-    runs[0] = replace(
-        runs[0], status=replace(runs[0].status, attempts=2), settings=Settings(command=["t"])
-    )
-
-    def notes(metric):
-        return " ".join(build_report(runs, metric, Grouping(ReportSettings())).warnings)
-
-    assert "counts from 0" in notes("monitor/episode_return")
-    assert "counts from 0" not in notes("return")

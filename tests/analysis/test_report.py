@@ -38,8 +38,8 @@ def test_a_clear_winner_and_an_open_comparison(study):
     assert told == [(0, 1, -1, None), (0, 2, -40, 2), (1, 2, -39, 2)]
     assert "level=50 beats level=10 by 40" in printed
     assert "too close to call" in printed
-    assert "about 41 seeds a side" in printed
-    assert "inflates false winners" in printed
+    assert "about 42 seeds a side" in printed
+    assert "judged much more strictly" in printed
     assert study.json("report", "--mode", "min")["comparisons"][1]["winner"] == 0
     assert study.json("report", "--metric", "loss", "--last", "1")["groups"][0]["mean"] == 0.05
 
@@ -104,7 +104,7 @@ def test_across_tasks(study, name, text):
     assert [(each["a"], each["b"]) for each in report["comparisons"]] == [(0, 1), (2, 3)]
     assert [each["iqm"] for each in report["aggregates"]] == pytest.approx([1.06, 2.06])
     assert report["improvements"][0]["probability"] == 0
-    assert "too narrow" in report["warnings"][-1]
+    assert [each["ci"] for each in report["aggregates"]] == [None, None]
     study.write(name, text.replace("B", "C"))
     assert "no scores for 'B'" in study.json("report", "--normalize", name, code=2)["error"]
 

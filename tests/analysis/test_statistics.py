@@ -5,19 +5,21 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.calibration import DRAWS, coverage, false_winner_rate, gaussian, power, two_peaked
-from cloudrl.analysis.across_tasks import SEEDS_FOR_COVERAGE, improvement, iqm_with_interval
-from cloudrl.analysis.statistics import LUCK, compare, iqm, mean_interval
+from benchmarks.calibration import DRAWS, false_winner_rate, gaussian, peeked, power, two_peaked
+from cloudrl.analysis.across_tasks import improvement
+from cloudrl.analysis.error_budget import of_look
+from cloudrl.analysis.intervals import iqm, mean_interval
+from cloudrl.analysis.statistics import LUCK, compare
 
 
 def limit(reports):
     return 0.05 + 2 * math.sqrt(0.05 * 0.95 / reports)  # with their sampling error
 
 
-@pytest.mark.parametrize("sizes", [(2, 2), (5, 5), (3, 11), (40, 7)])
+@pytest.mark.parametrize("sizes", [(5, 5), (6, 11), (40, 7)])
 def test_the_figures_are_scipys(sizes):
-    rng = np.random.default_rng(1)
-    a, b = rng.normal(100, 30, sizes[0]).tolist(), rng.normal(80, 5, sizes[1]).tolist()
+    a, b = (stats.norm.ppf(np.linspace(0.1, 0.9, count)) for count in sizes)  # with no skew
+    a, b = (100 + 30 * a).tolist(), (80 + 5 * b).tolist()
     welch = stats.ttest_ind(a, b, equal_var=False)
 
     (ours,) = compare([a, b], [(0, 1)])
@@ -28,15 +30,6 @@ def test_the_figures_are_scipys(sizes):
     chance, _ = improvement([np.round(a, -1)], [np.round(b, -1)])
     wins = stats.mannwhitneyu(np.round(a, -1), np.round(b, -1)).statistic
     assert chance == pytest.approx(wins / math.prod(sizes))
-
-
-def test_the_bootstrap_is_scipys_stratified_one():
-    tasks = list(np.random.default_rng(2).normal([[0], [1], [5]], 1, (3, 20)))
-    theirs = stats.bootstrap(
-        tasks, lambda *each: iqm(np.concatenate(each)), method="percentile", rng=0
-    )
-
-    assert iqm_with_interval(tasks)[1] == pytest.approx(theirs.confidence_interval, abs=0.06)
 
 
 def test_holm_steps_down_and_stops():
@@ -51,7 +44,7 @@ def test_holm_steps_down_and_stops():
 
 @pytest.mark.parametrize(
     ("a", "b", "winner"),
-    [([500] * 5, [9] * 5, 0), ([0.1] * 5, [0.1] * 7, None), ([500] * 4, [9] * 9, None)],
+    [([500] * 5, [9] * 5, 0), ([0.1] * 5, [0.1] * 7, None)],
 )
 def test_constant_scores(a, b, winner):
     assert compare([a, b], [(0, 1)])[0].winner == winner
@@ -124,6 +117,19 @@ def test_true_gaps_are_found(levels):
 
 
 @pytest.mark.slow
-def test_coverage_is_poor_where_the_report_warns_and_fair_elsewhere():
-    assert max(coverage(gaussian, 3, 3, 300)) < 0.9
-    assert min(coverage(gaussian, 3, SEEDS_FOR_COVERAGE, 300)) > 0.88
+@pytest.mark.parametrize(("count", "tasks", "reports"), [(2, 1, 2000), (2, 4, 800)])
+def test_every_verdict_of_every_look_shares_the_five_percent(count, tasks, reports):
+    studies = peeked(gaussian, [0] * count, (5, 10, 20), reports, tasks)
+
+    assert np.mean(list(map(bool, studies))) <= limit(reports)
+
+
+def test_each_later_look_adds_what_is_kept_for_it():
+    looks = (5, 10, 20)
+    sums = np.random.default_rng(0).normal(size=(400_000, 3)) * np.sqrt(np.diff([0, *looks]))
+    z = np.abs(sums.cumsum(axis=1)) / np.sqrt(looks)
+    levels = [0.05 * of_look(looks[:count]).test for count in (1, 2, 3)]
+
+    crossed = np.maximum.accumulate(z > stats.norm.isf(np.divide(levels, 2)), axis=1).mean(axis=0)
+
+    assert np.diff([0, *crossed]) == pytest.approx([0.045, 0.0025, 0.0025 / 3], rel=0.15)

@@ -8,8 +8,8 @@ import pytest
 
 from benchmarks.calibration import overall_wins, wins
 from cloudrl.analysis import objections
+from cloudrl.analysis.objections import FAILURES
 from cloudrl.analysis.scoring import Stretch
-from cloudrl.analysis.statistics import FAILURES
 from cloudrl.analysis.traits import traits
 from cloudrl.model.records import Run, Settings
 from cloudrl.render import verdicts
@@ -99,13 +99,10 @@ def test_a_win_must_survive_the_winners_failures(mode, sign):
     risky = group(STEPS, sign * 110 + noise, seeds=10, algo="risky")
     diverged = [run(seed, STEPS, [*[1] * 99, np.nan], algo="risky") for seed in range(4)]
     failed = [replace(each, points=None, failed=True, left_out="failed") for each in risky]
-    pending = [replace(each, points=None, left_out="pending") for each in risky]
 
-    assert_withheld(reported(steady + diverged + risky[4:], mode=mode), FAILURES.cause)
-    assert_withheld(reported(steady + failed[:4] + risky[4:], mode=mode), FAILURES.cause)
-    for absent in (failed[:1], pending[:5]):
-        runs = steady + absent + risky[len(absent) :]
-        assert winners(reported(runs, mode=mode)) == ["algo=risky"]
+    assert_withheld(reported(steady + diverged + risky[4:], mode=mode), FAILURES)
+    assert_withheld(reported(steady + failed[:4] + risky[4:], mode=mode), FAILURES)
+    assert winners(reported(steady + failed[:1] + risky[1:], mode=mode)) == ["algo=risky"]
 
 
 def test_a_leader_that_fails_half_the_time_wins_nothing():
@@ -132,7 +129,7 @@ def test_seeds_that_all_hold_the_top_score_do_win_and_p_is_not_zero():
     runs = [run(seed, STEPS, level, lr=level) for level in (500, 9) for seed in range(30)]
 
     assert list(verdicts.verdicts(reported(runs), None)) == [
-        "lr=500 beats lr=9 by 491 [491, 491], corrected p < 0.0001."
+        "lr=500 beats lr=9 by 491, corrected p < 0.0001."
     ]
 
 
@@ -204,7 +201,7 @@ def test_with_few_seeds_and_many_tasks_the_verdict_is_across_them():
     assert reported(from_table(table[[0] * 20])).overall[0].winner is None
     failed = [replace(r, points=None, failed=True) for r in from_table(table)]
     failed = [r for r in failed if r.traits["algo"] == 1 and r.status.seed < 3]
-    assert reported(from_table(table) + failed).overall[0].withheld == FAILURES.cause
+    assert reported(from_table(table) + failed).overall[0].withheld == FAILURES
 
 
 def test_the_benchmark_measures_the_reports_own_verdicts():

@@ -19,7 +19,7 @@ def test_values_reach_the_script_as_typed(load):
     (run,) = expand(experiment)
 
     assert " ".join(run.argv()) == "train --a 1e-5 --b 010 --c 1.10 --d no --f  --g 1_000 --seed 1"
-    assert run.params == {"a": 1e-5, "b": 10, "c": 1.1, "d": "no", "e": None, "f": "", "g": 1000}
+    assert list(run.params.values()) == [1e-5, "010", "1.10", "no", None, "", 1000]
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,7 @@ def test_values_reach_the_script_as_typed(load):
         ("value", "--on|True|--net.off|False|--sizes|[64, 1e3]|--opt|{eps: 1e-8}|--seed|1"),
         ("argparse", "--on|--sizes|64|1e3|--opt|{eps: 1e-8}|--seed|1"),
         ("tyro", "--on|--net.no-off|--sizes|64|1e3|--opt.eps|1e-8|--seed|1"),
+        ("hf", "--on|True|--net.off|False|--sizes|[64, 1e3]|--opt|{eps: 1e-8}|--seed|1"),
         ("hydra", "on=true|net.off=false|sizes=[64,1e3]|opt.eps=1e-8|seed=1"),
     ],
 )
@@ -35,6 +36,14 @@ def test_flag_styles(load, style, expected):
     text = "params: {on: true, net.off: false, sizes: [64, 1e3], opt: {eps: 1e-8}}"
 
     assert commands(load(text, flag_style=style)) == [expected.split("|")]
+
+
+def test_hf_leaves_the_parsers_own_negations_bare(load):
+    text = "params: {no_shuffle: true, no-pin: true, no_cuda: false, normalize: true}"
+
+    (command,) = commands(load(text, flag_style="hf"))
+
+    assert " ".join(command) == "--no_shuffle --no-pin --no_cuda False --normalize True --seed 1"
 
 
 def test_placeholders_take_the_place_of_flags(load):
@@ -126,7 +135,7 @@ class TestIdentity:
 
     def test_spelling_order_and_means_do_not_count(self, load):
         one = load("params: {a: 1e-3, b: 2}")
-        other = load("grid: {b: [2.0, 2], a: [0.001]}", queue="gpu", cpus=4, timeout=9, image="i")
+        other = load("grid: {b: [2e0, 2], a: [0.001]}", queue="gpu", cpus=4, timeout=9, image="i")
 
         assert [run.id for run in expand(other)] == [expand(one)[0].id]
 

@@ -41,8 +41,8 @@ def test_bytes_that_are_no_text_are_refused_with_their_line(saved, data):
 def test_each_kind_of_yaml_file_keeps_its_values(saved, start):
     file = saved(start + b"[yes, n, 010, 1e-5, 0x10, 1:30, 2020-01-01]")
 
-    assert read_yaml(file).meaning == ["yes", "n", 10, 1e-5, "0x10", "1:30", "2020-01-01"]
-    assert read_yaml(file, old_booleans=True).meaning[:3] == [True, "n", 10]
+    assert read_yaml(file).plain == ["yes", "n", 10, 1e-5, "0x10", "1:30", "2020-01-01"]
+    assert read_yaml(file, old_booleans=True).plain[:3] == [True, "n", 10]
     assert read_yaml_1_1(file) == [True, "n", 8, 1e-5, 16, 90, "2020-01-01"]
 
 

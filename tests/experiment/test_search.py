@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.assignments import split_values
 from cloudrl.experiment.expand import expand
 from cloudrl.experiment.load import load_experiment
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.stored import from_data, to_data
 
 GRID = {
     "lr": {"loguniform": [1e-5, 1e-1]},
@@ -50,3 +52,43 @@ def test_choices_are_not_repeated(runs, caplog):
 def test_what_cannot_be_drawn_from(runs, axis):
     with pytest.raises(Refused):
         runs(grid={"lr": axis}, samples=2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "log_uniform(1e-5,1e-2)",
+        "LogUniform(1e-5,1e-2)",
+        "loguniform(1e-5,1e-2",
+        "tune.loguniform (1e-5, 1e-2)",
+        "loguniform[1e-5,1e-2]",
+        "randint(1,4)",
+        "0.1,uniform(0,1)",
+    ],
+)
+def test_a_misspelt_distribution_is_refused(load, text):
+    with pytest.raises(Refused, match=r"--set: .* is no distribution"):
+        load(grid={"lr": split_values(text)})
+
+
+@pytest.mark.parametrize(
+    "axis", ['"log_uniform(1,2)"', "[loguniform(1, 2)]", "[{loguniform: [1, 2]}]"]
+)
+def test_so_it_is_in_a_file(load, axis):
+    with pytest.raises(Refused, match=r"line 2: .* is no distribution"):
+        load(f"grid: {{lr: {axis}}}")
+
+
+@pytest.mark.parametrize(
+    "text", ['"normal(0,1)"', "LeakyReLU(0.1)", "zeros,uniform(0,1)", "dict(net_arch=[64,64])"]
+)
+def test_text_that_is_meant_is_passed(load, text):
+    values = split_values(text)
+
+    assert load(grid={"init": values}).grid["init"] == values
+
+
+def test_a_stored_search_opens_whatever_text_it_has(load):
+    asked = load().model_copy(update={"grid": {"lr": split_values("log_uniform(1,2)")}})
+
+    assert from_data(to_data(asked)).grid == asked.grid

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -97,8 +98,21 @@ def test_two_administrators_take_a_stack_from_the_readme_to_its_end(
 
     for stack in ("dev", "dev2"):
         ssm.put_parameter(Name=f"/cloudrl/{stack}/secrets/1/KEY", Value="x", Type="SecureString")
-    assert "Add --yes" in infra("first", "destroy", code=2).stderr
+    assert "after 7 days" in infra("first", "up", "--set=logRetentionDays=7", code=2).stderr
+
+    # Two `up`s fail: one after it has given up the data, and one before it has taken that back.
+    fault = aws.fail("UpdateComputeEnvironment", times=99)
+    infra("first", "up", "--set=deleteDataOnDestroy=true", "--set=maxVcpus=8", code=1)
+    asked = infra("second", "destroy", code=2).stderr
+    assert re.search(rf"DELETES the results in {NAMES.bucket} \(\d+ objects\)", asked)
+    aws.lift(fault)
+    fault = aws.fail(None, path="/v20180820/tags/", times=99)
+    infra("first", "up", "--set=deleteDataOnDestroy=false", "--set=tags.team=old", code=1)
+    aws.lift(fault)
+    asked = infra("first", "destroy", code=2).stderr
+    assert ("DELETES" in asked, "deletes the job logs" in asked) == (False, True)
     infra("first", "destroy", "--yes")
+    assert s3.get_bucket_policy(Bucket=NAMES.bucket)["Policy"]
     assert batch.describe_compute_environments()["computeEnvironments"] == []
     assert batch.describe_job_definitions(status="ACTIVE")["jobDefinitions"] == []
     (secret,) = ssm.describe_parameters()["Parameters"]

@@ -131,7 +131,9 @@ def test_up_update_submit_and_destroy_and_the_same_from_terraform(
     assert sorted(template["version"] for template in templates) == ["1"] * 4 + ["2"] * 2
     from_pulumi = seen_by_boto3(aws)
     assert from_pulumi["parameter"]["max_cost"] == 250
-    assert {len(q["jobStateTimeLimitActions"]) for q in from_pulumi["queues"].values()} == {3}
+    assert {len(q["jobStateTimeLimitActions"]) for q in from_pulumi["queues"].values()} == {2}
+    (budget,) = aws.client("budgets").describe_budgets(AccountId=NAMES.account)["Budgets"]
+    assert budget["CostTypes"]["IncludeCredit"] is False
 
     study.script("print('trained', seed)")
     hosts = (f"{family}.{size}" for family in FAMILIES for size in ("medium", "large", "xlarge"))

@@ -48,12 +48,12 @@ def test_hosts_have_an_encrypted_disk_and_imdsv2(declared):
     assert template["metadataOptions"]["httpTokens"] == "required"
 
 
-def test_only_jobs_that_can_never_be_placed_are_cancelled(declared):
+def test_a_job_that_is_never_placed_is_cancelled_but_not_during_a_cold_start(declared):
     for queue in declared().all("JobQueue"):
-        assert [(a["reason"], a["action"]) for a in queue.inputs["jobStateTimeLimitActions"]] == [
-            ("MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE", "CANCEL"),
-            ("MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", "CANCEL"),
-            ("MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED", "CANCEL"),
+        actions = queue.inputs["jobStateTimeLimitActions"]
+        assert [(a["reason"], a["action"], a["maxTimeSeconds"]) for a in actions] == [
+            ("MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE", "CANCEL", 600),
+            ("MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", "CANCEL", 4 * 3600),
         ]
 
 

@@ -70,6 +70,15 @@ def test_kept_data_is_taken_back(declared):
     assert not any(each.import_id for each in declared().resources)
 
 
+def test_data_that_is_taken_back_keeps_its_protection_until_the_next_up(declared):
+    taken_back = declared({"deleteDataOnDestroy": True}, kept_bucket=True, kept_repository=True)
+
+    def retained(stack):
+        return [each.type for each in stack.resources if each.retained]
+
+    assert retained(taken_back) == retained(declared()) != []
+
+
 def test_whatever_takes_tags_has_the_cost_tags(declared):
     stack = declared(EVERYTHING)
     tags = {"team": "rl", "cloudrl:stack": "dev"}.items()
@@ -104,6 +113,7 @@ def test_the_budget_and_the_github_role_are_optional(declared):
 
     assert (budget["limitAmount"], "costFilters" in budget) == ("500.00", False)
     assert budget["notifications"][0]["subscriberEmailAddresses"] == ["costs@example.com"]
+    assert budget["costTypes"] == {"includeCredit": False, "includeRefund": False}
 
 
 def test_someone_elses_github_provider_is_used_and_left_alone(declared):

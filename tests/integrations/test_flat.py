@@ -29,14 +29,14 @@ def commands(study, *flags):
     return [" ".join(run["command"]) for run in study.json("submit", "--dry-run", *flags)["runs"]]
 
 
-def test_keys_are_parameters_spelled_as_that_launcher_spells_them(project):
+def test_keys_are_parameters_spelled_as_hf_argument_parser_takes_them(project):
     project.write("gen.yml", "lr: 1e-5\npeft: True\nbf16: False\nlog: yes\nsave: 'no'\nrevs: ['a']")
 
     (run,) = project.json("submit", "--config", "gen.yml", "--dry-run")["runs"]
 
     assert " ".join(run["command"]) == (
-        "python generate.py --output_dir {output} --lr 1e-5 --peft --bf16 False --log --save no "
-        "--revs ['a']"
+        "python generate.py --output_dir {output} --lr 1e-5 --peft True --bf16 False --log True "
+        "--save no --revs ['a']"
     )
     assert (run["seed"], run["params"]["lr"], run["params"]["revs"]) == (None, 1e-5, ["a"])
 
@@ -52,7 +52,7 @@ def test_the_longest_prefix_picks_the_script_and_search_beats_the_file(project, 
     launch = "accelerate launch --multi_gpu --mixed_precision {} --num_machines 1 --num_processes 2"
     assert len(lines) == 4
     assert lines[0].startswith(launch.format("fp16"))
-    assert lines[0].endswith(" dpo.py --output_dir {output} --fp16 --lr 1e-5 --seed 42")
+    assert lines[0].endswith(" dpo.py --output_dir {output} --fp16 True --lr 1e-5 --seed 42")
     assert lines[3].startswith(launch.format("no"))
     assert lines[3].endswith(" new_dpo.py --output_dir {output} --lr 1e-4")
 

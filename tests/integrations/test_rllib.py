@@ -182,6 +182,16 @@ def test_the_settings_of_a_trial(translate):
 
 
 @pytest.mark.parametrize(
+    ("score", "keep"), [("", None), ("episode_len_mean", None), ("max-episode_len_mean", 2)]
+)
+def test_checkpoints_are_pruned_only_by_a_known_score(translate, caplog, score, keep):
+    (request,) = translate(*PPO, "--keep-checkpoints-num", "2", f"--checkpoint-score-attr={score}")
+
+    assert request.experiment.checkpoints.keep == keep
+    assert ("will delete nothing" in caplog.text) == (not keep)
+
+
+@pytest.mark.parametrize(
     ("flags", "expected"),
     [
         ([], ("local", 8, None)),

@@ -70,7 +70,7 @@ def test_ppo_learns_resumes_after_a_kill_and_is_evaluated(study, rllib):
         """,
     )
     command = ("file", "cartpole.yaml", "--checkpoint-freq", "1", "--keep-checkpoints-num", "1")
-    command += ("--no-check",)
+    command += ("--checkpoint-score-attr", "episode_reward_mean", "--no-check")
     first = study.start("rllib", *command)
     wait_until(
         lambda: list(study.root.glob(".cloudrl/*/*/runs/*/files/checkpoints/*")), timeout=200

@@ -45,6 +45,7 @@ def test_the_real_client_gets_its_id_group_and_tags_and_stores_no_key(study):
         subprocess.run([*git, *arguments], check=True, capture_output=True)
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True)[:7]
     flags = ("--wandb-project", "lab", "--wandb-tags", "a,b c", "--wandb-mode", "offline")
+    flags += ("--wandb-fixed-id",)
 
     result = study.json("submit", "--set", "lr=0.1", "--wandb-key-file", "key.txt", *flags)
 
@@ -54,12 +55,12 @@ def test_the_real_client_gets_its_id_group_and_tags_and_stores_no_key(study):
     assert [path for path in stored if KEY.encode() in path.read_bytes()] == []
 
 
-def test_an_id_lasts_over_attempts_and_is_new_after_a_reset(study, monkeypatch):
+def test_a_fixed_id_lasts_over_attempts_and_is_new_after_a_reset(study, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "exported-long-ago")
     study.script("tell(f'id{seed}', os.environ['WANDB_RUN_ID']); sys.exit(attempt == 1)")
-    study.run("submit", "--seeds", "2", code=1)
+    study.run("submit", "--seeds", "2", "--wandb-fixed-id", code=1)
     study.run("resume")
-    study.run("submit", "--reset", code=1)
+    study.run("submit", "--reset", "--wandb-fixed-id", code=1)
 
     first, resumed, reset = study.told("id1")
 
@@ -165,11 +166,12 @@ class TestSettingsFiles:
     @pytest.mark.parametrize(("host", "key"), [("127.0.0.1:9", KEY), ("api.wandb.ai", None)])
     def test_a_private_host_gets_its_own_key_and_no_other(self, study, netrc, host, key):
         netrc(host)
+        study.script(f"{SEES}; tell('key', os.environ.get('WANDB_API_KEY'))")
 
         (variables,) = seen(study.json("submit"))
 
         assert variables["WANDB_BASE_URL"] == "http://127.0.0.1:9"
-        assert variables.get("WANDB_API_KEY") == key
+        assert study.told("key") == [str(key)]
 
     def test_offline_keeps_the_key_here(self, study, stack, netrc):
         netrc("127.0.0.1:9")
@@ -262,6 +264,6 @@ def test_a_script_that_starts_two_runs_can_have_two_ids(study, flags, count):
 def test_an_empty_id_means_no_fixed_one(study):
     study.script(SEES)
 
-    (variables,) = seen(study.json("submit", "--env", "WANDB_RUN_ID="))
+    (variables,) = seen(study.json("submit", "--wandb-fixed-id", "--env", "WANDB_RUN_ID="))
 
     assert not variables.keys() & {"WANDB_RUN_ID", "WANDB_RESUME"}

@@ -220,6 +220,7 @@ def classes():
         fields = [field.name for field in dataclasses.fields(class_)]
         others = [name for name in dir(class_) if not name.startswith("_") and name not in fields]
         methods = [name for name in others if inspect.isroutine(getattr(class_, name))]
+        methods = [name for name in methods if callable(getattr(class_, name))]  # no cached value
         described[path] = {
             "signature": signature(class_),
             "attributes": fields + [name for name in others if name not in methods],

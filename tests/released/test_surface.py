@@ -20,8 +20,9 @@ KEYWORDS = {
     ],
 }
 # None has the score's window follow the run's length, which corrects a result.
-# For `mode` it means the file's, and else "max" as before.
-CORRECTED_DEFAULTS = {("last", 10): None, ("mode", "max"): None}
+# For `mode` it means the file's, and else what the metric's name says.
+# For `keep` it means all, since only a request deletes.
+CORRECTED_DEFAULTS = {("keep", 3): None, ("last", 10): None, ("mode", "max"): None}
 
 
 def losses(released, today, path=()):
@@ -39,7 +40,10 @@ def losses(released, today, path=()):
         yield from (f"{place}: {each} is gone" for each in released if each not in today)
     elif isinstance(released, str) and released.startswith("("):
         yield from (f"{place}: {each}" for each in broken_calls(released, today))
-    elif released != today:
+    elif today not in (
+        released,
+        CORRECTED_DEFAULTS.get((path[-1].split(".")[-1], released), released),
+    ):
         yield f"{place}: was {released!r}, and is {today!r}"
 
 

@@ -10,9 +10,10 @@ import pytest
 from matplotlib.text import Text
 
 import cloudrl
+from cloudrl.analysis.curves import aggregate_curves
 from cloudrl.render.markup import latex
 from cloudrl.render.paper_table import paper_table
-from tests.analysis.made_up import STEPS, group, reported
+from tests.analysis.made_up import STEPS, group, reported, run
 
 HOSTILE = [r"[a]_b & 100% $x$ \input{y} #1 ~^", '*<|>--`"q"`', "λ=0.9 é 世界 🙂", "_hidden"]
 SIGNS = "ß ø Æ ł µ ° ² — \N{RIGHT SINGLE QUOTATION MARK} “ ” → ≈ ϵ ·"
@@ -30,18 +31,123 @@ def study(levels, tasks, **settings):
     return reported(runs, label={f"algo={name}": name for name in levels}, **settings)
 
 
-def test_only_a_verdict_is_bold_and_decimals_are_even():
+def table_of(report):
+    """The Markdown table's cells by their row's name, and the notes under it."""
+    table, notes, _ = paper_table(report, Path("t.md")).split("\n\n")
+    rows = (line[2:-2].split(" | ") for line in table.splitlines())
+    return {name: cells for name, *cells in rows}, notes
+
+
+def with_losses(lost, **settings):
+    """`lost` has how many seeds of five diverge, by configuration and task."""
+    runs = [
+        run(seed, STEPS, np.nan if seed < lost.get(algo + task, 0) else level + seed, **params)
+        for algo, level in zip("abc", (10, 100, 50), strict=True)
+        for task in "AB"
+        for params in [{"algo": algo, "env": task}]
+        for seed in range(5)
+    ]
+    return reported(runs, label={f"algo={name}": name for name in "abc"}, **settings)
+
+
+def test_only_a_verdict_is_bold():
     clear, close = study({"a": -2, "b": 100}, "AB"), study({"a": 1, "b": 100, "c": 100.0001}, "AB")
 
     assert paper_table(clear, Path("t.md")).splitlines()[:4] == [
         "| Task | a | b |",
         "| :-- | --: | --: |",
-        "| A | -2 ± 0 | **100 ± 0** |",
-        "| B | -4 ± 0 | **200 ± 0** |",
+        "| A | -1.98 ± 0.02 | **100.02 ± 0.02** |",
+        "| B | -3.98 ± 0.02 | **200.02 ± 0.02** |",
     ]
     assert "**" not in "".join(paper_table(close, Path("t.md")).splitlines()[2:4])
-    small = paper_table(study({"a": 0.5, "b": 30}, "AB"), Path("t.md")).partition("\n\n")[0]
-    assert {len(digits) for digits in re.findall(r"\d\.(\d+)", small)} == {1}
+
+
+@pytest.mark.parametrize(
+    ("scores", "cell"),
+    [
+        (5000 + 300 * np.arange(5), "5600 ± 589"),
+        (0.004 + 0.0002 * np.arange(5), "0.0044 ± 0.0004"),
+        (1e-9 * (40 + 2 * np.arange(5)), "4.4e-08 ± 4e-09"),
+        (500 + 1e-6 * np.arange(5), "500.0 ± 0.1"),
+        ([500] * 5, "500"),
+        ([500, 500, 500, 500, 400], "480 [355, 536]"),
+        ([500, 500, 500, 500, 499.999], "500.0 [499.9, 500.1]"),
+    ],
+)
+def test_digits_fit_each_task_and_never_make_an_interval_certain(scores, cell):
+    tasks = {"A": scores, "tiny": np.arange(5) / 1e5, "huge": np.arange(5) * 1e5}
+    runs = [run(n, [1], score, env=k) for k, own in tasks.items() for n, score in enumerate(own)]
+
+    assert table_of(reported(runs))[0]["A"] == [cell]
+
+
+def test_lost_seeds_are_marked_and_nothing_vanishes():
+    rows, notes = table_of(with_losses({"bA": 3, "cA": 5, "cB": 5}))
+
+    assert rows["Task"] == ["a", "b", "c"]
+    assert rows["A †"] == ["12.0 ± 2.0", "103.5 (2/5 seeds)", "\N{EN DASH} (0/5 seeds)"]
+    assert rows["B"][1] == "102 ± 2"  # it beats a, but c had no say
+    assert rows["Normalised IQM †"][1].endswith("(7/10 seeds)")
+    assert notes == "Higher is better. † A verdict is withheld."
+    rows, _ = table_of(with_losses({"aB": 5, "bB": 5, "cB": 5}))
+    assert rows["B"] == ["\N{EN DASH} (0/5 seeds)"] * 3
+
+
+@pytest.mark.slow
+def test_a_task_on_which_every_seed_is_lost_keeps_its_panel():
+    figure = cloudrl.figure(with_losses({"aB": 5, "bB": 5, "cB": 5}))
+
+    assert [(axes.get_title(), len(axes.lines)) for axes in figure.axes] == [("A", 3), ("B", 0)]
+
+
+@pytest.mark.slow
+def test_the_figure_marks_lost_seeds_and_says_which_way_is_better():
+    report = with_losses({"bA": 1, "cA": 5, "cB": 5}, mode="min")
+
+    figure = cloudrl.figure(report)
+
+    (legend,), marks = figure.legends, figure.axes[0].get_legend()
+    assert [t.get_text() for t in legend.get_texts()] == ["a", "b (9/10 seeds)", "c (0/10 seeds)"]
+    assert [text.get_text() for text in marks.get_texts()] == ["4/5 seeds", "0/5 seeds"]
+    for note in (legend.get_title().get_text(), table_of(report)[1]):
+        assert note.startswith("Lower is better; normalised, higher is.")
+
+
+def noisy(**settings):
+    rng = np.random.default_rng(0)
+    references = {"A": (0, 100), "B": (-50, 200)} if settings.pop("references", False) else None
+    runs = [
+        run(seed, STEPS * length, STEPS / 1e3 * rate + rng.normal(0, 5, 100), env=task, algo=rate)
+        for task, length in (("A", 1), ("B", 3))
+        for rate in (1, 1.05)
+        for seed in range(5)
+    ]
+    return reported(runs, references, **settings)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"references": True}, {"smooth": 0.3}, {"last": 40}, {"mode": "min"}]
+)
+def test_the_curve_across_tasks_ends_at_the_tables_number(settings):
+    report = noisy(**settings)
+
+    found, (rows, _) = aggregate_curves(report), table_of(report)
+
+    assert found.ends_at_score
+    cells = next(cells for name, cells in rows.items() if name.startswith("Normalised IQM"))
+    for curve, total, cell in zip(found.curves, report.aggregates, cells, strict=True):
+        end = curve.mean[-1], curve.low[-1], curve.high[-1]
+        assert end == pytest.approx((total.iqm, *total.ci))
+        assert end == pytest.approx(list(map(float, re.findall(r"[\d.]+", cell))), abs=0.005)
+        assert abs(curve.mean[-1] - curve.mean[-2]) < 0.03 * np.ptp(curve.mean)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("score", ["final", "auc", "steps-to:50"])
+def test_only_a_curve_that_ends_at_the_score_has_its_name(score):
+    (axes,) = cloudrl.figure(noisy(score=score, panels="aggregate")).axes
+
+    assert (axes.get_ylabel() == "Normalised IQM") == (score == "final")
 
 
 def test_markdown_keeps_users_text_as_text():
@@ -102,13 +208,14 @@ def test_the_figure_fits_its_page_with_no_text_over_other_text(count, tasks):
 @pytest.mark.slow
 def test_the_figure_obeys_its_settings_and_can_be_edited(tmp_path):
     zigzag = group(STEPS, np.arange(100) % 2, algo="_a $x^$") + group(STEPS, 0, algo="b")
-    settings = {"title": "T", "y_label": "Y", "size": "5x2", "smooth": 0.2, "order": "algo=b"}
+    texts = {"title": "From $10 to 50% of $20", "y_label": "$ in, 5% $ out"}
+    settings = {**texts, "size": "5x2", "smooth": 0.2, "order": "algo=b"}
 
     figure = cloudrl.figure(reported(zigzag, **settings))
     figure.axes[0].set_ylim(0, 2)
     figure.savefig(tmp_path / "f.pdf")
 
-    assert (figure.get_suptitle(), figure.axes[0].get_ylabel()) == ("T", "Y")
+    assert (figure.get_suptitle(), figure.axes[0].get_ylabel()) == tuple(texts.values())
     assert list(figure.get_size_inches()) == [5, 2]
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["algo=b", "algo=_a $x^$"]
     assert np.ptp(figure.axes[0].lines[1].get_ydata()) < 0.2

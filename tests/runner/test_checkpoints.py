@@ -9,6 +9,7 @@ from cloudrl.runner.checkpoints.keeper import Checkpoints
 from cloudrl.runner.secrets import Secrets
 from cloudrl.store.workspace import Workspace
 
+RETURN = "episodic_return"
 VALUES = [10, 20, 100, 30, 5, 1]
 
 
@@ -18,7 +19,7 @@ class Training:
     def __init__(self, home, **rule):
         self.workspace = Workspace(home)
         self.workspace.folder.mkdir(parents=True)
-        self.rule = {"glob": "*", "keep": 1, "metric": None, "mode": "max", **rule}
+        self.rule = {"glob": "*", "keep": 1, "prune": True, "metric": RETURN, "mode": "max", **rule}
         self.notes = []
         self.journal, self.attempt, self.history = home / "saves.jsonl", 0, []
         self.journal.touch()
@@ -31,7 +32,7 @@ class Training:
         saves = self.journal.read_bytes().splitlines()
         self.checkpoints.continue_from(self.attempt, saves, listed, self.history)
 
-    def log(self, step, value, at, writer="metrics.jsonl", metric="episodic_return"):
+    def log(self, step, value, at, writer="metrics.jsonl", metric=RETURN):
         point = Point(metric, step, value, 1000 + at)
         self.history.append(Segment(self.attempt, writer, [point]))
         self.checkpoints.points.add(writer, [point])
@@ -180,7 +181,7 @@ def test_one_with_no_point_of_its_own_is_kept(training):
 )
 @pytest.mark.parametrize("form", [("{}/tfevents.1", "return"), ("tfevents.1", "{}/return")])
 def test_two_curves_delete_nothing_until_one_is_named(tmp_path, form, metric, best, count):
-    training = Training(tmp_path, metric=metric)
+    training = Training(tmp_path, metric=metric, prune=bool(metric))
     for n, value in enumerate(VALUES, 1):
         for kind, logged in (("train", n), ("eval", value)):
             training.log(n * 100, logged, n, *(each.format(kind) for each in form))
@@ -222,14 +223,37 @@ def test_two_formats_that_only_start_alike_delete_nothing(training):
     assert len(training.finish()[1]) == 6
 
 
-@pytest.mark.parametrize(("logs", "count"), [(True, 6), (False, 1)])
-def test_the_newest_replace_the_best_only_if_nothing_is_logged(training, logs, count):
+def test_none_goes_for_its_age(training):
     for n in range(1, 7):
-        if logs:
-            training.log(n * 100, n, at=n, metric="win_rate")
-        training.save(f"model_{n}00.pt", at=n)
+        training.save(f"step_{n}00.pt", at=n)
 
-    assert len(training.finish()[1]) == count
+    assert len(training.finish()[1]) == 6
+
+
+@pytest.mark.parametrize(("metric", "best"), [(RETURN, 3), ("val_loss", 6)])
+def test_the_defaults_in_a_released_plan_delete_nothing_and_rank_no_loss(tmp_path, metric, best):
+    training = Training(tmp_path)
+    training.rule = {"glob": "*", "keep": 3, "metric": metric, "mode": "max"}
+    training.restart()
+    train(training, metric=metric)
+
+    found, kept = training.finish()
+
+    assert (found, len(kept)) == (f"model_{best}00.pt", 6)
+
+
+def test_scores_by_an_earlier_metric_decide_nothing(tmp_path):
+    training = Training(tmp_path, metric=None, prune=False)
+    for n, value in enumerate(VALUES, 1):
+        training.log(n * 100, value, at=n)
+        training.log(n * 100, abs(n - 3), at=n, metric="val_loss")
+        training.save(f"model_{n}00.pt", at=n + 0.1)
+    training.finish()
+
+    training.rule |= {"metric": "val_loss", "mode": "min", "prune": True}
+    training.restart(training.checkpoints.listed())
+
+    assert training.finish() == ("model_300.pt", ["model_300.pt", "model_600.pt"])
 
 
 def test_recovered_points_score_what_a_killed_runner_left(training):
@@ -337,7 +361,7 @@ def test_saves_during_a_reading_may_have_their_points_in_the_next(training):
         training.save(f"model_{step}.pt", at=step / 100, update=False)
     # The first reading found three rows, and was held up before it noted the time.
     for steps, began, noted in (([1, 2, 3], 0.035, 0.07), ([4, 5, 6], 0.5, 0.5)):
-        points = [Point("return", step, VALUES[step - 1], 1000 + noted) for step in steps]
+        points = [Point(RETURN, step, VALUES[step - 1], 1000 + noted) for step in steps]
         training.checkpoints.points.add("metrics.jsonl", points, 1000 + began)
         training.checkpoints.update()
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -65,12 +67,23 @@ def test_nor_does_one_that_is_killed_along_with_cloudrl(study, store):
 
 
 def test_a_rule_that_a_killed_runner_did_not_see_met_needs_no_more_training(study):
-    study.script("tell('began'); log(step=1, score=9); os.kill(os.getppid(), signal.SIGKILL)")
-    study.run("submit", "--stop", "score > 5", "--stop-window", "1", code=1)
+    study.script("""
+        tell("began", seed)
+        if (seed, attempt) == (2, 1):  # unless it was crashing
+            home = next(each for each in Path.cwd().parents if each.parent.name == "runs")
+            print("OSError: could not save")
+            while "save\\n" not in (home / "1/log.txt").read_text():
+                time.sleep(0.02)
+        log(step=attempt, score=9)
+        if attempt == 1:
+            os.kill(os.getppid(), signal.SIGKILL)
+    """)
+    study.run("submit", "--seeds", "2", "--stop", "score > 5", "--stop-window", "1", code=1)
 
-    (run,) = study.json("resume")["runs"]
+    runs = study.json("resume")["runs"]
 
-    assert (run["reason"], len(study.told("began"))) == ("reached score > 5", 1)
+    assert [run["reason"] for run in runs] == ["reached score > 5"] * 2
+    assert sorted(study.told("began")) == ["1", "2", "2"]
 
 
 def test_a_scorer_that_fails_ends_no_training_and_deletes_nothing(study):
@@ -101,7 +114,7 @@ def test_exit_code_0_after_a_cancel_is_success_unless_it_is_the_answer(study, on
     study.script(f"""
         signal.signal(signal.SIGTERM, {on_sigterm})
         tell("began")
-        while not list(Path("../../../submissions").glob("*/cancel-*")):
+        while not list(Path("{study.root}").glob(".cloudrl/*/*/submissions/*/cancel-*")):
             time.sleep(0.02)
         time.sleep(2)
     """)
@@ -115,10 +128,10 @@ def test_exit_code_0_after_a_cancel_is_success_unless_it_is_the_answer(study, on
 
 
 def test_a_script_that_ends_as_its_queue_cancels_it_has_succeeded(study):
-    study.script("""
+    study.script(f"""
         os.kill(os.getppid(), signal.SIGSTOP)
-        (submission,) = Path("../../../submissions").iterdir()
-        (submission / "cancel-all").write_text('{"reason": "cancelled"}')
+        (submission,) = Path("{study.root}").glob(".cloudrl/*/*/submissions/*")
+        (submission / "cancel-all").write_text(json.dumps(dict(reason="cancelled")))
         tell("pids", os.getpid())
         tell("pids", os.getppid())
     """)
@@ -296,3 +309,40 @@ def test_a_kill_between_the_last_deletion_and_the_report_changes_no_score(study,
 
     scores = [(each["path"], each["score"]) for each in run["checkpoints"]]
     assert scores[:3] == [("model_7.pt", 41), ("model_4.pt", 40), ("model_12.pt", 35)]
+
+
+def test_a_runner_starts_nothing_once_cloudrl_is_killed(study, monkeypatch):
+    study.script("tell('began')")
+    fault = """
+        import os, select, sys
+        def kill_cloudrl(event, arguments):  # as the code is staged, which can take long
+            if event == "open" and str(arguments[:2]).endswith("laid.json', 'w')"):
+                os.kill(os.getppid(), 9)
+                select.select([0], [], [])
+        "cloudrl.runner.slot" in sys.orig_argv and sys.addaudithook(kill_cloudrl)
+    """
+    monkeypatch.setenv("PYTHONPATH", str(study.write("../site/sitecustomize.py", fault).parent))
+
+    study.run("submit", code=-signal.SIGKILL)  # which waits for the runner, by its stderr
+
+    (run,) = cloudrl.status().runs
+    assert (run.state, run.exit_code, study.told("began")) == ("interrupted", None, [])
+
+
+@on_linux
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_script_that_ends_as_cloudrl_is_stopped_has_succeeded(study, number):
+    study.script("os.kill(os.getppid(), signal.SIGSTOP); tell('pid', os.getpid())")
+    process = study.start("submit")
+    script = psutil.Process(int(study.wait_until_told("pid")[0]))
+    runner = script.parent()
+    wait_until(lambda: not is_alive(script.pid))
+
+    process.send_signal(number)
+    status = Path(f"/proc/{runner.pid}/status")
+    pending = r"ShdPnd:\s+0*(?!10000\n)[1-9a-f]"  # a signal other than SIGCHLD
+    wait_until(lambda: process.poll() or re.search(pending, status.read_text()))
+    runner.resume()
+    process.communicate()
+
+    assert cloudrl.status().runs[0].state == "succeeded"

@@ -1,7 +1,10 @@
 """A secret stays hidden, however a script spells it."""
 
+import base64
+import hashlib
 import html
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -10,6 +13,7 @@ from xml.sax import saxutils
 
 import pytest
 
+from cloudrl.runner.masking import mask_file
 from cloudrl.runner.process.log import Log
 from cloudrl.runner.secrets import Secrets
 from tests.cli import outputs
@@ -65,11 +69,11 @@ def test_nor_does_one_of_a_shell(command):
     assert b"MARK" not in Secrets([secret]).redact(shown)
 
 
-def test_it_is_hidden_in_a_metrics_name_and_the_output_that_holds_it_is_named(study, monkeypatch):
+def test_it_is_hidden_in_metrics_and_text_and_a_model_that_holds_it_is_named(study, monkeypatch):
     monkeypatch.setenv("TOKEN", "sentinel/8d1f")
     study.script("""
         log(step=1, **{"latency?key=" + os.environ["TOKEN"]: 2})
-        Path("clean.txt").write_text("nothing")
+        Path("model.pt").write_text("\\0" + os.environ["TOKEN"])
         Path("config.yaml").write_text("key: " + os.environ["TOKEN"])
     """)
 
@@ -77,8 +81,8 @@ def test_it_is_hidden_in_a_metrics_name_and_the_output_that_holds_it_is_named(st
 
     (run,) = json.loads(result.stdout)["runs"]
     assert run["metrics"] == {"latency?key=***": 2}
-    assert "a secret is in its output config.yaml, metrics.jsonl," in run["warnings"][0]
-    assert "config.yaml" in result.stderr
+    assert "a secret is in its output model.pt, which" in run["warnings"][0]
+    assert [name for name, text in outputs(run).items() if "sentinel" in text] == ["model.pt"]
     study.run("pull")
     (table,) = study.root.glob("cloudrl-results/*/*/metrics.csv")
     assert "sentinel" not in result.stdout + result.stderr + table.read_text()
@@ -94,3 +98,77 @@ def test_a_checkpoint_with_one_in_its_name_is_kept_and_not_listed(study, monkeyp
     assert "sentinel" not in result.stdout + result.stderr
     assert "a secret is in its output ***.pt," in run["warnings"][0]
     assert "sentinel8d1f.pt" in outputs(run)
+
+
+def logged(path, secrets, text):
+    log = Log(path, secrets)
+    for byte in text.encode():
+        log.write(bytes([byte]))
+    log.flush()
+    log.close()
+    return path.read_text()
+
+
+def test_an_inherited_one_is_hidden_in_base64_too_and_a_word_only_after_its_name(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HUB_TOKEN", "madeUpHubToken")
+    monkeypatch.setenv("DB_PASSWORD", "return")
+    basic = base64.b64encode(b"me:madeUpHubToken").decode()
+    printed = f"madeUpHubToken {basic} 'DB_PASSWORD': 'return', pg://u:return@db return=3"
+
+    text = logged(tmp_path / "log", Secrets.named([]), printed)
+
+    assert text == "*** bWU6***ZW4= 'DB_PASSWORD': '***', pg://u:***@db return=3"
+
+
+def test_a_number_stays_in_a_log_that_metrics_are_read_from(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIN", "1234")
+    printed = "PIN=1234 reward 0.1234"
+
+    assert logged(tmp_path / "a", Secrets.named(["PIN"]), printed) == "PIN=*** reward 0.***"
+    assert logged(tmp_path / "b", Secrets.named(["PIN"], True), printed) == "PIN=*** reward 0.1234"
+
+
+@pytest.mark.parametrize("secret", [*SECRETS, "MARKword"])
+def test_a_masked_file_still_parses_and_comes_back_as_it_was(tmp_path, secret):
+    path, secrets = tmp_path / "state.json", Secrets([secret])
+    written = json.dumps({"pad": "." * (2**20 - 27), "password": secret, "step": 7})  # two chunks
+    path.write_text(written)
+    path.chmod(0o400)
+    before = path.stat()
+    with path.open("rb") as stream:
+        reader = secrets.masked(stream)
+        uploaded = reader.read(2**20 - 1) + reader.read()
+
+    assert mask_file(path, secrets)
+
+    assert path.read_bytes() == uploaded
+    assert b"MARK" not in uploaded
+    assert json.loads(uploaded)["step"] == 7
+    for field in ("st_size", "st_mtime_ns", "st_mode"):
+        assert getattr(path.stat(), field) == getattr(before, field)
+    assert mask_file(path, secrets, undo=True)
+    assert path.read_text() == written
+
+
+@pytest.mark.parametrize("secret", ["1000", "12345678", "reward", "episodic_return", "0.125"])
+def test_a_number_or_a_word_changes_no_metric(tmp_path, secret):
+    path, secrets = tmp_path / "metrics.jsonl", Secrets([secret])
+    path.write_text('{"step": 12345678, "reward": 0.125, "episodic_return": 1000}\n')
+
+    assert not mask_file(path, secrets)
+    assert secrets.redact_in_text("episodic_return/reward_1000") == "episodic_return/reward_1000"
+
+
+def test_a_file_with_a_checksum_and_the_users_own_copy_are_left_whole(tmp_path):
+    folder, secrets = tmp_path / "run/files/model", Secrets(["madeUpHubToken"])
+    folder.mkdir(parents=True)
+    (folder / "sealed.txt").write_text("madeUpHubToken")
+    (folder.parent / "SUMS").write_text(hashlib.sha256(b"madeUpHubToken").hexdigest())
+    (tmp_path / "own").write_text("my madeUpHubToken")
+    os.link(tmp_path / "own", folder / "linked")
+
+    assert not mask_file(folder / "sealed.txt", secrets)
+    assert mask_file(folder / "linked", secrets)
+    assert (tmp_path / "own").read_text() == "my madeUpHubToken"

@@ -1,8 +1,12 @@
 """`rm`, `gc` and `list --size`."""
 
+import errno
 import json
 import os
 import shutil
+import subprocess
+import sys
+import tarfile
 import threading
 import time
 from pathlib import Path
@@ -68,7 +72,7 @@ def test_nothing_is_deleted_without_a_yes(study, trained):
     assert stored() == before
 
     assert study.json("rm", "train", "seed=1", "--yes")["runs"] == [trained.runs[0].id]
-    study.write(".cloudrl/study/train/state/.draft-of-a-killed-runner", "")
+    study.write(".cloudrl/study/train/state/.draft-0123456789abcdef", "of a killed runner")
     study.answer("y", "rm", "train")
     assert not Path(".cloudrl/study/train").exists()
     assert "--yes" in study.json("gc", "--older-than", "0", code=2)["error"]
@@ -158,7 +162,7 @@ def test_links_are_neither_counted_nor_followed(study, trained, tmp_path):
 
 
 def test_a_search_goes_only_whole_and_then_starts_anew(study):
-    study.script(TRAIN)
+    study.script(TRAIN.replace("return=seed", "return=int(sys.argv[2])"))
     search = {"grid": {"a": [1, 2]}, "budget": 4, "confirm": 2, "name": "train"}
     first = cloudrl.tune(**search)
 
@@ -319,7 +323,7 @@ def test_a_submission_waits_for_a_gc_that_is_deleting_its_snapshot(old_snapshot,
     submit = threading.Thread(target=lambda: results.append(cloudrl.submit()))
 
     def late(backend, keys):
-        if submit.ident is None:
+        if (keys := list(keys)) and submit.ident is None:
             submit.start()
             wait_until(lambda: list(Path(".cloudrl/_removed").glob("*.stop")))
         delete(backend, keys)
@@ -340,6 +344,185 @@ def test_a_gc_that_was_killed_holds_up_one_submission(old_snapshot, study, monke
     assert cloudrl.submit(seeds=1).succeeded
     assert cloudrl.submit(seeds=2).succeeded
     assert caplog.text.count("Waiting for `cloudrl gc`") == 1
+
+
+MINE = [
+    *("train.py", "runs/old/model.pt", "runs/notes.txt", "runs/0123456789abcdef/model.pt"),
+    *("state/env.1.failed", "state/.gitkeep", "jobs/train.sbatch", "jobs/old/1.log"),
+    *("policy/net.py", "policy/search.json", "policy/search-1/000001.json", "policy/rounds.json"),
+    *("submissions/icml/paper.pdf", "submissions/icml/plan.json", "imported/a.b", "reused/a.b"),
+]
+
+
+@pytest.mark.parametrize("store", ["..", "s3"])
+def test_only_what_cloudrl_wrote_is_deleted(study, request, caplog, store):
+    study.script(TRAIN)
+    store = f"s3://{request.getfixturevalue('stack').bucket}/data" if store == "s3" else store
+    (run,) = cloudrl.submit(store=store).runs
+    backend, size = Store(store).backend, cloudrl.rm("train", dry_run=True).size
+    # As when a submission is killed between an archive and its index.
+    backend.delete(f"_objects/{name}" for name in backend.keys("_objects") if ".json" in name)
+    mine = [f"study/train/{name}" for name in (*MINE, f"runs/{run.id}.bak/model.pt")]
+    mine += ["study/other/runs/1/model.pt", "_removed/gc.notes.done", "_objects/.draft-notes"]
+    mine += [f"_objects/{'a' * 32}.json", f"_objects/{'b' * 32}.tar"]
+    for key in mine:
+        backend.write(key, b"{}")
+    with tarfile.open(study.root / "mine.tar", "w") as tar:
+        tar.add("train.py")
+    backend.write(mine[-1], Path("mine.tar").read_bytes())
+
+    assert cloudrl.experiments(size=True)[0].size == size
+    assert cloudrl.rm("train", confirm=True).size == size
+    assert "did not write stay" in caplog.text
+    for name in ("train", "other"):
+        with pytest.raises(cloudrl.Refused, match="There is no experiment"):
+            cloudrl.rm(name, store=store, confirm=True)
+    backend.delete([mine.pop(MINE.index("submissions/icml/plan.json"))])  # gc reads every plan
+    assert len(cloudrl.gc(store=store, older_than=0, confirm=True)[0].objects) == 1
+
+    tops = ("study/train", "study/other", "_objects")
+    left = {f"{top}/{each.key}" for top in tops for each in backend.entries(top)}
+    assert left == set(mine) - {"_removed/gc.notes.done"}
+    assert backend.exists("_removed/gc.notes.done")
+
+
+def test_nothing_of_another_experiment_or_store_goes_through_a_link(trained, tmp_path):
+    Path(".cloudrl/study/latest").symlink_to("train")
+    other = shutil.copytree(".cloudrl", tmp_path / "other", ignore=lambda *_: ["study", "_objects"])
+    (other / "_objects").symlink_to(Path(".cloudrl/_objects").resolve())
+    before = stored()
+
+    with pytest.raises(cloudrl.Refused, match=r"A link leads.*`cloudrl rm train --store"):
+        cloudrl.rm("latest", confirm=True)
+    with pytest.raises(cloudrl.CloudrlError, match="_objects is a link"):
+        cloudrl.gc(store=other, older_than=0, confirm=True)
+    assert stored() == before
+
+
+def test_on_a_disk_with_no_free_block_or_inode(study, trained):
+    script = """if True:
+        import contextlib, os, shutil, cloudrl
+
+        def fill():
+            with contextlib.suppress(OSError), open("disk/0", "ab", buffering=0) as file:
+                while file.write(bytes(4096)):
+                    pass
+            with contextlib.suppress(OSError):
+                while True:
+                    open(f"disk/{len(os.listdir('disk'))}", "x").close()
+
+        store = shutil.copytree(".cloudrl", "disk/store")
+        for runs in (["seed=1"], []):
+            fill()
+            cloudrl.rm("train", *runs, store=store, confirm=True)
+        fill()
+        cloudrl.gc(store=store, older_than=0, confirm=True)
+        print(os.listdir("disk/store/study"), os.listdir("disk/store/_objects"))
+    """
+    Path("disk").mkdir()
+    mounted = 'mount -t tmpfs -o size=1m,nr_inodes=100 tmpfs disk && exec "$@"'
+    command = ["unshare", "-rm", "sh", "-c", mounted, "sh", sys.executable, "-c"]
+    if not shutil.which("unshare") or subprocess.run([*command, ""], check=False).returncode:
+        pytest.skip("no small file system can be mounted here")
+
+    assert subprocess.check_output([*command, script], text=True) == "[] []\n"
+
+
+@pytest.fixture
+def over_quota(monkeypatch):
+    """Gives a switch. While it is on, no file can be made, however much is deleted."""
+    switch = threading.Event()
+
+    def limited(method):
+        def call(*arguments):
+            if switch.is_set():
+                raise OSError(errno.EDQUOT, "Disk quota exceeded")
+            return method(*arguments)
+
+        return call
+
+    for owner, name in ((FolderBackend, "write"), (FolderBackend, "create"), (Path, "touch")):
+        monkeypatch.setattr(owner, name, limited(getattr(owner, name)))
+    return switch
+
+
+def test_far_over_quota_a_run_goes_and_its_key_stays_retired(trained, over_quota, caplog):
+    over_quota.set()
+    cloudrl.rm("train", "seed=1", confirm=True)
+    over_quota.clear()
+
+    assert (seeds(), "still full" in caplog.text) == ([2], True)
+    assert not Path(trained.runs[0].path).parent.exists()
+    again = cloudrl.submit(seeds=2)
+    assert (again.started, cloudrl.experiments()[0].archives) == (1, [])
+    assert trained.runs[0].path not in [run.path for run in again.runs]
+    cloudrl.rm("train", confirm=True)
+    assert not Path(".cloudrl/study/train").exists()
+
+
+@pytest.mark.parametrize("first", ["rm", "resume"])
+def test_on_a_full_disk_rm_and_a_submission_still_see_each_other(
+    study, monkeypatch, over_quota, first
+):
+    study.script(TRAIN)
+    study.open("fail")
+    run, _ = cloudrl.submit(seeds=2).runs
+
+    def agree(_):
+        if first == "resume":
+            cloudrl.resume("train")
+        over_quota.set()
+        return True
+
+    def rm():
+        try:
+            cloudrl.rm("train", "seed=1", confirm=agree)
+        finally:
+            over_quota.clear()
+
+    if first == "rm":
+        just_before_its_plan(monkeypatch, rm)
+        with pytest.raises(cloudrl.Refused, match="Submit again"):
+            cloudrl.resume("train")
+        assert (seeds(), len(study.told("ran"))) == ([2], 2)
+    else:
+        with pytest.raises(cloudrl.Refused, match="submitted to meanwhile"):
+            rm()
+        assert not list(Path(".cloudrl").rglob("removed-*"))
+        assert (Path(run.path).parent / "1/log.txt").exists()
+        assert Path(run.path, "model.pt").exists()
+
+
+def test_on_a_full_disk_gc_and_a_submission_still_see_each_other(
+    old_snapshot, monkeypatch, over_quota
+):
+    def gc():
+        over_quota.set()
+        assert cloudrl.gc(older_than=0, confirm=True)[0].objects
+        over_quota.clear()
+        assert not objects()
+
+    just_before_its_plan(monkeypatch, gc)
+    assert cloudrl.submit().succeeded
+    cloudrl.rm("train", confirm=True)
+
+    delete, results = FolderBackend.delete, []
+    submit = threading.Thread(target=lambda: results.append(cloudrl.submit()))
+
+    def late(backend, keys):
+        if (keys := list(keys)) and submit.ident is None:
+            over_quota.clear()
+            submit.start()
+            wait_until(lambda: list(Path(".cloudrl").glob("_gc.*.stop")))
+        delete(backend, keys)
+
+    monkeypatch.setattr(FolderBackend, "delete", late)
+    over_quota.set()
+    assert cloudrl.gc(older_than=0, confirm=True)[0].objects
+    submit.join()
+
+    assert results[0].succeeded
+    assert not list(Path(".cloudrl").glob("_gc.*"))
 
 
 def test_a_released_store_can_be_cleared(study, tmp_path):

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -43,6 +45,39 @@ def test_a_search_is_archived_whole():
     searches = plans("a", "b", "c", "d-1", "a-1", "b-1", "a-2", is_search=True)
 
     assert archive_numbers(searches) == {"a": 1, "b": 1, "c": 1, "d-1": 2, "a-1": 2, "b-1": 2}
+
+
+@pytest.mark.slow
+def test_an_archive_keeps_its_name_and_no_other_runs_get_it(study, caplog):
+    caplog.set_level("INFO", "cloudrl")
+    study.write("cloudrl.yaml", "{name: train, command: 'true', seed_flag: none}")
+
+    def archives():
+        names = [each.experiment for each in cloudrl.experiments(archived=True)]
+        return {name: [run.seed for run in cloudrl.status(name).runs] for name in names}
+
+    cloudrl.submit(seeds=3)
+    for seed in (1, 2, 3):
+        cloudrl.submit(seeds=[seed], reset=True)
+    cloudrl.rm("train", "seed=1", "seed=3", confirm=True)
+    assert archives() == {"train@2": [2]}
+
+    cloudrl.submit(seeds=[1])
+    cloudrl.submit(seeds=[1], reset=True)
+    assert archives() == {"train@2": [2], "train@4": [1]}
+
+    cloudrl.rm("train", confirm=True)
+    for _ in range(2):
+        cloudrl.submit(seeds=[7], reset=True)
+    assert archives() == {"train@5": [7]}
+    assert re.findall(r"are train@(\d)", caplog.text) == list("12345")
+
+
+def test_a_removal_that_recorded_no_numbers_is_read_from_the_plans_that_are_left():
+    left = plans("a b c", "a-1", "c-1", "b-1")
+    left = [replace(plan, id=str(2 * place)) for place, plan in enumerate(left)]
+
+    assert archive_numbers(left, removed={"a": "3", "a-1": "3", "c": "3"}) == {"a": 1, "b": 2}
 
 
 def write_script(study, level):

@@ -123,7 +123,9 @@ def test_the_projects_venv_is_used_and_the_snapshot_beats_an_editable_install(st
 
     (run,) = study.json("submit", "--", ".venv/bin/python", "train.py")["runs"]
 
-    assert study.told("facts") == [str(venv), str(venv), f"{run['path']}/src/ours/__init__.py"]
+    *prefixes, module = study.told("facts")
+    assert prefixes == [str(venv)] * 2
+    assert os.path.realpath(module) == f"{run['path']}/src/ours/__init__.py"
 
 
 def test_without_code_a_local_run_works_in_the_project(study):

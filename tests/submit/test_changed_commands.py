@@ -26,6 +26,7 @@ def changes(stored, style="value", launcher="none", **texts):
 @pytest.mark.parametrize(
     ("stored", "now", "expected"),
     [
+        ("--k|3.10|--seed|1", {"k": "3.1"}, "gets `3.1` for `3.10`"),
         ("seed=1", {"style": "hydra", "k": "null"}, "gets `k=null`"),
         ("k=a,b|seed=1", {"style": "hydra", "k": "a,b"}, 'gets `k="a,b"` for `k=a,b`'),
         ("k=1|seed=1", {"style": "hydra", "k": '["1"]'}, 'gets `k=["1"]` for `k=1`'),
@@ -40,9 +41,9 @@ def test_what_changed_is_named(stored, now, expected):
 @pytest.mark.parametrize(
     ("stored", "now"),
     [
-        ("--b|2|--a|0.001|--seed|1", {"a": "1e-3", "b": "2.0"}),
+        ("--b|2|--a|0.001|--seed|1", {"a": "1e-3", "b": "2e0"}),
         ("--k|-0.0001|--seed|1", {"k": "-1e-4"}),
-        ('--k|["a", 1.0]|--seed|1', {"k": "[a,1]"}),
+        ('--k|["a", 1e0]|--seed|1', {"k": "[a,1]"}),
         ("k=[0.001, true]|seed=1", {"style": "hydra", "k": "[1e-3,True]"}),
         ("--seed|1", {"launcher": "torchrun"}),
         ("--seed|1", {"launcher": "accelerate"}),

@@ -35,7 +35,7 @@ def kept(run):
 def trained(study):
     study.script(SAVES.format(name="f'm/{100 * (number + 1)}/weights'"))
     study.write("score.py", SCORES)
-    configure(study, "{glob: m/*, keep: 2}")
+    configure(study, "{glob: m/*, keep: 2, metric: episodic_return}")
     return study
 
 
@@ -43,9 +43,30 @@ def trained(study):
 @pytest.mark.parametrize(("mode", "values"), [("max", ["0", "7", "9"]), ("min", ["0", "1"])])
 def test_the_best_and_the_latest_are_kept(study, name, mode, values):
     study.script(SAVES.format(name=name))
-    configure(study, f"{{glob: m/*, keep: 2, mode: {mode}}}")
+    configure(study, f"{{glob: m/*, keep: 2, metric: episodic_return, mode: {mode}}}")
 
     assert kept(study.json("submit")["runs"][0]) == values
+
+
+@pytest.mark.parametrize(
+    ("rule", "flags", "left", "warning"),
+    [
+        ({"metric": "loss"}, {}, "012379", None),
+        ({"keep": 1, "mode": "max"}, {}, "012379", "no metric is named"),
+        ({"keep": 1, "metric": "kl"}, {}, "012379", "the name kl does not say"),
+        ({"keep": 1, "metric": "loss", "glob": "m"}, {}, "012379", "m names one checkpoint"),
+        ({"keep": 2, "metric": "loss"}, {}, "01", None),
+        ({"keep": 1}, {"metric": "kl", "mode": "max"}, "09", None),
+    ],
+)
+def test_only_keep_with_a_known_score_deletes(study, caplog, rule, flags, left, warning):
+    saves = SAVES.replace("episodic_return=", "loss=value, kl=value, episodic_return=")
+    study.script(saves.format(name="f'm/step_{100 * (number + 1)}.pt'"))
+
+    (run,) = cloudrl.submit(checkpoints={"glob": "m/*", **rule}, **flags).runs
+
+    assert kept(vars(run)) == list(left)
+    assert f"will delete nothing, since {warning}" in caplog.text if warning else not caplog.text
 
 
 def test_they_are_pruned_on_the_way_and_scores_outlast_an_attempt(study):
@@ -57,7 +78,7 @@ def test_they_are_pruned_on_the_way_and_scores_outlast_an_attempt(study):
         wait_for("end")
         sys.exit(attempt == 1)
     """)
-    configure(study, "{glob: m/*, keep: 1}")
+    configure(study, "{glob: m/*, keep: 1, metric: episodic_return}")
     process = study.start("submit", "--retries", "1")
 
     files = ".cloudrl/*/*/runs/*/files/m/*"
@@ -69,7 +90,7 @@ def test_they_are_pruned_on_the_way_and_scores_outlast_an_attempt(study):
 
 
 def test_nothing_is_deleted_by_a_metric_that_never_appears(trained):
-    configure(trained, "{glob: m/*, keep: 1, metric: typo}")
+    configure(trained, "{glob: m/*, keep: 1, metric: typo, mode: max}")
 
     assert len(kept(trained.json("submit")["runs"][0])) == 6
 
@@ -143,7 +164,7 @@ def test_all_of_a_checkpoints_files_are_brought(study, request, store):
             Path(f"m/optimizer_{step}.pt").touch()
         Path("m/latest").symlink_to("model_300.zip")
     """)
-    configure(study, "{glob: m/*.zip, keep: 1}")
+    configure(study, "{glob: m/*.zip, keep: 1, metric: episodic_return}")
     study.write("look.py", "import os; print('found', *sorted(os.listdir('m')))")
     look = ("--", "python", "look.py", "{checkpoint}")
     (run,) = study.json("submit", *where)["runs"]

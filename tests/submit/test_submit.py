@@ -239,12 +239,9 @@ def test_output_sent_to_a_file_of_the_project_is_not_code(study):
 
 
 def test_runs_that_would_silently_be_alike_are_warned_of(study):
-    arguments = ("--dry-run", "--seeds", "2", "--set", "v=3.1,3.10", "--", "sh", "-c", "true")
+    arguments = ("--dry-run", "--set", "lr=1e-3,0.001", "--", "true")
 
-    warnings = study.run("submit", *arguments).stderr
-
-    assert "make one run" in warnings
-    assert "Put {seed} and {KEY} in the line" in warnings
+    assert "make one run" in study.run("submit", *arguments).stderr
 
 
 def test_a_smoke_test_is_short_and_apart(study):

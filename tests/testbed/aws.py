@@ -98,7 +98,7 @@ class Aws:
         self._control("pass_time_limit", job_id=job_id, reason=reason)
 
     def set_market(self, **tables):
-        """Sets entries of `quotas`, `on_demand`, `spot` or `layers`; see server/market.py."""
+        """Sets entries of `quotas`, `on_demand`, `spot`, `layers` or `plan`; see market.py."""
         self._control("set_market", **tables)
 
     def give_hosts(self, queue, *instance_types, spot=True, max_vcpus=256):

@@ -8,10 +8,11 @@ from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.store.layout import LOG, ExperimentStore
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.root import Store
+from cloudrl.store.workspace import Workspace
 from tests.testbed.environment import JOB_KEY
 
 MINUTES = 12
-_TIMERS = 5
+_TIMERS = 7
 
 # Each of a runner's timers gets a clock that jumps over its pauses, and halts at each of the ages.
 _FAST_CLOCK = f"""
@@ -74,7 +75,7 @@ def store_a_long_log(bucket, name, scratch, syncs=959, join=True):
     records.claim(run, 1, Claim(plan.id, "job", 1, "host", plan.created))
     # In a folder first, since a bucket would take thousands of requests.
     draft = RunFiles(ExperimentStore(Store(str(scratch / "store")), "study", name), run)
-    mirror, log = Mirror(draft, 1, scratch), scratch / "1" / LOG
+    mirror, log = Mirror(draft, 1, Workspace(scratch)), scratch / "1" / LOG
     log.parent.mkdir(parents=True)
     for number in range(syncs):
         with log.open("a") as stream:

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import textwrap
 
 import pytest
 
@@ -19,7 +20,7 @@ SCRIPT = """
 
 @pytest.mark.parametrize(("looks", "level"), [(1, 0.05), (2, 0.0294), (4, 0.0182), (10, 0.0106)])
 def test_the_levels_are_pococks(looks, level):
-    assert Rounds.of(list(range(5 * looks)), 5).level == pytest.approx(level, abs=1e-4)
+    assert Rounds.of(list(range(5 * looks)), 5).level() == pytest.approx(level, abs=1e-4)
 
 
 @pytest.mark.slow
@@ -78,6 +79,19 @@ def test_rounds_go_on_after_a_kill_and_seeds_past_the_plan_have_no_say(study):
 
 
 @pytest.mark.slow
+def test_seeds_that_had_no_score_when_more_were_added_were_no_look(study):
+    study.script(f"assert is_open('go')\n{textwrap.dedent(SCRIPT)}")
+    keys = {"grid": {"level": [0, 1]}}
+    cloudrl.submit(seeds=5, **keys)
+    study.open("go")
+    cloudrl.submit(seeds=6, **keys)
+    assert cloudrl.report().looks == []
+
+    cloudrl.submit(seeds=7, **keys)
+    assert cloudrl.report().looks == [6, 7]
+
+
+@pytest.mark.slow
 def test_a_close_call_comes_with_the_command_that_settles_it(study):
     study.script(SCRIPT)
     study.run("submit", "--set", "level=0,1", "--seeds", "5")
@@ -86,7 +100,7 @@ def test_a_close_call_comes_with_the_command_that_settles_it(study):
         in study.json("submit", "--set", "level=0,1", "--max-seeds", "20", code=2)["error"]
     )
 
-    line = study.run("report").stdout.partition("safely: ")[2].splitlines()[0]
+    line = study.run("report").stdout.partition("in rounds: ")[2].splitlines()[0]
     study.run(*shlex.split(line)[1:])
 
     report = cloudrl.report()

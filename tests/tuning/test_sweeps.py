@@ -78,6 +78,15 @@ def test_nested_parameters_reach_the_script_nested(read):
     assert yaml.safe_load(files["sweep-config.yaml"]) == {"a": {"value": {"b": 1e-5, "c": "x"}}}
 
 
+@pytest.mark.parametrize(
+    ("metric", "mode"), [("reward", "max"), ("wobble", "min"), ("reward, goal: minimize", "min")]
+)
+def test_with_no_goal_a_return_is_maximised(read, metric, mode):
+    sweep = read(HEAD.replace("loss", metric) + "parameters: {x: {values: [1, 2]}}")
+
+    assert sweep.scoring["mode"] == mode
+
+
 def test_the_goal_the_brackets_and_what_has_no_equal(read, caplog):
     stopping = "early_terminate: {type: hyperband, max_iter: 27, s: 2, strict: false}\n"
 
@@ -94,12 +103,21 @@ def test_the_goal_the_brackets_and_what_has_no_equal(read, caplog):
         ("random", "grid", "a grid takes `values`"),
         (", max: 2", "", "line 4: 'x' needs `max`"),
         ("program: train.py\n", "", "`program` is missing"),
+        ("max: 2", "max: 2000, distribution: log_uniform", "write log_uniform_values"),
+        ("max: 2", "max: 0.9, distribution: q_log_uniform", "write q_log_uniform_values"),
+        ("max: 2", "max: 2, distrbution: log_uniform_values", "`distrbution` means nothing"),
         ("metric", "metrc", "Did you mean 'metric'"),
     ],
 )
 def test_mistakes_are_named(read, old, new, words):
     with pytest.raises(Refused, match=re.escape(words)):
         read((HEAD + "parameters: {x: {min: 0.5, max: 2}}").replace(old, new))
+
+
+@pytest.mark.parametrize("budget", [float("inf"), 1e9])
+def test_an_endless_budget_is_refused(study, budget):
+    with pytest.raises(Refused, match="over the limit of 100,000"):
+        cloudrl.tune(command="true", grid={"x": "uniform(0,1)"}, budget=budget, dry_run=True)
 
 
 @pytest.mark.slow
@@ -121,6 +139,18 @@ def test_a_script_that_knows_only_wandb_is_swept_with_no_server(study):
     assert found.runs[0].command == ["python", "train.py", "--fixed=1", "--lr=0.001"]
     study.run(*(word if word != "5" else "1" for word in shlex.split(found.best.submit)[1:]))
     assert cloudrl.report("sweep-tuned", metric="loss").groups[0].scores == [1]
+
+
+@pytest.mark.slow
+def test_the_goal_and_the_target_are_only_for_the_files_own_metric(study):
+    study.script('log(step=1, score=1, loss=int(sys.argv[1].partition("=")[2]))')
+    metric = "metric: {name: score, goal: maximize, target: 5}"
+    axis = "parameters: {x: {values: [3, 2, 1]}}"
+    study.write("sweep.yaml", f"program: train.py\nmethod: grid\n{metric}\n{axis}")
+
+    found = cloudrl.tune(sweep=Path("sweep.yaml"), metric="loss", confirm=1, parallel=1)
+
+    assert (found.mode, found.trials, found.best.params) == ("min", 3, {"x": 1})
 
 
 @pytest.mark.slow

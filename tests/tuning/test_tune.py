@@ -127,10 +127,9 @@ def test_when_the_first_trials_all_fail_it_says_why_and_a_cure_is_taken_up(study
 
 
 def test_a_wrong_metric_costs_one_wave_and_min_turns_the_search_round(study):
-    assert (
-        "Did you mean 'loss'"
-        in study.run(*SEARCH, "--budget", "6", "--metric", "los", code=1).stderr
-    )
+    said = study.run(*SEARCH, "--budget", "6", "--metric", "los", code=1).stderr
+    assert "Did you mean 'loss'" in said
+    assert "again with --metric" in said
     assert len(study.told("started")) == 2
 
     found = cloudrl.tune(grid={"x": "uniform(0,1)"}, budget=6, confirm=2, metric="loss", mode="min")
@@ -145,10 +144,10 @@ def test_a_wrong_metric_costs_one_wave_and_min_turns_the_search_round(study):
 def test_with_uneven_logging_the_score_is_the_reports(study):
     study.script("""
         for step in range(seed % 7, 1000, 40 + seed % 7):
-            log(step=step, episodic_return=step)
+            log(step=step, episodic_return=step + seed % 7)
     """)
 
-    best = cloudrl.tune(grid={"x": "uniform(0,1)"}, budget=1, confirm=3).best
+    best = cloudrl.tune(grid={"x": "uniform(0,1)"}, budget=1, confirm=5).best
 
     (group,) = cloudrl.report().groups
     assert (best.score, *best.ci) == pytest.approx((group.mean, *group.ci))

@@ -3,30 +3,42 @@
 import itertools
 import json
 import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
-from cloudrl.analysis.aggregate import aggregate
+from cloudrl.analysis import error_budget
+from cloudrl.analysis.aggregate import aggregate, compared_pairs, on_every_task
 from cloudrl.analysis.follow_up import follow_up
 from cloudrl.analysis.grouping import Grouping
-from cloudrl.analysis.judge import Judge
+from cloudrl.analysis.intervals import iqm, mean_interval
+from cloudrl.analysis.judge import Judge, Verdict
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.notes import scoring_notes, withheld_notes
-from cloudrl.analysis.report import Group, References, Report
+from cloudrl.analysis.objections import to_unfinished
+from cloudrl.analysis.report import Group, Overall, References, Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun, score_runs
 from cloudrl.analysis.sequential import Rounds
-from cloudrl.analysis.statistics import Pair, iqm, mean_interval
+from cloudrl.analysis.significance import Share
+from cloudrl.analysis.statistics import Pair
 from cloudrl.analysis.tasks import NO_TASK
+from cloudrl.errors import first_few
 from cloudrl.experiment.report_settings import ReportSettings
 
 _MOST_COMPARISONS = 50_000
+_MOST_WITH_ALL_VERDICTS = 100
+
+Place = tuple[str, str | None]  # a configuration and a task
 
 
 def scored_report(runs: list[ScoredRun], metric: str, grouping: Grouping) -> Report:
     """Start a report, with its tasks and its runs' scores and nothing compared yet."""
     settings = grouping.settings
     runs, task, keys = grouping.named(runs)
-    report = Report(metric, settings.mode, settings.last or DEFAULT_LAST, task, runs, keys)
+    report = Report(
+        metric, settings.objective.direction, settings.last or DEFAULT_LAST, task, runs, keys
+    )
     report.settings, tasks = settings, [run.task for run in runs]
     if settings.score.kind == "final":
         report.runs, report.stretches = score_runs(runs, tasks, metric, settings.last)
@@ -36,8 +48,13 @@ def scored_report(runs: list[ScoredRun], metric: str, grouping: Grouping) -> Rep
 
 
 def build_report(
-    runs: list[ScoredRun], metric: str, grouping: Grouping, references: References | None = None
+    runs: list[ScoredRun],
+    metric: str,
+    grouping: Grouping,
+    references: References | None = None,
+    doubts: Iterable[Callable[[Report], None]] = (),
 ) -> Report:
+    """Make a whole report. Each of the `doubts` may withhold verdicts, before they are worded."""
     report = scored_report(runs, metric, grouping)
     by_traits: dict[str, list[ScoredRun]] = {}
     for run in report.runs:
@@ -49,23 +66,94 @@ def build_report(
         sorted((run for run in runs if run.score is not None), key=lambda run: run.status.seed or 0)
         for runs in members
     ]
-    report.groups = list(map(_group, report.members))
+    report.groups = list(map(_group, report.members, members))
     report.baseline = grouping.baseline(report.labels) if report.groups else None
 
     judge, fixed_judge = _judges(report, members)
-    report.comparisons = judge.within_tasks(_pairs(report))
-    report.warnings += [*grouping.notes, *withheld_notes(report, judge), *scoring_notes(report)]
+    # Verdicts that are yet to come keep their part of the chance of error.
+    waiting = {(run.label, run.task) for run in report.runs if run.is_unfinished}
+    expected = list(
+        dict.fromkeys([*((g.label, g.task) for g in report.groups), *sorted(waiting, key=str)])
+    )
+    within = _share(report, expected, set() if report.is_planned else waiting)
+    if len({task for _, task in expected}) > 1:
+        within = within.of(error_budget.WITHIN_TASKS)
+    report.comparisons = judge.within_tasks(_pairs(report), within)
+    if not report.is_planned:
+        report.looks = _unplanned_looks(report, judge)
+    report.warnings += [*grouping.notes, *scoring_notes(report)]
     if len(report.tasks) > 1:
         if not report.settings.task:
             report.warnings.append(
                 f"The task is taken to be `{report.task}`, and groups are compared only within "
                 f"one. --task KEY names another, and --task {NO_TASK} compares them all."
             )
-        aggregate(report, fixed_judge, references)
+        aggregate(report, references)
+        report.overall = _overall(report, fixed_judge)
     elif references is not None:
         report.warnings.append("--normalize has no effect: there is only one task.")
+    for doubt in doubts:
+        doubt(report)
+    report.warnings[:0] = withheld_notes(report, judge)
     report.follow_up = follow_up(report)
     return report
+
+
+def _share(report: Report, groups: Sequence[Place], waiting: Collection[Place]) -> Share:
+    """Give the share of the pairs within tasks that wait for no run."""
+
+    def pairs(places: Sequence[Place]) -> int:
+        sizes = Counter(task for _, task in places).values()
+        return sum(size - 1 if report.baseline else math.comb(size, 2) for size in sizes)
+
+    ready = pairs([place for place in groups if place not in waiting])
+    share = ready / pairs(groups) if ready else 1
+    return Share(share, share)
+
+
+def _unplanned_looks(report: Report, judge: Judge) -> list[int]:
+    """List the seeds at each look of the comparison that has had the most, if that is several."""
+    found = (judge.looks([each.a], [each.b]) for each in report.comparisons)
+    looks = [round(size) for size in max(found, key=len, default=())]
+    if len(looks) < 2:
+        return []
+    sizes = first_few(list(map(str, looks)))
+    report.warnings.append(
+        f"Seeds were added after a verdict could be seen, so the corrected p allows for looks at "
+        f"{sizes} seeds. Seeds that are planned with --max-seeds find smaller gaps."
+    )
+    return looks
+
+
+def _overall(report: Report, judge: Judge) -> list[Overall]:
+    whole = on_every_task(report)
+    labels = list(whole)
+    if len(labels) > _MOST_WITH_ALL_VERDICTS and not report.baseline:
+        report.warnings.append(
+            "So many configurations get verdicts across tasks only against a --baseline."
+        )
+        return []
+    # A task on which nothing has finished has no group, so the judge cannot know of it.
+    waiting: dict[str, list[ScoredRun]] = {}
+    for run in report.runs:
+        if run.is_unfinished and _is_in_first_round(run):
+            waiting.setdefault(run.label, []).append(run)
+    places: list[Place] = [(label, None) for label in dict.fromkeys([*labels, *waiting])]
+    share = _share(report, places, {(label, None) for label in waiting})
+    pairs = compared_pairs(labels, report.baseline)
+    verdicts = judge.across_tasks([*whole.values()], pairs, share.of(error_budget.ACROSS_TASKS))
+    found = []
+    for (a, b), verdict in zip(pairs, verdicts, strict=True):
+        if objection := to_unfinished(waiting.get(labels[a]) or waiting.get(labels[b], [])):
+            verdict = Verdict().withhold(objection)
+        winner = None if verdict.winner is None else labels[verdict.winner]
+        found.append(Overall(labels[a], labels[b], winner, *verdict[1:]))
+    return found
+
+
+def _is_in_first_round(run: ScoredRun) -> bool:
+    plan = run.settings.rounds
+    return not plan or run.status.seed in plan["seeds"][: plan["looks"][0]]
 
 
 def _judges(report: Report, members: list[list[ScoredRun]]) -> tuple[Judge, Judge]:
@@ -87,6 +175,7 @@ def _judges(report: Report, members: list[list[ScoredRun]]) -> tuple[Judge, Judg
         )
         return fixed, fixed
     rounds = Rounds(**plans[0])
+    report.is_planned = True
     report.looks, looks = rounds.looks, ", ".join(map(str, rounds.looks))
     note = f"Seeds came in rounds, so verdicts are those of the planned looks, at {looks} seeds."
     if len(report.tasks) > 1:
@@ -98,10 +187,10 @@ def _judges(report: Report, members: list[list[ScoredRun]]) -> tuple[Judge, Judg
 
 
 def _measure(settings: ReportSettings) -> Measure:
-    return Measure(settings.score, settings.mode == "max", settings.last)
+    return Measure(settings.score, settings.objective.maximises, settings.last)
 
 
-def _group(runs: list[ScoredRun]) -> Group:
+def _group(runs: list[ScoredRun], with_unscored: list[ScoredRun]) -> Group:
     scores, first = [run.score for run in runs if run.score is not None], runs[0]
     return Group(
         label=first.label,
@@ -116,6 +205,7 @@ def _group(runs: list[ScoredRun]) -> Group:
         iqm=float(iqm(scores)),
         runs=[run.status.id for run in runs],
         never_reached=sum(run.never_reached for run in runs),
+        missing=len(with_unscored) - len(runs),
     )
 
 

@@ -1,15 +1,18 @@
-"""The curves that the pages and the plot draw."""
+"""The curves that the pages and the plot draw. Where one has no value, it is NaN."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from cloudrl.analysis.aggregate import normalised, on_every_task, worst_and_best
+from cloudrl.analysis.across_tasks import iqm_curve
+from cloudrl.analysis.aggregate import normalised, on_every_task, scale, worst_and_best
+from cloudrl.analysis.intervals import FEWEST_FOR_INTERVAL, mean_intervals
 from cloudrl.analysis.report import Group, Report
-from cloudrl.analysis.scoring import CURVE_POINTS, UNEQUAL_STEPS, ScoredRun, is_finite
-from cloudrl.analysis.significance import Array, margin
-from cloudrl.analysis.statistics import iqm
+from cloudrl.analysis.scoring import UNEQUAL_STEPS, ScoredRun
+from cloudrl.analysis.significance import Array
+from cloudrl.analysis.thinning import CURVE_POINTS, read_at, unbroken
 
 _RESAMPLES = 500
 _SLACK = 0.02  # of a curve's length: episodes end when they will, so no two runs end together
@@ -20,124 +23,189 @@ class Curve:
     label: str
     steps: Array  # or whatever else is on its x axis
     mean: Array
-    low: Array  # the 95% interval at each step, which is the mean itself for one seed
+    low: Array  # its band: the 95% interval or, for a mean of too few seeds, their range
     high: Array
 
     @property
     def is_point(self) -> bool:
         return bool(self.steps[0] == self.steps[-1])
 
+    @property
+    def has_gap(self) -> bool:
+        return bool(np.isnan(self.mean).any())
+
 
 @dataclass(frozen=True)
 class LiveCurve(Curve):
-    """The curve of runs that need not have come equally far. The band of two is their range."""
+    """The curve of runs that need not have come equally far."""
 
-    seeds: Array  # a row a run, which is NaN where that run has not been
+    seeds: Array  # a row a run, which is NaN where that run has no value
     counts: Array  # of the runs in the mean, at each step
 
     @property
-    def whole(self) -> int:
-        """How many of its steps come before the first run ends."""
-        return int(np.flatnonzero(self.counts == self.counts.max())[-1]) + 1
+    def lacks_seeds(self) -> Array:
+        """Whether, at each step, the mean is of only some of its runs."""
+        return np.asarray((self.counts > 0) & (self.counts < len(self.seeds)))
 
     @property
     def is_partial(self) -> bool:
-        return self.whole < len(self.steps)
+        return bool(self.lacks_seeds.any())
+
+
+class AggregateCurves(NamedTuple):
+    curves: list[Curve]
+    is_share: bool  # x is a share of training, since the tasks differ in length
+    ends_at_score: bool  # each curve's last point is its configuration's IQM in the report
 
 
 def live_curve(label: str, runs: Sequence[Array], smooth: float, count: int) -> LiveCurve:
-    """Average, at each of `count` steps, the runs that cover it. Each has rows of x and values."""
-    start, end = min(run[0, 0] for run in runs), max(run[0, -1] for run in runs)
+    """Average, at each of `count` steps, the thinned runs that cover it. One must have points."""
+    begun = [run for run in runs if run.size]
+    start, end = min(run[0, 0] for run in begun), max(run[0, -1] for run in begun)
     steps, slack = np.linspace(start, end, count), (end - start) * _SLACK
-    seeds = np.array([np.interp(steps, *run) for run in runs])
-    covered = np.array([(steps >= x[0] - slack) & (steps <= x[-1] + slack) for x, _ in runs])
-    if smooth:
-        window = _window(count, smooth).astype(float)
-        seeds = (seeds * covered) @ window / np.maximum(covered @ window, 1)
-    steps, seeds, covered = (each[..., covered.any(axis=0)] for each in (steps, seeds, covered))
-    counts = covered.sum(axis=0)
-    mean, freedom = (seeds * covered).sum(axis=0) / counts, np.maximum(counts - 1, 1)
-    error = np.sqrt((((seeds - mean) * covered) ** 2).sum(axis=0) / freedom / counts)
-    # The interval of two runs is 13 times their gap, and would cover the chart.
-    half = error * np.where(counts > 2, margin(1, np.arange(1, len(runs) + 1))[freedom - 1], 1)
-    seeds = np.where(covered, seeds, np.nan)
-    return LiveCurve(label, steps, mean, mean - half, mean + half, seeds, counts)
-
-
-def thinned(x: Array, values: Array, count: int) -> Array:
-    """Average the finite points in each of `count` equal stretches of x, which is in order."""
-    if not (usable := is_finite(values) & np.isfinite(x)).all():
-        x, values = x[usable], values[usable]
-    if not len(x):
-        return np.empty((2, 0))
-    starts = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], count, endpoint=False)))
-    sums = [np.add.reduceat(each, starts) for each in (x, values)]
-    return np.asarray(sums / np.diff(starts, append=len(x)))
+    seeds = np.full((len(runs), count), np.nan)
+    for values, run in zip(seeds, begun, strict=False):
+        covered = (steps >= run[0, 0] - slack) & (steps <= run[0, -1] + slack)
+        values[covered] = read_at(run, steps)[covered]
+    seeds = _smoothed(steps, seeds, smooth)
+    counts = np.count_nonzero(~np.isnan(seeds), axis=0)
+    mean = np.nansum(seeds, axis=0) / np.where(counts, counts, np.nan)
+    return LiveCurve(label, steps, mean, *_band(seeds), seeds, counts)
 
 
 def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
-    """Average each group over the steps that all its seeds reached, so that none is made up."""
+    """Average each group over the steps at which all its seeds have values, so none is made up."""
     members = {id(group): runs for group, runs in zip(report.groups, report.members, strict=True)}
     found = []
     for group in groups:
-        steps, values = _on_one_grid(_drawn(members[id(group)]), report.settings.smooth)
-        mean, n = values.mean(axis=0), group.n
-        half = margin(values.std(axis=0, ddof=1) / n**0.5, n - 1) if n > 1 else 0
-        found.append(Curve(group.label, steps, mean, mean - half, mean + half))
+        steps, values = _on_one_grid(list(map(_thinned, members[id(group)])))
+        values = _smoothed(steps, values, report.settings.smooth)
+        mean = values.mean(axis=0)
+        band = np.where(np.isnan(mean), np.nan, _band(values))
+        found.append(Curve(group.label, steps, mean, *band))
     return found
 
 
-def aggregate_curves(report: Report) -> tuple[list[Curve], bool]:
-    """Return each configuration's IQM over all tasks, and whether x is a share of training.
+def aggregate_curves(report: Report) -> AggregateCurves:
+    """Return each configuration's IQM over all tasks, on the scale of the report's own.
 
-    It is, where the tasks differ in length. With no reference scores, a task is scaled from the
-    lowest point of its curves to the highest, since final scores would put the start far below 0.
+    Where scores are final ones, each point is the score had the runs ended there.
     """
-    whole = [[_drawn(report.members[i]) for i in each] for each in on_every_task(report).values()]
-    by_task = [[run for tasks in whole for run in tasks[n]] for n in range(len(report.tasks))]
+    whole = [[report.members[index] for index in each] for each in on_every_task(report).values()]
+    thinned = {id(run): _thinned(run) for tasks in whole for runs in tasks for run in runs}
+    by_task = [
+        [_numbers(thinned[id(run)]) for runs in own for run in runs]
+        for own in zip(*whole, strict=True)
+    ]
     lengths = np.array([max(run[0, -1] for run in runs) or 1 for runs in by_task])
     is_share = bool(lengths.max() > lengths.min() * UNEQUAL_STEPS)
-    scales = [
-        report.references[task or ""]
-        if report.references
-        else worst_and_best((f(r[1]) for r in runs for f in (np.min, np.max)), report.mode == "max")
-        for task, runs in zip(report.tasks, by_task, strict=True)
-    ]
-    found, rng = [], np.random.default_rng(0)
-    for label, tasks in zip(on_every_task(report), whole, strict=True):
-        runs = [
-            np.array([x / length if is_share else x, normalised(y, *scale)])
-            for own, length, scale in zip(tasks, lengths, scales, strict=True)
-            for x, y in own
-        ]
-        steps, values = _on_one_grid(runs, report.settings.smooth)
-        strata = np.split(np.arange(len(runs)), np.cumsum(list(map(len, tasks)))[:-1])
-        draws = np.hstack([rng.choice(each, (_RESAMPLES, len(each))) for each in strata])
-        band = np.percentile([iqm(at_step[draws]) for at_step in values.T], [2.5, 97.5], axis=1)
-        found.append(Curve(label, steps, iqm(values.T), *band))
-    return found, is_share
+    units = lengths if is_share else np.ones(len(lengths))
+    scales = np.array(list(map(_curve_scale, [report] * len(by_task), report.tasks, by_task)))
+
+    gridded = []
+    for tasks in whole:
+        task_of = np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
+        runs = [run for own in tasks for run in own]
+        pairs = list(zip(runs, units[task_of], strict=True))
+        steps, values = _on_one_grid([thinned[id(run)] / [[unit], [1]] for run, unit in pairs])
+        spans = np.array([_scored_span(run) / unit for run, unit in pairs])
+        gridded.append((task_of, runs, steps, values, spans))
+    ends_at_score = report.settings.score.kind == "final" and all(
+        np.allclose(spans[:, 1], steps[-1], rtol=UNEQUAL_STEPS - 1, atol=0)
+        for _, _, steps, _, spans in gridded
+    )
+
+    found = []
+    for total, (task_of, runs, steps, values, spans) in zip(
+        report.aggregates, gridded, strict=True
+    ):
+        if ends_at_score:
+            values = np.array(list(map(_running_score, runs, [steps] * len(runs), values, spans)))
+        values = _smoothed(steps, values, report.settings.smooth, keep_end=ends_at_score)
+        values = normalised(values, *scales[task_of].T[:, :, None])
+        by_seed = np.split(values, np.flatnonzero(np.diff(task_of)) + 1)
+        mean, low, high = iqm_curve(by_seed, report.references is None, _RESAMPLES)
+        if ends_at_score:
+            low[-1], high[-1] = total.ci or (np.nan, np.nan)  # which is of more resamples
+        found.append(Curve(total.label, steps, mean, low, high))
+    return AggregateCurves(found, is_share, ends_at_score)
 
 
 def profile_curves(report: Report) -> list[Curve]:
-    return [
-        Curve(each.label, *np.array([each.thresholds, each.fractions, each.low, each.high]))
-        for each in report.profiles
-    ]
+    found = []
+    for each in report.profiles:
+        band = [each.low, each.high] if each.low else np.full((2, len(each.fractions)), np.nan)
+        found.append(Curve(each.label, *np.array([each.thresholds, each.fractions, *band])))
+    return found
 
 
-def _drawn(runs: list[ScoredRun]) -> list[Array]:
-    return [run.curve for run in runs if run.curve is not None]
+def _thinned(run: ScoredRun) -> Array:
+    curve = run.curve
+    assert curve is not None
+    return curve
 
 
-def _on_one_grid(runs: list[Array], smooth: float) -> tuple[Array, Array]:
-    """Read the runs at the same steps."""
-    start, end = max(run[0, 0] for run in runs), min(run[0, -1] for run in runs)
-    steps = np.linspace(min(start, end), end, CURVE_POINTS)
-    window = _window(CURVE_POINTS, smooth)
-    return steps, np.array([np.interp(steps, *run) for run in runs]) @ (window / window.sum(axis=0))
+def _numbers(curve: Array) -> Array:
+    return np.asarray(curve[:, ~np.isnan(curve[1])])
 
 
-def _window(count: int, smooth: float) -> Array:
-    """Tell which points each is averaged with. It is centred, so that smoothing delays nothing."""
-    places = np.arange(count)
-    return np.asarray(np.abs(places - places[:, None]) <= smooth * count / 2)
+def _band(seeds: Array) -> tuple[Array, Array]:
+    is_few = np.count_nonzero(~np.isnan(seeds), axis=0) < FEWEST_FOR_INTERVAL
+    ends = np.where(is_few, [np.fmin.reduce(seeds), np.fmax.reduce(seeds)], mean_intervals(seeds.T))
+    return ends[0], ends[1]
+
+
+def _curve_scale(report: Report, task: str | None, runs: list[Array]) -> tuple[float, float]:
+    """Return the values that become 0 and 1. A score that counts steps has none in their unit."""
+    if not report.counts_steps:
+        return scale(report, task)
+    extremes = (pick(run[1]) for run in runs for pick in (np.min, np.max))
+    return worst_and_best(extremes, report.mode == "max")
+
+
+def _scored_span(run: ScoredRun) -> Array:
+    """Return the x of the first and the last step in a final score, and NaN for another kind."""
+    if run.scored_steps is None or run.points is None:
+        return np.full(2, np.nan)
+    span = run.scored_steps[[0, -1]]
+    return np.asarray(span if run.seconds is None else np.interp(span, run.points[0], run.seconds))
+
+
+def _running_score(run: ScoredRun, steps: Array, values: Array, span: Array) -> Array:
+    """Average, up to each step, over as long a stretch as the run's score does."""
+    ago = steps[:, None] - steps
+    running = _averaged(values, (ago >= 0) & (ago <= span[1] - span[0]))
+    running[steps == steps[-1]] = run.score
+    return running
+
+
+def _on_one_grid(runs: list[Array]) -> tuple[Array, Array]:
+    """Read the thinned runs at the same steps, which all of them reached."""
+    spans = np.array([_numbers(run)[0, [0, -1]] for run in runs])
+    start, end = spans[:, 0].max(), spans[:, 1].min()
+    if start >= end:  # they share no stretch, so only where they end can be drawn
+        return np.array([end]), np.array([_numbers(run)[1, -1:] for run in runs])
+    if all(np.array_equal(run[0], runs[0][0]) for run in runs):
+        # Between logged steps, noise partly cancels and the band would be too narrow.
+        steps = runs[0][0, (runs[0][0] >= start) & (runs[0][0] <= end)]
+    else:
+        steps = np.linspace(start, end, CURVE_POINTS)
+    return steps, np.array([read_at(run, steps) for run in runs])
+
+
+def _smoothed(steps: Array, runs: Array, smooth: float, keep_end: bool = False) -> Array:
+    """Take a moving average of each row. It is centred, so that it delays nothing."""
+    if not smooth:
+        return runs
+    at = steps[:, None]
+    reach = np.minimum(smooth * np.ptp(steps) / 2, steps[-1] - at if keep_end else np.inf)
+    window = (np.abs(steps - at) <= reach * (1 + 1e-9)).astype(float)  # whatever the rounding
+    return np.array([_averaged(values, window) for values in runs])
+
+
+def _averaged(values: Array, window: Array) -> Array:
+    """Average each value with those that its row of the window marks, but not across a gap."""
+    averaged = values.copy()
+    for part in unbroken(~np.isnan(values)):
+        averaged[part] = window[part, part] @ values[part] / window[part, part].sum(axis=1)
+    return averaged

@@ -8,9 +8,10 @@ from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.tasks import find_tasks
 from cloudrl.analysis.traits import Traits, differing
 from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.assignments import one_value, split_values
-from cloudrl.experiment.labels import VARIANT, shown
+from cloudrl.experiment.assignments import split_values
+from cloudrl.experiment.labels import VARIANT, meant, shown
 from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.experiment.values import scalar
 
 _MOST_NAMED = 10
 _UNNAMED = ("experiment", "command")  # their values need no key in a label
@@ -102,10 +103,11 @@ class Grouping:
         if not all(item in known for item in items):
             items = [each.text for each in split_values(text)]
         for item in [text] if text in known else items:
-            if value := next((v for v in (item, shown(one_value(item).meaning)) if v in known), ""):
+            if value := meant(item, known):
                 yield value
             else:
-                self._unknown("where", item, key, known)
+                equal = [each for each in known if scalar(each).content == scalar(item).content]
+                self._unknown("where", item, key, equal or known)
 
     def _renamed(self, runs: list[ScoredRun]) -> list[ScoredRun]:
         labels, tasks = {run.label: 0 for run in runs}, {run.task: 0 for run in runs if run.task}

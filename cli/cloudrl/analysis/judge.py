@@ -1,47 +1,21 @@
 """Gives or withholds each verdict of a report. Pure."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from cloudrl.analysis import objections
+from cloudrl.analysis import error_budget, objections
+from cloudrl.analysis.alignment import Alignment, alignments
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.ranks import rank_test
-from cloudrl.analysis.scoring import ScoredRun, Scores, at_same_shares, at_same_steps
+from cloudrl.analysis.scoring import ScoredRun, Scores
 from cloudrl.analysis.sequential import Rounds, follow
-from cloudrl.analysis.significance import ALPHA, Moments, holm, welch
-from cloudrl.analysis.statistics import (
-    FAILURES,
-    FEW_SEEDS,
-    FEWEST_SEEDS,
-    Comparison,
-    Objection,
-    Pair,
-    compare,
-)
-
-# Another way to line two groups' curves up, and what it means if a lead does not hold in it.
-Alignment = tuple[Callable[..., Scores | None], Objection]
-
-
-def _alignments(measure: Measure) -> Sequence[Alignment]:
-    if measure.rule.kind != "final":
-        return (
-            (measure.at_same_length, objections.ROWS_AS_STEPS),
-            (measure.at_same_rate, objections.UNLIKE_RATES),
-        )
-    if measure.last:
-        return ()
-    return (
-        (at_same_steps, objections.UNLIKE_STEPS),
-        (partial(at_same_shares, from_zero=True), objections.UNLIKE_LENGTHS),
-        (partial(at_same_shares, from_zero=False), objections.UNLIKE_LENGTHS),
-    )
+from cloudrl.analysis.significance import ALPHA, Moments, Share, holm, welch
+from cloudrl.analysis.statistics import Comparison, Objection, Pair, compare
 
 
 class Verdict(NamedTuple):
@@ -50,6 +24,9 @@ class Verdict(NamedTuple):
     p_corrected: float | None = None
     withheld: str | None = None
     remedy: str | None = None
+
+    def withhold(self, objection: Objection) -> "Verdict":
+        return self._replace(winner=None, withheld=objection.cause, remedy=objection.remedy)
 
 
 class Judge:
@@ -63,12 +40,15 @@ class Judge:
         """Take each group's runs, with those that have no score, and each group's task."""
         self._by_ranks = measure.rule.kind == "steps-to"
         self._maximise = maximise = measure.maximise and not self._by_ranks
-        self._alignments = _alignments(measure)
+        self._measure = measure
         self._rounds, self._groups = rounds, groups
-        self._is_final = measure.rule.kind == "final"
         self._runs = [[run for run in runs if run.score is not None] for runs in groups]
         self._scores = [[run.score for run in runs if run.score is not None] for runs in groups]
-        self._versions = [{run.code_version for run in runs} for runs in self._runs]
+        self._asked = [tuple(sorted(run.asked for run in runs)) for runs in self._runs]
+        self._picks = [max(run.earlier_picks for run in runs) for runs in self._runs]
+        # Planned looks take only the seeds that have ended, in order.
+        self._unfinished = [None if rounds else objections.to_unfinished(runs) for runs in groups]
+        self._few_seeds = list(map(objections.to_few_seeds, groups))
         found = enumerate(map(objections.to_group, self._runs))
         self.barred = {index: objection for index, objection in found if objection}
         seen: dict[str | None, list[float]] = {}
@@ -81,22 +61,45 @@ class Judge:
             for scores, task, runs in zip(self._scores, tasks, groups, strict=True)
         ]
 
-    def within_tasks(self, pairs: Sequence[Pair]) -> list[Comparison]:
+    def looks(self, ours: Sequence[int], theirs: Sequence[int]) -> tuple[float, ...]:
+        """Give the size of each look at two configurations, which have a group for each task."""
+        tasks = zip(ours, theirs, strict=True)
+        return error_budget.looks(tuple((self._asked[a], self._asked[b]) for a, b in tasks))
+
+    def within_tasks(self, pairs: Sequence[Pair], share: Share) -> list[Comparison]:
+        """Judge pairs of groups, which together may spend this share of ALPHA."""
         barred = {pair: objection for pair in pairs if (objection := self._objection(*pair))}
-        comparisons = compare(
-            self._scores, pairs, self._maximise, barred, self._at_worst, self._by_ranks
-        )
+        shares = {(a, b): self._share([a], [b]).of(share) for a, b in pairs}
+
+        def compared(scores: Scores) -> list[Comparison]:
+            return compare(scores, pairs, self._maximise, barred, shares, self._by_ranks)
+
+        comparisons = compared(self._scores)
         if self._rounds and pairs:
-            comparisons = self._at_each_look(self._rounds, comparisons, barred)
+            comparisons = self._at_each_look(self._rounds, comparisons, barred, share)
+        else:
+            for leader in {each.winner for each in comparisons if each.winner is not None}:
+                if self._at_worst[leader] != self._scores[leader]:
+                    scores = [*self._scores]
+                    scores[leader] = self._at_worst[leader]
+                    failures = self._lost(objections.FAILURES, [leader])
+                    comparisons = [
+                        each.withhold(failures) if each.winner == leader != worse.winner else each
+                        for each, worse in zip(comparisons, compared(scores), strict=True)
+                    ]
         for index, each in enumerate(comparisons):
-            loser = each.b if each.winner == each.a else each.a
             if each.winner is not None:
-                doubt = self._objection_to_lead([each.winner], [loser], len(pairs))
+                loser, level = each.a + each.b - each.winner, shares[each.a, each.b].test * ALPHA
+                doubt = self._objection_to_lead([each.winner], [loser], level / len(pairs))
                 comparisons[index] = each.withhold(doubt) if doubt else each
         return comparisons
 
     def _at_each_look(
-        self, rounds: Rounds, comparisons: list[Comparison], barred: dict[Pair, Objection]
+        self,
+        rounds: Rounds,
+        comparisons: list[Comparison],
+        barred: dict[Pair, Objection],
+        share: Share,
     ) -> list[Comparison]:
         """Replace the verdicts of a single look with those of the planned ones."""
         groups = []
@@ -105,95 +108,98 @@ class Judge:
             scores = (ended[seed] for seed in takewhile(ended.__contains__, rounds.seeds))
             groups.append([math.nan if score is None else score for score in scores])
         pairs = [(each.a, each.b) for each in comparisons]
-        standings = follow(rounds, groups, pairs, self._maximise, self._worst, self._by_ranks)
+        standings = follow(
+            rounds, groups, pairs, self._maximise, self._worst, self._by_ranks, share.test
+        )
         found = []
         for each, (winner, p, following, is_doubted) in zip(comparisons, standings, strict=True):
             if objection := barred.get((each.a, each.b)):
-                found.append(
-                    replace(each, next_seeds=following) if objection == FEW_SEEDS else each
-                )
+                found.append(replace(each, next_seeds=following) if objection.wants_seeds else each)
                 continue
             needed = None if winner is not None else each.seeds_needed
-            new = Comparison(
-                each.a,
-                each.b,
-                each.difference,
-                each.ci,
-                each.p,
-                None,
-                winner,
-                needed,
-                p,
-                next_seeds=following,
-            )
-            found.append(new.withhold(FAILURES) if is_doubted else new)
+            new = Comparison(each.a, each.b, each.difference, each.ci, each.p, None, winner, needed)
+            new = replace(new, p_corrected=p, next_seeds=following)
+            failures = self._lost(objections.FAILURES, [each.a, each.b]) if is_doubted else None
+            found.append(new.withhold(failures) if failures else new)
         return found
 
     def across_tasks(
-        self, configurations: Sequence[Sequence[int]], pairs: Sequence[Pair]
+        self, configurations: Sequence[Sequence[int]], pairs: Sequence[Pair], share: Share
     ) -> list[Verdict]:
         """Judge pairs of configurations, each of which has a group for every task."""
 
-        def scores(index: int, of: list[list[float]] = self._scores) -> list[list[float]]:
+        def scores(index: int, of: Scores = self._scores) -> Scores:
             return [of[group] for group in configurations[index]]
 
         verdicts, tests = {}, {}
         for a, b in pairs:
             found = map(self._objection, configurations[a], configurations[b])
             if objection := next(filter(None, found), None):
-                verdicts[a, b] = Verdict(None, None, None, *objection)
+                verdicts[a, b] = Verdict().withhold(objection)
             else:
                 tests[a, b] = rank_test(scores(a), scores(b))
         all_p = np.array([test.p for test in tests.values()])
 
-        def survives_failures(place: int, winner: int, loser: int) -> bool:
+        def survives_failures(place: int, winner: int, loser: int, level: float) -> bool:
             if scores(winner, self._at_worst) == scores(winner):
                 return True
             lead, p = rank_test(scores(winner, self._at_worst), scores(loser))
             corrected = holm(np.where(np.arange(len(all_p)) == place, p, all_p))[place]
-            return bool(corrected < ALPHA) and (lead > 0) == self._maximise
+            return bool(corrected < level) and (lead > 0) == self._maximise
 
-        for place, (pair, corrected) in enumerate(zip(tests, holm(all_p).tolist(), strict=True)):
+        for place, (pair, p_holm) in enumerate(zip(tests, holm(all_p).tolist(), strict=True)):
             lead, p = tests[pair]
             winner, loser = pair if (lead > 0) == self._maximise else pair[::-1]
-            if corrected >= ALPHA:
-                verdicts[pair] = Verdict(None, p, corrected)
-            elif not survives_failures(place, winner, loser):
-                verdicts[pair] = Verdict(None, p, corrected, *FAILURES)
-            elif doubt := self._objection_to_lead(
-                configurations[winner], configurations[loser], len(pairs)
-            ):
-                verdicts[pair] = Verdict(None, p, corrected, *doubt)
-            else:
-                verdicts[pair] = Verdict(winner, p, corrected)
+            leaders, others = configurations[winner], configurations[loser]
+            own = self._share(leaders, others).of(share).test
+            verdict = Verdict(winner, p, min(p_holm / own, 1))
+            if p_holm >= ALPHA * own:
+                verdict = verdict._replace(winner=None)
+            elif not survives_failures(place, winner, loser, ALPHA * own):
+                verdict = verdict.withhold(self._lost(objections.FAILURES, leaders))
+            elif doubt := self._objection_to_lead(leaders, others, ALPHA * own / len(pairs)):
+                verdict = verdict.withhold(doubt)
+            verdicts[pair] = verdict
         return [verdicts[pair] for pair in pairs]
+
+    def _share(self, ours: Sequence[int], theirs: Sequence[int]) -> Share:
+        """Give what is left of ALPHA for this look at two configurations."""
+        if picks := max(self._picks[group] for group in (*ours, *theirs)):
+            return error_budget.of_pick(picks)
+        return error_budget.of_look(() if self._rounds else self.looks(ours, theirs))
 
     def _objection(self, a: int, b: int) -> Objection | None:
         if objection := self.barred.get(a) or self.barred.get(b):
             return objection
-        if objection := objections.to_translations([*self._runs[a], *self._runs[b]]):
+        runs = [*self._runs[a], *self._runs[b]]
+        checks = objections.to_translations, objections.to_unlike_metrics, objections.to_unlike_code
+        if objection := next(filter(None, (check(runs) for check in checks)), None):
             return objection
-        is_one_experiment = self._runs[a][0].experiment == self._runs[b][0].experiment
-        if is_one_experiment and len(self._versions[a] | self._versions[b]) > 1:
-            return objections.DIFFERENT_CODE
-        return FEW_SEEDS if min(len(self._runs[a]), len(self._runs[b])) < FEWEST_SEEDS else None
+        unfinished = self._unfinished[a] or self._unfinished[b]
+        return unfinished or self._few_seeds[a] or self._few_seeds[b]
+
+    def _lost(self, cause: str, groups: Sequence[int]) -> Objection:
+        """Object for this cause, with the remedy for the group that lost the most seeds."""
+        worst = max(groups, key=lambda group: len(self._groups[group]) - len(self._runs[group]))
+        return objections.to_lost_seeds(cause, self._groups[worst])
 
     def _objection_to_lead(
-        self, leaders: Sequence[int], others: Sequence[int], pairs: int
+        self, leaders: Sequence[int], others: Sequence[int], level: float
     ) -> Objection | None:
-        """Object to a win, on one task or several, that rests on failures or on alignment."""
+        """Object to a win, on one task or several, that rests on failures or on unequal axes."""
         if self._half_failed(leaders):
-            return objections.HALF_FAILED
-        # A final score is already read at common steps. In the others, the rate of logging can
-        # bias every pair alike, which leaves this check as the only test.
-        level = ALPHA if self._is_final else ALPHA / pairs
+            return self._lost(objections.HALF_FAILED, leaders)
         groups = list(zip(leaders, others, strict=True))
-        for align, objection in self._alignments:
-            aligned = [align(self._runs[a], self._runs[b]) for a, b in groups]
-            as_scored = ([self._scores[a], self._scores[b]] for a, b in groups)
-            tasks = [new or old for new, old in zip(aligned, as_scored, strict=True)]
-            if any(aligned) and not self._first_leads(tasks, level):
-                return objection
+        as_scored = [[self._scores[a], self._scores[b]] for a, b in groups]
+        by_task = (alignments(self._measure, self._runs[a], self._runs[b]) for a, b in groups)
+        aligned: tuple[Alignment, ...]
+        for aligned in zip(*by_task, strict=True):
+            if not (changed := [each for each in aligned if each.scores]):
+                continue
+            tasks = [new.scores or old for new, old in zip(aligned, as_scored, strict=True)]
+            needed = level if any(each.is_only_test for each in changed) else ALPHA
+            if not self._first_leads(tasks, needed if changed[0].needs_significance else math.inf):
+                return changed[0].objection
         return None
 
     def _first_leads(self, tasks: Sequence[Scores], level: float) -> bool:
@@ -206,7 +212,7 @@ class Judge:
         else:
             test = welch(Moments.of(ours), Moments.of(theirs))
             lead, p = test.gap[0], test.p[0]
-        return p < level and (lead > 0) == self._maximise
+        return bool(p < level and lead and (lead > 0) == self._maximise)
 
     def _half_failed(self, groups: Sequence[int]) -> bool:
         scored = sum(len(self._scores[group]) for group in groups)

@@ -2,18 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
-from cloudrl.analysis.scoring import (
-    DEFAULT_LAST,
-    ScoredRun,
-    Scores,
-    Stretch,
-    by_step,
-    is_finite,
-    with_score,
-)
+from cloudrl.analysis.gaps import by_step, gaps, is_finite, is_within, long_gaps, values_at
+from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun, Scores, Stretch, diverged, with_score
 from cloudrl.analysis.significance import Array
 from cloudrl.errors import Refused
 from cloudrl.experiment.report_settings import ScoreRule
@@ -35,48 +29,49 @@ class Measure:
         scored, stretches = list(runs), []
         by_task: dict[str | None, dict[int, Array]] = {}
         for index, run in enumerate(runs):
-            if run.points is not None and is_finite(run.points[1]).any():
+            if run.points is not None and self._can_score(run.points):
                 by_task.setdefault(tasks[index], {})[index] = run.points
             elif run.points is not None:
-                scored[index] = _diverged(run, metric)
+                scored[index] = diverged(run, metric)
         for task, curves in by_task.items():
             # A run that is left out must not cut the steps over which the others are scored.
             while self.rule.kind == "auc" and (lost := _diverged_in_common_span(curves)):
                 for index in lost:
-                    scored[index] = _diverged(runs[index], metric)
+                    scored[index] = diverged(runs[index], metric)
                     del curves[index]
-            if not curves:
+            if not (together := list(curves.values())):
                 continue
-            start, end = _common_span(list(curves.values()))
-            if self.rule.kind in ("auc", "best"):
-                if start > end:
-                    raise Refused(
-                        f"--score {self.rule}: no step is covered by all the runs"
-                        f"{f' on {task}' if task else ''}. One ends at step {end:,.0f}, and "
-                        f"another starts at {start:,.0f}. Leave either out with --where."
-                    )
-                stretches.append(Stretch(task, int(start), int(end)))
-            values, never = self._of(list(curves.values())), _beyond(list(curves.values()))
-            for (index, points), value in zip(curves.items(), values, strict=True):
-                scored[index] = self._scored(runs[index], points, value, never, metric)
+            if self.rule.kind == "auc":
+                stretches.append(_common_stretch(task, together))
+            end, never = _common_span(together)[1], _beyond(together)
+            for (index, points), value in zip(curves.items(), self._of(together), strict=True):
+                until = end if self.rule.kind == "auc" else points[0, -1]
+                run = replace(runs[index], scored_steps=np.array([until]))
+                scored[index] = self._scored(run, points, value, never, metric)
         return scored, stretches
 
     def at_same_rate(self, *groups: Sequence[ScoredRun]) -> Scores | None:
         """Score with as many points in every curve, since a noisier bin has higher peaks."""
-        thinned = self._thinned(_curves(groups))
-        return self._by_group(thinned, groups) if thinned else None
+        curves = [[run.points for run in runs if run.points is not None] for runs in groups]
+        is_needed = self._thinned(list(chain(*curves)))
+        return self.of_groups(curves, at_same_rate=True) if is_needed else None
 
-    def at_same_length(self, *groups: Sequence[ScoredRun]) -> Scores | None:
-        """Score with the groups stretched to one length, if their steps are mere row numbers."""
-        curves = _curves(groups)
-        if not all(np.array_equal(c[0], np.arange(1, c.shape[1] + 1)) for c in curves):
-            return None
-        lengths = [np.median([each.shape[1] for each in _curves([runs])]) for runs in groups]
-        factors = np.repeat(np.divide(min(lengths), lengths), list(map(len, groups)))
-        stretched = [each * [[factor], [1]] for each, factor in zip(curves, factors, strict=True)]
-        if len(set(lengths)) == 1:
-            return None
-        return self._by_group(self._thinned(stretched) or stretched, groups)
+    def of_groups(self, groups: Sequence[Sequence[Array]], at_same_rate: bool = False) -> Scores:
+        """Score these groups' curves together, and leave out those that get no score."""
+        groups = [[each for each in own if is_finite(each[1]).any()] for own in groups]
+        if not all(groups):
+            return [[] for _ in groups]
+        curves = list(chain(*groups))
+        values = self._of((at_same_rate and self._thinned(curves)) or curves)
+        parts = np.split(values, np.cumsum(list(map(len, groups)))[:-1])
+        return [each[~np.isnan(each)].tolist() for each in parts]
+
+    def _can_score(self, points: Array) -> bool:
+        """An area needs numbers over half of the steps, and any other score needs one."""
+        steps = points[0, is_finite(points[1])]
+        if self.rule.kind != "auc" or not len(steps):
+            return bool(len(steps))
+        return bool(np.diff(_long_gaps([points])).sum() <= (steps[-1] - points[0, 0]) / 2)
 
     def _thinned(self, curves: list[Array]) -> list[Array] | None:
         intervals = [_interval(each[0]) for each in curves]
@@ -85,22 +80,18 @@ class Measure:
         grid = _sparsest_steps(curves, max(each[0, -1] for each in curves))
         return [_nearest(each, grid) for each in curves]
 
-    def _by_group(self, curves: list[Array], groups: Sequence[Sequence[ScoredRun]]) -> Scores:
-        values = np.split(self._of(curves), np.cumsum(list(map(len, groups)))[:-1])
-        return [each[~np.isnan(each)].tolist() for each in values]
-
     def _of(self, curves: list[Array]) -> Array:
         """Score curves together. NaN is no score, and infinity a value that was never reached."""
         start, end = _common_span(curves)
         if self.rule.kind == "auc":
-            return np.array([_mean_over(each, start, end) for each in curves])
+            shared = _long_gaps(curves)
+            return np.array([_mean_over(each, start, end, shared) for each in curves])
         if self.rule.kind == "at":
             return np.array([_value_at(each, self.rule.number, self.last) for each in curves])
         sign = 1 if self.maximise else -1
-        if self.rule.kind == "best":
-            edges = _bin_edges(curves, start, end)
-            return np.array([sign * np.nanmax(sign * _binned(each, edges)) for each in curves])
         edges = _bin_edges(curves, start, max(each[0, -1] for each in curves))
+        if self.rule.kind == "best":
+            return np.array([sign * np.nanmax(sign * _binned(each, edges)) for each in curves])
         reached = (sign * _binned(each, edges) >= sign * self.rule.number for each in curves)
         return np.array([edges[bins.argmax()] if bins.any() else np.inf for bins in reached])
 
@@ -115,8 +106,8 @@ class Measure:
             return with_score(run, min(score, never), extremes=(never,))
         if not np.isnan(score):
             return with_score(run, score, extremes=(values.min(), values.max()))
-        if self.rule.kind == "auc" or not is_finite(points[1, -1]):
-            return _diverged(run, metric)
+        if self.rule.kind == "auc" or is_within(gaps(points), np.array([self.rule.number]))[0]:
+            return diverged(run, metric)
         why = f"its {metric} covers only steps {steps[0]:,.0f} to {steps[-1]:,.0f}"
         return replace(run, left_out=why, failed=True)
 
@@ -132,16 +123,25 @@ class Measure:
         )
 
 
-def _diverged(run: ScoredRun, metric: str) -> ScoredRun:
-    return replace(run, left_out=f"its {metric} diverged, to NaN or the like", failed=True)
-
-
-def _curves(groups: Sequence[Sequence[ScoredRun]]) -> list[Array]:
-    return [run.points for runs in groups for run in runs if run.points is not None]
-
-
 def _common_span(curves: list[Array]) -> tuple[float, float]:
-    return max(each[0, 0] for each in curves), min(each[0, -1] for each in curves)
+    firsts = (each[0, is_finite(each[1]).argmax()] for each in curves)
+    return max(firsts), min(each[0, -1] for each in curves)
+
+
+def _common_stretch(task: str | None, curves: list[Array]) -> Stretch:
+    start, end = _common_span(curves)
+    if start > end:
+        raise Refused(
+            f"--score auc: no step is covered by all the runs{f' on {task}' if task else ''}. "
+            f"One ends at step {end:,.0f}, and another starts at {start:,.0f}. "
+            "Leave either out with --where."
+        )
+    inside = {(int(a), int(b)) for a, b in _long_gaps(curves).clip(start, end) if a < b}
+    return Stretch(task, int(start), int(end), tuple(sorted(inside)))
+
+
+def _long_gaps(curves: list[Array]) -> Array:
+    return np.concatenate([long_gaps(each, each[0, 0]).clip(each[0, 0]) for each in curves])
 
 
 def _beyond(curves: list[Array]) -> float:
@@ -151,12 +151,14 @@ def _beyond(curves: list[Array]) -> float:
 
 
 def _interval(steps: Array) -> float:
-    distinct = np.unique(steps)
-    return float(np.ptp(distinct) / max(len(distinct) - 1, 1))
+    """Give the mean distance between these steps, which are in order and may repeat."""
+    return float((steps[-1] - steps[0]) / max(np.count_nonzero(steps[1:] != steps[:-1]), 1))
 
 
 def _has_diverged_by(points: Array, step: float) -> bool:
-    return not is_finite(points[1, max(int(np.searchsorted(points[0], step, "right")) - 1, 0)])
+    """Tell whether a run has logged NaN by this step, and no number since."""
+    since = max(int(np.searchsorted(points[0], step, "right")) - 1, 0)
+    return not is_finite(points[1, since:]).any()
 
 
 def _diverged_in_common_span(curves: dict[int, Array]) -> list[int]:
@@ -165,15 +167,18 @@ def _diverged_in_common_span(curves: dict[int, Array]) -> list[int]:
     return [n for n, each in curves.items() if each[0, -1] == end and not is_finite(each[1, -1])]
 
 
-def _mean_over(points: Array, start: float, end: float) -> float:
+def _mean_over(points: Array, start: float, end: float, shared_gaps: Array) -> float:
     """Average the curve over steps, not over points, so that the rate of logging has no say."""
     if _has_diverged_by(points, end) or start > end:
         return np.nan
     steps, values = by_step(points)
-    grid = np.concatenate([[start], steps[(steps > start) & (steps < end)], [end]])
-    heights = np.interp(grid, steps, values)
-    widths = np.diff(grid) if end > start else None
-    return float(np.average((heights[1:] + heights[:-1]) / 2, weights=widths))
+    if start == end:
+        return float(np.interp(end, steps, values))
+    grid = np.unique(np.concatenate([[start, end], steps, shared_gaps.ravel()]).clip(start, end))
+    middles = (grid[1:] + grid[:-1]) / 2
+    widths = np.diff(grid) * ~is_within(np.concatenate([shared_gaps, gaps(points)]), middles)
+    heights = np.interp(middles, steps, values)
+    return float(np.average(heights, weights=widths)) if widths.any() else np.nan
 
 
 def _value_at(points: Array, step: float, last: int | None) -> float:
@@ -181,9 +186,8 @@ def _value_at(points: Array, step: float, last: int | None) -> float:
     # Episodes end when they will, so a run's last point may fall a little short of its length.
     slack = np.diff(steps[-DEFAULT_LAST:]).max(initial=0)
     is_covered = steps[0] <= step and (step <= steps[-1] or step < steps[-1] + slack)
-    if not is_covered or _has_diverged_by(points, step):
-        return np.nan
-    return float(values[steps <= step][-last:].mean() if last else np.interp(step, steps, values))
+    value = float(values_at(points, np.array([step]))[0]) if is_covered else np.nan
+    return float(values[steps <= step][-last:].mean()) if last and not np.isnan(value) else value
 
 
 def _sparsest_steps(curves: list[Array], end: float) -> Array:
@@ -205,12 +209,11 @@ def _bin_edges(curves: list[Array], start: float, end: float) -> Array:
 
 
 def _binned(points: Array, edges: Array) -> Array:
-    """Average the points in each bin. One with none is NaN, unless the whole curve would be."""
-    steps, values = points[:, is_finite(points[1])]
+    """Average the points in each bin. One with none is NaN."""
+    usable = is_finite(points[1])
+    steps, values = points if usable.all() else points[:, usable]
     where = np.searchsorted(edges, steps)
     counts, sums = (np.bincount(where, w, len(edges) + 1)[:-1] for w in (None, values))
-    if not counts.any():
-        return np.asarray(np.interp(edges, steps, values))
     return np.asarray(np.divide(sums, counts, out=np.full(len(edges), np.nan), where=counts > 0))
 
 

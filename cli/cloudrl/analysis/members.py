@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from cloudrl.analysis.evaluations import evaluation_traits, is_evaluation
+from cloudrl.analysis.gaps import is_reading
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.traits import Traits, reported_traits
 from cloudrl.analysis.translations import read_translation
 from cloudrl.experiment.labels import VARIANT
-from cloudrl.model.records import Run
-from cloudrl.model.returns import return_metric
+from cloudrl.model.records import Parent, Run
+from cloudrl.model.returns import return_candidates
 from cloudrl.state.feed import Rows, as_rows
-from cloudrl.state.history import history, timed_history
+from cloudrl.state.history import placed_history, timed_history
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
@@ -25,35 +28,57 @@ _REACHED = re.compile(r"reached ((.+?) [<>]=? [^\s;]+)")
 
 
 class Member:
-    def __init__(self, ledger: Ledger, view: RunView, status: RunStatus) -> None:
+    """`asked` is when the run was first submitted, and `parent` whose checkpoint it took."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        view: RunView,
+        status: RunStatus,
+        asked: float = 0,
+        parent: Parent | None = None,
+    ) -> None:
         records, run, settings = ledger.records, view.run, view.plan.settings
+        self.is_evaluation = is_evaluation(run, settings)
+        traits_of = evaluation_traits if self.is_evaluation else reported_traits
 
         def traits(run: Run) -> Traits:
             variant = {VARIANT: run.variant} if run.variant else {}
-            return {**variant, "experiment": ledger.name, **reported_traits(run, settings)}
+            return {**variant, "experiment": ledger.name, **traits_of(run, settings)}
 
         base = None if run.base_params is None else traits(replace(run, params=run.base_params))
         report = ledger.report(view) if status.metrics else None
         self._stored, self._secondary = run, report.secondary if report else []
+        self._stepless = report.stepless if report else None
         self._feed = ledger.feeds.get(run.key)
-        self.records = records
+        self.records, self.parent = records, parent
+        self.earliest_end = view.plan.created + (status.seconds or 0)
         self.files = RunFiles(records, run)
+        trained_in = parent.experiment if parent else ledger.name.removesuffix("-eval")
         self.run = ScoredRun(
             ledger.name,
             status,
             settings,
             traits(run),
             queue=view.plan.queue["name"],
+            queue_description=view.plan.queue,
+            store=records.store.url,
             variant_env=run.env,
             base_traits=base,
+            asked=asked,
+            trained_in=trained_in if self.is_evaluation else None,
         )
-        self.is_evaluation = bool(run.checkpoint) and not settings.restore
 
     @cached_property
-    def return_metric(self) -> str | None:
-        """A guess at its return, which does not choose between two writers that log it."""
-        guess = return_metric(self.run.status.metrics, self._secondary)
-        return guess and (self.bare_name(guess, self.run.status.metrics) or guess)
+    def returns(self) -> list[str]:
+        """The names that could be its return, which do not choose between two writers of one."""
+        metrics = self.run.status.metrics
+        guesses = return_candidates(metrics, self._secondary)
+        # An older report names a resumed run's logs apart, which are one curve when read.
+        shares = [name for name in guesses if any(name.endswith(f"/{tag}") for tag in metrics)]
+        with suppress(Damaged):  # `with_points` reports it
+            guesses = [name for name in guesses if name not in shares or self._series(name)]
+        return list(dict.fromkeys(self.bare_name(name, metrics) or name for name in guesses))
 
     def with_points(self, metric: str, timed: bool = False) -> ScoredRun:
         """Give the run its points of this metric, or the reason why it is left out."""
@@ -62,21 +87,30 @@ class Member:
             why = f"{status.state} ({status.reason})" if status.reason else status.state
             return replace(run, left_out=why, failed=status.state in ("failed", "timed_out"))
         try:
-            series = self._series(metric, timed)
+            placed = self._placed(metric)
+            series = self._timed(metric) if timed and not self._feed else _likely(placed)
             translation = read_translation(self.files, status.attempts, run.settings)
         except Damaged as error:
             return replace(run, left_out=str(error))
         if not series:
-            return replace(run, left_out=f"it wrote no {metric}", failed=True)
+            warned = f" ({'; '.join(status.warnings)})" if status.warnings else ""
+            return replace(run, left_out=f"it wrote no {metric}{warned}", failed=True)
+        stepless = self._stepless
+
         rule = _REACHED.match(status.reason or "")
         is_on_metric = rule and (rule[2] in (metric, *series) or self.bare_name(metric, [rule[2]]))
         points = np.concatenate(list(series.values()))
         in_order = points[np.argsort(points[:, 0], kind="stable")].T
+        in_order = in_order[:, is_reading(in_order[:2])]
         return replace(
             run,
             points=in_order[:2].copy(),
             seconds=np.maximum.accumulate(in_order[2]) if timed else None,
             translation=translation,
+            placements=tuple(rows[:, :2].T for rows in placed.get(metric, [])[1:]),
+            stepless=None
+            if stepless is None
+            else any(f"/{metric}".endswith(f"/{n}") for n in stepless),
             writers=() if metric in series else tuple(series),
             stopped_by=rule[1] if rule and is_on_metric else None,
         )
@@ -89,12 +123,19 @@ class Member:
         except Damaged:
             return None  # `with_points` reports it
 
-    def _series(self, metric: str, timed: bool = False) -> dict[str, Rows]:
+    def _series(self, metric: str) -> dict[str, Rows]:
+        return _likely(self._placed(metric))
+
+    def _placed(self, metric: str) -> dict[str, list[Rows]]:
         if self._feed:
-            return self._feed.series(metric)
-        attempts = self.run.status.attempts
-        if timed:
-            found = timed_history(self.records, self._stored, attempts, metric)
-        else:
-            found = history(self.files, attempts, metric)
+            return self._feed.placed_series(metric)
+        found = placed_history(self.files, self.run.status.attempts, metric)
+        return {name: list(map(as_rows, curves)) for name, curves in found.items()}
+
+    def _timed(self, metric: str) -> dict[str, Rows]:
+        found = timed_history(self.records, self._stored, self.run.status.attempts, metric)
         return {name: as_rows(points) for name, points in found.items()}
+
+
+def _likely(placed: dict[str, list[Rows]]) -> dict[str, Rows]:
+    return {name: curves[0] for name, curves in placed.items()}

@@ -3,26 +3,30 @@
 from collections.abc import Iterator, Sequence
 
 from cloudrl.analysis.judge import Judge
+from cloudrl.analysis.objections import FEW_SEEDS
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import UNEQUAL_STEPS
-from cloudrl.analysis.statistics import FEW_SEEDS
 
 _MOST_NAMED = 5
 
 
 def withheld_notes(report: Report, judge: Judge) -> Iterator[str]:
     """Write a note for each cause of a withheld verdict, as the text shows only some pairs."""
-    concerned: dict[tuple[str, str | None], set[int]] = {}
-    for index, objection in judge.barred.items():
-        concerned.setdefault(objection, set()).add(index)
-    own_faults = {FEW_SEEDS, *concerned}
+    concerned: dict[tuple[str | None, str | None], set[int]] = {}
+    for index, (cause, remedy, _) in judge.barred.items():
+        concerned.setdefault((cause, remedy), set()).add(index)
+    own_faults = set(concerned)
     for each in report.comparisons:
-        if each.withheld and (each.withheld, each.remedy) not in own_faults:
+        # The remedy for few seeds is short, and stands in the pair's own line.
+        if (
+            each.withheld not in (None, FEW_SEEDS)
+            and (each.withheld, each.remedy) not in own_faults
+        ):
             concerned.setdefault((each.withheld, each.remedy), set()).update((each.a, each.b))
-    for (cause, remedy), indexes in concerned.items():
+    for (why, what_to_do), indexes in concerned.items():
         groups = [report.groups[index] for index in sorted(indexes)]
         names = [f"{g.label} on {g.task}" if len(report.tasks) > 1 else g.label for g in groups]
-        yield f"Verdicts are withheld ({first_few(names)}): {cause}. {remedy}"
+        yield f"Verdicts are withheld ({first_few(names)}): {why}. {what_to_do}"
 
 
 def first_few(names: Sequence[str], most: int = _MOST_NAMED) -> str:
@@ -36,6 +40,13 @@ def scoring_notes(report: Report) -> Iterator[str]:
         f"{each.start:,} to {each.end:,}" + (f" on {each.task}" if each.task else "")
         for each in report.stretches
     ]
+    gaps = [
+        f"{start:,} to {end:,}" + (f" on {each.task}" if each.task else "")
+        for each in report.stretches
+        for start, end in each.gaps
+    ]
+    if gaps:
+        yield f"Every area leaves out the steps where some run is NaN: {first_few(gaps)}."
     if spans and kind != "final":
         yield f"Runs are scored over the steps that all of them cover: {first_few(spans)}."
     elif spans:
@@ -43,15 +54,6 @@ def scoring_notes(report: Report) -> Iterator[str]:
             f"The last {report.last} points would cover unlike spans of steps, or much of "
             f"training, so runs are scored over a common final stretch: steps {first_few(spans)}. "
             "--last N scores N points instead."
-        )
-    # An imported run has no command, and its attempts are only readings.
-    retried = [run for run in report.runs if run.status.attempts > 1 and run.settings.command]
-    names = [report.name_of(run) for run in retried if run.score is not None]
-    if names and report.metric.startswith("monitor/"):
-        yield (
-            f"Some runs took several attempts ({first_few(names)}), and a new monitor.csv counts "
-            "from 0. If the script reloaded a checkpoint, their curves lack the steps before it, "
-            "so they seem to learn sooner. Log to TensorBoard or progress.csv instead."
         )
     if never := sum(group.never_reached for group in report.groups):
         yield (

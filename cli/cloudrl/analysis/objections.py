@@ -1,41 +1,148 @@
 """Reasons to withhold a verdict that lie in how the runs were made, not in their scores. Pure."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
-from cloudrl.analysis.significance import Array
-from cloudrl.analysis.statistics import FAILURES, Objection
+from cloudrl.analysis.significance import FEWEST_SEEDS, Array
+from cloudrl.analysis.statistics import Objection
 from cloudrl.analysis.translations import unshared_fixes
+from cloudrl.model.returns import is_episode_return
+from cloudrl.state.resets import ARCHIVE_MARK
 
-_PAST_COINCIDENCE = 5  # different values in a curve; with fewer, two seeds may agree by chance
+PAST_COINCIDENCE = 5  # different values in a curve; with fewer, two seeds may agree by chance
+
+FEW_SEEDS = f"no winner is named below {FEWEST_SEEDS} seeds a side"
+FAILURES = "the lead does not survive scoring the leader's failed and NaN seeds as the worst seen"
+HALF_FAILED = "half or more of the leader's seeds failed or ended in NaN"
 
 DIFFERENT_CODE = Objection(
     "different code made the runs",
     "Submit them all in one command: with --reuse if the change does not matter, or with --reset. "
     "To compare versions of the code, give each its own --name.",
 )
-HALF_FAILED = Objection(
-    "half or more of the leader's seeds failed or ended in NaN", FAILURES.remedy
+IGNORED_SEED = Objection(
+    "different seeds gave one and the same curve, so the script seems to ignore its seed",
+    "Name the flag that it reads with `seed_flag`, or write it in the command, as in --rng {seed}.",
 )
-_LINE_UP = (
-    "If the script logs no `step`, rows count as steps, so have it log one. "
-    f"--last {DEFAULT_LAST} compares each run's last points, wherever they lie."
+UNCERTAIN_STEPS = Objection(
+    "a retry counted its steps from 0 again, and the lead depends on where it went on from",
+    "Use --score final, or score a log whose steps go on after a reload. Stable-Baselines3's "
+    "TensorBoard log does with reset_num_timesteps=False.",
 )
-UNLIKE_STEPS = Objection("the lead does not hold when both are scored at the same steps", _LINE_UP)
-UNLIKE_LENGTHS = Objection(
-    "the lead does not hold when both are scored over the same share of their steps", _LINE_UP
-)
-ROWS_AS_STEPS = Objection(
-    "the steps are row numbers, and the lead does not hold if one side only logs more often",
-    "Have the script log a `step`.",
+UNLIKE_GAPS = Objection(
+    "the lead does not hold without the steps at which the other has no values",
+    "Use --score final, or --score at:STEP with a step at which both have one.",
 )
 UNLIKE_RATES = Objection(
     "the lead does not hold when both are read at as many points",
     "Have them log equally often, or use --score auc.",
 )
+
+
+def to_unlike_steps(runs: Sequence[ScoredRun], measure: Measure) -> Objection:
+    cause = "the lead does not hold when both are scored at the same steps"
+    return Objection(cause, _how_to_line_up(runs, measure))
+
+
+def to_unlike_lengths(runs: Sequence[ScoredRun], measure: Measure) -> Objection:
+    cause = "the lead does not hold when both are scored over the same share of their steps"
+    return Objection(cause, _how_to_line_up(runs, measure))
+
+
+def _how_to_line_up(runs: Sequence[ScoredRun], measure: Measure) -> str:
+    ends = [run.last_step or 0 for run in runs]
+    facts = f"They end at steps {min(ends):,} to {max(ends):,}."
+    if all(run.counts_rows for run in runs):
+        remedy = f"{facts} If the script logs no `step`, rows count as steps, so have it log one."
+    else:
+        remedy = f"{facts} --score at:{min(ends)} compares them at one step."
+    if any(run.is_imported for run in runs):
+        return f"{remedy} If logs were cut short, import them again once they are whole."
+    score = "" if measure.rule.kind == "final" else "--score final "
+    return f"{remedy} {score}--last {DEFAULT_LAST} compares their last points, wherever they lie."
+
+
+def to_unfinished(runs: Sequence[ScoredRun]) -> Objection | None:
+    """Object while a run is yet to end, since the first to finish are no fair sample."""
+    if not (unfinished := [run for run in runs if run.is_unfinished]):
+        return None
+    run = next((each for each in unfinished if not each.status.held), unfinished[0])
+    name = run.experiment
+    if ARCHIVE_MARK in name:
+        remedy = "They are archived, so pick those that did with --where seed=A,B."
+    elif run.status.held:
+        remedy = f"`cloudrl wait {name}` waits for them."
+    else:
+        remedy = f"`cloudrl resume {name}` finishes them, and `cloudrl rm {name} RUN` removes one."
+    again = " Then evaluate again." if run.trained_in == name else ""
+    return Objection("some runs have not finished", remedy + again)
+
+
+def to_few_seeds(runs: Sequence[ScoredRun]) -> Objection | None:
+    """Object to a group that has too few scores. `runs` includes those with none."""
+    scored = sum(run.score is not None for run in runs)
+    if scored >= FEWEST_SEEDS:
+        return None
+    if scored == len(runs):
+        return Objection(FEW_SEEDS, _how_to_add_seeds(runs[0], FEWEST_SEEDS), wants_seeds=True)
+    cause = f"{FEW_SEEDS}, and only {scored} of {len(runs)} runs of one have a score"
+    return to_lost_seeds(cause, runs)._replace(wants_seeds=True)
+
+
+def to_lost_seeds(cause: str, runs: Sequence[ScoredRun]) -> Objection:
+    """Word the remedy for the runs without a score among these, which are one configuration's."""
+    lost = [run for run in runs if run.score is None]
+    seeds = len({run.status.seed for run in runs})
+    more = _how_to_add_seeds(runs[0], max(seeds, FEWEST_SEEDS) + FEWEST_SEEDS)
+    failed = [r for r in lost if r.status.state != "succeeded" and ARCHIVE_MARK not in r.experiment]
+    if not failed:
+        return Objection(cause, f"The list of runs left out says why. {more}")
+    retry = f"`cloudrl resume {failed[0].experiment}` retries the runs that failed."
+    return Objection(cause, f"{retry} If they fail again, it takes more seeds. {more}")
+
+
+def _how_to_add_seeds(run: ScoredRun, count: int) -> str:
+    if run.is_imported:
+        return "Import the logs of more seeds."
+    if run.trained_in:
+        return f"Train '{run.trained_in}' on {count} seeds or more, and evaluate it again."
+    if run.status.role:  # whose seeds cannot change once they have had a verdict
+        anew = " and --reset" if count > FEWEST_SEEDS else ""
+        return f"Give the `tune` command again with --confirm {count}{anew}."
+    if run.settings.rounds or ARCHIVE_MARK in run.experiment:
+        return f"Submit under a new --name, with --seeds {count} or more."
+    return f"Submit with --seeds {count} or more."
+
+
+def to_unlike_metrics(runs: Sequence[ScoredRun]) -> Objection | None:
+    """Object if it is only a guess that the runs' metrics of different names are one thing."""
+    names = sorted({run.metric for run in runs if run.metric})
+    if len(names) < 2 or all(map(is_episode_return, names)):
+        return None
+    return Objection(
+        f"the scripts' returns are called {' and '.join(names)}, and may not be the same thing",
+        f"If they are, give --metric {shlex.quote(','.join(names))}. If not, name a shared one.",
+    )
+
+
+def to_unlike_code(runs: Sequence[ScoredRun]) -> Objection | None:
+    """Object if different code made runs of one experiment, or the agents that they evaluate."""
+    if len({run.experiment for run in runs}) == 1 < len({run.code_version for run in runs}):
+        return DIFFERENT_CODE
+    versions = {run.training_version for run in runs if run.training_version}
+    if len({run.trained_in for run in runs}) == 1 < len(versions):
+        return in_training(DIFFERENT_CODE, runs[0])
+    return None
+
+
+def in_training(objection: Objection, evaluation: ScoredRun) -> Objection:
+    cause = f"in the training '{evaluation.trained_in}', {objection.cause}"
+    return Objection(cause, f"{objection.remedy} Then evaluate again.")
 
 
 def to_translations(runs: Sequence[ScoredRun]) -> Objection | None:
@@ -50,12 +157,14 @@ def to_translations(runs: Sequence[ScoredRun]) -> Objection | None:
 
 def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
     """Find what bars a group from every verdict, if anything does."""
+    if of_training := next(filter(None, (run.stale or run.inherited for run in runs)), None):
+        return of_training
     if mixed := to_translations(runs):
         return mixed
     if writers := sorted({name for run in runs for name in run.writers}):
         return Objection(
             f"the score mixes the metrics {' and '.join(writers)}",
-            f"Choose one, as in --metric {writers[0]}.",
+            f"Choose one, as in --metric {shlex.quote(writers[0])}.",
         )
     seeds = Counter(run.status.seed for run in runs if run.status.seed is not None)
     if twice := [str(seed) for seed, count in seeds.items() if count > 1]:
@@ -63,11 +172,8 @@ def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
             f"seed {', '.join(twice)} is there twice",
             "Submit or import under a new name, with each seed once, or pick runs with --where.",
         )
-    if _has_copies([run.points[1] for run in runs if run.points is not None]):
-        return Objection(
-            "different seeds gave one and the same curve, so the script seems to ignore its seed",
-            "Name the flag that it reads with `seed_flag`, or put {seed} in the command.",
-        )
+    if has_copies([run.points[1] for run in runs if run.points is not None]):
+        return IGNORED_SEED
     if rule := next((run.stopped_by for run in runs if run.stopped_by), None):
         return Objection(
             f"the stop rule `{rule}` ended runs, so their scores show only how far they overshot",
@@ -76,7 +182,7 @@ def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
     return None
 
 
-def _has_copies(curves: list[Array]) -> bool:
+def has_copies(curves: list[Array]) -> bool:
     """Tell whether all the curves are one varying curve, or any two are one rich curve."""
     if len(curves) < 2:
         return False
@@ -84,6 +190,11 @@ def _has_copies(curves: list[Array]) -> bool:
     copies = Counter(values[:shared].tobytes() for values in curves)
     shared_curves = ((np.frombuffer(data), count) for data, count in copies.items() if count > 1)
     return any(
-        len(set(values[np.isfinite(values)])) >= (2 if count == len(curves) else _PAST_COINCIDENCE)
+        variety(values) >= (2 if count == len(curves) else PAST_COINCIDENCE)
         for values, count in shared_curves
     )
+
+
+def variety(values: Array) -> int:
+    """Count a curve's different values."""
+    return len(np.unique(values[np.isfinite(values)]))

@@ -1,15 +1,18 @@
 """A report and its parts."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cloudrl.analysis.intervals import Interval
 from cloudrl.analysis.scoring import ScoredRun, Stretch
-from cloudrl.analysis.statistics import Comparison, Interval
+from cloudrl.analysis.statistics import Comparison, Objection
 from cloudrl.experiment.labels import title
 from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.state.tuning import Trial
 
 References = dict[str, tuple[float, float]]  # by task, the scores that count as 0 and as 1
+Win = tuple[str, ...]  # the winner's label and the loser's, then the task unless it is across them
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Group:
     iqm: float
     runs: list[str]
     never_reached: int = 0  # of its runs, the value of `steps-to`
+    missing: int = 0  # its other seeds, which have no score
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,9 @@ class Report:
     members: list[list[ScoredRun]] = field(default_factory=list)  # each group's scored runs
     references: References | None = None
     trials: list[Trial] = field(default_factory=list)  # of a search, the best first
-    looks: list[int] = field(default_factory=list)  # the seeds at each, if they came in rounds
+    has_best_trial: bool = True
+    looks: list[int] = field(default_factory=list)  # the seeds at each, if there are several
+    is_planned: bool = False  # the looks are those of seeds in rounds
     follow_up: str | None = None  # the submission that would settle its open comparisons
 
     @property
@@ -117,6 +123,29 @@ class Report:
     @property
     def left_out(self) -> list[ScoredRun]:
         return [run for run in self.runs if run.score is None]
+
+    @property
+    def wins(self) -> set[Win]:
+        return set(filter(None, [*map(self._win, self.comparisons), *map(self._win, self.overall)]))
+
+    def withhold(self, objection: Objection, unless: Collection[Win] = ()) -> None:
+        """Take back every win, except for those given."""
+
+        def falls(verdict: Comparison | Overall) -> bool:
+            return (win := self._win(verdict)) is not None and win not in unless
+
+        changes: dict[str, Any] = {"withheld": objection.cause, "remedy": objection.remedy}
+        self.comparisons = [c.withhold(objection) if falls(c) else c for c in self.comparisons]
+        self.overall = [replace(o, winner=None, **changes) if falls(o) else o for o in self.overall]
+
+    def _win(self, verdict: Comparison | Overall) -> Win | None:
+        if verdict.winner is None:
+            return None
+        if isinstance(verdict, Overall):
+            return verdict.winner, verdict.b if verdict.winner == verdict.a else verdict.a
+        winner = self.groups[verdict.winner]
+        loser = self.groups[verdict.a + verdict.b - verdict.winner]
+        return winner.label, loser.label, winner.task or ""
 
     def label_of(self, run: ScoredRun) -> str:
         return run.label

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from cloudrl.analysis.gaps import is_finite, values_at
 from cloudrl.analysis.significance import Array
+from cloudrl.analysis.statistics import Objection
+from cloudrl.analysis.thinning import downsampled
 from cloudrl.analysis.traits import Traits
 from cloudrl.analysis.translations import Translation
 from cloudrl.model.records import Settings
@@ -13,13 +18,12 @@ from cloudrl.model.software import Software
 from cloudrl.state.status import RunStatus
 
 DEFAULT_LAST = 10
-CURVE_POINTS = 120
+IMPORTED = "imported"  # in place of a queue's name
 UNEQUAL_STEPS = 1.1  # episodes end when they will, so last steps always differ a little
 
 _FINAL_SHARE = 0.1  # of the steps, in a final stretch
 _MUCH_OF_TRAINING = 0.25
 _UNLIKE_SPANS = 1.25
-_DIVERGED = 1e100  # its square is still a number
 
 Scores = list[list[float]]  # by group
 
@@ -32,9 +36,9 @@ class ScoredRun:
     traits: Traits
     score: float | None = None
     left_out: str | None = None  # why it has no score
-    curve: Array | None = None  # steps or seconds, and values, thinned for drawing
     last_step: int | None = None
     points: Array | None = None  # steps and values, in order of step
+    placements: tuple[Array, ...] = ()  # where else they may lie, if a retry counted from 0 again
     scored_steps: Array | None = None
     extremes: tuple[float, ...] = ()  # the least and greatest of the last points in its score
     failed: bool = False  # left out for what it did, and not for being unfinished or unreadable
@@ -42,6 +46,8 @@ class ScoredRun:
     stopped_by: str | None = None  # the stop rule that ended it, if that is on the scored metric
     code_version: str | None = None  # shared by the experiment's snapshots that count as alike
     queue: str = "local"
+    queue_description: dict[str, Any] = field(default_factory=dict)  # as its plan has it
+    store: str = ""
     variant_env: dict[str, str] = field(default_factory=dict)
     base_traits: Traits | None = None  # what its traits were before overrides, if any fit
     label: str = ""  # its configuration's
@@ -50,6 +56,34 @@ class ScoredRun:
     never_reached: bool = False  # the value of `steps-to`, so its score stands for "later"
     translation: Translation | None = None  # of an RLlib run
     software: Software | None = None  # its Python and packages, if they were recorded
+    metric: str | None = None  # what was guessed to be its return, if that is scored
+    asked: float = 0  # when the seeds were submitted among which it could first have a score
+    earlier_picks: int = 0  # of its search, that had a verdict before it began
+    stepless: bool | None = None  # its script logged no step; None if that was not recorded
+    trained_in: str | None = None  # for an evaluation, the experiment that made its checkpoint
+    stale: Objection | None = None  # why the checkpoint that it started from does not stand
+    inherited: Objection | None = None  # what bars the training behind an evaluation from verdicts
+    training_version: str | None = None  # the `code_version` of that training
+
+    @property
+    def curve(self) -> Array | None:
+        """Its steps or seconds and its values, thinned for drawing."""
+        return None if self.points is None else downsampled(self.points, self.seconds)
+
+    @property
+    def is_imported(self) -> bool:
+        return self.queue == IMPORTED
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.status.state in ("pending", "running", "interrupted", "cancelled")
+
+    @cached_property
+    def counts_rows(self) -> bool:
+        """Whether its steps are, or may be, only the numbers of rows."""
+        if self.stepless is not None or self.points is None:
+            return bool(self.stepless)
+        return np.array_equal(self.points[0], np.arange(1, self.points.shape[1] + 1))
 
     @property
     def env(self) -> dict[str, str]:
@@ -64,6 +98,7 @@ class Stretch:
     task: str | None
     start: int
     end: int
+    gaps: tuple[tuple[int, int], ...] = ()  # left out of every area, as some run is NaN there
 
 
 def score_runs(
@@ -92,71 +127,28 @@ def score_runs(
     return scored, stretches
 
 
-def at_same_steps(*groups: Sequence[ScoredRun]) -> Scores | None:
-    """Score each group at the steps of the one that was scored earliest, if those differ."""
-    scored = [_median_steps(runs)[1] for runs in groups]
-    if all(np.array_equal(each, scored[0]) for each in scored):
-        return None
-    steps = min(scored, key=lambda each: (each[-1], each[0]))
-    return [[_mean_at(points, steps) for points in _points(runs)] for runs in groups]
+def are_alike(amounts: Sequence[float], within: float = UNEQUAL_STEPS) -> bool:
+    return max(amounts) <= min(amounts) * within
 
 
-def at_same_shares(*groups: Sequence[ScoredRun], from_zero: bool) -> Scores | None:
-    """Score each group at the same shares of each run's own length, if the lengths differ.
-
-    Steps may be mere row numbers, and then a run that logs more often only seems longer. Its
-    first row may be from the very start of training, or else that lies at step zero.
-    """
-    usual = [_median_steps(runs) for runs in groups]
-    if len({own[-1] for own, _ in usual}) == 1:
-        return None
-
-    def span(steps: Array) -> list[float]:
-        return [0 if from_zero else steps[0], steps[-1]]
-
-    sparsest, scored = min(usual, key=lambda each: len(each[0]))
-    return [
-        [_mean_at(each, np.interp(scored, span(sparsest), span(each[0]))) for each in _points(runs)]
-        for runs in groups
-    ]
-
-
-def _median_steps(runs: Sequence[ScoredRun]) -> tuple[Array, Array]:
-    """Return all the steps of the run of median length, and those at which it was scored."""
-    steps = [
-        (run.points[0], run.scored_steps)
-        for run in runs
-        if run.points is not None and run.scored_steps is not None
-    ]
-    return sorted(steps, key=lambda each: (each[1][-1], each[0][-1]))[len(steps) // 2]
-
-
-def _points(runs: Sequence[ScoredRun]) -> Iterator[Array]:
-    return (run.points for run in runs if run.points is not None)
-
-
-def _mean_at(points: Array, steps: Array) -> float:
-    """Average the curve at these steps, so that how often a run logs does not matter."""
-    return float(np.interp(steps, *by_step(points)).mean())
-
-
-def by_step(points: Array) -> tuple[Array, Array]:
-    """Return the distinct steps of the finite points, and the mean value at each."""
-    steps, values = points[:, is_finite(points[1])]
-    distinct, where, counts = np.unique(steps, return_inverse=True, return_counts=True)
-    return distinct, np.bincount(where, values) / counts
+def mean_at(points: Array, steps: Array) -> float:
+    """Average the curve at these steps, less its gaps, so that the rate of logging has no say."""
+    values = values_at(points, steps)
+    return float(np.nanmean(values)) if is_finite(values).any() else np.nan
 
 
 def with_score(run: ScoredRun, score: float, extremes: Iterable[float]) -> ScoredRun:
     assert run.points is not None
-    drawn = run.points if run.seconds is None else np.array([run.seconds, run.points[1]])
     return replace(
         run,
         score=float(score),
         extremes=tuple(map(float, extremes)),
-        curve=_downsampled(drawn),
         last_step=int(run.points[0, -1]),
     )
+
+
+def diverged(run: ScoredRun, metric: str) -> ScoredRun:
+    return replace(run, left_out=f"its {metric} diverged, to NaN or the like", failed=True)
 
 
 def _scored(
@@ -165,9 +157,9 @@ def _scored(
     steps, values = points[:, -last:]
     if common is not None:
         values = values[steps >= common[0]]
-    if not is_finite(values).all():
-        return replace(run, left_out=f"its {metric} diverged, to NaN or the like", failed=True)
-    score = sum(values.tolist()) / len(values) if common is None else _mean_at(points, common)
+    score = sum(values.tolist()) / len(values) if common is None else mean_at(points, common)
+    if not is_finite(np.append(values, score)).all():
+        return diverged(run, metric)
     run = replace(run, scored_steps=steps if common is None else common)
     return with_score(run, score, extremes=(values.min(), values.max()))
 
@@ -203,15 +195,3 @@ def _final_steps(runs: list[Array], end: float) -> Array:
     inside = (np.unique(steps[(steps > _stretch_start(end)) & (steps <= end)]) for steps in runs)
     fewest = min(inside, key=len)
     return fewest if len(fewest) else np.array([end])
-
-
-def is_finite(values: Array) -> Array:
-    return np.asarray(np.abs(values) < _DIVERGED)
-
-
-def _downsampled(points: Array) -> Array:
-    """Average neighbouring finite points, down to at most CURVE_POINTS."""
-    points = points[:, is_finite(points[1])]
-    count = points.shape[1]
-    starts = np.linspace(0, count, min(count, CURVE_POINTS), endpoint=False).astype(int)
-    return np.asarray(np.add.reduceat(points, starts, axis=1) / np.diff([*starts, count]))

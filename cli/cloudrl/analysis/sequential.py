@@ -7,14 +7,14 @@ first winner names no more false ones than a single test would.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from cloudrl.analysis.boundaries import pocock_level
 from cloudrl.analysis.ranks import rank_test
-from cloudrl.analysis.significance import ALPHA, Array, Moments, normal_p, pair_p, welch
-from cloudrl.analysis.statistics import FEWEST_SEEDS, Pair
+from cloudrl.analysis.significance import ALPHA, FEWEST_SEEDS, Array, Moments, pair_p, welch
+from cloudrl.analysis.statistics import Pair
 
 _HOPE = 1.28  # a pair is given up once it is this many deviations short of winning at the end
 
@@ -28,9 +28,8 @@ class Rounds:
     def of(cls, seeds: list[int], size: int) -> "Rounds":
         return cls(seeds, [*range(size, len(seeds), size), len(seeds)])
 
-    @property
-    def level(self) -> float:
-        return _pocock_level(tuple(self.looks))
+    def level(self, share: float = 1) -> float:
+        return pocock_level(tuple(self.looks), ALPHA * share)
 
 
 class Standing(NamedTuple):
@@ -47,15 +46,16 @@ def follow(
     maximise: bool = True,
     worst: Sequence[float] = (),
     by_ranks: bool = False,
+    share: float = 1,
 ) -> list[Standing]:
     """Judge each pair at the looks that it has had.
 
     A group has the scores of the seeds that have ended, in order, with NaN for a failure. A lead
-    must hold with the leader's failures scored as its `worst`.
+    must hold with the leader's failures scored as its `worst`. All may spend `share` of ALPHA.
     """
     from scipy.special import ndtri  # type: ignore[import-untyped]
 
-    (a, b), level = np.array(pairs).T, rounds.level / len(pairs)
+    (a, b), level = np.array(pairs).T, rounds.level(share) / len(pairs)
     winner, least, doubted = np.full(len(a), -1), np.ones(len(a)), np.zeros(len(a), bool)
     following, ended = np.full(len(a), rounds.looks[0]), np.array(list(map(len, groups)))
     for count, then in zip(rounds.looks, [*rounds.looks[1:], 0], strict=True):
@@ -104,29 +104,3 @@ def _test(
         t = np.divide(np.abs(gap), test.error, out=np.where(gap, np.inf, 0.0), where=test.error > 0)
     is_few = np.minimum(one.n, other.n) < FEWEST_SEEDS
     return gap, np.where(is_few, 1, p), np.where(is_few, np.inf, t)
-
-
-@cache
-def _pocock_level(looks: tuple[int, ...]) -> float:
-    """Find the one two-sided level at which these looks together err ALPHA of the time."""
-
-    def crossing(z: float) -> float:
-        sums, chances = np.zeros(1), np.ones(1)  # of the paths that have not crossed yet
-        for before, count in zip((0, *looks), looks, strict=False):
-            edges = np.linspace(-z, z, 202) * math.sqrt(count)
-            centres, variance = (edges[1:] + edges[:-1]) / 2, count - before
-            density = np.exp(-((centres[:, None] - sums) ** 2) / (2 * variance))
-            sums, chances = (
-                centres,
-                density @ chances * np.diff(edges) / math.sqrt(2 * math.pi * variance),
-            )
-        return float(1 - chances.sum())
-
-    low, high = 1.9, 4.0
-    while high - low > 1e-4:
-        low, high = (
-            ((low + high) / 2, high)
-            if crossing((low + high) / 2) > ALPHA
-            else (low, (low + high) / 2)
-        )
-    return float(normal_p(high))

@@ -17,11 +17,23 @@ ALPHA = 0.05
 # What the shuffle test spends of it in a report with several pairs. The rest is a margin for its
 # normal approximation: its p can be a quarter too small where scores take only two values.
 ALPHA_WITHIN_TASKS = 0.03
+# With fewer, Welch's t names false winners where each seed either solves its task or does not.
+FEWEST_SEEDS = 5
 SMALLEST_P = 1e-16  # seeds that agree exactly are no proof
 
 _GOOD_PART = 0.4
 
 Array = NDArray[Any]
+
+
+class Share(NamedTuple):
+    """The part of ALPHA that a verdict may spend: in its t or rank test, and in its shuffle."""
+
+    test: float = 1
+    shuffle: float = 1
+
+    def of(self, other: "Share") -> "Share":
+        return Share(self.test * other.test, self.shuffle * other.shuffle)
 
 
 class Moments(NamedTuple):
@@ -83,10 +95,13 @@ def holm(p: Array) -> Array:
     return np.asarray(np.minimum(corrected, 1))
 
 
-def corrected_p(groups: Moments, tasks: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    """Return Holm's p for the pairs of groups `a` and `b`, and the same after the shuffle test.
+def corrected_p(
+    groups: Moments, tasks: Array, a: Array, b: Array, shares: ArrayLike = (1, 1)
+) -> tuple[Array, Array]:
+    """Return Holm's p for the pairs of groups `a` and `b`, and their p after every correction.
 
-    `tasks` has a number for each group. A pair has a winner if its second p is below ALPHA.
+    `tasks` has a number for each group, and `shares` a Share for each pair, or one for all. A
+    pair has a winner if its second p is below ALPHA.
     """
     ours, theirs = groups.at(a), groups.at(b)
     p, unequal = welch(ours, theirs).p, ours.n != theirs.n
@@ -103,7 +118,8 @@ def corrected_p(groups: Moments, tasks: Array, a: Array, b: Array) -> tuple[Arra
         p_shuffle[pairs] = _shuffle_p(groups.at(members))[low, high]
     if len(a) > 1:
         p_shuffle *= len(np.unique(tasks[a])) * ALPHA / ALPHA_WITHIN_TASKS
-    return p_holm, np.clip(p_shuffle, p_holm, 1)
+    of_test, of_shuffle = np.reshape(shares, (-1, 2)).T
+    return p_holm, np.minimum(np.maximum(p_shuffle / of_shuffle, p_holm / of_test), 1)
 
 
 def pair_p(a: Moments, b: Moments) -> Array:

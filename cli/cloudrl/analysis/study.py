@@ -1,5 +1,6 @@
 """The runs of some experiments, read for a report, a CSV file or a notebook."""
 
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,7 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cloudrl.analysis.build import build_report, scored_report
+from cloudrl.analysis.chosen_metric import ChosenMetric
+from cloudrl.analysis.doubts import doubt_direction, doubt_return
 from cloudrl.analysis.grouping import Grouping
+from cloudrl.analysis.lineage import inherit_objections, staleness, unevaluated, without_superseded
 from cloudrl.analysis.members import Member
 from cloudrl.analysis.origins import unlike_origins
 from cloudrl.analysis.references import read_references
@@ -16,21 +20,19 @@ from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
 from cloudrl.analysis.traits import differing
 from cloudrl.analysis.versions import CodeVersions
-from cloudrl.errors import Refused, did_you_mean, listed
+from cloudrl.errors import Refused, listed
 from cloudrl.experiment.labels import values_of
 from cloudrl.experiment.report_settings import ReportSettings
-from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.points import Point
-from cloudrl.model.returns import return_metric
 from cloudrl.state.history import readable_history
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.parents import Parents
 from cloudrl.state.run_view import RunView
 from cloudrl.state.software import software_by_run
 
 Row = dict[str, Any]
 Result = TypeVar("Result")
 
-_MOST_METRICS = 30
 _OWN_COLUMNS = ("experiment", "run", "seed", "state", "score", "metric", "step", "value", "time")
 
 
@@ -46,9 +48,8 @@ class Study:
         self.views, self._ledgers = views, list(views)
         self._settings = settings
         self._grouping = Grouping(settings, from_file)
-        members: list[Member] = []
-        for ledger, own in views.items():
-            members += map(partial(Member, ledger), own, ledger.details(own))
+        self._parents = {ledger: Parents(ledger) for ledger in views}
+        members = [each for ledger, own in views.items() for each in self._read(ledger, own)]
         self._members = list(compress(members, self._grouping.takes([m.run for m in members])))
         keys = differing([member.run.traits for member in self._members])
         self._differing = [key for key in keys if key != "experiment"]
@@ -56,18 +57,32 @@ class Study:
         if settings.last is None and all(member.is_evaluation for member in self._members):
             self._grouping.settings = settings.model_copy(update={"last": DEFAULT_LAST})
 
-    @property
-    def metrics(self) -> list[str]:
-        return list({name: 0 for each in self._members for name in each.run.status.metrics})
+    def _read(self, ledger: Ledger, views: Sequence[RunView]) -> list[Member]:
+        asked = {run.key: plan.created for plan in reversed(ledger.plans) for run in plan.runs}
+        members = [
+            Member(ledger, view, status, asked.get(view.run.key, 0), self._parents[ledger].of(view))
+            for view, status in zip(views, ledger.details(views), strict=True)
+        ]
+        kept = without_superseded(members)
+        _count_only_ended(kept)
+        _count_picks(kept, ledger, views[0].run.generation if views else 0)
+        if dropped := len(members) - len(kept):
+            self._grouping.notes.append(
+                f"{dropped:,} runs of '{ledger.name}' are left out, as later ones took their place."
+            )
+        return kept
 
     def labelled(self) -> list[ScoredRun]:
         """Gives every run, however it stands, with its configuration and task but no points."""
         return replace(self._grouping, notes=[]).named([each.run for each in self._members])[0]
 
     def report(self) -> Report:
-        metric, normalize = self._settings.metric, self._settings.normalize
+        normalize, chosen = self._settings.normalize, self._chosen
         references = read_references(Path(normalize)) if normalize else None
-        chosen, runs = self._metric(metric), self._with_points(metric, for_verdicts=True)
+        # The seeds that chose a configuration flatter it.
+        members = [member for member in self._members if member.run.status.role != "tuning"]
+        lost = list(self._trace_checkpoints())
+        runs = self._with_points(members)
         code = CodeVersions((each.records, each.run.settings) for each in self._members)
         for ledger, views in self.views.items():
             own = {n: run for n, run in enumerate(runs) if run.experiment == ledger.name}
@@ -77,22 +92,38 @@ class Study:
             for n, run in own.items():
                 version = versions.get(run.settings.code)
                 runs[n] = replace(run, code_version=version, software=software.get(run.status.id))
-        report = build_report(runs, chosen, self._grouping, references)
+
+        def report_on(rival: str) -> Report:
+            grouping = replace(self._grouping, notes=[])
+            return build_report(self._with_points(members, rival), rival, grouping)
+
+        doubts = doubt_direction, partial(doubt_return, rivals=chosen.rivals, report_on=report_on)
+        report = build_report([*runs, *lost], chosen.name, self._grouping, references, doubts)
         report.same_code = code.alike(r.settings.code for r in report.runs if r.score is not None)
         report.warnings[:0] = unlike_origins(report, code)
-        if not metric and len(found := set(filter(None, self._returns))) > 1:
-            report.warnings.append(
-                f"The scripts name their return differently ({listed(found)}). "
-                "Check that they measure the same thing."
-            )
+        if len(names := {run.metric for run in runs if run.metric}) > 1:
+            report.warnings.append(f"The scripts name their return differently ({listed(names)}).")
         return report
+
+    def _trace_checkpoints(self) -> Iterator[ScoredRun]:
+        """Marks the runs whose checkpoints are stale, and yields those that were not evaluated."""
+        for ledger, parents in self._parents.items():
+            own = [member for member in self._members if member.records is ledger.records]
+            if ledger.archive is None:  # an archive is known to be of earlier runs
+                for member in own:
+                    member.run = replace(member.run, stale=staleness(member, parents))
+                inherit_objections(own, parents)
+                yield from () if "seed" in self._settings.where else unevaluated(own, parents)
 
     def run_rows(self) -> list[Row]:
         """Gives a row a run: its parameters, its score and the last value of each metric."""
-        runs, metric = [each.run for each in self._members], self._settings.metric
-        if metric or any(self._returns):
-            grouping = replace(self._grouping, notes=[])
-            scored = scored_report(self._with_points(metric), self._metric(metric), grouping).runs
+        runs = [each.run for each in self._members]
+        if self._chosen.exists:
+            with_points, grouping = (
+                self._with_points(self._members),
+                replace(self._grouping, notes=[]),
+            )
+            scored = scored_report(with_points, self._chosen.name, grouping).runs
             runs = [replace(run, score=new.score) for run, new in zip(runs, scored, strict=True)]
         rows = []
         for run in runs:
@@ -103,9 +134,9 @@ class Study:
 
     def point_rows(self) -> Iterator[Row]:
         """Yields a row a point, of the named metric or of all."""
-        only = self._settings.metric and self._metric(self._settings.metric)
+        is_named = self._settings.metric and self._chosen.name
         for member in self._members:
-            identity = self._identity(member.run)
+            identity, only = self._identity(member.run), is_named and self._chosen.name_in(member)
             for points in readable_history(member.files, member.run.status.attempts, only).values():
                 yield from (identity | point._asdict() for point in points)
 
@@ -126,32 +157,23 @@ class Study:
         return {**own, "state": status.state, **params}
 
     @cached_property
-    def _returns(self) -> list[str | None]:
-        """What each run seems to call its return."""
-        return self._map(lambda member: member.return_metric, self._members)
+    def _chosen(self) -> ChosenMetric:
+        asked = self._settings.objective
+        returns = [] if asked.metric else self._map(lambda member: member.returns, self._members)
+        chosen = ChosenMetric(self._members, asked, returns)
+        self._grouping.settings = self._grouping.settings.with_objective(chosen.objective)
+        return chosen
 
-    def _metric(self, named: str | None) -> str:
-        names = self.metrics
-        if not named and (guess := return_metric(filter(None, self._returns))):
-            return guess
-        if named and (named in names or any(m.bare_name(named, names) for m in self._members)):
-            return named
-        if not names:
-            done = [m.run.settings for m in self._members if m.run.status.state == "succeeded"]
-            why = "`cloudrl status` shows how they stand"
-            why = f"In those that ended, {no_metric_note(done[0])}" if done else why
-            raise Refused(f"No run has written a metric yet. {why}.")
-        more = f" and {len(names) - _MOST_METRICS} more" if len(names) > _MOST_METRICS else ""
-        have = f" They have: {', '.join(names[:_MOST_METRICS])}{more}."
-        if named:
-            raise Refused(f"No run has a metric '{named}'.{did_you_mean(named, names) or have}")
-        raise Refused(f"No metric looks like a return, so name one with --metric.{have}")
+    def _with_points(self, members: list[Member], preferred: str | None = None) -> list[ScoredRun]:
+        chosen, timed = self._chosen, self._settings.x_axis == "time"
 
-    def _with_points(self, named: str | None, for_verdicts: bool = False) -> list[ScoredRun]:
-        usual, timed = self._metric(named), self._settings.x_axis == "time"
-        # The seeds that chose a configuration flatter it.
-        members = [m for m in self._members if not (for_verdicts and m.run.status.role == "tuning")]
-        runs = self._map(lambda m: m.with_points(named or m.return_metric or usual, timed), members)
+        def read(member: Member) -> ScoredRun:
+            name = chosen.name_in(member, preferred)
+            run = member.with_points(name, timed)
+            is_guessed = not chosen.objective.metric and run.points is not None
+            return replace(run, metric=name) if is_guessed else run
+
+        runs = self._map(read, members)
         for run in runs:
             if run.seconds is not None and len(run.seconds) > 1 and not run.seconds.any():
                 raise Refused(
@@ -166,3 +188,26 @@ class Study:
             for ledger in self._ledgers
             for result in ledger.map(read, [m for m in members if m.records is ledger.records])
         ]
+
+
+def _count_only_ended(members: Sequence[Member]) -> None:
+    """Moves a run that had not ended when more seeds were asked for to the look that those make."""
+    groups: dict[str, list[Member]] = {}
+    for member in (each for each in members if not each.run.is_imported):
+        groups.setdefault(json.dumps(member.run.traits, sort_keys=True), []).append(member)
+    for group in groups.values():
+        times = {member.run.asked for member in group}
+        for member in group if len(times) > 1 else ():
+            passed = [time for time in times if time <= member.earliest_end]
+            member.run = replace(member.run, asked=max([member.run.asked, *passed]))
+
+
+def _count_picks(members: Sequence[Member], ledger: Ledger, generation: int) -> None:
+    """Counts a search's looks by its picks, since it sends one pick's seeds in several plans."""
+    planned = (run for plan in ledger.plans for run in plan.runs if run.role == "confirming")
+    trials = list(dict.fromkeys(run.trial for run in planned if run.generation == generation))
+    for member in members:
+        if member.run.status.role == "confirming":
+            # The first two to be confirmed, as a rule a pick and the defaults, are one look.
+            earlier = max(trials.index(member.run.status.trial) - 1, 0)
+            member.run = replace(member.run, asked=0, earlier_picks=earlier)

@@ -20,6 +20,7 @@ _USUAL_NAMES = [
         r"domain[-_./]?name",
         r"task([-_./]?(name|id))?",
         r"scenario([-_./]?name)?|map[-_]name|domain|suite",
+        r"dataset([-_./]?(name|id|path|dir))?",
     )
 ]
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -27,6 +28,11 @@ _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 def is_usual_task_key(key: str) -> bool:
     return any(name.fullmatch(key) for name in _USUAL_NAMES)
+
+
+def is_environment_key(key: str) -> bool:
+    """Tell whether it is one of the spellings of `env`, which all name the same thing."""
+    return any(name.fullmatch(key) for name in _USUAL_NAMES[:3])
 
 
 def find_tasks(all_traits: Sequence[Traits], named: str | None) -> tuple[str | None, list[Traits]]:

@@ -7,6 +7,8 @@ progress to a callback. A user's mistake raises `CloudrlError`.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cloudrl.api.system import require_posix
+
 if TYPE_CHECKING:
     from cloudrl.analysis.report import Aggregate, Group, Improvement, Overall, Profile, Report
     from cloudrl.analysis.scoring import ScoredRun
@@ -107,8 +109,10 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name in ("cleanrl", "infra", "rllib"):
+        require_posix()
         return importlib.import_module(f"{__name__}.{name}")
     for home, names in _HOMES.items():
         if name in names:
+            require_posix()
             return getattr(importlib.import_module(f"cloudrl.{home}"), name)
     raise AttributeError(f"module 'cloudrl.api' has no attribute '{name}'")

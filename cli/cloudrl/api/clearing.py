@@ -41,7 +41,6 @@ def rm(
     whose runs may be among them.
     """
     experiment, is_archive, _ = name.partition(ARCHIVE_MARK)
-    # Archives are numbered anew once one is gone, so a second try would take another.
     if is_archive:
         raise Refused(f"Archives go all at once: `cloudrl rm {experiment} --archived`.")
     locator = Locator(store, stack, project, region)

@@ -38,14 +38,14 @@ def up(
 ) -> dict[str, Any]:
     """Makes the stack, or brings it up to date. Returns its outputs.
 
-    Without a yes from `confirm`, it refuses to remove a queue that holds live jobs.
+    Without a yes from `confirm`, it refuses to end live jobs, or to delete results, images or logs.
     """
     deployment, shared = _open(stack, region)
-    from cloudrl.aws.deploy import usage
+    from cloudrl.aws.deploy import data, usage
     from cloudrl.aws.deploy.engine import Engine
 
     settings = deployment.config(Path(config) if config else None, changes or {})
-    deployment.check(settings)
+    checked, _ = deployment.check(settings)
     engine = Engine(deployment, output, create=True)
     if engine.is_up and not (deployment.saved or config):
         raise Refused(
@@ -58,12 +58,16 @@ def up(
     if preview_only:
         engine.preview()
         return engine.outputs()
-    if callable(confirm) or (confirm is None and usage.busy_queues(deployment.names)):
-        ended = ", ".join(sorted(engine.preview() & usage.busy_queues(deployment.names)))
-        warning = f"This removes {ended}, and ends the live jobs there. " if ended else ""
-        if ended and not confirm:
-            raise Refused(f"{warning}Wait for them, or add --yes (in Python, `confirm`).")
-        if callable(confirm) and not confirm(f"{warning}Go ahead?"):
+    if callable(confirm) or (confirm is None and engine.is_up):
+        removed, resources = engine.preview(), engine.resources()
+        harms = list(data.losses(resources, removed, checked.log_retention_days))
+        gone = (each for each in resources if each["urn"] in removed)
+        queues = {each["inputs"]["name"] for each in gone if each["type"].endswith(":JobQueue")}
+        if ended := queues and queues & usage.busy_queues(deployment.names):
+            harms.append(f"It removes {', '.join(sorted(ended))}, and ends the live jobs there.")
+        if harms and not confirm:
+            raise Refused("\n".join([*harms, "Add --yes to go ahead (in Python, `confirm`)."]))
+        if callable(confirm) and not confirm("\n".join([*harms, "Go ahead?"])):
             return engine.outputs()
     with shared.changing():
         deployment.save_config(settings)
@@ -81,23 +85,25 @@ def destroy(
     output: Output | None = None,
     confirm: Confirm | None = None,
 ) -> None:
-    """Removes the stack. Results and images stay, unless it has deleteDataOnDestroy."""
+    """Removes the stack and its job logs. Results and images stay, unless deleteDataOnDestroy."""
     deployment, shared = _open(stack, region)
     from cloudrl.aws.deploy import usage
     from cloudrl.aws.deploy.engine import Engine
 
     engine = Engine(deployment, output)
-    deletes_data = engine.outputs().get("deletes_data_on_destroy")
-    warning = f"This ends the jobs of the {deployment}"
-    if deletes_data:
-        warning += ", and DELETES its results and images"
-    if callable(confirm) and not confirm(f"{warning}. Go ahead?"):
-        return
+    destruction = engine.destruction()
+    ending = f"This ends the jobs of the {deployment}, and removes its queues, roles and secrets."
+    warning = "\n".join([ending, *destruction.sentences()])
+    if callable(confirm):
+        if not confirm(f"{warning}\nGo ahead?"):
+            return
+    elif output:
+        output(warning)
     with shared.changing():
-        engine.destroy()
+        engine.destroy(destruction)
         deployment.mark_destroyed()
         usage.remove_leftovers(deployment.names)
-    if deletes_data:
+    if not (destruction.kept or deployment.keeps_data):
         shared.remove()
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +10,7 @@ from pydantic import PositiveInt
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.study import Study
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.errors import Refused
 from cloudrl.experiment.load import has_report_section, load_report_settings
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.report_settings import ReportSettings
@@ -23,7 +23,7 @@ from cloudrl.snapshot.own_files import remember_written
 from cloudrl.state.cleanup import clear_up
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.locate import Locator
-from cloudrl.tuning.search import trials_of
+from cloudrl.tuning.search import add_trials
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,11 +64,12 @@ def report(
     settings |= {"metric": metric, "mode": mode, "last": last, "task": task, "normalize": normalize}
     study = _study(Locator(store, stack, project, region), names, settings)
     result = study.report()
-    if trials := next(filter(None, starmap(trials_of, study.views.items())), None):
-        result.trials = trials
-        result.warnings.append(
-            "Only fresh seeds are compared, and not those that did the choosing."
-        )
+    for ledger, views in study.views.items():
+        if add_trials(result, ledger, views):
+            break
+    stale = next((run.stale for run in result.runs if run.stale), None)
+    if stale and (plot or table):
+        raise Refused(f"No figure or table is written, as {stale.cause}. {stale.remedy}")
     files = [Path(file) for file in (html, plot, table, csv) if file]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -136,10 +137,12 @@ def settings_for(
     project: Project, ledger: Ledger, flags: Mapping[str, Any]
 ) -> tuple[ReportSettings, list[str]]:
     """Gives the report's settings of an experiment that is read, and the keys that no flag gave."""
-    planned = next((p.settings.scoring for p in reversed(ledger.plans) if p.settings.scoring), {})
-    flags = planned | {key: value for key, value in flags.items() if value is not None}
-    settings = load_report_settings(_experiment_file(project, ledger), flags)
-    from_file = [key for key in ReportSettings.model_fields if flags.get(key) is None]
+    archives = ledger.archive_numbers
+    own = [p for p in ledger.plans if any(archives.get(r.key) == ledger.archive for r in p.runs)]
+    planned = next((p.settings.scoring for p in reversed(own) if p.settings.scoring), {})
+    settings = load_report_settings(_experiment_file(project, ledger), flags, planned)
+    given = {*planned, *(key for key, value in flags.items() if value is not None)}
+    from_file = [key for key in ReportSettings.model_fields if key not in given]
     return settings, from_file
 
 

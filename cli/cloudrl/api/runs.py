@@ -19,7 +19,7 @@ from cloudrl.experiment.types import Region
 from cloudrl.state import cancel as cancelling
 from cloudrl.state.cleanup import clear_up, read_and_clear_up
 from cloudrl.state.cost import added
-from cloudrl.state.drivers import warn_of_drivers
+from cloudrl.state.drivers import give_up_on_drivers, warn_of_drivers
 from cloudrl.state.elsewhere import warn_of_live_runs
 from cloudrl.state.locate import Locator
 from cloudrl.state.logs import Logs
@@ -31,6 +31,7 @@ from cloudrl.state.sizes import with_sizes
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview, Status
 from cloudrl.state.summary import Progress, reporter, status_of, with_inventory
+from cloudrl.store.rereading import repeated
 
 
 @guarded
@@ -51,19 +52,19 @@ def status(
     that plainly go well are read in full, which keeps a large sweep quick: the rest have a state,
     but no metrics.
     """
-    locator = Locator(store, stack, project, region)
-    ledger = locator.reader(name)
-    warn_of_live_runs(locator, [ledger], "status")
+    locator = repeated(lambda: Locator(store, stack, project, region))
+    ledger = repeated(lambda: locator.reader(name))
+    repeated(lambda: warn_of_live_runs(locator, [ledger], "status"))
     report = reporter(ledger, progress)
     try:
-        for reading in readings(ledger) if watch else ():
+        for reading in readings(ledger, may_rest=True) if watch else ():
             report(list(reading.values()))
             if not any(view.held for view in reading.values()):
                 break
     except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
     views = list(read_and_clear_up(ledger).values())
-    found = with_inventory(status_of(ledger, views, rows), ledger, views, rows)
+    found = repeated(lambda: with_inventory(status_of(ledger, views, rows), ledger, views, rows))
     costs = cost_by_plan(ledger, views)
     return replace(found, spent=added(costs.values()), billed=bool(costs))
 
@@ -116,11 +117,14 @@ def cancel(
         ledger = locator.ledger(name)
     except Refused:
         warn_of_drivers(locator.project, name)
+        give_up_on_drivers(locator.project, name)
         raise
     warn_of_live_runs(locator, [ledger], "cancel", runs)
     stopped = cancelling.cancel(ledger, runs, confirm)
     if not (stopped or runs):
         warn_of_drivers(locator.project, name)
+    if not runs:
+        give_up_on_drivers(locator.project, name)
     clear_up(ledger)
     return status_of(ledger, stopped)
 

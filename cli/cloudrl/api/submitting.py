@@ -27,7 +27,7 @@ from cloudrl.submit.draft import draft_all
 from cloudrl.submit.image import image_for
 from cloudrl.submit.launch import launch
 from cloudrl.submit.plan import Ask, choice_of, plan
-from cloudrl.submit.requests import from_files, scoring_of, with_environment
+from cloudrl.submit.requests import from_files, with_environment, with_scoring
 from cloudrl.submit.resume import course_plan, plan_resume
 
 
@@ -80,11 +80,15 @@ def submit(
 
         if len(requests) > 1:
             raise Refused("--max-seeds compares within one experiment. Submit one file at a time.")
-        drafted = draft_rounds(requests[0], scoring_of(requests[0], scoring), dry_run)
+        drafted = draft_rounds(with_scoring(requests[0], scoring), dry_run)
         submissions = [plan_rounds(drafted, image_for(drafted, build, dry_run), choice, ask)]
-    elif not smoke and (given := [key for key, value in scoring.items() if value is not None]):
-        raise Refused(f"--{given[0]} is for `report`, or to go with --max-seeds.")
     else:
+        given = {key for key, value in scoring.items() if value is not None and not smoke}
+        has_checkpoints = all(request.experiment.checkpoints for request in requests)
+        for key in sorted(given - ({"metric", "mode"} if has_checkpoints else set())):
+            also = " or --checkpoints" if key in ("metric", "mode") else ""
+            raise Refused(f"--{key} is for `report`, or to go with --max-seeds{also}.")
+        requests = [with_scoring(each, scoring) if given else each for each in requests]
         drafts = draft_all(requests, smoke, dry_run)
         submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
     return launch(submissions, wait, dry_run, confirm, progress, rows)
@@ -109,14 +113,20 @@ def evaluate(
 
     `settings` are `submit`'s keywords.
     """
-    ledger = Locator(store, stack, project, region).reader(trained)
+    from cloudrl.api.reports import settings_for  # which loads NumPy
+
+    locator = Locator(store, stack, project, region)
+    ledger = locator.reader(trained)
+    ledger.read()
+    scored_by = settings_for(locator.project, ledger, {})[0].objective
     path = None if checkpoint is None else str(checkpoint)
     settings |= {"wait": wait, "reuse": reuse, "reset": reset, "store": store}
     settings |= {"stack": stack, "region": region}
-    return submit(
-        translate=lambda keys: [evaluation(ledger, runs, keys | {"command": command}, path)],
-        **settings,
-    )
+
+    def translate(keys: dict[str, Any]) -> list[Request]:
+        return [evaluation(ledger, runs, keys | {"command": command}, path, scored_by)]
+
+    return submit(translate=translate, **settings)
 
 
 @detachable

@@ -1,6 +1,7 @@
 """The function that searches for a script's best parameters."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ from cloudrl.api.guard import PathLike, guarded
 from cloudrl.aws import region as regions
 from cloudrl.errors import Refused
 from cloudrl.experiment.keys import Scope
-from cloudrl.experiment.load import load_experiment
+from cloudrl.experiment.load import load_experiment, load_report_settings
 from cloudrl.experiment.project import Project
 from cloudrl.experiment.report_settings import SCORING_KEYS
 from cloudrl.experiment.request import Request
@@ -23,7 +24,7 @@ from cloudrl.state.tuning import Tuning
 from cloudrl.submit.image import image_for
 from cloudrl.submit.launch import launch
 from cloudrl.submit.plan import Ask, choice_of
-from cloudrl.submit.requests import from_files, scoring_of, with_environment
+from cloudrl.submit.requests import from_files, with_environment, with_scoring
 from cloudrl.tuning.plan import Options, draft_search, plan_search
 
 
@@ -64,12 +65,17 @@ def tune(
         raise Refused("A sweep file says what runs. Give no other file, and no command.")
     read = read_sweep(Path(sweep)) if sweep else None
     if sweep and read:
-        request, scoring = _sweeping(Path(sweep), read, flags), read.scoring | scoring
+        request = _sweeping(Path(sweep), read, flags)
+        is_default = read.has_default_goal and not scoring.keys() & {"metric", "mode"}
+        request = replace(request, has_default_mode=is_default)
+        scoring = load_report_settings(None, scoring, read.scoring).scoring
+        if scoring.get("metric") != read.scoring.get("metric"):
+            read = replace(read, target=None)
     else:
         (request,) = from_files([Path(file)] if file else [], flags)
-    options = Options(
-        budget, confirm, against_defaults, prune, max_step, scoring_of(request, scoring), read
-    )
+    request = with_scoring(request, scoring)
+    assert request.scoring
+    options = Options(budget, confirm, against_defaults, prune, max_step, request.scoring, read)
     drafted, specification = draft_search(request, options, dry_run)
     image = image_for(drafted, build, dry_run)
     submission = plan_search(drafted, specification, image, choice_of(reuse, reset), ask)

@@ -9,6 +9,7 @@ from cloudrl.api.guard import PathLike, guarded
 from cloudrl.errors import CloudrlError, Refused
 from cloudrl.experiment.types import Region
 from cloudrl.model.records import Plan
+from cloudrl.queues.presence import warn_of_unknown
 from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.drivers import drivers_of, log_path
 from cloudrl.state.ledger import Ledger
@@ -16,8 +17,10 @@ from cloudrl.state.locate import Locator
 from cloudrl.state.pace import readings
 from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress, reporter, status_of
+from cloudrl.store.rereading import repeated
 from cloudrl.submit.resume import course_plan
 
+_SELDOM = 20  # seconds between looks for an experiment that has long been waiting its turn
 _BETWEEN_WAVES = 120  # seconds that a search or rounds driven elsewhere may take to go on
 
 
@@ -37,17 +40,19 @@ def wait(
     That is the runs that it waited for and those last asked for from this folder, or else all.
     It starts nothing. `progress` and `rows` are as for `status`.
     """
-    locator = Locator(store, stack, project, region)
+    locator = repeated(lambda: Locator(store, stack, project, region))
     ledger = _once_it_exists(locator, name)
     name, report = ledger.records.name, reporter(ledger, progress)
     awaited: set[str] = set()
     last_busy = time.monotonic()
     try:
         drivers = drivers_of(locator.project, name)  # before each reading, which is then final
-        for views in readings(ledger):
+        for views in readings(ledger, may_rest=True):
             report(list(views.values()))
             held = {id_ for id_, view in views.items() if view.held}
             awaited |= held
+            for lock in (lock for lock in drivers.live if lock.is_alive is None):
+                warn_of_unknown(name, lock.holder.host)
             if held or drivers.are_live:
                 last_busy = time.monotonic()
             elif time.monotonic() - last_busy > _BETWEEN_WAVES or not _may_go_on(ledger):
@@ -78,14 +83,17 @@ def wait(
 
 def _once_it_exists(locator: Locator, name: str | None) -> Ledger:
     """Opens an experiment, which a command may have yet to reach."""
+    began = time.monotonic()
     while True:
-        is_coming = name and drivers_of(locator.project, name).are_live
+        coming = drivers_of(locator.project, name).live if name else []
         try:
-            return locator.ledger(name)
+            return repeated(lambda: locator.ledger(name))
         except Refused:
-            if not is_coming:
+            if not name or not coming:
                 raise
-        time.sleep(1)
+        for lock in (lock for lock in coming if lock.is_alive is None):
+            warn_of_unknown(name, lock.holder.host)
+        time.sleep(min(max(1, (time.monotonic() - began) / 2), _SELDOM))
 
 
 def _may_go_on(ledger: Ledger) -> bool:

@@ -88,7 +88,7 @@ def preview(**asked: Any) -> None:
 @_yes
 @_which_stack
 def destroy(yes: bool, **which: Any) -> None:
-    """Remove the stack. Results and images stay, unless it has deleteDataOnDestroy.
+    """Remove the stack and its job logs. Results and images stay, unless deleteDataOnDestroy.
 
     \b
     Example:

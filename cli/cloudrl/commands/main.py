@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 
 from cloudrl import __version__
+from cloudrl.api.system import require_posix
 from cloudrl.commands.options import debug_option
 from cloudrl.errors import CloudrlError
 
@@ -32,6 +33,7 @@ def cli() -> None:
     Example:
       cloudrl init && cloudrl submit --seeds 5
     """
+    require_posix()
     from cloudrl.commands.process import set_up  # not for --help, which must be quick
 
     set_up()

@@ -1,26 +1,29 @@
 """Expands an experiment into its runs."""
 
 import itertools
+import json
 import logging
 import math
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.flags import as_flag, spell
-from cloudrl.experiment.identity import identity, run_id
+from cloudrl.experiment.identity import identity, run_id, with_other_id
 from cloudrl.experiment.parsing import MOST_RUNS
-from cloudrl.experiment.placeholders import all_params, fill_command, takes_all_params
+from cloudrl.experiment.placeholders import all_params, as_json, fill_command, takes_all_params
 from cloudrl.experiment.search import draw
 from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.typed_secrets import by_reference
 from cloudrl.experiment.types import NO_SEED_FLAG
-from cloudrl.experiment.values import Value, from_python
+from cloudrl.experiment.values import Value, as_numbers, from_python
 from cloudrl.experiment.variants import Overrides, variants_of
 from cloudrl.model.programs import GPU_COUNT
-from cloudrl.model.records import Run
+from cloudrl.model.records import Run, Settings
 
 log = logging.getLogger(__name__)
 
@@ -41,23 +44,26 @@ def expand(
 ) -> list[Run]:
     """List a run for each variant, sample, point of the grid and seed."""
     overrides = Overrides(experiment)
-    runs: dict[str, Run] = {}
+    runs: dict[tuple[str, str], Run] = {}
     for name, own in variants_of(experiment).items():
         for run in expand_variant(name, own, overrides, checkpoint, default_seed):
-            if (twin := runs.setdefault(run.id, run)) is not run:
+            key = run.id, _as_key(run.params)
+            if (twin := runs.setdefault(key, run)) is not run:
+                _, (shown,) = by_reference(Settings(), [run])
                 raise Refused(
                     f"The variants '{twin.variant}' and '{name}' would both run "
-                    f"`{shlex.join(run.argv())}`. Set them apart, or remove one."
+                    f"`{shlex.join(shown.argv())}`. Set them apart, or remove one."
                 )
             if name:
                 variant = experiment.variants[name]
-                runs[run.id] = replace(run, template=variant.command, env=variant.env)
+                runs[key] = replace(run, template=variant.command, env=variant.env)
         check_count(len(runs))
     overrides.warn_of_unused()
     words = (word for own in variants_of(experiment).values() for word in own.command)
     if experiment.resources.gpus is None and any(GPU_COUNT in word for word in words):
         log.warning("%s is 0 unless the queue gives GPUs unasked. Add --gpus N.", GPU_COUNT)
-    return list(runs.values())
+    sharing = Counter(run.id for run in runs.values())
+    return [with_other_id(run) if sharing[run.id] > 1 else run for run in runs.values()]
 
 
 def expand_variant(
@@ -67,7 +73,7 @@ def expand_variant(
     checkpoint: Checkpoint | None,
     default_seed: int | None,
 ) -> list[Run]:
-    """List one variant's runs. Values that mean the same are one."""
+    """List one variant's runs. Those of `3.1` and `3.10` still share an id."""
     for key in experiment.params.keys() & experiment.grid.keys():
         raise Refused(f"'{key}' is both fixed and in the grid. Keep one of the two.")
     for key in (*experiment.params, *experiment.grid):
@@ -81,7 +87,7 @@ def expand_variant(
     samples = _samples(experiment)
     count *= len(samples)
 
-    runs: dict[str, Run] = {}
+    runs: dict[tuple[str, str], Run] = {}
     shared = identity(experiment, {}, None, checkpoint=checkpoint and checkpoint.origin)
     start = [checkpoint.path, checkpoint.source] if checkpoint else None
     others = [list(each) for each in checkpoint.companions] if checkpoint else []
@@ -89,26 +95,35 @@ def expand_variant(
     for (index, sample), combination in itertools.product(enumerate(samples), combinations):
         chosen = {**sample, **dict(zip(grid, combination, strict=True))}
         values = {**experiment.params, **{key: chosen[key] for key in experiment.grid}}
-        base = {key: value.meaning for key, value in values.items()}
+        base = _params(experiment.command, values)
         values |= overrides.of(name, values)
-        params = {key: value.meaning for key, value in values.items()}
-        labels: dict[str, Any] = {"variant": name, "base_params": None if params == base else base}
+        params = _params(experiment.command, values)
+        key, numbers = _as_key(params), as_numbers(params)
+        is_base = key == _as_key(base)
+        labels: dict[str, Any] = {"variant": name, "base_params": None if is_base else base}
         for seed in seeds:
             seeded = values if own_seed is not None else {**values, "seed": from_python(seed)}
-            id_ = run_id({**shared, "params": params, "seed": seed, "sample": index})
+            id_ = run_id({**shared, "params": numbers, "seed": seed, "sample": index})
             command = _command(experiment, seeded, checkpoint)
             run = Run(id_, seed, params, command, checkpoint=start, companions=others, **labels)
-            _check_arguments(runs.setdefault(id_, run))
+            _check_arguments(runs.setdefault((id_, key), run))
     if len(runs) < count and not any(run.base_params for run in runs.values()):
         log.warning(
-            "Values that mean the same, like 3.1 and 3.10, make one run. Quotes keep them apart."
-        )
-    if _shell_drops_arguments(experiment.command) and len(runs) > 1:
-        log.warning(
-            "Parameters and the seed are appended after the shell's line, which does not use them. "
-            "Put {seed} and {KEY} in the line."
+            "Values that mean the same, like 1e-3 and 0.001, make one run. Quotes keep them apart."
         )
     return list(runs.values())
+
+
+def _params(command: list[str], values: dict[str, Value]) -> dict[str, Any]:
+    """Give a run's parameters as its script gets them."""
+    if not takes_all_params(command):
+        return {key: value.meaning for key, value in values.items()}
+    line = " ".join(command)
+    return {k: v.meaning if f"{{{k}}}" in line else as_json(v) for k, v in values.items()}
+
+
+def _as_key(params: dict[str, Any]) -> str:
+    return json.dumps(params, sort_keys=True)  # to Python, 1 equals 1.0
 
 
 def check_count(count: int) -> None:
@@ -191,11 +206,6 @@ def _command(
         elif value.content is not None and (flag := _seed_key(experiment)):
             command += spell(flag, value, experiment.flag_style)
     return command
-
-
-def _shell_drops_arguments(command: list[str]) -> bool:
-    is_shell = len(command) > 2 and re.fullmatch(r"(.*/)?(ba|z|da)?sh -\w*c", " ".join(command[:2]))
-    return bool(is_shell) and not re.search(r"\$[@*\d]|\{[\w.@-]+\}|CLOUDRL_SEED", command[2])
 
 
 def _check_arguments(run: Run) -> None:

@@ -13,6 +13,8 @@ from cloudrl.experiment.values import Value
 
 # argparse knows a negative number only as -1 or -0.5.
 _LIKE_A_FLAG = re.compile(r"-(?!(\d+|\d*\.\d+)\Z).+", re.ASCII | re.DOTALL)
+# HfArgumentParser takes a value after every boolean flag, except the `--no_k` that it adds itself.
+_NEGATED = re.compile(r"--no[_-]")
 
 
 def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
@@ -29,7 +31,7 @@ def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
     if style == "equals":
         return [f"{flag}={_for_absl(key, value)}"]
     if isinstance(content, bool):
-        if style == "value" or (style == "hf" and not content):
+        if style == "value" or (style == "hf" and not (content and _NEGATED.match(flag))):
             return [flag, str(content)]
         if content:
             return [flag]
@@ -40,6 +42,12 @@ def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
             return with_value(flag, content[0].text)
         return [flag, *(_list_item(key, item) for item in content)]
     return with_value(flag, value.text)
+
+
+def with_bare_flags(words: list[str]) -> list[str]:
+    """Spell each `--k True` as `--k`, so that the two notations compare as equal."""
+    pairs = zip(["", *words], words, strict=False)
+    return [word for flag, word in pairs if not (word.lower() == "true" and is_like_a_flag(flag))]
 
 
 def as_flag(key: str) -> str:
@@ -100,4 +108,4 @@ def _python_literal(value: Value) -> str:
         return f"({items},)" if len(content) == 1 else f"({items})"
     if isinstance(content, int | float) and not isinstance(content, bool):
         return value.text if re.search("[.eE]", value.text) else str(content)
-    return repr(value.meaning)
+    return repr(value.plain)

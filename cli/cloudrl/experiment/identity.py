@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.values import as_numbers
+from cloudrl.model.records import Run
 
 
 def identity(
@@ -21,7 +23,7 @@ def identity(
         "flag_style": experiment.flag_style,
         "inputs": experiment.inputs | ({"{checkpoint}": checkpoint} if checkpoint else {}),
         **({"mounts": experiment.mounts} if experiment.mounts else {}),
-        "params": params,
+        "params": as_numbers(params),
         "sample": sample,
         "seed": seed,
         "stop": sorted({astuple(rule) for rule in experiment.stop_rules}),
@@ -31,3 +33,8 @@ def identity(
 def run_id(identity: dict[str, Any]) -> str:
     canonical = json.dumps(identity, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(canonical.encode("ascii")).hexdigest()[:16]
+
+
+def with_other_id(run: Run) -> Run:
+    """Switch between a run's two ids. `3.1` and `3.10` share their first, but not their second."""
+    return replace(run, id=f"{int(run.id, 16) ^ int(run_id(run.params), 16):016x}")

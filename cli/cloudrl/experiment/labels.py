@@ -2,14 +2,17 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol, TypeVar
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.assignments import one_value, split_values
+from cloudrl.experiment.values import is_numeral
 
 SHORT_ID = 8
 VARIANT = "variant"
+
+_ITEM = re.compile(r'"([\w.+-]+)"(?!:)|"(?:\\.|[^"\\])*"')  # a string in JSON
 
 
 class Labelled(Protocol):
@@ -39,15 +42,33 @@ def varying(runs: Sequence[Labelled]) -> list[str]:
     keys = dict.fromkeys(key for run in runs for key in run.params)
 
     def varies(key: str) -> bool:
-        return any(p.get(key) != own[0].get(key) for own in by_variant.values() for p in own)
+        return any(_differ(p.get(key), own[0].get(key)) for own in by_variant.values() for p in own)
 
     return [*([VARIANT] if len(by_variant) > 1 else []), *filter(varies, keys)]
+
+
+def _differ(one: Any, other: Any) -> bool:
+    return one != other or repr(one) != repr(other)  # to Python, 1 equals 1.0
 
 
 def shown(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _ITEM.sub(lambda item: item[1] if is_numeral(item[1] or "") else item[0], text)
+
+
+def meant(text: str, known: Collection[str]) -> str | None:
+    """Find the shown value that a user's text names. `1` names 1.0 unless there is a 1 too."""
+    if text in known:
+        return text
+    own = shown(one_value(text).meaning)
+    alike = (each for each in known if _without_points(each) == _without_points(own))
+    return own if own in known else next(alike, None)
+
+
+def _without_points(text: str) -> str:
+    return re.sub(r"(?<![^\[,:])(-?\d+)\.0(?![^\],}])", r"\1", text)
 
 
 def label(run: Labelled, keys: Sequence[str]) -> str:
@@ -86,10 +107,13 @@ def _by_values(runs: Sequence[AnyRun], name: str) -> list[AnyRun]:
             runs, name = [run for run in runs if run.variant == variant], rest.lstrip(",")
             break
     pairs = (pair.text.partition("=") for pair in split_values(name) if name)
-    wanted = {key: (text, one_value(text).meaning) for key, _, text in pairs}
-
-    def fits(run: AnyRun) -> bool:
-        values = {**run.params, "seed": run.seed}
-        return all(key in values and values[key] in either for key, either in wanted.items())
-
-    return list(filter(fits, runs))
+    values = [{**run.params, "seed": run.seed} for run in runs]
+    wanted = {
+        key: meant(text, {shown(each[key]) for each in values if key in each})
+        for key, _, text in pairs
+    }
+    return [
+        run
+        for run, own in zip(runs, values, strict=True)
+        if all(key in own and shown(own[key]) == text for key, text in wanted.items())
+    ]

@@ -94,8 +94,10 @@ def has_report_section(file: Path) -> bool:
     return "report" in written and written.keys() <= full_spec().model_fields.keys()
 
 
-def load_report_settings(file: Path | None, flags: Mapping[str, Any]) -> ReportSettings:
-    """Loads the `report` section alone, and the flags, which beat it."""
+def load_report_settings(
+    file: Path | None, flags: Mapping[str, Any], planned: Mapping[str, Any] | None = None
+) -> ReportSettings:
+    """Loads the `report` section alone. What the runs were `planned` with beats it, as flags do."""
     written = read_settings(file) if file else {}
     source = _Source(file, {key: written[key] for key in written.keys() & {"report"}}, {})
     try:
@@ -111,10 +113,9 @@ def load_report_settings(file: Path | None, flags: Mapping[str, Any]) -> ReportS
         if problem["type"] == "extra_forbidden":
             raise Refused(f"report has no keyword '{name}'.{_nearest(['report', name])}") from None
         raise Refused(f"--{name.replace('_', '-')}: {_problem(problem)}.") from None
-    changes = {key: getattr(given, key) for key in given.model_fields_set}
-    if file and kept.normalize and not given.normalize:
-        changes["normalize"] = str(Project.of(file).root / kept.normalize)
-    return kept.model_copy(update=changes | {"label": [*kept.label, *given.label]})
+    if file and kept.normalize:
+        kept = kept.model_copy(update={"normalize": str(Project.of(file).root / kept.normalize)})
+    return given.over(ReportSettings(**planned or {}), kept)
 
 
 def _first_variants_command(settings: Mapping[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from cloudrl.experiment.values import Value
 
 ALL_PARAMS = "{params-json}"
 
-_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 def fill_command(
@@ -20,7 +20,7 @@ def fill_command(
     """Fill a command's placeholders, and tell which values had one."""
     command: list[str | list[str]] = []
     for before, word, after in zip(["", *words], words, [*words[1:], "--"], strict=False):
-        whole = _PLACEHOLDER.fullmatch(word)
+        whole = PLACEHOLDER.fullmatch(word)
         if not (whole and whole[1] in values):
             is_override = style == "hydra" and hydra.OVERRIDE.match(word)
             command.append(_fill_override(word, values) if is_override else _fill(word, values))
@@ -34,7 +34,7 @@ def fill_command(
             command[-1:] = with_value(before, value.text)
         else:
             command.append(standing_alone(value))
-    return command, {name for word in words for name in _PLACEHOLDER.findall(word)} & set(values)
+    return command, {name for word in words for name in PLACEHOLDER.findall(word)} & set(values)
 
 
 def takes_all_params(words: list[str]) -> bool:
@@ -42,24 +42,25 @@ def takes_all_params(words: list[str]) -> bool:
 
 
 def all_params(values: dict[str, Value]) -> dict[str, Value]:
-    """Give the value of {params-json}: one object, in which `1.0` is still a float."""
-
-    def data(value: Value) -> Any:
-        content = value.content
-        if isinstance(content, list):
-            return list(map(data, content))
-        if isinstance(content, dict):
-            return {key: data(item) for key, item in content.items()}
-        return float(content) if type(content) is int and set(value.text) & set(".eE") else content
-
-    text = json.dumps({key: data(value) for key, value in values.items()}, ensure_ascii=False)
+    """Give the value of {params-json}, which is one object."""
+    text = json.dumps({key: as_json(value) for key, value in values.items()}, ensure_ascii=False)
     return {ALL_PARAMS.strip("{}"): Value(text, text)}
+
+
+def as_json(value: Value) -> Any:
+    """Give a value as {params-json} has it: `1.0` is still a float, and `3.10` is 3.1."""
+    content = value.content
+    if isinstance(content, list):
+        return list(map(as_json, content))
+    if isinstance(content, dict):
+        return {key: as_json(item) for key, item in content.items()}
+    return float(content) if type(content) is int and set(value.text) & set(".eE") else content
 
 
 def _fill(word: str, values: dict[str, Value]) -> str | list[str]:
     around_output = [""]
     # Splitting gives text and names by turns, so a value is never searched for braces.
-    for index, piece in enumerate(_PLACEHOLDER.split(word)):
+    for index, piece in enumerate(PLACEHOLDER.split(word)):
         if index % 2 == 0:
             around_output[-1] += piece
         elif piece in values:
@@ -74,10 +75,10 @@ def _fill(word: str, values: dict[str, Value]) -> str | list[str]:
 def _fill_override(word: str, values: dict[str, Value]) -> str | list[str]:
     """Fill a Hydra override: `k={a}`, `k=[{a},{b}]` or `k=runs/{a}`."""
     key, _, template = word.partition("=")
-    used = {name: values[name] for name in _PLACEHOLDER.findall(template) if name in values}
-    outline = _PLACEHOLDER.sub("x", template)
+    used = {name: values[name] for name in PLACEHOLDER.findall(template) if name in values}
+    outline = PLACEHOLDER.sub("x", template)
     nested = outline.startswith(("[", "{"))
-    if (nested or _PLACEHOLDER.fullmatch(template)) and not set(template) & set("'\""):
+    if (nested or PLACEHOLDER.fullmatch(template)) and not set(template) & set("'\""):
         elements = {name: hydra.element(value, nested) for name, value in used.items()}
         return _fill(word, {name: Value(text, text) for name, text in elements.items()})
     filled = _fill(template, values)

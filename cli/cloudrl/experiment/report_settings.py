@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, PositiveFloat, Posi
 from cloudrl.experiment.keys import Heading, Section, as_list, key
 from cloudrl.experiment.types import Text, Word, written_as
 from cloudrl.experiment.values import from_python
+from cloudrl.model.objective import Mode, Objective
 
 _SCORE = re.compile(
     r"(final|auc|best)|(at|steps-to):([-+]?[\d_]*\.?\d+(?:[eE][-+]?\d+)?)([kKmMgGbB]?)"
@@ -90,7 +91,9 @@ class ReportSettings(Section):
     """How runs are scored, grouped and drawn."""
 
     metric: Word | None = _scoring(None, "[default: the return]", "NAME")
-    mode: Literal["max", "min"] = _scoring("max", "Which is better.", "max|min")
+    mode: Mode | None = _scoring(
+        None, "Which is better.  [default: min for a loss, error or cost]", "max|min"
+    )
     score: Annotated[ScoreRule, PlainValidator(_score_rule), written_as("string")] = _scoring(
         ScoreRule(), "final, auc, best, at:STEP or steps-to:VALUE.  [default: final]", "RULE"
     )
@@ -126,9 +129,27 @@ class ReportSettings(Section):
     )
 
     @property
+    def objective(self) -> Objective:
+        return Objective(self.metric, self.mode)
+
+    def with_objective(self, objective: Objective) -> "ReportSettings":
+        return self.model_copy(update=objective._asdict())
+
+    def over(self, *others: "ReportSettings") -> "ReportSettings":
+        """Takes what these settings do not give from the first of the others that does."""
+        layers = (self, *others)
+        given = {k: getattr(each, k) for each in layers[::-1] for k in each.model_fields_set}
+        given["label"] = [text for each in layers[::-1] for text in each.label]
+        objective = self.objective.over(each.objective for each in others)
+        source = next((each for each in layers if each.normalize), self)
+        if source is not self and source.objective.maximises != objective.maximises:
+            given["normalize"] = None  # its scores are another metric's
+        return self.model_copy(update=given).with_objective(objective)
+
+    @property
     def maximises(self) -> bool:
         """Whether a higher score is the better."""
-        return self.mode == "max" and self.score.kind != "steps-to"
+        return self.objective.maximises and self.score.kind != "steps-to"
 
     @property
     def scoring(self) -> dict[str, Any]:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.experiment.spec import Experiment
+from cloudrl.model.objective import Objective
 from cloudrl.model.records import Run
 
 
@@ -18,3 +20,6 @@ class Request:
     shipped: dict[str, Path] = field(default_factory=dict)  # added to the code, by name
     default_seed: int | None = 1  # when no seeds are asked for
     uses_wandb: bool = False  # known from the command, although no W&B flag says so
+    scoring: ReportSettings | None = None  # where flags change the file's `report:`
+    has_default_mode: bool = False  # `scoring` has one that nobody stated
+    objectives: tuple[Objective, ...] = ()  # of the training that it evaluates

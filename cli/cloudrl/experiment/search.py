@@ -1,6 +1,7 @@
 """Axes that are drawn at random, the same way on every machine and in every version."""
 
 import bisect
+import difflib
 import hashlib
 import itertools
 import json
@@ -16,6 +17,9 @@ CALL = re.compile(rf"({'|'.join(KINDS)})\((.*)\)", re.DOTALL)
 
 _SHAPES = ("normal", "lognormal", "beta")  # for sweep files; their values are no bounds
 _REDRAWS = 1000
+# The start of `tune.log_uniform(`, `uniform [` or `{"uniform": [`.
+_CALLED = re.compile(r"""[{"' ]*(?:\w+\.)*([A-Za-z][\w -]*?)["': ]*[(\[]""")
+_NEAR = 0.8
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Distribution:
             return self.values[bisect.bisect_right(ends, quantile * ends[-1])]
         if self.kind == "choice":
             return self.values[int(quantile * len(self.values))]
-        low, high = (float(value.meaning) for value in self.values)
+        low, high = (float(value.plain) for value in self.values)
         is_whole = self.kind.endswith("int")
         top = high + 1 if is_whole else high  # a whole number stands for those up to the next
         if self.kind in _SHAPES:
@@ -67,6 +71,30 @@ class Distribution:
         # Rounded, to be readable and to hide the last bits in which machines differ.
         rounded = round(drawn, 3 - math.floor(math.log10(scale)))
         return scalar(repr(min(max(rounded, low), high)))
+
+
+def check_not_misspelt(axis: list[Value], is_listed: bool) -> None:
+    """Refuse text that is meant as a distribution. In a list, quotes say that it is not."""
+    is_among_numbers = any(type(value.content) in (int, float) for value in axis)
+    for value in axis:
+        is_quoted = is_listed and isinstance(value.content, str) and not value.bare
+        if is_quoted or not (call := _CALLED.match(value.text)):
+            continue
+        name = re.sub(r"[\W_]", "", call[1]).lower()
+        near = difflib.get_close_matches(name, KINDS, n=1, cutoff=_NEAR)
+        is_cut = value.text.count("(") > value.text.count(")")
+        # Among others, as in `zeros,uniform(0,1)`, a whole call may well be the script's own.
+        if len(axis) == 1:
+            is_meant = bool(near) or bool(re.match(r"[\w.]+\([^=]*,", value.text))
+        else:
+            is_meant = bool(near) and (is_cut or is_among_numbers)
+        if is_meant:
+            kind = near[0] if near else KINDS[0]
+            raise ValueError(
+                f"'{value.text}' is no distribution. One is a whole axis, written like {kind}(A,B) "
+                f"or, in a file, {{{kind}: [A, B]}}; there are {', '.join(KINDS)}. "
+                "To give the script this text, use --param or `params`, or quote it in a list"
+            )
 
 
 def _shaped(kind: str, first: float, second: float, quantile: float) -> float:

@@ -1,7 +1,7 @@
 """The keys of cloudrl.yaml, which are also the flags and the Python API's keywords."""
 
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     BeforeValidator,
@@ -17,6 +17,7 @@ from cloudrl.experiment.assignments import assignments, one_value, split_values
 from cloudrl.experiment.keys import Heading, Scope, Section, as_list, key
 from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.experiment.types import Duration, Name, Size, Word
+from cloudrl.model.objective import Mode, Objective
 from cloudrl.model.stop_rule import StopRule
 
 DEFAULT_QUEUE = "local"
@@ -78,12 +79,16 @@ class BuildSettings(Section):
 
 
 class CheckpointSettings(Section):
-    """Which outputs are checkpoints, and how many of the best to keep."""
+    """Which outputs are checkpoints, and how many of the best to keep if not all."""
 
     glob: types.Glob
-    keep: PositiveInt = 3
+    keep: PositiveInt | None = None
     metric: Word | None = None
-    mode: Literal["max", "min"] = "max"
+    mode: Mode | None = None
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.metric, self.mode)
 
 
 class Script(Section):
@@ -162,7 +167,7 @@ class Experiment(Section):
     )
     checkpoints: CheckpointSettings | None = _training(
         None,
-        "Outputs of which the best 3 are kept.",
+        "Outputs to score as checkpoints.",
         "GLOB",
         repeated=_last_glob,
         merged=True,

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from cloudrl.experiment.search import Distribution
 from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.typed_secrets import TypedSecrets
+from cloudrl.experiment.types import STORED
 from cloudrl.experiment.values import Value
 
 # Those that decide a run's id and its command, apart from its launcher.
@@ -33,8 +35,21 @@ def to_data(experiment: Experiment) -> dict[str, Any]:
     return defining_keys(experiment) | {key: _plain(getattr(experiment, key)) for key in _LAUNCHING}
 
 
+def free_text(data: dict[str, Any]) -> dict[str, Any]:
+    """Picks the keys of an experiment's data into which a credential may be typed."""
+    return {key: data[key] for key in ("env", "params", "grid", "overrides", "command")}
+
+
 def from_data(data: dict[str, Any]) -> Experiment:
-    return Experiment(**_restored(data))
+    return Experiment.model_validate(_restored(data), context=STORED)
+
+
+def revealed_experiment(experiment: Experiment, typed: TypedSecrets) -> Experiment:
+    """Puts known values in the place of its references."""
+    if not typed.values:
+        return experiment
+    real = from_data(typed.reveal(to_data(experiment)))
+    return experiment.model_copy(update={key: getattr(real, key) for key in _DEFINING})
 
 
 def _plain(thing: Any) -> Any:

@@ -6,12 +6,19 @@ import re
 import shlex
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+)
 
 from cloudrl.experiment import parsing
 from cloudrl.experiment.assignments import split_values
 from cloudrl.experiment.names import checked_name
-from cloudrl.experiment.search import CALL, KINDS, Distribution
+from cloudrl.experiment.search import CALL, KINDS, Distribution, check_not_misspelt
 from cloudrl.experiment.values import Value, from_python
 from cloudrl.store.workspace import OUTPUT
 
@@ -19,6 +26,7 @@ FlagStyle = Literal["equals", "value", "argparse", "tyro", "hydra", "hf"]
 Launcher = Literal["none", "accelerate", "torchrun"]
 WandbMode = Literal["online", "offline", "disabled", "shared"]
 NO_SEED_FLAG = "none"
+STORED = object()  # the context in which to validate what a store holds, which must open as it is
 
 
 def _words(command: Any) -> Any:
@@ -59,6 +67,13 @@ def _axis(values: Any) -> list[Value] | Distribution:
     if len(items) == 1 and (call := CALL.fullmatch(items[0].text)):
         return Distribution(call[1], split_values(call[2]))
     return items
+
+
+def _checked_axis(values: Any, info: ValidationInfo) -> list[Value] | Distribution:
+    axis = _axis(values)
+    if isinstance(axis, list) and info.context is not STORED:
+        check_not_misspelt(axis, is_listed=isinstance(from_python(values).content, list))
+    return axis
 
 
 def is_random(axis: Any) -> bool:
@@ -216,7 +231,7 @@ DependencySets = Annotated[list[DependencySet], BeforeValidator(_listed), _ONE_O
 VariableNames = Annotated[list[VariableName], BeforeValidator(_listed), _ONE_OR_MORE]
 ScriptCommand = Annotated[Command, AfterValidator(_with_python)]
 Params = dict[ParameterName, Annotated[Value, PlainValidator(from_python), WithJsonSchema({})]]
-Axis = Annotated[list[Value] | Distribution, PlainValidator(_axis), WithJsonSchema({})]
+Axis = Annotated[list[Value] | Distribution, PlainValidator(_checked_axis), WithJsonSchema({})]
 AnyOf = Annotated[list[Value], PlainValidator(_any_of), WithJsonSchema({})]
 VariantName = Annotated[Text, AfterValidator(_variant_name)]
 Seeds = Annotated[

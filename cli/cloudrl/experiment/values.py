@@ -6,15 +6,25 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
-_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+# How people write an amount: 12, 12_000, 0.5, 12.0 or 1.50e-3, but not 012, 1_2, 0.50 or 1234e56.
+_AMOUNT = re.compile(
+    r"-?(0|[1-9]\d*|[1-9]\d{0,2}(_\d{3})+)?(\.(0|\d*[1-9]))?"
+    r"|-?([1-9]\d{0,2}(\.\d*)?|0?\.\d+)[eE].*"
+)
 _WORDS = {
     spelling: meaning
     for word, meaning in {"true": True, "false": False, "null": None, "~": None}.items()
     for spelling in (word, word.title(), word.upper())
 }
 _LARGEST_EXACT = 2**53
+
+
+class Numeral(str):
+    """Digits that say more than their number, such as `3.10` or `007`, and so stay as typed."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +36,21 @@ class Value:
 
     @property
     def meaning(self) -> Any:
-        """The value as plain JSON data."""
+        """The value as JSON data, in which `1e-3` is 0.001, but `3.10` is no 3.1 and `1.0` no 1."""
         if isinstance(self.content, list):
             return [item.meaning for item in self.content]
         if isinstance(self.content, dict):
             return {key: item.meaning for key, item in self.content.items()}
-        return self.content
+        if type(self.content) not in (int, float):
+            return self.content
+        if is_numeral(self.text):
+            return Numeral(self.text)
+        return float(self.text) if self.text.endswith(".0") else self.content
+
+    @property
+    def plain(self) -> Any:
+        """The value as JSON data, with every number by its value alone."""
+        return as_numbers(self.meaning)
 
     @property
     def as_typed(self) -> Any:
@@ -47,10 +66,34 @@ def scalar(text: str, line: int | None = None) -> Value:
     """Read unquoted text as YAML 1.2 does: `010` is ten, and `no` is a word."""
     if text in _WORDS:
         return Value(text, _WORDS[text], line)
-    if _NUMBER.fullmatch(text) and math.isfinite(float(text)):
+    if NUMBER.fullmatch(text) and math.isfinite(float(text)):
         is_whole = text.lstrip("+-").replace("_", "").isdigit()
         return Value(text, int(text) if is_whole else plain_number(float(text)), line)
     return Value(text, text, line, bare=True)
+
+
+@lru_cache(maxsize=4096)
+def is_numeral(text: str) -> bool:
+    """Tell whether text reads as a number that would lose some of it: a zero, or last digits."""
+    number = scalar(text).content
+    if type(number) not in (int, float):
+        return False
+    return not _AMOUNT.fullmatch(text) or _significant(text) != _significant(repr(number))
+
+
+def _significant(number: str) -> str:
+    return re.sub(r"[eE].*|\D", "", number).strip("0")
+
+
+def as_numbers(meaning: Any) -> Any:
+    """Give each number by its value alone: `3.10` as 3.1, and `1.0` as 1."""
+    if isinstance(meaning, list):
+        return list(map(as_numbers, meaning))
+    if isinstance(meaning, dict):
+        return {key: as_numbers(item) for key, item in meaning.items()}
+    if isinstance(meaning, Numeral):
+        return scalar(meaning).content
+    return plain_number(meaning) if isinstance(meaning, float) else meaning
 
 
 def plain_number(number: float) -> float:
@@ -76,6 +119,8 @@ def from_python(value: Any) -> Value:
         return value
     if hasattr(value, "tolist"):  # numpy's numbers and arrays
         value = value.tolist()
+    if isinstance(value, Numeral):
+        return scalar(str(value))
     if isinstance(value, str | os.PathLike):
         return Value(str(value), str(value))
     if isinstance(value, bool | int | float | None):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 
 from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.labels import VARIANT
+from cloudrl.experiment.labels import VARIANT, meant, shown
 from cloudrl.experiment.spec import Experiment, Override, Variant
 from cloudrl.experiment.values import Value
 
@@ -69,6 +69,11 @@ class Overrides:
         self._unused = list(self._all)
         parts: tuple[Experiment | Variant, ...] = (experiment, *experiment.variants.values())
         keys = {key for part in parts for key in (*part.params, *part.grid)}
+        self._known = {
+            key: {shown(value.meaning) for part in parts for value in _listed(part, key)}
+            for override in self._all
+            for key in override.when
+        }
         for key, values in (pair for override in self._all for pair in override.when.items()):
             if key == VARIANT and key not in keys:
                 for value in values:
@@ -80,7 +85,7 @@ class Overrides:
     def of(self, variant: str | None, values: Mapping[str, Value]) -> dict[str, Value]:
         """Returns what they set for a run with these parameters. A later one beats an earlier."""
         named = {VARIANT: Value(variant, variant)} if variant else {}
-        fitting = [each for each in self._all if _fits(each, {**values, **named})]
+        fitting = [each for each in self._all if self._fits(each, {**values, **named})]
         self._unused = [each for each in self._unused if each not in fitting]
         return {key: value for each in fitting for key, value in each.params.items()}
 
@@ -89,16 +94,21 @@ class Overrides:
             when = (f"{key}={_texts(values)}" for key, values in override.when.items())
             log.warning("The override for %s fits none of these runs.", " and ".join(when))
 
+    def _fits(self, override: Override, values: Mapping[str, Value]) -> bool:
+        return all(
+            key in values and any(self._names(key, each, values[key]) for each in wanted)
+            for key, wanted in override.when.items()
+        )
 
-def _fits(override: Override, values: Mapping[str, Value]) -> bool:
-    return all(
-        key in values and any(_is_same(values[key], each) for each in wanted)
-        for key, wanted in override.when.items()
-    )
+    def _names(self, key: str, wanted: Value, value: Value) -> bool:
+        own = shown(value.meaning)
+        is_meant = meant(shown(wanted.meaning), {own, *self._known[key]}) == own
+        return is_meant or wanted.text == value.text
 
 
-def _is_same(one: Value, other: Value) -> bool:
-    return one.text == other.text or repr(one.meaning) == repr(other.meaning)
+def _listed(part: Experiment | Variant, key: str) -> list[Value]:
+    axis = part.grid.get(key, [part.params[key]] if key in part.params else [])
+    return axis if isinstance(axis, list) else axis.values
 
 
 def _texts(values: Sequence[Value]) -> str:

@@ -11,10 +11,12 @@ from cloudrl.snapshot.rules import is_never_code
 
 
 def context_files(dockerfile: str, root: Path) -> list[str]:
-    """List the files it names, less `.dockerignore`. A folder never brings keys or the store."""
-    patterns = set(sources(dockerfile))
-    paths = (path for each in patterns for path in ([root] if each == "." else root.glob(each)))
-    names = {name for path in paths for name in _files(root, path)}
+    """List the files it names, less `.dockerignore`. No folder or wildcard brings the store."""
+    names: set[str] = set()
+    for pattern in set(sources(dockerfile)):
+        for path in [root] if pattern == "." else root.glob(pattern):
+            if path == root / pattern or not _is_passed_over(root, path):
+                names.update(_files(root, path))
     if (root / ".dockerignore").is_file():
         from docker.utils.build import PatternMatcher  # it brings the whole SDK, which is slow
 
@@ -53,6 +55,13 @@ def _mounted(flags: str) -> Iterator[str]:
         options = {key: value for key, _, value in (o.partition("=") for o in mount.split(","))}
         if options.get("type", "bind") == "bind" and "from" not in options:
             yield options.get("source") or options.get("src") or "."
+
+
+def _is_passed_over(root: Path, match: Path) -> bool:
+    """Tell whether a wildcard's match is, or lies in, a folder such as `.git` or the store."""
+    folders = [*match.parents, *([match] if match.is_dir() else [])]
+    below = (os.path.relpath(each, root) for each in folders if root in each.parents)
+    return any(is_never_code(root, name, is_folder=True) for name in below)
 
 
 def _files(root: Path, path: Path) -> Iterator[str]:

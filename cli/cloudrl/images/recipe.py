@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -13,8 +14,10 @@ from typing import Literal
 from cloudrl.errors import Refused
 from cloudrl.experiment.spec import BuildSettings
 from cloudrl.experiment.text_file import read_text
-from cloudrl.images.context import context_files
-from cloudrl.snapshot.archive import index_files
+from cloudrl.images.context import context_files, sources
+from cloudrl.model.credentials import is_credential
+from cloudrl.snapshot.archive import Archive, index_files
+from cloudrl.snapshot.sensitive import Screen, described
 
 Variant = Literal["cpu", "gpu"]
 DOCKERFILE = "Dockerfile"
@@ -30,6 +33,7 @@ class Recipe:
     is_supplied: bool
     args: dict[str, str] = field(default_factory=dict)
     file: str | None = None  # the project's own
+    secrets: tuple[str, ...] = ()  # the variables that the build is given as secrets
 
     @classmethod
     def of(cls, root: Path, variant: Variant, settings: BuildSettings) -> "Recipe":
@@ -37,19 +41,35 @@ class Recipe:
         file = settings.file or next((name for name in own if (root / name).is_file()), None)
         text = read_text(root / file).replace("\r\n", "\n") if file else None
         args = settings.args | _selections(variant, settings)
+        secrets = tuple(settings.secrets)
         # The copy that `init` wrote is not yet the project's own, so a GPU build passes it over.
         if text is None or (not settings.file and text in (_supplied("cpu"), *_earlier("cpu"))):
-            return cls(root, variant, _supplied(variant), True, args)
-        return cls(root, variant, text, False, args, file)
+            return cls(root, variant, _supplied(variant), True, args, secrets=secrets)
+        return cls(root, variant, text, False, args, file, secrets)
 
     @cached_property
+    def _context(self) -> Archive:
+        names = (name for name in context_files(self.dockerfile, self.root) if name != DOCKERFILE)
+        declared = [(name, os.environ[name]) for name in self.secrets if os.environ.get(name)]
+        screen = Screen(self.root, declared)
+        return index_files({name: self.root / name for name in names}, {}, screen)
+
+    @property
     def files(self) -> list[str]:
-        return [name for name in context_files(self.dockerfile, self.root) if name != DOCKERFILE]
+        return list(self._context.index)
+
+    @property
+    def _needed_secrets(self) -> dict[str, str]:
+        """The withheld files without which a build would fail, or would install too little."""
+        named = set(sources(self.dockerfile))
+        withheld = self._context.withheld.items()
+        return {name: reason for name, reason in withheld if self.is_supplied or name in named}
 
     @cached_property
     def tag(self) -> str:
         """A hash of the recipe, without the platform so that separate machines agree on it."""
-        index = index_files({name: self.root / name for name in self.files}, {}).index
+        needed = index_files({name: self.root / name for name in self._needed_secrets}, {})
+        index = self._context.index | needed.index
         inputs = json.dumps([self.dockerfile, self.args, index], sort_keys=True)
         return f"{self.variant}-{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
 
@@ -65,10 +85,20 @@ class Recipe:
 
     @property
     def installs_nothing(self) -> bool:
-        return self.is_supplied and set(self.files) <= {".python-version"}
+        return self.is_supplied and {*self.files, *self._needed_secrets} <= {".python-version"}
 
     def check(self, settings: BuildSettings) -> None:
-        """Refuse extras and groups that the build would leave out."""
+        """Refuse secrets that the image would keep, and extras and groups that it would lack."""
+        fix = (
+            "Read it with `RUN --mount=type=secret` in a Dockerfile of yours, and give it with "
+            "`cloudrl build --secret NAME` or `--secret id=ID,src=FILE`."
+        )
+        if needed := self._needed_secrets:
+            raise Refused(f"Whoever pulls the image could read {described(needed)}. {fix}")
+        for name, value in self.args.items():
+            is_declared = re.search(rf"(?m)^\s*(?i:ARG)\s.*\b{re.escape(name)}\b", self.dockerfile)
+            if is_declared and is_credential(name, value):
+                raise Refused(f"The image's history would show the build argument {name}. {fix}")
         for name in _selections(self.variant, settings):
             if self.is_supplied and "pyproject.toml" not in self.files:
                 raise Refused(
@@ -83,6 +113,11 @@ class Recipe:
 
     def warnings(self) -> Iterator[str]:
         """Warn of what would build, and then disappoint."""
+        if withheld := self._context.withheld:
+            yield (
+                f"The image does not get {described(withheld)}. Give a build its secrets with "
+                "--secret. Naming a file in .dockerignore ends this warning."
+            )
         if self.variant == "gpu" and self.file == DOCKERFILE:
             yield (
                 "The GPU image is built from your Dockerfile as it is, with no CUDA base added. "

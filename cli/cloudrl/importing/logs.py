@@ -24,18 +24,23 @@ class Logs:
     """A run's folder, or the one file that is the whole run."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        self._warnings: list[str] = []
+        self.skipped: list[str] = []  # what `read` could not, and why
         self._patterns = settings.metrics_pattern
+        self._links: list[str] = []  # to folders, which may well be other runs'
+        files: list[Path] = []
         if path.is_dir():
             self._folder = path
-            files = [Path(top, name) for top, _, names in os.walk(path) for name in names]
+            for top, folders, names in os.walk(path):
+                files += (Path(top, name) for name in names)
+                links = filter(Path.is_symlink, (Path(top, name) for name in folders))
+                self._links += (str(link.relative_to(path)) for link in links)
         else:
             self._folder, files, settings = (
                 path.parent,
                 [path],
                 replace(settings, metrics_file=["*"]),
             )
-        self._reader = MetricReader(str(self._folder), self._warnings.append, settings)
+        self._reader = MetricReader(str(self._folder), self.skipped.append, settings)
         relative = (str(file.relative_to(self._folder)) for file in files)
         self.names = sorted(filter(self._reader.wants, relative))
 
@@ -59,9 +64,12 @@ class Logs:
             lines.append(as_lines(writer, points))
             times += [points[0].time, points[-1].time]
         if not lines:
+            self.skipped += self._reader.empty_files()
+            why = "it is a link to a folder, which is followed only if the pattern names it"
+            self.skipped += (f"{link}: {why}" for link in self._links)
             return None
         step, metrics = last_values.step_and_metrics()
         seconds, secondary = round(max(times) - min(times), 3), last_values.secondary
         report = AttemptReport("succeeded", seconds, step, metrics, secondary=secondary)
-        report.warnings.extend(self._warnings)
+        report = replace(report, stepless=last_values.stepless, warnings=self.skipped)
         return Reading(b"".join(lines), report)

@@ -3,10 +3,13 @@
 import glob
 import os
 import re
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from cloudrl.errors import Refused
+from cloudrl.model.metric_files import naturally
 
 SEED = "seed"
 
@@ -31,14 +34,14 @@ def find(pattern: str) -> Found:
         for part in pattern.split("/")
     ]
     fits, ambiguous = {}, []
-    for path in sorted(filter(os.path.exists, _listed(parts)), key=_naturally):
+    for path in sorted(filter(os.path.exists, _listed(parts)), key=naturally):
         if match := shortest.fullmatch(path):
             fits[Path(path)] = dict(zip(names, match.groups(), strict=True))
             if (other := longest.fullmatch(path)) and other.groups() != match.groups():
                 ambiguous.append(Path(path))
     # A link such as `latest` is the run that it points to.
     by_target = {path.resolve(): path for path in sorted(fits, key=lambda p: not p.is_symlink())}
-    in_order = sorted(fits.items(), key=lambda fit: list(map(_naturally, fit[1].values())))
+    in_order = sorted(fits.items(), key=lambda fit: list(map(naturally, fit[1].values())))
     runs = {path: values for path, values in in_order if by_target[path.resolve()] == path}
 
     on_the_way, misfits = {above for path in fits for above in (path, *path.parents)}, set[Path]()
@@ -51,7 +54,29 @@ def find(pattern: str) -> Found:
 
 
 def _listed(parts: list[str]) -> list[str]:
-    return [os.path.normpath(path) for path in glob.glob("/".join(parts), recursive=True)]
+    """Expands a glob. Python's own `**` would go round a loop of links."""
+    if "**" not in parts:
+        return [os.path.normpath(path) for path in glob.glob("/".join(parts))]
+    at = parts.index("**")
+    rest = parts[at + 1 :]
+    folders = [each for top in (_listed([*parts[:at], "."])) for each in _below(top)]
+    if not rest:
+        return [*folders, *(path for each in folders for path in _listed([glob.escape(each), "*"]))]
+    return [path for each in folders for path in _listed([glob.escape(each), *rest])]
+
+
+def _below(top: str) -> Iterator[str]:
+    """Yields a folder and those in it, each once, by way of as few links as can be."""
+    seen, waiting, above = set(), deque([top]), Path(top).resolve().parents
+    while waiting:
+        folder = waiting.popleft()
+        if (real := Path(folder).resolve()) in seen or real in above:
+            continue
+        seen.add(real)
+        yield folder
+        for inner in sorted(glob.glob(f"{glob.escape(folder)}/*/"), key=naturally):
+            inner = os.path.normpath(inner)
+            (waiting.append if os.path.islink(inner) else waiting.appendleft)(inner)
 
 
 def _regex(pattern: str, lazy: str) -> tuple[re.Pattern[str], list[str]]:
@@ -74,8 +99,3 @@ def _regex(pattern: str, lazy: str) -> tuple[re.Pattern[str], list[str]]:
             pieces.append(f"(?P<g{len(names)}>{value})")
             names.append(name)
     return re.compile("".join(pieces), re.DOTALL), names
-
-
-def _naturally(path: str) -> list[str]:
-    """Sorts seed 2 before seed 10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]

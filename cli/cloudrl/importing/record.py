@@ -12,7 +12,7 @@ from pathlib import Path
 from cloudrl.errors import Refused, first_few
 from cloudrl.experiment.identity import run_id
 from cloudrl.experiment.labels import VARIANT
-from cloudrl.experiment.values import scalar
+from cloudrl.experiment.values import as_numbers, scalar
 from cloudrl.importing.earlier import Earlier
 from cloudrl.importing.logs import Logs, Reading
 from cloudrl.importing.paths import SEED, find
@@ -42,14 +42,15 @@ def import_logs(ledger: Ledger, patterns: Sequence[str], settings: Settings) -> 
     attempts = {id_: number for id_, (number, _) in records.marks().items()}
     earlier = Earlier(records, {id_: attempts.get(id_, 0) for id_ in views}, set(places.values()))
     runs = {path: _run(earlier.id_at(places[path]), values) for path, values in fits.items()}
-    empty, stored = [], {}
+    empty, stored, kept, causes = [], {}, {}, {}
 
     def take(path: Path) -> None:
         run, logs = runs[path], Logs(path, settings)
-        fingerprint = logs.fingerprint(run.variant, run.params, run.seed)
+        fingerprint = logs.fingerprint(run.variant, as_numbers(run.params), run.seed)
         if earlier.has(run.id, fingerprint):
-            return
-        if run.id not in views and (moved := earlier.claim(fingerprint)):
+            kept[path] = run
+        elif run.id not in views and (moved := earlier.claim(fingerprint)):
+            kept[path] = replace(run, id=moved)
             earlier.note(views[moved].run, attempts[moved], fingerprint, places[path])
         elif reading := logs.read():
             records.store.prepare()
@@ -58,8 +59,12 @@ def import_logs(ledger: Ledger, patterns: Sequence[str], settings: Settings) -> 
             stored[path] = attempt, fingerprint, places[path]
         else:
             empty.append(path)
+            causes[path] = logs.skipped
 
     ledger.map(take, runs)
+    why = [f"{path}: {causes[path][0]}" for path in sorted(empty) if causes[path]]
+    if why and len(empty) == len(runs):
+        raise Refused(f"No metric could be read. {first_few(why)}.")
     if len(empty) == len(runs):
         is_untried = settings.metrics_pattern and not settings.metrics_file and empty[0].is_dir()
         hint = " In a folder, a pattern is tried only on the files that --metrics-file names."
@@ -68,8 +73,12 @@ def import_logs(ledger: Ledger, patterns: Sequence[str], settings: Settings) -> 
         )
     if empty:
         log.warning("Left out, as they hold no metric: %s.", _first_few(empty))
+    if why:
+        log.warning("%s.", first_few(why))
     _warn_of_repeats({path: run for path, run in runs.items() if path not in set(empty)})
-    if new := [run for path, run in runs.items() if path in stored]:
+    # The fingerprint is the same for `3.10` as for `3.1`.
+    renamed = [r for r in kept.values() if r.configuration != views[r.id].run.configuration]
+    if new := [run for path, run in runs.items() if path in stored] + renamed:
         _write_plan(ledger, new, settings)
         # Last, so that an import that is cut short is done again.
         ledger.map(lambda path: earlier.note(runs[path], *stored[path]), stored)

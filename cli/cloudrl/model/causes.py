@@ -12,10 +12,14 @@ UNDETERMINED = (
     "Batch gives no reason, which most often means no spot capacity, or that the queue or the "
     "account's quota is in full use (`cloudrl doctor` checks the rest)"
 )
+_NOT_PLACED = (
+    "Batch has found no host for it, which it also says while hosts start; "
+    "if that keeps happening, ask for less memory or fewer CPUs"
+)
 _NO_SECRET = "a secret could not be fetched; check that it exists, and the execution role"
 _FULL_DISK = "the disk is full; write less, or on Batch raise the queue's diskGib"
 _WRONG_ARCHITECTURE = "the image is for another architecture; run `cloudrl build --push`"
-_TOO_LARGE = "no host of the queue can hold it; ask for fewer CPUs or GPUs, or less memory"
+TOO_LARGE = "no host of the queue can hold it; ask for fewer CPUs or GPUs, or less memory"
 
 # The first sign that fits decides, so a cause comes before its symptom.
 _IN_ANY_OUTPUT = {
@@ -36,8 +40,8 @@ _FROM_THE_QUEUE = {
     "ec2_instance_configuration_unsupported": (
         "the queue's instance types do not suit its zones or its launch template; change them"
     ),
-    "job_resource_requirement": _TOO_LARGE,
-    "compute_environment_max_resource": _TOO_LARGE,
+    "job_resource_requirement": _NOT_PLACED,
+    "compute_environment_max_resource": TOO_LARGE,
     "service_role_permissions": "Batch's service role lacks a permission",
     "host ec2": HOST_LOST,
     "exceeded timeout": "it ran past Batch's own timeout",

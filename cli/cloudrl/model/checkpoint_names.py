@@ -16,12 +16,10 @@ class Kind(Enum):
     BARE = "bare"  # the name does not say
     PART = "part"  # an agent or a rank, unless its values say otherwise: skrl saves agent_4800.pt
     SHARD = "shard"
-    REWARD = "reward"
-    MEASURE = "measure"  # a loss, or any other fraction
+    SCORE = "score"  # a reward, a loss, or any other fraction
 
 
 PROGRESS = (Kind.STEP, Kind.COUNT, Kind.TIME)
-SCORES = (Kind.REWARD, Kind.MEASURE)
 
 
 class Field(NamedTuple):
@@ -38,8 +36,7 @@ _LABELS = {
     Kind.STEP: r"(global|env|time|train|total)?steps?|frames?",
     Kind.COUNT: r"e|eps?|epochs?|episodes?|it|itr|iters?|iterations?|updates?|ckpt|checkpoint",
     Kind.PART: r"agent|player|policy|actor|critic|q|qf|rank|worker|member|expert|part|shard",
-    Kind.REWARD: r"rew|rewards?|ret|returns?|score",
-    Kind.MEASURE: r"loss|acc|accuracy|err|error",
+    Kind.SCORE: r"rew|rewards?|ret|returns?|score|loss|acc|accuracy|err|error",
 }
 # These tell one model from another, so they stay in the pattern.
 _IDENTITY = re.compile(r"v|ver|version|seed|lr|gamma|bs|size|dim|hidden|width|layers?")
@@ -130,6 +127,6 @@ def _field(match: re.Match[str]) -> Field | None:
     kind = next((kind for kind, words in _LABELS.items() if re.fullmatch(words, label)), Kind.BARE)
     is_whole_by_nature = kind is Kind.COUNT and not label.startswith("epoch")  # eps0.1, ckpt_0.9
     if (kind in (Kind.BARE, Kind.PART) or is_whole_by_nature) and not text.isdigit():
-        return Field(Kind.MEASURE, value)
+        return Field(Kind.SCORE, value)
     is_in_word = before[-1:].isalpha() and len(text) == 1 and label != "model"  # td3, a2c
     return None if kind is Kind.BARE and is_in_word else Field(kind, value)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cloudrl.model.checkpoint_names import PROGRESS, SCORES, Field, Kind, is_auxiliary, parse, role
+from cloudrl.model.checkpoint_names import PROGRESS, Field, Kind, is_auxiliary, parse, role
 
 _LARGEST_ENSEMBLE = 32
 _COUNTERS = (*PROGRESS, Kind.BARE, Kind.PART)  # the likeliest first
@@ -58,13 +58,7 @@ class Series:
             for n in sorted({number for family in families for number in family.files})
         ]
         self.pattern, fields = parse(self.members[0].model.path)
-        self._has_scores = any(field.kind in SCORES for field in fields)
-
-    def is_evident(self) -> bool:
-        """Returns whether the names alone show stages of one training, and claim no score."""
-        gaps = {b.number - a.number for a, b in zip(self.members, self.members[1:])}
-        is_regular = len(gaps) == 1 and min(gaps) >= 10
-        return (self.kind in PROGRESS or is_regular) and not self._has_scores
+        self._has_scores = any(field.kind is Kind.SCORE for field in fields)
 
     def may_be_an_ensemble(self) -> bool:
         numbers = {each.number for each in self.members}

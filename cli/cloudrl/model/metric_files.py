@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from functools import lru_cache
 from typing import Iterable, NamedTuple
@@ -11,6 +12,7 @@ from cloudrl.model.records import Settings
 # Of several files that log one name, only those of the first rank among them count.
 NAMED, PRIMARY, SECONDARY, LAST_RESORT = range(4)
 PRINTED = "(printed)"  # in place of a file's name, for what a pattern found in the run's log
+EVENTS, MONITOR, WANDB = "*tfevents*", "*monitor.csv", "run-*.wandb"
 
 _QUOTED_CELL = re.compile(r'"[^"]*"')
 _NUMBERED_PART = re.compile(
@@ -23,10 +25,11 @@ class Format(NamedTuple):
     pattern: str  # of the path's last parts
     rank: int
     grows: bool = True  # it is appended to, not saved anew
+    has_steps: bool = False  # whatever the script logs
 
 
 FORMATS = (
-    Format("*tfevents*", r"[^/]*tfevents[^/]*", PRIMARY),
+    Format(EVENTS, r"[^/]*tfevents[^/]*", PRIMARY, has_steps=True),
     Format("metrics.jsonl", r"metrics\.jsonl", PRIMARY),
     Format("result.json", r"result\.json", PRIMARY),
     Format("progress.csv", r"progress\.csv", PRIMARY),
@@ -34,11 +37,11 @@ FORMATS = (
     Format("progress.txt", r"progress\.txt", SECONDARY),
     Format("metrics.csv", r"metrics\.csv", SECONDARY),
     Format("scores.jsonl", r"scores\.jsonl", SECONDARY),
-    Format("*monitor.csv", r"([^/]*\.)?monitor\.csv", SECONDARY),
-    Format("evaluations.npz", r"evaluations\.npz", SECONDARY, grows=False),
-    Format("trainer_state.json", r"trainer_state\.json", SECONDARY, grows=False),
-    Format("scalars/*.csv", r"scalars/.+\.csv", SECONDARY),
-    Format("run-*.wandb", r"run-[^/]+\.wandb", LAST_RESORT),  # its steps may count calls
+    Format(MONITOR, r"([^/]*\.)?monitor\.csv", SECONDARY),
+    Format("evaluations.npz", r"evaluations\.npz", SECONDARY, grows=False, has_steps=True),
+    Format("trainer_state.json", r"trainer_state\.json", SECONDARY, grows=False, has_steps=True),
+    Format("scalars/*.csv", r"scalars/.+\.csv", SECONDARY, has_steps=True),
+    Format(WANDB, r"run-[^/]+\.wandb", LAST_RESORT),  # its steps may count calls
 )
 _ANY_FORMAT = re.compile(
     "(?:^|/)(?:{})\\Z".format("|".join(f"(?P<f{n}>{f.pattern})" for n, f in enumerate(FORMATS))),
@@ -76,6 +79,18 @@ def preferred(writers: Iterable[str]) -> list[str]:
 def writer_of(path: str) -> str:
     """Gives one name to files that make one log: workers' monitors, or checkpoints' states."""
     return _NUMBERED_PART.sub("", path)
+
+
+@lru_cache(maxsize=4096)
+def family_of(writer: str) -> str:
+    """Gives one name to the files that a script may write in turn, as PPO_1 and PPO_2."""
+    name = format_of(writer)
+    return name if name == WANDB else re.sub(r"\d+", "", f"{posixpath.dirname(writer)}/{name}")
+
+
+def naturally(path: str) -> list[str]:
+    """Sorts version 2 before version 10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
 
 
 def no_metric_note(settings: Settings) -> str:

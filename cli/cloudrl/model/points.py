@@ -40,6 +40,18 @@ class Point(NamedTuple):
     time: float
 
 
+class Counted(Point):
+    """A point whose step was not logged, but counted from the top of its file."""
+
+    __slots__ = ()
+
+
+class Recounted(Counted):
+    """The first point of a script that began again in the same file, whose count goes on."""
+
+    __slots__ = ()
+
+
 class Segment(NamedTuple):
     """Points of one tag that one file gave in one attempt."""
 

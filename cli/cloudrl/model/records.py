@@ -30,6 +30,30 @@ RUN_ID = "WANDB_RUN_ID"  # empty in the settings, it means that W&B picks its ow
 
 
 @dataclass(frozen=True)
+class Parent:
+    """The run whose checkpoint another starts from, as it stood then."""
+
+    experiment: str  # of the same project; `NAME@N` if it was taken from an archive
+    id: str
+    generation: int
+    attempts: int
+    store: str | None = None  # if that is not the child's own
+
+    @property
+    def version(self) -> tuple[int, int]:
+        return self.generation, self.attempts
+
+    def origin(self, path: str) -> str:
+        """Names one of its checkpoints, as an evaluation's id hashes it."""
+        name = self.experiment.partition("@")[0]
+        return f"{name}/{run_key(self.id, self.generation)}/{self.attempts}/{path}"
+
+
+def run_key(id_: str, generation: int) -> str:
+    return f"{id_}-{generation}" if generation else id_
+
+
+@dataclass(frozen=True)
 class Run:
     """One command with one set of parameters and one seed."""
 
@@ -51,11 +75,12 @@ class Run:
     trial: int | None = None
     pruning: dict[str, Any] | None = None
     files: dict[str, str] = field(default_factory=dict)  # to write into its folder, by name
+    parent: dict[str, Any] | None = None  # a Parent, if its checkpoint is another run's
 
     @property
     def key(self) -> str:
         """Its name in the store. A reset takes a new name, which leaves the old one archived."""
-        return f"{self.id}-{self.generation}" if self.generation else self.id
+        return run_key(self.id, self.generation)
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -106,6 +131,8 @@ class Settings:
     wandb: dict[str, str] = field(default_factory=dict)  # its variables
     wandb_key_file: str | None = None
     experiment_files: list[str] = field(default_factory=list)  # in the snapshot, but no code
+    typed_secrets: list[str] = field(default_factory=list)  # the variables of its references
+    withheld: list[str] = field(default_factory=list)  # the first files left out as secrets
     found_secrets: list[str] = field(default_factory=list)  # those that nobody asked for
     repository: str | None = None  # an archive of the `.git` that a run gets
     folders: list[str] = field(default_factory=list)  # the empty ones of the code and inputs
@@ -123,6 +150,8 @@ class Settings:
     mounts: dict[str, str] = field(default_factory=dict)  # name -> a whole path where runs are
     named_output: bool = False  # {output} has a name of the run's own
     uncommitted: list[str] | None = None  # the first files that differ from `commit`, if known
+    # Each metric and mode that the user stated for the checkpoints, or for a parent's runs.
+    objectives: list[list[Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -181,9 +210,11 @@ class AttemptReport:
     outputs: int | None = None  # how many files it left
     warnings: list[str] = field(default_factory=list)
     secondary: list[str] = field(default_factory=list)  # metrics that no primary format logged
+    stepless: list[str] | None = None  # metrics whose steps are row numbers; None if not recorded
     software: str | None = None  # the digest of its record, so that like ones are read once
     usage: dict[str, float] = field(default_factory=dict)  # as in `RunStatus`
     steps_per_second: float | None = None  # in this attempt, while it runs
+    full_disk: bool = False  # it failed while its disk had no room
 
     def __post_init__(self) -> None:
         """Rejects a damaged report where it is read."""

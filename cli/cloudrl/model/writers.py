@@ -7,14 +7,28 @@ import posixpath
 import re
 from collections import Counter
 from operator import attrgetter
-from typing import Mapping, Tuple
+from typing import Mapping, Sequence, Tuple
 
-from cloudrl.model.metric_files import format_of, preferred
-from cloudrl.model.points import Point
+from cloudrl.model.extents import (
+    END,
+    Extent,
+    Outline,
+    looks_trained,
+    numbered,
+    pieces,
+    starts_again,
+    was_cut_short,
+)
+from cloudrl.model.metric_files import EVENTS, family_of, format_of, naturally, preferred
+from cloudrl.model.placement import placed
+from cloudrl.model.points import Point, Segment
 
 Span = Tuple[int, int]  # the first and the last step
 
 _SAME_VALUE = 1e-3  # formats round differently
+_BURST = 1  # second
+_NEARLY_ALL = 0.8
+_LIGHTNING_VERSION = re.compile(r"(?<![^/])version_\d+/")  # each is a start of the trainer
 
 
 def without_digits(writer: str) -> str:
@@ -64,21 +78,87 @@ def named_chains(tag: str, spans: Mapping[str, Span]) -> dict[str, list[str]]:
     return names
 
 
-def series_of(tag: str, written: Mapping[str, list[Point]]) -> dict[str, list[Point]]:
-    """Turns one attempt's points of a tag, by writer, into its metrics, each in step order."""
-    by_step = {name: sorted(written[name], key=attrgetter("step")) for name in preferred(written)}
-    if len(by_step) == 1:
-        return {tag: by_step.popitem()[1]}
-    originals: dict[str, list[Point]] = {}
+def resumptions(extents: Mapping[str, Extent]) -> dict[str, list[str]]:
+    """Groups the files of a run that was resumed, in the order of writing, under the last one."""
+    found: dict[str, list[str]] = {}
+    so_far: dict[str, Extent] = {}
+    for writer in sorted(extents, key=naturally):
+        extent = extents[writer]
+        kin = (each for each in reversed(found) if family_of(each) == family_of(writer))
+        before = next((each for each in kin if _resumes(so_far[each], extent, each, writer)), None)
+        found[writer] = [writer] if before is None else [*found.pop(before), writer]
+        so_far[writer] = extent if before is None else so_far[before].then(extent)
+    # A folder may be named after a date or a host, and then only the times show the order.
+    for writer in sorted(found, key=lambda each: so_far[each].first.time):
+        extent = so_far[writer]
+        kin = (each for each in found if format_of(each) == format_of(writer))
+        if before := next((each for each in kin if _goes_on(so_far[each], extent)), None):
+            found[writer] = [*found.pop(before), *found[writer]]
+            so_far[writer] = so_far[before].then(extent)
+    return found
+
+
+def _goes_on(earlier: Extent, later: Extent) -> bool:
+    """Returns whether a log was begun after the other, redid its last steps and got further."""
+    is_redone = earlier.first.step < later.first.step < earlier.last.step < later.last.step
+    is_after = earlier.first.time + _BURST < earlier.last.time <= later.first.time
+    return is_redone and is_after and not starts_again(earlier, later)
+
+
+def _resumes(earlier: Extent, later: Extent, before: str, writer: str) -> bool:
+    """Tells a log that takes over from another from one that a second worker keeps beside it."""
+    began, ended, again = earlier.first.time, earlier.last.time, later.first.time
+    is_after = began < ended <= again
+    # Files that were written in one burst may have been filled side by side.
+    is_in_turn = (is_after and ended - began > _BURST) or _version(before) != _version(writer)
+    if starts_again(earlier, later):
+        if was_cut_short(earlier, later):
+            return is_in_turn or (is_after and format_of(writer) == EVENTS)
+        return is_in_turn and looks_trained(earlier, later)
+    if is_in_turn or later.first.step > earlier.last.step:
+        return True
+    is_beside = again < (began + ended) / 2 and began < later.last.time and began < ended
+    shared, whole = (earlier.last.step - each.first.step for each in (later, earlier))
+    # With no times to go by, two that end together are workers, of which one began late.
+    is_beside |= later.size > END and abs(later.last.step - earlier.last.step) <= later.gap
+    return later.size > 1 and not is_beside and shared < _NEARLY_ALL * whole
+
+
+def _version(writer: str) -> list[str]:
+    return _LIGHTNING_VERSION.findall(writer)
+
+
+def logs_of(tag: str, attempt: int, written: Mapping[str, list[Point]]) -> dict[str, list[Segment]]:
+    """Sorts one attempt's points of a tag, by writer, into its metrics and their logs in turn."""
+    outlines = {writer: Outline(written[writer]) for writer in preferred(written)}
+    logs = {
+        chain[0]: [
+            Segment(attempt, writer, list(points))
+            for writer in chain
+            for points in _in_order(written[writer], outlines[writer])
+        ]
+        for chain in resumptions({w: each.extent for w, each in outlines.items()}).values()
+    }
+    if len(logs) == 1:
+        return {tag: logs.popitem()[1]}
+    curves = {writer: placed(own)[0] for writer, own in logs.items()}
+    spans: dict[str, Span] = {}
     # Of two with the same values, the one that counts steps beats the one that counts rows.
-    for writer in sorted(by_step, key=lambda w: (-len(by_step[w]), -by_step[w][-1].step, w)):
-        if not any(_is_copy(writer, other, by_step) for other in originals):
-            originals[writer] = by_step[writer]
-    spans = {writer: (points[0].step, points[-1].step) for writer, points in originals.items()}
+    for writer in sorted(curves, key=lambda w: (-len(curves[w]), -curves[w][-1].step, w)):
+        if not any(_is_copy(writer, other, curves) for other in spans):
+            spans[writer] = curves[writer][0].step, curves[writer][-1].step
     return {
-        name: [point._replace(metric=name) for writer in chain for point in originals[writer]]
+        name: [log for writer in chain for log in logs[writer]]
         for name, chain in named_chains(tag, spans).items()
     }
+
+
+def _in_order(points: list[Point], outline: Outline) -> Sequence[Sequence[Point]]:
+    if outline.is_in_turn:
+        return pieces(points)
+    if outline.is_stepless:
+        return [[numbered(number, point) for number, point in enumerate(points, 1)]]
+    return [sorted(points, key=attrgetter("step"))]
 
 
 def _is_copy(writer: str, longer: str, written: Mapping[str, list[Point]]) -> bool:

@@ -62,7 +62,7 @@ class Registry:
 
 
 class Handle:
-    """This process's part in a plan that it started. A scheduler's jobs need none."""
+    """This process's part in a plan that it started. Jobs that a scheduler has taken need none."""
 
     def __init__(self, started: set[str]) -> None:
         self.started = started  # the ids of the runs that it has set going
@@ -135,6 +135,10 @@ class Queue(ABC):
 
     def release(self, plan: Plan) -> None:
         """Removes what a plan that has ended left behind. It may be called more than once."""
+        return
+
+    def release_stored(self, records: ExperimentStore, plan: Plan) -> None:
+        """Like `release`, for what its jobs needed in the store."""
         return
 
     def sweep(self, records: ExperimentStore) -> None:

@@ -1,5 +1,6 @@
 # The text of this file starts every job. It fetches the runner that the submitter stored, and
 # calls the function that CLOUDRL_JOB names as its entry.
+import errno
 import importlib
 import json
 import os
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from importlib import metadata, util
 
 CANNOT_WORK = 91  # as in model/exit_codes.py, which is yet to be fetched
@@ -35,8 +37,14 @@ def provide_boto3(folder: str) -> None:
 
 def fetch(url: str, path: str, tries: int) -> None:
     if not url.startswith("s3://"):
-        shutil.copyfile(url, path)
-        return
+        for left in reversed(range(tries)):
+            try:
+                shutil.copyfile(url, path)
+                return
+            except OSError as error:  # as NFS gives while another submission replaces the file
+                if not left or error.errno not in (errno.ESTALE, errno.EIO):
+                    raise
+                time.sleep(0.5)
     provide_boto3(os.path.dirname(path))
     import boto3
     from botocore.config import Config

@@ -3,12 +3,15 @@
 import logging
 import netrc
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from cloudrl.errors import Refused
 from cloudrl.experiment.text_file import read_text
+from cloudrl.experiment.typed_secrets import TypedSecrets
 from cloudrl.model.records import Settings
+from cloudrl.model.references import name_in
 
 log = logging.getLogger(__name__)
 
@@ -17,13 +20,33 @@ _WANDB_HOSTS = ["api.forge.coreweave.com", "api.wandb.ai"]  # since wandb 0.31, 
 
 
 def secret_values(settings: Settings) -> dict[str, str]:
-    values = {}
+    values = available_secrets(settings) | typed_values(settings.typed_secrets)
     for name in settings.secrets:
-        value = wandb_key(settings) if name == WANDB_KEY else os.environ.get(name)
-        if not value:
+        if name not in values:
             fix = "Run `wandb login`" if name == WANDB_KEY else "Export it"
             raise Refused(f"The secret {name} is not set here. {fix}, and run this again.")
-        values[name] = value
+    return values
+
+
+def available_secrets(settings: Settings) -> dict[str, str]:
+    """Gives the values of those declared secrets that are set here."""
+    values = {
+        name: wandb_key(settings) if name == WANDB_KEY else os.environ.get(name)
+        for name in settings.secrets
+        if name not in settings.typed_secrets
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def typed_values(variables: Sequence[str]) -> dict[str, str]:
+    """Gives the values of references, by their variables, or says what to set."""
+    values = TypedSecrets(variables).values
+    if missing := [variable for variable in variables if variable not in values]:
+        raise Refused(
+            f"The runs need the value that was given as {' and '.join(map(name_in, missing))}, "
+            "which is a secret and so was not stored. "
+            f"Run `export {' '.join(f'{each}=VALUE' for each in missing)}`, and run this again."
+        )
     return values
 
 

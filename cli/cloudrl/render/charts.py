@@ -8,12 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from cloudrl.analysis.curves import Curve, LiveCurve
+from cloudrl.analysis.intervals import FEWEST_FOR_INTERVAL
 from cloudrl.analysis.report import Aggregate, Group, Report
 from cloudrl.analysis.significance import Array
+from cloudrl.analysis.thinning import unbroken
 
 MOST_BANDS = 8  # more would hide each other, so the rest show on hover
 # They stay apart for colour-blind readers: six of Okabe and Ito's, a grey and Paul Tol's wine.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#882255"]
+BANDS = f"Bands are 95% intervals; a mean of under {FEWEST_FOR_INTERVAL} seeds has their range."
+GAPS = "A line breaks where a seed logged NaN."
 
 _TINY = 1e-250  # less is drawn as 0, since an axis's own arithmetic would underflow
 
@@ -97,27 +101,53 @@ def value_axis(
     curves: Sequence[Curve], start: float, end: float, log: bool = False, seeds: bool = False
 ) -> Axis:
     """Fits the means, and the bands or the seeds. With no value above 0, it is not `log`."""
-    lines = [curve.mean for curve in curves]
+    drawn = [curve.mean for curve in curves]
     for curve in curves if seeds else curves[:MOST_BANDS]:
         # The band of a few seeds can be far wider than they are apart, and would flatten all.
-        lines += [curve.seeds.ravel()] if isinstance(curve, LiveCurve) else [curve.low, curve.high]
-    values = np.concatenate(lines)
+        drawn += [curve.seeds.ravel()] if isinstance(curve, LiveCurve) else [curve.low, curve.high]
+    values = np.concatenate(drawn)
+    values = values[~np.isnan(values)]
     if log and len(powers := np.log10(values[values > _TINY])):
         return LogAxis.over([powers.min(), powers.max()], start, end)
-    return Axis.over([np.nanmin(values), np.nanmax(values)], start, end)
+    return Axis.over([values.min(), values.max()] if len(values) else [0], start, end)
 
 
 def bar_axis(scores: Iterable[float], rows: Iterable[Group | Aggregate]) -> Axis:
     return Axis.over([*scores, *(end for row in rows for end in row.ci or ())], 5, 215)
 
 
-def points(x: Axis, y: Axis, steps: Array, values: Array) -> str:
-    known = ~np.isnan(values)
-    places = np.column_stack([x.pixels(steps[known]), y.pixels(values[known])])
-    return ("%.1f,%.1f " * len(places) % tuple(places.ravel().tolist())).rstrip()
+def lines(
+    x: Axis, y: Axis, steps: Array, values: Array, where: Array | bool = True
+) -> list[list[str]]:
+    """Gives the points of each unbroken part of a line."""
+    parts = unbroken(~np.isnan(values) & where)
+    return [_points(x, y, steps[part], values[part]) for part in parts]
+
+
+def mean_lines(x: Axis, y: Axis, curve: Curve) -> list[tuple[bool, list[str]]]:
+    """Gives the parts of a mean, each with whether it lacks seeds. Those join their neighbours."""
+    lacking = curve.lacks_seeds if isinstance(curve, LiveCurve) else np.zeros(len(curve.mean), bool)
+    joined = np.convolve(lacking, np.ones(3))[1:-1] > 0
+    return [
+        (is_partial, points)
+        for is_partial, where in ((False, ~lacking), (True, joined))
+        for points in lines(x, y, curve.steps, curve.mean, where)
+    ]
+
+
+def bands(x: Axis, y: Axis, curve: Curve) -> list[list[str]]:
+    """Gives the outline of each unbroken part of a band."""
+    tops, bottoms = (lines(x, y, curve.steps, end) for end in (curve.high, curve.low))
+    return [top + bottom[::-1] for top, bottom in zip(tops, bottoms, strict=True)]
+
+
+def _points(x: Axis, y: Axis, steps: Array, values: Array) -> list[str]:
+    places = np.column_stack([x.pixels(steps), y.pixels(values)])
+    return ("%.1f,%.1f " * len(places) % tuple(places.ravel().tolist())).split()
 
 
 def readings(curve: LiveCurve) -> str:
-    """Lists the mean, half the interval and the number of runs at each step, for a pointer."""
-    figures = np.column_stack([curve.mean, curve.high - curve.mean, curve.counts])
-    return ("%.5g,%.2g,%d " * len(figures) % tuple(figures.ravel().tolist())).rstrip()
+    """Lists at each step the mean, its band's reach either way, and the runs, for a pointer."""
+    reaches = curve.mean - curve.low, curve.high - curve.mean
+    figures = np.nan_to_num(np.column_stack([curve.mean, *reaches, curve.counts]))
+    return ("%.5g,%.2g,%.2g,%d " * len(figures) % tuple(figures.ravel().tolist())).rstrip()

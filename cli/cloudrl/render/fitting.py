@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 _MOST_TICKS = 6
 _TICK_GAP = 5  # points
 _SMALLEST_FONT = 6.5
-_WORD = re.compile(r".{1,16}?(?:[ /_,-]+|(?<=[a-z])(?=[A-Z])|$)|.{16}")  # where a line may end
+_WORD = re.compile(r".{1,16}?(?:[ /_,-]+|(?<=[a-z])(?=[A-Z][a-z])|$)|.{16}")  # where a line may end
 
 
 class PaperFigure(Figure):
@@ -31,8 +31,8 @@ class PaperFigure(Figure):
             super().savefig(*args, **kwargs)
 
 
-def add_legend(figure: Figure, entries: Mapping[str, Any], may_grow: bool) -> None:
-    """Puts a legend below the panels, in as few rows as fit."""
+def add_legend(figure: Figure, entries: Mapping[str, Any], note: str, may_grow: bool) -> None:
+    """Puts a legend and a note below the panels, in as few rows as fit."""
     for columns in sorted({math.ceil(len(entries) / n) for n in range(1, len(entries) + 1)})[::-1]:
         legend = figure.legend(
             list(entries.values()),
@@ -44,7 +44,10 @@ def add_legend(figure: Figure, entries: Mapping[str, Any], may_grow: bool) -> No
             frameon=False,
             columnspacing=1.4,
             handlelength=1.8,
+            title=note,
         )
+        legend.get_title().set(color="0.3", multialignment="center")
+        _fit(legend.get_title(), 0.9 * figure.bbox.width)
         if legend.get_window_extent().width <= figure.bbox.width or columns == 1:
             break
         legend.remove()
@@ -58,6 +61,8 @@ def add_legend(figure: Figure, entries: Mapping[str, Any], may_grow: bool) -> No
 
 def fit_text(figure: Figure) -> None:
     """Fits titles and labels to their panel, and thins ticks that would touch."""
+    for title in figure.texts:  # matplotlib's own wrapping would read two $ as a formula
+        _fit(title, 0.96 * figure.bbox.width, smallest=float(title.get_fontsize()))
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(_locator(_MOST_TICKS))
@@ -88,7 +93,7 @@ def _ticks_touch(axis: Axis, gap: float) -> bool:
     return any(one.overlaps(other) for one, other in itertools.pairwise(boxes))
 
 
-def _fit(text: Text, room: float) -> None:
+def _fit(text: Text, room: float, smallest: float = _SMALLEST_FONT) -> None:
     """Shrinks a text a little if that is enough, and else breaks it into lines."""
 
     def length() -> float:
@@ -96,10 +101,10 @@ def _fit(text: Text, room: float) -> None:
         return box.height if text.get_rotation() else box.width
 
     size = float(text.get_fontsize()) * room / max(length(), room)
-    if size >= _SMALLEST_FONT:
+    if size >= smallest:
         text.set_fontsize(size)
         return
-    text.set_fontsize(_SMALLEST_FONT)
+    text.set_fontsize(smallest)
     lines = [""]
     for word in _WORD.findall(text.get_text()):
         text.set_text((lines[-1] + word).rstrip())

@@ -16,6 +16,7 @@ _LATEX = {
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
     "±": r"$\pm$",
+    "\N{DAGGER}": r"$\dagger$",
     "≤": r"$\leq$",
     "≥": r"$\geq$",
     "∞": r"$\infty$",

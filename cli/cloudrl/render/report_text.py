@@ -24,7 +24,8 @@ def report_text(report: Report) -> Iterator[RenderableType]:
         yield from ("", plain(f"Across {len(report.tasks)} tasks, in normalised scores", "bold"))
         yield _table(verdicts.AGGREGATE_COLUMNS, verdicts.aggregate_rows(report))
         yield from _paragraph(verdicts.improvements(report))
-    if best := [trial for trial in report.trials if trial.score is not None][:_MOST_TRIALS]:
+    best = [trial for trial in report.trials if trial.score is not None][:_MOST_TRIALS]
+    if best and report.has_best_trial:
         yield from (
             "",
             plain(

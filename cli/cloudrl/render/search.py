@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cloudrl.experiment.labels import shown
-from cloudrl.render.tables import number
+from cloudrl.render.tables import interval, number
 from cloudrl.state.tuning import Pick, Tuning
 
 
@@ -14,8 +14,16 @@ def configuration(params: dict[str, Any]) -> str:
 
 def standing(tuning: Tuning, rank: str = "Leader") -> str:
     if best := tuning.best:
-        return f"{_used(tuning)} {rank}: {configuration(best.params)} ({number(best.tuning_score)})"
+        score = f"{number(best.tuning_score)}; {_direction(tuning)}"
+        return f"{_used(tuning)} {rank}: {_values(best)} ({score})"
     return _used(tuning)
+
+
+def no_effect(axes: list[str]) -> str:
+    return (
+        f"No value of {' or '.join(axes)} is best: trials with other values gave identical curves. "
+        "Check that the script reads it."
+    )
 
 
 def outcome(tuning: Tuning) -> Iterator[str]:
@@ -24,14 +32,31 @@ def outcome(tuning: Tuning) -> Iterator[str]:
         yield standing(tuning)
         return
     yield _used(tuning)
-    yield f"Best: {configuration(best.params)}"
+    yield f"Best: {_values(best)}"
+    if best.no_effect:
+        yield no_effect(best.no_effect)
     scale = f", normalised over {tuning.tasks} tasks" if tuning.tasks > 1 else ""
     chosen_on = f"{number(best.tuning_score)} on those that chose it"
-    yield f"{tuning.metric}{scale}: {_score(best)} ({chosen_on})"
+    yield f"{tuning.metric}{scale}: {_score(best)} ({chosen_on}); {_direction(tuning)}"
     if tuning.defaults and tuning.defaults.score is not None:
         yield f"With no axis set: {_score(tuning.defaults)}"
     yield from filter(None, [tuning.verdict])
     yield f"To run it: {best.submit}"
+
+
+def _values(pick: Pick) -> str:
+    return configuration(
+        {k: "(tied)" if k in pick.no_effect else v for k, v in pick.params.items()}
+    )
+
+
+def _direction(tuning: Tuning) -> str:
+    def better(is_higher: bool) -> str:
+        return "higher" if is_higher else "lower"
+
+    if tuning.tasks > 1:
+        return f"{better(tuning.mode == 'max')} {tuning.metric} is better, and scores higher"
+    return f"{better(tuning.maximises)} is better"
 
 
 def _used(tuning: Tuning) -> str:
@@ -39,6 +64,6 @@ def _used(tuning: Tuning) -> str:
 
 
 def _score(pick: Pick) -> str:
-    interval = f" [{number(pick.ci[0])}, {number(pick.ci[1])}]" if pick.ci else ""
+    spread = f" {interval(pick.ci)}" if pick.ci else ""
     seeds = f"{len(pick.seeds)} fresh seeds" if pick.seeds[1:] else "1 fresh seed"
-    return f"{number(pick.score)}{interval} on {seeds}"
+    return f"{number(pick.score)}{spread} on {seeds}"

@@ -11,8 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from cloudrl.experiment.labels import SHORT_ID, shown, title, values_of
+from cloudrl.model.metric_mode import mode_of
 from cloudrl.model.records import State
-from cloudrl.model.returns import return_metric
+from cloudrl.model.returns import return_candidates
 from cloudrl.render.usage import HEADINGS, time_left, usage_cells
 from cloudrl.state.estimates import total_steps
 from cloudrl.state.status import UNSUCCESSFUL, RunStatus
@@ -28,7 +29,6 @@ _STYLES = {
     "pruned": "dim",
 }
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
-_OUTCOME = re.compile(r"return|reward|score|success|accuracy", re.IGNORECASE)
 PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
 _FAILURES = ("failed", "timed_out")
 _MOST_METRICS = 3
@@ -159,19 +159,25 @@ def story(runs: Sequence[RunStatus]) -> str:
 
 def chosen_metrics(runs: Sequence[RunStatus]) -> list[str]:
     names = dict.fromkeys(name for run in runs for name in run.metrics)
-    main = return_metric(names)
-
-    def rank(name: str) -> int:
-        """The return comes first, then other outcomes, then losses."""
-        return [name == main, bool(_OUTCOME.search(name)), "loss" in name.lower(), True].index(True)
-
-    return sorted(names, key=rank)[:_MOST_METRICS]
+    returns = return_candidates(names)
+    # The return comes first, then other outcomes, then losses.
+    others = sorted(names, key=lambda name: ["max", "min", None].index(mode_of(name)))
+    return list(dict.fromkeys([*returns, *others]))[:_MOST_METRICS]
 
 
 def number(value: float | str | None) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def interval(ci: tuple[float, float] | None) -> str:
+    """Word an interval, with enough digits that its ends differ."""
+    if not ci:
+        return "none"
+    precise = ([f"{end:.{digits}g}" for end in ci] for digits in range(5, 18))
+    ends = next(each for each in (list(map(number, ci)), *precise) if each[0] != each[1])
+    return f"[{', '.join(ends)}]"
 
 
 def clock(seconds: float | None) -> str:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.console import Group as Renderables
 from rich.text import Text
 
-from cloudrl.errors import did_you_mean
+from cloudrl.errors import did_you_mean, listed
 from cloudrl.experiment.labels import SHORT_ID, label, varying
 from cloudrl.integrations.rllib import program
 from cloudrl.model.records import FINISHED
@@ -149,10 +149,13 @@ def _print_checkpoints(status: Status, console: Console) -> None:
     if not runs:
         return
     keys, name = varying(runs), status.experiment
-    console.print("\nBest checkpoints:")
+    firsts = (run.checkpoints[0] for run in runs if run.checkpoints[0].get("metric"))
+    by = {f"{'lowest' if c['mode'] == 'min' else 'highest'} {c['metric']}" for c in firsts}
+    console.print("")
+    console.print(tables.plain("Best checkpoints" + (f", by the {listed(by)}:" if by else ":")))
     for run in runs[:MOST_ROWS]:
         best = run.checkpoints[0]
-        score = "" if best["score"] is None else f" ({tables.number(best['score'])})"
+        score = " (no score)" if best["score"] is None else f" ({tables.number(best['score'])})"
         path = f"{run.path}/{best['path']}".removeprefix(f"{Path.cwd()}/")
         console.print(tables.plain(f"  {label(run, keys) or run.id}{score}: {path}"))
     if len(runs) > MOST_ROWS:

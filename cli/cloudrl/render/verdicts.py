@@ -1,10 +1,12 @@
 """A report in sentences and rows of figures, for the terminal and the page alike."""
 
+import math
 from collections.abc import Iterator
 
+from cloudrl.analysis.objections import FEW_SEEDS
 from cloudrl.analysis.report import Aggregate, Group, Overall, Report
-from cloudrl.analysis.statistics import FEW_SEEDS, Comparison, Interval
-from cloudrl.render.tables import number
+from cloudrl.analysis.statistics import Comparison
+from cloudrl.render.tables import interval, number
 
 _MOST_PAIRS = 15
 _MOST_NAMED = 20
@@ -13,7 +15,7 @@ _SMALLEST_SHOWN = 0.0001
 AGGREGATE_COLUMNS = ["IQM", "95% interval"]
 NO_PEEKING = (
     "To settle an open comparison, use fresh seeds and a plan made beforehand: "
-    "adding seeds by hand until a winner appears inflates false winners."
+    "seeds that are added by hand after a look are judged much more strictly."
 )
 
 
@@ -42,15 +44,11 @@ def scored_by(report: Report) -> str:
 
 
 def method(report: Report) -> str:
-    if report.looks:
+    if report.is_planned:
         return "Verdicts use Pocock's level at each planned look, shared among all pairs."
     if report.counts_steps:
         return "Verdicts use an exact rank-sum test, Holm-corrected over all pairs."
     return "Verdicts use Welch's t, Holm-corrected over all pairs, and a shuffle test."
-
-
-def interval(ci: Interval | None) -> str:
-    return f"[{number(ci[0])}, {number(ci[1])}]" if ci else "none"
 
 
 def ranked(report: Report, task: str | None) -> list[int]:
@@ -103,7 +101,7 @@ def is_open(report: Report) -> bool:
 
 def how_to_settle(report: Report) -> str:
     return (
-        f"{NO_PEEKING} This adds them safely: {report.follow_up}"
+        f"{NO_PEEKING} This adds them in rounds: {report.follow_up}"
         if report.follow_up
         else NO_PEEKING
     )
@@ -117,7 +115,9 @@ def improvements(report: Report) -> Iterator[str]:
         chance, ci, verdict = each.probability, each.ci, overall.get((a, b))
         if chance < 0.5:
             a, b, chance, ci = b, a, 1 - chance, ci and (1 - ci[1], 1 - ci[0])
-        spread = f" [{ci[0]:.2f}, {ci[1]:.2f}]" if ci else ""
+        # Rounded outwards, so that no interval looks certain.
+        ends = ci and (math.floor(ci[0] * 100) / 100, math.ceil(ci[1] * 100) / 100)
+        spread = f" [{ends[0]:.2f}, {ends[1]:.2f}]" if ends else ""
         odds = f"A run of {a} beats one of {b} with probability {chance:.2f}{spread}."
         yield f"{odds} {_overall(verdict)}" if verdict else odds
 
@@ -155,9 +155,12 @@ def _verdict(report: Report, each: Comparison, swap: bool) -> str:
         return f"{ahead.label} beats {behind.label} by {gap}, {_p_text(each.p_corrected)}."
     why = f"undecided, as {each.withheld}" if each.withheld else "too close to call"
     # The other remedies are long, and each is given once, in a note.
-    advice = f" {each.remedy}" if each.withheld == FEW_SEEDS.cause else ""
+    advice = f" {each.remedy}" if each.withheld == FEW_SEEDS else ""
     if each.next_seeds:
-        advice += f" Its next look is at {each.next_seeds} seeds; `cloudrl resume` goes on."
+        resume = f"`cloudrl resume {ahead.experiment}`"
+        advice = f" Its next look is at {each.next_seeds} seeds; {resume} goes on."
+    elif each.seeds_needed and each.seeds_needed <= min(g.n + g.missing for g in (ahead, behind)):
+        advice += " A fresh comparison of these two alone would probably settle it."
     elif each.seeds_needed:
         count = f"about {each.seeds_needed}" if each.seeds_needed <= 1000 else "over 1,000"
         advice += f" A fresh comparison would need {count} seeds a side."

@@ -15,26 +15,33 @@ from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.points import Segment
 from cloudrl.model.programs import with_project_programs
 from cloudrl.model.records import FINISHED, AttemptReport, Run, State
+from cloudrl.runner import earlier
 from cloudrl.runner.job import Job
 from cloudrl.runner.monitor import gpu_usage, usage
+from cloudrl.runner.monitor.backoff import Backoff
 from cloudrl.runner.monitor.observers import Observers
+from cloudrl.runner.monitor.schedule import Tasks, scheduled
 from cloudrl.runner.monitor.step_rate import StepRate
+from cloudrl.runner.monitor.stop import may_be_crashing
 from cloudrl.runner.monitor.timers import Timers
+from cloudrl.runner.outputs.container import Container
+from cloudrl.runner.outputs.full_disk import complains_of_room, has_room, is_full
 from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.process import processes, wandb
 from cloudrl.runner.process.command import Command
 from cloudrl.runner.process.display import virtual_display
 from cloudrl.runner.process.environment import arguments, environment
 from cloudrl.runner.process.log import Log
+from cloudrl.runner.process.pipes import with_pipefail
 from cloudrl.runner.process.software import SoftwareRecorder
+from cloudrl.runner.salvage import no_room
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
-from cloudrl.store.layout import LOG, SAVES
+from cloudrl.store.layout import LOG
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.metrics import stored_segments
 from cloudrl.store.root import Damaged
-
-_READ_METRICS_EVERY = 0.5
+from cloudrl.store.run_folder import ABOVE
 
 
 class Attempt:
@@ -54,11 +61,13 @@ class Attempt:
             self._settings, run, self._storage, self._secrets, self._log.note
         )
         self._software = SoftwareRecorder(
-            RunFiles(job.records, run), number, self._storage.attempt_folder, self._workspace.folder
+            RunFiles(job.records, run), number, self._storage.attempt_folder, self._workspace.home
         )
         self._gpus = gpu_usage.GpuMeter(self._settings, job.owns_gpus, self._log.note)
         self._meter = usage.Meter(self._gpus)
         self._step_rate = StepRate()
+        self._backoff = Backoff()
+        self._container: Container | None = None
         self._cancelled: str | None = None
         # Outside a container of its own, the count would be of other runs too.
         self._earlier_kills = math.inf if job.root else processes.out_of_memory_kills()
@@ -70,9 +79,13 @@ class Attempt:
         with contextlib.closing(self._log), contextlib.ExitStack() as helpers:
             report = self._prepare_and_run(helpers)
         report = replace(report, retrying=may_retry and report.state == "failed")
-        self._storage.save_outcome(report, self._torn)
+        self._storage.save_outcome(report, self._torn, self._observers.full_disk)
         try:
             self._job.retry(lambda: self._storage.finish(report, self._torn))
+        except OSError as error:
+            if is_full(error):
+                raise no_room(self._job.records, self._run) from error
+            raise
         except CloudrlError as error:
             if not self._job.root:  # a worker's disk may not outlast its job
                 raise
@@ -87,6 +100,8 @@ class Attempt:
             with self._job.shutdown.interruptible():
                 self._storage.prepare(self._job, self._log.note)
                 self._observers.continue_from(self._number - 1, *self._job.retry(self._history))
+                if self._observers.stop.met and self._job.retry(self._was_crashing):
+                    self._observers.stop.forget()
             if self._observers.stop.met:  # by an attempt whose runner did not live to see it
                 self._observers.read(final=True)
                 return self._report("succeeded", self._success_note())
@@ -95,39 +110,62 @@ class Attempt:
             return self._report("interrupted", self._job.shutdown.reason)
         except (CloudrlError, OSError) as error:
             self._log.note(f"could not start: {error}")
-            return self._report("failed", f"could not start: {error}")
+            report = self._report("failed", f"could not start: {error}")
+            return replace(report, full_disk=is_full(error))
         return self._supervise(command)
 
     def _supervise(self, command: Command) -> AttemptReport:
-        timers = Timers(self._log.note)
-        try:
-            is_watched = self._run.pruning  # each moment's delay is budget spent
-            timers.every(_READ_METRICS_EVERY / (5 if is_watched else 1), self._read_metrics)
-            timers.every(self._storage.poll_every, self._heartbeat, self._storage.late_poll_every)
-            timers.every(self._settings.sync_every, self._sync, self._settings.late_sync_every)
-            timers.every(usage.SAMPLE_EVERY, self._meter.sample)
-            timers.every(gpu_usage.SAMPLE_EVERY, self._gpus.sample, gpu_usage.LATE_SAMPLE_EVERY)
-            state, reason = self._watch(command, timers)
-            if state == "timed_out":
-                self._log_stacks(command)
-        finally:
-            command.end(self._settings.grace)
-            timers.stop()
-            self._meter.finish()
-            self._log.flush()
+        tasks = Tasks(
+            read_metrics=self._read_metrics,
+            has_a_metric_file_changed=self._observers.has_a_file_changed,
+            look_for_cancel=self._look_for_cancel,
+            store_progress=self._store_progress,
+            record_software=self._software.update,
+            sync=self._sync,
+            meter=self._meter,
+            gpus=self._gpus,
+        )
+        context = (self._backoff, self._settings, self._run, self._storage, self._log.note)
+        with scheduled(tasks, *context) as timers:
+            try:
+                state, reason = self._watch(command, timers)
+                if state == "timed_out":
+                    self._log_stacks(command)
+                is_crashing = may_be_crashing(self._log.last_lines())
+                if state == "succeeded" and is_crashing:  # exit handlers may take seconds
+                    command.await_exit(self._settings.grace)
+                if state == "succeeded" and command.returncode != 0 and self._job.shutdown.reason:
+                    state, reason = self._why_shut_down()
+            finally:
+                command.end(self._settings.grace)
+                timers.stop()
+                self._meter.finish()
+                self._log.flush()
+        lost = self._rescue_outputs() or self._lost_to_full_disk()
         self._torn = command.torn_files
         self._observers.read(final=True, finished=command.returncode == 0, torn=self._torn)
         self._warn_of_secrets()
+        self._tell_where_outputs_are()
         self._record_software()
         # When the whole machine stops, the command gets a signal that we know nothing of.
-        ended_well = command.finished_unprompted and state != "interrupted"
-        if (ended_well or self._observers.stop.met) and not self._log.error:
+        may_be_prompted = state == "interrupted" and self._job.shutdown.may_have_reached_command
+        ended_well = command.finished_unprompted and not may_be_prompted
+        crashed = is_crashing if state == "interrupted" else command.crashed
+        if ended_well or (self._observers.stop.met and not crashed):
             state = "succeeded"
+        elif state == "succeeded" and crashed and command.returncode:
+            state, reason = "failed", self._why_failed(command.returncode)
+        if state == "succeeded" and lost:
+            state, reason = "failed", lost
         if state == "succeeded":
             reason = self._success_note()
             if not self._observers.step_and_metrics()[1]:
-                self._observers.warnings.append(no_metric_note(self._settings))
-        return replace(self._report(state, reason), exit_code=command.returncode)
+                if skipped := self._observers.skipped:  # which are among its warnings
+                    reason = "; ".join(filter(None, [reason, f"no metric was read: {skipped[0]}"]))
+                else:
+                    self._observers.warnings.append(no_metric_note(self._settings))
+        report = replace(self._report(state, reason), exit_code=command.returncode)
+        return replace(report, full_disk=state == "failed" and self._has_met_full_disk())
 
     def _start(self, stack: contextlib.ExitStack) -> Command:
         root = self._job.root
@@ -143,10 +181,20 @@ class Attempt:
             env["DISPLAY"], server = stack.enter_context(virtual_display())
         if root:
             argv = with_project_programs(argv, root)
+        argv = with_pipefail(argv, folder)
+        if self._settings.image and not root:
+            self._container = Container(self._workspace, self._settings)
+        shutdown, on_exit = self._job.shutdown, self._meter.see_exit
+        if shutdown.is_due():  # preparing may have taken long
+            raise Interrupted
         self._began = time.monotonic()
         self._meter.begin()
-        shutdown, on_exit = self._job.shutdown, self._meter.see_exit
-        return Command(argv, str(folder), env, self._log.write, shutdown, server, on_exit)
+        self._backoff.wake()
+        return Command(argv, str(folder), env, self._see_output, shutdown, server, on_exit)
+
+    def _see_output(self, data: bytes) -> None:
+        self._backoff.wake()
+        self._log.write(data)
 
     def _watch(self, command: Command, timers: Timers) -> tuple[State, str | None]:
         timeout, stop = self._settings.timeout, self._observers.stop
@@ -157,7 +205,7 @@ class Attempt:
             else:
                 self._job.shutdown.await_own_signal()
             stop.see_time(self._seconds())
-            if self._log.error:
+            if self._log.error and self._settings.metrics_pattern:
                 return "failed", f"its log could not be written: {self._log.error}"
             # Before the exit code: a script that is told to stop may well exit with 0.
             if self._job.shutdown.reason:
@@ -205,38 +253,71 @@ class Attempt:
         self._observers.read()
         self._step_rate.see(self._observers.step_and_metrics()[0], self._seconds())
 
-    def _heartbeat(self) -> None:
+    def _look_for_cancel(self) -> None:
         self._cancelled = self._cancelled or self._job.cancel_reason(self._run)
-        self._software.update()
+
+    def _store_progress(self) -> None:
         self._job.records.write_report(self._run, self._number, self._report("running"))
 
-    def _sync(self) -> None:
+    def _sync(self) -> bool:
         self._observers.read()
-        self._storage.sync()
-
-    def _earlier_report(self) -> AttemptReport | None:
-        records = self._job.records
-        for number in range(self._number - 1, 0, -1):
-            mark = records.end_mark(self._run, number) or "running"
-            report = records.report(self._run, number, mark)
-            if report:
-                # With an exit code it would say that the latest attempt was read to its end.
-                return report if number == self._number - 1 else replace(report, exit_code=None)
-        return None
+        return self._storage.sync()
 
     def _history(self) -> tuple[AttemptReport | None, list[Segment], list[bytes]]:
         """Reads the last report and, where they are needed, the earlier points and saves."""
-        report, files = self._earlier_report(), RunFiles(self._job.records, self._run)
-        attempts = range(1, self._number) if self._settings.checkpoints else ()
-        saves = [line for number in attempts for line in files.lines(number, SAVES)]
-        segments = stored_segments(files, self._number - 1)
+        records, before = self._job.records, self._number - 1
+        report, files = (
+            earlier.last_report(records, self._run, before),
+            RunFiles(records, self._run),
+        )
+        saves = earlier.saves(files, before) if self._settings.checkpoints else []
+        segments = stored_segments(files, before)
         try:
-            if attempts or report is None or report.exit_code is None:
+            if self._settings.checkpoints or report is None or report.exit_code is None:
                 return report, list(segments), saves
             self._observers.start_over.learn(segments)  # which needs none of them kept
         except Damaged as error:
             self._log.note(str(error))
         return report, [], saves
+
+    def _was_crashing(self) -> bool:
+        return earlier.was_crashing(RunFiles(self._job.records, self._run), self._number - 1)
+
+    def _rescue_outputs(self) -> str | None:
+        """Returns why the run must fail, if some of what it wrote cannot be kept."""
+        try:
+            if self._container:
+                self._container.rescue()
+        except OSError as error:
+            return f"a file that it wrote outside its folder could not be kept: {error}"
+        return None
+
+    def _lost_to_full_disk(self) -> str | None:
+        """Returns why the run must fail, if its files or its printed metrics may not be whole."""
+        if error := self._log.error:
+            if self._settings.metrics_pattern:
+                return f"its log could not be written: {error}"
+            self._observers.warnings.append(f"part of its log could not be written: {error}")
+        if complains_of_room(self._log.last_lines()) and self._has_met_full_disk():
+            return "it could not write all its files, as the disk was full"
+        return None
+
+    def _has_met_full_disk(self) -> bool:
+        return is_full(self._log.error) or not has_room(self._storage.attempt_folder)
+
+    def _tell_where_outputs_are(self) -> None:
+        workspace, warnings = self._workspace, self._observers.warnings
+        kept = workspace.kept()
+        if above := sorted(
+            n for n in kept if n.startswith(f"{ABOVE}/") and n not in workspace.code
+        ):
+            shown = self._secrets.redact_in_text(first_few(above))
+            warnings.append(f"what it wrote above its folder is among its outputs: {shown}")
+        if links := sorted(workspace.links.too_large):
+            warnings.append(
+                f"the link {first_few(links)} leads to over 1 GiB of code or inputs, which are not "
+                "stored again; `cloudrl checkout --inputs` gives them"
+            )
 
     def _record_software(self) -> None:
         try:
@@ -268,21 +349,16 @@ class Attempt:
         return time.monotonic() - self._began
 
     def _report(self, state: State, reason: str | None = None) -> AttemptReport:
-        step, metrics = self._observers.step_and_metrics()
         lines = [] if state in ("running", *FINISHED) else self._log.last_lines()
         if state == "failed" and reason:
             reason = explained(reason, *lines[-3:], from_script=True)
-        return AttemptReport(
+        report = AttemptReport(
             state,
             round(self._seconds(), 3),
-            step,
-            metrics,
             reason=reason,
             last_lines=lines,
-            checkpoints=self._observers.checkpoints(),
-            warnings=list(self._observers.warnings),
-            secondary=self._observers.secondary_metrics(),
             usage=self._meter.usage,
             steps_per_second=self._step_rate.per_second if state == "running" else None,
             software=self._software.digest,
         )
+        return self._observers.describe(report)

@@ -9,19 +9,20 @@ from functools import partial
 from cloudrl.model.records import AttemptReport, Claim, Mark, Run
 from cloudrl.runner.attempt import Attempt
 from cloudrl.runner.job import Job
-from cloudrl.runner.outputs.storage import storage_for
+from cloudrl.runner.salvage import salvage
+from cloudrl.runner.secrets import Secrets
 
 
 def execute(job: Job, run: Run) -> AttemptReport | None:
     """Executes a run's attempts. Returns the last report that this call made or stored."""
     records = job.records
     if run.after:  # that attempt may have succeeded, and only failed to store its outputs
-        job.retry(storage_for(records, run, run.after).salvage)
+        job.retry(partial(_salvage, job, run, run.after))
         if success := job.retry(partial(records.report, run, run.after, "succeeded")):
             return success
     number, failures, spent = run.after + 1, 0, 0.0
     report = None
-    while not job.shutdown.reason and job.retry(partial(job.cancel_reason, run)) is None:
+    while not job.shutdown.is_due() and job.retry(partial(job.cancel_reason, run)) is None:
         claim = Claim(job.plan.id, job.name, job.job_try, socket.gethostname(), time.time())
         mark: Mark | None
         if job.retry(partial(records.claim, run, number, claim)):
@@ -39,6 +40,10 @@ def execute(job: Job, run: Run) -> AttemptReport | None:
     return report
 
 
+def _salvage(job: Job, run: Run, number: int) -> None:
+    salvage(job.records, run, number, Secrets.named(job.plan.settings.secrets))
+
+
 def _seconds_of(job: Job, run: Run, number: int) -> float:
     """Returns how long an interrupted attempt ran, as far as its runner lived to say."""
     records = job.records
@@ -51,5 +56,5 @@ def _left_by_earlier_try(job: Job, run: Run, number: int) -> Mark | None:
     owner = job.records.claimant(run, number)
     if owner is None or owner.job != job.name or owner.job_try >= job.job_try:
         return None
-    storage_for(job.records, run, number).salvage()
+    _salvage(job, run, number)
     return job.records.end_mark(run, number) or "interrupted"

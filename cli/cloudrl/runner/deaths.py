@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from cloudrl.model.records import FINISHED, AttemptReport, Claim, Run, State
 from cloudrl.runner.monitor.last_values import LastValues
+from cloudrl.runner.outputs.full_disk import complains_of_room
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import storage_for
+from cloudrl.runner.salvage import salvage
 from cloudrl.runner.secrets import Secrets
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.manifest import RunFiles
@@ -26,10 +28,11 @@ def record_death(
     mark = records.end_mark(run, attempt)
     if mark:
         return None if mark == "retrying" else mark
-    storage = storage_for(records, run, attempt)
-    if outcome := storage.salvage():
+    if outcome := salvage(records, run, attempt, secrets):
         return outcome.state
 
+    storage = storage_for(records, run, attempt)
+    storage.adopt()
     progress = records.report(run, attempt, "running") or AttemptReport("running")
     latest = LastValues(progress)
     if storage.attempt_folder.exists() and (plan := records.plan(claim.submission)):
@@ -41,8 +44,8 @@ def record_death(
                 latest.see(segment.writer, segment.points)
     step, metrics = latest.step_and_metrics()
     report = replace(progress, state="failed", reason=reason, step=step, metrics=metrics)
-    report = replace(report, secondary=latest.secondary)
-    records.write_report(run, attempt, report)
+    report = replace(report, secondary=latest.secondary, stepless=latest.stepless)
+    records.write_report(run, attempt, replace(report, full_disk=complains_of_room([reason])))
     return "failed"
 
 
@@ -56,7 +59,8 @@ def record_death_before_claim(
     attempt += claim is not None  # it died between a failure and its retry
     ours = Claim(submission, submission, 1, socket.gethostname(), time.time())
     if attempt > 1:  # a new claim would keep what the last one left from being stored
-        storage_for(records, run, attempt - 1).salvage()
+        plan = records.plan(submission)
+        salvage(records, run, attempt - 1, Secrets.named(plan.settings.secrets if plan else ()))
         mark = records.end_mark(run, attempt - 1)
         if finished := next((state for state in FINISHED if state == mark), None):
             return finished

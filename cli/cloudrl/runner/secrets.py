@@ -1,96 +1,85 @@
-"""Finds a run's secrets in text, as they are and as programs escape them."""
+"""Keeps a run's secrets out of its log, its metrics' names and its outputs."""
 
 from __future__ import annotations
 
 import contextlib
-import html
-import json
 import os
-import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
-from urllib.parse import quote, quote_plus
+from typing import IO, cast
 
+from cloudrl.errors import first_few
 from cloudrl.model.points import Point
+from cloudrl.model.records import Run, Settings
+from cloudrl.model.redaction import Named, Redactor, secrets_in_environment
+from cloudrl.runner.masking import MaskedReader, mask_file
+from cloudrl.store.workspace import Workspace
 
-_SHORTEST = 4  # hiding every "1" would ruin the log and protect nothing
-_SHORTEST_LINE = 8  # of a secret with several, such as a private key
 _SMALL_FILE = 2**20
 
-_ESCAPES: tuple[Callable[[str], str], ...] = (
-    str,
-    lambda text: repr(text)[1:-1],
-    lambda text: repr(text + "\"'")[1:-4],  # as in a longer string with both kinds of quote
-    lambda text: repr(os.fsencode(text))[2:-1],
-    lambda text: ascii(text)[1:-1],
-    lambda text: json.dumps(text)[1:-1],
-    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
-    lambda text: text.replace("/", "\\/"),  # JSON from PHP and Java
-    lambda text: text.replace("'", "''"),  # YAML and SQL
-    lambda text: text.replace('"', '""'),  # CSV
-    lambda text: text.replace("'", "'\\''"),  # `set -x`
-    partial(re.sub, r'["$`\\]', r"\\\g<0>"),  # `export -p`
-    partial(re.sub, r"""[][ !"$&'()*,;<>?\\^`{|}]""", r"\\\g<0>"),  # `printf %q`
-    re.escape,
-    lambda text: shlex.quote(f" {text}")[2:-1],
-    partial(quote, errors="surrogateescape"),
-    partial(quote, safe="", errors="surrogateescape"),
-    partial(quote_plus, errors="surrogateescape"),
-    html.escape,
-    partial(html.escape, quote=False),  # XML
-)
 
+class Secrets(Redactor):
+    """The values that were declared as secrets, and the credentials among the runner's variables.
 
-class Secrets:
-    def __init__(self, values: Iterable[str]) -> None:
-        texts: set[str] = set()
-        for value in values:
-            texts.update(text for text in (value, value.strip()) if len(text) >= _SHORTEST)
-            lines = map(str.strip, value.splitlines())
-            texts.update(line for line in lines if len(line) >= _SHORTEST_LINE)
-        for _ in range(2):  # as when JSON is printed by repr()
-            texts = {escape(text) for text in texts for escape in _ESCAPES}
-        self._forms = sorted(map(os.fsencode, texts), key=len, reverse=True)
+    A log hides a declared one wherever it stands, unless metrics are read from that log.
+    """
+
+    def __init__(self, values: Iterable[str], named: Named = (), log_is_read: bool = False) -> None:
+        values = list(values)
+        secrets = [*(("", value) for value in values), *named, *secrets_in_environment()]
+        super().__init__(secrets)
+        self.in_log = Redactor(secrets, () if log_is_read else values, encoded=True)
 
     @classmethod
-    def named(cls, variables: Iterable[str]) -> Secrets:
-        return cls(os.environ.get(name, "") for name in variables)
+    def named(cls, variables: Iterable[str], log_is_read: bool = False) -> Secrets:
+        own = {name: os.environ.get(name, "") for name in variables}
+        return cls(own.values(), own.items(), log_is_read)
 
-    def redact(self, data: bytes) -> bytes:
-        for form in self._forms:
-            data = data.replace(form, b"***")
-        return data
-
-    def redact_in_text(self, text: str) -> str:
-        return self.redact(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+    @classmethod
+    def of(cls, settings: Settings) -> Secrets:
+        return cls.named(settings.secrets, log_is_read=bool(settings.metrics_pattern))
 
     def redact_in_points(self, writer: str, points: list[Point]) -> tuple[str, list[Point]]:
         """Hides them in the names of a file and of its metrics."""
-        tags = {point.metric for point in points} if self._forms else ()
+        tags = {point.metric for point in points} if self else ()
         names = {name: self.redact_in_text(name) for name in tags}
         if any(name != hidden for name, hidden in names.items()):
             points = [point._replace(metric=names[point.metric]) for point in points]
         return self.redact_in_text(writer), points
 
-    def possible_start(self, data: bytes) -> int:
-        """Finds where a secret may begin that the data cuts off; its length if nowhere."""
-        earliest = len(data)
-        for form in self._forms:
-            start = data.find(form[:1], max(0, len(data) - len(form) + 1), earliest)
-            while start >= 0 and not form.startswith(data[start:]):
-                start = data.find(form[:1], start + 1, earliest)
-            if start >= 0:
-                earliest = start
-        return earliest
+    def masked(self, stream: IO[bytes]) -> IO[bytes]:
+        """Wraps an output that is open for uploading."""
+        return cast("IO[bytes]", MaskedReader(stream, self)) if self else stream
 
-    def files_holding_one(self, folder: Path, names: Iterable[str]) -> Iterator[str]:
-        """Yields the files with one in their name or, if they are small, in their content."""
-        for name in names if self._forms else ():
-            path, data = folder / name, os.fsencode(name)
+    def mask_outputs(self, workspace: Workspace) -> list[str]:
+        """Masks them in the text outputs. Returns a warning of the others that hold one."""
+        names = list(workspace.outputs()) if self else []
+        left = sorted(self._mask(workspace.path, names))
+        shown = first_few([self.redact_in_text(name) for name in left])
+        warning = f"a secret is in its output {shown}, which anyone who reads the store can see"
+        return [warning] if left else []
+
+    def unmask_files(self, workspace: Workspace, run: Run) -> None:
+        """Gives an attempt the earlier ones' outputs, and its checkpoint, as they were written."""
+        if not self:
+            return
+        restored = tuple(f"{path}/" for path, _ in run.checkpoint_files)
+        given = (name for name in workspace.code if f"{name}/".startswith(restored))
+        for name in {*workspace.outputs(), *given}:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                mask_file(workspace.path(name), self, undo=True)
+
+    def _mask(self, place: Callable[[str], Path], names: list[str]) -> Iterator[str]:
+        for name in names:
+            path, data = place(name), os.fsencode(name)
+            with contextlib.suppress(OSError):  # it is then among those that are warned of
+                mask_file(path, self)
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 if not path.is_symlink() and path.stat().st_size <= _SMALL_FILE:
                     data += b"\0" + path.read_bytes()
-            if self.redact(data) != data:
-                yield self.redact_in_text(name)
+            if self.find(data):
+                yield name
+
+    def files_holding_one(self, folder: Path, names: Iterable[str]) -> Iterator[str]:
+        """Masks these files, and yields those that still have one in their name or content."""
+        return map(self.redact_in_text, self._mask(folder.joinpath, list(names) if self else []))

@@ -10,6 +10,8 @@ import signal
 import time
 from collections.abc import Iterator
 
+OWN_SIGNAL = signal.SIGUSR1
+
 
 class Interrupted(BaseException):
     """A signal that came inside `Shutdown.interruptible()`."""
@@ -31,6 +33,7 @@ class Shutdown:
         """
         self._signal_lag = signal_lag
         self.reason: str | None = None
+        self.may_have_reached_command = False  # a signal may have gone to every process
         self._signal_means = signal_means
         self._longest_grace = longest_grace
         self._deadline = math.inf
@@ -46,6 +49,15 @@ class Shutdown:
     @property
     def is_overdue(self) -> bool:
         return time.monotonic() >= self._deadline
+
+    def listen_for_own_signal(self) -> None:
+        """Also heeds the signal that cloudrl sends to this process and to no other."""
+        signal.signal(OWN_SIGNAL, self._on_signal)
+
+    def is_due(self) -> bool:
+        """Tells whether there is a reason to stop. Only a wait would else notice the lifeline."""
+        self.wait(0)
+        return bool(self.reason)
 
     def wait(self, seconds: float, pipe: int | None = None) -> bool:
         """Sleeps until a signal, a child's exit or the deadline. True if `pipe` can be read."""
@@ -78,6 +90,7 @@ class Shutdown:
 
     def _on_signal(self, number: int, frame: object) -> None:
         self.reason = self._signal_means
+        self.may_have_reached_command |= number != OWN_SIGNAL
         self._deadline = min(self._deadline, time.monotonic() + self._longest_grace)
         if self._is_interruptible:
             self._is_interruptible = False

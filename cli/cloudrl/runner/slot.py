@@ -25,6 +25,7 @@ from cloudrl.store.paths import FollowedFolder
 
 def main(store: str, project: str, experiment: str, submission: str, root: str) -> None:
     shutdown = Shutdown("cloudrl was stopped", lifeline=sys.stdin.fileno())
+    shutdown.listen_for_own_signal()
     post_sweeper()
     tree = FollowedFolder(root)
     if "://" not in store:

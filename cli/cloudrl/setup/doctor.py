@@ -8,6 +8,7 @@ from functools import partial
 from typing import Literal
 
 from cloudrl import aws
+from cloudrl.aws.free_plan import UPGRADE, is_on_free_plan
 from cloudrl.aws.stack import find_stack
 from cloudrl.errors import CloudrlError
 from cloudrl.experiment.load import load_experiment
@@ -23,6 +24,11 @@ from cloudrl.submit.draft import resolved, settings_for
 from cloudrl.submit.image import ImageChoice
 
 Verdict = Literal["ok", "warning", "failed"]
+
+_FREE_PLAN = (
+    "The account is on AWS's free plan, which launches none of the instance types in a stack's "
+    f"default queues. {UPGRADE}"
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
 
     yield (credentials := _finding("AWS credentials", _credentials, needed=needs_aws))
     if credentials.verdict == "ok":
+        if is_on_free_plan():
+            yield Finding("AWS plan", "warning", _FREE_PLAN)
         yield _finding("stack", stack_, needed=needs_aws and not experiment.store)
     chosen = bool(queue) or experiment.queue != DEFAULT_QUEUE
     for name in [experiment.queue] if chosen else queues:

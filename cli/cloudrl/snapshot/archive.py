@@ -7,7 +7,8 @@ import json
 import os
 import tarfile
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -15,16 +16,19 @@ from pathlib import Path
 from typing import IO
 
 from cloudrl.errors import Refused
+from cloudrl.snapshot.git import tracked_files
 from cloudrl.snapshot.index import EXECUTABLE, FORMAT, LINK, SAVED, WIDER, Index
 from cloudrl.snapshot.repository import repository_files
 from cloudrl.snapshot.rules import IGNORE_FILE, IgnoreRules
 from cloudrl.snapshot.saved_output import content_mark
 from cloudrl.snapshot.select import Selection, input_files, link_within
+from cloudrl.snapshot.sensitive import CHUNK, Screen, is_named_like_a_key
 from cloudrl.store import archives
 from cloudrl.store.root import Store
 
 MOST_CODE_BYTES = 2**30
 MOST_CODE_FILES = 100_000
+_LARGEST_SOURCE = 2**19
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,24 @@ class Archive:
     # These go with the files, but are no part of their id.
     folders: list[str] = field(default_factory=list)  # the empty ones
     repository: "Archive | None" = None
+    withheld: dict[str, str] = field(default_factory=dict)  # why each was left out as a secret
 
     @cached_property
     def id(self) -> str:
         return hashlib.sha256(json.dumps(self.index, sort_keys=True).encode()).hexdigest()[:32]
 
+    def text(self, name: str) -> str:
+        """Read a file that may be source code. Any other, or one that it lacks, is empty."""
+        source = self.sources.get(name)
+        if not isinstance(source, Path) or source.stat().st_size > _LARGEST_SOURCE:
+            return ""
+        data = source.read_bytes()
+        return "" if b"\0" in data else data.decode(errors="replace")
+
     def save(self, store: Store) -> None:
         if not store.backend.exists(archives.tar_key(self.id)):
             with tempfile.TemporaryFile() as file:
-                with tarfile.open(fileobj=file, mode="w") as tar:
+                with tarfile.TarFile(fileobj=file, mode="w", copybufsize=2**18) as tar:
                     for name in sorted(self.index):
                         self._add(tar, name)
                 size = file.tell()
@@ -73,8 +86,10 @@ class Archive:
             )
 
 
-def snapshot_code(root: Path, leave_out: Iterable[str] = ()) -> Archive:
-    selection = Selection(IgnoreRules(root, leave_out))
+def snapshot_code(
+    root: Path, leave_out: Iterable[str] = (), screen: Screen | None = None
+) -> Archive:
+    selection, screen = Selection(IgnoreRules(root, leave_out)), screen or Screen(root)
     sizes: dict[str, int] = {}
     links: dict[str, str] = {}
     marks: dict[str, str] = {}
@@ -84,51 +99,91 @@ def snapshot_code(root: Path, leave_out: Iterable[str] = ()) -> Archive:
         target = link_within(root, name)
         if target is None:
             sizes[name] = (root / name).stat().st_size
-        else:
+        elif not is_named_like_a_key(name):
             links[name] = LINK + target
         if len(sizes) > MOST_CODE_FILES:
             raise _too_large(root, f"{MOST_CODE_FILES:,} files", sizes)
     if sum(sizes.values()) > MOST_CODE_BYTES:
         raise _too_large(root, f"{MOST_CODE_BYTES // 2**20:,} MiB", sizes)
-    files = index_files({name: root / name for name in sizes}, links)
-    marks |= {name: found for name in sizes if (found := content_mark(root / name))}
+    files = index_files({name: root / name for name in sizes}, links, screen)
+    marks |= {name: found for name in files.sources if (found := content_mark(root / name))}
     index = {name: marks[name] + entry for name, entry in files.index.items()}
-    git = repository_files(root, index)
+    git = repository_files(root, index, screen)
     digests = {name: hashlib.sha256(data).hexdigest() for name, data in git.items()}
     repository = Archive(digests, git) if git else None
-    return Archive(index, files.sources, selection.empty_folders(index), repository)
+    return Archive(index, files.sources, selection.empty_folders(index), repository, files.withheld)
 
 
-def snapshot_input(name: str, path: Path) -> Archive:
-    """Index an input, with its files named as they will appear in a run's folder."""
+def snapshot_input(name: str, path: Path, screen: Screen | None = None) -> Archive:
+    """Index an input, with its files named as they will appear in a run's folder.
+
+    A checkpoint has no `screen`, since it is of use only if it is whole.
+    """
     if path.is_file():
-        return index_files({name: path}, {})
+        return index_files({name: path}, {}, screen)
     files, folders = input_files(path)
     if not files:
         raise Refused(f"The input '{name}' has no files at {path}. Check the path.")
-    archive = index_files({f"{name}/{below}": path / below for below in files}, {})
+    archive = index_files({f"{name}/{below}": path / below for below in files}, {}, screen)
+    archive = _without_their_history(archive, name, path)
     return replace(archive, folders=sorted(f"{name}/{below}" for below in folders))
+
+
+def _without_their_history(archive: Archive, name: str, path: Path) -> Archive:
+    """Leave out each repository in an input that tracks a withheld file, and so holds it too."""
+    ending = "/.git/HEAD"
+    for top in [each.removesuffix(ending) for each in archive.index if each.endswith(ending)]:
+        tracked = tracked_files(path / os.path.relpath(top, name)) if archive.withheld else []
+        if any(f"{top}/{each}" in archive.withheld for each in tracked):
+            kept = [each for each in archive.index if not each.startswith(f"{top}/.git/")]
+            archive = Archive(
+                {each: archive.index[each] for each in kept},
+                {each: archive.sources[each] for each in kept},
+                withheld=archive.withheld | {f"{top}/.git": "has such a file in its history"},
+            )
+    return archive
 
 
 def stored_index(store: Store, archive: str) -> Index:
     return store.read(archives.index_key(archive), dict) or {}
 
 
-def index_files(sources: dict[str, Path], links: dict[str, str]) -> Archive:
-    index = dict(links)
+def index_files(
+    sources: dict[str, Path], links: dict[str, str], screen: Screen | None = None
+) -> Archive:
+    index, withheld = dict(links), {}
     for name, path in sources.items():
         try:
-            with path.open("rb") as stream:
-                reader = _Hashing(stream)
-                while reader.read(2**20):
-                    pass
+            if not (reason := screen and screen.by_name(name, path)):
+                with path.open("rb") as stream:  # one reading serves the screen and the hash
+                    chunks = _chunks(stream, (digest := hashlib.sha256()).update)
+                    reason = screen and screen.by_content(name, chunks)
+                    for _ in chunks:
+                        pass
         except OSError as error:
             raise Refused(
                 f"Cannot read {path}: {error.strerror}. Fix that, or name it in {IGNORE_FILE}."
             ) from error
+        if reason:
+            withheld[name] = reason
+            continue
         kind = EXECUTABLE if path.stat().st_mode & 0o100 else ""
-        index[name] = kind + reader.digest.hexdigest()
-    return Archive(index, sources)
+        index[name] = kind + digest.hexdigest()
+    kept = {name: path for name, path in sources.items() if name not in withheld}
+    return Archive(index, kept, withheld=withheld)
+
+
+def _chunks(stream: IO[bytes], hash_: Callable[[bytes], None]) -> Iterator[bytes]:
+    """Read a file. A large one is hashed on another core while the caller looks at it."""
+    hash_(data := stream.read(CHUNK))
+    yield data
+    if len(data) == CHUNK:
+        with ThreadPoolExecutor(1) as pool:
+            hashing = pool.submit(hash_, b"")
+            while data := stream.read(CHUNK):
+                yield data
+                hashing.result()
+                hashing = pool.submit(hash_, data)
 
 
 def _too_large(root: Path, limit: str, sizes: dict[str, int]) -> Refused:

@@ -33,6 +33,11 @@ def git_files(folder: Path) -> list[str] | None:
     return list({os.fsdecode(name) for name in listing.split(b"\0") if name})
 
 
+def tracked_files(folder: Path) -> list[str]:
+    """List what the repository at `folder` tracks, which is nothing if git cannot read it."""
+    return os.fsdecode(_git(folder, "ls-files", "-z").stdout).split("\0")
+
+
 def git_answer(folder: Path, *arguments: str) -> str | None:
     """Return the line that git prints, or None if it has no answer or is not installed."""
     result = _git(folder, *arguments)

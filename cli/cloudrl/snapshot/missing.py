@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cloudrl.errors import Refused
 from cloudrl.model.records import Settings
-from cloudrl.snapshot.rules import IGNORE_FILE, IgnoreRules, as_pattern
+from cloudrl.snapshot.rules import IGNORE_FILE, IgnoreRules, including_line
+from cloudrl.snapshot.sensitive import how_to_pass, is_named_like_a_key
 from cloudrl.store.layout import FILES
 from cloudrl.store.workspace import parent_folders
 
@@ -43,15 +44,13 @@ def how_to_include(root: Path, name: str) -> str:
             "or give data with --input NAME=PATH."
         )
     is_folder = os.path.isdir(root / name)
+    if is_named_like_a_key(name):
+        return f"A snapshot never holds keys or `.env` files. {how_to_pass(name)}"
     if IgnoreRules(root).forbids(name, is_folder):
-        return (
-            "A snapshot never holds keys, `.env` files or a store. "
-            "Pass a secret with --secret NAME, and other files with --input NAME=PATH."
-        )
-    line = re.sub(r"[*?\[\\]", r"\\\g<0>", as_pattern(name, is_folder))
+        return "A snapshot never holds a store or `.git`. Give data with --input NAME=PATH."
     return (
-        f"If it is ignored, add the line `!/{line}` to {IGNORE_FILE}, or give data with "
-        "--input NAME=PATH. Then submit again."
+        f"If it is ignored, add the line `{including_line(name, is_folder)}` to {IGNORE_FILE}, or "
+        "give data with --input NAME=PATH. Then submit again."
     )
 
 
@@ -60,6 +59,7 @@ class MissingFiles:
 
     def __init__(self, root: Path, files: Collection[str], settings: Settings) -> None:
         self._root = root
+        self._withheld, self._sources = settings.withheld, settings.sources
         self._inputs = tuple(f"{name}/" for name in (*settings.inputs, *settings.mounts))
         others = [*settings.folders, *settings.inputs, *settings.mounts]
         self._folders = parent_folders([*files, *others])
@@ -78,6 +78,10 @@ class MissingFiles:
         paths = [self._name(path) for path in _paths(line)]
         folders = [*map(os.path.dirname, paths), *map(self._name, _NO_PARENT.findall(line))]
         for name in (*self._module_files(line), *paths):
+            if name in self._withheld:
+                top = next((each for each in self._sources if name.startswith(f"{each}/")), name)
+                fix = how_to_pass(top, self._sources.get(top))
+                return f"The run did not get {name}, which is or holds a secret. {fix}"
             if name not in folders and self._is_missing(name):
                 return f"The run did not get {name}. {how_to_include(self._root, name)}"
         for folder in folders:

@@ -1,10 +1,12 @@
 """Builds the git repository that a run gets: the submitted commit, and nothing else.
 
 It is like a shallow clone with no remote. Of the commit's files it has the content of only those
-that the snapshot holds, so no key or ignored file travels in it.
+that the snapshot holds, so no key or ignored file travels in it, nor one that an edit has removed.
 """
 
 import hashlib
+import io
+import logging
 import os
 import re
 import struct
@@ -15,7 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cloudrl.snapshot.git import git_answer, git_commit, git_output
+from cloudrl.snapshot.sensitive import Screen
 from cloudrl.store.copying import staged_mtime
+
+log = logging.getLogger(__name__)
 
 _LARGEST_BLOB = 2**20  # a larger one is worth storing twice only if it has a diff to show
 _ASSUME_UNCHANGED = 0x8000
@@ -28,12 +33,15 @@ class _Entry(NamedTuple):
     name: str
 
 
-def repository_files(root: Path, code: Container[str]) -> dict[str, bytes]:
+def repository_files(root: Path, code: Container[str], screen: Screen) -> dict[str, bytes]:
     """Build the files of a run's `.git`, or none outside git. `code` has the snapshot's names."""
     prefix = git_answer(root, "rev-parse", "--show-prefix")
     if prefix is None:
         return {}
     commit, branch = git_commit(root), git_answer(root, "symbolic-ref", "--quiet", "HEAD")
+    if commit and _with_secrets(root, screen, {"message": commit}):
+        log.warning("The last commit's message holds a secret, so runs get no git repository.")
+        return {}
     algorithm = "sha256" if commit and len(commit) == 64 else "sha1"
     texts = {"HEAD": f"ref: {branch}\n" if branch else f"{commit}\n", "config": _config(algorithm)}
     files = {}
@@ -47,7 +55,11 @@ def repository_files(root: Path, code: Container[str]) -> dict[str, bytes]:
         if prefix:  # the run's folder is its top, so the commit must seem to begin there
             (top,) = _lines(root, "rev-parse", f"{commit}^{{tree}}")
             refs |= {f"refs/replace/{top}": tree} if top != tree else {}
-        index, blobs = _index(root, entries, code, _edited(root, prefix), algorithm)
+        edited = _edited(root, prefix)
+        unseen = (e for e in entries if e.kind == "blob" and e.name in code and e.name in edited)
+        secret = _with_secrets(root, screen, {entry.name: entry.id for entry in unseen})
+        held = {entry.name for entry in entries if entry.name in code} - secret
+        index, blobs = _index(root, entries, held, edited, algorithm)
         trees = [entry.id for entry in entries if entry.kind == "tree"]
         files = {"index": index, **_pack(root, {commit, tree, *trees, *blobs, *refs.values()})}
         if not tags:
@@ -56,6 +68,17 @@ def repository_files(root: Path, code: Container[str]) -> dict[str, bytes]:
         texts["shallow"] = f"{commit}\n"
         texts["packed-refs"] = "".join(f"{refs[ref]} {ref}\n" for ref in sorted(refs))
     return files | {name: os.fsencode(text) for name, text in texts.items()}
+
+
+def _with_secrets(root: Path, screen: Screen, objects: dict[str, str]) -> set[str]:
+    """Pick the names whose git objects must not be stored."""
+    if not objects:
+        return set()
+    listing = "".join(f"{id_}\n" for id_ in objects.values()).encode()
+    stream = io.BytesIO(git_output(root, "cat-file", "--batch=%(objectsize)", stdin=listing))
+    contents = (stream.read(int(stream.readline().split()[0]) + 1)[:-1] for _ in objects)
+    pairs = zip(objects, contents, strict=True)
+    return {name for name, data in pairs if screen.by_content(name, iter([data]))}
 
 
 def _config(algorithm: str) -> str:

@@ -17,13 +17,7 @@ from cloudrl.store.workspace import OUTPUT, is_cache
 IGNORE_FILE = ".cloudrlignore"
 
 # Not even when git tracks them, or a `!` line names them.
-_FORBIDDEN = GitIgnoreSpec.from_lines(
-    f"""
-    .git .cloudrl /cloudrl-results /{OUTPUT}
-    .env .env.* *.env .envrc .netrc _netrc .pypirc .git-credentials .aws .ssh .gnupg
-    *.pem *.key *.p12 *.pfx *.ppk id_rsa* id_dsa* id_ecdsa* id_ed25519*
-    """.split()
-)
+_FORBIDDEN = GitIgnoreSpec.from_lines([".git", ".cloudrl", "/cloudrl-results", f"/{OUTPUT}"])
 # Not even when git tracks them.
 _BY_PRODUCTS = GitIgnoreSpec.from_lines(
     ["*.pyc", ".DS_Store", "*.log", "nohup.out", "cloudrl.schema.json"]
@@ -53,8 +47,12 @@ class IgnoreRules:
     def reincludes(self, name: str, is_folder: bool) -> bool:
         return self._spec.check_file(as_pattern(name, is_folder)).include is False
 
+    def ignores_folder(self, name: str) -> bool:
+        """Tell whether the ignore file names a folder as a whole."""
+        return self._spec.match_file(as_pattern(name, is_folder=True))
+
     def forbids(self, name: str, is_folder: bool) -> bool:
-        """Tell whether a name is, or lies in, a key, a store or what is to be left out."""
+        """Tell whether a name is, or lies in, a store or what is to be left out."""
         return bool(name) and (
             name in self._left_out
             or _is_forbidden(self.root, name, is_folder)
@@ -93,6 +91,11 @@ def read_ignores(file: Path) -> GitIgnoreSpec:
 
 def as_pattern(name: str, is_folder: bool) -> str:
     return f"{name}/" if is_folder else name
+
+
+def including_line(name: str, is_folder: bool) -> str:
+    """Write the line of the ignore file that brings a name back."""
+    return "!/" + re.sub(r"[*?\[\\]", r"\\\g<0>", as_pattern(name, is_folder))
 
 
 def _lines(file: Path) -> list[str]:

@@ -12,7 +12,7 @@ from cloudrl.snapshot.rules import IGNORE_FILE, IgnoreRules, as_pattern, read_ig
 from cloudrl.store.workspace import is_cache, parent_folders
 
 # Outside git nobody has said what is not code, so leave out what training and editors leave.
-_CLUTTER = GitIgnoreSpec.from_lines(
+CLUTTER = GitIgnoreSpec.from_lines(
     """
     /runs/ /outputs/ /multirun/ /logs/ /videos/ wandb/ mlruns/ ray_results/ lightning_logs/
     node_modules/ .ipynb_checkpoints/ .idea/ .vscode/ .hg/ .svn/ .tox/ *.swp *~
@@ -33,7 +33,7 @@ class Selection:
 
     def files(self) -> Iterator[str]:
         """List what git tracks or would track, less what is ignored."""
-        return self._visit("", [("", _CLUTTER)])
+        return self._visit("", [("", CLUTTER)])
 
     def reincluded(self, folder: str = "") -> Iterator[str]:
         """List what `!` lines match, whatever git says of it."""

@@ -1,15 +1,21 @@
 """Stops runs that are queued or running. Their files stay."""
 
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from cloudrl.errors import listed
 from cloudrl.experiment.labels import select
 from cloudrl.model.pacing import LATE_POLL_EVERY, LONG_RUN
+from cloudrl.model.records import Plan
+from cloudrl.queues.presence import is_present
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import Confirm, announce, current_owner, others_runs
 from cloudrl.state.pace import readings
 from cloudrl.state.run_view import RunView
 from cloudrl.store.layout import EVERY_RUN
+
+log = logging.getLogger(__name__)
 
 _REASON = "stopped by `cloudrl cancel`"
 _LAST_UPLOAD = 30
@@ -44,11 +50,31 @@ def cancel(ledger: Ledger, names: Sequence[str], confirm: Confirm | None) -> lis
         views = ledger.read()
 
     asked = {id_ for _, id_ in marked}
-    deadline = time.monotonic() + max((_time_to_stop(views[id_]) for id_ in asked), default=0)
+    known, seconds = ledger.plans, max((_time_to_stop(views[id_]) for id_ in asked), default=0)
+    busy = {views[id_].plan.id: views[id_].plan for id_ in asked if views[id_].held}
+    if hosts := {plan.host for plan in _on_other_machines(ledger, busy.values())}:
+        log.info("Waiting up to %d seconds for the runs on %s to stop.", seconds, listed(hosts))
+    deadline = time.monotonic() + seconds
     for views in readings(ledger):
         if not any(views[id_].held for id_ in asked) or time.monotonic() > deadline:
             break
+    # Another machine may have died unseen. Any that lives has had its time to stop by now.
+    if unheard := [] if names else _on_other_machines(ledger, known):
+        for plan in unheard:
+            ledger.records.cancel(plan.id, EVERY_RUN, _REASON)
+            ledger.records.close(plan.id, {})
+        views = ledger.read()
     return [view for id_, view in views.items() if id_ in asked]
+
+
+def _on_other_machines(ledger: Ledger, plans: Iterable[Plan]) -> list[Plan]:
+    """Picks the plans that last as long as a command which cannot be seen from here."""
+    return [
+        plan
+        for plan in plans
+        if not ledger.has_ended(plan) and not ledger.queue(plan).can.remote
+        if is_present(ledger.records, plan) is None
+    ]
 
 
 def _time_to_stop(view: RunView) -> float:

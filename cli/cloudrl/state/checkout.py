@@ -11,6 +11,7 @@ from cloudrl.errors import Refused
 from cloudrl.experiment.labels import select
 from cloudrl.model.records import Run, Settings
 from cloudrl.model.software import Software
+from cloudrl.state.draft_folder import filling
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_script import run_script
 from cloudrl.state.run_view import RunView
@@ -57,16 +58,13 @@ def check_out(
     view = _one_run(ledger, name)
     if attempt is not None and attempt > view.attempts:
         raise Refused(f"--attempt {attempt}: the run has made {view.attempts}.")
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise Refused(f"{folder} is not an empty folder. Give --to a new one.")
     attempt = attempt or view.attempts
     run, settings = _as_attempted(ledger, view, attempt)
     software = software_of(ledger.records, run, attempt)
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        _write_code(ledger.records.backend, run, settings, folder, with_inputs)
-        notes = _notes_folder(folder)
+    with filling(folder) as draft:  # half a checkout would pass for the run's code
+        _write_code(ledger.records.backend, run, settings, draft, with_inputs)
+        drafted_notes = _notes_folder(draft)
+        notes = folder / drafted_notes.name
         checkout = Checkout(
             *(ledger.name, run.id, attempt, str(folder), str(notes / "run.sh")),
             requirements=str(notes / "requirements.txt") if software else None,
@@ -84,11 +82,7 @@ def check_out(
             has_code=bool(settings.code),
             has_inputs=with_inputs,
         )
-        _write_notes(checkout, run_script(run, settings, folder), software)
-    except BaseException:  # half a checkout would pass for the run's code
-        for path in [folder] if is_new else folder.iterdir():
-            remove(path)
-        raise
+        _write_notes(drafted_notes, checkout, run_script(run, settings, draft), software)
     return checkout
 
 
@@ -143,13 +137,12 @@ def _notes_folder(folder: Path) -> Path:
     return notes
 
 
-def _write_notes(checkout: Checkout, script: str, software: Software | None) -> None:
-    path = Path(checkout.script)
-    path.write_bytes(os.fsencode(script))
-    path.chmod(0o755)
-    path.with_name("run.json").write_text(json.dumps(checkout.to_json(), indent=2) + "\n")
-    if software and checkout.requirements:
-        Path(checkout.requirements).write_text(_requirements(software))
+def _write_notes(notes: Path, checkout: Checkout, script: str, software: Software | None) -> None:
+    (notes / "run.sh").write_bytes(os.fsencode(script))
+    (notes / "run.sh").chmod(0o755)
+    (notes / "run.json").write_text(json.dumps(checkout.to_json(), indent=2) + "\n")
+    if software:
+        (notes / "requirements.txt").write_text(_requirements(software))
 
 
 def _requirements(software: Software) -> str:

@@ -15,6 +15,7 @@ def clear_up(ledger: Ledger) -> set[str]:
     for plan, poll in ledger.take_unclosed():
         try:
             ledger.queue(plan).release(plan)
+            ledger.queue(plan).release_stored(ledger.records, plan)
             ledger.records.close(plan.id, poll.jobs)
             cleared.add(plan.id)
         except (CloudrlError, OSError) as error:  # a reader need not have the right to write

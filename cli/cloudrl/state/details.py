@@ -13,6 +13,7 @@ from cloudrl.model.records import LAST_LINES, AttemptReport, Plan, Settings
 from cloudrl.queues.base import Queue
 from cloudrl.snapshot.archive import stored_index
 from cloudrl.snapshot.missing import MissingFiles, shows_missing
+from cloudrl.state.full_disk import UNRECORDED, is_unrecorded
 from cloudrl.state.remedies import remedy
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
@@ -115,6 +116,8 @@ class Details:
 
     def _reason(self, view: RunView) -> str | None:
         """Explains the state of a run whose runner did not."""
+        if is_unrecorded(self._records, view):
+            return UNRECORDED
         if view.state == "cancelled" and view.cancel_marked:
             return self._records.cancel_reason(view.plan.id, view.run.key, EVERY_RUN)
         if view.job:  # whose word that it waits may be older than the run's start

@@ -4,36 +4,37 @@ The store cannot show a command that is between two waves of runs, or yet to rea
 """
 
 import contextlib
-import fcntl
 import logging
 import os
 import socket
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cloudrl.experiment.project import Project
 from cloudrl.model.records import Run
+from cloudrl.queues.holder import Lock, locked, read_lock
 from cloudrl.store.layout import new_submission_id
-from cloudrl.store.paths import is_locked
+from cloudrl.store.rereading import retried
 
 log = logging.getLogger(__name__)
 
 _FOLDER = "_driving"
-_DONE = "done"
+_DONE, _STOPPED = "done", "stopped"
 
 
 @dataclass(frozen=True)
 class Drivers:
     """The live commands of an experiment, and the last that ended."""
 
-    processes: list[str]  # the live ones, each as PID@HOST
+    live: list[Lock]  # with those on other machines that may be
     asked: dict[str, int]  # their runs' ids, each with the generation that it was to reach
     are_done: bool  # none was stopped short
 
     @property
     def are_live(self) -> bool:
-        return bool(self.processes)
+        return bool(self.live)
 
 
 def log_path(project: Project, experiment: str) -> Path:
@@ -44,46 +45,62 @@ def log_path(project: Project, experiment: str) -> Path:
 @contextlib.contextmanager
 def driving(project: Project, experiment: str, asked: Iterable[Run]) -> Iterator[None]:
     """Holds a locked file of the runs' keys, which replaces those of commands that have ended."""
-    folder = project.local_store / _FOLDER / experiment
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, is_live, _ in _files(folder):
-        if not is_live:
+    folder, name = project.local_store / _FOLDER / experiment, new_submission_id()
+    for path, lock in _locks(project, experiment).items():
+        if lock.is_alive is False:
             path.unlink(missing_ok=True)
-    name = new_submission_id()
-    with (folder / f".{name}").open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        keys = {run.key for run in asked}
-        print(f"{os.getpid()}@{socket.gethostname()}", *keys, file=file, flush=True)
-        os.rename(file.name, folder / name)
-        yield
-        print(_DONE, file=file)
+    with locked(folder / f".{name}", *{run.key for run in asked}) as file:
+        retried(partial(os.rename, folder / f".{name}"), folder / name)
+        last_word = _STOPPED
+        try:
+            yield
+            last_word = _DONE
+        finally:
+            print(last_word, file=file)  # which other machines go by
 
 
 def drivers_of(project: Project, experiment: str) -> Drivers:
-    files = list(_files(project.local_store / _FOLDER / experiment))
+    locks = _locks(project, experiment).values()
     asked: dict[str, int] = {}
-    for key in {word for _, _, words in files for word in words[1:]} - {_DONE}:
+    for key in {word for lock in locks for word in lock.words} - {_DONE, _STOPPED}:
         id_, _, generation = key.partition("-")
         asked[id_] = max(asked.get(id_, 0), int(generation or 0))
     return Drivers(
-        processes=[words[0] for _, is_live, words in files if is_live],
+        live=[lock for lock in locks if lock.is_alive is not False],
         asked=asked,
-        are_done=all(_DONE in words for _, _, words in files),
+        are_done=all(_DONE in lock.words for lock in locks),
     )
+
+
+def give_up_on_drivers(project: Project, experiment: str) -> None:
+    """Takes the commands on other machines to have stopped, since the user has cancelled."""
+    for path, lock in _locks(project, experiment).items():
+        if lock.is_alive is None:
+            with contextlib.suppress(FileNotFoundError), path.open("r+") as file:
+                file.seek(0, os.SEEK_END)
+                print(_STOPPED, file=file)
 
 
 def warn_of_drivers(project: Project, experiment: str) -> None:
     """Tells of commands that may yet start runs, which cancelling the live ones cannot prevent."""
-    for process in drivers_of(project, experiment).processes:
-        id_, _, host = process.partition("@")
+    for lock in drivers_of(project, experiment).live:
         log.warning(
-            "A command on %s may yet start runs of '%s'. `kill %s` there stops it, with all its "
+            "A command on %s may yet start runs of '%s'%s. `kill %s` there stops it, with all its "
             "experiments.",
-            *(host, experiment, id_),
+            *(lock.holder.host, experiment, "" if lock.is_alive else ", if it still lives"),
+            lock.holder.pid,
         )
 
 
-def _files(folder: Path) -> Iterator[tuple[Path, bool, list[str]]]:
-    for path in sorted(folder.glob("[0-9]*")):
-        with contextlib.suppress(FileNotFoundError), path.open() as file:
-            yield path, is_locked(file), file.read().split()
+def _locks(project: Project, experiment: str) -> dict[Path, Lock]:
+    folder, locks = project.local_store / _FOLDER / experiment, {}
+    try:
+        names = retried(os.listdir, folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return {}
+    for path in sorted(folder / name for name in names if name[0].isdigit()):
+        with contextlib.suppress(FileNotFoundError):
+            lock = read_lock(path, socket.gethostname())
+            has_ended = _DONE in lock.words or _STOPPED in lock.words
+            locks[path] = lock._replace(is_alive=False) if has_ended else lock
+    return locks

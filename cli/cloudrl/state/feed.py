@@ -5,19 +5,22 @@ import os
 import struct
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from cloudrl.model.merge import merged
+from cloudrl.model.extents import END, Extent, starts_again
+from cloudrl.model.merge import placements
 from cloudrl.model.metric_files import preferred
-from cloudrl.model.points import Point, Segment
+from cloudrl.model.points import Point, Recounted, Segment
 from cloudrl.model.records import Run
 from cloudrl.store.layout import METRICS, ExperimentStore
 from cloudrl.store.manifest import RunFiles
+from cloudrl.store.metrics import StepKinds
 from cloudrl.store.root import Damaged
 
 Rows = NDArray[np.float64]  # of step, value and time
@@ -54,8 +57,15 @@ class _Written:
         self._spool = spool
         self._places: list[tuple[int, int]] = []
         self._tail = bytearray()
+        self._size = 0
+        self.kinds: list[tuple[int, type[Point]]] = []  # of the points from each index on
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows, kinds: Iterable[tuple[int, type[Point]]]) -> None:
+        """`kinds` has the kind of each line that the rows came from, after its length."""
+        for size, kind in kinds:
+            if not self.kinds or kind is not self.kinds[-1][1]:
+                self.kinds.append((self._size, kind))
+            self._size += size
         self._tail += rows.tobytes()
         if len(self._tail) >= _BLOCK:
             self._places.append(self._spool.put(self._tail))
@@ -64,6 +74,15 @@ class _Written:
     def rows(self) -> Rows:
         data = bytearray().join([*map(self._spool.get, self._places), self._tail])
         return np.frombuffer(data).reshape(-1, 3)
+
+    def points(self, tag: str, rows: Rows) -> list[Point]:
+        """Makes points of its rows, or of the first of them."""
+        ends = [start for start, _ in self.kinds[1:]] + [len(rows)]
+        return [
+            kind(tag, int(step), value, time)
+            for (start, kind), end in zip(self.kinds, ends, strict=True)
+            for step, value, time in rows[start:end].tolist()
+        ]
 
 
 class Feed:
@@ -75,6 +94,7 @@ class Feed:
         self._records, self._run, self._spool = records, run, spool
         self._files = RunFiles(records, run)
         self._attempt, self._offset = 1, 0
+        self._kinds = StepKinds()
         self._claimed: dict[int, float] = {}
         self._written: dict[str, dict[int, dict[str, _Written]]] = {}  # tag, attempt, writer
 
@@ -95,20 +115,56 @@ class Feed:
 
     def series(self, only: str) -> dict[str, Rows]:
         """Gives what `timed_history` does, as arrays and with no read of the store."""
+        return {name: curves[0] for name, curves in self.placed_series(only).items()}
+
+    def placed_series(self, only: str) -> dict[str, list[Rows]]:
+        """Is to `series` what `placed_history` is to `history`."""
         if self.damage:
             raise self.damage
         with self._spool.lock:
-            tags = {
-                tag: {n: {w: each.rows() for w, each in own.items()} for n, own in attempts.items()}
-                for tag, attempts in self._written.items()
-                if f"/{only}".endswith(f"/{tag}")
-            }
+            tags = {tag: self._rows(tag) for tag in self._written if f"/{only}".endswith(f"/{tag}")}
         return {
-            name: rows
+            name: curves
             for tag, attempts in tags.items()
-            for name, rows in _joined(tag, self._in_training_time(attempts)).items()
+            for name, curves in self._joined(tag, self._in_training_time(attempts)).items()
             if only in (tag, name)
         }
+
+    def _rows(self, tag: str) -> dict[int, dict[str, Rows]]:
+        attempts = self._written[tag].items()
+        return {n: {writer: each.rows() for writer, each in own.items()} for n, own in attempts}
+
+    def _segments(self, tag: str, attempts: dict[int, dict[str, Rows]]) -> Iterator[Segment]:
+        for attempt, writers in attempts.items():
+            for writer, rows in writers.items():
+                points = self._written[tag][attempt][writer].points(tag, rows)
+                yield Segment(attempt, writer, points)
+
+    def _all_segments(self) -> list[Segment]:
+        with self._spool.lock:
+            return [each for tag in self._written for each in self._segments(tag, self._rows(tag))]
+
+    def _joined(self, tag: str, attempts: dict[int, dict[str, Rows]]) -> dict[str, list[Rows]]:
+        if (rows := self._plainly_joined(tag, attempts)) is not None:
+            return {tag: [rows]}
+        found = placements(self._segments(tag, attempts), cache(self._all_segments))[tag]
+        return {name: list(map(as_rows, curves)) for name, curves in found.items()}
+
+    def _plainly_joined(self, tag: str, attempts: dict[int, dict[str, Rows]]) -> Rows | None:
+        """Is quick where each attempt has one log, which goes on from the one before."""
+        joined = np.empty((0, 3))
+        for attempt, writers in attempts.items():
+            writer, *others = preferred(writers)
+            rows, written = writers[writer], self._written[tag][attempt][writer]
+            is_recounted = any(kind is Recounted for _, kind in written.kinds)
+            if others or is_recounted or (rows[1:, 0] < rows[:-1, 0]).any():
+                return None
+            heads = (Extent.of(written.points(tag, each[:END])) for each in (joined, rows))
+            if len(joined) and (len(written.kinds) > 1 or starts_again(*heads)):
+                return None
+            earlier = joined[joined[:, 0] < rows[0, 0]]
+            joined = np.concatenate([earlier, rows]) if len(earlier) else rows
+        return joined
 
     def _read_on(self) -> None:
         attempt, rest = self._attempt, b""
@@ -130,6 +186,7 @@ class Feed:
     def _take(self, lines: Iterable[bytes]) -> None:
         """Adds all of these lines, or none."""
         columns: dict[tuple[str, int, str], tuple[bytearray, ...]] = {}
+        kinds: dict[tuple[str, int, str], list[tuple[int, type[Point]]]] = {}
         for data in map(_parsed, lines):
             attempt = int(data.get("attempt", self._attempt))
             key = str(data["metric"]), attempt, str(data.get("file", ""))
@@ -139,10 +196,11 @@ class Feed:
             steps += _packed(data["steps"])
             values += _packed(data["values"])
             times += _packed(data["times"])
+            kinds.setdefault(key, []).append((len(data["steps"]), self._kinds.of(*key[1:], data)))
         for (tag, attempt, writer), packed in columns.items():
             rows = np.column_stack([np.frombuffer(each) for each in packed])
             writers = self._written.setdefault(tag, {}).setdefault(attempt, {})
-            writers.setdefault(writer, _Written(self._spool)).add(rows)
+            writers.setdefault(writer, _Written(self._spool)).add(rows, kinds[tag, attempt, writer])
         self.version += 1
 
     def _in_training_time(self, attempts: dict[int, dict[str, Rows]]) -> dict[int, dict[str, Rows]]:
@@ -169,25 +227,6 @@ def _packed(numbers: list[Any]) -> bytes:
         return struct.pack(f"{len(numbers)}d", *numbers)  # twice as quick as NumPy on a list
     except struct.error:  # NaN and infinity are stored as text
         return struct.pack(f"{len(numbers)}d", *map(float, numbers))
-
-
-def _joined(tag: str, attempts: dict[int, dict[str, Rows]]) -> dict[str, Rows]:
-    """Joins as `merged` does, and leaves to it only a tag that has several writers."""
-    if any(len(preferred(writers)) > 1 for writers in attempts.values()):
-        segments = (
-            Segment(attempt, writer, [Point(tag, int(s), v, t) for s, v, t in rows.tolist()])
-            for attempt, writers in attempts.items()
-            for writer, rows in writers.items()
-        )
-        return {name: as_rows(points) for name, points in merged(segments)[tag].items()}
-    joined = np.empty((0, 3))
-    for writers in attempts.values():
-        rows = writers[preferred(writers)[0]]
-        if (rows[1:, 0] < rows[:-1, 0]).any():
-            rows = rows[np.argsort(rows[:, 0], kind="stable")]
-        earlier = joined[joined[:, 0] < rows[0, 0]]
-        joined = np.concatenate([earlier, rows]) if len(earlier) else rows
-    return {tag: joined}
 
 
 def as_rows(points: Iterable[Point]) -> Rows:

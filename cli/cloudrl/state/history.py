@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterable
+from functools import cache
 
-from cloudrl.model.merge import merged
+from cloudrl.model.merge import placements
 from cloudrl.model.points import Point, Segment
 from cloudrl.model.records import Run
 from cloudrl.store.layout import ExperimentStore
@@ -20,7 +21,18 @@ def history(files: RunFiles, attempts: int, only: str | None = None) -> dict[str
     A tag that two writers logged gives two, such as `train/return` and `eval/return`. `only` is
     either's name, or the tag for both.
     """
-    return _metrics(stored_segments(files, attempts, only), only)
+    return _likely(placed_history(files, attempts, only))
+
+
+def placed_history(
+    files: RunFiles, attempts: int, only: str | None = None
+) -> dict[str, list[list[Point]]]:
+    """Gives each metric's curve as `history` does, and two more if its steps are uncertain.
+
+    They are so if a log counted from 0 again, or went on counting, after a restart. The second
+    curve then has the later points as early as they can be, and the third as late.
+    """
+    return _metrics(stored_segments(files, attempts, only), files, attempts, only)
 
 
 def timed_history(
@@ -38,16 +50,23 @@ def timed_history(
         Segment(attempt, writer, [p._replace(time=p.time + shifts[attempt]) for p in points])
         for attempt, writer, points in segments
     )
-    return _metrics(shifted, only)
+    return _likely(_metrics(shifted, RunFiles(records, run), attempts, only))
 
 
-def _metrics(segments: Iterable[Segment], only: str | None) -> dict[str, list[Point]]:
+def _metrics(
+    segments: Iterable[Segment], files: RunFiles, attempts: int, only: str | None
+) -> dict[str, list[list[Point]]]:
+    witnesses = cache(lambda: list(stored_segments(files, attempts)))
     return {
-        name: points
-        for tag, metrics in merged(segments).items()
-        for name, points in metrics.items()
+        name: curves
+        for tag, metrics in placements(segments, witnesses).items()
+        for name, curves in metrics.items()
         if only in (None, tag, name)
     }
+
+
+def _likely(metrics: dict[str, list[list[Point]]]) -> dict[str, list[Point]]:
+    return {name: curves[0] for name, curves in metrics.items()}
 
 
 def readable_history(

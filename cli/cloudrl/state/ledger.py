@@ -10,9 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from cloudrl.experiment.stored_params import with_typed_params
 from cloudrl.model.records import AttemptReport, JobState, Mark, Plan, Run, decode
 from cloudrl.queues.base import Poll, Queue
 from cloudrl.queues.registry import open_queue
+from cloudrl.state.clearing.retired import Retired
 from cloudrl.state.details import Details
 from cloudrl.state.resets import archive_name, archive_numbers
 from cloudrl.state.run_view import RunView, is_settled
@@ -38,11 +40,13 @@ class Ledger:
         self.records = records
         self.archive: int | None = None  # to show the runs of this archive, and not today's
         self.archives: dict[int, dict[str, RunView]] = {}  # as of the last `read`
+        self.archive_numbers: dict[str, int] = {}  # likewise, by key; of removed runs too
         self.root = root
         self.feeds: dict[str, Feed] = {}  # by key, of the runs whose points someone follows
         self._unclosed: list[tuple[Plan, Poll]] = []
         self._plans: dict[str, Plan | None] = {}
         self._labels_read: set[str] = set()
+        self._retired: tuple[object, Retired] | None = None  # with the traces of `rm` back then
         self._ended: dict[str, Poll] = {}
         self._queues: dict[str, Queue] = {}
         self._details = Details(records, root, self.queue)
@@ -102,7 +106,8 @@ class Ledger:
                 self._unclosed.append((plan, polls[plan.id]))
 
         kept = {p.id: [r for r in p.runs if not markers[p.id].hides(r.key)] for p in plans}
-        numbers, self.archives = archive_numbers(replace(p, runs=kept[p.id]) for p in plans), {}
+        numbers = self.archive_numbers = self._number_archives(plans, markers)
+        self.archives = {}
         views: dict[str, RunView] = {}
         for plan in plans:
             poll, cancelled = polls.get(plan.id) or self._ended[plan.id], markers[plan.id].cancelled
@@ -117,6 +122,28 @@ class Ledger:
         if self.archive is not None:
             return self.archives.get(self.archive, {})
         return {id_: view for id_, view in views.items() if view.run.key not in numbers}
+
+    def next_archive(self) -> str:
+        """Names the archive that a reset would make, as of the last `read`."""
+        numbers = [*self.archive_numbers.values(), *Retired(self.records).archives.values()]
+        return archive_name(self.records.name, max(numbers, default=0) + 1)
+
+    def _number_archives(self, plans: list[Plan], markers: dict[str, Markers]) -> dict[str, int]:
+        if not any(run.generation for plan in plans for run in plan.runs):
+            return {}
+        marked = {id_: each.removed for id_, each in markers.items() if each.removed}
+        traces = marked, self._plans.keys() - markers.keys()  # each `rm` changes one or the other
+        if not self._retired or self._retired[0] != traces:
+            self._retired = traces, Retired(self.records)
+        retired = self._retired[1]
+
+        def as_submitted(plan: Plan) -> Plan:
+            """Leaves out the runs of a plan that was withdrawn, which replaced none."""
+            hides = markers[plan.id].hides
+            runs = [run for run in plan.runs if run.key in retired.keys or not hides(run.key)]
+            return replace(plan, runs=runs)
+
+        return archive_numbers(map(as_submitted, plans), retired.archives, retired.times)
 
     def details(self, views: Iterable[RunView]) -> list[RunStatus]:
         """Describes runs in full, at a read for each."""
@@ -134,7 +161,8 @@ class Ledger:
         def load(submission: str) -> None:
             try:
                 if submission not in self._plans:
-                    self._plans[submission] = self.records.plan(submission)
+                    plan = self.records.plan(submission)
+                    self._plans[submission] = plan and with_typed_params(plan)
                 if markers[submission].closed and submission not in self._ended:
                     self._ended[submission] = Poll(True, self.records.closed_jobs(submission))
                 for name in markers[submission].labels:
@@ -152,7 +180,7 @@ class Ledger:
             self._labels_read.add(name)
             labels = self.records.labels(submission, name)
             runs = [decode(Run, vars(run) | labels.get(run.id, {})) for run in plan.runs]
-            self._plans[submission] = replace(plan, runs=runs)
+            self._plans[submission] = with_typed_params(replace(plan, runs=runs))
 
     def _poll(self, plan: Plan, marks: dict[str, tuple[int, Mark]]) -> Poll:
         def is_open(run: Run) -> bool:

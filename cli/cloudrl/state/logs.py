@@ -5,10 +5,11 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
 from cloudrl.experiment.labels import select
-from cloudrl.model.records import Run
+from cloudrl.model.records import Plan, Run
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.pace import readings
 from cloudrl.state.run_view import RunView
+from cloudrl.state.shown import Shown
 from cloudrl.store.layout import LOG
 from cloudrl.store.manifest import RunFiles
 
@@ -22,6 +23,7 @@ class Logs:
         self._first_reading = ledger.read()
         self.runs = select([view.run for view in self._first_reading.values()], names)
         self._positions: dict[str, tuple[int, int]] = {}  # the attempt, and the bytes read of it
+        self._shown: dict[str, Shown] = {}
 
     def read(self, follow: bool = False) -> Iterator[tuple[Run, bytes]]:
         """With `follow`, until the runs have ended."""
@@ -31,12 +33,18 @@ class Logs:
             heads = self._ledger.stream(self._head, views, _RUNS_AHEAD)
             for view, head in zip(views, heads, strict=True):
                 rest = self._new_output(view) if len(head) >= _HEAD else ()
-                yield from ((view.run, chunk) for chunk in itertools.chain([head], rest) if chunk)
+                chunks = self._shown_for(view.plan).chunks(itertools.chain([head], rest))
+                yield from ((view.run, chunk) for chunk in chunks)
                 if not (follow and view.held):
                     yield from ((view.run, line) for line in self._queues_account(view))
             unfinished = [view.run for view in views if view.held]
             if not (follow and unfinished):
                 return
+
+    def _shown_for(self, plan: Plan) -> Shown:
+        if plan.id not in self._shown:
+            self._shown[plan.id] = Shown(plan.settings)
+        return self._shown[plan.id]
 
     def _head(self, view: RunView) -> bytes:
         """Reads the start of what is new ahead of its turn, and leaves no download open."""

@@ -3,55 +3,106 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cloudrl.errors import CloudrlError
+from cloudrl.state.changes import Changes
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
+from cloudrl.store.folder import FolderBackend
+from cloudrl.store.rereading import is_passing
 
 log = logging.getLogger(__name__)
 
 _MOST_FAILURES = 20  # in a row
+# A cluster's users share one server for metadata, so a quiet wait asks little of it.
+_CALMING = (20, 45)  # the seconds without a change over which looks at a folder grow rare
+_QUIET_CALLS = 1.5  # a second, for those looks
+_GLANCE_EVERY = 1.25  # seconds between the two calls that see an attempt begin or end
+_OWN_CALLS = 6  # what a caller may need for each look, outside the store
 
 
 class Pace:
     """Spaces readings: close at first, and never so close that they slow the runs."""
 
-    def __init__(self, ledger: Ledger, share: float = 0.1) -> None:
-        """`share` is the most of a core that readings may take."""
-        self._share = share
-        in_folder = ledger.records.backend.local_path("")
-        self._pause, self._longest = (0.2, 0.5) if in_folder else (1.0, 15.0)
+    def __init__(self, ledger: Ledger, share: float = 0.1, may_rest: bool = True) -> None:
+        """`share` is the most of a core that readings may take.
+
+        With `may_rest`, looks at a folder grow rare while no run begins or ends.
+        """
+        self._share, self._may_rest = share, may_rest
+        backend = ledger.records.backend
+        self._folder = backend if isinstance(backend, FolderBackend) else None
+        self._changes = self._folder and Changes(ledger, self._folder)
+        self._pause, self._longest = (0.2, 0.5) if self._folder else (1.0, 15.0)
         self._cpu_time = 0.0
+        self._calls = 0  # those that the folder had counted after the last pause
+        self._has_read = False  # in full, since then
         self._failures = 0
 
     @property
     def is_failing(self) -> bool:
         return self._failures > 0
 
-    def pause(self) -> float:
+    def must_read(self, has_acted: bool = False) -> bool:
+        """Tells whether the last reading may be out of date."""
+        if self._changes and (has_acted or self.is_failing):
+            self._changes.note()
+        self._has_read = not self._changes or self._changes.are_possible()
+        return self._has_read
+
+    def pause(self, wait: Callable[[float], bool | None] = time.sleep) -> None:
+        """Passes the time until the next look. `wait` may cut that short by returning True."""
         self._pause = min(self._pause * 1.05, self._longest)
-        return min(max(self._pause * 2**self._failures, self._cpu_time / self._share), 60.0)
+        least = min(max(self._pause * 2**self._failures, self._cpu_time / self._share), 60.0)
+        left = self._quiet_pause() - least
+        is_over = wait(least)
+        while self._changes and left > 0 and not is_over:
+            is_over = wait(min(left, _GLANCE_EVERY))
+            left -= _GLANCE_EVERY
+            if left > 0 and not is_over:
+                with self._outlasting(never_give_up=True):
+                    is_over = self._changes.in_attempts()
+            is_over = is_over or self.is_failing
+        self._calls = self._folder.calls if self._folder else 0
 
     @contextlib.contextmanager
     def reading(self, never_give_up: bool = False) -> Iterator[None]:
         """Passes over an outage: a wait of hours must outlast a laptop's change of network."""
         began = time.thread_time()
+        pinned = self._folder.pinned() if self._folder else contextlib.nullcontext()
+        with self._outlasting(never_give_up), pinned:
+            yield
+        self._cpu_time = time.thread_time() - began
+
+    def _quiet_pause(self) -> float:
+        """Gives the pause at which looks like the last one keep within their share of calls."""
+        if not (self._may_rest and self._folder and self._changes) or self._has_read:
+            return 0
+        calm = (self._changes.quiet_for - _CALMING[0]) / (_CALMING[1] - _CALMING[0])
+        return min(calm, 1) * (self._folder.calls - self._calls + _OWN_CALLS) / _QUIET_CALLS
+
+    @contextlib.contextmanager
+    def _outlasting(self, never_give_up: bool) -> Iterator[None]:
         try:
             yield
             self._failures = 0
-        except CloudrlError as error:
+        except (CloudrlError, OSError) as error:
+            if not isinstance(error, CloudrlError) and not is_passing(error):
+                raise
             self._failures = min(self._failures + 1, _MOST_FAILURES)
-            if not never_give_up and (not error.transient or self._failures >= _MOST_FAILURES):
+            may_pass = error.transient if isinstance(error, CloudrlError) else True
+            if not never_give_up and (not may_pass or self._failures >= _MOST_FAILURES):
                 raise
             log.warning("%s; trying again.", str(error).rstrip("."))
-        self._cpu_time = time.thread_time() - began
 
 
-def readings(ledger: Ledger) -> Iterator[dict[str, RunView]]:
+def readings(ledger: Ledger, may_rest: bool = False) -> Iterator[dict[str, RunView]]:
     """Yields the state now, and again after each pause, without end."""
-    pace = Pace(ledger)
+    pace, views = Pace(ledger, may_rest=may_rest), dict[str, RunView]()
     while True:
         with pace.reading():
-            yield ledger.read()
-        time.sleep(pace.pause())
+            if pace.must_read():
+                views = ledger.read()
+            yield views
+        pace.pause()

@@ -2,10 +2,13 @@
 
 import json
 import logging
+import os
+import posixpath
+import re
 import shutil
 import threading
-from collections.abc import Generator, Sequence
-from contextlib import nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,13 +25,16 @@ from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
 from cloudrl.store.backend import Missing
 from cloudrl.store.layout import FILES, LOG, METRICS
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.paths import inside, replacing
+from cloudrl.store.manifest import RunFiles, StoredFile
+from cloudrl.store.paths import inside, locked, remove, replacing
 from cloudrl.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = "cloudrl-results"
+_DRAFTS = ".pulling"  # in a run's folder
+# Earlier runners stored a link with the path that its target had on the worker.
+_ON_WORKER = re.compile(rf"/.*/run-[0-9a-f]{{16}}/({FILES}(?:/.*)?)", re.DOTALL)
 _TRIES = 3
 _LARGE_METRICS = 2**21
 _ONE_LARGE_HISTORY = threading.Lock()  # parsed points take many times their bytes
@@ -61,10 +67,12 @@ class Pull:
             self._abandoned.set()
 
     def _copy(self, view: RunView, status: RunStatus) -> RunStatus:
-        records, target = self._ledger.records, self._folder / _folder_name(view.run)
-        target.mkdir(parents=True, exist_ok=True)
-        # Keeps the copy out of git, and so out of the next snapshot of the code.
-        (target / ".gitignore").write_text("*\n")
+        target = self._folder / _folder_name(view.run)
+        with _writing(target):
+            return self._copy_into(target, view, status)
+
+    def _copy_into(self, target: Path, view: RunView, status: RunStatus) -> RunStatus:
+        records = self._ledger.records
         files = RunFiles(records, view.run)
         if self._in_bucket:
             files = Copies(records, view, target, self._versions_of(view.run), self._abandoned)
@@ -75,13 +83,34 @@ class Pull:
         else:
             _from_folder(files, view.attempts, target, inventory.gone)
         status = replace(status, warnings=[*status.warnings, *inventory.warnings])
-        (target / "run.json").write_text(json.dumps(vars(status), indent=2) + "\n")
+        with _draft(target, "run.json") as draft:
+            draft.write_text(json.dumps(vars(status), indent=2) + "\n")
         return replace(status, path=str(target))
 
     def _versions_of(self, run: Run) -> dict[str, str]:
         if self._versions is None:
             return self._ledger.records.backend.versions(self._ledger.records.run_prefix(run))
         return self._versions.get(run.key, {})
+
+
+@contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    """Gives a run's folder one place for drafts, which the next pull clears if this is killed."""
+    target.mkdir(parents=True, exist_ok=True)
+    with locked(target):
+        remove(target / _DRAFTS)
+        (target / _DRAFTS).mkdir()
+        try:
+            # Keeps the copy out of git, and so out of the next snapshot of the code.
+            with _draft(target, ".gitignore") as draft:
+                draft.write_text("*\n")
+            yield
+        finally:
+            remove(target / _DRAFTS)
+
+
+def _draft(target: Path, name: str) -> AbstractContextManager[Path]:
+    return replacing(inside(target, name), target / _DRAFTS)
 
 
 def _folder_name(run: Run) -> str:
@@ -100,9 +129,11 @@ def _from_bucket(files: Copies, attempts: int, target: Path, gone: set[str]) -> 
             sources = [files.record(attempt, record) for attempt in range(1, attempts + 1)]
             if not files.is_current(name, sources):
                 is_large = record == METRICS and sum(s.size for s in sources) > _LARGE_METRICS
-                with _ONE_LARGE_HISTORY if is_large else nullcontext():
-                    if write(files, attempts, target / name):
-                        files.remember(name, sources)
+                one_at_a_time = _ONE_LARGE_HISTORY if is_large else nullcontext()
+                with one_at_a_time, _draft(target, name) as draft:
+                    is_whole = write(files, attempts, draft)
+                if is_whole:
+                    files.remember(name, sources)
     finally:
         files.save()
 
@@ -112,30 +143,44 @@ def _download_outputs(files: Copies, attempts: int, target: Path, gone: set[str]
         files.remember(name, [stored[name]])
 
     for tries_left in reversed(range(_TRIES)):
-        stored = files.outputs(attempts)
+        stored = {name: _portable(name, file) for name, file in files.outputs(attempts).items()}
         stale = {n: f for n, f in stored.items() if n not in gone and not files.is_current(n, [f])}
         try:
-            files.download(stale, target, done)
+            files.download(stale, target, done, target / _DRAFTS)
             return
         except Missing:  # a run in progress may have replaced those parts meanwhile
             if not tries_left:
                 raise
 
 
+def _portable(name: str, file: StoredFile) -> StoredFile:
+    if file.link and (match := _ON_WORKER.fullmatch(file.link)):
+        return replace(file, link=posixpath.relpath(match[1], posixpath.dirname(name)))
+    return file
+
+
 def _from_folder(files: RunFiles, attempts: int, target: Path, gone: set[str]) -> None:
     workspace = Workspace(Path(files.backend.url(files.key(""))))
     workspace.adopt_leftovers()  # a run in progress still has its code there
-    for name in workspace.outputs():
-        path = inside(target, f"{FILES}/{name}")
-        path.unlink(missing_ok=True)
-        shutil.copy2(workspace.folder / name, path, follow_symlinks=False)
+    for name in workspace.kept():
+        source = workspace.path(name)
+        try:
+            with _draft(target, f"{FILES}/{name}") as draft:
+                if source.is_symlink():
+                    draft.symlink_to(workspace.links.portable(name))
+                else:
+                    shutil.copy2(source, draft)
+        except FileNotFoundError:  # a run in progress may have deleted it meanwhile
+            if os.path.lexists(source):
+                raise
     for record, name, write in _RECORDS:
         if record not in gone:
-            write(files, attempts, target / name)
+            with _draft(target, name) as draft:
+                write(files, attempts, draft)
 
 
 def _write_log(files: RunFiles, attempts: int, path: Path) -> bool:
-    with replacing(path) as draft, draft.open("xb") as stream:
+    with path.open("xb") as stream:
         for attempt in range(1, attempts + 1):
             stream.writelines(files.read(attempt, LOG))
     return True

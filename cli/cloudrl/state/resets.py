@@ -1,6 +1,6 @@
 """The archives of an experiment: `NAME@N` is the runs that its Nth reset set aside. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from cloudrl.model.records import Plan, Run
 
@@ -11,15 +11,25 @@ def archive_name(experiment: str, number: int) -> str:
     return f"{experiment}{ARCHIVE_MARK}{number}"
 
 
-def archive_numbers(plans: Iterable[Plan]) -> dict[str, int]:
-    """Numbers the reset that archived each run, by the run's key. `plans` are oldest first."""
-    numbers: dict[str, int] = {}
+def archive_numbers(
+    plans: Iterable[Plan],
+    recorded: Mapping[str, int] | None = None,
+    removed: Mapping[str, str] | None = None,
+) -> dict[str, int]:
+    """Numbers the reset that archived each run, by the run's key. `plans` are oldest first.
+
+    `rm` may have deleted some of them. The numbers that it `recorded` stand, and are not given
+    again. `removed` has when it took each key, in the form of a plan's id.
+    """
+    numbers, removed = dict(recorded or {}), removed or {}
     current: dict[str, Run] = {}
-    resets = 0
+    resets = max(numbers.values(), default=0)
     for plan in plans:
-        if archived := _archived_by(plan, current):
+        replaced = [current.pop(run.id).key for run in _archived_by(plan, current)]
+        # To submit a removed run again is no reset.
+        if archived := [key for key in replaced if removed.get(key, plan.id) >= plan.id]:
             resets += 1
-            numbers |= {current.pop(run.id).key: resets for run in archived}
+            numbers |= dict.fromkeys(archived, resets)
         current |= {run.id: run for run in plan.runs if run.key not in numbers}
     return numbers
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cloudrl.model.programs import GPU_COUNT, PORT, import_folders
 from cloudrl.model.records import Run, Settings
+from cloudrl.model.references import PREFIX, REFERENCE, name_in
 from cloudrl.store.workspace import OUTPUT
 
 _USUAL_PORT = "29500"  # torch.distributed's
@@ -29,11 +30,11 @@ def run_script(run: Run, settings: Settings, folder: Path) -> str:
 
     def quoted(word: str | list[str]) -> str:
         parts = [_USUAL_PORT if word == PORT else word] if isinstance(word, str) else word
-        return '"$CLOUDRL_OUTPUT"'.join(shlex.quote(p.replace(GPU_COUNT, gpus)) for p in parts)
+        return '"$CLOUDRL_OUTPUT"'.join(_quoted(p.replace(GPU_COUNT, gpus)) for p in parts)
 
     words = [
         "exec env",
-        *(shlex.quote(f"{name}={value}") for name, value in variables.items()),
+        *(_quoted(f"{name}={value}") for name, value in variables.items()),
         *([f"PYTHONPATH={':'.join(imports)}"] if imports else []),
         " ".join(map(quoted, run.command)),
     ]
@@ -46,3 +47,14 @@ def run_script(run: Run, settings: Settings, folder: Path) -> str:
         " \\\n  ".join(words),
     ]
     return "".join(f"{line}\n" for line in lines)
+
+
+def _quoted(text: str) -> str:
+    """Quotes a word. A reference takes its own variable, or else the one that it is named for."""
+    pieces, done = [], 0
+    for match in REFERENCE.finditer(text):
+        variable = PREFIX + match[1]
+        value = f'"${{{variable}:-${{{name_in(variable)}:?is a secret: export it}}}}"'
+        pieces += [shlex.quote(text[done : match.start()]), value]
+        done = match.end()
+    return "".join([*pieces, shlex.quote(text[done:])])

@@ -1,10 +1,10 @@
 """The room that experiments take in their stores."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cloudrl.state.clearing.own_files import list_files, own_files
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.resets import ARCHIVE_MARK, archive_name
 from cloudrl.state.status import Overview
@@ -25,17 +25,17 @@ def with_sizes(overviews: Sequence[Overview], ledgers: Sequence[Ledger]) -> list
 
 def _sizes(ledger: Ledger) -> dict[str, int]:
     """Gives the bytes of the whole experiment, and of each archive's runs, by their names."""
-    by_run: Counter[str | None] = Counter()
     try:
-        for entry in ledger.records.backend.entries(ledger.records.key()):
-            folder, _, below = entry.key.partition("/")
-            by_run[below.partition("/")[0] if folder == "runs" else None] += entry.size
+        own = own_files(ledger.records, list_files(ledger.records), ledger.plans)
     except PermissionError as error:
         log.warning(
             "The size of '%s' is unknown: you may not read %s.", ledger.name, error.filename
         )
         return {}
-    return {ledger.name: by_run.total()} | {
-        archive_name(ledger.name, number): sum(by_run[view.run.key] for view in views.values())
+    total = sum(file.size for each in own.values() for files in each.values() for file in files)
+    return {ledger.name: total} | {
+        archive_name(ledger.name, number): sum(
+            file.size for view in views.values() for file in own["runs"].get(view.run.key, ())
+        )
         for number, views in ledger.archives.items()
     }

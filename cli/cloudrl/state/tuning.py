@@ -28,6 +28,7 @@ class Pick:
     seeds: list[int] = field(default_factory=list)  # the fresh ones
     trial: int | None = None
     submit: str | None = None  # the line that runs it
+    no_effect: list[str] = field(default_factory=list)  # axes where other values gave its curves
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Tuning(Status):
     trials: int = 0
     tasks: int = 1
     metric: str | None = None
+    mode: str = "max"  # which way the metric is better
+    maximises: bool = True  # whether a higher score is, which over several tasks it always is
     best: Pick | None = None
     defaults: Pick | None = None  # the script with no axis set, if that was asked for
     winner: str | None = None  # "tuned" or "defaults"

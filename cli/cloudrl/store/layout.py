@@ -30,7 +30,8 @@ SAVES = "saves.jsonl"
 SOFTWARE = "software.json"
 EVERY_RUN = "all"  # in place of a run's key, in a cancel marker
 
-_STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_MARKS)})")
+STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_MARKS)})")
+SUBMISSION_ID = re.compile(r"\d{8}-\d{6}-\d{6}-[0-9a-f]{6}")
 _CANCEL = "cancel-"
 _LABELS = "labels-"
 REMOVED = "removed-"
@@ -161,7 +162,7 @@ class ExperimentStore:
 
     def marks(self) -> dict[str, tuple[int, Mark]]:
         """Returns the number and mark of each run's latest attempt, from key names alone."""
-        matches = map(_STATE_KEY.fullmatch, self.backend.keys(f"{self._prefix}/state"))
+        matches = map(STATE_KEY.fullmatch, self.backend.keys(f"{self._prefix}/state"))
         in_order = sorted(filter(None, matches), key=lambda m: (int(m[2]), m[3] != "running"))
         return {match[1]: (int(match[2]), cast(Mark, match[3])) for match in in_order}
 
@@ -169,7 +170,7 @@ class ExperimentStore:
         """Returns when each attempt was claimed and reported on, from a listing alone."""
         began, ended = {}, {}
         for key, when in self.backend.times(f"{self._prefix}/state").items():
-            match = _STATE_KEY.fullmatch(key)
+            match = STATE_KEY.fullmatch(key)
             if match and match[3] == "running":
                 began[match[1], int(match[2])] = when
             elif match:

@@ -107,10 +107,14 @@ class RunFiles:
             yield from lines
 
     def download(
-        self, files: dict[str, StoredFile], folder: Path, done: Callable[[str], object] = id
+        self,
+        files: dict[str, StoredFile],
+        folder: Path,
+        done: Callable[[str], object] = id,
+        drafts: Path | None = None,
     ) -> None:
         def fetch(name: str) -> None:
-            with replacing(inside(folder, name)) as draft:
+            with replacing(inside(folder, name), drafts) as draft:
                 self._write(files[name], draft)
             done(name)
 
@@ -124,12 +128,12 @@ class RunFiles:
     def _write(self, file: StoredFile, path: Path) -> None:
         if file.link is not None:
             path.symlink_to(file.link)
-            return
-        with path.open("xb") as target:
-            target.writelines(self.chunks(file, 0))
-        path.chmod(0o755 if file.executable else 0o644)
+        else:
+            with path.open("xb") as target:
+                target.writelines(self.chunks(file, 0))
+            path.chmod(0o755 if file.executable else 0o644)
         if file.modified is not None:
-            os.utime(path, (file.modified, file.modified))
+            os.utime(path, (file.modified, file.modified), follow_symlinks=False)
 
     def chunks(self, file: StoredFile, start: int) -> Iterator[bytes]:
         for key, size in file.parts:

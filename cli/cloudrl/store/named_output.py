@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 _LONGEST = 96  # of a Hub repository's name
@@ -41,14 +40,6 @@ class NamedOutput:
                 self.path.mkdir()
         if not os.path.lexists(self._usual):
             self._usual.symlink_to(self.name)
-
-    def mend_links(self, outputs: Iterable[Path]) -> None:
-        """Puts the usual name in the targets of the script's links."""
-        for link in filter(Path.is_symlink, list(outputs) if self.is_linked else ()):
-            parts = os.readlink(link).split("/")
-            if self.name in parts:
-                link.unlink()
-                link.symlink_to("/".join(self._usual.name if p == self.name else p for p in parts))
 
     def end(self) -> None:
         """Gives the folder its usual name back."""

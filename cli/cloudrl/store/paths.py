@@ -70,14 +70,26 @@ def inside(folder: Path, name: str) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a draft to write, which takes the path's place only if it is finished."""
-    draft = path.with_name(f".partial-{os.urandom(8).hex()}")
+def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
+    """Gives a draft, beside the path or in `drafts`, which takes its place if it is finished."""
+    draft = (drafts or path.parent) / f".partial-{os.urandom(8).hex()}"
     try:
         yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Waits until no other command on this machine is writing the folder."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some file systems lock no folder
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def remove(path: Path) -> None:

@@ -11,25 +11,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
+from cloudrl.model.globs import fits_whole
 from cloudrl.model.records import Settings
 from cloudrl.store.archives import unpack
 from cloudrl.store.backend import Backend
 from cloudrl.store.copying import CodeCache, copy_files, copy_repository, staged_mtime
 from cloudrl.store.inputs import Fetcher, download
-from cloudrl.store.layout import FILES
+from cloudrl.store.links import Links, repoint
 from cloudrl.store.named_output import NamedOutput
 from cloudrl.store.paths import remove
+from cloudrl.store.run_folder import ABOVE, RunFolder
 
 OUTPUT = "cloudrl-output"
 CACHES = frozenset({"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
+_CACHE_MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
 _GIT = ".git"
 
 
 def is_cache(folder: str) -> bool:
-    """Recognises caches and virtual environments, which are neither code nor output."""
+    """Recognises caches and virtual environments, which are not code."""
     return os.path.basename(folder) in CACHES or any(
-        os.access(f"{folder}/{marker}", os.F_OK)
-        for marker in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+        os.access(f"{folder}/{marker}", os.F_OK) for marker in _CACHE_MARKERS
     )
 
 
@@ -43,8 +45,9 @@ def parent_folders(names: Iterable[str]) -> set[str]:
 
 class Workspace:
     def __init__(self, home: Path) -> None:
-        self.folder = home / FILES
-        self.output = self.folder / OUTPUT
+        self.home = home
+        self.links = Links(self)
+        self._place = RunFolder(home)
         # Says what was staged, so that the next attempt can clear up after a killed runner.
         self._receipt = home / "laid.json"
         self._draft = home / "laying"  # half a file in the folder would pass for an output
@@ -54,7 +57,22 @@ class Workspace:
         self._opaque: list[str] = []  # nothing in these is an output
         self._linked: set[str] = set()
         self._is_staged = False  # once it is cleared, all that is left is output
-        self._named: NamedOutput | None = None
+        self._output_name: str | None = None
+        self._entries_walked = 0
+        self.size = 0  # about how many files and folders the last whole walk met
+
+    @property
+    def folder(self) -> Path:
+        """Where it lies now. `path` also finds the outputs that lie above it."""
+        return self._place.path
+
+    @property
+    def output(self) -> Path:
+        return self.folder / OUTPUT
+
+    @property
+    def _named(self) -> NamedOutput | None:
+        return NamedOutput(self.output, self._output_name) if self._output_name else None
 
     @property
     def given_output(self) -> Path:
@@ -85,8 +103,10 @@ class Workspace:
             names += self._draft_mounts(settings.mounts)  # last: nothing is written through one
             self.code, self._folders = {*names, *restored}, settings.folders
             self._inputs = {*settings.inputs, *parent_folders(settings.inputs)}
-            self._name_output(output_name)
+            self._output_name = output_name
             self._write_receipt()
+            if settings.code:  # or the command works elsewhere
+                self._begin_work()
             hidden = self._move_draft_in()
         finally:
             remove(self._draft)
@@ -109,57 +129,115 @@ class Workspace:
 
     def adopt_leftovers(self) -> None:
         """Learns what another runner staged here."""
+        self._place = RunFolder(self.home)
         # A receipt is written before anything is staged, so a cut-off one has nothing to tell.
         with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
             receipt = json.loads(self._receipt.read_text())
             self.code, self._folders = set(receipt["code"]), receipt.get("folders", [])
             self._is_staged = True
-            self._name_output(receipt.get("output_name"))
+            self._output_name = receipt.get("output_name")
             if "opaque" in receipt:
                 self._inputs, self._opaque = set(receipt["inputs"]), receipt["opaque"]
             else:  # that runner did not list the inputs' files
                 self._opaque = receipt["inputs"]
 
     def outputs(self, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
-        """Yields their names, relative to the folder, if they are `wanted`."""
-        return (name for name, is_output in self._walk("", wanted) if is_output)
+        """Yields the names that they are stored under, if they are `wanted`."""
+        return (name for name, is_output in self._everything(wanted) if is_output)
+
+    def kept(self) -> list[str]:
+        """Lists the outputs, and the other files that links among them lead to."""
+        outputs = list(dict.fromkeys(self.outputs()))
+        return [*outputs, *sorted(self.links.needed(outputs))]
+
+    def path(self, name: str) -> Path:
+        """Returns where the file of a stored name lies now."""
+        above, inside = self._place.above(name), self.folder / name
+        return (
+            above if above and (os.path.lexists(above) or not os.path.lexists(inside)) else inside
+        )
+
+    def name_of(self, real_path: str) -> str | None:
+        """Returns the stored name of a place, or None if it is not the run's."""
+        for name in self._linked:
+            folder = os.path.realpath(self.folder / name)
+            if f"{real_path}/".startswith(f"{folder}/"):
+                return name + real_path[len(folder) :]
+        found = self._place.name_of(real_path)
+        return found and self.as_stored(found)
+
+    def files_at(self, name: str) -> list[str]:
+        """Lists the files and links that are, or lie below, a name, be they outputs or not."""
+        path, prefix = self.path(name), "" if name == "." else f"{name}/"
+        is_own_link = name in self._linked or (name == OUTPUT and self._named)
+        names = [name]
+        if path.is_dir() and (is_own_link or not path.is_symlink()):
+            names = [each for each, _ in self._walk(_entries(path), prefix, bool)]
+        return [each for each in names if self.path(each).is_symlink() or self.path(each).is_file()]
 
     def glob(self, pattern: str) -> set[str]:
         """Finds the files and folders that match, by the names that they are stored under."""
-        return {self.as_stored(os.path.relpath(p, self.folder)) for p in self.folder.glob(pattern)}
+        found = (os.path.relpath(each, self.folder) for each in self.folder.glob(pattern))
+        above = {name for name, _ in self._above(bool)}
+        above |= parent_folders(above) - {prefix[:-1] for _, prefix in self._place.levels()}
+        return {*map(self.as_stored, found), *(name for name in above if fits_whole(pattern, name))}
 
     def as_stored(self, name: str) -> str:
         return self._named.as_stored(name) if self._named else name
 
-    def mend_links(self) -> None:
-        """Makes the command's links lead to the output folder's stored name."""
+    def settle(self) -> list[str]:
+        """Puts what is `kept` where it is stored, with links that hold there. Returns its names."""
+        kept = self.kept()
+        targets = {name: self.links.portable(name) for name in self.links.among(kept)}
+        for name, target in targets.items():
+            repoint(self.path(name), target)
+        for name in kept:
+            if self._place.above(name):
+                _move(self.path(name), self.folder / name)
         if self._named:
-            self._named.mend_links(self.folder / name for name in self.outputs())
-
-    def restore_output_name(self) -> None:
-        if self._named:
-            self.mend_links()
             self._named.end()
+        self._place.end_work()
+        return kept
 
     def clear(self) -> None:
-        """Removes all but the outputs."""
+        """Removes all that is not `kept`."""
         if not self._receipt.exists():
             return
-        self.restore_output_name()
-        for name in [name for name, is_output in self._walk("", bool) if not is_output]:
-            try:
-                os.unlink(f"{self.folder}/{name}")
-            except OSError:  # a folder, as a rule
-                remove(self.folder / name)
-        made = {OUTPUT, *self._folders}
-        made |= parent_folders([*self.code, *self._folders, *self._opaque])
-        for name in sorted(made, reverse=True):  # children before their parents
-            with contextlib.suppress(OSError):  # it holds outputs, or the command removed it
-                os.rmdir(self.folder / name)
+        kept = set(self.settle())
+        holding = parent_folders(kept)
+        unwanted = [name for name, is_output in self._everything(bool) if not is_output]
+        while unwanted:
+            name = unwanted.pop()
+            if name in holding:  # a cache that a link leads into
+                unwanted += [f"{name}/{each}" for each in os.listdir(self.folder / name)]
+            elif name not in kept:
+                try:
+                    os.unlink(f"{self.folder}/{name}")
+                except OSError:  # a folder, as a rule
+                    remove(self.folder / name)
+        self._remove_empty([OUTPUT, *self._folders], [*self.code, *self._opaque])
         self._receipt.unlink()
 
-    def _name_output(self, name: str | None) -> None:
-        self._named = NamedOutput(self.output, name) if name else None
+    def _remove_empty(self, folders: list[str], files: list[str]) -> None:
+        """Removes those of the folders, and of all above them and the files, that are empty."""
+        for name in sorted({*folders, *parent_folders([*folders, *files])}, reverse=True):
+            with contextlib.suppress(OSError):  # it holds outputs, or the command removed it
+                os.rmdir(self.folder / name)
+
+    def _begin_work(self) -> None:
+        """Moves the folder down, and what earlier attempts wrote above it back up."""
+        has_above = (self.folder / ABOVE).is_dir()
+        names = self.files_at(".") if has_above else []
+        targets = {name: self.links.leads_to(name) for name in self.links.among(names)}
+        self._place.begin_work()
+        for name in names:
+            if above := self._place.above(name):
+                _move(self.folder / name, above)
+        self._remove_empty([], [name for name in names if self._place.above(name)])
+        for name, target in targets.items():
+            if target:
+                link = self.path(name)
+                repoint(link, os.path.relpath(self.path(target), link.parent))
 
     def _draft_code(self, cache: CodeCache, settings: Settings) -> list[str]:
         self._opaque = []
@@ -204,7 +282,7 @@ class Workspace:
             "folders": self._folders,
             "inputs": list(self._inputs),
             "opaque": self._opaque,
-            "output_name": self._named and self._named.name,
+            "output_name": self._output_name,
         }
         self._receipt.write_text(json.dumps(receipt))
         self._is_staged = True
@@ -214,7 +292,7 @@ class Workspace:
         if not self.folder.exists():  # as a whole, which is far quicker than file by file
             os.rename(self._draft, self.folder)
             return set()
-        hidden = {name for name in self.code if os.path.lexists(self.folder / name)}
+        hidden = {name for name in self.code if _is_changed(self.folder / name, name)}
         for name in (*self._opaque, *(self.code - hidden)):
             try:
                 _move(self._draft / name, self.folder / name)
@@ -222,31 +300,63 @@ class Workspace:
                 hidden.add(name)
         return hidden
 
-    def _walk(self, prefix: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
+    def _everything(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
         """Yields each file, link, cache or opaque folder, and whether it is an output."""
-        try:
-            entries = list(os.scandir(os.path.join(self.folder, prefix)))
-        except (FileNotFoundError, NotADirectoryError):  # the command is at work meanwhile
-            return
+        before = self._entries_walked
+        yield from self._walk(_entries(self.folder), "", wanted)
+        yield from self._above(wanted)
+        self.size = self._entries_walked - before
+
+    def _above(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
+        below = self.folder
+        for folder, prefix in self._place.levels():
+            yield from self._walk(
+                [e for e in _entries(folder) if e.name != below.name], prefix, wanted
+            )
+            below = folder
+
+    def _walk(
+        self, entries: list[os.DirEntry[str]], prefix: str, wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[str, bool]]:
+        self._entries_walked += len(entries)
+        named = None if prefix else self._named
         for entry in entries:
             name = prefix + entry.name
-            if self._named and not prefix:
-                if name == OUTPUT and self._named.is_linked:
+            if named:
+                if name == OUTPUT and named.is_linked:
                     continue
-                name = self._named.as_stored(name)
+                name = named.as_stored(name)
             if name in self._opaque:
                 yield name, False
             elif entry.is_dir(follow_symlinks=name in self._linked):
-                if self._is_staged and name not in self._inputs and is_cache(entry.path):
+                inner = _entries(entry.path)
+                # Such a folder is deleted, so a name like `.cache` is not proof enough.
+                is_marked = any(each.name in _CACHE_MARKERS for each in inner)
+                if (
+                    (is_marked or entry.name == "__pycache__")
+                    and self._is_staged
+                    and name not in self._inputs
+                ):
                     yield name, False
                 else:
-                    yield from self._walk(name + "/", wanted)
+                    yield from self._walk(inner, name + "/", wanted)
             elif wanted(name):
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
-                    untouched = name in self.code and status.st_mtime == staged_mtime(name)
                     storable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-                    yield name, storable and not untouched
+                    yield name, storable and status.st_mtime != staged_mtime(name)
+
+
+def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):  # the command is at work meanwhile
+        return []
+
+
+def _is_changed(path: Path, name: str) -> bool:
+    """Tells whether something is there, other than a staged file that was kept for a link."""
+    return os.path.lexists(path) and path.lstat().st_mtime != staged_mtime(name)
 
 
 def _is_empty(folder: str) -> bool:

@@ -5,12 +5,14 @@ import logging
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from cloudrl.analysis.evaluations import CHECKPOINT_PATH, RESETS
+from cloudrl.analysis.tasks import is_usual_task_key
 from cloudrl.analysis.traits import TASK_KEYS, differing, reported_traits, traits
-from cloudrl.errors import Refused, listed
+from cloudrl.errors import Refused, first_few, listed
 from cloudrl.experiment.expand import CHECKPOINT, Checkpoint
 from cloudrl.experiment.identity import identity, run_id
 from cloudrl.experiment.keys import Scope
@@ -21,10 +23,12 @@ from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.values import from_python
-from cloudrl.model.records import Run, Settings
+from cloudrl.model.objective import Objective
+from cloudrl.model.records import Parent, Run, Settings
 from cloudrl.snapshot.archive import snapshot_input
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.locate import Locator
+from cloudrl.state.parents import Parents
 from cloudrl.state.recent import store_url
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
@@ -36,9 +40,16 @@ log = logging.getLogger(__name__)
 
 
 def evaluation(
-    ledger: Ledger, names: Sequence[str], flags: Mapping[str, Any], path: str | None = None
+    ledger: Ledger,
+    names: Sequence[str],
+    flags: Mapping[str, Any],
+    path: str | None = None,
+    scored_by: Objective | None = None,
 ) -> Request:
-    """Requests a run for each finished one, with its seed and what set it apart."""
+    """Requests a run for each finished one, with its seed and what set it apart.
+
+    `scored_by` is what a report of the trained runs would use.
+    """
     project, trained = Project.around(Path.cwd()), ledger.records.name
     named = {"name": flags.get("name") or f"{trained}-eval", "project": ledger.records.project}
     if named["name"] == trained:
@@ -54,7 +65,9 @@ def evaluation(
     all_traits = {id_: traits(each.run, each.plan.settings) for id_, each in views.items()}
     keys = differing(list(all_traits.values()))
     chosen = [views[run.id] for run in select([s.run for s in views.values()], names)]
-    runs = []
+    if not names:
+        chosen = _standing(ledger, chosen)
+    runs, unscored = [], []
     for view, status in zip(chosen, ledger.details(chosen), strict=True):
         if not (status.state == "succeeded" or (names and not view.held)):
             log.warning("%s is %s, so it is not evaluated.", title(status, keys), status.state)
@@ -65,20 +78,25 @@ def evaluation(
             lack = f"no output that fits {path}" if path else "no checkpoint"
             log.warning("%s has %s, so it is not evaluated.", title(status, keys), lack)
             continue
-        own = all_traits[status.id]
+        if not path and _is_unscored(status):
+            unscored.append(title(status, keys))
+        own, parent = all_traits[status.id], _parent(ledger, view)
         params = {key: own[key] for key in (*keys, *TASK_KEYS) if key in own} | status.params
         # Other models of the same run must not pass for more seeds.
-        others = {"checkpoint-path": path, "resets": view.run.generation}
+        others = {CHECKPOINT_PATH: path, "archive": ledger.archive and ledger.name}
         params |= {key: value for key, value in others.items() if value}
-        origin = f"{trained}/{view.run.key}/{view.attempts}/{best}"
-        id_ = run_id(identity(experiment, params, status.seed, checkpoint=origin))
+        hashed = params | ({RESETS: parent.generation} if parent.generation else {})
+        id_ = run_id(identity(experiment, hashed, status.seed, checkpoint=parent.origin(best)))
         known = own | reported_traits(view.run, view.plan.settings)
+        params = {key: value for key, value in known.items() if is_usual_task_key(key)} | params
         known |= {"seed": status.seed, CHECKPOINT: best}
         values = {key: from_python(value) for key, value in known.items()}
         command, _ = fill_command(experiment.command, values, experiment.flag_style)
         start, *companions = map(list, of_run(outputs, best))
         run = Run(id_, status.seed, params, command, checkpoint=start, companions=companions)
-        runs.append(replace(run, variant=view.run.variant, base_params=_base_params(view, params)))
+        run = replace(run, variant=view.run.variant, base_params=_base_params(view, params))
+        runs.append(replace(run, parent=asdict(parent)))
+    _warn_if_unscored(unscored)
     if not runs:
         raise Refused(
             f"No finished run of '{ledger.name}' has an output that fits {path}. Give --checkpoint "
@@ -87,7 +105,25 @@ def evaluation(
             else f"No finished run of '{ledger.name}' has a checkpoint. Name one among each run's "
             "outputs with --checkpoint GLOB, or train with `checkpoints: {glob: ...}`."
         )
-    return Request(project, experiment, runs)
+    stated = (Objective(*each) for view in chosen for each in view.plan.settings.objectives)
+    objectives = dict.fromkeys(filter(None, [scored_by, *stated]))
+    return Request(project, experiment, runs, objectives=tuple(objectives))
+
+
+def _standing(ledger: Ledger, views: list[RunView]) -> list[RunView]:
+    """Leaves out the seeds that chose a search's pick, and runs whose checkpoint was replaced."""
+    parents, why = Parents(ledger), "did the search's choosing"
+    if not (kept := [view for view in views if view.run.role == "confirming"]):
+        kept = [v for v in views if not ((parent := parents.of(v)) and parents.replaced(parent))]
+        why = "started from a checkpoint that has been replaced"
+    if 0 < len(kept) < len(views):
+        log.warning("%d runs are not evaluated, as they %s.", len(views) - len(kept), why)
+    return kept or views
+
+
+def _parent(ledger: Ledger, view: RunView) -> Parent:
+    run = view.run
+    return Parent(ledger.name, run.id, run.generation, view.attempts, ledger.records.store.url)
 
 
 def _named(outputs: Outputs, pattern: str, run: str) -> str | None:
@@ -121,10 +157,32 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     if text.startswith("s3://"):
         url = text.rstrip("/")
         return Checkpoint(posixpath.basename(url), url, url)
-    path = project.root / os.path.expanduser(text)
-    if path.exists():
+    if not (found := _restored_run(experiment, project, name)):
+        path = project.root / os.path.expanduser(text)
         base = os.path.basename(os.path.abspath(path))
         return Checkpoint(base, str(path), snapshot_input(base, path).id, of_path(str(path)))
+    ledger, view = found
+    (status,) = ledger.details([view])
+    best = _best(status)
+    if best is None or view.held:
+        raise Refused(f"--restore: the run {text} has no finished checkpoint. Give a path.")
+    _warn_if_unscored([text] if _is_unscored(status) else [])
+    (_, source), *companions = of_run(Outputs(ledger.records, view.run, status), best)
+    return Checkpoint(best, source, f"{view.run.key}/{status.attempts}/{best}", tuple(companions))
+
+
+def restored_parent(experiment: Experiment, project: Project, name: str) -> Parent | None:
+    found = _restored_run(experiment, project, name)
+    return _parent(*found) if found else None
+
+
+def _restored_run(
+    experiment: Experiment, project: Project, name: str
+) -> tuple[Ledger, RunView] | None:
+    """Finds the run that --restore names, unless that is a path or a URL."""
+    text = experiment.restore
+    if not text or text.startswith("s3://") or (project.root / os.path.expanduser(text)).exists():
+        return None
     locator = Locator(
         experiment.store and store_url(experiment.store, project.root), experiment.stack
     )
@@ -139,12 +197,7 @@ def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoin
     found = [each for each in found if not each.checkpoint] or found
     if len(found) > 1:
         raise Refused(f"--restore: '{text}' fits {len(found)} runs. Name one by its id.")
-    (status,) = ledger.details([views[found[0].id]])
-    best = _best(status)
-    if best is None or views[status.id].held:
-        raise Refused(f"--restore: the run {text} has no finished checkpoint. Give a path.")
-    (_, source), *companions = of_run(Outputs(ledger.records, found[0], status), best)
-    return Checkpoint(best, source, f"{found[0].key}/{status.attempts}/{best}", tuple(companions))
+    return ledger, views[found[0].id]
 
 
 def check_checkpoints(runs: list[Run], settings: Settings) -> None:
@@ -163,3 +216,16 @@ def check_checkpoints(runs: list[Run], settings: Settings) -> None:
 
 def _best(status: RunStatus) -> str | None:
     return status.checkpoints[0]["path"] if status.checkpoints else None
+
+
+def _is_unscored(status: RunStatus) -> bool:
+    return len(status.checkpoints) > 1 and status.checkpoints[0]["score"] is None
+
+
+def _warn_if_unscored(runs: Sequence[str]) -> None:
+    if runs:
+        log.warning(
+            "No checkpoint of %s has a score, so the latest is taken, which may not be the best. "
+            "Training with `checkpoints.metric` scores them.",
+            first_few(runs),
+        )

@@ -127,6 +127,11 @@ def _check_in_project(
         if here and not (root / name).exists():
             raise Refused(f"There is no {path} in {root}. Correct the command.")
     elif not any(str(part) in code.index for part in (Path(name), *Path(name).parents)):
+        if reason := code.withheld.get(name):
+            raise Refused(
+                f"{path} {reason}, so it cannot be stored. Take that out of it, read it from a "
+                "variable, and pass the variable with --secret NAME."
+            )
         if (root / name).exists():
             raise Refused(
                 f"{path} is not part of the project's code, so runs would not find it. "

@@ -31,7 +31,7 @@ def _check_not_removed(submission: Submission, plan: Plan) -> None:
 def _restore_archives(submission: Submission, plan: Plan) -> None:
     ledger, store, needed = submission.ledger, submission.ledger.records.store, _archives(plan)
     retired = submission.retired
-    if has_collected(retired.first_listing, retired.listing):
+    if has_collected(store, needed, retired.first_listing, retired.listing):
         stop_collecting(store, needed, retired.listing)
         staged = {each.id: each for each in submission.archives if each.id in needed}
         ledger.map(lambda archive: archive.save(store), staged.values())

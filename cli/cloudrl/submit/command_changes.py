@@ -23,7 +23,7 @@ _NUMBER_OR_BOOLEAN = re.compile(
 def command_changes(pairs: Iterable[tuple[Run, Run]]) -> list[str]:
     """Describe how each run as stored differs from the same run as asked for now.
 
-    The launcher, the order of parameters and the user's spelling of a value do not count.
+    The launcher, the order of parameters and a value's notation, as in `1e-3`, do not count.
     """
     changed = [
         (old, new)
@@ -76,4 +76,4 @@ def _canonical(word: str) -> str:
         except Refused:  # brackets, but no list
             return word
     word = re.sub(r"([,:]) +", r"\1", word)
-    return _NUMBER_OR_BOOLEAN.sub(lambda match: str(scalar(match[0].lower()).content), word)
+    return _NUMBER_OR_BOOLEAN.sub(lambda match: str(scalar(match[0].lower()).meaning), word)

@@ -104,7 +104,7 @@ def _counts(files: Iterable[str]) -> dict[str, float | None]:
 
 
 def _scores(name: str) -> list[float]:
-    return [field.value for field in names.parse(name).fields if field.kind in names.SCORES]
+    return [field.value for field in names.parse(name).fields if field.kind is names.Kind.SCORE]
 
 
 def _stem(name: str) -> str:

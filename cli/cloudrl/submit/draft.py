@@ -13,20 +13,30 @@ from cloudrl.experiment.project import FILE_NAME, Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.smoke import as_smoke, one_for_each_configuration
 from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.stored import free_text, revealed_experiment, to_data
+from cloudrl.experiment.typed_secrets import (
+    TypedSecrets,
+    by_reference,
+    passing_typed_secrets,
+    references_in,
+)
 from cloudrl.experiment.variants import variants_of
 from cloudrl.integrations.wandb.settings import with_wandb
 from cloudrl.model.pacing import LATE_SYNC_EVERY
 from cloudrl.model.records import Run, Settings
 from cloudrl.queues.base import Queue
 from cloudrl.queues.registry import find_queue
-from cloudrl.queues.secrets import secret_values
+from cloudrl.queues.secrets import secret_values, typed_values
 from cloudrl.snapshot.archive import Archive
+from cloudrl.snapshot.git import git_commit
 from cloudrl.state.recent import prefer_recorded_region, store_url
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.root import Store
 from cloudrl.submit import checks
-from cloudrl.submit.checkpoints import to_restore
+from cloudrl.submit.checkpoints import restored_parent, to_restore
 from cloudrl.submit.mounts import check_mounts
+from cloudrl.submit.objectives import with_objectives
+from cloudrl.submit.reach import check_reach
 from cloudrl.submit.snapshot import snapshot, with_code
 
 log = logging.getLogger(__name__)
@@ -55,6 +65,10 @@ def draft_all(requests: Sequence[Request], smoke: bool, dry_run: bool) -> list[D
 
 
 def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
+    # A line that cloudrl printed has references, and makes the runs that their values would.
+    typed = TypedSecrets()
+    typed.values = typed_values(references_in(to_data(request.experiment)))
+    request = replace(request, experiment=revealed_experiment(request.experiment, typed))
     project, experiment, root = request.project, request.experiment, request.project.root
     name = experiment.name or name_for(experiment.command)
     _explain_project_name(project, experiment.project, name)
@@ -62,6 +76,8 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     prefer_recorded_region(project, name, experiment.stack)
     checkpoint = None if request.runs else to_restore(experiment, project, name)
     runs = request.runs or expand(experiment, checkpoint, request.default_seed)
+    if parent := restored_parent(experiment, project, name):
+        runs = [replace(run, parent=asdict(parent)) for run in runs]
     if smoke:
         experiment, runs = as_smoke(experiment, name), one_for_each_configuration(runs)
         name = str(experiment.name)
@@ -80,15 +96,21 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
             for run in runs
         ]
 
-    code, inputs = snapshot(request)
     not_code = sorted({os.path.relpath(file, root) for file in request.files})
     settings = replace(
         settings_for(experiment, queue), experiment_files=not_code, file=request.file
     )
-    settings = with_code(settings, request, code, inputs)
-    settings = resolved(with_wandb(settings, experiment, root, queue, request.uses_wandb), queue)
+    settings = with_objectives(settings, experiment, request)
+    settings = replace(settings, commit=git_commit(root))
+    settings = with_wandb(settings, experiment, root, queue, request.uses_wandb)
+    typed.find_in_plan(settings, runs)
+    typed.find(free_text(to_data(experiment)))  # a search's runs are yet to be made
+    code, inputs = snapshot(request, settings, typed)
+    settings, runs = by_reference(with_code(settings, request, code, inputs), runs, typed)
+    settings = resolved(settings, queue)
     here = queue.can.environment == "submitter"
     checks.check_commands(runs, settings, code, root, queue)
+    check_reach(experiment, runs, code)
     runs = [launchers.launched(own[run.id], run) for run in runs]
     checks.check_launcher(experiment, settings, code, root, here)
     if experiment.launcher != "none" and not dry_run:  # which shows its line without having it
@@ -96,6 +118,7 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     checks.warn_of_ignored(experiment, queue)
     archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
     records = ExperimentStore(Store(url), experiment.project, name)
+    runs = [_with_parent_in(records.store, run) for run in runs]
     return Draft(request, experiment, records, queue, settings, runs, archives)
 
 
@@ -112,11 +135,18 @@ def settings_for(experiment: Experiment, queue: Queue) -> Settings:
     )
 
 
+def _with_parent_in(store: Store, run: Run) -> Run:
+    """Leaves out a parent's store if that is the run's own, so that the store can be moved."""
+    is_same = run.parent and run.parent["store"] == store.url
+    return replace(run, parent=run.parent | {"store": None}) if run.parent and is_same else run
+
+
 def resolved(settings: Settings, queue: Queue) -> Settings:
     """Adds the queue's defaults. Refuses what it cannot do, and secrets that are not set here."""
     checks.check_pacing(queue)
     check_mounts(settings.mounts, queue)
-    settings = queue.resolve(settings)
+    settings = queue.resolve(passing_typed_secrets(settings))
+    typed_values(settings.typed_secrets)
     if queue.can.passes_secrets:
         secret_values(settings)
     return settings

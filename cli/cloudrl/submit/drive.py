@@ -26,7 +26,7 @@ _LINGER = 60  # how long to wait for jobs to end once their runs have, in order 
 
 @dataclass(frozen=True)
 class _Attached:
-    """A plan whose runs depend on this process."""
+    """A plan whose runs depend on this process, if only to be handed to their queue."""
 
     lane: Lane
     handle: Handle
@@ -62,7 +62,7 @@ class Driver:
                 self._stop(decision.stop)
                 self._start(decision.start, decision.again)
                 if self._attached:
-                    self._attend(pace.pause())
+                    pace.pause(self._attend)
                 elif decision.done:
                     return
                 elif self._is_current:
@@ -70,12 +70,13 @@ class Driver:
                         last_held = time.monotonic()
                     elif self._have_jobs_ended() or time.monotonic() - last_held > _LINGER:
                         return
-                    time.sleep(pace.pause())
+                    pace.pause()
                 elif pace.is_failing:
-                    time.sleep(pace.pause())
+                    pace.pause()
                 # To give up on the store, as when credentials expire, would stop the attached runs.
                 with pace.reading(never_give_up=bool(self._attached)):
-                    self._read()
+                    if pace.must_read(has_acted=not self._is_current):
+                        self._read()
                     self._watch(self._views)
         finally:
             with contextlib.ExitStack() as closing:
@@ -143,7 +144,7 @@ class Driver:
             self._plans.append(plan)
             handle = lane.queue.start(records, plan, descriptor)
             self._handles.append(handle)
-            if not lane.queue.can.remote:
+            if not lane.queue.can.remote or not handle.wait(0):
                 self._attached.append(_Attached(lane, handle, lock.pop_all()))
 
     def _stop(self, reasons: Mapping[str, str]) -> None:
@@ -158,8 +159,8 @@ class Driver:
             stop(self._ledger, views, reasons[views[0].run.id], whole_plans=is_whole)
             self._is_current = False
 
-    def _attend(self, seconds: float) -> None:
-        """Waits until a plan has ended, or for that long."""
+    def _attend(self, seconds: float) -> bool:
+        """Waits until a plan is done with this process, which it tells, or for that long."""
         deadline = time.monotonic() + seconds
         turn = seconds if len(self._attached) == 1 else _TURN / len(self._attached)
         while not (ended := [each for each in self._attached if each.handle.wait(turn)]):
@@ -167,6 +168,7 @@ class Driver:
                 break
         for attached in ended:
             self._detach(attached)
+        return bool(ended)
 
     def _detach(self, attached: _Attached) -> None:
         self._attached.remove(attached)

@@ -1,6 +1,7 @@
 """Compares a draft with the store, to find which runs must start. It changes nothing."""
 
 import itertools
+import json
 import logging
 import re
 from collections.abc import Callable
@@ -8,10 +9,11 @@ from dataclasses import replace
 from typing import Literal
 
 from cloudrl.errors import Refused
+from cloudrl.experiment.identity import with_other_id
+from cloudrl.experiment.stored_params import typed_params
 from cloudrl.model.records import Run, Settings
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import current_owner, others_runs
-from cloudrl.state.resets import archive_name, archive_numbers
 from cloudrl.state.run_view import RunView
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.submit.changes import changes
@@ -41,6 +43,8 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
     views, owner = ledger.read(), current_owner(project.root)
     if not settings.is_search and any(each.settings.is_search for each in ledger.plans):
         raise Refused(f"'{draft.records.name}' is a search. Submit under another --name.")
+    if views and not (draft.request.runs or settings.rounds):  # which keep their own lists of ids
+        draft = replace(draft, runs=[_under_own_id(run, views) for run in draft.runs])
     asked = {run.id: run for run in draft.runs}
     known = [views[id_] for id_ in asked if id_ in views]
 
@@ -70,7 +74,7 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
             f"Run `cloudrl cancel {draft.records.name}` first."
         )
     if choice == "reset" and any(view.attempts for view in known):
-        _tell_of_archive(ledger)
+        log.info("%s: after the reset, the earlier runs are %s", ledger.name, ledger.next_archive())
     starts = (_to_start(run, views.get(run.id), reset=choice == "reset") for run in draft.runs)
     to_start = list(filter(None, starts))
     check_checkpoints(to_start, settings)
@@ -89,6 +93,21 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
             f"This joins {name}, which has {others}. To keep apart, give --name or --project."
         )
     return submission
+
+
+def _under_own_id(run: Run, views: dict[str, RunView]) -> Run:
+    """Gives a run the id that it is stored under, and none that `3.10` holds if it has `3.1`."""
+
+    def is_stored(run: Run) -> bool:
+        if not (view := views.get(run.id)) or view.run.command == run.command:
+            return bool(view)
+        both = typed_params(view.run, view.plan.settings), run.params
+        return len({json.dumps(params, sort_keys=True) for params in both}) == 1
+
+    if is_stored(run):
+        return run
+    other = with_other_id(run)
+    return other if run.id in views or is_stored(other) else run
 
 
 def _reads_more(now: Settings, before: Settings) -> bool:
@@ -119,11 +138,6 @@ def _free_name(records: ExperimentStore) -> str:
     taken, stem = records.store.experiments(records.project), re.sub(r"-v\d+$", "", records.name)
     names = (f"{stem[:_LONGEST_STEM]}-v{number}" for number in itertools.count(2))
     return next(name for name in names if name not in taken)
-
-
-def _tell_of_archive(ledger: Ledger) -> None:
-    archive = archive_name(ledger.name, max(archive_numbers(ledger.plans).values(), default=0) + 1)
-    log.info("%s: after the reset, the earlier runs are %s", ledger.name, archive)
 
 
 def _to_start(run: Run, view: RunView | None, reset: bool) -> Run | None:

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cloudrl.experiment.load import load_experiment, load_report_settings
 from cloudrl.experiment.project import Project
-from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.experiment.request import Request
 from cloudrl.queues.registry import implied_queue
 from cloudrl.state.locate import store_from_environment
@@ -43,7 +43,11 @@ def from_files(files: Sequence[Path], flags: Mapping[str, Any]) -> list[Request]
     ]
 
 
-def scoring_of(request: Request, flags: Mapping[str, Any]) -> ReportSettings:
-    """Loads how a request's runs are to be scored, from its `report:` key and these flags."""
-    written = request.experiment.report.scoring if request.experiment.report else {}
-    return load_report_settings(None, written | {k: v for k, v in flags.items() if v is not None})
+def with_scoring(request: Request, flags: Mapping[str, Any]) -> Request:
+    """Adds how its runs are to be scored, from its `report:` key and these flags."""
+    experiment = request.experiment
+    written = experiment.report.scoring if experiment.report else {}
+    settings = load_report_settings(None, flags, written)
+    stated = [experiment.checkpoints.objective] if experiment.checkpoints else []
+    objective = settings.objective.with_mode_from(stated)
+    return replace(request, scoring=settings.with_objective(objective))

@@ -39,7 +39,7 @@ def _relabel(submission: Submission) -> None:
     for run in submission.asked:
         view = submission.views.get(run.id)
         # Asking for one of a study's runs by its command takes no name away.
-        if view and view.run.labels != run.labels and (run.variant or run.base_params):
+        if view and (run.variant or run.base_params) and repr(view.run.labels) != repr(run.labels):
             by_plan.setdefault(view.plan.id, {})[run.id] = run.labels
     for plan, labels in by_plan.items():
         submission.ledger.records.relabel(plan, labels)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from cloudrl.experiment.project import Project
+from cloudrl.experiment.typed_secrets import by_reference, passing_typed_secrets
 from cloudrl.model.records import Plan, Run, Settings
 from cloudrl.queues.base import Layout, Queue
 from cloudrl.queues.presence import lock_outside_store
@@ -47,14 +48,15 @@ class Lane:
     def plan(self) -> Plan:
         """Makes the record of the runs to start, under a new id."""
         id_, order = new_submission_id(), self._breadth_first()
+        settings, runs = by_reference(self.settings, self.to_start)  # a course makes its own runs
         return Plan(
             id=id_,
             created=time.time(),
             queue=self.queue.description,
             host=socket.gethostname(),
             lock=lock_outside_store(self.records, id_),
-            settings=self.settings,
-            runs=self.to_start,
+            settings=passing_typed_secrets(settings),
+            runs=runs,
             jobs=[[order[place] for place in job] for job in self.layout.jobs],
             hourly=self.layout.hourly,
             owner=self.owner,

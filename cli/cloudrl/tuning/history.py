@@ -7,9 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cloudrl.analysis.significance import Array
+from cloudrl.analysis.statistics import Objection
 from cloudrl.model.pruning import Pruning, value_at
 
 DEFAULTS = -1  # in place of a trial's number, for the script with no axis set
+FIRST_TRIALS = 4  # run to their end, to learn the length, the scale and the first cutoffs
 
 # For each axis, a quantile of its distribution or the index of a choice.
 Point = dict[str, float]
@@ -30,6 +32,8 @@ class Outcome:
     score: float | None = None  # higher is better; it is None unless the run finished
     points: Array = field(default_factory=lambda: np.empty((0, 2)))  # rows of step and value
     left_out: str | None = None  # why it has no score, though it succeeded
+    rivals: dict[str, float] = field(default_factory=dict)  # by other candidates for the return
+    objection: Objection | None = None  # to ranking it by its score
 
     @cached_property
     def step(self) -> float:
@@ -37,24 +41,26 @@ class Outcome:
 
     def at(self, step: float, window: float, counts_points: bool) -> float | None:
         """Returns the value that a runner would check there."""
-        if (step, window) not in self._values:
+        if (key := (step, window, counts_points)) not in self._values:
             steps, values = self.points.T
             steps = np.arange(1, len(steps) + 1) if counts_points else steps
-            self._values[step, window] = value_at(np.column_stack([steps, values]), step, window)
-        return self._values[step, window]
+            self._values[key] = value_at(np.column_stack([steps, values]), step, window)
+        return self._values[key]
 
     @cached_property
-    def _values(self) -> dict[tuple[float, float], float | None]:
+    def _values(self) -> dict[tuple[float, float, bool], float | None]:
         return {}
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What the first trials teach. Each is learnt once, so that no later result moves it."""
+    """What trials teach. All but `uneven` is learnt once, so that no later result moves it."""
 
     metric: str | None = None
     lengths: dict[str, float] = field(default_factory=dict)  # by the task's number
     scales: list[list[float]] | None = None  # each task's scores that count as 0 and as 1
+    # For a task whose finished trials differ in steps: the points that each logs, or else 0.
+    uneven: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

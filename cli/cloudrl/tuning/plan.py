@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cloudrl.analysis.statistics import FEWEST_SEEDS
+from cloudrl.analysis.significance import FEWEST_SEEDS
 from cloudrl.errors import Refused
 from cloudrl.experiment.expand import seeds_of
 from cloudrl.experiment.labels import VARIANT
@@ -13,7 +13,8 @@ from cloudrl.experiment.names import name_for
 from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import Experiment
-from cloudrl.experiment.stored import defining_keys, to_data
+from cloudrl.experiment.stored import defining_keys, free_text, to_data
+from cloudrl.experiment.typed_secrets import TypedSecrets, references_in
 from cloudrl.experiment.variants import variants_of
 from cloudrl.integrations.wandb.sweep import Sweep
 from cloudrl.queues.registry import queue_class
@@ -89,7 +90,11 @@ def draft_search(request: Request, options: Options, dry_run: bool) -> tuple[Dra
     plain = Space(experiment.model_copy(update={"launcher": "none"}), keys, bool(options.sweep))
     sample = plain.run(Key(0, 0, design.seeds[0]), space.middle, None, False, "")
     drafted = draft(replace(request, experiment=experiment, runs=[sample]), False, dry_run)
-    settings = replace(drafted.settings, is_search=True, scoring=options.scoring.scoring)
+    typed = TypedSecrets(drafted.settings.typed_secrets)
+    typed.find(texts := free_text(specification.experiment))
+    texts = typed.conceal(texts)
+    settings = typed.conceal_settings(replace(drafted.settings, is_search=True), texts)
+    specification = replace(specification, experiment=specification.experiment | texts)
     return replace(drafted, settings=settings), specification
 
 
@@ -100,7 +105,12 @@ def plan_search(
     views, stored, name = ledger.read(), stored_specification(drafted.records), drafted.records.name
     if views and not stored:
         raise Refused(f"'{name}' has runs that are no search's. Give the search another --name.")
+    concealed = asked.experiment
+    if stored and not references_in(stored.experiment):  # its runs' ids may hash the values
+        typed = TypedSecrets(drafted.settings.typed_secrets)
+        asked = replace(asked, experiment=typed.reveal(concealed))
     earlier = Search(ledger, stored or asked)
+    earlier.space.learn_secrets(drafted.settings)
     earlier.catch_up()
     own = earlier.views_of(views).values()
     if changed := _differences(earlier, asked):
@@ -128,6 +138,11 @@ def plan_search(
         # A smaller one would undo the race, and pick again on less evidence.
         log.warning("'%s' has made its pick, so its budget stays %g.", name, earlier.design.budget)
         asked = replace(asked, design=replace(asked.design, budget=earlier.design.budget))
+    if stored and choice != "reset":  # so that what it has spent stays as it was counted
+        design = replace(asked.design, finished_is_whole=stored.design.finished_is_whole)
+        asked = replace(asked, design=design)
+    if choice == "reset":
+        asked = replace(asked, experiment=concealed)
     unused = submission.retired.unused_generation()
     generation = stored.generation + (choice == "reset") if stored else unused
     return with_tuner(submission, replace(asked, generation=generation))
@@ -137,6 +152,7 @@ def with_tuner(submission: Submission, specification: Specification) -> Submissi
     """Hands a submission's one lane to a tuner, which starts and restarts all its runs."""
     check_installed()
     search = Search(submission.ledger, specification, proposes=True)
+    search.space.learn_secrets(submission.lanes[0].settings)
     search.follow(submission.views)
     lane = replace(submission.lanes[0], asked=[], to_start=[])
     submission.lanes, submission.course = [lane], Tuner(search, lane, submission.views)
@@ -191,10 +207,11 @@ def _design(experiment: Experiment, space: Space, options: Options) -> Design:
         seeds,
         list(range(start, start + options.confirm)),
         tasks,
-        maximise=options.scoring.mode == "max",
+        maximise=options.scoring.objective.maximises,
         prune=options.prune,
         against_defaults=options.against_defaults,
         max_step=options.max_step,
+        finished_is_whole=not options.max_step,
     )
     if not sweep:
         return design
@@ -220,7 +237,8 @@ def _differences(earlier: Search, asked: Specification) -> str:
         found |= {"task": each.task_keys, "set of seeds": each.design.seeds, "method": each.method}
         if earlier.history.facts.metric:
             named = {"metric": earlier.history.facts.metric}
-            found["score"] = ReportSettings(**named | each.scoring).model_dump(exclude={"task"})
+            scoring = ReportSettings(**named | each.scoring).model_dump(exclude={"task", "mode"})
+            found |= {"score": scoring, "mode": each.design.maximise}
         if len({key.seed for key in earlier.runs if key.trial == DEFAULTS}) >= FEWEST_SEEDS:
             # More seeds would be another look at the verdict.
             found["--confirm"] = each.design.fresh

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from cloudrl.model.records import FINISHED
+from cloudrl.state.full_disk import lacked_room
 from cloudrl.state.run_view import RunView
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.tuning.history import Key
@@ -19,6 +20,7 @@ class Restarts:
         self._has_worked = any(view.state == "succeeded" for view in views.values())
         self._starts: dict[Key, set[int]] = {}  # the number of attempts before each
         self._cancelled: dict[str, bool] = {}  # by plan
+        self._lacked_room: dict[tuple[Key, int, str | None], bool] = {}  # by attempt and mark
 
     def note_start(self, key: Key, view: RunView | None) -> None:
         self._starts.setdefault(key, set()).add(view.attempts if view else 0)
@@ -27,9 +29,22 @@ class Restarts:
         """Tells whether the run had not ended before this command."""
         return key not in self._found
 
+    def waits_for_room(self, key: Key, view: RunView) -> bool:
+        """Tells whether a full disk has ended it, though this command has started it again."""
+        return self._lacks_room(key, view) and len(self._starts.get(key, ())) > self.is_new(key)
+
+    def _lacks_room(self, key: Key, view: RunView) -> bool:
+        if view.held or view.state in FINISHED:
+            return False
+        if (ending := (key, view.attempts, view.mark)) not in self._lacked_room:
+            self._lacked_room[ending] = lacked_room(self._records, view)
+        return self._lacked_room[ending]
+
     def has_ended(self, key: Key, view: RunView) -> bool:
         if view.held or view.state in FINISHED:
             return not view.held
+        if self._lacks_room(key, view):  # which says nothing of its trial
+            return False
         starts = self._starts.get(key, set())
         is_old = self._found.get(key) == view.plan.id and not starts
         if view.settled and view.state != "cancelled":

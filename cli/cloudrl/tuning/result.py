@@ -6,11 +6,13 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from cloudrl.analysis.intervals import mean_interval
+from cloudrl.analysis.objections import FEW_SEEDS
 from cloudrl.analysis.report import Report
-from cloudrl.analysis.statistics import FEW_SEEDS, FEWEST_SEEDS, mean_interval
+from cloudrl.analysis.significance import FEWEST_SEEDS
 from cloudrl.analysis.study import Study
+from cloudrl.analysis.submit_line import submit_line
 from cloudrl.experiment.labels import SHORT_ID
-from cloudrl.experiment.submit_line import submit_line
 from cloudrl.experiment.values import Value
 from cloudrl.integrations.wandb.sweep import (
     CONFIG_VARIABLE,
@@ -33,10 +35,12 @@ def standing(search: Search, status: Status, problem: str | None) -> Tuning:
     """Adds to a status the budget that is used, and the leader."""
     design, strategy = search.design, search.strategy
     own, best = {run.id for run in search.runs.values()}, None
-    for leader in strategy.ranked(strategy.finishers(), design.seeds)[:1]:
+    ranked = [] if strategy.objection else strategy.ranked(strategy.finishers(), design.seeds)
+    for leader in ranked[:1]:
         trial = leader if strategy.pick is None else strategy.pick
         params = _fixed(search) | search.params(trial)
         best = Pick(params, fmean(search.scores(trial, design.seeds)), trial=trial)
+        best = replace(best, no_effect=search.idle_axes(trial))
     return Tuning(
         **vars(replace(status, runs=[run for run in status.runs if run.id in own])),
         budget=design.budget,
@@ -44,6 +48,8 @@ def standing(search: Search, status: Status, problem: str | None) -> Tuning:
         trials=len(search.history.trials),
         tasks=design.tasks,
         metric=search.history.facts.metric,
+        mode=search.settings.objective.direction,
+        maximises=design.tasks > 1 or search.settings.maximises,
         best=best,
         problem=problem,
     )
@@ -53,7 +59,7 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
     """Adds the pick's score on fresh seeds, and any verdict against the defaults."""
     design, pick = search.design, search.strategy.pick
     if pick is None or tuning.best is None:
-        return tuning if tuning.problem else _without_pick(search, tuning)
+        return _without_pick(search, tuning)
     fresh = {
         key: view
         for key, view in search.views_of(views).items()
@@ -82,9 +88,7 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
         ]
     verdict = next(sentences, "No verdict: the defaults have no score.")
     if len(design.fresh) < FEWEST_SEEDS:
-        verdict = (
-            f"No verdict: {FEW_SEEDS.cause}. Give the command again with --confirm {FEWEST_SEEDS}."
-        )
+        verdict = f"No verdict: {FEW_SEEDS}. Give the command again with --confirm {FEWEST_SEEDS}."
     return replace(
         tuning,
         defaults=_confirmed(search, Pick(_fixed(search), None), DEFAULTS),
@@ -94,6 +98,13 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
 
 
 def _without_pick(search: Search, tuning: Tuning) -> Tuning:
+    if tuning.problem:
+        is_unread = tuning.metric is None and any(run.state == "succeeded" for run in tuning.runs)
+        remedy = "Give the command again with --metric, or mend the log and add --reset."
+        return replace(tuning, remedy=remedy) if is_unread else tuning
+    if objection := search.strategy.objection:
+        problem = f"no trial is best, as {objection.cause}"
+        return replace(tuning, problem=problem, remedy=objection.remedy)
     if why := next(
         (each.left_out for each in search.history.outcomes.values() if each.left_out), None
     ):
@@ -149,6 +160,8 @@ def _submit_line(search: Search, pick: int, lane: Lane) -> str:
     name = re.sub("-tune$", "", search.ledger.records.name)
     start = search.design.fresh[0] + _LATER_SEEDS
     flags = ["--name", f"{name}-tuned", "--seeds", "5", "--seed-start", str(start)]
-    if search.specification.is_sweep and (mode := settings.wandb.get("WANDB_MODE")):
-        flags += ["--wandb-mode", mode]
-    return submit_line(settings, lane.queue.name, flags, values, command)
+    for key, value in search.settings.objective._asdict().items():
+        flags += [f"--{key}", value] if value and settings.checkpoints else []
+    place = lane.queue.description, search.ledger.records.store.url
+    argv = search.runs[Key(pick, 0, search.design.seeds[0])].argv()
+    return submit_line(settings, *place, argv, flags, values, command)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from cloudrl.analysis.sequential import Rounds
-from cloudrl.analysis.statistics import FEWEST_SEEDS
+from cloudrl.analysis.significance import FEWEST_SEEDS
 from cloudrl.analysis.study import Study
 from cloudrl.errors import CloudrlError, Refused
 from cloudrl.experiment.expand import seeds_of
@@ -27,7 +27,7 @@ _RUNS = "rounds.json"
 _START_ANEW = "Give a new --name, and fresh seeds with --seed-start."
 
 
-def draft_rounds(request: Request, scoring: ReportSettings, dry_run: bool) -> Draft:
+def draft_rounds(request: Request, dry_run: bool) -> Draft:
     """Drafts every run that the rounds could come to."""
     experiment, most = request.experiment, request.experiment.max_seeds or 0
     first = (
@@ -49,9 +49,7 @@ def draft_rounds(request: Request, scoring: ReportSettings, dry_run: bool) -> Dr
         raise Refused(
             "--max-seeds adds seeds until a comparison is clear, so it needs two configurations."
         )
-    settings = replace(
-        drafted.settings, rounds=asdict(Rounds.of(seeds, size)), scoring=scoring.scoring
-    )
+    settings = replace(drafted.settings, rounds=asdict(Rounds.of(seeds, size)))
     return replace(drafted, settings=settings)
 
 

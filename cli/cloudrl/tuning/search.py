@@ -5,13 +5,18 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from cloudrl.analysis.report import Report
+from cloudrl.analysis.statistics import Objection
 from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.experiment.stored import from_data
+from cloudrl.model.objective import Objective
 from cloudrl.model.pruning import Pruning
 from cloudrl.model.records import Run
+from cloudrl.render.search import no_effect
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
 from cloudrl.state.tuning import Trial
+from cloudrl.tuning.doubts import are_copies, doubt
 from cloudrl.tuning.history import DEFAULTS, History, Key, Outcome, Point, Step
 from cloudrl.tuning.journal import Journal, Specification, stored_specification
 from cloudrl.tuning.outcomes import find_metric, read_outcome
@@ -32,6 +37,9 @@ class Search:
             self.experiment, specification.task_keys, specification.is_sweep, specification.nested
         )
         self.settings = ReportSettings(**specification.scoring)
+        if self.settings.objective.maximises != self.design.maximise:  # its decisions stand
+            objective = Objective(self.settings.metric, "max" if self.design.maximise else "min")
+            self.settings = self.settings.with_objective(objective)
         self.journal = Journal(ledger, specification.generation)
         self.history = History()
         self.runs: dict[Key, Run] = {}
@@ -102,6 +110,16 @@ class Search:
             for key, value in self.space.values(self.history.trials[trial]).items()
         }
 
+    def idle_axes(self, trial: int) -> list[str]:
+        """Lists the axes on which other trials differ from this one, and gave the same curves."""
+        strategy, own = self.strategy, self.params(trial)
+        copies = [
+            self.params(other)
+            for other in strategy.finishers()
+            if are_copies(strategy.first_outcomes(trial), strategy.first_outcomes(other))
+        ]
+        return [axis for axis in own if any(other[axis] != own[axis] for other in copies)]
+
     def scores(self, trial: int, seeds: list[int]) -> list[float]:
         """Gives the scores in the metric's own direction, or normalised over several tasks."""
         is_turned = self.design.tasks == 1 and not self.settings.maximises
@@ -143,7 +161,10 @@ class Search:
         proposer = (
             Proposer(self.space.choices, self.specification.method) if self._proposes else None
         )
-        self.strategy = Strategy(self.design, self.history, proposer, self._settle)
+        self.strategy = Strategy(self.design, self.history, proposer, self._settle, self._doubt)
+
+    def _doubt(self, trials: Sequence[Sequence[Outcome]], is_final: bool) -> Objection | None:
+        return doubt(trials, self.settings.objective, self.history.facts.metric or "", is_final)
 
     def _settle(self, point: Point) -> Point | None:
         is_new = self.space.meaning(point) not in self._tried
@@ -158,10 +179,23 @@ def specification_of(ledger: Ledger) -> Specification | None:
     return stored_specification(ledger.records) if is_search else None
 
 
-def trials_of(ledger: Ledger, views: Sequence[RunView]) -> list[Trial]:
-    """Lists an experiment's trials, if it is a search that has learnt its metric."""
+def add_trials(report: Report, ledger: Ledger, views: Sequence[RunView]) -> bool:
+    """Adds an experiment's trials to its report. False if it is no search, or has none yet."""
     if not (specification := specification_of(ledger)):
-        return []
+        return False
     search = Search(ledger, specification)
     search.follow({view.run.id: view for view in views})
-    return search.trials()
+    if not (trials := search.trials()):
+        return False
+    objection, best = search.strategy.objects(is_final=True), trials[0]
+    report.trials, report.has_best_trial = trials, not objection
+    better = "higher" if search.settings.objective.maximises else "lower"
+    report.warnings.append(
+        "Only fresh seeds are compared, and not those that did the choosing. The search ranked "
+        f"its trials by {search.history.facts.metric or 'the return'}, where {better} is better."
+    )
+    if objection:
+        report.warnings.append(f"No trial is best, as {objection.cause}. {objection.remedy}")
+    elif best.score is not None and (idle := search.idle_axes(best.number)):
+        report.warnings.append(no_effect(idle))
+    return True

@@ -9,13 +9,16 @@ from cloudrl.analysis.tasks import NO_TASK, is_usual_task_key
 from cloudrl.errors import Refused, did_you_mean
 from cloudrl.experiment import hydra, launchers
 from cloudrl.experiment.expand import expand_variant
+from cloudrl.experiment.identity import with_other_id
 from cloudrl.experiment.search import Distribution
 from cloudrl.experiment.spec import Experiment
+from cloudrl.experiment.stored import revealed_experiment
+from cloudrl.experiment.typed_secrets import TypedSecrets
 from cloudrl.experiment.values import Value, from_python
 from cloudrl.experiment.variants import Overrides
 from cloudrl.integrations.wandb.sweep import with_arguments
 from cloudrl.model.pruning import Pruning
-from cloudrl.model.records import Run
+from cloudrl.model.records import Run, Settings
 from cloudrl.tuning.history import DEFAULTS, Key, Point
 
 TUNED, UNTUNED = "tuned", "defaults"  # the labels of the runs that confirm
@@ -32,12 +35,21 @@ def task_keys(experiment: Experiment, named: str | None) -> list[str]:
     return keys
 
 
+def _alike(axis: Distribution) -> list[Value]:
+    """Lists the choices that differ from another only as `3.10` does from `3.1`."""
+    meanings: dict[str, set[str]] = {}
+    for value in axis.values if axis.kind == "choice" else ():
+        meanings.setdefault(repr(value.plain), set()).add(repr(value.meaning))
+    return [value for value in axis.values if len(meanings.get(repr(value.plain), ())) > 1]
+
+
 class Space:
     def __init__(
         self, experiment: Experiment, tasks: list[str], is_sweep: bool, nested: Container[str] = ()
     ) -> None:
         self._experiment, self._is_sweep, self._nested = experiment, is_sweep, nested
-        self._overrides = Overrides(experiment)
+        self._overrides, self._task_keys = Overrides(experiment), tasks
+        self._typed, self._revealed = TypedSecrets(), self
         grid = {
             k: Distribution("choice", a) if isinstance(a, list) else a
             for k, a in experiment.grid.items()
@@ -45,6 +57,7 @@ class Space:
         self.axes = {key: axis for key, axis in grid.items() if key not in tasks}
         combinations = itertools.product(*(grid[key].values for key in tasks))
         self.tasks = [dict(zip(tasks, values, strict=True)) for values in combinations]
+        self._alike = {key: _alike(axis) for key, axis in grid.items()}
         self.choices = {
             key: len(axis.values) if axis.kind == "choice" and not axis.weights else None
             for key, axis in self.axes.items()
@@ -64,10 +77,29 @@ class Space:
         """What two points share if they make the same runs."""
         return json.dumps([value.meaning for value in self.values(point).values()], sort_keys=True)
 
+    def learn_secrets(self, settings: Settings) -> None:
+        """Takes the values of its references, which may need quoting in the commands of runs."""
+        self._typed = TypedSecrets(settings.typed_secrets)
+        if self._typed.values:
+            real = revealed_experiment(self._experiment, self._typed)
+            self._revealed = Space(real, self._task_keys, self._is_sweep, self._nested)
+
     def run(
         self, key: Key, point: Point | None, pruning: Pruning | None, is_fresh: bool, folder: str
     ) -> Run:
-        """Makes a run. With no point, no axis is set. `folder` is where its outputs will be."""
+        """Makes a run. With no point, no axis is set. `folder` is where its outputs will be.
+
+        Its id hashes the references, since those who read the search do not have their values.
+        """
+        run = self._run(key, point, pruning, is_fresh, folder)
+        if self._revealed is self:
+            return run
+        real = self._revealed._run(key, point, pruning, is_fresh, folder)
+        return replace(self._typed.conceal_runs([real])[0], id=run.id)
+
+    def _run(
+        self, key: Key, point: Point | None, pruning: Pruning | None, is_fresh: bool, folder: str
+    ) -> Run:
         params = (
             self._experiment.params | (self.values(point) if point else {}) | self.tasks[key.task]
         )
@@ -80,6 +112,8 @@ class Space:
         }
         own = self._experiment.model_copy(update=changes | {"samples": None})
         (run,) = expand_variant(None, own, self._overrides, None, None)
+        if any(value in self._alike.get(name, ()) for name, value in params.items()):
+            run = with_other_id(run)
         if self._is_sweep:
             seed = (
                 {}

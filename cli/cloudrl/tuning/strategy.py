@@ -5,23 +5,27 @@ a seed a round, and half of them go on. The winner is confirmed on fresh seeds.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 import numpy as np
 
+from cloudrl.analysis.scoring import are_alike
+from cloudrl.analysis.statistics import Objection
 from cloudrl.model.pruning import Pruning
-from cloudrl.tuning.history import DEFAULTS, Facts, History, Key, Outcome, Point, Step
+from cloudrl.tuning.history import DEFAULTS, FIRST_TRIALS, Facts, History, Key, Outcome, Point, Step
 from cloudrl.tuning.proposer import Proposer, Result
-
-FIRST_TRIALS = 4  # run to their end, to learn the length, the scale and the first cutoffs
 
 _CHECKS = (0.2, 0.5)  # shares of a run's steps
 _WINDOW = 0.1
 _RACE_SHARE = 0.3
 _SMALLEST_RACED_BUDGET = 8  # in trials
 _NEARLY_FULL = 0.9  # episodes end when they will
+_SAME_LENGTH = 1.25
+
+# Given the finished trials' outcomes on each task, and whether no more will follow.
+Doubt = Callable[[Sequence[Sequence[Outcome]], bool], Objection | None]
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Design:
     target: float | None = None  # a score that ends the trials
     brackets: list[int] = field(default_factory=list)  # logged points, in place of the usual checks
     keep: float = 1 / 3  # the share of runs that pass a check, as in Hyperband
+    finished_is_whole: bool = False  # a finished run costs 1, whatever its steps
 
 
 class Strategy:
@@ -50,23 +55,38 @@ class Strategy:
         history: History,
         proposer: Proposer | None,
         settle: Callable[[Point], Point | None],
+        doubt: Doubt = lambda trials, is_final: None,
     ) -> None:
         self._design, self._history = design, history
-        self._proposer, self._settle = proposer, settle
+        self._proposer, self._settle, self._doubt = proposer, settle, doubt
         self._tasks = range(design.tasks)
         self._is_exhausted = False
         self.pick: int | None = None  # the winning trial, once the race is over
+        self.objection: Objection | None = None  # why there can be none
 
     def next_step(self, room: int) -> Step | None:
         """Decides on about `room` more runs. None if it must wait, or has nothing more to run."""
         facts = self._history.facts = self._learnt()
         first = self._first_runs()
+        if self.objects(is_final=False):
+            return None
         if step := self._explore(first, room):
             return replace(step, facts=facts)
-        if any(outcome.state == "live" for outcome in first.values()):
+        if any(outcome.state == "live" for outcome in first.values()) or self.objects(True):
             return None
         keys = self._race()
         return Step(dict.fromkeys(keys), facts=facts) if keys else None
+
+    def objects(self, is_final: bool) -> Objection | None:
+        """Checks whether the trials that have finished can be ranked at all."""
+        self.objection = self._doubt(list(map(self.first_outcomes, self.finishers())), is_final)
+        self.pick = None if self.objection else self.pick
+        return self.objection
+
+    def first_outcomes(self, trial: int) -> list[Outcome]:
+        """Gives a trial's outcome on each task, with its first seed."""
+        seed = self._design.seeds[0]
+        return [self._history.outcomes[Key(trial, task, seed)] for task in self._tasks]
 
     def cost(self, key: Key) -> float:
         """The run's share of a full one, which is taken to be whole until it is known."""
@@ -78,6 +98,10 @@ class Strategy:
         if outcome.state == "live" or not length:
             return 1
         share = max(outcome.step, 0) / length
+        if self._design.finished_is_whole:
+            points = self._history.facts.uneven.get(str(key.task))
+            share = len(outcome.points) / points if points else share
+            return 1 if outcome.state == "finished" else min(share, 1)
         return 1 if outcome.state == "finished" and share >= _NEARLY_FULL else min(share, 1)
 
     @property
@@ -114,7 +138,7 @@ class Strategy:
         return self._design.max_step or self._history.facts.lengths.get(str(task))
 
     def _learnt(self) -> Facts:
-        facts = self._history.facts
+        facts = replace(self._history.facts, uneven=self._uneven())
         if len(facts.lengths) == self._design.tasks and (facts.scales or self._design.tasks == 1):
             return facts
         finished = {k: o for k, o in self._first_runs().items() if o.score is not None}
@@ -124,6 +148,15 @@ class Strategy:
         facts = replace(facts, lengths=lengths | facts.lengths)
         enough = len(self.finishers()) >= FIRST_TRIALS and self._design.tasks > 1
         return replace(facts, scales=self._scales()) if enough else facts
+
+    def _uneven(self) -> dict[str, float]:
+        """Finds the tasks on which a trial's values change its steps, as a batch size may."""
+        found = {}
+        for task, runs in enumerate(zip(*map(self.first_outcomes, self.finishers()), strict=True)):
+            counts = [len(run.points) for run in runs]
+            if not are_alike([run.step for run in runs], _SAME_LENGTH):
+                found[str(task)] = float(counts[0]) if are_alike(counts, _SAME_LENGTH) else 0
+        return found
 
     def _scales(self) -> list[list[float]]:
         if self._history.facts.scales:
@@ -181,30 +214,56 @@ class Strategy:
             self._proposer.tell(trial, new, Result("live"))
             points.append(new)
         prunings = [self._pruning(task, first) for task in self._tasks]
-        trials = range(len(history.trials), len(history.trials) + len(points))
         runs = {
-            Key(n, task, design.seeds[0]): prunings[task] for n in trials for task in self._tasks
+            Key(trial, task, design.seeds[0]): pruning if self._is_comparable(point) else None
+            for trial, point in enumerate(points, len(history.trials))
+            for task, pruning in enumerate(prunings)
         }
         return Step(runs, points) if points else None
+
+    def _is_comparable(self, point: Point) -> bool:
+        """Tells whether the finished trials show that this one will be about as long as they are.
+
+        Whatever their lengths differ by is taken to grow as its values go beyond theirs.
+        """
+        finishers, reach = self.finishers(), 1.0
+        if self._design.brackets or not finishers:
+            return bool(self._design.brackets)
+        for axis, value in point.items():
+            seen = [self._history.trials[trial][axis] for trial in finishers]
+            if value not in seen:
+                if not np.ptp(seen):
+                    return False
+                reach = max(reach, np.ptp([*seen, value]) / np.ptp(seen))
+        for task, runs in enumerate(zip(*map(self.first_outcomes, finishers), strict=True)):
+            in_points = str(task) in self._history.facts.uneven
+            lengths = [len(run.points) if in_points else run.step for run in runs]
+            if not are_alike(lengths, _SAME_LENGTH ** (1 / reach)):
+                return False
+        return True
 
     def _runs_left(self) -> float:
         made = sum(key.seed not in self._design.fresh for key in self._history.outcomes)
         return (self._design.most_runs or math.inf) - made
 
-    def _checks(self, task: int) -> tuple[list[float], float]:
-        """Returns the steps at which a task's runs are checked, and the window that is averaged."""
+    def _checks(self, task: int) -> tuple[list[float], float, bool]:
+        """Returns where a task's runs are checked, the window averaged, and if those are in points.
+
+        Where trials differ in both their steps and their points, no place in one is like another's.
+        """
         if self._design.brackets:
-            return list(map(float, self._design.brackets)), 1
-        length = self._length(task) or 0
-        return [share * length for share in _CHECKS if length], _WINDOW * length
+            return list(map(float, self._design.brackets)), 1, True
+        points = self._history.facts.uneven.get(str(task))
+        length = (self._length(task) or 0) if points is None else points
+        return [share * length for share in _CHECKS if length], _WINDOW * length, bool(points)
 
     def _values(self, task: int, outcome: Outcome) -> Iterator[float | None]:
-        steps, window = self._checks(task)
-        return (outcome.at(step, window, bool(self._design.brackets)) for step in steps)
+        steps, window, counts_points = self._checks(task)
+        return (outcome.at(step, window, counts_points) for step in steps)
 
     def _pruning(self, task: int, first: dict[Key, Outcome]) -> Pruning | None:
         design, metric = self._design, self._history.facts.metric
-        steps, window = self._checks(task)
+        steps, window, counts_points = self._checks(task)
         ended = [each for key, each in first.items() if key.task == task and each.state != "live"]
         if not (design.prune and metric and ended):
             return None
@@ -219,15 +278,10 @@ class Strategy:
                 cutoffs.append(
                     [step, float(np.quantile(values, 1 - keep if design.maximise else keep))]
                 )
-        return (
-            Pruning(metric, design.maximise, cutoffs, window, bool(design.brackets))
-            if cutoffs
-            else None
-        )
+        return Pruning(metric, design.maximise, cutoffs, window, counts_points) if cutoffs else None
 
     def _result(self, trial: int) -> Result:
-        seed = self._design.seeds[0]
-        runs = [self._history.outcomes[Key(trial, task, seed)] for task in self._tasks]
+        runs = self.first_outcomes(trial)
         is_scaled = self._design.tasks == 1 or self._history.facts.scales
         if any(run.state == "live" for run in runs):
             return Result("live")

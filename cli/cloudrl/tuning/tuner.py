@@ -6,8 +6,9 @@ import time
 from collections.abc import Container, Mapping, Sequence
 from itertools import takewhile
 
-from cloudrl.errors import CloudrlError
+from cloudrl.errors import CloudrlError, Refused
 from cloudrl.experiment.labels import SHORT_ID
+from cloudrl.experiment.parsing import MOST_RUNS
 from cloudrl.model.records import Run
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
@@ -30,6 +31,12 @@ _RIVALS_TIME = 30  # seconds that another tuner gets to start what it has decide
 
 class Tuner:
     def __init__(self, search: Search, lane: Lane, views: Mapping[str, RunView]) -> None:
+        if search.design.budget > MOST_RUNS:
+            raise Refused(
+                f"A budget of {search.design.budget:g} runs is over the limit of {MOST_RUNS:,}. "
+                "A search makes its pick as its budget ends, so give a --budget such as 64; "
+                "the same command with a larger one goes on from there."
+            )
         self._search, self._lane = search, lane
         self._parallel = (
             search.specification.parallel or lane.queue.capacity(lane.settings) or _REMOTE_PARALLEL
@@ -93,7 +100,7 @@ class Tuner:
             )
         ended = {key: view for key, view in views.items() if self._restarts.has_ended(key, view)}
         search.see(ended, live=views.keys() - ended.keys())
-        self._problem = self._problem or self._failing(ended)
+        self._problem = self._problem or self._without_room(views) or self._failing(ended)
         if self._problem:
             return Decision()
 
@@ -117,6 +124,16 @@ class Tuner:
 
     def _catch_up(self) -> None:
         self._rivals |= dict.fromkeys(self._search.catch_up(), time.monotonic() + _RIVALS_TIME)
+
+    def _without_room(self, views: Mapping[Key, RunView]) -> str | None:
+        """Says why to stop, if a run cannot have its say for a full disk."""
+        for key, view in views.items():
+            if self._restarts.waits_for_room(key, view):
+                return (
+                    f"the disk was full as run {view.run.id[:SHORT_ID]} ended, and no pick is made "
+                    "without it. Make room, and give the same command again"
+                )
+        return None
 
     def _failing(self, ended: Mapping[Key, RunView]) -> str | None:
         """Says why to stop, if the latest trials have all failed."""

@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cloudrl.analysis.curves import LiveCurve, live_curve, thinned
+from cloudrl.analysis.curves import LiveCurve, live_curve
 from cloudrl.analysis.significance import Array
-from cloudrl.model.returns import return_metric
+from cloudrl.analysis.thinning import downsampled
+from cloudrl.model.returns import may_be_return, return_metric
 from cloudrl.render.charts import MOST_BANDS
 from cloudrl.state.feed import Feed
 from cloudrl.viewing.choices import Choices, code
@@ -71,11 +72,12 @@ class Drawing:
         for each in scene.runs.values():
             if (each.run.task or "") == task and each.feed.version:
                 groups.setdefault(each.run.label, []).append(each)
-        sign, whole = -1 if scene.settings.mode == "max" else 1, Choices()
+        sign, whole = -1 if scene.mode == "max" else 1, Choices()
 
         def rank(label: str) -> float:
             traces = self._traces_of(scene, whole, scene.main_metric or "", groups[label])
-            ends = [values[-len(values) // 10 :].mean() for _, values in traces]
+            numbers = [values[~np.isnan(values)] for _, values in traces if len(values)]
+            ends = [values[-len(values) // 10 :].mean() for values in numbers]
             return sign * sum(ends) / len(ends) if ends else math.inf
 
         shown = [label for label in groups if code(label) not in choices.hide]
@@ -97,11 +99,11 @@ class Drawing:
         for label, runs in groups.items():
             if len(traces) == most:
                 left_out += 1
-            elif own := self._traces_of(scene, choices, metric, runs):
+            elif any(map(np.size, own := self._traces_of(scene, choices, metric, runs))):
                 traces[label] = own
         unit, x_label = 1, "step"
         if choices.x == "time":
-            end = max((each[0, -1] for own in traces.values() for each in own), default=0)
+            end = max((x.max(initial=0) for own in traces.values() for x, _ in own), default=0)
             unit, x_label = next((size, name) for least, size, name in _UNITS if end > least)
         curves = [
             live_curve(label, [each / [[unit], [1]] for each in own], choices.smooth, count)
@@ -112,6 +114,7 @@ class Drawing:
     def _traces_of(
         self, scene: Scene, choices: Choices, metric: str, runs: Iterable[WatchedRun]
     ) -> list[Array]:
+        """Gives each run's trace. It is empty if the run has no number there."""
         found = []
         for run in (run for run in runs if not run.feed.damage):
             version, known = self._traces.get(run.feed, (-1, {}))
@@ -122,14 +125,14 @@ class Drawing:
                 traces = _traces(run.feed, name, choices)
                 known |= {(name, x, choices.zoom): trace for x, trace in traces.items()}
             found.append(known[key])
-        return [trace for trace in found if trace.size]
+        return found
 
 
 def own_name(scene: Scene, run: WatchedRun, metric: str) -> str:
     """Finds what a run calls a metric. As in a report, each script's return counts as the same."""
     own = run.status.metrics
     is_guessed = not scene.settings.metric and metric == scene.main_metric
-    if metric in own or not (is_guessed and return_metric([metric])):
+    if metric in own or not (is_guessed and may_be_return(metric)):
         return metric
     return return_metric(own) or metric
 
@@ -141,10 +144,8 @@ def _tasks(scene: Scene, choices: Choices) -> Sequence[str]:
 def _traces(feed: Feed, metric: str, choices: Choices) -> dict[str, Array]:
     """Thins a metric's points, by x axis: for both at one reading, unless it is zoomed."""
     series = feed.series(metric)
-    steps, values, times = series.get(metric, next(iter(series.values()), np.empty((0, 3)))).T
-    if not choices.zoom:
-        axes = {"steps": steps, "time": np.maximum.accumulate(times)}
-        return {name: thinned(x, values, _POINTS) for name, x in axes.items()}
-    x = steps if choices.x == "steps" else np.maximum.accumulate(times)
-    inside = slice(x.searchsorted(min(choices.zoom)), x.searchsorted(max(choices.zoom), "right"))
-    return {choices.x: thinned(x[inside], values[inside], _POINTS)}
+    rows = series.get(metric, next(iter(series.values()), np.empty((0, 3)))).T
+    axes = {"steps": None, "time": np.maximum.accumulate(rows[2])}
+    if choices.zoom:
+        return {choices.x: downsampled(rows[:2], axes[choices.x], _POINTS, choices.zoom)}
+    return {name: downsampled(rows[:2], times, _POINTS) for name, times in axes.items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from cloudrl.render.tables import plain
+from cloudrl.state.shown import Shown
 from cloudrl.store.layout import FILES, LOG
 from cloudrl.store.manifest import StoredFile
 from cloudrl.store.workspace import Workspace
@@ -34,7 +35,8 @@ class LogTail:
         start = max(self.offset, file.size - _TAIL_BYTES)
         new = b"".join(run.files.chunks(file, start))
         self.offset, self.data = start + len(new), (self.data + new)[-_TAIL_BYTES:]
-        lines = self.data.decode(errors="replace").removesuffix("\n").split("\n")
+        text = Shown(run.run.settings).data(self.data).decode(errors="replace")
+        lines = text.removesuffix("\n").split("\n")
         # A progress bar draws over itself, so only its last state is kept.
         shown = (line.rstrip("\r").rpartition("\r")[2] for line in lines[-_TAIL_LINES:])
         return "\n".join(plain(line).plain for line in shown)

@@ -93,6 +93,12 @@ class Scene:
         names = (name for e in self.runs.values() for name in e.status.metrics or e.feed.tags)
         return sorted(set(names))
 
+    @property
+    def mode(self) -> str:
+        """Whether the main metric is better at its `max` or its `min`."""
+        report = self.results.report
+        return report.mode if report else self.settings.objective.direction
+
     @cached_property
     def main_metric(self) -> str | None:
         report = self.results.report

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cloudrl.experiment.labels import SHORT_ID, shown, values_of
+from cloudrl.experiment.labels import SHORT_ID, meant, shown, values_of
 from cloudrl.render.tables import clock, number, plain
 from cloudrl.render.usage import HEADINGS, time_left, usage_cells
 from cloudrl.viewing.choices import Choices
@@ -101,6 +101,8 @@ def _fits(row: Row, word: str) -> bool:
             {**status.metrics, **values, **row.run.run.traits, **values_of(status)}
         )
         name, sign, wanted = condition.groups()
+        if sign == "=" and name in _in_lower_case(status.params):  # 3.10 is not 3.1
+            return meant(wanted, [shown(facts[name]).lower()]) is not None
         if name in facts:
             try:
                 return bool(_COMPARE[sign](float(facts[name]), float(wanted)))

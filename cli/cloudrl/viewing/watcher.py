@@ -12,6 +12,7 @@ from cloudrl.experiment.report_settings import ReportSettings
 from cloudrl.state.estimates import with_estimates
 from cloudrl.state.feed import Feed, Spool
 from cloudrl.state.ledger import Ledger
+from cloudrl.state.parents import Parents
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.store.manifest import RunFiles
@@ -141,16 +142,17 @@ class Watcher:
         self._read()
         views = [view for each in self._experiments for view in each.views.values()]
         shown = [(view.run.key, _standing(view)) for view in views]
-        if shown == self._shown and not any(view.held for view in views):
+        parents = [Parents(each.ledger).plans_of(each.views.values()) for each in self._experiments]
+        if (shown, parents) == self._shown and not any(view.held for view in views):
             if self.scene.problem:
                 self.scene = replace(self.scene, problem=None)
             return
         study = self._study()
         self._catch_up(self._scene(study, self.scene.results))
         judged = [each for each, view in zip(shown, views, strict=True) if not view.held]
-        if (judged, len(views)) != self._judged:
+        if (judged, len(views), parents) != self._judged:
             self.scene = replace(self.scene, results=self._results(study))
-        self._shown, self._judged = shown, (judged, len(views))
+        self._shown, self._judged = (shown, parents), (judged, len(views), parents)
 
     def _read(self) -> None:
         for experiment in self._experiments:
@@ -200,7 +202,9 @@ class Watcher:
         except Refused as error:
             return Results(refusal=str(error), searches=searches)
         # The page needs their scores alone, and the points are nearly all of the memory.
-        report.runs = [replace(run, points=None, scored_steps=None) for run in report.runs]
+        report.runs = [
+            replace(run, points=None, placements=(), scored_steps=None) for run in report.runs
+        ]
         report.members = []
         return Results(report, None, searches)
 

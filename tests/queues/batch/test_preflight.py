@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import cloudrl
 from cloudrl.queues.batch.fleet import Fleet, Host
 from cloudrl.queues.batch.prices import hourly_range
 from cloudrl.queues.packing import Needs
@@ -220,7 +221,7 @@ class TestCost:
     ("reason", "told"),
     [
         ("CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY - Service cannot fulfill", "no spot or other"),
-        ("MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT - too large", "no host of the queue"),
+        ("MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT - too large", "also says while hosts start"),
         (None, "Batch gives no reason"),
     ],
 )
@@ -231,6 +232,26 @@ def test_status_says_why_and_how_long_a_run_waits(study, aws, batch, reason, tol
     assert re.search(
         f"pending for 3h0.m: waiting for an instance.*{told}", study.run("status").stdout
     )
+
+
+@pytest.mark.parametrize(
+    ("hosts_by_now", "is_blamed", "state"),
+    [("g4dn.xlarge", False, "interrupted"), ("c5.large", True, "failed")],
+)
+def test_a_jobs_size_is_blamed_only_if_no_host_holds_it(aws, batch, hosts_by_now, is_blamed, state):
+    doubt = "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT"
+    cloudrl.submit(queue="gpu")
+    (job_id,) = batch.job_ids("gpu")
+    aws.give_hosts("gpu", hosts_by_now)
+
+    aws.tell_of(job_id, f"{doubt} - too large", age=180)
+    (waiting,) = cloudrl.status().runs
+    aws.pass_time_limit(job_id, doubt)
+    (ended,) = cloudrl.status().runs
+
+    assert (waiting.state, ended.state) == ("pending", state)
+    assert (waiting.reason != "waiting for an instance") == is_blamed
+    assert ["no host of the queue" in run.reason for run in (waiting, ended)] == [is_blamed] * 2
 
 
 def test_watching_outlasts_throttling(study, aws, batch):
@@ -259,6 +280,18 @@ class TestDoctor:
         assert "request-service-quota-increase" in checks["queue gpu"]["message"]
         assert "queue cpu" in checks
         assert self.checks(study, "--queue", "gpu", code=1)["queue gpu"]["verdict"] == "failed"
+
+    def test_the_free_plan_is_recognised_and_a_denied_call_is_no_fault(self, aws, monkeypatch):
+        def troubles():
+            found = (each for each in cloudrl.doctor(queue="gpu") if "plan" in each.message)
+            return {each.check: each.verdict for each in found}
+
+        monkeypatch.setenv("PATH", "")  # no Docker, which is slow to ask
+        assert troubles() == {}
+        aws.set_market(plan={"accountPlanType": "FREE"})
+        assert troubles() == {"AWS plan": "warning", "queue gpu": "failed"}
+        aws.fail("GetAccountPlanState", times=2, code="AccessDeniedException")
+        assert troubles() == {}
 
     def test_a_bare_machine_gets_a_fix_for_each(self, study, monkeypatch):
         monkeypatch.setenv("PATH", "")

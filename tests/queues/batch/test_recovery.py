@@ -127,7 +127,7 @@ def test_after_repeated_reclaims_the_on_demand_twin_is_offered(study, aws, stack
     (job_id,) = batch.job_ids()
     for _ in range(10):
         aws.fail_try(f"{job_id}:0", RECLAIMED)
-    aws.pass_time_limit(f"{job_id}:1", "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT")
+    aws.pass_time_limit(f"{job_id}:1", "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE")
 
     hint = re.search("`cloudrl (resume train .*--queue cpu-on-demand)`", study.run("status").stdout)
 

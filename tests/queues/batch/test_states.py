@@ -20,7 +20,8 @@ LIMIT = "Canceled by JobStateTimeLimit action due to reason: "
         ("Task failed", "CannotPullContainerError: no matching manifest", "failed", "architecture"),
         ("Task failed", "CannotStartContainerError: exec format error", "failed", "architecture"),
         ("Task failed", "CannotPullContainerError: denied", "failed", "could not be pulled"),
-        (f"{LIMIT}MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", None, "failed", "no host of the"),
+        (f"{LIMIT}MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT", None, "interrupted", "hosts start"),
+        (f"{LIMIT}MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE", None, "failed", "no host of"),
         (
             f"{LIMIT}MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED",
             None,

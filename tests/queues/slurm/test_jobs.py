@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+import cloudrl
 from tests.cli import AWKWARD, outputs
 from tests.queues.contract import Contract
 from tests.testbed.slurm_cluster import MAX_ARRAY_SIZE
@@ -20,26 +21,38 @@ class TestSlurm(Contract):
 
 
 def test_a_run_gets_its_text_its_setup_and_its_secret_in_an_awkward_folder(
-    submit, study, monkeypatch
+    submit, study, wrap, monkeypatch
 ):
     study.script("""
         print(os.environ["TOKEN"])
+        for name in ("PLAIN", "HF_TOKEN", "HEADER", "db.password", "AT_SETUP"):
+            tell("secrets", ascii(os.environ[name]))
         Path("seen").write_text(json.dumps([sys.argv[1:-2], os.environ["LOADED"]]))
     """)
     study.write("modules.sh", "false\nexport LOADED=$SLURM_JOB_PARTITION PATH=$PWD/bin:$PATH\n")
-    study.write("bin/from-a-module", '#!/bin/sh\nexec python "$@"\n').chmod(0o755)
+    study.write("bin/from-a-module", '#!/bin/bash\nexec python "$@"\n').chmod(0o755)
     monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    secrets = {"PLAIN": "it's $(hunter2)\nagain", "HF_TOKEN": "hf_hunter2Zq81LmN0"}
+    secrets |= {"HEADER": "X: hf_hunter2Zq81LmN0", "db.password": "hunter2!"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    wrap("sbatch", 'env >> "$BOARD/sent"; tee -a "$BOARD/sent" | $REAL "$@"')
     monkeypatch.setenv("SBATCH_PARTITION", "down")
     store = study.root.parent / "it's 100%a $HOME"
     words = [word for word in AWKWARD if "{" not in word]
 
     (run,) = submit(
         *("--wait", "--store", str(store), "--secret", "TOKEN", "--slurm", "partition=high"),
+        *("--secret", "PLAIN", "--setup", "export AT_SETUP=$HF_TOKEN"),
         *("--setup", "source modules.sh", "--", "from-a-module", "train.py", *words),
     )["runs"]
 
     assert json.loads(outputs(run)["seen"]) == [words, "high"]
-    assert not [path for path in store.rglob("*.*") if b"hunter2" in _content(path)]
+    assert study.told("secrets") == [*map(ascii, secrets.values()), ascii(secrets["HF_TOKEN"])]
+    assert not [path for path in store.rglob("*") if b"hunter2" in _content(path)]
+    assert not list(store.rglob("sealed"))
+    assert "#!/bin/bash" in study.told("sent")
+    assert "hunter2" not in "".join(study.told("sent"))
 
 
 def _content(path):
@@ -74,6 +87,40 @@ def test_arrays_are_split_and_parallel_holds_across_them(submit, study, slurm, w
     wait_until(lambda: not slurm.jobs())
 
 
+def test_a_sweep_is_fed_in_as_room_appears_and_outlasts_its_submitter(submit, study, wrap):
+    study.script("tell('ran', seed)")
+    room = study.write("../board/room", "0")
+    # In the words of Slurm 22.05 with accounting. Each job that it takes uses up room.
+    wrap(
+        "sbatch",
+        """size=$(($(echo "$*" | sed 's/.*--array=0-\\([0-9]*\\).*/\\1/') + 1))
+        left=$(($(cat "$BOARD/room") - size))
+        if [ $left -lt 0 ]; then
+            echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2
+            echo 'allocation failure: Job violates accounting/QOS policy' >&2
+            exit 1
+        fi
+        case "$*" in *--test-only*) ;; *) echo $left > "$BOARD/room";; esac
+        exec $REAL "$@" """,
+    )
+    assert "takes no job now" in submit(code=2)["error"]
+
+    room.write_text("2")
+    command = study.start("submit", "--queue", "slurm", "--seeds", "5", "--cpus", "1")
+    study.wait_until_told("ran", 2)
+    assert "once Slurm's queue has room" in cloudrl.status().runs[-1].reason
+    assert cloudrl.resume().started == 0
+    room.write_text("1")
+    study.wait_until_told("ran", 3)
+    command.kill()
+    assert "room for 2 of these 5 jobs" in study.finish(command, -9).stderr
+
+    assert [run.reason for run in cloudrl.status().runs[3:]] == ["its job was never submitted"] * 2
+    room.write_text("9")
+    assert cloudrl.resume(wait=True).succeeded
+    assert sorted(study.told("ran")) == list("12345")
+
+
 def test_runs_share_a_gpu_in_one_job_of_their_joint_size(submit, study):
     study.script("""
         names = "SLURM_JOB_ID CUDA_VISIBLE_DEVICES SLURM_CPUS_PER_TASK SLURM_MEM_PER_NODE".split()
@@ -95,6 +142,7 @@ def test_runs_share_a_gpu_in_one_job_of_their_joint_size(submit, study):
         (["--gpus", "2"], "Requested node configuration is not available"),
         (["--slurm", "partition=short", "--slurm", "time=5"], "time limit"),
         (["--slurm", "array=1-3"], "--parallel throttles it"),
+        (["--slurm", "export=ALL,API_KEY=hunter2-hunter2"], "give --secret API_KEY"),
         (["--setup", "if true"], "no valid shell"),
         (["--store", "s3://bucket"], "must be a folder"),
     ],

@@ -1,7 +1,10 @@
 """What cloudrl makes of Slurm's own words."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from cloudrl.queues.slurm import limits, listing
 from cloudrl.queues.slurm.client import minutes
 from cloudrl.queues.slurm.listing import Listing, Task
 from cloudrl.queues.slurm.states import job_state
@@ -74,3 +77,56 @@ def test_a_job_that_makes_no_progress_is_not_shown_as_running(state, restarts, e
     found = job_state(Task("1", "1_0", state, restarts, 0, None, "None"), None)
     assert found.state == expected
     assert words in found.reason
+
+
+POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ("QOSMaxWallDurationPerJobLimit", "allows less time"),
+        ("AssocMaxWallDurationPerJobLimit", "allows less time"),
+        ("QOSMaxCpuPerJobLimit", "Lower --cpus or --pack"),
+        ("AssocMaxMemPerNode", "Lower --memory or --pack"),
+        ("MaxGRESPerAccount", "Lower --gpus or --pack"),
+        ("QOSMaxBillingPerUser", "Lower what it asks for"),
+        ("QOSMaxCpuMinutesPerJobLimit", "size times its time"),
+        ("AssocGrpGRESRunMinutes", "size times its time"),
+        ("MaxCpuRunMinsPerUser", "size times its time"),
+        ("AssocGrpBillingMinutes", "allocation does not cover"),
+        ("QOSGrpWallLimit", "allocation does not cover"),
+        ("QOSMinGRES", "Raise --gpus"),
+        ("QOSMaxNodePerUserLimit", "may not run such a job"),
+        ("", "does not say which"),
+    ],
+)
+def test_each_limit_of_accounting_has_its_advice(limit, words):
+    refusal = f"sbatch failed: {limit}; allocation failure: {POLICY}"
+    assert words in limits.advice(refusal)
+    assert not limits.full_queue(refusal)
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        *("QOSMaxSubmitJobPerUserLimit", "AssocMaxSubmitJobLimit", "QOSGrpSubmitJobsLimit"),
+        *("AssocGrpSubmitJobsLimit", "MaxSubmitJobsPerAccount", "MaxJobCount"),
+    ],
+)
+def test_a_limit_on_queued_jobs_is_waited_for(limit):
+    assert limits.full_queue(f"sbatch failed: {limit}; {POLICY}") == limit
+
+
+def test_a_long_wait_asks_squeue_at_most_twice_a_minute(monkeypatch):
+    clock, asked = SimpleNamespace(now=1000), []
+    monkeypatch.setattr(listing, "time", SimpleNamespace(time=lambda: clock.now))
+    monkeypatch.setattr(listing, "call", lambda *_, **__: asked.append(clock.now) or "")
+    jobs = Listing("someone")
+    for clock.now in range(1000, 1661):
+        jobs.tasks("plan")
+        if not clock.now % 7:
+            jobs.expire()  # as after each array of a sweep that is being fed in
+
+    assert sum(when < 1010 for when in asked) >= 5
+    assert 15 <= sum(when > 1060 for when in asked) <= 20

@@ -10,8 +10,13 @@ NAME = "metrics.jsonl"
 def test_nested_numbers_are_metrics_and_nothing_else_is(follow):
     row = {"step": 5, "a": {"b": {"c": 1}}, "done": True, "id": "007", "none": None, "list": [1]}
     file = follow(NAME).write(json.dumps({**row, "config": {"lr": 0.1}}) + "\n")
-    assert file.read() == [("a/b/c", 5, 1.0)]
+    assert file.read() == [("a/b/c", 5, 1.0), ("done", 5, 1.0)]
     assert file.warnings == []
+
+
+def test_numbers_may_be_strings(follow):
+    row = {"step": "1,000", "a": "0.5", "b": "tensor([2.])", "gpus": "0,1", "ip": "10.128.100.200"}
+    assert follow(NAME).write(json.dumps(row) + "\n").read() == [("a", 1000, 0.5), ("b", 1000, 2)]
 
 
 def test_nan_and_infinity_are_kept(follow):
@@ -76,7 +81,6 @@ def test_a_list_of_objects_is_a_row_each(follow, indent):
         ("3", "not a JSON object"),
         pytest.param("[" * 100_000, "not a JSON object", id="deep"),
         ('{"step": NaN, "a": 1}', "out of range"),
-        ('{"step": 1, "a": "0.5"}', "written as a string (a)"),
     ],
 )
 def test_bad_lines_are_skipped_with_one_warning(follow, bad, cause):

@@ -10,6 +10,7 @@ ADDED = [("a", 30, 3.0), ("b", 30, 4.0)]
 SPELLINGS = {
     "plain": PLAIN,
     "BOM": PLAIN.encode("utf-8-sig"),
+    "UTF-16": PLAIN.encode("utf-16"),
     "CRLF": PLAIN.replace("\n", "\r\n"),
     "csv.writer on Windows": PLAIN.replace("\n", "\r\r\n"),
     "blank lines": "\n" + PLAIN.replace("\n", "\n\n"),
@@ -24,7 +25,7 @@ SPELLINGS = {
     "pandas index": ",step,a,b\n0,10,1.5,\n1,20,,2\n",
     "header again": "step,a\n10,1.5\nb,step\n2,20\n",
     "wrapped": 'step,a,b\n10,"tensor(1.5000, grad_fn=<Mean>)",\n20,,np.float64(2.0)\n',
-    "Ray": "step,a,b,done,trial_id,config/lr\n10,1.5,,False,123_000,1\n20,,2,True,123_000,1\n",
+    "Ray": "step,a,b,ip,trial_id,config/lr\n10,1.5,,10.128.0.200,123_000,1\n20,,2,,123_000,1\n",
 }
 
 
@@ -38,9 +39,42 @@ def test_spellings_at_once_and_byte_by_byte(follow, content):
 
 
 def test_text_that_is_not_utf_8_gets_a_warning(follow):
-    file = follow(NAME).write(PLAIN.encode("utf-16"))
+    file = follow(NAME).write("step,é\n1,2\n".encode("latin-1"))
     file.read()
     assert file.warnings == [f"{NAME}, line 1: replaced bytes that are not UTF-8"]
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ('step,a\n"1,000","1,234"\n"2,000","-1,234,567.5"\n', [1234, -1234567.5]),
+        ("step;a\n1.000;1,234\n2.000;\u22121.234,5\n", [1.234, -1234.5]),
+        ("step;a\n1000;1.234\n2000;0.5\n", [1.234, 0.5]),
+        ("step\ta\n1 000\t0,5\n2'000\t1,234\n", [0.5, 1.234]),
+        ('step,a,config/net\n1_000,1.234,"64,64"\n2_000,2.345,"64,64"\n', [1.234, 2.345]),
+        ("step,a\n1000,True\n2000,FALSE\n", [1, 0]),
+    ],
+)
+def test_numbers_are_read_as_their_file_writes_them(follow, content, values):
+    file = follow(NAME).write(content)
+    assert file.read() == [("a", 1000, values[0]), ("a", 2000, values[1])]
+    assert file.warnings == []
+
+
+def test_a_decimal_mark_that_shows_too_late_is_told(follow):
+    file = follow(NAME).write("step\ta\n1\t1,234\n2\t0,5\n")
+    file.read()
+    assert "line 3: a number above may be misread" in file.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("1.25,ppo,100\n2.25,ppo,200\n", "no header"), ("step,a\n1,000,5\n", "thousands separator")],
+)
+def test_a_table_that_gives_nothing_says_why(follow, content, words):
+    file = follow(NAME).write(content)
+    assert file.read() == []
+    assert words in file.warnings[0]
 
 
 def test_a_last_row_without_a_newline_waits_for_the_end(follow):
@@ -89,8 +123,8 @@ def test_a_retry_that_starts_over_is_new(follow, retry, expected):
     [
         ("step,a\n1\n2,2\n", "line 2: skipped a row that does not fit the header"),
         ("step,a\n1,1,5\n2,2\n", "line 2: skipped a row that does not fit the header"),
-        ("1,1\nstep,a\n2,2\n", "line 1: skipped a row that does not fit the header"),
-        ('step,a\n"1,000",1\n2,2\n', "line 2: skipped a row whose step is no number (1,000)"),
+        ("1,1\nstep,a\n2,2\n", "line 1: skipped rows that have no header"),
+        ("step,a\n1k,1\n2,2\n", "line 2: skipped a row whose step is no number (1k)"),
         ("step,a\n1,50%\n2,2\n", "line 2: skipped a cell that is no plain number (a: 50%)"),
         ("step,a\n1,n/a\n2,2\n", "line 2: skipped a cell that is no plain number (a: n/a)"),
         ("step,a,a\n2,2,3\n", "line 1: skipped a second column of the same name (a)"),

@@ -62,16 +62,44 @@ def test_a_window_spans_the_files_that_continue_each_other_in_any_order(files, m
         assert (watch.met is not None) == met
 
 
-@pytest.mark.parametrize("end", ["sys.exit(1)", "time.sleep(600)"])
-@pytest.mark.slow
-def test_a_rule_met_just_before_a_crash_or_a_timeout_is_met(study, end):
-    study.script(f"""
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        Path("metrics.jsonl").write_text('{{"step": 1, "score": 5}}')  # read only at the end
-        {end}
-    """)
-    rule = ("--stop", "score > 1", "--stop-window", "1")
+RULE = ("--stop", "score > 1", "--stop-window", "1")
 
-    (run,) = study.json("submit", *rule, "--timeout", "0.4", "--grace", "1")["runs"]
+
+@pytest.mark.slow
+def test_a_rule_met_just_before_a_timeout_is_met(study):
+    study.script("""
+        Path("metrics.jsonl").write_text('{"step": 1, "score": 5}')  # read only at the end
+        time.sleep(600)
+    """)
+
+    (run,) = study.json("submit", *RULE, "--timeout", "0.4")["runs"]
 
     assert (run["state"], run["reason"]) == ("succeeded", "reached score > 1")
+
+
+@pytest.mark.slow
+def test_a_crash_after_a_rule_is_a_failure_but_an_answer_to_being_stopped_is_not(study):
+    study.script("""
+        import atexit
+        end = sys.argv[2]
+        if end == "answers":
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+            log(step=1, score=5)
+            time.sleep(600)
+        if end == "lingers" and attempt == 1:  # it is still on its way out when the rule is seen
+            atexit.register(lambda: (log(step=1, score=5), time.sleep(1)))
+        else:
+            atexit.register(log, step=1, score=5)
+        if end == "raises" or attempt == 1:
+            raise RuntimeError("could not save")
+    """)
+    flags = ("--set", "end=answers,raises,lingers", "--retries", "1")
+
+    runs = study.json("submit", *RULE, *flags, code=1)["runs"]
+
+    assert [(run["state"], run["attempts"]) for run in runs] == [
+        ("succeeded", 1),
+        ("failed", 2),
+        ("succeeded", 2),
+    ]
+    assert "could not save" in runs[1]["last_lines"][-1]

@@ -11,6 +11,7 @@ from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.manifest import RunFiles, StoredFile
 from cloudrl.store.root import Store
+from cloudrl.store.workspace import Workspace
 
 
 class Host:
@@ -19,7 +20,7 @@ class Host:
     def __init__(self, files, attempt, home):
         self.folder = home / "files"
         self.folder.mkdir(parents=True)
-        self.mirror = Mirror(files, attempt, home)
+        self.mirror = Mirror(files, attempt, Workspace(home))
         self.mirror.restore()
 
     def sync(self, unfinished=(), **texts):
@@ -86,7 +87,7 @@ def test_joining_parts_loses_nothing_wherever_it_is_cut_off(host, files, aws, di
 
 
 def test_a_slow_reader_of_a_log_outlasts_any_number_of_joins(files, tmp_path):
-    mirror, log = Mirror(files, 1, tmp_path), tmp_path / "1/log.txt"
+    mirror, log = Mirror(files, 1, Workspace(tmp_path)), tmp_path / "1/log.txt"
     log.parent.mkdir()
 
     def grow(*sizes):
@@ -182,7 +183,7 @@ def test_checkpoints_that_rotate_after_the_scan_do_not_leave_none(host):
 
 def test_a_restore_that_is_tried_again_leaves_no_draft(host, files, aws, tmp_path):
     host(1).sync(model_pt="weights")
-    mirror = Mirror(files, 2, tmp_path / "2")
+    mirror = Mirror(files, 2, Workspace(tmp_path / "2"))
     aws.fail("GetObject", status=403, code="AccessDenied", path="model.pt")
     with pytest.raises(CloudrlError, match="AccessDenied"):
         mirror.restore()
@@ -278,7 +279,7 @@ def test_taking_over_from_a_dead_runner_sends_the_new_and_spares_the_whole(host,
     for name, text in {"model.pt": "ha", "new.pt": "new", "train.log": "ab"}.items():
         (first.folder / name).write_text(text)
 
-    heir = Mirror(files, 1, first.folder.parent)
+    heir = Mirror(files, 1, Workspace(first.folder.parent))
     heir.adopt()
     names = [f"files/{path.name}" for path in first.folder.iterdir()]
     heir.sync(names, heir.cut_short(names))

@@ -59,7 +59,7 @@ def test_every_kind_of_editable_install_resolves_to_the_snapshot(study, tmp_path
 
     (run,) = study.json("submit", "--", python, "train.py")["runs"]
 
-    assert study.told("files") == [
+    assert list(map(os.path.realpath, study.told("files"))) == [
         f"{run['path']}/source/{name}/{folder}/{file}"
         for name, (folder, _, _) in EDITABLES.items()
         for file in ("__init__.py", "part.py")
@@ -110,4 +110,4 @@ def test_a_folder_of_the_project_on_pythonpath_resolves_to_the_snapshot(study, t
 
     (run,) = study.json("submit", "--env", f"PYTHONPATH={source}", "--", python, "train.py")["runs"]
 
-    assert study.told("file") == [f"{run['path']}/source/tasks.py"]
+    assert list(map(os.path.realpath, study.told("file"))) == [f"{run['path']}/source/tasks.py"]

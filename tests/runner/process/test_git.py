@@ -1,6 +1,7 @@
 """What git answers when a run asks."""
 
 import json
+import os
 
 import pytest
 
@@ -108,7 +109,7 @@ def test_before_the_first_commit_the_top_is_still_the_runs_folder(study):
 
     (run,) = study.json("submit")["runs"]
 
-    assert study.told("top") == [run["path"]]
+    assert list(map(os.path.realpath, study.told("top"))) == [run["path"]]
 
 
 def test_a_repository_around_the_store_is_not_taken_for_the_projects(study, tmp_path):

@@ -1,4 +1,4 @@
-"""Quotas and prices, which moto lacks. The figures are whatever a test sets."""
+"""Quotas, prices and plans, which moto lacks. The figures are whatever a test sets."""
 
 import json
 
@@ -13,7 +13,9 @@ class Market:
         self.on_demand = {}  # by instance type
         self.spot = {}  # by instance type, a price for each zone
         self.layers = {}  # the URLs of ECR's blobs, by digest
+        self.plan = {"accountPlanType": "PAID", "accountPlanStatus": "ACTIVE"}
         self.handlers = {
+            "GetAccountPlanState": lambda _body: json_response(self.plan),
             "GetServiceQuota": self._quota,
             "GetProducts": self._products,
             "DescribeSpotPriceHistory": self._spot_prices,

@@ -53,6 +53,13 @@ class Deployment:
         file = self.folder / "settings.json"
         return file if file.exists() else None
 
+    @property
+    def keeps_data(self) -> bool:
+        """Whether the last `up`, even one that failed, asked for results and images to be kept."""
+        with _refusing():
+            last = self.saved and Settings.parse(self.config(None, {}))
+        return bool(last and not last.delete_data_on_destroy)
+
     def save_config(self, config: dict[str, Any]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "settings.json").write_text(json.dumps(config, indent=2) + "\n")

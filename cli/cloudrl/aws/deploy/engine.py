@@ -12,6 +12,7 @@ from typing import Any
 from pulumi import automation
 
 from cloudrl.aws.deploy import pip_list
+from cloudrl.aws.deploy.data import Destruction, Resource
 from cloudrl.aws.deploy.deployment import Deployment
 from cloudrl.errors import CloudrlError, Refused
 
@@ -21,7 +22,7 @@ _FILES = {
     "Pulumi.yaml": f"name: {_PROJECT}\nruntime: python\n",
     "__main__.py": "from cloudrl_infra.program import main\n\nmain()\n",
 }
-_REMOVALS = (automation.OpType.DELETE, automation.OpType.REPLACE)
+_REMOVALS = (automation.OpType.DELETE, automation.OpType.REPLACE, automation.OpType.DELETE_REPLACED)
 
 
 class NoState(Refused):
@@ -80,11 +81,10 @@ class Engine:
                 self._stack = select(names.stack, work_dir=str(folder), opts=options)
             except automation.StackNotFoundError:
                 raise NoState(deployment) from None
-            state = self._stack.export_stack().deployment or {}
-        if deployment.is_published and not state.get("resources"):
+            outputs = {name: output.value for name, output in self._stack.outputs().items()}
+        self.is_up = bool(self.resources())
+        if deployment.is_published and not self.is_up:
             raise NoState(deployment)
-        outputs = self.outputs()
-        self.is_up = bool(outputs)
         where = outputs.get("account", names.account), outputs.get("region", names.region)
         if where != (names.account, names.region):  # only a shared backend can mix them up
             raise Refused(
@@ -105,28 +105,38 @@ class Engine:
             self._stack.set_all_config({k: automation.ConfigValue(v) for k, v in values.items()})
 
     def preview(self) -> set[str]:
-        """Shows what `up` would do. Returns the job queues that it would remove or replace."""
+        """Shows what `up` would do. Returns the URNs of what it would remove or replace."""
         events: list[automation.EngineEvent] = []
         with _reporting("preview the stack"):
             self._stack.preview(on_output=self._show, on_event=events.append)
         steps = [each.resource_pre_event.metadata for each in events if each.resource_pre_event]
-        return {
-            (step.old.inputs or {})["name"]
-            for step in steps
-            if step.op in _REMOVALS and step.type.endswith(":JobQueue") and step.old
-        }
+        return {step.urn for step in steps if step.op in _REMOVALS}
 
     def up(self) -> None:
         with _reporting("bring the stack up"):
             self._stack.up(on_output=self._show)
 
-    def destroy(self) -> None:
+    def resources(self) -> list[Resource]:
+        with _reporting("read the stack's state"):
+            return list((self._stack.export_stack().deployment or {}).get("resources", ()))
+
+    def destruction(self) -> Destruction:
+        return Destruction(self.resources(), self._deployment.keeps_data)
+
+    def destroy(self, destruction: Destruction) -> None:
         with _reporting("destroy the stack"):
+            if destruction.to_retain:  # an `up` failed before it had marked them all
+                state = self._stack.export_stack()
+                for resource in (state.deployment or {})["resources"]:
+                    if resource["urn"] in destruction.to_retain:
+                        resource["retainOnDelete"] = True
+                self._stack.import_stack(state)
             self._stack.destroy(on_output=self._show)
 
     def outputs(self) -> dict[str, Any]:
         with _reporting("read the stack's outputs"):
-            return {name: output.value for name, output in self._stack.outputs().items()}
+            values = {name: output.value for name, output in self._stack.outputs().items()}
+        return values and values | {"deletes_data_on_destroy": self.destruction().deletes_data}
 
 
 @contextlib.contextmanager

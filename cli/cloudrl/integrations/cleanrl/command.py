@@ -2,25 +2,12 @@
 
 import logging
 import re
-from dataclasses import dataclass, field
-from itertools import dropwhile, pairwise, takewhile
-from pathlib import PurePosixPath
+from itertools import takewhile
 
 from cloudrl.errors import Refused
-from cloudrl.integrations.cleanrl import bash
+from cloudrl.experiment import bash
 
 log = logging.getLogger(__name__)
-
-# What follows a script to filter its output or tidy up, and has no use for a seed.
-_HELPERS = re.compile(
-    r"aws|awk|cat|cd|cp|curl|cut|date|echo|exit|false|[ef]?grep|gsutil|gzip|head|kill|less|ls"
-    r"|mkdir|mv|printf|rm|rsync|scp|sed|sleep|sort|sync|tail|tar|tee|touch|tr|true|ts|uniq|wait"
-    r"|test|wc|zip|:|\[+"
-)
-_CLOSING = ("}", "done", "esac", "fi")
-_BEFORE_A_PROGRAM = re.compile(r"[{!]|do|elif|else|if|then|\w+=.*", re.DOTALL)
-_SCRIPT = re.compile(r".*\.(py|sh)|(.*/)?python[\d.]*|\./.*")
-_PIPES = ("|", "|&")
 
 # Without a shell `#fff` is a value, as it was to CleanRL, so only `# a` and `#--a` are comments.
 _PIECES = re.compile(
@@ -30,26 +17,6 @@ _PIECES = re.compile(
 )
 
 
-@dataclass
-class _Command:
-    after: str  # the operator before it
-    words: list[str] = field(default_factory=list)
-    end: int = 0
-
-    @property
-    def program(self) -> str:
-        first = next(dropwhile(_BEFORE_A_PROGRAM.fullmatch, self.words), ":")
-        return first if first.startswith(".") else PurePosixPath(first).name
-
-    @property
-    def is_helper(self) -> bool:
-        return self.program in _CLOSING or bool(_HELPERS.fullmatch(self.program))
-
-    @property
-    def runs_a_script(self) -> bool:
-        return any(_SCRIPT.fullmatch(word.strip("'\"")) for word in self.words)
-
-
 def around_the_seed(line: str) -> tuple[str, str]:
     """Cuts a line for bash at the end of its last command that is no mere helper, such as tee.
 
@@ -57,23 +24,23 @@ def around_the_seed(line: str) -> tuple[str, str]:
     """
     line = line.rstrip()
     tokens = _tokens(line)
-    commands = _commands(tokens)
+    commands = bash.commands(tokens)
     if not commands:
         raise Refused("--command has nothing to run. Write it like --command 'python ppo.py'.")
     others = [place for place, each in enumerate(commands) if not each.is_helper]
     place = others[-1] if others else len(commands) - 1
     chosen = commands[place]
-    if chosen.after in _PIPES and commands[place - 1].runs_a_script:
+    if chosen.after in bash.PIPES and commands[place - 1].runs_a_script:
         log.warning(
             "--seed goes to `%s`, after the pipe. To give it to another command, "
             "use: cloudrl submit --no-code -- bash -c '... --seed {seed} | ...'",
             " ".join(chosen.words),
         )
     rest = line[chosen.end : tokens[-1].end]
-    later = [each for each in commands[place + 1 :] if each.program not in _CLOSING]
-    if later and all(each.after in _PIPES for each in later):
+    later = [each for each in commands[place + 1 :] if each.program not in bash.CLOSING]
+    if later and all(each.after in bash.PIPES for each in later):
         # Or a script that crashed would count as a success, because tee was one.
-        piped = takewhile(lambda each: each.after in _PIPES, reversed(commands[: place + 1]))
+        piped = takewhile(lambda each: each.after in bash.PIPES, reversed(commands[: place + 1]))
         leave = f"\nexit ${{PIPESTATUS[{len(list(piped))}]}}"
         rest = f"{rest[:-1]}{leave})" if tokens[-1].text == ")" else rest + leave
     return line[: chosen.end], rest
@@ -98,19 +65,8 @@ def _tokens(line: str) -> list[bash.Token]:
     # A last & goes too: the job would end as soon as the script had started.
     while tokens and tokens[-1].text in (";", "&", "\n"):
         tokens.pop()
-    if tokens and (tokens[-1].kind == "redirection" or tokens[-1].text in ("&&", "||", *_PIPES)):
+    if tokens and (
+        tokens[-1].kind == "redirection" or tokens[-1].text in ("&&", "||", *bash.PIPES)
+    ):
         raise Refused(f"--command ends with {tokens[-1].text}. Finish the line, or remove that.")
     return tokens
-
-
-def _commands(tokens: list[bash.Token]) -> list[_Command]:
-    commands = [_Command("")]
-    for before, token in pairwise([*tokens[:1], *tokens]):
-        if token.kind == "operator" and commands[-1].words:
-            commands.append(_Command(token.text))
-        elif token.text in _PIPES:  # after a closing bracket
-            commands[-1].after = token.text
-        elif token.kind == "word":
-            commands[-1].words += [] if before.kind == "redirection" else [token.text]
-            commands[-1].end = token.end
-    return [each for each in commands if each.words]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cloudrl.errors import Refused
-from cloudrl.integrations.cleanrl import bash
+from cloudrl.experiment import bash
 from cloudrl.integrations.cleanrl.directives import Directives
 
 log = logging.getLogger(__name__)

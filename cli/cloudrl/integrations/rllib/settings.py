@@ -10,8 +10,8 @@ from cloudrl.integrations.rllib.config import Warn, trial_resources
 from cloudrl.integrations.rllib.metrics import todays_name
 from cloudrl.integrations.rllib.sources import RllibExperiment
 from cloudrl.integrations.rllib.trials import Trial, whole_number
+from cloudrl.model.objective import Objective
 
-_ALL = 1_000_000
 _TUNED_AT_ONCE = 4
 
 
@@ -26,22 +26,29 @@ def from_spec(spec: dict[str, Any], warn: Warn) -> dict[str, Any]:
         warn("checkpoint_at_end cannot be turned off: the last checkpoint marks a trial's end.")
     store = spec.get("upload_dir") or spec.get("storage_path") or spec.get("local_dir")
     return {
-        "checkpoints": _checkpoints(spec),
+        "checkpoints": _checkpoints(spec, warn),
         "store": store and str(store).removeprefix("file://"),
         "restore": spec.get("restore") and os.path.expanduser(str(spec["restore"])),
         "retries": whole_number(spec, "max_failures"),
     }
 
 
-def _checkpoints(spec: dict[str, Any]) -> dict[str, Any]:
-    rule: dict[str, Any] = {"glob": "checkpoints/step_*"}
+def _checkpoints(spec: dict[str, Any], warn: Warn) -> dict[str, Any]:
+    attribute = str(spec.get("checkpoint_score_attr") or "")
+    prefix = attribute[:3] if attribute.startswith(("min-", "max-")) else None
+    name = attribute[4:] if prefix else attribute
+    order: Any = prefix or spec.get("checkpoint_score_order")  # checked with the other keys
+    objective = Objective(name and todays_name(name), order)
     keep = whole_number(spec, "keep_checkpoints_num", least=1)
-    if keep or whole_number(spec, "checkpoint_freq"):
-        rule["keep"] = keep or _ALL
-    if metric := str(spec.get("checkpoint_score_attr") or ""):
-        rule["metric"] = todays_name(metric.removeprefix("min-"))
-    order = "min" if metric.startswith("min-") else spec.get("checkpoint_score_order", "max")
-    return rule | {"mode": order}
+    if keep and not (name and objective.is_direction_known):
+        example = f"max-{name} or min-{name}" if name else "episode_reward_mean"
+        warn(
+            "keep_checkpoints_num will delete nothing without a score to go by, and its direction. "
+            f"Add --checkpoint-score-attr {example}."
+        )
+        keep = None
+    rule = {"glob": "checkpoints/step_*", "keep": keep, **objective._asdict()}
+    return {key: value for key, value in rule.items() if value}
 
 
 def per_trial(

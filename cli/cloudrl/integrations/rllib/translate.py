@@ -177,7 +177,7 @@ def _run(
     script = written.script
     hashed = identity(experiment, params, seed, sample, restored and restored.origin)
     # In place of the command, which also holds what changes no training.
-    hashed["command"] = ["rllib", from_python(training).meaning, script and script.digest]
+    hashed["command"] = ["rllib", from_python(training).plain, script and script.digest]
     flags = training | {
         "seed": None if options.scheduler else seed,
         "file": script and script.name,

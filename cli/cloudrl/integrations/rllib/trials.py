@@ -104,7 +104,7 @@ def _trial(
     seed = whole_number(config, "seed")
     config.pop("seed", None)
     params = {
-        "/".join(place).removeprefix("config/"): from_python(value).meaning
+        "/".join(place).removeprefix("config/"): from_python(value).plain
         for place, value in chosen.items()
         if place != ("config", "seed")
     }

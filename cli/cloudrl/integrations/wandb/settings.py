@@ -24,9 +24,10 @@ def with_variables(settings: Settings, experiment: Experiment, root: Path) -> Se
         raise Refused(f"Variables are stored, so give {WANDB_KEY} with --secret, not --env.")
     variables = _variables(experiment, saved_variables(root), settings.commit)
     env = dict(settings.env)
-    if env.get(RUN_ID) == "" or not experiment.wandb_fixed_id:  # W&B refuses an empty one
-        env.pop(RUN_ID, None)
-        variables[RUN_ID] = ""
+    if env.get(RUN_ID, experiment.wandb_fixed_id):
+        variables["WANDB_RESUME"] = "allow"
+    else:
+        env.pop(RUN_ID, None)  # W&B refuses an empty one
     file = experiment.wandb_key_file and str(root / os.path.expanduser(experiment.wandb_key_file))
     return replace(settings, env=env, wandb=variables, wandb_key_file=file)
 

@@ -15,6 +15,7 @@ from cloudrl.experiment.names import as_name
 from cloudrl.experiment.search import Distribution
 from cloudrl.experiment.values import Value, from_python
 from cloudrl.experiment.yaml_file import read_mapping
+from cloudrl.model.metric_mode import mode_of
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ _ARGUMENTS = {
 }
 _MACROS = (*_ARGUMENTS, "${args_json}", "${args_json_file}")
 _MOST_BRACKETS = 20
+_LARGEST_EXPONENT = 50
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Sweep:
     brackets: list[int] = field(default_factory=list)
     keep: float = 0.5
     nested: list[str] = field(default_factory=list)  # the parameters that hold others
+    has_default_goal: bool = False
 
 
 def read_sweep(path: Path) -> Sweep:
@@ -67,7 +70,7 @@ def read_sweep(path: Path) -> Sweep:
         raise Refused(
             f"{path}, line {written[key].line}: unknown key '{key}'.{did_you_mean(key, _KEYS)}"
         )
-    data = {key: value.meaning for key, value in written.items() if value.content is not None}
+    data = {key: value.plain for key, value in written.items() if value.content is not None}
     try:
         return _sweep(path, data, written)
     except KeyError as error:
@@ -112,7 +115,10 @@ def _sweep(path: Path, data: dict[str, Any], written: dict[str, Value]) -> Sweep
     keys |= {f"wandb_{key}": str(data[key]) for key in ("project", "entity") if key in data}
     keys["env"] = {CONFIG_VARIABLE: CONFIG_FILE}
     # W&B ranks runs by their summary, which is the last value.
-    mode = "max" if metric.get("goal") == "maximize" else "min"
+    # With no goal it would minimise even a return, which nobody means.
+    goal = {"maximize": "max", "minimize": "min"}.get(str(metric.get("goal")))
+    known = goal or mode_of(str(metric.get("name", "")))
+    mode = known or "min"
     scoring = {"metric": str(metric["name"]), "mode": mode, "last": 1} if metric else {}
     cap, target = data.get("run_cap"), metric.get("target")
     brackets, eta = _brackets(stopping) if stopping else [], stopping.get("eta", 3)
@@ -125,6 +131,7 @@ def _sweep(path: Path, data: dict[str, Any], written: dict[str, Value]) -> Sweep
         brackets,
         1 / eta,
         [key for key, spec in data["parameters"].items() if "parameters" in spec],
+        has_default_goal=bool(metric) and not known,
     )
 
 
@@ -135,7 +142,7 @@ def _grid_axis(name: str, axis: Distribution, method: str) -> Distribution | lis
         return axis
     if axis.kind != "int":
         raise ValueError(f"a grid takes `values`, and '{name}' has a distribution")
-    return list(map(from_python, range(axis.values[0].meaning, axis.values[1].meaning + 1)))
+    return list(map(from_python, range(axis.values[0].plain, axis.values[1].plain + 1)))
 
 
 def _command(data: dict[str, Any]) -> list[str]:
@@ -184,7 +191,7 @@ def _axes(parameters: Value, prefix: str) -> Iterator[tuple[str, Distribution]]:
 def _axis(spec: Value) -> Distribution:
     if not isinstance(spec.content, dict):
         raise ValueError("write {value: X}, {values: [X, Y]} or {min: X, max: Y}")
-    given, data = spec.content, spec.meaning
+    given, data = spec.content, spec.plain
     if "value" in given or "values" in given:
         values = [given["value"]] if "value" in given else given["values"].content
         if not isinstance(values, list):
@@ -193,6 +200,8 @@ def _axis(spec: Value) -> Distribution:
             "choice", list(map(_as_python, values)), weights=data.get("probabilities")
         )
     if not (name := data.get("distribution")):
+        for key in sorted(data.keys() - {"min", "max", "q", "distribution"}):
+            raise ValueError(f"`{key}` means nothing here. Correct it, or name a `distribution`")
         are_whole = all(re.fullmatch(r"[-+]?\d+", given[end].text) for end in ("min", "max"))
         name = "int_uniform" if are_whole else "uniform"
     step = data.get("q", 1) if name.startswith("q_") else None
@@ -206,8 +215,10 @@ def _axis(spec: Value) -> Distribution:
         case "log_uniform_values" | "inv_log_uniform_values":  # the inverse of one is one too
             return made("loguniform", data["min"], data["max"])
         case "log_uniform":
+            _check_exponents(name, data["min"], data["max"])
             return made("loguniform", math.exp(data["min"]), math.exp(data["max"]))
         case "inv_log_uniform":
+            _check_exponents(name, data["min"], data["max"])
             return made("loguniform", math.exp(-data["max"]), math.exp(-data["min"]))
         case "normal" | "log_normal" as kind:
             return made(kind.replace("_", ""), data.get("mu", 0), data.get("sigma", 1))
@@ -216,10 +227,19 @@ def _axis(spec: Value) -> Distribution:
     raise ValueError(f"W&B has no distribution '{name}'")
 
 
+def _check_exponents(name: str, low: float, high: float) -> None:
+    """Refuses bounds that are plainly the values themselves, such as 1e-5 and 0.01."""
+    if max(abs(low), abs(high)) > _LARGEST_EXPONENT or 0 < low < high <= 1:
+        raise ValueError(
+            f"{name} takes `min` and `max` for exponents of e, so {low:g} stands for e^{low:g} "
+            f"and {high:g} for e^{high:g}. For values between two numbers, write {name}_values"
+        )
+
+
 def _as_python(value: Value) -> Value:
     """Spells a value as the agent does, with Python's `str`."""
     is_float = type(value.content) in (int, float) and re.search("[.eE]", value.text)
-    return Value(str(float(value.text) if is_float else value.meaning), value.content)
+    return Value(str(float(value.text) if is_float else value.plain), value.content)
 
 
 def config_of(values: Mapping[str, Value], nested: Container[str]) -> dict[str, Any]:
@@ -231,7 +251,7 @@ def config_of(values: Mapping[str, Value], nested: Container[str]) -> dict[str, 
         for parent in parents:
             level = level.setdefault(parent, {})
         is_float = isinstance(value.content, int) and "." in value.text
-        level[name] = float(value.text) if is_float else value.meaning
+        level[name] = float(value.text) if is_float else value.plain
     return config
 
 

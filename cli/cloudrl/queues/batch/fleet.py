@@ -22,6 +22,7 @@ class Host:
     gpu_memory: int  # MiB, of each
     architecture: str
     max_vcpus: int  # of its compute environment
+    is_free_tier: bool = False
 
     @property
     def family(self) -> str:
@@ -118,4 +119,5 @@ def _host(kind: dict[str, Any], pool: dict[str, Any]) -> Host:
         gpu_memory=gpus[0].get("MemoryInfo", {}).get("SizeInMiB", 0),
         architecture="arm64" if is_arm else "amd64",
         max_vcpus=pool["maxvCpus"],
+        is_free_tier=kind.get("FreeTierEligible", False),
     )

@@ -6,6 +6,7 @@ import re
 from functools import cache
 
 from cloudrl import aws
+from cloudrl.aws.free_plan import UPGRADE, is_on_free_plan
 from cloudrl.errors import Refused
 from cloudrl.model.records import Settings
 from cloudrl.model.shares import has_gpu_memory
@@ -60,6 +61,11 @@ def check(queue: str, fleet: Fleet, settings: Settings, count: int, region: str)
             f"Runs need a GPU with {gpu_memory:,} MiB, but Batch may pick any host of '{queue}', "
             f"and {listed}. Lower --gpu-memory, or use a queue of larger GPUs only."
         )
+
+
+def check_account_plan(queue: str, fleet: Fleet) -> None:
+    if fleet.hosts and not any(host.is_free_tier for host in fleet.hosts) and is_on_free_plan():
+        raise Refused(f"AWS's free plan launches no instance type of '{queue}'. {UPGRADE}")
 
 
 def _misfit(queue: str, hosts: list[Host], needs: Needs) -> str:

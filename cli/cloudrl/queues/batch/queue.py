@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +88,7 @@ class BatchQueue(Queue):
         return Layout(jobs, hourly)
 
     def diagnose(self, settings: Settings) -> str:
+        preflight.check_account_plan(self.name, self.fleet)  # first: no quota would help
         preflight.check(self.name, self.fleet, settings, packing.pack_size(settings), self.region)
         return "ready"
 
@@ -138,6 +139,11 @@ class BatchQueue(Queue):
             sorted(child for parent, child in wanted if child != parent and parent in parents)
         )
 
+        @cache
+        def is_too_large() -> bool:
+            needs = packing.needs(plan.settings, len(plan.runs))
+            return bool(self.fleet.hosts) and not self.fleet.smallest_for(needs)
+
         def state(run: Run) -> JobState:
             if run.key not in placed:
                 return _UNSENT
@@ -147,7 +153,7 @@ class BatchQueue(Queue):
                 if claim and claim.job != child:  # ours found the run taken, and did nothing
                     return self._rival(plan, claim)
             if child in jobs and (parent not in waiting or not has_ended(jobs[child])):
-                return job_state(jobs[child], parents.get(parent))
+                return job_state(jobs[child], parents.get(parent), is_too_large)
             lives = parent in parents and not has_ended(parents[parent])
             return job_state({"status": "SUBMITTED"}) if lives else FORGOTTEN
 

@@ -1,9 +1,10 @@
 """What a Batch job's description means for its run."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
-from cloudrl.model.causes import UNDETERMINED, explained
+from cloudrl.model.causes import TOO_LARGE, UNDETERMINED, explained
 from cloudrl.model.records import JobState, Plan
 
 FORGOTTEN = JobState("interrupted", "Batch no longer knows its job")
@@ -16,6 +17,7 @@ _WAITING = {
     "STARTING": "pulling the image",
 }
 _USUAL_WAIT = 600  # for a new host to start
+_NO_HOST_YET = "JOB_RESOURCE_REQUIREMENT"  # said of a job that is too large, and in a cold start
 
 
 def has_ended(job: dict[str, Any]) -> bool:
@@ -38,12 +40,17 @@ def may_have_passed_over(job: dict[str, Any], plan: Plan) -> bool:
     return job["status"] == "SUCCEEDED" or (in_pack and has_ended(job) and "startedAt" in job)
 
 
-def job_state(job: dict[str, Any], parent: dict[str, Any] | None = None) -> JobState:
+def job_state(
+    job: dict[str, Any],
+    parent: dict[str, Any] | None = None,
+    is_too_large: Callable[[], bool] = lambda: False,
+) -> JobState:
+    """Reads a job's state. `is_too_large` is asked only if Batch doubts the job's size."""
     status, why = job["status"], job.get("statusReason", "")
     if status == "RUNNING":
         return JobState("running", "setting up")
     if status in _WAITING:
-        return _waiting(job, why or (parent or {}).get("statusReason", ""))
+        return _waiting(job, why or (parent or {}).get("statusReason", ""), is_too_large)
 
     attempts = job.get("attempts") or [{}]
     container = {**attempts[-1].get("container", {}), **job.get("container", {})}
@@ -56,7 +63,10 @@ def job_state(job: dict[str, Any], parent: dict[str, Any] | None = None) -> JobS
         return JobState("failed", swallowed, None, log)
     reason = explained("; ".join(filter(None, (why, container.get("reason")))) or "its job failed")
     if why.startswith("Canceled by JobStateTimeLimit"):  # the queue's own rule, and no person
-        return JobState("interrupted" if "CAPACITY:" in why else "failed", reason)
+        if _NO_HOST_YET in why and is_too_large():
+            return JobState("failed", f"{TOO_LARGE} ({why})")
+        may_start_later = "CAPACITY:" in why or _NO_HOST_YET in why
+        return JobState("interrupted" if may_start_later else "failed", reason)
     if job.get("isCancelled") or job.get("isTerminated"):
         return JobState("cancelled", reason, exit_code, log)
     if why.startswith("Host EC2"):
@@ -66,14 +76,20 @@ def job_state(job: dict[str, Any], parent: dict[str, Any] | None = None) -> JobS
     return JobState("failed", reason, exit_code, log)
 
 
-def _waiting(job: dict[str, Any], why: str) -> JobState:
+def _waiting(job: dict[str, Any], why: str, is_too_large: Callable[[], bool]) -> JobState:
     last = (job.get("attempts") or [{}])[-1]
     milliseconds = last.get("stoppedAt") or job.get("createdAt")
     since = milliseconds and milliseconds / 1000
     reason = _WAITING[job["status"]]
-    if why and why != last.get("statusReason"):
+    is_late = job["status"] == "RUNNABLE" and since and time.time() - since > _USUAL_WAIT
+    if _NO_HOST_YET in why:
+        if is_too_large():
+            reason += f": {TOO_LARGE} ({why})"
+        elif is_late:
+            reason += f": {explained(why)}"
+    elif why and why != last.get("statusReason"):
         reason += f": {explained(why)}"
-    elif job["status"] == "RUNNABLE" and since and time.time() - since > _USUAL_WAIT:
+    elif is_late:
         reason += f"; {UNDETERMINED}"
     if last:
         ended = last.get("container", {}).get("reason") or last.get("statusReason", "no reason")

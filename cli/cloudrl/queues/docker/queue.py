@@ -15,7 +15,7 @@ from cloudrl.queues.local.gpus import check_gpu_memory
 from cloudrl.queues.local.lender import Lender
 from cloudrl.queues.local.machine import Machine, lender, slots
 from cloudrl.queues.local.pool import Pool
-from cloudrl.queues.presence import is_present
+from cloudrl.queues.presence import has_left
 from cloudrl.queues.shipping import runner_bundle
 from cloudrl.store.layout import ExperimentStore
 
@@ -56,7 +56,7 @@ class DockerQueue(Queue):
         return self._pool.add(records, plan, partial(ContainerSlot, self._engine, records, plan))
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
-        return Poll(ended=not is_present(records, plan))
+        return Poll(ended=has_left(records, plan))
 
     def release(self, plan: Plan) -> None:
         self._engine.end_containers(plan)  # those that a killed command left

@@ -5,6 +5,7 @@ Each loan and each wait is a locked file in one folder, so a killed command hold
 
 import contextlib
 import fcntl
+import itertools
 import json
 import logging
 import os
@@ -12,7 +13,7 @@ import socket
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -26,6 +27,8 @@ Amounts = Mapping[str, float]  # by resource; the machine has 1 of any that it d
 
 _HELD, _WAITING = ".held", ".waiting"
 _ASK_EVERY = 0.1
+_LONG_WAIT = 20  # seconds, after which the folder is read only when it has changed
+_STEPS_A_GLANCE, _STEPS_A_CHECK = 20, 100  # at the folder's time, and of another's lock
 _TELL_AFTER = 2
 _ROUNDING = 1e-6
 
@@ -69,6 +72,7 @@ class Lender(Generic[Share]):
             ticket = None
             while is_needed():
                 with self._alone():
+                    listed = self._changed()
                     ahead = self._entries(waiting_before=since)
                     if taken := self._first_that_fits(ahead):
                         self._free.remove(taken)
@@ -85,8 +89,26 @@ class Lender(Generic[Share]):
                         "take turns.",
                         ", ".join(sorted(others)),
                     )
-                time.sleep(_ASK_EVERY)
+                if time.time_ns() - since > _LONG_WAIT * 1e9:
+                    self._await_change(listed, ahead, is_needed)
+                else:
+                    time.sleep(_ASK_EVERY)
         return None
+
+    def _await_change(
+        self, listed: int, ahead: Iterable[Path], is_needed: Callable[[], bool]
+    ) -> None:
+        """Waits at little cost until the folder changes, a command dies or the need ends."""
+        one_of_each = itertools.cycle({path.name.split("-")[1]: path for path in ahead}.values())
+        for step in itertools.count(1):
+            time.sleep(_ASK_EVERY)
+            if not is_needed() or (not step % _STEPS_A_GLANCE and self._changed() != listed):
+                return
+            if not step % _STEPS_A_CHECK and not _is_held(next(one_of_each, None)):
+                return
+
+    def _changed(self) -> int:
+        return self._folder.stat().st_mtime_ns
 
     def _first_that_fits(self, ahead: Mapping[Path, Amounts]) -> tuple[Share, Amounts] | None:
         # To go on insisting would never leave room for a waiting command that does not insist.
@@ -125,6 +147,13 @@ class Lender(Generic[Share]):
                 elif path.suffix == _HELD or int(path.name.split("-")[0]) < waiting_before:
                     found[path] = json.load(file)
         return found
+
+
+def _is_held(entry: Path | None) -> bool:
+    if entry:
+        with contextlib.suppress(FileNotFoundError), entry.open() as file:
+            return is_locked(file)
+    return False
 
 
 def _total(amounts: Sequence[Amounts]) -> Amounts:

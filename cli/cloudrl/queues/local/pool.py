@@ -21,7 +21,10 @@ from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 log = logging.getLogger(__name__)
 
 _SHORTEST_TURN = 1  # seconds, since each turn starts a runner
-_LOOK_FOR_CANCEL_EVERY = 2  # seconds, while another command has the machine
+_LOOK_FOR_CANCEL_EVERY = (
+    2,
+    15,
+)  # at first and at most, in seconds, while another command has the machine
 
 
 class RunnerDied(CloudrlError):
@@ -92,7 +95,7 @@ class _Feed(Handle):
         self._waiting = deque(plan.start_order)
         self._slots: set[Slot] = set()
         self._stopping = False
-        self._looked = time.monotonic()
+        self._looked = self._progressed = time.monotonic()
         self._lock = threading.Lock()
 
     def wait(self, seconds: float) -> bool:
@@ -120,7 +123,9 @@ class _Feed(Handle):
     def has_work(self) -> bool:
         """Tells whether any run waits. Now and then it drops cancelled ones, as a runner would."""
         with self._lock:
-            if time.monotonic() - self._looked > _LOOK_FOR_CANCEL_EVERY:
+            first, longest = _LOOK_FOR_CANCEL_EVERY
+            pause = min(max(first, (self._looked - self._progressed) / 3), longest)
+            if time.monotonic() - self._looked > pause:
                 self._looked = time.monotonic()
                 while self._waiting and self._is_cancelled(self._plan.runs[self._waiting[0]]):
                     self._waiting.popleft()
@@ -147,6 +152,7 @@ class _Feed(Handle):
 
     def _next(self) -> int | None:
         with self._lock:
+            self._progressed = time.monotonic()
             return self._waiting.popleft() if self._waiting else None
 
     def _execute(self, slot: Slot, index: int) -> None:

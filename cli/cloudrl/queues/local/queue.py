@@ -12,7 +12,7 @@ from cloudrl.queues.local.lender import Lender
 from cloudrl.queues.local.machine import Machine, lender, slots
 from cloudrl.queues.local.pool import Pool
 from cloudrl.queues.local.slot import ProcessSlot
-from cloudrl.queues.presence import is_present
+from cloudrl.queues.presence import has_left
 from cloudrl.queues.secrets import secret_values
 from cloudrl.runner.process.display import NO_XVFB
 from cloudrl.store.layout import ExperimentStore
@@ -51,12 +51,7 @@ class LocalQueue(Queue):
         return self._pool.add(records, plan, open_slot)
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
-        return Poll(ended=is_present(records, plan) is False)
-
-    def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
-        # Another machine may have died unseen, holding its runs for ever. This takes them back.
-        if runs is None and is_present(records, plan) is None:
-            records.close(plan.id, {})
+        return Poll(ended=has_left(records, plan))
 
     def _lender(self, settings: Settings) -> Lender[dict[str, str]]:
         machine = Machine.detect(with_gpus=bool(settings.gpus))

@@ -3,13 +3,13 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 from cloudrl.model.records import State
 from cloudrl.queues.local.pool import RunnerDied, RunnerSignalled
+from cloudrl.runner.shutdown import OWN_SIGNAL
 
 
 class ProcessSlot:
@@ -48,7 +48,7 @@ class ProcessSlot:
         if at_once:
             self._requests.close()  # the runner kills its run, if it has one, and ends
         else:
-            self._process.send_signal(signal.SIGTERM)
+            self._process.send_signal(OWN_SIGNAL)
 
     def close(self) -> None:
         self.stop(at_once=True)

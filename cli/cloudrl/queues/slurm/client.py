@@ -16,6 +16,7 @@ _MISLEADING = (
     "SCANCEL_",
     "SCONTROL_",
     "SINFO_",
+    "SBATCH_EXPORT",
     "SBATCH_WAIT",
     "CUDA_VISIBLE_DEVICES",
 )
@@ -38,13 +39,21 @@ class Config:
     hides_others_jobs: bool
 
 
-def call(
-    command: Sequence[str], stdin: str = "", env: Mapping[str, str] = {}, lock: int | None = None
-) -> str:
-    """Runs one of Slurm's commands, which holds `lock` for as long as it lives."""
+def environment() -> dict[str, str]:
+    """Gives this process's variables, less those that would mislead Slurm's commands."""
     ours = {k: v for k, v in os.environ.items() if k in _NEEDED or not k.startswith(_MISLEADING)}
     if cluster := ours.pop("SBATCH_CLUSTERS", None):  # or squeue would look where the jobs are not
         ours["SLURM_CLUSTERS"] = cluster
+    return ours
+
+
+def call(
+    command: Sequence[str],
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    lock: int | None = None,
+) -> str:
+    """Runs one of Slurm's commands, which holds `lock` for as long as it lives."""
     try:
         result = subprocess.run(
             command,
@@ -52,7 +61,7 @@ def call(
             capture_output=True,
             encoding="utf-8",
             errors="surrogateescape",
-            env={**ours, **env},
+            env=environment() if env is None else env,
             pass_fds=[] if lock is None else [lock],
         )
     except FileNotFoundError:
@@ -72,6 +81,11 @@ def user() -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return str(os.getuid())
+
+
+def has_jobs() -> bool:
+    """Tells whether this user has any that wait or run."""
+    return bool(call(["squeue", "--noheader", "--all", f"--user={user()}", "--format=%i"]).strip())
 
 
 def read_config() -> Config:

@@ -1,14 +1,17 @@
 """A user's jobs as `squeue` lists them, asked for seldom because a whole cluster shares it."""
 
 import time
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
 
-from cloudrl.queues.slurm.client import SlurmError, call
+from cloudrl.queues.slurm.client import SlurmError, call, environment
 
 _FIELDS = ("ArrayJobID", "ArrayTaskID", "State", "RestartCnt", "exit_code", "SubmitTime", "Reason")
 _SEPARATOR = "|"
-_SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 10.0
+_SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 31.0
+_LONG_WAIT = 60  # seconds of a command, after which it asks less than twice a minute
+
+_listings: ContextVar[dict[str, "Listing"]] = ContextVar("listings")
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,17 @@ class Listing:
         self._user = user
         self._plans: dict[str, dict[int, Task]] = {}
         self._error: SlurmError | None = None
-        self._reuse = _SHORTEST_REUSE
+        self._began = time.time()
         self.asked = 0.0  # when, last
+
+    @property
+    def is_in_long_wait(self) -> bool:
+        return time.time() - self._began > _LONG_WAIT
 
     def tasks(self, plan_id: str, fresh: bool = False) -> dict[int, Task]:
         """Gives the jobs of a plan that Slurm still knows, by their index in it."""
-        if fresh or time.time() - self.asked > self._reuse:
-            self._reuse = min(self._reuse * 1.1, _LONGEST_REUSE)
+        early = max(_SHORTEST_REUSE, (time.time() - self._began) / 8)
+        if fresh or time.time() - self.asked > (_LONGEST_REUSE if self.is_in_long_wait else early):
             self.asked, self._error = time.time(), None
             try:
                 self._plans = self._ask()
@@ -46,15 +53,16 @@ class Listing:
         return self._plans.get(plan_id, {})
 
     def expire(self) -> None:
-        """Has the next question asked anew, after a change."""
-        self.asked, self._reuse = 0, _SHORTEST_REUSE
+        """Has the next question asked anew after a change, unless the wait is a long one."""
+        if not self.is_in_long_wait:
+            self.asked = 0
 
     def _ask(self) -> dict[str, dict[int, Task]]:
         columns = "".join(f"{field}:{_SEPARATOR}," for field in _FIELDS) + "Name:"  # any text
         command = ["squeue", "--noheader", "--all", "--array", "--states=all"]
         command += [f"--user={self._user}", f"--Format={columns}"]
         plans: dict[str, dict[int, Task]] = {}
-        for line in call(command, env={"SLURM_TIME_FORMAT": "%s"}).splitlines():
+        for line in call(command, env=environment() | {"SLURM_TIME_FORMAT": "%s"}).splitlines():
             *fields, name = line.strip().split(_SEPARATOR, len(_FIELDS))
             *_, plan_id, first = ["", *name.split(".")]  # as `job_name` writes it
             if len(fields) < len(_FIELDS) or not first.isdigit():
@@ -68,10 +76,11 @@ class Listing:
         return plans
 
 
-@cache
 def listing_of(user: str) -> Listing:
-    """Shares a listing among all the plans that this process reads."""
-    return Listing(user)
+    """Shares a listing among all the plans that one command reads."""
+    listings = _listings.get({})
+    _listings.set(listings)
+    return listings.setdefault(user, Listing(user))
 
 
 def _exit_code(text: str) -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.model.exit_codes import CANNOT_WORK, TRY_AGAIN
+from cloudrl.queues.slurm.sealing import set_the_rest
 from cloudrl.runner import worker
 from cloudrl.runner.shutdown import Shutdown
 from cloudrl.store.layout import ExperimentStore
@@ -33,6 +34,7 @@ def main(job: dict[str, Any]) -> int:
     if ExperimentStore(Store(job["store"]), job["project"], job["experiment"]).is_closed(job["id"]):
         print("cloudrl: nothing to do; this submission has ended")
         return 0
+    set_the_rest(job)
     may_requeue = restarts < MOST_REQUEUES
     code = worker.main(
         job,

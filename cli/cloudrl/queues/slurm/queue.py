@@ -1,5 +1,6 @@
 """A submission on Slurm is a job array, with a job for each pack, in a shared folder."""
 
+import contextlib
 import logging
 import os
 import re
@@ -11,19 +12,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cloudrl.errors import CloudrlError, Refused
+from cloudrl.errors import Refused
+from cloudrl.model.credentials import is_credential
 from cloudrl.model.records import JobState, Plan, Run, Settings
 from cloudrl.queues import packing
 from cloudrl.queues.base import DEFAULT_TIMEOUT, Capabilities, Handle, Layout, Poll, Queue
-from cloudrl.queues.slurm import client, script
-from cloudrl.queues.slurm.client import SlurmError, call
-from cloudrl.queues.slurm.listing import listing_of
+from cloudrl.queues.slurm import client, environment, limits, script
+from cloudrl.queues.slurm.client import SlurmError
+from cloudrl.queues.slurm.feeder import Feeder
 from cloudrl.queues.slurm.node import MOST_REQUEUES
 from cloudrl.queues.slurm.options import OFF, SlurmOptions
 from cloudrl.queues.slurm.receipt import Receipt
-from cloudrl.queues.slurm.submitting import Arrays
+from cloudrl.queues.slurm.sealing import sealed_key
+from cloudrl.queues.slurm.submitting import Arrays, rehearse
 from cloudrl.queues.slurm.tracker import Tracker
 from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.rereading import Rereader
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +48,14 @@ class SlurmQueue(Queue):
     def resolve(self, settings: Settings) -> Settings:
         if settings.gpu_memory:
             log.warning("Slurm ignores --gpu-memory. Pick GPUs with --slurm constraint=NAME.")
-        if settings.secrets and not self._given.get("export", "ALL").upper().startswith("ALL"):
-            raise Refused("Secrets reach Slurm's jobs as variables. Leave out --slurm export.")
+        for name, _, value in (
+            each.partition("=") for each in self._given.get("export", "").split(",")
+        ):
+            if value and is_credential(name, value):
+                raise Refused(
+                    f"--slurm export would store the value of {name}. Export it in your shell, "
+                    f"and give --secret {name}."
+                )
         _check_syntax(self.description["setup"])
         pack = packing.pack_size(settings)
         pack = min(pack, self.description.get("parallel") or pack)
@@ -60,14 +70,15 @@ class SlurmQueue(Queue):
                 raise SlurmError(
                     "Its MaxArraySize is 0. Ask the administrators to allow job arrays"
                 )
-            array = script.array(min(len(jobs), self._tracker.config.largest_array), None)
-            command = script.sbatch(self._options(settings, count) | {"array": array})
-            if tuple(command) not in self._accepted:
-                self._test(command, packing.needs(settings, count))
+            options = self._options(settings, count)
+            if (command := tuple(script.sbatch(options))) not in self._accepted:
+                self._test(options, settings, count)
                 self._warn_of_short_jobs(settings)
-                self._accepted.add(tuple(command))
+                self._accepted.add(command)
         except SlurmError as error:
-            raise Refused(f"These jobs cannot go to Slurm. {error}.{self._fix(error)}") from error
+            is_refusal = str(error).startswith("sbatch") and not error.transient
+            advice = f" {limits.advice(str(error))}" if is_refusal else ""
+            raise Refused(f"These jobs cannot go to Slurm. {error}.{advice}") from error
         return Layout(jobs)
 
     def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
@@ -76,19 +87,7 @@ class SlurmQueue(Queue):
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         config = self._tracker.config
         receipt = Receipt(client.user(), config.cluster, config.largest_array, time.time())
-        receipt.write(records, plan)
-        try:
-            self._arrays(records, plan).send(listing_of(receipt.user), lock)
-            receipt = replace(receipt, is_final=True)
-        except SlurmError as error:
-            receipt = replace(receipt, is_final=not error.transient, refusal=str(error))
-            raise CloudrlError(
-                f"{error}. `cloudrl resume {records.name}` starts the runs that Slurm did not take."
-            ) from error
-        finally:
-            replace(receipt, time=time.time()).write(records, plan)
-            listing_of(receipt.user).expire()
-        return Handle({run.id for run in plan.runs})
+        return Feeder(self._arrays(records, plan).staged(), receipt, lock)
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         return self._tracker.poll(records, plan, runs)
@@ -96,18 +95,28 @@ class SlurmQueue(Queue):
     def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
         self._tracker.cancel(records, plan, runs)
 
+    def release_stored(self, records: ExperimentStore, plan: Plan) -> None:
+        records.backend.delete([sealed_key(records, plan.id)])
+
     def job_log(self, job: JobState) -> Iterator[str]:
-        if job.log and os.path.exists(job.log["stream"]):
-            yield from Path(job.log["stream"]).read_text("utf-8", "replace").splitlines()
+        if job.log:
+            with contextlib.suppress(FileNotFoundError), Rereader(job.log["stream"]) as stream:
+                yield from stream.readall().decode(errors="replace").splitlines()
 
     def diagnose(self, settings: Settings) -> str:
         super().diagnose(settings)
         return f"the cluster '{self._tracker.config.cluster}' would take a run"
 
-    def _test(self, command: list[str], needs: packing.Needs) -> None:
+    def _test(self, options: dict[str, str], settings: Settings, count: int) -> None:
+        """Refuses a job that Slurm would never take. One that it has no room for yet will wait."""
         try:
-            call([*command, "--test-only"], "#!/bin/bash\n")
+            rehearse(options, 1, settings)
         except SlurmError as error:
+            if limit := limits.full_queue(str(error)):
+                if not self._accepted and limit != limits.FULL_CLUSTER and not client.has_jobs():
+                    rehearse(options, 1, settings)  # the last of them may have only just ended
+                return
+            needs = packing.needs(settings, count)
             # The test also fails for a job that sbatch would keep until its nodes are back.
             size = (needs.vcpus, needs.memory, needs.gpus)
             lacks_nodes = re.search("node (configuration is )?not available", str(error))
@@ -137,7 +146,10 @@ class SlurmQueue(Queue):
         minutes = self._longest_job
         if "time" not in self._given:
             minutes = min(filter(None, [minutes, script.minutes_needed(settings)]))
-        return script.resources(settings, count, minutes, self._given)
+        options = script.resources(settings, count, minutes, self._given)
+        if environment.TOKEN in os.environ and "export" not in self._given:
+            del options["export"]  # only then does sbatch keep its own token from the job
+        return options
 
     def _arrays(self, records: ExperimentStore, plan: Plan) -> Arrays:
         if "\\" in records.store.url:
@@ -160,13 +172,6 @@ class SlurmQueue(Queue):
                 "--timeout. A run that needs more will wait for `cloudrl resume`.",
                 *(self._longest_job, MOST_REQUEUES),
             )
-
-    def _fix(self, error: SlurmError) -> str:
-        if not str(error).startswith("sbatch") or error.transient:
-            return ""
-        if re.search("time limit|MaxWall", str(error)):
-            return " Give the limit as --slurm time=..., at which jobs are requeued."
-        return " Check --cpus, --memory, --gpus, --pack and --slurm against `sinfo --Node --long`."
 
 
 def _check_syntax(setup: list[str]) -> None:

@@ -12,6 +12,7 @@ from cloudrl.queues import packing
 
 _STAGING = 300  # seconds that a job may need beyond its runs' own
 _STORING = 20  # and between a run's grace period and the end
+_UNSEAL = "cloudrl.queues.slurm.sealing:print_exports"
 # Not `set -e`, which the files that such lines source are seldom written for.
 _STOP_AT_FAILURE = (
     "trap '((${#BASH_SOURCE[@]} > 1)) || "
@@ -65,11 +66,21 @@ def sbatch(options: Mapping[str, str]) -> list[str]:
 
 
 def script(setup: Sequence[str], job: dict[str, Any], python: str, bootstrap: str) -> str:
-    """Writes the script. It holds no parameter: runs read theirs from the store."""
+    """Writes the script. It holds no parameter or secret: runs read theirs from the store."""
     lines = [
         "#!/bin/bash",
+        *(_unsealing(job, python, bootstrap) if job.get("key") else []),
         *([_STOP_AT_FAILURE, *setup, "trap - ERR"] if setup else []),
         f"export CLOUDRL_JOB={shlex.quote(json.dumps(job))}",
         f"exec {shlex.join([python, bootstrap])}",  # so that Slurm's signals reach the runner
     ]
     return "\n".join(lines) + "\n"
+
+
+def _unsealing(job: dict[str, Any], python: str, bootstrap: str) -> list[str]:
+    variable = shlex.quote(json.dumps(job | {"entry": _UNSEAL}))
+    command = shlex.join([python, "-I", "-S", bootstrap])  # so that nothing else prints
+    return [
+        f"cloudrl_exports=$(CLOUDRL_JOB={variable} {command}) || exit",
+        'eval "$cloudrl_exports"; unset cloudrl_exports',
+    ]

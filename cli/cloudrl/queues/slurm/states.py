@@ -88,6 +88,11 @@ def forgotten(log: str | None, has_begun: bool) -> JobState:
     )
 
 
+def without_room(limit: str) -> JobState:
+    """Describes a job that its submitter has yet to send."""
+    return JobState("running", f"it is submitted once Slurm's queue has room for it ({limit})")
+
+
 def has_ended(task: Task) -> bool:
     return task.state in (*_LOST, "CANCELLED", "FAILED", "OUT_OF_MEMORY")
 

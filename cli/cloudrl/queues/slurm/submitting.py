@@ -6,26 +6,35 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cloudrl.model.records import Plan
-from cloudrl.queues.secrets import secret_values
+from cloudrl.model.records import Plan, Settings
 from cloudrl.queues.shipping import bootstrap_text, job_variable, runner_bundle
-from cloudrl.queues.slurm import script
-from cloudrl.queues.slurm.client import SlurmError, call
-from cloudrl.queues.slurm.listing import Listing
+from cloudrl.queues.slurm import environment, script
+from cloudrl.queues.slurm.client import SlurmError, call, user
+from cloudrl.queues.slurm.listing import Listing, listing_of
+from cloudrl.queues.slurm.sealing import seal
 from cloudrl.store.layout import ExperimentStore
 
-_SHIPPED = ("queues/slurm/__init__.py", "queues/slurm/node.py")
+_SHIPPED = ("queues/slurm/__init__.py", "queues/slurm/node.py", "queues/slurm/sealing.py")
+_LOG = re.compile(r"(\d+)\+(\d+)\.log")
 _PAUSES = (0, 1, 2, 4)  # before each look for a job whose reply was lost
 
 
-def log_of(records: ExperimentStore, plan: Plan, job: int, largest: int) -> str | None:
-    """Finds what a plan's job printed itself, given the size of its arrays."""
-    key = f"{records.jobs_key(plan.id)}/{job - job % largest}+{job % largest}.log"
-    return records.backend.url(key) if records.backend.exists(key) else None
+def logs_of(records: ExperimentStore, plan: Plan) -> dict[int, str]:
+    """Finds what each of a plan's jobs printed itself, by the job's index in the plan."""
+    folder = records.jobs_key(plan.id)
+    names = filter(None, map(_LOG.fullmatch, records.backend.keys(folder)))
+    url = records.backend.url(folder)
+    return {int(name[1]) + int(name[2]): f"{url}/{name[0]}" for name in names}
+
+
+def rehearse(options: Mapping[str, str], size: int, settings: Settings) -> None:
+    """Raises what sbatch would say of an array of this size, and submits nothing."""
+    command = script.sbatch({**options, "array": script.array(size, None), "test-only": ""})
+    call(command, "#!/bin/bash\n", environment.for_sbatch(settings))
 
 
 def _array_in(reply: str) -> str:
@@ -47,25 +56,36 @@ class Arrays:
     options: Mapping[str, str]  # of each job
     largest: int
     at_once: int | None
+    key: str | None = None  # to the sealed secrets
 
     def preview(self) -> Iterator[dict[str, Any]]:
         """Yields each call of sbatch, in a form that a shell would take."""
-        for first in self._firsts():
-            command, text = self._request(first, "PREVIOUS_ARRAY" if first else None)
+        count = len(self.plan.jobs)
+        for first in range(0, count, self.largest):
+            size = min(self.largest, count - first)
+            command, text = self._request(first, size, "PREVIOUS_ARRAY" if first else None)
             operation = " \\\n    ".join(map(shlex.quote, command))
             yield {"operation": operation, "request": f"<<'END'\n{text}END"}
 
-    def send(self, listing: Listing, lock: int) -> None:
+    def staged(self) -> "Arrays":
+        """Stores what the jobs need, and gives the arrays that are ready to send."""
         self.records.backend.write(*runner_bundle(*_SHIPPED))
         self.records.backend.write(self._bootstrap_key(), bootstrap_text().encode())
-        secrets, previous = secret_values(self.plan.settings), None
-        for first in self._firsts():
-            try:
-                reply = call(*self._request(first, previous), env=secrets, lock=lock)
-                previous = _array_in(reply)
-            except SlurmError as error:
-                if not error.transient or not (previous := self._find(first, listing)):
-                    raise
+        secrets = environment.for_sealing(self.plan.settings, self.options.get("export", "ALL"))
+        return replace(self, key=seal(self.records, self.plan.id, secrets) if secrets else None)
+
+    def rehearse(self, size: int) -> None:
+        rehearse(self.options, size, self.plan.settings)
+
+    def send(self, first: int, size: int, previous: str | None, lock: int) -> str:
+        """Sends the array that starts at the plan's job `first`, and returns its id."""
+        env = environment.for_sbatch(self.plan.settings)
+        try:
+            return _array_in(call(*self._request(first, size, previous), env, lock))
+        except SlurmError as error:
+            if error.transient and (found := self._find(first, listing_of(user()))):
+                return found
+            raise
 
     def _find(self, first: int, listing: Listing) -> str | None:
         """Looks for an array that sbatch did not confirm. To send it again might double it."""
@@ -76,20 +96,17 @@ class Arrays:
                     return task.array
         return None
 
-    def _firsts(self) -> range:
-        return range(0, len(self.plan.jobs), self.largest)
-
     def _bootstrap_key(self) -> str:
         return f"{self.records.jobs_key(self.plan.id)}/bootstrap.py"
 
-    def _request(self, first: int, previous: str | None) -> tuple[list[str], str]:
+    def _request(self, first: int, size: int, previous: str | None) -> tuple[list[str], str]:
         records, plan = self.records, self.plan
         logs = records.backend.url(records.jobs_key(plan.id))
         label = self.options.get("job-name") or records.name
         options = {
             **self.options,
             "job-name": script.job_name(label, plan.id, first),
-            "array": script.array(min(self.largest, len(plan.jobs) - first), self.at_once),
+            "array": script.array(size, self.at_once),
             "chdir": str(self.root),
             "output": f"{logs.replace('%', '%%')}/{first}+%a.log",
             "open-mode": "append",
@@ -102,6 +119,7 @@ class Arrays:
             "root": str(self.root),
             "first": first,
             "pack": max(map(len, plan.jobs)),
+            **({"key": self.key} if self.key else {}),
         }
         bootstrap = records.backend.url(self._bootstrap_key())
         text = script.script(plan.queue["setup"], job, sys.executable, bootstrap)

@@ -2,18 +2,18 @@
 
 import logging
 import time
-from functools import cached_property
+from functools import cache, cached_property
 
 from cloudrl.model.records import JobState, Plan, Run
 from cloudrl.queues.base import Poll
-from cloudrl.queues.presence import is_present
+from cloudrl.queues.presence import is_present, warn_of_unknown
 from cloudrl.queues.slurm import states
 from cloudrl.queues.slurm.client import Config, SlurmError, call, read_config, user
 from cloudrl.queues.slurm.listing import Task, listing_of
 from cloudrl.queues.slurm.receipt import Receipt
-from cloudrl.queues.slurm.submitting import log_of
+from cloudrl.queues.slurm.submitting import logs_of
 from cloudrl.queues.unseen import Unseen
-from cloudrl.store.layout import ExperimentStore
+from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,9 @@ _CLOCK_SKEW = 60  # between login nodes
 class Tracker:
     def __init__(self) -> None:
         self._unseen = Unseen("its job cannot be seen from here", "If their jobs are gone")
+        self._receipts: dict[
+            str, tuple[Receipt, float]
+        ] = {}  # by plan, with when it was first read
 
     @cached_property
     def config(self) -> Config:
@@ -32,29 +35,33 @@ class Tracker:
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         if not runs:
             return Poll(ended=True)
-        is_sending = is_present(records, plan)  # first: it writes the receipt before it leaves
+        is_sending = _is_sending(records, plan)  # first: it writes the receipt before it leaves
         receipt = Receipt.read(records, plan)
         if not receipt:
             return Poll(ended=not is_sending and time.time() - plan.created > _CONFIRMS_WITHIN)
         jobs = _job_of_each(plan)
         try:
-            tasks = self._tasks(plan, receipt, {jobs[run.key] for run in runs})
+            tasks, may_show = self._tasks(
+                plan, receipt, {jobs[run.key] for run in runs}, is_sending
+            )
         except SlurmError as error:
             return self._unseen.poll(records, plan, runs, error)
         may_come = not receipt.is_final and time.time() - receipt.time < _CONFIRMS_WITHIN
+        logs = cache(lambda: logs_of(records, plan))
+        marks = cache(records.marks)
 
         def state(run: Run) -> JobState:
-            task = tasks.get(jobs[run.key])
-            if task and not states.has_ended(task):
-                return states.job_state(task, None)
-            output = log_of(records, plan, jobs[run.key], receipt.largest_array)
-            if task:
-                return states.job_state(task, output)
-            if is_sending or may_come:
+            job = jobs[run.key]
+            if task := tasks.get(job):
+                return states.job_state(task, logs().get(job) if states.has_ended(task) else None)
+            is_unsent = not receipt.has_sent(job)
+            if is_unsent and is_sending and receipt.full_queue:
+                return states.without_room(receipt.full_queue)
+            if may_show or (is_unsent and (is_sending or may_come)):
                 return JobState("running", "Slurm has yet to confirm its job")
-            if not output and (receipt.refusal or not receipt.is_final):
+            if is_unsent and job not in logs():
                 return JobState("interrupted", receipt.refusal or "its job was never submitted")
-            return states.forgotten(output, bool(records.claimant(run, run.after + 1)))
+            return states.forgotten(logs().get(job), marks().get(run.key, (0,))[0] > run.after)
 
         found = {run.key: state(run) for run in runs}
         return Poll(not any(each.alive for each in found.values()), found)
@@ -80,17 +87,37 @@ class Tracker:
             )
         listing.expire()
 
-    def _tasks(self, plan: Plan, receipt: Receipt, wanted: set[int]) -> dict[int, Task]:
-        """Lists a plan's jobs. Fails if some are missing that might be alive and out of sight."""
-        listing, began = listing_of(receipt.user), time.time()
+    def _tasks(
+        self, plan: Plan, receipt: Receipt, wanted: set[int], is_sending: bool
+    ) -> tuple[dict[int, Task], bool]:
+        """Lists a plan's jobs, and tells whether missing ones may be newer than that listing.
+
+        It fails if some are missing that might be alive and out of sight.
+        """
+        listing = listing_of(receipt.user)
+        if self._receipts.get(plan.id, (None, 0))[0] != receipt:
+            self._receipts[plan.id] = receipt, time.time()
+        # An array that Slurm has not answered for may come at any time.
+        seen = self._receipts[plan.id][1] if receipt.is_final else time.time()
+        complete_from = min(seen, receipt.time + _CLOCK_SKEW)
         tasks = listing.tasks(plan.id)
-        if wanted - tasks.keys() and listing.asked < min(began, receipt.time + _CLOCK_SKEW):
-            tasks = listing.tasks(plan.id, fresh=True)  # they may be newer than that listing
+        missing = [job for job in wanted - tasks.keys() if receipt.has_sent(job) or not is_sending]
+        if missing and listing.asked < complete_from and not listing.is_in_long_wait:
+            tasks = listing.tasks(plan.id, fresh=True)
         if not tasks and self.config.cluster != receipt.cluster:
             raise SlurmError(f"The jobs are on another cluster, '{receipt.cluster}'")
         if not tasks and self.config.hides_others_jobs and receipt.user != user():
             raise SlurmError(f"Slurm shows the jobs only to {receipt.user}")
-        return tasks
+        return tasks, listing.asked < complete_from
+
+
+def _is_sending(records: ExperimentStore, plan: Plan) -> bool:
+    """Takes a submitter on another machine to be at work, until its runs are cancelled."""
+    is_alive = is_present(records, plan)
+    if is_alive is None and records.cancel_reason(plan.id, EVERY_RUN) is None:
+        warn_of_unknown(records.name, plan.host)
+        return True
+    return bool(is_alive)
 
 
 def _job_of_each(plan: Plan) -> dict[str, int]:

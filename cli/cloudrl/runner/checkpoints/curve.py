@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from cloudrl.model.metric_files import PRIMARY, format_of, preferred, rank_of
 from cloudrl.model.points import Point
-from cloudrl.model.returns import return_metric
+from cloudrl.model.returns import may_be_return, return_candidates
 from cloudrl.model.writers import agree, is_named
 
 _POINTS_KEPT = 100_000
+_MOST_NAMED = 4
 _READ_TOGETHER = 0.1  # seconds; a row with no time of its own has that of its reading
 _FILE_CLOCK_LAG = 0.01  # seconds
 
@@ -94,7 +95,7 @@ class CurveBuilder:
             key = (metric, writer)
             if key not in self._wanted:
                 named = self._metric
-                is_wanted = is_named(named, writer, metric) if named else return_metric([metric])
+                is_wanted = is_named(named, writer, metric) if named else may_be_return(metric)
                 self._wanted[key] = deque(maxlen=_POINTS_KEPT) if is_wanted else None
             if (samples := self._wanted[key]) is not None:
                 samples.append(Sample(step, time, value, *reading))
@@ -103,20 +104,24 @@ class CurveBuilder:
     def end_reading(self) -> None:
         self._reading += 1
 
+    def _return(self) -> str | None:
+        """Guesses the return as a report does. Raises Doubt if several names could be it."""
+        names = {name for name, _ in self._wanted}
+        primary = {name for name, writer in self._wanted if rank_of(writer) <= PRIMARY}
+        found = return_candidates(names, names - primary)
+        if len(found) > 1:
+            either = " or ".join(found[:_MOST_NAMED] + ["another"] * (len(found) > _MOST_NAMED))
+            raise Doubt(f"{either} could be the return. Set `checkpoints.metric` to one")
+        return found[0] if found else None
+
     def curve(self) -> Curve | None:
         """Builds the curve, once there is a point. Raises Doubt if there is more than one."""
         found = {key: list(samples) for key, samples in self._wanted.items() if samples}
         if not found:
             return None
-        if not self._metric:
-            found = {
-                key: each for key, each in found.items() if rank_of(key[1]) <= PRIMARY
-            } or found
-        names = [name for name, _ in found]
-        first, last = return_metric(names), return_metric(reversed(names))
-        if not self._metric and first != last:
-            raise Doubt(f"{first} or {last} could be the return. Set `checkpoints.metric` to one")
-        metric = self._metric or first or names[0]
+        metric = self._metric or self._return()
+        if not metric:
+            return None
         files = {key: each for key, each in found.items() if self._metric or key[0] == metric}
         writers = preferred(writer for _, writer in files)
         files = {key: each for key, each in files.items() if key[1] in writers}

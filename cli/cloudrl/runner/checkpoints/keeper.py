@@ -1,4 +1,4 @@
-"""Watches a run's checkpoints, and keeps the best few and the latest of each series."""
+"""Scores a run's checkpoints. If asked to, it keeps only the best few and the latest."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import Any
 
 from cloudrl.errors import first_few
 from cloudrl.model import checkpoint_names as names
-from cloudrl.model.checkpoint_names import PROGRESS, Kind
+from cloudrl.model.checkpoint_names import PROGRESS
 from cloudrl.model.checkpoint_series import Checkpoint, Saved, Series, find_series
+from cloudrl.model.objective import Objective
 from cloudrl.model.points import Segment
+from cloudrl.model.returns import may_be_return
 from cloudrl.runner.checkpoints.curve import CurveBuilder, Doubt
 from cloudrl.runner.checkpoints.files import SAME_TIME, SavedFiles
 from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
@@ -23,14 +25,15 @@ class Checkpoints:
     def __init__(
         self, rule: dict[str, Any], files: SavedFiles, note: Callable[[str], None]
     ) -> None:
-        self._keep = rule["keep"]
-        self._sign = 1 if rule["mode"] == "max" else -1
+        # A rule without `prune` holds a `keep` and a mode of max even if nobody asked for them.
+        self._keep: int | None = rule["keep"] if rule.get("prune") else None
+        mode = rule["mode"] if "prune" in rule or rule["mode"] == "min" else None
         self._metric: str | None = rule["metric"]
+        self._sign = 1 if Objective(self._metric, mode).maximises else -1
         self._files = files
         self._note = note
         self._note_once = lru_cache(maxsize=None)(note)
         self.points = CurveBuilder(self._metric)
-        self._had_points = False  # in an earlier attempt
         self._torn: set[Saved] = set()
         self._series: list[Series] = []
         self._others: list[Checkpoint] = []
@@ -54,7 +57,6 @@ class Checkpoints:
         for number, writer, segment in history:
             # An attempt that never began can only have recovered the points of the one before.
             points[max(each for each in saves if each <= number)].add(writer, segment)
-        self._had_points = any(each.writers for each in points.values())
         so_far: dict[str, Saved] = {}
         for number, files in saves.items():
             so_far.update((file.path, file) for file in files)
@@ -69,10 +71,12 @@ class Checkpoints:
             file = self._files.saved.get(entry["path"])
             if file is None or abs(entry.get("saved", file.time) - file.time) > SAME_TIME:
                 continue
-            value = entry.get("score")
+            value, metric = entry.get("score"), entry.get("metric")
             if entry.get("torn"):
                 self._torn.add(file)
-            elif entry.get("settled") and value is not None:
+            elif metric and not self._is_scored_by(metric):
+                continue  # the run was submitted again with another
+            elif metric and entry.get("settled") and value is not None:
                 self._scores[file] = Score(entry["step"], value, value, value)
             elif self._scores.get(file, Score()).value is None or (
                 value is not None and file in alone  # recovered points have only rough times
@@ -89,13 +93,13 @@ class Checkpoints:
         if not (final or changed or self._awaits_points()):
             return
         self._score(self.points, self._files.attempt, final)
-        if not self._doubt:
+        if self._doubt and len(self._files.present) > (self._keep or 1):
+            self._note_once(f"keeping every checkpoint, with no score: {self._doubt}")
+        elif self._keep and not self._doubt:
             for series in self._series:
-                self._prune(series, final)
+                self._prune(series, self._keep, final)
             if final:
-                self._explain_extras()
-        elif len(self._files.present) > self._keep:
-            self._note_once(f"keeping every checkpoint: {self._doubt}")
+                self._explain_extras(self._keep)
 
     def listed(self) -> list[dict[str, Any]]:
         """Lists them for a report: the best first; without scores, the latest."""
@@ -121,11 +125,16 @@ class Checkpoints:
             "path": path,
             "step": score.step,
             "score": score.value,
+            "metric": self._scored_by or self._metric,
+            "mode": "max" if self._sign > 0 else "min",
             "companions": companions,
             "saved": self._files.saved[path].time,
             "settled": score.is_settled,
             "torn": is_torn,
         }
+
+    def _is_scored_by(self, metric: str) -> bool:
+        return metric == self._metric if self._metric else may_be_return(metric)
 
     def _awaits_points(self) -> bool:
         """Returns whether new points may bear on the newest save. Scoring is not cheap."""
@@ -173,39 +182,21 @@ class Checkpoints:
             if other.model.attempt == attempt:
                 record(other, score_alone(other, steps, curve))
 
-    def _prune(self, series: Series, final: bool) -> None:
+    def _prune(self, series: Series, keep: int, final: bool) -> None:
         members = sorted(self._usable(series.members), key=_age)
-        if len(members) <= self._keep:
-            return
-        has_scores = any(score.value is not None for score in self._scores.values())
-        if not (self._metric or self.points.writers or self._had_points or has_scores):
-            if final and series.is_evident():  # until then, a return may yet appear
-                for each in members[: -self._keep]:
-                    self._delete(each, series, f"no metric, and {self._keep} newer are kept")
+        if len(members) <= keep:
             return
         # The latest may be half written: it displaces none, and a retry may need the one before.
         whole = members if final else members[:-1]
-        best = sorted(whole, key=lambda each: (self._bounds(each)[0], _age(each)))[-self._keep :]
+        best = sorted(whole, key=lambda each: (self._bounds(each)[0], _age(each)))[-keep:]
         bar = self._bounds(best[0])[0]
-        spared = [*best, *self._best_by_name(members)]
         for each in whole[:-1]:
-            if each not in spared and self._bounds(each)[1] <= bar:
-                metric, value = self._scored_by or self._metric, self._score_of(each).value
-                why = f"{metric or 'return'} {value:g}, not among the best {self._keep}"
+            if each not in best and self._bounds(each)[1] <= bar:
+                why = f"{self._metric} {self._score_of(each).value:g}, not among the best {keep}"
                 self._delete(each, series, why)
 
     def _is_proven(self, series: Series) -> bool:
         return series.kind in PROGRESS or series.pattern in self._proven
-
-    def _best_by_name(self, members: list[Checkpoint]) -> list[Checkpoint]:
-        """Picks the highest reward in a name, which a guessed metric does not overrule."""
-        rewards = [
-            (self._sign * field.value, position)
-            for position, each in enumerate(members)
-            for field in names.parse(each.model.path).fields
-            if field.kind is Kind.REWARD and not math.isnan(field.value)
-        ]
-        return [members[max(rewards)[1]]] if rewards and not self._metric else []
 
     def _delete(self, checkpoint: Checkpoint, series: Series, why: str) -> None:
         paths = self._paths(checkpoint)
@@ -220,18 +211,18 @@ class Checkpoints:
                 self._note(f"deleting the checkpoint {path} ({why})")
                 self._files.delete(path)
 
-    def _explain_extras(self) -> None:
+    def _explain_extras(self, keep: int) -> None:
         """Says why more are kept than the rule asks for."""
         unsure = [each for each in self._usable(self._others) if not names.role(each.model.path)]
         for series in self._series:
             members = self._usable(series.members)
             if self._scored_by and not self._is_proven(series):
                 unsure += members
-            elif len(members) > self._keep + 1:
+            elif len(members) > keep + 1:
                 doubtful = [c for c in members if not self._score_of(c).is_settled]
                 if doubtful:
                     self._note_once(f"keeping {_some(doubtful)}: {self._why_unscored()}")
-        if len(unsure) > self._keep:
+        if len(unsure) > keep:
             self._note_once(
                 f"keeping {_some(unsure)}: nothing shows that they are stages of one training. "
                 "Save them as step_N, or set `checkpoints.glob` to files that are"
@@ -243,8 +234,10 @@ class Checkpoints:
                 f"no points of {self._scored_by} are surely theirs. Put the step in their names, "
                 "and set `checkpoints.metric` to a metric that is logged between any two saves"
             )
-        missing = f"no metric named {self._metric}" if self._metric else "no return"
-        return f"the run logged {missing}. Set `checkpoints.metric` to a metric that it logs"
+        return (
+            f"the run logged no metric named {self._metric}. "
+            "Set `checkpoints.metric` to a metric that it logs"
+        )
 
     def _score_of(self, checkpoint: Checkpoint) -> Score:
         return self._scores.get(checkpoint.model, Score())

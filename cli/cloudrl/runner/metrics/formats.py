@@ -10,6 +10,7 @@ from cloudrl.model.points import Point
 from cloudrl.runner.metrics.evaluations_npz import EvaluationsParser
 from cloudrl.runner.metrics.events import EventParser
 from cloudrl.runner.metrics.json_lines import JsonParser
+from cloudrl.runner.metrics.lines import encoding_of
 from cloudrl.runner.metrics.monitor_csv import MonitorParser
 from cloudrl.runner.metrics.parser import Parser
 from cloudrl.runner.metrics.patterns import pattern_parser
@@ -49,7 +50,7 @@ class _JsonOrCsvParser(Parser):
         self._parser: Parser | None = None
 
     def feed(self, data: bytes) -> list[Point]:
-        if start := data.decode("utf-8-sig", "ignore").lstrip()[:1]:
+        if start := data.decode(encoding_of(data), "ignore").lstrip()[:1]:
             kind = JsonParser if start == "{" else CsvParser
             self._parser = self._parser or kind(self._on_skip, self._name)
         return self._parser.feed(data) if self._parser else []

@@ -10,16 +10,27 @@ from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, OnSkip
 TOO_LONG = f"skipped a row of more than {MAX_RECORD_SIZE:,} characters"
 
 
+def encoding_of(start: bytes) -> str:
+    """PowerShell and Excel write UTF-16, and mark it so."""
+    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+
+
 class Lines:
     def __init__(self, on_skip: OnSkip) -> None:
         self._on_skip = on_skip
-        decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+        self._decoder: io.IncrementalNewlineDecoder | None = None
+        self._start = b""
         self._number = 1
         self._pieces: list[str] = []
         self._length = 0
 
     def feed(self, data: bytes) -> list[tuple[int, str]]:
+        if self._decoder is None:
+            data = self._start = self._start + data
+            if data in (b"", b"\xff", b"\xfe"):
+                return []
+            decoder = codecs.getincrementaldecoder(encoding_of(data))("replace")
+            self._decoder, self._start = io.IncrementalNewlineDecoder(decoder, translate=True), b""
         # Truncating a file under its writer leaves a hole of NULs before the next row.
         *ended, rest = self._decoder.decode(data).replace("\0", "").split("\n")
         lines = []

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from operator import attrgetter
 from typing import Sequence
 
-from cloudrl.model.points import Point
+from cloudrl.model.points import Counted, Point, Recounted
 from cloudrl.runner.metrics.parser import Batches, Join
 from cloudrl.runner.metrics.progress_csv import CsvParser
 
@@ -16,34 +17,59 @@ _NAMES = {"r": "episode_return", "l": "episode_length"}
 class MonitorParser(CsvParser):
     def restart(self) -> None:
         super().restart()
-        self._started = self._step = 0.0
+        self._started = self._step = self._seconds = 0.0
+        self._has_new_heading = False
 
     @classmethod
     def joiner(cls) -> Join:
-        return _in_lockstep
+        return _Lockstep().join
 
     def _take_line(self, number: int, line: str) -> list[Point]:
-        if not line.startswith("#{"):
+        if not line.lstrip('"').startswith("#{"):
             return super()._take_line(number, line)
         try:
-            self._started = float(json.loads(line[1:])["t_start"])
+            self._started = float(json.JSONDecoder().raw_decode(line[1:])[0]["t_start"])
         except (ValueError, KeyError):
             self._on_skip(f"line {number}", "skipped a heading that gives no t_start")
+        self._has_new_heading, self._seconds = bool(self._step), 0
         return []
+
+    def _without_header(self, line: int, cells: list[str]) -> None:
+        """With `override_existing=False`, it writes none."""
+        self._set_header(line, ["r", "l", "t", *[""] * (len(cells) - 3)])
+        if any(cells[3:]):
+            self._on_skip(f"line {line}", "skipped the columns after r, l and t: it has no header")
 
     def _points(self, line: int, numbers: dict[str, float]) -> list[Point]:
         if not numbers.get("l", -1) >= 0:
             self._on_skip(f"line {line}", "skipped an episode that has no length, `l`")
             return []
-        self._step += numbers["l"]
+        seconds = numbers.get("t", self._seconds)
+        is_restarted = seconds < self._seconds / 2  # a clock that is set back does not fall so far
+        if is_restarted and self._started:
+            self._started += self._seconds
+        kind = Recounted if is_restarted or self._has_new_heading else Counted
+        self._step, self._seconds, self._has_new_heading = self._step + numbers["l"], seconds, False
         row = {f"monitor/{_NAMES.get(k, k)}": value for k, value in numbers.items() if k != "t"}
         if self._started:
-            row["timestamp"] = self._started + numbers.get("t", 0)
-        return super()._points(line, {**row, "step": self._step})
+            row["timestamp"] = self._started + seconds
+        return self._rows.points(f"line {line}", {**row, "step": self._step}, kind)
 
 
-def _in_lockstep(workers: Sequence[Batches]) -> Batches:
+class _Lockstep:
     """Workers step together, so each one's step stands for as many as there are workers."""
-    points = (point for batches in workers for batch in batches for point in batch)
-    scaled = (point._replace(step=point.step * len(workers)) for point in points)
-    return [sorted(scaled, key=attrgetter("step"))]
+
+    def __init__(self) -> None:
+        self._restarts: Counter[str] = Counter()  # by metric, over all workers
+
+    def join(self, workers: Sequence[Batches]) -> Batches:
+        points = (point for batches in workers for batch in batches for point in batch)
+        in_order = sorted(points, key=attrgetter("step"))
+        return [[self._scaled(point, len(workers)) for point in in_order]]
+
+    def _scaled(self, point: Point, workers: int) -> Point:
+        kind = type(point)
+        if kind is Recounted:  # they also restart together, so the first to do so stands for all
+            kind = Counted if self._restarts[point.metric] % workers else Recounted
+            self._restarts[point.metric] += 1
+        return kind(point.metric, point.step * workers, point.value, point.time)

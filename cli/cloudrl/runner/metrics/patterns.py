@@ -8,10 +8,9 @@ from typing import Sequence
 from cloudrl.model.points import Point
 from cloudrl.runner.metrics.lines import Lines
 from cloudrl.runner.metrics.parser import Parser
-from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
+from cloudrl.runner.metrics.rows import Rows, is_step_key
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_GROUPED_DIGITS = re.compile(r"\d{1,3}([,_]\d{3})+")
 _OWN_NOTE = "[cloudrl] "
 
 
@@ -50,9 +49,7 @@ class _PatternParser(Parser):
         numbers = {}
         for name, found in match.groupdict().items():
             text = (found or "").rstrip(",;:.|]} ")  # what \S+ takes along
-            if is_step_key(name) and _GROUPED_DIGITS.fullmatch(text):
-                text = re.sub("[,_]", "", text)
-            if (value := parse_number(text)) is not None:
+            if (value := self._rows.numbers.read(text, is_step_key(name))) is not None:
                 numbers[name] = value
             elif found is not None:
                 self._on_skip(where, "skipped a value that is no number", f"{name}: {found[:40]}")

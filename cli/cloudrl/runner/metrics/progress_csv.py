@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import csv
 import re
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from cloudrl.model.metric_files import guess_delimiter
 from cloudrl.model.points import Point
 from cloudrl.runner.metrics.lines import TOO_LONG, Lines
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
-from cloudrl.runner.metrics.rows import Rows, is_step_key, parse_number
+from cloudrl.runner.metrics.rows import Rows, is_step_key
 
 _FORMATTED_NUMBER = re.compile(r"[-+\u2212]?\d[\d,' \xa0\u202f]*(?:\.\d+)?(?:,\d+)? ?%?")
+_SPLIT_NUMBER = re.compile(r"(?<![^,])-?\d{1,3},\d")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_SIZE))
 
@@ -86,14 +88,19 @@ class CsvParser(Parser):
     def _take_row(self, line: int, cells: list[str]) -> list[Point]:
         if not any(cells):
             return []
-        values = [self._number(cell) for cell in cells]
+        values = self._values(line, cells)
         if self._is_header(cells, values):
             self._set_header(line, cells)
             return []
-        width = len(self._header)
+        if not self._header:
+            self._without_header(line, cells)
+        if not (width := len(self._header)):
+            return []
         if len(cells) < width or any(cells[width:]):
             # Nothing says which cell is missing or extra, so any value could get a wrong name.
             detail = f"cells: {len(cells)}, column names: {width}"
+            if len(cells) > width and _SPLIT_NUMBER.search(self._delimiter.join(cells)):
+                detail += "; a number with a thousands separator or decimal comma needs quotes"
             self._on_skip(f"line {line}", "skipped a row that does not fit the header", detail)
             return []
         numbers: dict[str, float] = {}
@@ -114,6 +121,10 @@ class CsvParser(Parser):
         points = self._points(line, numbers)
         return points if self._record_if_new(numbers) else []
 
+    def _without_header(self, line: int, cells: list[str]) -> None:
+        cause = "skipped rows that have no header above them. Put the column names in a first line"
+        self._on_skip(f"line {line}", cause)
+
     def _points(self, line: int, numbers: dict[str, float]) -> list[Point]:
         return self._rows.points(f"line {line}", numbers)
 
@@ -124,14 +135,17 @@ class CsvParser(Parser):
                 cause = "skipped a cell that is no plain number"
                 self._on_skip(f"line {line}", cause, f"{name}: {text}")
 
-    def _number(self, cell: str) -> float | None:
-        # Semicolons go with decimal commas.
-        return parse_number(cell.replace(",", ".") if self._delimiter == ";" else cell)
+    def _values(self, line: int, cells: list[str]) -> list[float | None]:
+        numbers = self._rows.numbers
+        numbers.learn(f"line {line}", cells if self._header else (), self._delimiter)
+        are_steps = chain(map(is_step_key, self._header), repeat(False))
+        return list(map(numbers.read, cells, are_steps))
 
     def _is_header(self, cells: list[str], values: list[float | None]) -> bool:
         """Recognises a header, also below a title, or appended by a resumed script."""
-        if not self._header:
-            return any(cell and value is None for cell, value in zip(cells, values))
+        if not self._header:  # a row of data may hold a label or two
+            count = sum(value is not None for value in values)
+            return any(map(is_step_key, cells)) or 2 * count < sum(map(bool, cells))
         if any(value is not None for value in values):
             return False
         is_below_title = not self._rows.count and sum(map(bool, cells)) > len(self._columns)

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import Callable, Iterable, Iterator
 
 from cloudrl.model.globs import fits
-from cloudrl.model.metric_files import PRINTED, known_format, writer_of
+from cloudrl.model.metric_files import PRINTED, known_format, naturally, writer_of
 from cloudrl.model.points import Point
 from cloudrl.model.records import Settings
 from cloudrl.runner.metrics.formats import parser_for
@@ -20,21 +20,23 @@ class MetricReader:
     """A reader of a folder's metric files. `warn` hears what is skipped, once a file and cause.
 
     `settings` may name further files, and patterns to try on plain text and on the run's `log`.
+    In place of a folder, a function may give each name's path.
     """
 
     def __init__(
         self,
-        folder: str,
+        folder: str | Callable[[str], os.PathLike[str]],
         warn: Callable[[str], None],
         settings: Settings | None = None,
         log: str | None = None,
     ) -> None:
-        self._folder = folder
+        self._locate = folder if callable(folder) else partial(os.path.join, folder)
         self._warn = warn
         self._globs = settings.metrics_file if settings else []
         self._patterns = patterns = settings.metrics_pattern if settings else []
         self._log = log if patterns else None
         self._files_read: dict[str, list[_MetricFile]] = {}
+        self._looks = 0
         self._file = lru_cache(maxsize=None)(self._open)
         self._join = lru_cache(maxsize=None)(lambda writer: parser_for(writer, patterns).joiner())
 
@@ -57,12 +59,24 @@ class MetricReader:
             for points in filter(None, self._join(writer)([file.batches(final) for file in files])):
                 yield writer, points
 
+    def next_has_changed(self) -> bool:
+        """Looks at one of the files that were last read, and at another on each call."""
+        files = [file for own in self._files_read.values() for file in own]
+        self._looks += 1
+        return bool(files) and files[self._looks % len(files)].tail.has_changed()
+
+    def empty_files(self) -> list[str]:
+        """Tells of the files that were last read, if they gave no point and no warning."""
+        files = (file for own in self._files_read.values() for file in own)
+        names = (file.name for file in files if not file.has_answered and file.name != PRINTED)
+        return [f"{name}: it holds no metric, or none that is a number" for name in names]
+
     def modified(self, writer: str) -> float:
         """Tells when a writer that was read last wrote."""
         return max(os.path.getmtime(file.path) for file in self._files_read[writer])
 
     def _open(self, name: str) -> _MetricFile:
-        path = self._log if self._log and name == PRINTED else os.path.join(self._folder, name)
+        path = self._log if self._log and name == PRINTED else os.fspath(self._locate(name))
         return _MetricFile(path, name, parser_for(name, self._patterns), self._warn)
 
     def _by_writer(self, names: Iterable[str]) -> dict[str, list[_MetricFile]]:
@@ -73,7 +87,7 @@ class MetricReader:
 
     def _each_once(self, names: Iterable[str]) -> Iterable[str]:
         """Leaves out the links to files that are read under another name."""
-        paths = {name: os.path.join(self._folder, name) for name in sorted(names)}
+        paths = {name: self._locate(name) for name in sorted(names, key=naturally)}
         by_target: dict[str, str] = {}
         for name in sorted(paths, key=lambda name: os.path.islink(paths[name])):
             by_target.setdefault(os.path.realpath(paths[name]), name)
@@ -85,16 +99,17 @@ class _MetricFile:
         self, path: str, name: str, parser: type[Parser], warn: Callable[[str], None]
     ) -> None:
         self.path = path
-        self._name = name
+        self.name = name
+        self.has_answered = False  # with a point or a warning
         self._warn = warn
         self._causes_seen: set[str] = set()
         self._is_skipping = False
         self._parser = parser(self._on_skip, name)
-        self._tail = Tail(path, on_rewrite=self._parser.restart)
+        self.tail = Tail(path, on_rewrite=self._parser.restart)
 
     def batches(self, final: bool) -> Iterator[list[Point]]:
         try:
-            for chunk in self._tail.new_chunks():
+            for chunk in self.tail.new_chunks():
                 yield self._parsed(partial(self._parser.feed, chunk))
         except FileNotFoundError:
             pass  # scripts move and delete files; if it comes back, its content decides
@@ -105,10 +120,12 @@ class _MetricFile:
 
     def _parsed(self, parse: Callable[[], list[Point]]) -> list[Point]:
         try:
-            return parse()
+            points = parse()
         except Exception as error:  # noqa: BLE001 (one odd file must not hide the others)
             self._on_skip("", "skipped a part that could not be parsed", repr(error))
             return []
+        self.has_answered |= bool(points)
+        return points
 
     def old_batches(self) -> Batches:
         # Old rows are parsed all the same, for the header, the row count and the last step.
@@ -120,5 +137,6 @@ class _MetricFile:
         if self._is_skipping or cause in self._causes_seen:
             return
         self._causes_seen.add(cause)
-        place = f"{self._name}, {where}" if where else self._name
+        self.has_answered = True
+        place = f"{self.name}, {where}" if where else self.name
         self._warn(f"{place}: {cause} ({detail})" if detail else f"{place}: {cause}")

@@ -7,14 +7,13 @@ import time
 from functools import lru_cache
 from typing import Any
 
-from cloudrl.model.points import STEP_KEYS, Point
+from cloudrl.model.points import STEP_KEYS, Counted, Point
+from cloudrl.runner.metrics.numbers import Numbers
 from cloudrl.runner.metrics.parser import OnSkip
 
 _STEP_RANKS = {key: rank for rank, key in enumerate(STEP_KEYS)}
 _TIME_KEYS = ("timestamp", "_timestamp", "wall_time", "time")
-
-# What str() makes of a PyTorch or NumPy scalar, which is how many of them reach a CSV file.
-_WRAPPED_NUMBER = re.compile(r"(?:tensor|np\.(?:float|u?int)\d+)\(([^,()]+)(?:,.*)?\)")
+_PADDED_ID = re.compile(r"0\d")
 
 
 def is_step_key(name: str) -> bool:
@@ -26,25 +25,16 @@ def _step_rank(name: str) -> int:
     return _STEP_RANKS.get(name.lower().replace(" ", "_"), -1)
 
 
-def parse_number(text: str) -> float | None:
-    wrapped = _WRAPPED_NUMBER.fullmatch(text)
-    if wrapped:
-        text = wrapped.group(1)
-    if not text or "_" in text:  # float() would take the trial id 12345_00000 for a number
-        return None
-    try:
-        return float(text)
-    except ValueError:
-        return None
-
-
 class Rows:
     def __init__(self, on_skip: OnSkip) -> None:
         self._on_skip = on_skip
         self.count = 0
+        self.numbers = Numbers(on_skip)
         self._last_step: int | None = None
 
-    def points(self, where: str, numbers: dict[str, float]) -> list[Point]:
+    def points(
+        self, where: str, numbers: dict[str, float], kind: type[Point] | None = None
+    ) -> list[Point]:
         self.count += 1
         step_key = min(filter(is_step_key, numbers), key=_step_rank, default=None)
         time_key = next((key for key in _TIME_KEYS if _is_unix_time(numbers.get(key, 0))), None)
@@ -56,8 +46,10 @@ class Rows:
         # A closing summary after step 50,000 belongs there, not at step 12 for being row 12.
         step = self.count if self._last_step is None else self._last_step
         when = time.time() if time_key is None else numbers[time_key]
+        is_call_count = step_key == "_step" and step == self.count - 1  # W&B's, if it is given none
+        kind = kind or (Counted if self._last_step is None or is_call_count else Point)
         return [
-            Point(name, step, value, when)
+            kind(name, step, value, when)
             for name, value in numbers.items()
             if name != step_key and name != time_key
         ]
@@ -71,15 +63,15 @@ class Rows:
         for key, value in row.items():
             # JSON can spell half a surrogate pair, which nothing downstream could print.
             name = prefix + (key if key.isascii() else key.encode(errors="replace").decode())
-            if isinstance(value, float):
-                numbers[name] = value
+            if isinstance(value, (float, bool)):
+                numbers[name] = float(value)
             elif isinstance(value, dict) and name != "config":
                 numbers.update(self._flatten(where, value, name + "/"))
-            elif isinstance(value, str) and (number := parse_number(value)) is not None:
-                if is_step_key(name):
+            elif isinstance(value, str) and not _PADDED_ID.match(value):
+                # `default=str` writes NumPy's and PyTorch's numbers so.
+                number = self.numbers.read(value.strip(), is_step_key(name))
+                if number is not None:
                     numbers[name] = number
-                elif "." in value:  # digits alone are more likely an id
-                    self._on_skip(where, "skipped a number written as a string", name)
         return numbers
 
 

@@ -24,9 +24,15 @@ class Tail:
         self._offset = 0
         self._first = self._last = b""
 
+    def has_changed(self) -> bool:
+        try:
+            return _version(os.stat(self._path)) != self._version
+        except OSError:  # a reading tells of that
+            return False
+
     def new_chunks(self) -> Iterator[bytes]:
         status = os.stat(self._path)
-        version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        version = _version(status)
         if version == self._version:
             return
         if not stat.S_ISREG(status.st_mode):
@@ -54,3 +60,7 @@ class Tail:
         if data.startswith(self._last) and os.pread(descriptor, len(self._first), 0) == self._first:
             return data[overlap:]
         return None
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -11,7 +11,7 @@ from cloudrl.runner.metrics.rows import Rows
 
 class TrainerStateParser(DocumentParser):
     def _whole(self, data: bytearray) -> list[Point] | None:
-        if not data.rstrip().endswith(b"}"):
+        if not data.rstrip(b" \t\r\n\0").endswith(b"}"):
             return None
         try:
             history = json.loads(data, parse_int=float)["log_history"]

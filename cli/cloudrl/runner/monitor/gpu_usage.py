@@ -27,6 +27,7 @@ class GpuMeter:
         self._has_given_up = False
         self._samples = 0
         self._loads: list[float] = []  # of the samples in which it had its GPUs to itself
+        self._latest: list[float] | None = None  # what the last sample added to them
         self._peak = 0
         self.helper: int | None = None  # the latest nvidia-smi, which is no part of the run
 
@@ -38,7 +39,7 @@ class GpuMeter:
         return usage
 
     def sample(self) -> None:
-        pids = processes.descendants()
+        pids, self._latest = processes.descendants(), None
         # Every CUDA process holds /dev/nvidiactl, so a run without one costs no nvidia-smi.
         if "nvidiactl" not in map(os.path.basename, processes.open_for_writing(pids)):
             return
@@ -52,11 +53,17 @@ class GpuMeter:
         if not held:
             return
         self._peak = max(self._peak, *held.values())
-        self._samples += 1
         # By memory, since that also gives away the processes that are hidden from this one.
         is_alone = all(uuid in gpus and gpus[uuid][0] - held[uuid] <= _UNLISTED for uuid in held)
-        if is_alone and not self._is_sharing:
-            self._loads.append(sum(gpus[uuid][1] for uuid in held) / len(held))
+        is_own = is_alone and not self._is_sharing
+        self._latest = [sum(gpus[uuid][1] for uuid in held) / len(held)] if is_own else []
+        self.repeat()
+
+    def repeat(self) -> None:
+        """Counts the last sample once more, in place of one that is not taken."""
+        if self._latest is not None:
+            self._samples += 1
+            self._loads += self._latest
 
     def _held_by(self, pids: Container[int]) -> dict[str, int]:
         """Returns the MiB that these processes hold on each GPU."""

@@ -6,8 +6,9 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from cloudrl.model.points import Segment
 from cloudrl.model.pruning import Pruning
@@ -20,14 +21,17 @@ from cloudrl.runner.monitor.last_values import LastValues
 from cloudrl.runner.monitor.pruner import Pruner
 from cloudrl.runner.monitor.start_over import StartOver
 from cloudrl.runner.monitor.stop import StopChecker
+from cloudrl.runner.outputs.full_disk import is_full
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import FolderStorage
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import LOG, METRICS, SAVES
+from cloudrl.store.layout import LOG, SAVES
 from cloudrl.store.metrics import as_lines
 
 _UNREAD = "metrics could not be read"
 _UNSCORED = "checkpoints could not be scored, so no more are deleted"
+NO_ROOM_TO_SCORE = "its last checkpoints could not be scored, as the disk was full"
+_MOST_SKIPS = 5  # among a run's warnings; its log has them all
 
 
 class Observers:
@@ -42,7 +46,7 @@ class Observers:
         note: Callable[[str], None],
     ) -> None:
         self._workspace = storage.workspace
-        self._metrics_file = storage.attempt_folder / METRICS
+        self._record = storage.metrics
         self._recover = partial(recover_points, storage, settings)
         self._secrets = secrets
         self._note = note
@@ -53,8 +57,11 @@ class Observers:
             files = SavedFiles(self._workspace, rule["glob"], journal, secrets)
             self._checkpoints = Checkpoints(rule, files, note)
         self._failures: set[str] = set()
+        self.full_disk: OSError | None = None  # if that kept the last reading from being whole
+        self._is_cut_short = False
+        self.skipped: list[str] = []  # what could not be read of the metric files, and why
         log = str(storage.attempt_folder / LOG)
-        self._reader = MetricReader(str(self._workspace.folder), note, settings, log)
+        self._reader = MetricReader(self._workspace.path, self._on_skip, settings, log)
         self._last_values = LastValues(None)
         self._lock = threading.Lock()
         self.stop = StopChecker(self._rules)
@@ -71,6 +78,7 @@ class Observers:
     ) -> None:
         """Takes up where `attempt` ended, which is 0 for a first one."""
         self._last_values = LastValues(earlier)
+        self.pruner.is_retry = attempt > 0
         if attempt and (earlier is None or earlier.exit_code is None):
             with self._noting("the last points of the attempt before could not be recovered"):
                 history += self._recover(history, attempt, self._secrets)
@@ -86,19 +94,34 @@ class Observers:
     def read(self, final: bool = False, finished: bool = False, torn: Collection[str] = ()) -> None:
         """Records new points and prunes. `final` after the command, `finished` if it ended well."""
         with self._lock:
+            self._is_cut_short, self.full_disk = final and not finished, None
             with self._noting(_UNREAD):
                 self._read_metrics(final)
-            if self._checkpoints and _UNSCORED not in self._failures:
-                with self._noting(_UNSCORED):
-                    self._checkpoints.update(finished, torn)
+            self.score_checkpoints(finished, torn)
+            if final and self.full_disk:
+                self.warnings.append(NO_ROOM_TO_SCORE)
+
+    def score_checkpoints(self, finished: bool, torn: Collection[str] = ()) -> None:
+        if self._checkpoints and _UNSCORED not in self._failures:
+            with self._noting(_UNSCORED, waits_for_room=True):
+                self._checkpoints.update(finished, torn)
+
+    def has_a_file_changed(self) -> bool:
+        with self._lock:
+            return self._reader.next_has_changed()
+
+    def describe(self, report: AttemptReport) -> AttemptReport:
+        """Adds to a report all that has been observed."""
+        with self._lock:
+            step, metrics = self._last_values.step_and_metrics()
+            secondary, stepless = self._last_values.secondary, self._last_values.stepless
+        report = replace(report, step=step, metrics=metrics, checkpoints=self.checkpoints())
+        warnings = list(dict.fromkeys([*report.warnings, *self.warnings]))
+        return replace(report, secondary=secondary, stepless=stepless, warnings=warnings)
 
     def step_and_metrics(self) -> tuple[int | None, dict[str, float | str]]:
         with self._lock:
             return self._last_values.step_and_metrics()
-
-    def secondary_metrics(self) -> list[str]:
-        with self._lock:
-            return self._last_values.secondary
 
     def checkpoints(self) -> list[dict[str, Any]]:
         with self._lock, self._noting(_UNSCORED):
@@ -118,26 +141,39 @@ class Observers:
 
     def _read_metrics(self, final: bool) -> None:
         began = time.time()
+        self._record.write()  # any backlog
         for found in self._reader.read(self._workspace.outputs(self._reader.wants), final):
             writer, points = self._secrets.redact_in_points(*found)
-            with self._metrics_file.open("ab") as stream:
-                stream.write(as_lines(writer, points))
+            self._record.write(as_lines(writer, points))
             self._last_values.see(writer, points)
             self.stop.see(writer, points)
             self.pruner.see(writer, points)
-            if warning := self.start_over.see(writer, points):
+            if warning := self.start_over.see(points):
                 self.warnings.append(warning)
                 self._note(warning)
             if self._checkpoints:
                 self._checkpoints.points.add(writer, points, began)
         self.stop.check_across_files()
+        if final and not self._last_values.step_and_metrics()[1]:
+            for message in self._reader.empty_files():
+                self._on_skip(message)
+
+    def _on_skip(self, message: str) -> None:
+        message = self._secrets.redact_in_text(message)
+        self._note(message)
+        is_expected = self._is_cut_short and "cut off" in message
+        if len(self.skipped) < _MOST_SKIPS and not is_expected:
+            self.skipped.append(message)
+            self.warnings.append(message)
 
     @contextlib.contextmanager
-    def _noting(self, failure: str) -> Iterator[None]:
+    def _noting(self, failure: str, waits_for_room: bool = False) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # noqa: BLE001 (it is told, and the training matters more)
-            if failure not in self._failures:
+            if is_full(error):
+                self.full_disk = cast(OSError, error)
+            if failure not in self._failures and not (waits_for_room and is_full(error)):
                 self._failures.add(failure)
                 self.warnings.append(self._secrets.redact_in_text(f"{failure} ({error!r})"))
                 self._note(self.warnings[-1])

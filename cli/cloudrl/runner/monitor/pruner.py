@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cloudrl.model.points import Point
+from cloudrl.model.points import Counted, Point
 from cloudrl.model.pruning import Pruning, value_at
 from cloudrl.model.writers import is_named
 
@@ -12,6 +12,7 @@ class Pruner:
         self._rule = rule
         self._cutoffs = list(rule.cutoffs) if rule else []
         self._points: dict[str, list[tuple[float, float]]] = {}  # by writer
+        self.is_retry = False
         self.reason: str | None = None
 
     def see(self, writer: str, points: list[Point]) -> None:
@@ -19,7 +20,9 @@ class Pruner:
             return
         own = self._points.setdefault(writer, [])
         for point in points:
-            if is_named(rule.metric, writer, point.metric):
+            # A retry's own count does not say how far training has come.
+            is_placed = not (self.is_retry and isinstance(point, Counted))
+            if is_placed and is_named(rule.metric, writer, point.metric):
                 own.append((len(own) + 1 if rule.counts_points else point.step, point.value))
         while own and self._cutoffs and own[-1][0] >= self._cutoffs[0][0] and not self.reason:
             step, cutoff = self._cutoffs.pop(0)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cloudrl.model.metric_files import format_of
-from cloudrl.model.points import Point, Segment
+from cloudrl.model.points import Counted, Point, Segment
 
 _BEGINNING = 0.01  # of the earlier steps: an episode need not end on the same step twice
 
@@ -20,9 +19,9 @@ class StartOver:
             steps = [*self._spans.get(tag, ()), *(point.step for point in points)]
             self._spans[tag] = min(steps), max(steps)
 
-    def see(self, writer: str, points: list[Point]) -> str | None:
+    def see(self, points: list[Point]) -> str | None:
         """Returns a warning, at most once. The first point of a tag that went far decides."""
-        if format_of(writer) == "*monitor.csv":  # it counts from 0 even after a reload
+        if isinstance(points[-1], Counted):  # it counts from 0 even after a reload
             return None
         furthest = max((last for _, last in self._spans.values()), default=0)
         for point in points if self._spans else ():
@@ -33,6 +32,7 @@ class StartOver:
                     return None
                 return (
                     f"it started over from step 0, though an earlier attempt had reached step "
-                    f"{furthest}: the script does not reload its checkpoint, or had saved none"
+                    f"{furthest}: the script does not reload its checkpoint, had saved none, "
+                    "or does not go on counting its steps"
                 )
         return None

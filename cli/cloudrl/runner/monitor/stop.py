@@ -1,14 +1,22 @@
-"""Stop rules: a run that meets any one of them has succeeded."""
+"""Stop rules: a run that meets any one of them is stopped, and has succeeded."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections import deque
 from collections.abc import Iterable
 
 from cloudrl.model.points import Point
 from cloudrl.model.stop_rule import STEP_NAMES, TIME, StopRule
 from cloudrl.model.writers import chains, is_named, without_digits
+
+_ERROR = re.compile(r'Traceback|File ".*", line \d|\w(Error|Exception):')
+
+
+def may_be_crashing(last_lines: Iterable[str]) -> bool:
+    """Tells whether a command's last lines show an exception. Only its exit code can say more."""
+    return any(map(_ERROR.search, last_lines))
 
 
 class _Ends:
@@ -65,6 +73,10 @@ class StopChecker:
                 windows = (values[start : start + rule.window] for start in range(len(values)))
                 if len(chain) > 1 and any(map(rule.is_met_by, windows)):
                     self.met = self.met or rule
+
+    def forget(self) -> None:
+        """Starts afresh, as for a new attempt."""
+        self._writers, self.met = {rule: {} for rule in self._writers}, None
 
     def never_seen(self) -> list[str]:
         return [rule.metric for rule, writers in self._writers.items() if not writers]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import os
 import stat
 import zlib
@@ -17,6 +18,7 @@ from cloudrl.model.metric_files import is_growing_log
 from cloudrl.store.layout import FILES, LOG, MANIFEST
 from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
 from cloudrl.store.paths import remove
+from cloudrl.store.workspace import Workspace
 
 _GROWING_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", LOG)
 _RECORDS = (MANIFEST, "progress.json")
@@ -35,10 +37,11 @@ class _Sent:
 class Mirror:
     """An attempt's copy in a bucket. Outputs are named `files/...`, and its own files are bare."""
 
-    def __init__(self, files: RunFiles, attempt: int, home: Path) -> None:
+    def __init__(self, files: RunFiles, attempt: int, workspace: Workspace) -> None:
         self._files = files
         self._attempt = attempt
-        self._home = home
+        self._workspace = workspace
+        self._home = workspace.home
         self._sent: dict[str, _Sent] = {}
         self._uncommitted: dict[str, _Sent] = {}  # what syncs that failed did send
         self._manifest_in_doubt = False
@@ -145,6 +148,13 @@ class Mirror:
             self._commit(dict(pool.map(join, self._sent)))
         self._delete_all_but(self._sent.values())
 
+    def append(self, name: str, data: bytes) -> None:
+        """Adds to the stored copy of a file what the disk had no room for."""
+        self._uploads += 1
+        file = self._sent[name].file if name in self._sent else StoredFile()
+        parts = [*file.parts, self._upload(name, io.BytesIO(data), 0, len(data))]
+        self._commit({**self._sent, name: _Sent(replace(file, parts=parts), ())})
+
     def _inherit(self, attempt: int) -> None:
         if not self._inherited:
             stored = self._files.outputs(attempt)
@@ -162,8 +172,8 @@ class Mirror:
         return _Sent(file, _stamp(path.lstat()), edges)
 
     def _path(self, name: str) -> Path:
-        is_output = name.startswith(FILES + "/")
-        return self._home / name if is_output else self._home / str(self._attempt) / name
+        output = name.partition(FILES + "/")[2]
+        return self._workspace.path(output) if output else self._home / str(self._attempt) / name
 
     def _is_gone(self, name: str) -> bool:
         """Returns whether it is deleted, with nothing in its place to trip a restore."""
@@ -177,7 +187,8 @@ class Mirror:
         path, before = self._path(name), self._uncommitted.get(name) or self._sent.get(name)
         status = path.lstat()
         if stat.S_ISLNK(status.st_mode):
-            return _Sent(StoredFile(link=os.readlink(path)), _stamp(status))
+            target = self._workspace.links.portable(name.partition("/")[2])
+            return _Sent(StoredFile(link=target, modified=status.st_mtime), _stamp(status))
         is_unchanged = before is not None and before.stamp == _stamp(status)
         if is_unchanged and before and not before.file.partial:
             return before

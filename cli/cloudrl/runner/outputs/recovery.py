@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from cloudrl.model.metric_files import writer_of
 from cloudrl.model.points import Point, Segment
 from cloudrl.model.records import Settings
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.outputs.storage import FolderStorage
 from cloudrl.runner.secrets import Secrets
+from cloudrl.store.copying import CodeCache
 from cloudrl.store.layout import LOG, METRICS
 from cloudrl.store.metrics import as_lines
 
@@ -25,11 +28,16 @@ def recover_points(
     workspace, into = storage.workspace, storage.attempt_folder / METRICS
     log = storage.attempt_folder.with_name(str(attempt)) / LOG
     # The attempt that follows reads the same files, and tells of any damage.
-    reader = MetricReader(str(workspace.folder), lambda message: None, settings, str(log))
+    reader = MetricReader(workspace.path, lambda message: None, settings, str(log))
     known = Counter(_identity(writer, point) for _, writer, points in recorded for point in points)
-    begun = set()  # a file that came with the code starts with points that are not the run's
-    segments = []
-    for name, found in reader.read(workspace.outputs(reader.wants), final=True):
+    names = list(workspace.outputs(reader.wants))
+    # A file that was staged may start with points that are not the run's. The code's are known.
+    begun, segments = set(), []
+    for name, old in _points_in_code(storage, settings, workspace.code.intersection(names)):
+        writer, points = secrets.redact_in_points(name, old)
+        known.update(_identity(writer, point) for point in points)
+        begun.add(name)
+    for name, found in reader.read(names, final=True):
         writer, points = secrets.redact_in_points(name, found)
         modified = reader.modified(name)
         new = []
@@ -49,6 +57,23 @@ def recover_points(
             stream.truncate(sum(len(line) for line in stream if line.endswith(b"\n")))
             stream.writelines(as_lines(writer, points, attempt) for _, writer, points in segments)
     return segments
+
+
+def _points_in_code(
+    storage: FolderStorage, settings: Settings, names: set[str]
+) -> Iterator[tuple[str, list[Point]]]:
+    """Yields the points that these files of the code came with, and still begin with."""
+    if not (names and settings.code):
+        return
+    with contextlib.closing(CodeCache(storage.backend)) as cache:
+        code, held = cache.get(settings.code)
+        reader = MetricReader(str(code), lambda message: None, settings)
+        for name in names.intersection(held):
+            yield writer_of(name), []
+            old = (code / name).read_bytes()
+            with storage.workspace.path(name).open("rb") as now:
+                if now.read(len(old)) == old:
+                    yield from reader.read([name], final=True)
 
 
 def _identity(writer: str, point: Point) -> int:

@@ -39,6 +39,7 @@ class Command:
         self._open_in_the_dying: set[str] = set()
         self._strays: set[int] = set()
         self._was_prompted = False
+        self._was_signalled = False
         with contextlib.ExitStack() as stack:
             self._process = orphans.spawn_group(
                 argv, stack, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -58,16 +59,31 @@ class Command:
         return self.returncode == 0 and not self._was_prompted
 
     @property
+    def crashed(self) -> bool:
+        """Whether it failed by itself, and not through a signal of ours or in answer to one."""
+        was_stopped = self._was_prompted or (self._was_signalled and self._was_killed)
+        return bool(self.returncode) and not was_stopped
+
+    @property
     def torn_files(self) -> set[str]:
         """Files that it was writing when a signal of ours killed it."""
-        killed = self.returncode in (-signal.SIGTERM, -signal.SIGKILL)
-        return self._open_when_signalled if killed else self._open_in_the_dying
+        return self._open_when_signalled if self._was_killed else self._open_in_the_dying
+
+    @property
+    def _was_killed(self) -> bool:
+        return self.returncode in (-signal.SIGTERM, -signal.SIGKILL)
 
     def wait(self) -> None:
         """Waits a moment, passing on any output."""
         if self._shutdown.wait(_TICK, self._output):
             self._read()
         self._reap()
+
+    def await_exit(self, seconds: float) -> None:
+        """Gives it this long to end by itself, unless the runner is told to stop."""
+        deadline = time.monotonic() + seconds
+        while self.returncode is None and time.monotonic() < deadline and not self._shutdown.reason:
+            self.wait()
 
     def print_stacks(self, announce: Callable[[int], None]) -> bool:
         """Has its Python processes print their stacks, one at a time. False if it has none."""
@@ -150,6 +166,7 @@ class Command:
         groups = self._descendants()
         self._open_when_signalled = processes.open_for_writing(groups) or self._open_when_signalled
         if self.returncode is None:  # a launcher such as `uv run` outlives the script that it runs
+            self._was_signalled = True
             may_survive = groups if number == signal.SIGTERM else {}
             survivors = {pid for pid in may_survive if processes.reaction_to_sigterm(pid) != "dies"}
             dying = processes.open_for_writing(groups.keys() - survivors)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from cloudrl.model.programs import GPU_COUNT, PORT, import_folders, search_path
 from cloudrl.model.records import Run, Settings
+from cloudrl.model.redaction import is_distinctive, secrets_in_environment
+from cloudrl.model.references import PREFIX, filled
 from cloudrl.model.shares import gpu_share_variables
 from cloudrl.runner.process.poetry import with_poetry_environment
 from cloudrl.runner.process.stacks import STACK_SIGNAL
@@ -37,7 +39,8 @@ def environment(
     for_wandb: dict[str, str],
 ) -> dict[str, str]:
     """Builds the command's variables. `project` is the user's own tree, if on this machine."""
-    given = {**settings.env, **run.env}
+    given = {name: filled(value) for name, value in {**settings.env, **run.env}.items()}
+    has_credentials = any(is_distinctive(value) for _, value in secrets_in_environment())
     venv = project and project / ".venv"
     has_venv = venv and venv.is_dir()
     env = {
@@ -46,8 +49,9 @@ def environment(
         **({"PYTORCH_ENABLE_MPS_FALLBACK": "1"} if sys.platform == "darwin" else {}),
         **gpu_share_variables(settings.gpus, ChainMap(given, os.environ)),
         **({"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"} if has_venv else {}),
-        **os.environ,
-        **for_wandb,
+        **({"WANDB_CONSOLE": "off"} if has_credentials else {}),  # its copy would hide none
+        **{name: value for name, value in os.environ.items() if not name.startswith(PREFIX)},
+        **{name: filled(v) if name in settings.wandb else v for name, v in for_wandb.items()},
         **given,
         "CLOUDRL_RUN_ID": run.id,
         "CLOUDRL_SEED": "" if run.seed is None else str(run.seed),
@@ -75,7 +79,7 @@ def arguments(run: Run, settings: Settings, workspace: Workspace) -> list[str]:
     argv = run.argv(os.path.abspath(workspace.given_output))
     if any(GPU_COUNT in word for word in run.template or settings.command):
         argv = [word.replace(GPU_COUNT, _gpu_count(settings)) for word in argv]
-    return _with_free_port(argv)
+    return list(map(filled, _with_free_port(argv)))
 
 
 def _gpu_count(settings: Settings) -> str:

@@ -16,7 +16,7 @@ _TAIL_BYTES = 4096
 class Log:
     def __init__(self, path: Path, secrets: Secrets) -> None:
         self._file = path.open("ab", buffering=0)
-        self._secrets = secrets
+        self._secrets = secrets.in_log
         self._held = b""
         self._tail = b""
         self._lock = threading.Lock()
@@ -24,7 +24,7 @@ class Log:
 
     def write(self, data: bytes) -> None:
         with self._lock:
-            data = self._secrets.redact(self._held + data)
+            data = self._secrets.redact(self._held + data, before=self._tail)
             cut = self._secrets.possible_start(data)
             self._held = data[cut:]
             self._append(data[:cut])

@@ -18,6 +18,8 @@ _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 _SIGNAL_MASK = re.compile(r"^(Sig...):\s+([0-9a-f]+)$", re.MULTILINE)
 _SIZE = re.compile(r"^(\w+):\s+(\d+) kB$", re.MULTILINE)
 
+_listed: list[int] = []
+
 
 def adopt_orphans() -> None:
     """Makes daemons our children rather than init's on Linux, so that we can end them."""
@@ -72,8 +74,12 @@ def from_ps(column: str, pids: Iterable[int]) -> list[str]:
 
 def _read(pid: int, name: str) -> str:
     """Reads a file of /proc about a process. It is empty if that has gone, or is another user's."""
-    with contextlib.suppress(*_GONE), open(f"/proc/{pid}/{name}", "rb", buffering=0) as stream:
-        return stream.read().decode("latin-1")
+    with contextlib.suppress(*_GONE):
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)  # `open` would make more calls
+        try:
+            return os.read(descriptor, 2**16).decode("latin-1")
+        finally:
+            os.close(descriptor)
     return ""
 
 
@@ -100,11 +106,16 @@ def descendants() -> dict[int, int]:
     return found
 
 
+def count() -> int:
+    """Returns how many processes this machine had when they were last listed."""
+    return len(_listed)
+
+
 def rows_from_proc() -> Iterator[tuple[int, int, int]]:
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(*_GONE), open(f"/proc/{pid}/stat", "rb") as stream:
-            _, parent, group, *_ = stream.read().rpartition(b")")[2].split()
-            yield int(pid), int(parent), int(group)
+    _listed[:] = pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    for pid in pids:
+        if fields := _read(pid, "stat").rpartition(")")[2].split():
+            yield pid, int(fields[1]), int(fields[2])
 
 
 def rows_from_ps() -> Iterator[tuple[int, int, int]]:

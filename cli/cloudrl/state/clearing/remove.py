@@ -6,6 +6,7 @@ still finds what is left of it.
 """
 
 import contextlib
+import logging
 import shlex
 import time
 from collections import Counter
@@ -13,23 +14,26 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from cloudrl.errors import Refused
+from cloudrl.errors import CloudrlError, Refused
 from cloudrl.experiment.labels import select
 from cloudrl.experiment.project import Project
 from cloudrl.model.records import Plan, Run
-from cloudrl.state.cleanup import clear_up
+from cloudrl.state.cleanup import clear_up, read_and_clear_up
 from cloudrl.state.clearing.consent import Consent, get_consent
 from cloudrl.state.clearing.dependents import dependents
 from cloudrl.state.clearing.freed import Removal, counted, in_units
+from cloudrl.state.clearing.full_disk import has_room_for
+from cloudrl.state.clearing.making_room import make_room
+from cloudrl.state.clearing.own_files import FOLDERS, linked_experiment, list_files, own_files
 from cloudrl.state.clearing.retired import FOLDER, Retired
 from cloudrl.state.drivers import drivers_of
 from cloudrl.state.ledger import Ledger
 from cloudrl.state.owners import current_owner
-from cloudrl.store.backend import Entry
-from cloudrl.store.layout import EVERY_RUN, REMOVED
+from cloudrl.store.layout import EVERY_RUN, REMOVED, SUBMISSION_ID
+
+log = logging.getLogger(__name__)
 
 _OF_THE_WHOLE = ("policy", "reused", "imported")
-_NAMED_BY_RUN = ("state", "imported")  # folders of files called RUN.SOMETHING
 _LONGEST_START = 3600  # seconds between a submission's lock and its plan
 
 
@@ -40,18 +44,21 @@ class Remover:
         self, ledger: Ledger, names: Sequence[str], only_archived: bool, owners: Collection[str]
     ) -> None:
         self._ledger, self._records = ledger, ledger.records
-        self._litter: list[str] = []  # such as the half-written record of a killed runner
-        self._stored = self._list_store()  # first: a file is only ever written after its plan
+        self._check_links()
+        listing = list_files(self._records)  # first: a file is only ever written after its plan
         self._views = ledger.read()
         self._markers = self._records.submissions()
         self._plans = [plan for plan in ledger.plans if plan.id in self._markers]
-        for unread in self._markers.keys() - {plan.id for plan in self._plans}:
-            self._records.plan(unread)  # which says how it is damaged
+        unread = self._markers.keys() - {plan.id for plan in self._plans}
+        for id_ in filter(SUBMISSION_ID.fullmatch, unread):
+            self._records.plan(id_)  # which says how it is damaged
             raise self._submitted_to()
+        self._stored = own_files(self._records, listing, self._plans)
+        self._check_exists()
         self._shown = {
             run.key: (run, plan) for plan in self._plans for run in self._still_in(plan)
         }  # by key, with the last plan that asked for it
-        with_files = self._stored["runs"].keys() | self._stored["state"].keys()
+        with_files = self._stored["runs"].keys() | self._stored["state"].keys() - {""}
         self._leftovers = with_files - self._shown.keys()  # of a removal that was killed
         self._current = {view.run.key for view in self._views.values()}
         self._keys = self._choose(names, only_archived)
@@ -88,33 +95,12 @@ class Remover:
         get_consent(fact + self._stranded, confirm, [*places, (records.backend, FOLDER)])
         if confirm is not True:  # an answer may have taken long
             self._check_dependents()
-        clear_up(self._ledger)  # a plan's secrets and containers are found only by the plan
-        self._retire()
-        if self._is_whole:  # at once: a search whose runs are hidden would run its journal again
-            for name in _OF_THE_WHOLE:
-                records.backend.delete_folder(records.key(name))
-        self._mark()
-        self._delete_runs()
-        self._delete_plans()
+        if has_room_for(self._record) or self._record_on_a_full_disk():
+            self._delete_runs()
+            self._delete_plans()
         return removal
 
     # What would go
-
-    def _list_store(self) -> dict[str, dict[str, list[Entry]]]:
-        """Lists the experiment's files by their folder, and then by their run's key or plan."""
-        folders = ("runs", "state", "submissions", "jobs", *_OF_THE_WHOLE)
-        stored: dict[str, dict[str, list[Entry]]] = {folder: {} for folder in folders}
-        for folder, children in stored.items():
-            for entry in self._records.backend.entries(self._records.key(folder)):
-                child = entry.key.partition("." if folder in _NAMED_BY_RUN else "/")[0]
-                if child and not child.startswith("."):
-                    children.setdefault(child, []).append(entry)
-                else:
-                    self._litter.append(self._records.key(f"{folder}/{entry.key}"))
-            if self._records.backend.local_path(""):  # where one may be there and hold no file
-                for child in self._records.backend.folders(self._records.key(folder)):
-                    children.setdefault(child, [])
-        return stored
 
     def _still_in(self, plan: Plan) -> list[Run]:
         return [run for run in plan.runs if not self._markers[plan.id].hides(run.key)]
@@ -138,6 +124,27 @@ class Remover:
         return needed <= self._keys and self._ledger.has_ended(plan)
 
     # What must not
+
+    def _check_links(self) -> None:
+        if other := linked_experiment(self._records):
+            where = ["--store", str(other.parents[1]), "--project", other.parent.name]
+            raise Refused(
+                f"A link leads from '{self._records.name}' into the experiment at {other}, so "
+                "nothing was removed. Delete the link, or remove that experiment with "
+                f"`{shlex.join(['cloudrl', 'rm', other.name, *where])}`."
+            )
+
+    def _check_exists(self) -> None:
+        """Refuses a folder that is no experiment. A removal that was killed may leave one empty."""
+        records = self._records
+        if not any(self._stored.values()) and (self._has_files() or not Retired(records).keys):
+            raise Refused(
+                f"There is no experiment '{records.name}': cloudrl wrote nothing that is in "
+                f"{records.backend.url(records.key())}."
+            )
+
+    def _has_files(self) -> bool:
+        return any(self._records.backend.entries(self._records.key()))
 
     def _check_not_live(self) -> None:
         name = self._records.name
@@ -192,19 +199,59 @@ class Remover:
 
     def _submitted_to(self) -> Refused:
         return Refused(
-            f"'{self._records.name}' was submitted to meanwhile, so nothing was removed. Try again."
+            f"'{self._records.name}' was submitted to meanwhile, so `rm` stopped. Try again."
         )
 
     # Removing
 
-    def _retire(self) -> None:
-        """Retires the keys, unless a plan has asked for one of them since they were chosen."""
+    def _record(self) -> None:
+        """Retires the keys and hides their runs, unless a plan has asked for one of them since."""
+        records, planned = self._records, {run.key for plan in self._plans for run in plan.runs}
+        archives = {key: n for key, n in self._ledger.archive_numbers.items() if key in planned}
+        record = Retired(records).add(self._keys, self._is_whole, archives)
+        try:
+            self._check_no_new_plan()
+        except Refused:
+            records.backend.delete([record])
+            raise
+        clear_up(self._ledger)  # a plan's secrets and containers are found only by the plan
+        self._delete_course()  # at once: a search whose runs are hidden would run its journal again
+        self._mark()
+
+    def _record_on_a_full_disk(self) -> bool:
+        """Deletes the runs' folders first. Returns whether that made room for the records."""
+        records, plans = self._records, {key: list[str]() for key in self._keys}
+        for plan in self._plans:
+            for run in (run for run in self._still_in(plan) if run.key in plans):
+                plans[run.key].append(plan.id)
+        if left := make_room(records, plans, self._stored["runs"], self._check_no_new_plan):
+            raise CloudrlError(
+                f"The disk is too full to remove {counted(len(left), 'run')} of these. Delete a "
+                "few files elsewhere on it, and give this command again."
+            )
+        self._delete_course()
+        if has_room_for(self._record):
+            read_and_clear_up(Ledger(records, self._ledger.root))  # in case that had failed
+            return True
+        log.warning(
+            "The runs and their files are gone, but the disk is still full, so their small records "
+            "stay. The same command deletes those once there is room."
+        )
+        return False
+
+    def _check_no_new_plan(self) -> None:
         records = self._records
-        record = Retired(records).add(self._keys, self._is_whole)
         new = filter(None, map(records.plan, records.submissions().keys() - self._markers.keys()))
         if any(self._is_whole or run.key in self._keys for plan in new for run in plan.runs):
-            records.backend.delete([record])
             raise self._submitted_to()
+
+    def _delete_course(self) -> None:
+        for folder in _OF_THE_WHOLE if self._is_whole else ():
+            self._delete_files(folder, self._stored[folder])
+
+    def _delete_files(self, folder: str, children: Collection[str]) -> None:
+        files = (file for child in children for file in self._stored[folder].get(child, ()))
+        self._records.backend.delete(self._records.key(f"{folder}/{file.key}") for file in files)
 
     def _mark(self) -> None:
         emptied = {plan.id for plan in self._emptied}
@@ -215,9 +262,8 @@ class Remover:
 
     def _delete_runs(self) -> None:
         records = self._records
-        for folder in _NAMED_BY_RUN:
-            marks = (entry for key in self._keys for entry in self._stored[folder].get(key, ()))
-            records.backend.delete(records.key(f"{folder}/{mark.key}") for mark in marks)
+        self._delete_files("state", self._stored["state"] if self._is_whole else self._keys)
+        self._delete_files("imported", self._keys)
         folders = (records.key(f"runs/{key}") for key in self._keys & self._stored["runs"].keys())
         self._ledger.map(records.backend.delete_folder, folders)
 
@@ -226,9 +272,7 @@ class Remover:
         markers = records.submissions()
         ids = [plan.id for plan in self._emptied if plan.id in markers and markers[plan.id].closed]
         if self._is_whole:
-            backend.delete(self._litter)
             ids += filter(self._is_debris, self._stored["submissions"].keys() - markers.keys())
-            ids += self._stored["jobs"].keys() - self._stored["submissions"].keys()
 
         def delete(id_: str) -> None:
             backend.delete_folder(records.jobs_key(id_))
@@ -236,12 +280,17 @@ class Remover:
             backend.delete_folder(records.key(f"submissions/{id_}"))
 
         self._ledger.map(delete, ids)
-        if self._is_whole and (folder := backend.local_path(records.key())):
-            with contextlib.suppress(OSError):  # one that is not empty has a new submission
-                for name in ("submissions", "state", "runs", "jobs"):
-                    if (folder / name).exists():
-                        (folder / name).rmdir()
-                folder.rmdir()
+        if self._is_whole and not any(map(SUBMISSION_ID.fullmatch, records.submissions())):
+            self._delete_empty_folders()
+            if self._has_files():
+                home = backend.url(records.key())
+                log.warning("Files that cloudrl did not write stay in %s.", home)
+
+    def _delete_empty_folders(self) -> None:
+        if home := self._records.backend.local_path(self._records.key()):
+            for folder in (*home.glob("policy/search-*"), *map(home.joinpath, FOLDERS), home):
+                with contextlib.suppress(OSError):  # it is not there, or not empty
+                    folder.rmdir()
 
     def _is_debris(self, submission: str) -> bool:
         """Tells whether a folder without a plan is an old one's, and not that of one to come."""

@@ -18,6 +18,7 @@ from .stopping import Awaited, is_met
 
 _SECONDS_BETWEEN_CHECKPOINTS = 10
 _SHARE_FOR_CHECKPOINTS = 0.02  # of the time
+_AT_RISK = 0.05  # of the time so far: all are kept, so a long run saves ever less often
 
 
 def main() -> None:
@@ -51,7 +52,7 @@ def main() -> None:
 
 def _train(session: Session, flags: argparse.Namespace, log: Callable[[Row], Any]) -> Row:
     awaited = Awaited(list(flags.stop), session.algorithm.config.evaluation_interval)
-    next_save = 0.0
+    began, next_save = time.monotonic(), 0.0
     while True:
         row = session.iterate()
         log(row)
@@ -64,7 +65,7 @@ def _train(session: Session, flags: argparse.Namespace, log: Callable[[Row], Any
         if row["training_iteration"] % every == 0 if every else now >= next_save:
             outputs.write_checkpoint(row["step"], session.save)
             pause = (time.monotonic() - now) / _SHARE_FOR_CHECKPOINTS
-            next_save = now + max(pause, _SECONDS_BETWEEN_CHECKPOINTS)
+            next_save = now + max(pause, _SECONDS_BETWEEN_CHECKPOINTS, _AT_RISK * (now - began))
         awaited.see(row)
 
 

@@ -111,7 +111,9 @@ def _tune(
         callbacks=[progress],
         trial_dirname_creator=lambda trial: f"trial_{trial.config['trial']['number']}",
         checkpoint_config=tune.CheckpointConfig(
-            checkpoint_frequency=flags.checkpoint_freq or 1, checkpoint_at_end=True, num_to_keep=4
+            checkpoint_frequency=flags.checkpoint_freq or 1,
+            checkpoint_at_end=True,
+            num_to_keep=None if flags.checkpoint_freq else 4,  # unasked, they only serve to resume
         ),
         sync_config=tune.SyncConfig(sync_period=5),
         resume="AUTO+ERRORED" if _is_resumed() else False,

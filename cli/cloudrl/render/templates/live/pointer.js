@@ -25,20 +25,23 @@ function locate(chart, { clientX, clientY }) {
 }
 
 function readingAt(curve, x) {
-  const [whole, rest = []] = [...curve.querySelectorAll(".mean")].map((line) => [...line.points]);
-  const points = [...whole, ...rest.slice(1)];
-  if (x < points[0].x - 8 || x > points.at(-1).x + 8) return [];
-  const gaps = points.map((point) => Math.abs(point.x - x)), nearest = gaps.indexOf(Math.min(...gaps));
-  const [mean, half, count] = numbers(curve.dataset.readings.split(" ")[nearest]);
-  return [{ curve, mean, half, count, y: points[nearest].y }];
+  const [start, end] = numbers(curve.dataset.span), readings = curve.dataset.readings.split(" ");
+  if (x < start - 8 || x > end + 8) return [];
+  const share = Math.min(Math.max((x - start) / (end - start) || 0, 0), 1);
+  const [mean, below, above, count] = numbers(readings[Math.round(share * (readings.length - 1))]);
+  if (!count) return [];
+  const points = [...curve.querySelectorAll(".mean")].flatMap((line) => [...line.points]);
+  const { y } = points.reduce((a, b) => (Math.abs(b.x - x) < Math.abs(a.x - x) ? b : a));
+  return [{ curve, mean, below, above, count, y }];
 }
 
-function line({ curve, mean, half, count }, isNearest) {
+function line({ curve, mean, below, above, count }, isNearest) {
+  const band = below === above ? `± ${figure(above)}` : `−${figure(below)} +${figure(above)}`;
   const row = element("tr", { className: isNearest ? "nearest" : "" });
   const swatch = element("span", { className: "swatch" });
   swatch.style.color = curve.getAttribute("color");
   row.insertCell().append(swatch, curve.querySelector("desc").textContent);
-  for (const text of [figure(mean), count > 1 ? `± ${figure(half)}` : "", `n=${count}`]) row.insertCell().append(text);
+  for (const text of [figure(mean), below || above ? band : "", `n=${count}`]) row.insertCell().append(text);
   return row;
 }
 

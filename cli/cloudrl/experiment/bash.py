@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import dropwhile, pairwise
+from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 _NOTHING = re.compile(r"[ \t\r]+|\\(\r?\n|\Z)|#.*")
@@ -14,11 +17,42 @@ _OPENER = re.compile(r"""["`(]|[$<>]\(|\$\{""")
 _OPENER_IN_QUOTES = re.compile(r"`|\$[({]")
 _CLOSERS = {'"': '"', "`": "`", "(": ")", "{": "}"}
 
+# What follows a script to filter its output or tidy up, and has no use for its arguments.
+_HELPERS = re.compile(
+    r"aws|awk|cat|cd|cp|curl|cut|date|echo|exit|false|[ef]?grep|gsutil|gzip|head|kill|less|ls"
+    r"|mkdir|mv|printf|rm|rsync|scp|sed|sleep|sort|sync|tail|tar|tee|touch|tr|true|ts|uniq|wait"
+    r"|test|wc|zip|:|\[+"
+)
+CLOSING = ("}", "done", "esac", "fi")
+_BEFORE_A_PROGRAM = re.compile(r"[{!]|do|elif|else|exec|if|then|\w+=.*", re.DOTALL)
+_SCRIPT = re.compile(r".*\.(py|sh)|(.*/)?python[\d.]*|\./.*|accelerate|deepspeed|torchrun")
+PIPES = ("|", "|&")
+
 
 class Token(NamedTuple):
     kind: Literal["word", "redirection", "operator", "document"]
     text: str  # as it was written, quotes and all
     end: int
+
+
+@dataclass
+class Command:
+    after: str  # the operator before it
+    words: list[str] = field(default_factory=list)
+    end: int = 0
+
+    @property
+    def program(self) -> str:
+        first = next(dropwhile(_BEFORE_A_PROGRAM.fullmatch, self.words), ":")
+        return first if first.startswith(".") else PurePosixPath(first).name
+
+    @property
+    def is_helper(self) -> bool:
+        return self.program in CLOSING or bool(_HELPERS.fullmatch(self.program))
+
+    @property
+    def runs_a_script(self) -> bool:
+        return any(_SCRIPT.fullmatch(word.strip("'\"")) for word in self.words)
 
 
 def tokens(script: str) -> Iterator[Token]:
@@ -46,6 +80,20 @@ def tokens(script: str) -> Iterator[Token]:
             last = Token("word", script[at:end], end)
         at = last.end
         yield last
+
+
+def commands(tokens: list[Token]) -> list[Command]:
+    """Groups a script's tokens into its simple commands."""
+    found = [Command("")]
+    for before, token in pairwise([*tokens[:1], *tokens]):
+        if token.kind == "operator" and found[-1].words:
+            found.append(Command(token.text))
+        elif token.text in PIPES:  # after a closing bracket
+            found[-1].after = token.text
+        elif token.kind == "word":
+            found[-1].words += [] if before.kind == "redirection" else [token.text]
+            found[-1].end = token.end
+    return [each for each in found if each.words]
 
 
 def _end_of_word(script: str, at: int) -> int:

@@ -1,0 +1,91 @@
+"""Chooses the metric that a study's runs are scored by."""
+
+from collections.abc import Sequence
+
+from cloudrl.analysis.members import Member
+from cloudrl.errors import Refused, did_you_mean, first_few
+from cloudrl.model.metric_files import no_metric_note
+from cloudrl.model.objective import Objective
+from cloudrl.model.returns import return_metric
+from cloudrl.state.status import RunStatus
+
+_MOST_METRICS = 30
+
+
+class ChosenMetric:
+    """The metric that was named, or one that the runs were made for, or else their return.
+
+    `returns` has, for each member, the names that could be its return. It is only needed, and
+    only read, if no metric was named.
+    """
+
+    def __init__(
+        self, members: Sequence[Member], asked: Objective, returns: Sequence[list[str]]
+    ) -> None:
+        self._members, self._returns = members, dict(zip(members, returns, strict=False))
+        self._logged = list({name: 0 for each in members for name in each.run.status.metrics})
+        self._guess = return_metric(names[0] for names in returns if names)
+        latest_first = sorted(members, key=lambda member: -member.run.asked)
+        stated = [Objective(*each) for m in latest_first for each in m.run.settings.objectives]
+        if not self._guess or all(member.run.trained_in for member in members):
+            asked = asked.over(Objective(e.metric) for e in stated if e.metric in self._logged)
+        self.objective = asked.with_mode_from(stated)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.objective.metric or self._guess)
+
+    @property
+    def name(self) -> str:
+        """What the report calls it. Raises Refused if the runs have no such metric."""
+        named, logged = self.objective.metric, self._logged
+        if not named and self._guess:
+            return self._guess
+        if named and (
+            all(name in logged for name in self._names)
+            or any(member.bare_name(named, logged) for member in self._members)
+        ):
+            return named
+        done = [each.run for each in self._members if each.run.status.state == "succeeded"]
+        if not logged and not done:
+            raise Refused("No run has written a metric yet. `cloudrl status` shows how they stand.")
+        warned = why_unread([run.status for run in done])
+        if not logged:
+            unread = warned or no_metric_note(done[0].settings)
+            raise Refused(f"No run has written a metric yet. In those that ended, {unread}.")
+        have = f" They have: {first_few(logged, _MOST_METRICS)}."
+        warned = f" Their warnings may say why: {warned}." if warned else ""
+        if named:
+            hint = did_you_mean(named, logged) or have
+            raise Refused(f"No run has a metric '{named}'.{hint}{warned}")
+        raise Refused(f"No metric looks like a return, so name one with --metric.{have}{warned}")
+
+    @property
+    def rivals(self) -> list[str]:
+        """The other names that could as well be some run's return."""
+        names = (n for m in self._members for n in self._candidates(m) if n != self.name_in(m))
+        return list(dict.fromkeys(names))
+
+    def name_in(self, member: Member, preferred: str | None = None) -> str:
+        """Give what a run calls it, which is `preferred` if that could be its return."""
+        if self.objective.metric:
+            own = (name for name in self._names if name in member.run.status.metrics)
+            return next(own, self._names[0])
+        candidates = self._candidates(member)
+        known = (name for name in (preferred, self._guess) if name and name in candidates)
+        return next(known, None) or next(iter(candidates), self._guess or "")
+
+    @property
+    def _names(self) -> list[str]:
+        """The named metric, or each of `A,B` for scripts that name one thing differently."""
+        named = self.objective.metric or ""
+        parts = named.split(",")
+        return parts if all(part in self._logged for part in parts) else [named]
+
+    def _candidates(self, member: Member) -> list[str]:
+        return [] if self.objective.metric else self._returns.get(member, [])
+
+
+def why_unread(runs: Sequence[RunStatus]) -> str:
+    """Quote the first of these runs' warnings, which name any log that could not be read."""
+    return next(("; ".join(run.warnings).rstrip(".") for run in runs if run.warnings), "")

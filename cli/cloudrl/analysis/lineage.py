@@ -1,0 +1,133 @@
+"""What a report must know of the training behind runs that start from another's checkpoint."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from cloudrl.analysis.evaluations import CHECKPOINT_PATH
+from cloudrl.analysis.members import Member
+from cloudrl.analysis.objections import IGNORED_SEED, has_copies, in_training
+from cloudrl.analysis.scoring import ScoredRun
+from cloudrl.analysis.statistics import Objection
+from cloudrl.analysis.traits import reported_traits
+from cloudrl.analysis.versions import CodeVersions, Versions
+from cloudrl.errors import CloudrlError
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.parents import Parents
+from cloudrl.state.run_view import RunView
+
+
+def without_superseded(members: Sequence[Member]) -> list[Member]:
+    """Drop the runs of one experiment that a later run has made again from the same parent."""
+    newest: dict[object, tuple[int, int]] = {}
+    latest: dict[str, Member] = {}
+    children = [(each, each.parent) for each in members if each.parent]
+    for member, parent in sorted(children, key=lambda c: (c[1].version, c[0].run.asked)):
+        newest[parent.experiment, parent.id] = parent.version
+        latest[_question(member)] = member
+    # Another run may have taken its parent's place, with the same configuration and seed.
+    asked = {_place(m): m.run.asked for m, _ in sorted(children, key=lambda c: c[0].run.asked)}
+
+    def stands(member: Member) -> bool:
+        if not (parent := member.parent):
+            return True
+        is_old = member.run.trained_in and newest[parent.experiment, parent.id] != parent.version
+        is_latest = latest[_question(member)] is member
+        return not is_old and is_latest and asked[_place(member)] == member.run.asked
+
+    return list(filter(stands, members))
+
+
+def staleness(member: Member, parents: Parents) -> Objection | None:
+    """Object to a run whose checkpoint is no longer the one that its training stands for."""
+    if not (parent := member.parent):
+        return None
+    name = parent.experiment
+    try:
+        if not (replaced := parents.replaced(parent)):
+            return None
+    except CloudrlError as error:
+        cause = f"it cannot be checked that the checkpoints of '{name}' still stand"
+        return Objection(cause, str(error))
+    again = "Evaluate them again" if member.run.trained_in else "Submit with --restore again"
+    first = "" if replaced == parent else f"Submit '{name}' with --restore again. "
+    return Objection(
+        f"the checkpoints came from runs of '{replaced.experiment}' that have since been reset "
+        "or trained on",
+        f"{first}{again}, once `cloudrl status {name}` shows that they have succeeded.",
+    )
+
+
+def unevaluated(members: Sequence[Member], parents: Parents) -> Iterator[ScoredRun]:
+    """Yield a run for each evaluated configuration's seeds that failed or are still in training.
+
+    Otherwise only the seeds that survived, or finished first, would be compared.
+    """
+    for ledger, views, group in _trainings(members, parents):
+        evaluated = {view.run.id for view in group.values()}
+        model, trained = next(iter(group.items()))
+        for view in views.values():
+            is_lost = view.state != "succeeded" and view.run.id not in evaluated
+            if is_lost and _configuration(view) == _configuration(trained):
+                why = f"its training in '{ledger.name}' is {view.state.replace('_', ' ')}"
+                failed = view.state in ("failed", "timed_out")
+                lost = replace(model.run, experiment=ledger.name, status=ledger.brief(view))
+                yield replace(lost, left_out=why, failed=failed)
+
+
+def inherit_objections(members: Sequence[Member], parents: Parents) -> None:
+    """Tell evaluations which code trained their agents, and if that ignored its seed."""
+    versions: dict[Ledger, Versions] = {}
+    for ledger, views, group in _trainings(members, parents):
+        if ledger not in versions:
+            made_by = [view.plan.settings for view in views.values()]
+            code = CodeVersions((ledger.records, each) for each in made_by)
+            versions[ledger] = code.of(ledger.records, (each.code for each in made_by))
+        trained = list(group.values())
+        is_one_agent = _are_copies(ledger, trained[:2]) and _are_copies(ledger, trained)
+        for member, view in group.items():
+            member.run = replace(
+                member.run,
+                training_version=versions[ledger][view.plan.settings.code],
+                inherited=in_training(IGNORED_SEED, member.run) if is_one_agent else None,
+            )
+
+
+def _trainings(
+    members: Sequence[Member], parents: Parents
+) -> Iterator[tuple[Ledger, dict[str, RunView], dict[Member, RunView]]]:
+    """Yield, for each group of evaluations, all the runs of its training and each one's own."""
+    groups: dict[tuple[Ledger, str], dict[Member, RunView]] = {}
+    all_views = {}
+    for member in members:
+        if member.parent and member.run.trained_in and not member.run.stale:
+            ledger, views = parents.runs_beside(member.parent)
+            if view := views.get(member.parent.id):
+                key = ledger, json.dumps(member.run.traits, sort_keys=True)
+                groups.setdefault(key, {})[member], all_views[ledger] = view, views
+    return ((ledger, all_views[ledger], group) for (ledger, _), group in groups.items())
+
+
+def _are_copies(ledger: Ledger, views: Sequence[RunView]) -> bool:
+    members = map(Member, [ledger] * len(views), views, ledger.details(views))
+    runs = [member.with_points(name) for member in members for name in member.returns[:1]]
+    return has_copies([run.points[1] for run in runs if run.points is not None])
+
+
+def _place(member: Member) -> str:
+    assert member.parent
+    run = member.run
+    return json.dumps([member.parent.experiment, run.traits, run.status.seed], sort_keys=True)
+
+
+def _configuration(view: RunView) -> object:
+    return view.run.variant, view.run.role, reported_traits(view.run, view.plan.settings)
+
+
+def _question(member: Member) -> str:
+    """Describe what a run does with its parent's checkpoint, whichever version that is."""
+    run, parent, settings = member.run, member.parent, member.run.settings
+    assert parent
+    asked = run.status.params.get(CHECKPOINT_PATH) if run.trained_in else run.traits
+    given = [settings.command, settings.flag_style, run.env, settings.sources, settings.mounts]
+    return json.dumps([parent.experiment, parent.id, run.status.seed, asked, given], sort_keys=True)

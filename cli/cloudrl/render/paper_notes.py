@@ -1,0 +1,32 @@
+"""What a paper's table and figure both tell: which way is better, and where seeds are lost."""
+
+from collections import Counter
+
+from cloudrl.analysis.report import Report
+
+NORMALISED_IQM = "Normalised IQM"
+
+
+def which_is_better(maximises: bool, is_normalised: bool) -> str:
+    """`is_normalised` says that normalised scores are shown too, of which more is always better."""
+    if maximises:
+        return "Higher is better."
+    return "Lower is better; normalised, higher is." if is_normalised else "Lower is better."
+
+
+class SeedCounts:
+    """Also lists the configurations and tasks that have no group, as none of their runs scored."""
+
+    def __init__(self, report: Report) -> None:
+        self._scored = Counter({(group.label, group.task): group.n for group in report.groups})
+        self._lost = Counter((run.label, run.task) for run in report.left_out)
+        self.labels = list(dict.fromkeys([*report.labels, *(label for label, _ in self._lost)]))
+        self.tasks = list(dict.fromkeys([*report.tasks, *(task for _, task in self._lost)]))
+
+    def has_runs(self, label: str, *tasks: str | None) -> bool:
+        return all(self._scored[label, task] + self._lost[label, task] for task in tasks)
+
+    def mark(self, label: str, *tasks: str | None) -> str:
+        """Says how many of its seeds on these tasks have a score, unless all do."""
+        scored, lost = (sum(n[label, task] for task in tasks) for n in (self._scored, self._lost))
+        return f"{scored}/{scored + lost} seeds" if lost else ""

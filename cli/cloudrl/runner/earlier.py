@@ -1,0 +1,33 @@
+"""Reads what a run's earlier attempts recorded."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+
+from cloudrl.model.records import LAST_LINES, AttemptReport, Run
+from cloudrl.runner.monitor.stop import may_be_crashing
+from cloudrl.store.layout import LOG, SAVES, ExperimentStore
+from cloudrl.store.manifest import RunFiles
+
+
+def last_report(records: ExperimentStore, run: Run, attempt: int) -> AttemptReport | None:
+    """Returns the report of this attempt, or of the last one before it that has any."""
+    for number in range(attempt, 0, -1):
+        report = records.report(run, number, records.end_mark(run, number) or "running")
+        if report:
+            # With an exit code it would say that the latest attempt was read to its end.
+            return report if number == attempt else replace(report, exit_code=None)
+    return None
+
+
+def saves(files: RunFiles, attempts: int) -> list[bytes]:
+    """Returns the lines of the checkpoints' journals, less any that a full disk cut off."""
+    lines = (line for number in range(1, attempts + 1) for line in files.lines(number, SAVES))
+    return [line[max(line.rfind(b'{"path"'), line.rfind(b'{"attempt"'), 0) :] for line in lines]
+
+
+def was_crashing(files: RunFiles, attempt: int) -> bool:
+    """Tells whether an attempt's log ends in an exception."""
+    lines = deque(files.lines(attempt, LOG), LAST_LINES)
+    return may_be_crashing(line.decode(errors="replace") for line in lines)

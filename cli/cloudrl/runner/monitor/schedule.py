@@ -1,0 +1,96 @@
+"""How often a runner does each of its tasks while the command runs, in seconds."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from cloudrl.model.records import Run, Settings
+from cloudrl.runner.monitor import activity, gpu_usage, usage
+from cloudrl.runner.monitor.backoff import Backoff
+from cloudrl.runner.monitor.timers import Timers
+from cloudrl.runner.outputs.storage import BucketStorage, FolderStorage
+from cloudrl.runner.process import processes
+
+_READ_METRICS_EVERY = 0.5
+_FIND_PROCESSES_EVERY = 5
+_LAST_SYNC_WITHIN = 5  # of going quiet
+# While the command is quiet. A walk or a list of all processes rests the longer, the more it costs.
+_CANCEL_REST, _PROGRESS_REST, _METRIC_FILE_REST = 5, 15, 3
+_SHORTEST_REST, _REST_FOR_A_FILE, _REST_FOR_A_PROCESS = 120, 10, 5
+
+
+class Tasks(NamedTuple):
+    read_metrics: Callable[[], object]
+    has_a_metric_file_changed: Callable[[], bool]
+    look_for_cancel: Callable[[], object]
+    store_progress: Callable[[], object]
+    record_software: Callable[[], object]
+    sync: Callable[[], object]
+    meter: usage.Meter
+    gpus: gpu_usage.GpuMeter
+
+
+@contextlib.contextmanager
+def scheduled(
+    tasks: Tasks,
+    backoff: Backoff,
+    settings: Settings,
+    run: Run,
+    storage: FolderStorage,
+    warn: Callable[[str], None],
+) -> Iterator[Timers]:
+    """Gives the timers to start, and stops them."""
+    timers, signs, thinned = Timers(warn), activity.Activity(), backoff.thinned
+
+    def after_walk() -> float:
+        return _SHORTEST_REST + _REST_FOR_A_FILE * storage.workspace.size
+
+    def after_listing() -> float:
+        return _SHORTEST_REST + _REST_FOR_A_PROCESS * processes.count()
+
+    looks = itertools.count()
+    find_processes = thinned(lambda: signs.follow(processes.descendants()), after_listing)
+
+    def look() -> None:
+        seconds = next(looks) * activity.LOOK_EVERY
+        if sys.platform == "linux" and seconds % _FIND_PROCESSES_EVERY == 0:
+            find_processes()
+        # A process on another host may be writing one.
+        asks_files = backoff.is_quiet and seconds % _METRIC_FILE_REST == 0
+        if signs.look() or (asks_files and tasks.has_a_metric_file_changed()):
+            backoff.wake()
+
+    syncing, sync_if_due = threading.Lock(), thinned(tasks.sync, after_walk)
+
+    def sync() -> None:
+        with syncing:
+            sync_if_due()
+
+    def report() -> None:
+        cancel()
+        software()
+        progress()
+
+    cancel = thinned(tasks.look_for_cancel, lambda: _CANCEL_REST)
+    software = thinned(tasks.record_software, after_walk)
+    progress = thinned(tasks.store_progress, lambda: _PROGRESS_REST)
+    read_every = _READ_METRICS_EVERY / (5 if run.pruning else 1)  # each moment is budget spent
+    timers.every(read_every, thinned(tasks.read_metrics, after_walk))
+    timers.every(storage.poll_every, report, storage.late_poll_every)
+    if isinstance(storage, BucketStorage):
+        timers.every(settings.sync_every, sync, settings.late_sync_every)
+        timers.every(_LAST_SYNC_WITHIN, lambda: sync() if backoff.is_quiet else None)
+    timers.every(usage.SAMPLE_EVERY, thinned(tasks.meter.sample, after_listing))
+    sample_gpus = thinned(tasks.gpus.sample, after_listing, instead=tasks.gpus.repeat)
+    timers.every(gpu_usage.SAMPLE_EVERY, sample_gpus, gpu_usage.LATE_SAMPLE_EVERY)
+    timers.every(activity.LOOK_EVERY, look)
+    try:
+        yield timers
+    finally:
+        timers.stop()
+        signs.close()

@@ -1,0 +1,69 @@
+"""Tells in a few calls whether a reading of a folder store would show anything new."""
+
+import time
+from collections import deque
+
+from cloudrl.model.records import Plan, Run
+from cloudrl.queues.base import Poll
+from cloudrl.state.ledger import Ledger
+from cloudrl.state.run_view import is_settled
+from cloudrl.store.folder import FolderBackend
+
+_SETTLING = 5  # seconds of full readings after a change, since a folder's time may be coarse
+_PLANS_AT_ONCE = 6
+_CALLS_FOR_A_LOCK = 4
+
+
+class Changes:
+    """Watches the folders whose names hold the state, and the queues of the open plans in turn."""
+
+    def __init__(self, ledger: Ledger, backend: FolderBackend) -> None:
+        self._ledger, self._backend, self._records = ledger, backend, ledger.records
+        self._times: dict[str, int | None] = {}
+        self._open: deque[tuple[Plan, list[Run], tuple[int | None, Poll]]] | None = None
+        self._last = time.monotonic()
+
+    @property
+    def quiet_for(self) -> float:
+        return time.monotonic() - self._last
+
+    def note(self) -> None:
+        """Has the state read in full for a while."""
+        self._last, self._open = time.monotonic(), None
+
+    def in_attempts(self) -> bool:
+        """Tells whether an attempt has begun or ended since the last look."""
+        return self._in_folder("state")
+
+    def are_possible(self) -> bool:
+        """Tells whether the last reading may be out of date. If so, the caller must read anew."""
+        if self.in_attempts() | self._in_folder("submissions") or self.quiet_for < _SETTLING:
+            return True
+        if self._open is None:
+            marks, plans = self._records.marks(), self._ledger.plans
+            unsettled = (
+                (plan, [r for r in plan.runs if not is_settled(r, *marks.get(r.key, (0, None)))])
+                for plan in plans
+                if not self._ledger.has_ended(plan)
+            )
+            self._open = deque((plan, runs, self._look(plan, runs)) for plan, runs in unsettled)
+            return True
+        for _ in range(min(len(self._open), _PLANS_AT_ONCE)):
+            self._open.rotate()
+            plan, runs, seen = self._open[0]
+            if self._look(plan, runs) != seen:
+                self.note()
+                return True
+        return False
+
+    def _in_folder(self, name: str) -> bool:
+        before = self._times.get(name)
+        self._times[name] = self._backend.changed(self._records.key(name))
+        if has_changed := self._times[name] != before:
+            self.note()
+        return has_changed
+
+    def _look(self, plan: Plan, runs: list[Run]) -> tuple[int | None, Poll]:
+        self._backend.calls += _CALLS_FOR_A_LOCK
+        markers = self._backend.changed(self._records.key(f"submissions/{plan.id}"))
+        return markers, self._ledger.queue(plan).poll(self._records, plan, runs)

@@ -1,0 +1,66 @@
+"""Hides secrets in what is read back from a run, which an earlier release may have stored."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from cloudrl.experiment.typed_secrets import TypedSecrets
+from cloudrl.model.credentials import credentials_in, is_plain, lines_that_may_name_one
+from cloudrl.model.records import Settings
+from cloudrl.model.redaction import HIDDEN, Named, Redactor, secrets_in_environment
+from cloudrl.state.status import RunStatus
+
+_LONGEST_LINE = 2**20
+
+
+class Shown:
+    """Hides a plan's credentials, this shell's, and any that a line names, as in `TOKEN=...`."""
+
+    def __init__(self, settings: Settings) -> None:
+        typed = TypedSecrets(settings.typed_secrets).named
+        self._secrets = _redactor(tuple(typed), tuple(secrets_in_environment()))
+
+    def data(self, data: bytes) -> bytes:
+        data = self._secrets.redact(data)
+        for value in sorted(set(_named_in(data)), key=len, reverse=True):
+            data = data.replace(value, HIDDEN)
+        return data
+
+    def text(self, text: str) -> str:
+        return self.data(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+    def chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Cuts them anew at the ends of lines, so that no secret is split."""
+        held = b""
+        for chunk in chunks:
+            data = held + chunk
+            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or max(0, len(data) - _LONGEST_LINE)
+            held = data[end:]
+            if end:
+                yield self.data(data[:end])
+        if held:
+            yield self.data(held)
+
+
+def shown_status(status: RunStatus, settings: Settings) -> RunStatus:
+    """Hides them in what a run's status quotes of its log."""
+    if not (status.reason or status.last_lines or status.warnings):
+        return status
+    hide = Shown(settings).text
+    return replace(
+        status,
+        reason=status.reason and hide(status.reason),
+        last_lines=list(map(hide, status.last_lines)),
+        warnings=list(map(hide, status.warnings)),
+    )
+
+
+@lru_cache(maxsize=16)
+def _redactor(typed: Named, inherited: Named) -> Redactor:
+    return Redactor([*typed, *inherited], anywhere=[value for _, value in typed])
+
+
+def _named_in(data: bytes) -> Iterator[bytes]:
+    text = b"\n".join(lines_that_may_name_one(data)).decode(errors="surrogateescape")
+    values = (value for _, value in credentials_in(text) if not is_plain(value))
+    return (value.encode(errors="surrogateescape") for value in values)

@@ -1,0 +1,196 @@
+"""What a script writes above its folder, and the links that it makes, are kept."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import cloudrl
+from cloudrl.model.records import Settings
+from cloudrl.runner.outputs.container import Container
+from cloudrl.store import links
+from cloudrl.store.run_folder import LEVELS
+from cloudrl.store.workspace import Workspace
+from tests.cli import outputs
+
+
+class Code:
+    """A snapshot in a folder, as a `CodeCache` gives it."""
+
+    def __init__(self, folder, **files):
+        for name, text in files.items():
+            write(folder / name, text)
+        self._snapshot = folder, list(files)
+
+    def get(self, archive):
+        return self._snapshot
+
+
+def write(path, text="new"):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+
+
+@pytest.fixture
+def attempt(tmp_path, monkeypatch):
+    """Stages an attempt, and works in its folder."""
+
+    def begin(version="one", code="hash"):
+        files = {"train.py": version, "data/rows": "rows", "other.py": ""}
+        workspace = Workspace(tmp_path / "store/run")
+        workspace.stage(None, Code(tmp_path / version, **files), Settings(code=code))
+        monkeypatch.chdir(workspace.folder)
+        return workspace
+
+    return begin
+
+
+def stored(workspace):
+    return outputs({"path": workspace.home / "files"})
+
+
+@pytest.mark.parametrize("up", [1, 2, LEVELS])
+def test_a_file_above_is_stored_and_the_next_attempt_finds_it_in_its_place(attempt, up):
+    name = "../" * up + "1/log.txt"
+    workspace = attempt()
+    write(name)
+    noted = os.path.abspath("model")
+    write(noted)
+    assert workspace.glob("**/*.txt") == {"cloudrl-above/" * up + "1/log.txt"}
+    workspace.clear()
+
+    assert stored(workspace) == {"cloudrl-above/" * up + "1/log.txt": "new", "model": "new"}
+    assert sorted(os.listdir(workspace.home)) == [".work", "files"]
+    assert Path(noted).read_text() == "new"
+    attempt()
+    assert (Path(name).read_text(), Path("cloudrl-above").exists()) == ("new", False)
+
+
+def test_links_hold_in_a_copy_and_in_the_next_attempt_which_gets_the_new_code(attempt, tmp_path):
+    workspace = attempt()
+    for name in (
+        "saves/5/model",
+        "../results/model",
+        "hub/blob",
+        "hub/CACHEDIR.TAG",
+        ".cache/model",
+    ):
+        write(name, name)
+    write(tmp_path / "shared", "outside")
+    targets = {
+        "absolute": os.path.abspath("saves/5/model"),
+        "folder": os.path.abspath("saves/5") + "/",
+        "chain": "absolute",
+        "up": "../results/model",
+        "../results/down": os.path.abspath("saves/5/model"),
+        "code": "train.py",
+        "input": "data",
+        "cached": "hub/blob",
+        "out": os.path.relpath(tmp_path / "shared"),
+    }
+    for name, target in targets.items():
+        os.symlink(target, name)
+    names = [*targets.keys() - {"folder", "input"}, "folder/model", "input/rows"]
+    texts = {name: Path(name).read_text() for name in names}
+    workspace.clear()
+
+    copy = shutil.copytree(workspace.folder, tmp_path / "copy", symlinks=True)
+    assert not (copy / "other.py").exists()
+    assert (os.listdir(copy / "hub"), os.listdir(copy / ".cache")) == (["blob"], ["model"])
+    attempt("two")
+    assert {name: Path(name).read_text() for name in names} == texts | {"code": "two"}
+    shutil.rmtree(workspace.home)
+    assert {n: (copy / n.replace("..", "cloudrl-above")).read_text() for n in names} == texts
+    assert os.readlink(copy / "chain") == "absolute"
+
+
+def test_a_link_made_before_the_project_was_renamed_holds(attempt, tmp_path):
+    attempt()
+    write("model")
+    os.symlink(os.path.abspath("model"), "best")
+
+    workspace = Workspace((tmp_path / "store").rename(tmp_path / "renamed") / "run")
+    workspace.adopt_leftovers()
+    workspace.clear()
+
+    assert stored(workspace) == {"model": "new", "best": "new"}
+
+
+def test_a_large_folder_of_inputs_is_not_kept_for_a_link(attempt, monkeypatch):
+    monkeypatch.setattr(links, "LARGEST_LINKED_FOLDER", 2)
+    workspace = attempt()
+    os.symlink("data", "folder")
+    os.symlink("train.py", "file")
+
+    assert sorted(workspace.kept()) == ["file", "folder", "train.py"]
+    assert workspace.links.too_large == {"folder"}
+
+
+def test_what_would_vanish_with_a_container_is_brought_in(attempt, tmp_path, monkeypatch):
+    workspace = attempt(code=None)
+    image = tmp_path / "image"
+    write(image / "app/old.py")
+    monkeypatch.chdir(image / "app")
+    container = Container(workspace, Settings())
+    monkeypatch.setattr(container, "_began", os.stat("old.py").st_ctime + 1e-6)
+    while not Path("model").exists() or os.stat("model").st_ctime <= os.stat("old.py").st_ctime:
+        write("model")
+    for name in ("../results/a", ".netrc", "__pycache__/old.pyc", tmp_path / "one/made"):
+        write(name)
+    (workspace.output / "best").symlink_to(tmp_path / "one/made")
+    (workspace.output / "code").symlink_to(image / "app/old.py")
+
+    container.rescue()
+    shutil.rmtree(image)
+    shutil.rmtree(tmp_path / "one")
+
+    assert stored(workspace).keys() == {"model", "cloudrl-above/results/a", "cloudrl-output/best"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_bucket", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_each_run_pulls_its_own_after_a_retry(study, request, in_bucket):
+    study.write("cloudrl.yaml", "project: study")
+    study.write("../start/first.pt", "input")
+    study.write(
+        "train.sh",
+        """
+        mkdir -p ../logs; printf $CLOUDRL_SEED >> ../../model
+        echo "{\\"step\\": $CLOUDRL_ATTEMPT, \\"score\\": $CLOUDRL_SEED}" >> ../logs/metrics.jsonl
+        [ -e best ] && exit 0
+        ln -s "$(cd ../..; pwd)/model" best; ln -s "$PWD/start" base; exit 1
+        """,
+    )
+    store = f"s3://{request.getfixturevalue('stack').bucket}" if in_bucket else ".cloudrl"
+    command, inputs = ["sh", "train.sh"], {"start": "../start"}
+
+    runs = cloudrl.submit(command=command, seeds=2, retries=1, inputs=inputs, store=store).runs
+    pulled = cloudrl.pull(to="../pulled")
+    shutil.rmtree(".cloudrl")
+
+    for run in runs:
+        files = pulled[run.id] / "files"
+        assert (files / "best").read_text() == str(run.seed) * 2
+        assert (files / "base/first.pt").read_text() == "input"
+        assert (run.step, run.metrics) == (2, {"score": run.seed})
+        assert "cloudrl-above/cloudrl-above/model" in run.warnings[0]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("queue", ["docker", "cpu"])
+@pytest.mark.parametrize("code", [[], ["--no-code"]])
+def test_a_container_takes_nothing_with_it(study, stack, worker_image, queue, code):
+    line = (
+        "mkdir ../results; for each in ../results/a b /tmp/c; do echo w > $each; done; "
+        'ln -s /tmp/c "$CLOUDRL_OUTPUT/c"'
+    )
+    study.write("cloudrl.yaml", "name: train")
+    study.run(
+        "submit", "--queue", queue, "--image", worker_image, *code, "--wait", "--", "sh", "-c", line
+    )
+
+    (pulled,) = study.json("pull")["runs"]
+
+    names = ["cloudrl-above/results/a", "b", "cloudrl-output/c"]
+    assert outputs({"path": f"{pulled['path']}/files"}) == dict.fromkeys(names, "w\n")
