@@ -247,18 +247,20 @@ class TestResuming:
         assert study.run("logs").stdout.count("***") == 2
 
 
-@pytest.mark.parametrize(("flags", "count"), [((), 1), (("--no-wandb-fixed-id",), 2)])
-def test_a_script_that_starts_two_runs_can_have_two_ids(study, flags, count):
+def test_no_id_is_used_twice_so_no_point_is_dropped(study, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "exported-long-ago")
+    monkeypatch.setenv("WANDB_RESUME", "allow")
     study.script("""
         import wandb
         for _ in range(2):
             with wandb.init() as run:
                 tell("ids", run.id)
+        sys.exit(attempt == 1)
     """)
 
-    study.run("submit", *flags)
+    study.run("submit", "--retries", "1")
 
-    assert len(set(study.told("ids"))) == count
+    assert len(set(study.told("ids")) - {"exported-long-ago"}) == 4
 
 
 def test_an_empty_id_means_no_fixed_one(study):

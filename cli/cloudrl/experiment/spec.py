@@ -276,7 +276,7 @@ class Experiment(Section):
     wandb_tags: types.Tags = _wandb([], "Beside the git commit.", "A,B")
     wandb_mode: types.WandbMode | None = _wandb(None, "online, offline or disabled.", "MODE")
     wandb_key_file: Word | None = _wandb(None, "[default: your W&B login]", "FILE", is_path=True)
-    wandb_fixed_id: bool = _wandb(True, "Turn off if the script calls wandb.init twice.", None)
+    wandb_fixed_id: bool = _wandb(False, "One W&B run over all attempts.", None)
 
     @property
     def stop_rules(self) -> list[StopRule]:

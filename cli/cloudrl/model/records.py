@@ -26,7 +26,7 @@ FINISHED: tuple[State, ...] = ("succeeded", "pruned")  # nothing starts such a r
 
 Record = TypeVar("Record")
 LAST_LINES = 15
-RUN_ID = "WANDB_RUN_ID"  # empty in the settings, it means that W&B picks its own
+RUN_ID = "WANDB_RUN_ID"
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from cloudrl.model.references import PREFIX, filled
 from cloudrl.model.shares import gpu_share_variables
 from cloudrl.runner.process.poetry import with_poetry_environment
 from cloudrl.runner.process.stacks import STACK_SIGNAL
+from cloudrl.runner.process.wandb import NOT_INHERITED
 from cloudrl.store.workspace import Workspace
 
 THREAD_COUNTS = (
@@ -41,6 +42,11 @@ def environment(
     """Builds the command's variables. `project` is the user's own tree, if on this machine."""
     given = {name: filled(value) for name, value in {**settings.env, **run.env}.items()}
     has_credentials = any(is_distinctive(value) for _, value in secrets_in_environment())
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(PREFIX) and name not in NOT_INHERITED
+    }
     venv = project and project / ".venv"
     has_venv = venv and venv.is_dir()
     env = {
@@ -50,7 +56,7 @@ def environment(
         **gpu_share_variables(settings.gpus, ChainMap(given, os.environ)),
         **({"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"} if has_venv else {}),
         **({"WANDB_CONSOLE": "off"} if has_credentials else {}),  # its copy would hide none
-        **{name: value for name, value in os.environ.items() if not name.startswith(PREFIX)},
+        **inherited,
         **{name: filled(v) if name in settings.wandb else v for name, v in for_wandb.items()},
         **given,
         "CLOUDRL_RUN_ID": run.id,
