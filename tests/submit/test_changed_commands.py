@@ -27,6 +27,7 @@ def changes(stored, style="value", launcher="none", **texts):
     ("stored", "now", "expected"),
     [
         ("--k|3.10|--seed|1", {"k": "3.1"}, "gets `3.1` for `3.10`"),
+        ("--k|False|--seed|1", {"style": "hf", "k": "true"}, "gets `True` for `False`"),
         ("seed=1", {"style": "hydra", "k": "null"}, "gets `k=null`"),
         ("k=a,b|seed=1", {"style": "hydra", "k": "a,b"}, 'gets `k="a,b"` for `k=a,b`'),
         ("k=1|seed=1", {"style": "hydra", "k": '["1"]'}, 'gets `k=["1"]` for `k=1`'),
@@ -45,6 +46,7 @@ def test_what_changed_is_named(stored, now, expected):
         ("--k|-0.0001|--seed|1", {"k": "-1e-4"}),
         ('--k|["a", 1e0]|--seed|1', {"k": "[a,1]"}),
         ("k=[0.001, true]|seed=1", {"style": "hydra", "k": "[1e-3,True]"}),
+        ("--a|--b|False|--seed|1", {"style": "hf", "a": "true", "b": "false"}),
         ("--seed|1", {"launcher": "torchrun"}),
         ("--seed|1", {"launcher": "accelerate"}),
     ],

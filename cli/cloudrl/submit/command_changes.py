@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from cloudrl.errors import Refused
-from cloudrl.experiment.flags import is_like_a_flag
+from cloudrl.experiment.flags import is_like_a_flag, with_bare_flags
 from cloudrl.experiment.hydra import with_quoted_output
 from cloudrl.experiment.labels import SHORT_ID
 from cloudrl.experiment.launchers import script_arguments
@@ -23,7 +23,7 @@ _NUMBER_OR_BOOLEAN = re.compile(
 def command_changes(pairs: Iterable[tuple[Run, Run]]) -> list[str]:
     """Describe how each run as stored differs from the same run as asked for now.
 
-    The launcher, the order of parameters and a value's notation, as in `1e-3`, do not count.
+    The launcher, the order of parameters and notation (`1e-3`, `--k` for `--k True`) do not count.
     """
     changed = [
         (old, new)
@@ -54,7 +54,7 @@ def _words(run: Run) -> list[str]:
 
 def _meaning(run: Run) -> list[str]:
     meanings = []
-    for word in _words(run):
+    for word in with_bare_flags(_words(run)):
         flag, _, value = word.partition("=")
         if flag.startswith("-") and value.startswith("-") and _is_number(value):
             meanings += [_canonical(flag), _canonical(value)]  # as `--k -0.1` would give
