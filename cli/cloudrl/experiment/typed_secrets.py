@@ -150,12 +150,6 @@ def concealed(data: Any) -> Any:
     return typed.conceal(data)
 
 
-def as_stored(data: Any, plans: Iterable[Plan]) -> Any:
-    """Puts back the values that these plans hold in the store, since stored ids hash them."""
-    variables = (each for plan in plans for each in plan.settings.typed_secrets)
-    return TypedSecrets(each for each in variables if isinstance(each, Variable)).reveal(data)
-
-
 def references_in(data: Any) -> list[str]:
     """Lists the variables of the references in data."""
     return list(dict.fromkeys(variables_in(repr(data))))

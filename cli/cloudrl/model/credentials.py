@@ -18,6 +18,10 @@ _CERTAIN_NAME = re.compile(
     r"|(api|access|auth|bearer|private|refresh|secret) ?(key|token))$"
 )
 _LIKELY_NAME = re.compile(r"(token|\b(auth|authorization|cookie|creds|pass|pat|pw|pwd))$")
+# A tokenizer's special tokens, whose text a saved model needs.
+_OF_A_TOKENIZER = re.compile(
+    r"\b([be]o[stpi]|pad|unk|sep|cls|mask|special|stop|start|end|image|video|audio) token$"
+)
 _VAGUE_NAME = re.compile(r"(key|token|pass(word|wd)|secret|credential|\bauth)s?\b")
 
 _STAND_IN = re.compile(r"\$[A-Z_]+|\$[{(].*|\{[\w.-]+\}|<.*>|\*+")  # as a variable's name is
@@ -136,6 +140,6 @@ def _certainty(name: str) -> int:
     words = " ".join(_WORDS.findall(name)).lower()
     if _CERTAIN_NAME.search(words):
         return _CERTAIN
-    if _LIKELY_NAME.search(words):
+    if _LIKELY_NAME.search(words) and not _OF_A_TOKENIZER.search(words):
         return _LIKELY
     return _VAGUE if _VAGUE_NAME.search(words) else _UNRELATED

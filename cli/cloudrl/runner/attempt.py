@@ -10,11 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError, first_few
+from cloudrl.model.above import ABOVE
 from cloudrl.model.causes import OUT_OF_MEMORY, explained
 from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.points import Segment
 from cloudrl.model.programs import with_project_programs
 from cloudrl.model.records import FINISHED, AttemptReport, Run, State
+from cloudrl.model.references import filled
 from cloudrl.runner import earlier
 from cloudrl.runner.job import Job
 from cloudrl.runner.monitor import gpu_usage, usage
@@ -41,7 +43,6 @@ from cloudrl.store.layout import LOG
 from cloudrl.store.manifest import RunFiles
 from cloudrl.store.metrics import stored_segments
 from cloudrl.store.root import Damaged
-from cloudrl.store.run_folder import ABOVE
 
 
 class Attempt:
@@ -52,10 +53,10 @@ class Attempt:
         self._run = run
         self._number = number
         self._settings = job.plan.settings
-        self._storage = storage_for(job.records, run, number)
+        self._secrets = Secrets.of(self._settings)
+        self._storage = storage_for(job.records, run, number, self._secrets)
         self._storage.begin()
         self._workspace = self._storage.workspace
-        self._secrets = Secrets.named(self._settings.secrets)
         self._log = Log(self._storage.attempt_folder / LOG, self._secrets)
         self._observers = Observers(
             self._settings, run, self._storage, self._secrets, self._log.note
@@ -78,6 +79,9 @@ class Attempt:
         """Runs the command, and returns once the outputs and the report are stored."""
         with contextlib.closing(self._log), contextlib.ExitStack() as helpers:
             report = self._prepare_and_run(helpers)
+            for warning in self._secrets.mask_outputs(self._workspace):
+                report = replace(report, warnings=[*report.warnings, warning])
+                self._log.note(warning)
         report = replace(report, retrying=may_retry and report.state == "failed")
         self._storage.save_outcome(report, self._torn, self._observers.full_disk)
         try:
@@ -144,7 +148,6 @@ class Attempt:
         lost = self._rescue_outputs() or self._lost_to_full_disk()
         self._torn = command.torn_files
         self._observers.read(final=True, finished=command.returncode == 0, torn=self._torn)
-        self._warn_of_secrets()
         self._tell_where_outputs_are()
         self._record_software()
         # When the whole machine stops, the command gets a signal that we know nothing of.
@@ -172,7 +175,7 @@ class Attempt:
         argv = arguments(self._run, self._settings, self._workspace)
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
         for name, text in self._run.files.items():
-            (folder / name).write_text(text, "utf-8")
+            (folder / name).write_text(filled(text), "utf-8")
         for_wandb = self._job.retry(lambda: wandb.variables(self._job, self._run, self._number))
         env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)
         env.update(self._software.variables)
@@ -324,15 +327,6 @@ class Attempt:
             self._software.finish()
         except (CloudrlError, OSError) as error:  # the outcome matters more
             self._log.note(f"its Python and packages could not be recorded: {error}")
-
-    def _warn_of_secrets(self) -> None:
-        workspace = self._workspace
-        names = sorted(self._secrets.files_holding_one(workspace.folder, workspace.outputs()))
-        if names:
-            shown = first_few(names)
-            warning = f"a secret is in its output {shown}, which anyone who reads the store can see"
-            self._observers.warnings.append(warning)
-            self._log.note(warning)
 
     def _success_note(self) -> str | None:
         stop = self._observers.stop

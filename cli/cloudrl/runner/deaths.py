@@ -31,7 +31,7 @@ def record_death(
     if outcome := salvage(records, run, attempt, secrets):
         return outcome.state
 
-    storage = storage_for(records, run, attempt)
+    storage = storage_for(records, run, attempt, secrets)
     storage.adopt()
     progress = records.report(run, attempt, "running") or AttemptReport("running")
     latest = LastValues(progress)

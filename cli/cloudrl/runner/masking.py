@@ -44,6 +44,11 @@ class MaskedReader:
         return bytes(data)
 
 
+def splits_a_secret(stream: IO[bytes], offset: int, secrets: Redactor) -> bool:
+    """Tells whether an upload that ended at `offset` had only the start of one, unmasked."""
+    return any(at < offset for at, _ in _edits(stream.fileno(), offset, offset + 1, secrets))
+
+
 def mask_file(path: Path, secrets: Redactor, undo: bool = False) -> bool:
     """Masks a text file where it lies, or undoes that. Returns whether it changed."""
     status = path.lstat()

@@ -20,7 +20,7 @@ def salvage(
     records: ExperimentStore, run: Run, attempt: int, secrets: Secrets
 ) -> AttemptReport | None:
     """Stores what a runner left. Returns the attempt's report, if its command had ended."""
-    storage, files = storage_for(records, run, attempt), RunFiles(records, run)
+    storage, files = storage_for(records, run, attempt, secrets), RunFiles(records, run)
 
     def read_again(report: AttemptReport) -> AttemptReport:
         claim = records.claimant(run, attempt)

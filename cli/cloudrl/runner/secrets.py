@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import IO, cast
 
 from cloudrl.errors import first_few
@@ -54,7 +53,7 @@ class Secrets(Redactor):
     def mask_outputs(self, workspace: Workspace) -> list[str]:
         """Masks them in the text outputs. Returns a warning of the others that hold one."""
         names = list(workspace.outputs()) if self else []
-        left = sorted(self._mask(workspace.path, names))
+        left = sorted(self._mask(workspace, names))
         shown = first_few([self.redact_in_text(name) for name in left])
         warning = f"a secret is in its output {shown}, which anyone who reads the store can see"
         return [warning] if left else []
@@ -69,9 +68,9 @@ class Secrets(Redactor):
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 mask_file(workspace.path(name), self, undo=True)
 
-    def _mask(self, place: Callable[[str], Path], names: list[str]) -> Iterator[str]:
+    def _mask(self, workspace: Workspace, names: list[str]) -> Iterator[str]:
         for name in names:
-            path, data = place(name), os.fsencode(name)
+            path, data = workspace.path(name), os.fsencode(name)
             with contextlib.suppress(OSError):  # it is then among those that are warned of
                 mask_file(path, self)
             with contextlib.suppress(FileNotFoundError, PermissionError):
@@ -79,7 +78,3 @@ class Secrets(Redactor):
                     data += b"\0" + path.read_bytes()
             if self.find(data):
                 yield name
-
-    def files_holding_one(self, folder: Path, names: Iterable[str]) -> Iterator[str]:
-        """Masks these files, and yields those that still have one in their name or content."""
-        return map(self.redact_in_text, self._mask(folder.joinpath, list(names) if self else []))

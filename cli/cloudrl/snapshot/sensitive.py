@@ -87,13 +87,6 @@ class Screen:
                 data = following
         return reason
 
-    def reason(self, name: str) -> str | None:
-        """Judges a file of the project in both ways."""
-        if reason := self.by_name(name, self._root / name):
-            return reason
-        with (self._root / name).open("rb") as stream:
-            return self.by_content(name, iter(lambda: stream.read(CHUNK), b""))
-
     def _known(self, data: bytes) -> str | None:
         if not (found := self._secrets.find(data)):
             return None

@@ -16,6 +16,7 @@ from cloudrl.snapshot.missing import MissingFiles, shows_missing
 from cloudrl.state.full_disk import UNRECORDED, is_unrecorded
 from cloudrl.state.remedies import remedy
 from cloudrl.state.run_view import RunView
+from cloudrl.state.shown import Shown
 from cloudrl.state.status import RunStatus
 from cloudrl.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.store.root import Damaged
@@ -32,6 +33,7 @@ class Details:
         self._records = records
         self._root = root
         self._missing: dict[str, MissingFiles] = {}
+        self._shown: dict[str, Shown] = {}
         self._queue = queue
         self._reports: dict[tuple[str, int], AttemptReport | None] = {}
         self._job_logs: dict[str, list[str]] = {}
@@ -52,13 +54,13 @@ class Details:
         return replace(
             self.brief(view),
             exit_code=exit_code,
-            reason=reason,
+            reason=reason and self._hidden(view.plan, reason),
             seconds=report.seconds if view.begun else None,
             step=report.step,
             metrics=report.metrics,
-            last_lines=lines,
+            last_lines=[self._hidden(view.plan, line) for line in lines],
             checkpoints=report.checkpoints,
-            warnings=report.warnings,
+            warnings=[self._hidden(view.plan, each) for each in report.warnings],
             usage=report.usage if view.begun else {},
             requested=_requested(view.plan.settings),
             steps_per_second=report.steps_per_second if state == "running" else None,
@@ -97,6 +99,11 @@ class Details:
         if view.mark != "running":
             self._reports[key] = report
         return report
+
+    def _hidden(self, plan: Plan, text: str) -> str:
+        if plan.id not in self._shown:
+            self._shown[plan.id] = Shown(plan.settings)
+        return self._shown[plan.id].text(text)
 
     def _missing_file(self, plan: Plan, lines: list[str]) -> str | None:
         """Gives the fix, if the run failed for want of something that the project has."""

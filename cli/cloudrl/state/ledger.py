@@ -8,9 +8,10 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cloudrl.experiment.stored_params import with_typed_params
+from cloudrl.experiment.typed_secrets import TypedSecrets, plan_by_reference
 from cloudrl.model.records import AttemptReport, JobState, Mark, Plan, Run, decode
 from cloudrl.queues.base import Poll, Queue
 from cloudrl.queues.registry import open_queue
@@ -161,8 +162,9 @@ class Ledger:
         def load(submission: str) -> None:
             try:
                 if submission not in self._plans:
-                    plan = self.records.plan(submission)
-                    self._plans[submission] = plan and with_typed_params(plan)
+                    key = self.records.submission_key(submission, "plan.json")
+                    plan = self.records.store.read(key, _decoded)
+                    self._plans[submission] = plan
                 if markers[submission].closed and submission not in self._ended:
                     self._ended[submission] = Poll(True, self.records.closed_jobs(submission))
                 for name in markers[submission].labels:
@@ -178,7 +180,8 @@ class Ledger:
     def _relabel(self, submission: str, name: str) -> None:
         if name not in self._labels_read and (plan := self._plans[submission]):
             self._labels_read.add(name)
-            labels = self.records.labels(submission, name)
+            typed = TypedSecrets(plan.settings.typed_secrets)
+            labels = typed.conceal(self.records.labels(submission, name))
             runs = [decode(Run, vars(run) | labels.get(run.id, {})) for run in plan.runs]
             self._plans[submission] = with_typed_params(replace(plan, runs=runs))
 
@@ -209,6 +212,12 @@ class Ledger:
                 yield waiting.popleft().result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _decoded(data: dict[str, Any]) -> Plan:
+    """Decodes a plan. One from before there were references may hold credentials."""
+    plan = with_typed_params(Plan.decode(data))
+    return plan if "typed_secrets" in data["settings"] else plan_by_reference(plan)
 
 
 def _keep_latest(views: dict[str, RunView], new: RunView) -> None:

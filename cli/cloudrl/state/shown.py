@@ -1,14 +1,12 @@
 """Hides secrets in what is read back from a run, which an earlier release may have stored."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import lru_cache
 
 from cloudrl.experiment.typed_secrets import TypedSecrets
 from cloudrl.model.credentials import credentials_in, is_plain, lines_that_may_name_one
 from cloudrl.model.records import Settings
 from cloudrl.model.redaction import HIDDEN, Named, Redactor, secrets_in_environment
-from cloudrl.state.status import RunStatus
 
 _LONGEST_LINE = 2**20
 
@@ -19,6 +17,7 @@ class Shown:
     def __init__(self, settings: Settings) -> None:
         typed = TypedSecrets(settings.typed_secrets).named
         self._secrets = _redactor(tuple(typed), tuple(secrets_in_environment()))
+        self.text = lru_cache(maxsize=256)(self._text)  # many runs have the same warning
 
     def data(self, data: bytes) -> bytes:
         data = self._secrets.redact(data)
@@ -26,7 +25,7 @@ class Shown:
             data = data.replace(value, HIDDEN)
         return data
 
-    def text(self, text: str) -> str:
+    def _text(self, text: str) -> str:
         return self.data(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -40,19 +39,6 @@ class Shown:
                 yield self.data(data[:end])
         if held:
             yield self.data(held)
-
-
-def shown_status(status: RunStatus, settings: Settings) -> RunStatus:
-    """Hides them in what a run's status quotes of its log."""
-    if not (status.reason or status.last_lines or status.warnings):
-        return status
-    hide = Shown(settings).text
-    return replace(
-        status,
-        reason=status.reason and hide(status.reason),
-        last_lines=list(map(hide, status.last_lines)),
-        warnings=list(map(hide, status.warnings)),
-    )
 
 
 @lru_cache(maxsize=16)

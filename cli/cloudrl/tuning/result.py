@@ -13,6 +13,7 @@ from cloudrl.analysis.significance import FEWEST_SEEDS
 from cloudrl.analysis.study import Study
 from cloudrl.analysis.submit_line import submit_line
 from cloudrl.experiment.labels import SHORT_ID
+from cloudrl.experiment.typed_secrets import concealed
 from cloudrl.experiment.values import Value
 from cloudrl.integrations.wandb.sweep import (
     CONFIG_VARIABLE,
@@ -129,7 +130,7 @@ def _score_together(search: Search, views: Mapping[Key, RunView]) -> Report | No
 
 
 def _fixed(search: Search) -> dict[str, Any]:
-    return {key: value.meaning for key, value in search.experiment.params.items()}
+    return dict(concealed({key: value.meaning for key, value in search.experiment.params.items()}))
 
 
 def _confirmed(search: Search, pick: Pick, trial: int) -> Pick:

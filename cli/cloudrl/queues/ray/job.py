@@ -8,7 +8,7 @@ from cloudrl.model.records import JobState, Plan
 from cloudrl.queues.shipping import bootstrap_command, job_variable
 from cloudrl.store.layout import ExperimentStore
 
-SHIPPED = ("queues/ray/__init__.py", "queues/ray/cluster/*.py")
+SHIPPED = ("queues/ray/__init__.py", "queues/ray/cluster/*.py", "queues/sealing.py")
 FORGOTTEN = JobState("interrupted", "the cluster does not know its job; it may have been restarted")
 _ERROR_PREFIX = "cloudrl: "
 _NO_RAY = (
@@ -21,9 +21,10 @@ def job_name(plan: Plan) -> str:
     return f"cloudrl-{plan.id}"
 
 
-def job_request(records: ExperimentStore, plan: Plan) -> dict[str, Any]:
+def job_request(records: ExperimentStore, plan: Plan, key: str | None = None) -> dict[str, Any]:
+    """Builds the request. `key` opens the plan's sealed secrets."""
     job = job_variable(records, plan, "cloudrl.queues.ray.cluster.driver:main", *SHIPPED)
-    job["name"] = job_name(plan)
+    job |= {"name": job_name(plan), **({"key": key} if key else {})}
     command = bootstrap_command("python python3", "ray", _NO_RAY)
     return {
         "submission_id": job_name(plan),

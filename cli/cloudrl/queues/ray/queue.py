@@ -23,6 +23,8 @@ from cloudrl.queues.ray.cluster.heartbeat import Heartbeat
 from cloudrl.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, misfit
 from cloudrl.queues.ray.dashboard import Dashboard, RayError
 from cloudrl.queues.ray.job import FORGOTTEN, SHIPPED, final_state, job_name, job_request
+from cloudrl.queues.sealing import seal, sealed_key
+from cloudrl.queues.secrets import typed_values
 from cloudrl.queues.shipping import runner_bundle
 from cloudrl.queues.unseen import Unseen
 from cloudrl.store.layout import ExperimentStore
@@ -94,8 +96,10 @@ class RayQueue(Queue):
 
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         records.backend.write(*runner_bundle(*SHIPPED))
+        typed = typed_values(plan.settings.typed_secrets)  # the nodes have the declared ones
+        key = seal(records, plan.id, typed, is_private=False) if typed else None
         try:
-            self._dashboard.submit(job_request(records, plan))
+            self._dashboard.submit(job_request(records, plan, key))
         except RayError as error:
             if error.status and error.status <= 500:  # else the job may exist, and is looked for
                 unsent = JobState("interrupted", f"Ray did not take its job: {error}")
@@ -122,6 +126,10 @@ class RayQueue(Queue):
         if end:  # its last heartbeat may have come since
             beat = Heartbeat.read(records, plan.id) or beat
         return Poll(bool(end), {run.key: beat.jobs.get(run.key, end or waiting) for run in runs})
+
+    def release_stored(self, records: ExperimentStore, plan: Plan) -> None:
+        if plan.settings.typed_secrets:
+            records.backend.delete([sealed_key(records, plan.id)])
 
     def diagnose(self, settings: Settings) -> str:
         return (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.model.exit_codes import CANNOT_WORK, TRY_AGAIN
-from cloudrl.queues.slurm.sealing import set_the_rest
+from cloudrl.queues.sealing import set_the_rest
 from cloudrl.runner import worker
 from cloudrl.runner.shutdown import Shutdown
 from cloudrl.store.layout import ExperimentStore

@@ -17,13 +17,13 @@ from cloudrl.model.credentials import is_credential
 from cloudrl.model.records import JobState, Plan, Run, Settings
 from cloudrl.queues import packing
 from cloudrl.queues.base import DEFAULT_TIMEOUT, Capabilities, Handle, Layout, Poll, Queue
+from cloudrl.queues.sealing import sealed_key
 from cloudrl.queues.slurm import client, environment, limits, script
 from cloudrl.queues.slurm.client import SlurmError
 from cloudrl.queues.slurm.feeder import Feeder
 from cloudrl.queues.slurm.node import MOST_REQUEUES
 from cloudrl.queues.slurm.options import OFF, SlurmOptions
 from cloudrl.queues.slurm.receipt import Receipt
-from cloudrl.queues.slurm.sealing import sealed_key
 from cloudrl.queues.slurm.submitting import Arrays, rehearse
 from cloudrl.queues.slurm.tracker import Tracker
 from cloudrl.store.layout import ExperimentStore

@@ -12,7 +12,7 @@ from cloudrl.queues import packing
 
 _STAGING = 300  # seconds that a job may need beyond its runs' own
 _STORING = 20  # and between a run's grace period and the end
-_UNSEAL = "cloudrl.queues.slurm.sealing:print_exports"
+_UNSEAL = "cloudrl.queues.sealing:print_exports"
 # Not `set -e`, which the files that such lines source are seldom written for.
 _STOP_AT_FAILURE = (
     "trap '((${#BASH_SOURCE[@]} > 1)) || "

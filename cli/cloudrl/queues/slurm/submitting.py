@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.model.records import Plan, Settings
+from cloudrl.queues.sealing import seal
 from cloudrl.queues.shipping import bootstrap_text, job_variable, runner_bundle
 from cloudrl.queues.slurm import environment, script
 from cloudrl.queues.slurm.client import SlurmError, call, user
 from cloudrl.queues.slurm.listing import Listing, listing_of
-from cloudrl.queues.slurm.sealing import seal
 from cloudrl.store.layout import ExperimentStore
 
-_SHIPPED = ("queues/slurm/__init__.py", "queues/slurm/node.py", "queues/slurm/sealing.py")
+_SHIPPED = ("queues/slurm/__init__.py", "queues/slurm/node.py", "queues/sealing.py")
 _LOG = re.compile(r"(\d+)\+(\d+)\.log")
 _PAUSES = (0, 1, 2, 4)  # before each look for a job whose reply was lost
 

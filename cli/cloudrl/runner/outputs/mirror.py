@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import IO
 
 from cloudrl.model.metric_files import is_growing_log
+from cloudrl.runner.masking import splits_a_secret
+from cloudrl.runner.secrets import Secrets
 from cloudrl.store.layout import FILES, LOG, MANIFEST
 from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
 from cloudrl.store.paths import remove
@@ -37,7 +39,10 @@ class _Sent:
 class Mirror:
     """An attempt's copy in a bucket. Outputs are named `files/...`, and its own files are bare."""
 
-    def __init__(self, files: RunFiles, attempt: int, workspace: Workspace) -> None:
+    def __init__(
+        self, files: RunFiles, attempt: int, workspace: Workspace, secrets: Secrets | None = None
+    ) -> None:
+        self._secrets = secrets
         self._files = files
         self._attempt = attempt
         self._workspace = workspace
@@ -141,7 +146,7 @@ class Mirror:
                 self._keys_stored.add(keys[0])
             else:
                 with self._path(name).open("rb") as stream:
-                    backend.upload(target, stream, sent.file.size)
+                    backend.upload(target, self._masked(name, stream), sent.file.size)
             return name, replace(sent, file=replace(sent.file, parts=[(key, sent.file.size)]))
 
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
@@ -218,6 +223,8 @@ class Mirror:
         kept = file
         if before and size > before.file.size and _edges(stream, before.file.size) == before.edges:
             kept = before.file  # it was appended to
+        if self._secrets and splits_a_secret(stream, kept.size, self._secrets):
+            kept = file
         if partial and before and kept is file and size > _LARGEST_RESENT:
             return before
         if join:
@@ -234,8 +241,12 @@ class Mirror:
         self._keys_used.add(key)
         self._keys_stored.add(key)
         stream.seek(start)
-        self._files.backend.upload(self._files.key(key), stream, size)
+        self._files.backend.upload(self._files.key(key), self._masked(name, stream), size)
         return key, size
+
+    def _masked(self, name: str, stream: IO[bytes]) -> IO[bytes]:
+        is_output = name.startswith(FILES + "/")
+        return self._secrets.masked(stream) if self._secrets and is_output else stream
 
     def _commit(self, sent: dict[str, _Sent]) -> None:
         if sent == self._sent and not self._manifest_in_doubt:

@@ -18,6 +18,7 @@ from cloudrl.runner.job import Job
 from cloudrl.runner.outputs.full_disk import Appender
 from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.runner.process import processes
+from cloudrl.runner.secrets import Secrets
 from cloudrl.store import unrecorded
 from cloudrl.store.layout import FILES, LOG, METRICS, SAVES, ExperimentStore
 from cloudrl.store.manifest import RunFiles
@@ -31,7 +32,10 @@ class FolderStorage:
 
     poll_every = late_poll_every = 0.5
 
-    def __init__(self, records: ExperimentStore, run: Run, attempt: int, home: Path) -> None:
+    def __init__(
+        self, records: ExperimentStore, run: Run, attempt: int, home: Path, secrets: Secrets
+    ) -> None:
+        self._secrets = secrets
         self._records = records
         self.backend = records.backend
         self._run = run
@@ -54,6 +58,7 @@ class FolderStorage:
         kept = job.retry(
             lambda: self.workspace.stage(backend, job.code, settings, checkpoint, fetch, name)
         )
+        self._secrets.unmask_files(self.workspace, run)
         if kept:
             note(f"an earlier attempt changed {first_few(kept)}; --reset starts from the code's")
 
@@ -124,6 +129,7 @@ class FolderStorage:
     def store_unfinished(self) -> None:
         """Stores the files of an attempt that `salvage` has found with no report."""
         if not self._is_superseded():
+            self._secrets.mask_outputs(self.workspace)
             self.workspace.settle()
 
     def _is_superseded(self) -> bool:
@@ -141,14 +147,14 @@ class BucketStorage(FolderStorage):
 
     poll_every, late_poll_every = POLL_EVERY, LATE_POLL_EVERY
 
-    def __init__(self, records: ExperimentStore, run: Run, attempt: int) -> None:
+    def __init__(self, records: ExperimentStore, run: Run, attempt: int, secrets: Secrets) -> None:
         # Checkpoints often hold absolute paths, so every attempt gets the same one.
         url = records.outputs_url(run, 1)
         self._home = scratch_folder() / f"run-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
-        super().__init__(records, run, attempt, self._home)
+        super().__init__(records, run, attempt, self._home, secrets)
         # It names the submission, as a wiped store reuses runs and their numbers.
         self._owner = self.attempt_folder / "submission"
-        self._mirror = Mirror(RunFiles(records, run), attempt, self.workspace)
+        self._mirror = Mirror(RunFiles(records, run), attempt, self.workspace, secrets)
         self._prepared = False
         self._open_files: set[str] = set()
 
@@ -211,12 +217,14 @@ class BucketStorage(FolderStorage):
         return [*(f"{FILES}/{name}" for name in self.workspace.kept()), LOG, METRICS, SAVES]
 
 
-def storage_for(records: ExperimentStore, run: Run, attempt: int) -> FolderStorage:
+def storage_for(
+    records: ExperimentStore, run: Run, attempt: int, secrets: Secrets
+) -> FolderStorage:
     home = records.backend.local_path(records.run_prefix(run))
     if home is None:
-        return BucketStorage(records, run, attempt)
+        return BucketStorage(records, run, attempt, secrets)
     # A runner that works inside the store can use a relative path, which outlasts a rename.
     is_inside = os.getcwd() == records.backend.url()
     return FolderStorage(
-        records, run, attempt, Path(records.run_prefix(run)) if is_inside else home
+        records, run, attempt, Path(records.run_prefix(run)) if is_inside else home, secrets
     )

@@ -12,6 +12,7 @@ from cloudrl.errors import CloudrlError
 from cloudrl.model.programs import search_path
 from cloudrl.model.records import Plan
 from cloudrl.queues.bootstrap import cannot_reach
+from cloudrl.queues.sealing import unsealed
 from cloudrl.runner.claims import execute
 from cloudrl.runner.job import Job, open_job
 from cloudrl.runner.shutdown import Shutdown
@@ -31,6 +32,7 @@ def main(task: dict[str, Any]) -> int:
         with open_job(*where, shutdown=shutdown, name=task["name"], job_try=task["try"]) as job:
             if not job.plan.settings.gpus:  # Ray leaves the node's GPUs in sight of such a task
                 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            os.environ.update(job.retry(lambda: unsealed(task)))
             report = execute(_with_secrets(job), job.plan.runs[task["index"]])
     except (CloudrlError, OSError) as error:
         print(f"cloudrl: on the node {socket.gethostname()}: {error}")

@@ -1,7 +1,7 @@
-"""Carries secrets to a Slurm job in two parts, neither of which tells anything alone.
+"""Carries secrets to a job in two parts, neither of which tells anything alone.
 
-Slurm's database may keep a job's environment and script, and others may read the store. So the
-script has a random key, and the store has the secrets encrypted with it until the jobs have ended.
+Slurm and Ray may keep all that a job was submitted with, and others may read the store. So the
+job has a random key, and the store has the secrets encrypted with it until the jobs have ended.
 It ships to workers, as the runner does.
 """
 
@@ -29,18 +29,21 @@ def sealed_key(records: ExperimentStore, submission: str) -> str:
     return f"{records.jobs_key(submission)}/sealed"
 
 
-def seal(records: ExperimentStore, submission: str, variables: Mapping[str, str]) -> str:
-    """Stores the variables encrypted, for their owner alone to read. Returns the key."""
+def seal(
+    records: ExperimentStore, submission: str, variables: Mapping[str, str], is_private: bool = True
+) -> str:
+    """Stores the variables encrypted. Returns the key."""
     key, place = os.urandom(32).hex(), sealed_key(records, submission)
     records.backend.write(place, _ciphered(json.dumps(variables).encode(), key))
-    retried(lambda path: os.chmod(path, 0o600), records.backend.url(place))
+    if is_private:  # the job runs as the same user, from a folder
+        retried(lambda path: os.chmod(path, 0o600), records.backend.url(place))
     return key
 
 
 def print_exports(job: dict[str, Any]) -> int:
     """Prints the variables for a job's script to evaluate, so that its setup lines have them."""
     try:
-        variables = _unsealed(job)
+        variables = unsealed(job)
     except Missing:
         print("cloudrl: nothing to do; this submission has ended", file=sys.stderr)
         return CANNOT_WORK
@@ -51,11 +54,13 @@ def print_exports(job: dict[str, Any]) -> int:
 
 def set_the_rest(job: dict[str, Any]) -> None:
     """Sets the variables whose names no shell can."""
-    variables = _unsealed(job) if job.get("key") else {}
+    variables = unsealed(job)
     os.environ.update({k: v for k, v in variables.items() if not _SHELL_NAME.fullmatch(k)})
 
 
-def _unsealed(job: dict[str, Any]) -> dict[str, str]:
+def unsealed(job: dict[str, Any]) -> dict[str, str]:
+    if not job.get("key"):
+        return {}
     records = ExperimentStore(Store(job["store"]), job["project"], job["experiment"])
     with records.backend.open(sealed_key(records, job["id"])) as stream:
         return dict(json.loads(_ciphered(stream.read(), job["key"])))
