@@ -25,7 +25,7 @@ def test_a_run_gets_its_text_its_setup_and_its_secret_in_an_awkward_folder(
 ):
     study.script("""
         print(os.environ["TOKEN"])
-        for name in ("PLAIN", "HF_TOKEN", "HEADER", "db.password", "AT_SETUP"):
+        for name in ("PLAIN", "HF_TOKEN", "HEADER", "db.password", "HOOK", "AT_SETUP"):
             tell("secrets", ascii(os.environ[name]))
         Path("seen").write_text(json.dumps([sys.argv[1:-2], os.environ["LOADED"]]))
     """)
@@ -34,8 +34,10 @@ def test_a_run_gets_its_text_its_setup_and_its_secret_in_an_awkward_folder(
     monkeypatch.setenv("TOKEN", "hunter2-hunter2")
     secrets = {"PLAIN": "it's $(hunter2)\nagain", "HF_TOKEN": "hf_hunter2Zq81LmN0"}
     secrets |= {"HEADER": "X: hf_hunter2Zq81LmN0", "db.password": "hunter2!"}
+    secrets |= {"HOOK": "https://chat.invalid/hunter2aB3dE6gH9jK2"}
     for name, value in secrets.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SLURM_JWT", "hunter2.hunter2")  # which MUNGE makes needless
     wrap("sbatch", 'env >> "$BOARD/sent"; tee -a "$BOARD/sent" | $REAL "$@"')
     monkeypatch.setenv("SBATCH_PARTITION", "down")
     store = study.root.parent / "it's 100%a $HOME"
@@ -47,6 +49,7 @@ def test_a_run_gets_its_text_its_setup_and_its_secret_in_an_awkward_folder(
         *("--setup", "source modules.sh", "--", "from-a-module", "train.py", *words),
     )["runs"]
 
+    monkeypatch.delenv("SLURM_JWT")  # or the fixture's own scancel would sign in with it
     assert json.loads(outputs(run)["seen"]) == [words, "high"]
     assert study.told("secrets") == [*map(ascii, secrets.values()), ascii(secrets["HF_TOKEN"])]
     assert not [path for path in store.rglob("*") if b"hunter2" in _content(path)]
@@ -143,6 +146,7 @@ def test_runs_share_a_gpu_in_one_job_of_their_joint_size(submit, study):
         (["--slurm", "partition=short", "--slurm", "time=5"], "time limit"),
         (["--slurm", "array=1-3"], "--parallel throttles it"),
         (["--slurm", "export=ALL,API_KEY=hunter2-hunter2"], "give --secret API_KEY"),
+        (["--setup", "export API_KEY=hunter2-hunter2"], "give --secret API_KEY"),
         (["--setup", "if true"], "no valid shell"),
         (["--store", "s3://bucket"], "must be a folder"),
     ],

@@ -1,10 +1,12 @@
 """What cloudrl makes of Slurm's own words."""
 
+import contextlib
 from types import SimpleNamespace
 
 import pytest
 
-from cloudrl.queues.slurm import limits, listing
+from cloudrl.errors import Refused
+from cloudrl.queues.slurm import environment, limits, listing
 from cloudrl.queues.slurm.client import minutes
 from cloudrl.queues.slurm.listing import Listing, Task
 from cloudrl.queues.slurm.states import job_state
@@ -130,3 +132,20 @@ def test_a_long_wait_asks_squeue_at_most_twice_a_minute(monkeypatch):
 
     assert sum(when < 1010 for when in asked) >= 5
     assert 15 <= sum(when > 1060 for when in asked) <= 20
+
+
+@pytest.mark.parametrize(
+    ("line", "is_refused"),
+    [
+        ("wandb login Zq81LmN0Zq81LmN0", True),
+        ("module load cuda; export HF_TOKEN='hf_Ab3dE6gH9jK2'", True),
+        ("export https_proxy=http://me:hunter2@proxy:3128", True),
+        ("wandb login $WANDB_API_KEY", False),
+        ('export API_KEY="$mine" PASSWORD=`cat word` HF_TOKEN=$(cat ~/.token)', False),
+        ("export TOKENIZERS_PARALLELISM=false SSL_KEY=/etc/a.key", False),
+    ],
+)
+def test_a_setup_line_may_name_a_secret_but_not_hold_it(monkeypatch, line, is_refused):
+    monkeypatch.setenv("WANDB_API_KEY", "Zq81LmN0Zq81LmN0")
+    with pytest.raises(Refused, match="--secret") if is_refused else contextlib.nullcontext():
+        environment.refuse_typed_secrets([line], {}, SimpleNamespace(secrets=[]))

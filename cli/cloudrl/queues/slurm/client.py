@@ -6,6 +6,7 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from cloudrl.errors import CloudrlError
 
@@ -20,7 +21,8 @@ _MISLEADING = (
     "SBATCH_WAIT",
     "CUDA_VISIBLE_DEVICES",
 )
-_NEEDED = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_ROOT")
+_NEEDED = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_ROOT")
+TOKEN = "SLURM_JWT"  # with which Slurm's commands sign in, if they have it
 _NO_ANSWER = re.compile(
     "timed out|unable to contact slurm controller|zero bytes were transmitted|"
     "message (send|receive) failure|communication \\w+ failure|missing socket|connection reset",
@@ -41,6 +43,21 @@ class Config:
 
 def environment() -> dict[str, str]:
     """Gives this process's variables, less those that would mislead Slurm's commands."""
+    token = os.environ.get(TOKEN)
+    return _without_token() | ({TOKEN: token} if token and _needs_token() else {})
+
+
+@cache
+def _needs_token() -> bool:
+    """Most login nodes have MUNGE, and sbatch may put a token that it is given in the job."""
+    try:
+        call(["scontrol", "show", "config"], env=_without_token())
+    except SlurmError:  # if the token is no help, the next command says why
+        return True
+    return False
+
+
+def _without_token() -> dict[str, str]:
     ours = {k: v for k, v in os.environ.items() if k in _NEEDED or not k.startswith(_MISLEADING)}
     if cluster := ours.pop("SBATCH_CLUSTERS", None):  # or squeue would look where the jobs are not
         ours["SLURM_CLUSTERS"] = cluster

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.errors import Refused
-from cloudrl.model.credentials import is_credential
 from cloudrl.model.records import JobState, Plan, Run, Settings
 from cloudrl.queues import packing
 from cloudrl.queues.base import DEFAULT_TIMEOUT, Capabilities, Handle, Layout, Poll, Queue
@@ -48,14 +47,7 @@ class SlurmQueue(Queue):
     def resolve(self, settings: Settings) -> Settings:
         if settings.gpu_memory:
             log.warning("Slurm ignores --gpu-memory. Pick GPUs with --slurm constraint=NAME.")
-        for name, _, value in (
-            each.partition("=") for each in self._given.get("export", "").split(",")
-        ):
-            if value and is_credential(name, value):
-                raise Refused(
-                    f"--slurm export would store the value of {name}. Export it in your shell, "
-                    f"and give --secret {name}."
-                )
+        environment.refuse_typed_secrets(self.description["setup"], self._given, settings)
         _check_syntax(self.description["setup"])
         pack = packing.pack_size(settings)
         pack = min(pack, self.description.get("parallel") or pack)
@@ -147,7 +139,7 @@ class SlurmQueue(Queue):
         if "time" not in self._given:
             minutes = min(filter(None, [minutes, script.minutes_needed(settings)]))
         options = script.resources(settings, count, minutes, self._given)
-        if environment.TOKEN in os.environ and "export" not in self._given:
+        if client.TOKEN in client.environment() and "export" not in self._given:
             del options["export"]  # only then does sbatch keep its own token from the job
         return options
 
