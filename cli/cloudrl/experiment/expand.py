@@ -22,6 +22,7 @@ from cloudrl.experiment.typed_secrets import by_reference
 from cloudrl.experiment.types import NO_SEED_FLAG
 from cloudrl.experiment.values import Value, as_numbers, from_python
 from cloudrl.experiment.variants import Overrides, variants_of
+from cloudrl.model.above import working_path
 from cloudrl.model.programs import GPU_COUNT
 from cloudrl.model.records import Run, Settings
 
@@ -189,7 +190,8 @@ def _seed_in_command(experiment: Experiment) -> int | None:
 def _command(
     experiment: Experiment, values: dict[str, Value], checkpoint: Checkpoint | None
 ) -> list[str | list[str]]:
-    path = {CHECKPOINT: Value(checkpoint.path, checkpoint.path)} if checkpoint else {}
+    place = checkpoint and working_path(checkpoint.path)
+    path = {CHECKPOINT: Value(place, place)} if place else {}
     if takes_all_params(experiment.command):
         given = dict(values)
         seed, seed_key = given.pop("seed", None), _seed_key(experiment)

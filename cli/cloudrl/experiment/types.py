@@ -20,6 +20,7 @@ from cloudrl.experiment.assignments import split_values
 from cloudrl.experiment.names import checked_name
 from cloudrl.experiment.search import CALL, KINDS, Distribution, check_not_misspelt
 from cloudrl.experiment.values import Value, from_python
+from cloudrl.model.above import stored_name
 from cloudrl.store.workspace import OUTPUT
 
 FlagStyle = Literal["equals", "value", "argparse", "tyro", "hydra", "hf"]
@@ -96,10 +97,10 @@ def _variant_name(name: str) -> str:
 
 
 def _glob(pattern: str) -> str:
-    parts = pattern.rstrip("/").split("/")
+    parts = stored_name(pattern).rstrip("/").split("/")
     if {"", ".."} & set(parts) or parts == ["."] or any("**" in p and p != "**" for p in parts):
         raise ValueError(f"'{pattern}' must be a pattern inside the run's folder, like models/*.pt")
-    return posixpath.normpath(pattern)
+    return posixpath.normpath(stored_name(pattern))
 
 
 def _metric_pattern(pattern: str) -> str:

@@ -11,10 +11,10 @@ import contextlib
 import os
 from pathlib import Path
 
+from cloudrl.model.above import ABOVE
 from cloudrl.store.layout import FILES
 from cloudrl.store.paths import remove
 
-ABOVE = "cloudrl-above"  # stands for each `..` in the name of an output
 WORKING = f".work/_/_/_/_/_/{FILES}"
 LEVELS = WORKING.count("/")
 

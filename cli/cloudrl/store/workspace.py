@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError
+from cloudrl.model.above import ABOVE
 from cloudrl.model.globs import fits_whole
 from cloudrl.model.records import Settings
 from cloudrl.store.archives import unpack
@@ -20,7 +21,7 @@ from cloudrl.store.inputs import Fetcher, download
 from cloudrl.store.links import Links, repoint
 from cloudrl.store.named_output import NamedOutput
 from cloudrl.store.paths import remove
-from cloudrl.store.run_folder import ABOVE, RunFolder
+from cloudrl.store.run_folder import RunFolder
 
 OUTPUT = "cloudrl-output"
 CACHES = frozenset({"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
@@ -108,6 +109,7 @@ class Workspace:
             if settings.code:  # or the command works elsewhere
                 self._begin_work()
             hidden = self._move_draft_in()
+            self._move_up(restored)
         finally:
             remove(self._draft)
         if self._named:
@@ -230,14 +232,21 @@ class Workspace:
         names = self.files_at(".") if has_above else []
         targets = {name: self.links.leads_to(name) for name in self.links.among(names)}
         self._place.begin_work()
-        for name in names:
-            if above := self._place.above(name):
-                _move(self.folder / name, above)
-        self._remove_empty([], [name for name in names if self._place.above(name)])
+        self._move_up(names)
         for name, target in targets.items():
             if target:
                 link = self.path(name)
                 repoint(link, os.path.relpath(self.path(target), link.parent))
+
+    def _move_up(self, names: Iterable[str]) -> None:
+        """Puts those that belong above the folder there, unless an output has their place."""
+        places = {name: above for name in names if (above := self._place.above(name))}
+        for name, above in places.items():
+            if os.path.lexists(above):
+                remove(self.folder / name)
+            else:
+                _move(self.folder / name, above)
+        self._remove_empty([], list(places))
 
     def _draft_code(self, cache: CodeCache, settings: Settings) -> list[str]:
         self._opaque = []

@@ -23,6 +23,7 @@ from cloudrl.experiment.project import Project
 from cloudrl.experiment.request import Request
 from cloudrl.experiment.spec import Experiment
 from cloudrl.experiment.values import from_python
+from cloudrl.model.above import stored_name, working_path
 from cloudrl.model.objective import Objective
 from cloudrl.model.records import Parent, Run, Settings
 from cloudrl.snapshot.archive import snapshot_input
@@ -89,7 +90,7 @@ def evaluation(
         id_ = run_id(identity(experiment, hashed, status.seed, checkpoint=parent.origin(best)))
         known = own | reported_traits(view.run, view.plan.settings)
         params = {key: value for key, value in known.items() if is_usual_task_key(key)} | params
-        known |= {"seed": status.seed, CHECKPOINT: best}
+        known |= {"seed": status.seed, CHECKPOINT: working_path(best)}
         values = {key: from_python(value) for key, value in known.items()}
         command, _ = fill_command(experiment.command, values, experiment.flag_style)
         start, *companions = map(list, of_run(outputs, best))
@@ -128,6 +129,7 @@ def _parent(ledger: Ledger, view: RunView) -> Parent:
 
 def _named(outputs: Outputs, pattern: str, run: str) -> str | None:
     """Finds the one output that --checkpoint means. Choosing among several would sway scores."""
+    pattern = stored_name(pattern)
     if not glob.has_magic(pattern) or outputs.has(pattern):
         return pattern
     found = outputs.matching(pattern)

@@ -53,7 +53,6 @@ class SavedFiles:
 
     def scan(self) -> bool:
         """Finds the outputs that match, or folders of them. Returns whether any has changed."""
-        folder = self._workspace.folder
         matches = self._workspace.glob(self._glob)
         matches = {path for path in matches if self._secrets.redact_in_text(path) == path}
         times: dict[str, float] = {}
@@ -62,13 +61,14 @@ class SavedFiles:
             parts = name.split("/")
             above = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
             match = next((path for path in above if path in matches), None)
-            if os.path.islink(folder / name):
+            file = self._workspace.path(name)
+            if os.path.islink(file):
                 target = self._real(name)
                 if match is None or match == name or not self.holding([target], [match]):
                     self._link_targets.add(target)
             elif match and not is_draft(match):
                 with contextlib.suppress(FileNotFoundError):
-                    times[match] = max(times.get(match, 0), (folder / name).lstat().st_mtime)
+                    times[match] = max(times.get(match, 0), file.lstat().st_mtime)
         new = {
             path: Saved(path, time, self.attempt)
             for path, time in times.items()
@@ -91,7 +91,7 @@ class SavedFiles:
         return bool(self.holding([*self._link_targets, *map(self._real, metric_files)], paths))
 
     def delete(self, path: str) -> None:
-        remove(self._workspace.folder / path)
+        remove(self._workspace.path(path))
         self.present.remove(path)
 
     def _append(self, entries: Iterable[object]) -> None:
@@ -99,4 +99,4 @@ class SavedFiles:
             stream.writelines(encode(entry) + b"\n" for entry in entries)
 
     def _real(self, path: str) -> str:
-        return os.path.realpath(self._workspace.folder / path)
+        return os.path.realpath(self._workspace.path(path))

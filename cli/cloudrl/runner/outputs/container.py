@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from cloudrl.model.above import ABOVE
 from cloudrl.model.records import Settings
-from cloudrl.store.run_folder import ABOVE
 from cloudrl.store.workspace import Workspace, is_cache
 
 _CLOCK_TICK = 0.02  # by which a file's time may lag
