@@ -66,7 +66,7 @@ def needs(request):
             return []
         case "servicequotas:GetServiceQuota":
             return [(action, arn(f"{body['ServiceCode']}/{body['QuotaCode']}"))]
-        case "ecr:BatchGetImage" | "ecr:GetDownloadUrlForLayer":
+        case "ecr:BatchGetImage" | "ecr:GetDownloadUrlForLayer" | "ecr:PutImage":
             return [(action, arn(f"repository/{body['repositoryName']}"))]
         case "logs:GetLogEvents":
             stream = f"log-group:{body['logGroupName']}:log-stream:{body['logStreamName']}"

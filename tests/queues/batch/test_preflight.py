@@ -136,6 +136,26 @@ def test_an_image_that_is_missing_or_for_another_architecture(study, aws, stack)
     assert "needs linux/amd64" in refusal(study, aws, *image)
 
 
+def test_a_runs_image_keeps_a_tag_when_its_own_moves_on(aws, stack):
+    ecr = aws.client("ecr", recorded=False)
+    ecr.create_repository(repositoryName="cloudrl-dev")
+
+    def push(size):
+        kind = "application/vnd.docker.distribution.manifest.v2+json"
+        manifest = json.dumps({"mediaType": kind, "layers": [{"digest": f"{size}", "size": size}]})
+        reply = ecr.put_image(repositoryName="cloudrl-dev", imageManifest=manifest, imageTag="v1")
+        return reply["image"]["imageId"]["imageDigest"]
+
+    used = push(1)
+    for name in ("first", "second"):
+        cloudrl.submit(name=name, queue="gpu", image=f"{stack.config['repository']}:v1")
+    push(2)
+
+    images = ecr.describe_images(repositoryName="cloudrl-dev")["imageDetails"]
+    tags = {each["imageDigest"]: each.get("imageTags") for each in images}
+    assert tags[used] == [used.replace("sha256:", "used-")]
+
+
 def test_any_queue_of_gpu_hosts_gives_a_run_one(study):
     flags = ("--queue", "cloudrl-dev-gpu", "--image", "lab/image", "--dry-run")
 

@@ -18,6 +18,7 @@ from cloudrl.queues import packing
 from cloudrl.queues.base import Capabilities, Handle, Layout, Poll, Queue, Registry
 from cloudrl.queues.batch import preflight, prices, requests, states
 from cloudrl.queues.batch.fleet import Fleet, survey
+from cloudrl.queues.batch.image_tag import keep_image
 from cloudrl.queues.batch.leftovers import suspects
 from cloudrl.queues.batch.lookup import look_up
 from cloudrl.queues.batch.service import BatchService, Unconfirmed
@@ -106,6 +107,7 @@ class BatchQueue(Queue):
         self._started.add(plan.id)
         try:
             records.backend.write(*runner_bundle())
+            keep_image(plan.settings.image, self.description.get("repository"), self.region)
             for name, value in secret_values(plan.settings).items():
                 self._service.put_secret(requests.secret_parameters(plan)[name], value)
             definition = self._service.register(requests.register_request(plan, self._base))
