@@ -16,6 +16,7 @@ import pytest
 from cloudrl.runner.masking import mask_file
 from cloudrl.runner.process.log import Log
 from cloudrl.runner.secrets import Secrets
+from cloudrl.store.root import Store
 from tests.cli import outputs
 
 SECRETS = [
@@ -172,3 +173,35 @@ def test_a_file_with_a_checksum_and_the_users_own_copy_are_left_whole(tmp_path):
     assert not mask_file(folder / "sealed.txt", secrets)
     assert mask_file(folder / "linked", secrets)
     assert (tmp_path / "own").read_text() == "my madeUpHubToken"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_bucket", [False, True])
+def test_no_store_has_it_after_a_killed_runner_and_the_next_attempt_does(
+    study, request, monkeypatch, in_bucket
+):
+    monkeypatch.setenv("HUB_TOKEN", "madeUpHubToken")
+    url = f"s3://{request.getfixturevalue('stack').bucket}" if in_bucket else ".cloudrl"
+    study.script("""
+        if Path("state.json").exists():
+            tell("found", Path("state.json").read_text())
+        else:
+            Path("state.json").write_text(json.dumps([os.environ["HUB_TOKEN"]]))
+            os.kill(os.getppid(), signal.SIGKILL)
+    """)
+    backend = Store(url if in_bucket else str(study.root / url)).backend
+
+    def stored():
+        texts = {}
+        for key in backend.keys("study"):
+            with backend.open(f"study/{key}") as stream:
+                texts[key] = stream.read()
+        assert any(key.endswith("state.json") for key in texts)
+        return b"".join(texts.values())
+
+    study.run("submit", "--store", url, code=1)
+    assert b"madeUp" not in stored()
+
+    study.run("resume")
+    assert study.told("found") == ['["madeUpHubToken"]']
+    assert b"madeUp" not in stored()

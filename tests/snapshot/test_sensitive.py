@@ -33,6 +33,7 @@ LOOKALIKES = {
     "README.md": f"{BEGIN}\n...\n{END}\nexport HF_TOKEN=your_token\npg://user:password@db\n",
     "ca.pem": "-----BEGIN CERTIFICATE-----\nmadeUp\n-----END CERTIFICATE-----\n",
     "scene.json": json.dumps({"token": "0f3a9c41d27be865", "eos_token": "</s>", "key": RANDOM}),
+    "vocab.json": '{"password":104233,"token":"0f3a9c41d27be865"}',
     "client.py": 'api_key = "sk-no-key-required"\n',
 }
 

@@ -101,3 +101,47 @@ def test_a_log_that_was_stored_with_secrets_is_shown_without():
     shown = b"".join(Shown(settings).chunks(chunks))
 
     assert shown == b"using ***\n{'AWS_SECRET_ACCESS_KEY': '***', 'eos_token': 2}"
+
+
+def test_a_sweeps_file_of_arguments_has_the_value(study):
+    study.script("tell('given', Path(sys.argv[1]).read_text()); log(step=1, episodic_return=1)")
+    axes = "parameters: {x: {values: [1, 2]}, api_key: {value: madeUpKey}}"
+    command = "command: [python, train.py, '${args_json_file}']"
+    study.write("sweep.yaml", f"program: train.py\nmethod: grid\n{command}\n{axes}")
+
+    api.tune(sweep="sweep.yaml", confirm=1)
+
+    assert {json.loads(line)["api_key"] for line in study.told("given")} == {"madeUpKey"}
+    assert b"madeUp" not in stored(study)
+
+
+@pytest.mark.slow
+def test_what_an_earlier_release_stored_is_shown_without_them_and_resumed(study):
+    study.script("tell('given', sys.argv[2]); print(sys.argv); sys.exit(is_open('fail'))")
+    study.open("fail")
+    api.submit(params={"hf-zzzzz": "madeUpHubToken"}, seeds=1)
+    (path,) = study.root.glob(".cloudrl/**/plan.json")
+    plan = json.loads(path.read_text().replace("zzzzz", "token"))
+    del plan["settings"]["typed_secrets"]
+    path.write_text(json.dumps(plan))
+
+    shown = [study.run(*words).stdout for words in (["status", "--json"], ["logs"])]
+    api.resume()
+
+    assert all("***" in text and "madeUp" not in text for text in shown)
+    assert study.told("given") == ["madeUpHubToken"] * 2
+    (new,) = set(study.root.glob(".cloudrl/**/plan.json")) - {path}
+    assert "madeUp" not in new.read_text()
+
+
+@pytest.mark.slow
+def test_nor_does_a_report_or_a_dry_run_show_one(study):
+    study.script(SCRIPT)
+    flags = ("--env", "OPENAI_API_KEY=madeUpKeyValue", "--set", "db=a://u:madeUpPw@x,a://y")
+
+    shown = [study.run("submit", *flags, *more) for more in (["--dry-run", "--json"], [])]
+    shown += [study.run("report", "--html", "page.html")]
+
+    page = (study.root / "page.html").read_text()
+    assert "secret:DB_PASSWORD" in page
+    assert "madeUp" not in page + "".join(each.stdout + each.stderr for each in shown)

@@ -28,7 +28,10 @@ _STAND_IN = re.compile(r"\$[A-Z_]+|\$[{(].*|\{[\w.-]+\}|<.*>|\*+")  # as a varia
 _NO_VALUE = re.compile(  # a switch, a small number or an address
     rf"(?i:true|false|none|null|empty)|.{{0,3}}|[-+.\d]{{1,5}}|\w+://.*|{_STAND_IN.pattern}"
 )
-_PATH = re.compile(r"(~|\.{0,2})/[\w.@ /-]*|[\w./-]+\.(json|ya?ml|toml|ini|cfg|txt|env|pem|key)")
+_PATH = re.compile(
+    r"(~|\.{0,2})/([\w.@ -]*|.*/.*)|[\w./-]+\.(json|ya?ml|toml|ini|cfg|txt|env|pem|key)"
+)
+_BASE64 = re.compile(r"[A-Za-z\d+/]{32,}=*")
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d{1,3})?|0x[\da-fA-F]{1,16}")
 _ISSUED = re.compile(r"(?i:(?:bearer|basic|token) )?[\w.+/=:~|-]{8,}", re.ASCII)
 _PLAIN_WORDS = re.compile(r"([A-Z]?[a-z]+|[A-Z]+)([-_./ ]+([A-Z]?[a-z]+|[A-Z]+))*")
@@ -112,6 +115,8 @@ def _is_whole(name: str, value: str) -> bool:
     if "PRIVATE KEY" in value and PRIVATE_KEY.search(value):
         return True
     certainty, value = _certainty(name), value.strip()
+    if name == "PWD" and value.startswith("/"):  # the shell's, however its folders are named
+        return False
     if not certainty or _NO_VALUE.fullmatch(value) or _is_path(value):
         return False
     if certainty == _CERTAIN:
@@ -131,8 +136,7 @@ def _is_mixed(run: str) -> bool:
 
 
 def _is_path(value: str) -> bool:
-    is_base64 = len(value) >= 32 and sum(map(str.isupper, value)) > len(value) / 5
-    return bool(_PATH.fullmatch(value)) and not (is_base64 and "." not in value)
+    return bool(_PATH.fullmatch(value)) and not (_BASE64.fullmatch(value) and is_random(value))
 
 
 @lru_cache(maxsize=4096)

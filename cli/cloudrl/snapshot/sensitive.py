@@ -25,7 +25,7 @@ CHUNK = 2**20
 _KEY_FOLDERS = {".aws", ".ssh", ".gnupg"}
 _KEY_FILES = re.compile(
     r"\.env\..*|\.envrc|[._]netrc|\.pypirc|\.git-credentials|id_(rsa|dsa|ecdsa|ed25519).*"
-    r"|.*\.(env|pem|key|p12|pfx|ppk)",
+    r"|kaggle\.json|.*\.(env|pem|key|p12|pfx|ppk)",
     re.DOTALL,
 )
 _PUBLIC = re.compile(rb"-----BEGIN[A-Z ]* (CERTIFICATE|PUBLIC KEY)-----")
@@ -127,8 +127,8 @@ def _setting_in(name: str, data: bytes) -> str | None:
     if len(data) > _LARGEST_SETTINGS or b"\0" in data:
         return None
     if len(words := data.split(None, 1)) == 1:  # as Hugging Face's `token` file is
-        word = words[0].decode(errors="replace")
-        if not is_plain(word) and is_credential(Path(name).stem, word):
+        word, stem = words[0].decode(errors="replace"), Path(name).stem
+        if not is_plain(word) and word[0] not in "[{" and is_credential(stem, word):
             return "holds a credential"
     if name.endswith(".py"):  # whose docstrings have examples
         lines = _CONSTANT.findall(b"\n" + data)

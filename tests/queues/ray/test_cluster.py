@@ -39,12 +39,14 @@ def test_runs_share_a_gpu_and_get_the_nodes_secrets(submit, study):
         while len(Path(os.environ["BOARD"], "began").read_text()) < 2:
             time.sleep(0.02)
         print("key", os.environ["NODE_SECRET"], os.environ["WANDB_API_KEY"])
+        tell("typed", os.environ["HUB_TOKEN"])
         seen = [os.environ[name] for name in ("NODE", "CUDA_VISIBLE_DEVICES", "TEXT")]
         Path("seen.json").write_text(json.dumps(seen))
     """)
     text, store = " ".join(AWKWARD), study.root.parent / "it's $HOME ${X} `id`"
     shares = ("--cpus", "0.5", "--gpus", "0.5", "--memory", "100MiB")
     extras = ("--secret", "NODE_SECRET", "--env", f"TEXT={text}", "--store", str(store))
+    extras += ("--env", "HUB_TOKEN=madeUpHubToken")
 
     runs = submit("--seeds", "2", "--wait", *shares, *extras, address=HEAD)["runs"]
 
@@ -52,7 +54,9 @@ def test_runs_share_a_gpu_and_get_the_nodes_secrets(submit, study):
     assert "key *** ***" in study.run("logs", "train", "seed=1").stdout
     (plan,) = store.glob("study/train/submissions/*/plan.json")
     job = Dashboard(DASHBOARD).job(f"cloudrl-{plan.parent.name}")
-    for secret in (SECRET, TOKEN, WANDB_KEY):
+    assert study.told("typed") == ["madeUpHubToken"] * 2
+    assert not list(store.rglob("sealed"))
+    for secret in (SECRET, TOKEN, WANDB_KEY, "madeUp"):
         assert secret not in json.dumps(job) + plan.read_text()
 
 

@@ -7,7 +7,9 @@ import pytest
 
 from cloudrl.errors import CloudrlError
 from cloudrl.model.records import Run
+from cloudrl.runner.masking import mask_file
 from cloudrl.runner.outputs.mirror import Mirror
+from cloudrl.runner.secrets import Secrets
 from cloudrl.store.layout import ExperimentStore
 from cloudrl.store.manifest import RunFiles, StoredFile
 from cloudrl.store.root import Store
@@ -287,3 +289,20 @@ def test_taking_over_from_a_dead_runner_sends_the_new_and_spares_the_whole(host,
     expected = {"old.pt": "old", "model.pt": "whole", "new.pt": "new", "train.log": "ab"}
     assert host(2).texts() == expected
     assert sum(request.path.endswith("old.pt") for request in aws.requests("PutObject")) == 1
+
+
+def test_a_secret_that_two_uploads_split_is_masked_and_comes_back(files, host, tmp_path):
+    secrets, log = Secrets(["madeUpHubToken"]), tmp_path / "1/files/train.log"
+    log.parent.mkdir(parents=True)
+    mirror = Mirror(files, 1, Workspace(tmp_path / "1"), secrets)
+    for text in ("." * 99 + "madeUp", "HubToken", " madeUpHubToken"):
+        with log.open("a") as stream:
+            stream.write(text)
+        mirror.sync(["files/train.log"])
+
+    second = host(2)
+    assert "madeUp" not in second.texts()["train.log"]
+    mirror.publish()
+    assert host(3).texts() == second.texts()
+    mask_file(second.folder / "train.log", secrets, undo=True)
+    assert second.texts() == {"train.log": log.read_text()}
