@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+import cloudrl
 from cloudrl.errors import CloudrlError
 from cloudrl.store import rereading
 from cloudrl.store.backend import Missing
@@ -87,3 +88,21 @@ def test_a_file_that_was_replaced_is_not_joined_to_its_successor(tmp_path, fail)
         fail("readv", [0])
         with pytest.raises(CloudrlError, match="was replaced"):
             stream.read(2**19)
+
+
+def test_no_single_error_ends_a_reading_of_logs_or_metrics(study, fail, monkeypatch):
+    study.script("""Path("metrics.jsonl").write_text('{"step": 1, "return": 7}\\n')""")
+    study.run("submit", "--seeds", "3")
+    real, seen = os.stat, set()
+
+    def stat(path, **keywords):
+        if "/runs/" in str(path) and str(path).endswith((".jsonl", ".txt")) and path not in seen:
+            seen.add(path)
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return real(path, **keywords)
+
+    monkeypatch.setattr(os, "stat", stat)
+    for command in (cloudrl.status, cloudrl.report):  # `wait` reads a search as `report` does
+        seen.clear()
+        command("train")
+        assert len(seen) >= 3

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from cloudrl.errors import listed
 from cloudrl.model.records import AttemptReport
@@ -9,6 +10,7 @@ from cloudrl.state.ledger import Ledger
 from cloudrl.state.run_view import RunView
 from cloudrl.store.layout import FILES, LOG, METRICS
 from cloudrl.store.manifest import RunFiles
+from cloudrl.store.rereading import repeated
 from cloudrl.store.root import Damaged
 from cloudrl.store.workspace import Workspace
 
@@ -28,8 +30,9 @@ def take_inventory(ledger: Ledger, view: RunView, files: RunFiles | None = None)
         report = ledger.report(view)
         if report is None or report.exit_code is None:  # it may never have had any
             return Inventory()
-        in_folder = files.backend.local_path("") is not None
-        return (_in_folder if in_folder else _in_bucket)(files, view.attempts, report)
+        if files.backend.local_path("") is None:
+            return _in_bucket(files, view.attempts, report)
+        return repeated(partial(_in_folder, files, view.attempts, report))
     except Damaged as error:
         return Inventory(warnings=[str(error)])
 

@@ -17,6 +17,7 @@ from cloudrl.model.records import Run, decode
 from cloudrl.store.backend import Missing, Slice
 from cloudrl.store.layout import FILES, MANIFEST, ExperimentStore
 from cloudrl.store.paths import inside, replacing
+from cloudrl.store.rereading import repeated
 
 FILES_AT_ONCE = 4
 _CHUNK = 2**20
@@ -67,7 +68,7 @@ class RunFiles:
         """Reads a small file of the run's folder, or returns None if it has none of that name."""
         path = self.backend.local_path(self.key(f"{FILES}/{name}"))
         if path is not None:
-            if not path.is_file():
+            if not repeated(path.is_file):
                 return None
             with self.backend.open(self.key(f"{FILES}/{name}")) as stream:  # which may be confined
                 return stream.read()
@@ -82,8 +83,8 @@ class RunFiles:
         """Yields an attempt's log or metrics from byte `start` on, as far as they are stored."""
         path = self.backend.local_path(self.key(f"{attempt}/{name}"))
         if path is not None:
-            if path.exists():
-                file = StoredFile([(f"{attempt}/{name}", path.stat().st_size)])
+            if repeated(path.exists):
+                file = StoredFile([(f"{attempt}/{name}", repeated(path.stat).st_size)])
                 yield from self.chunks(file, start)
             return
         tried = None
