@@ -59,6 +59,7 @@ NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1 MaxTime=60
 PartitionName=short Nodes=ALL PriorityTier=1 MaxTime=1
 PartitionName=scavenge Nodes=ALL PriorityTier=1 PreemptMode=CANCEL
+PartitionName=gentle Nodes=ALL PriorityTier=1 GraceTime=600
 PartitionName=high Nodes=ALL PriorityTier=2
 PartitionName=down Nodes=ALL PriorityTier=1 State=DOWN
 {more}
@@ -80,8 +81,8 @@ class Cluster:
     """The nodes n1, with a stand-in GPU, and n2, and no accounting.
 
     The partitions are `low` (the default, of an hour), `short` (of a minute), `scavenge` (whose
-    preempted jobs are cancelled), `high` (which preempts those three) and `down`. With the
-    variables in `env`, any process can use the cluster.
+    preempted jobs are cancelled), `gentle` (with a GraceTime), `high` (which preempts those four)
+    and `down`. With the variables in `env`, any process can use the cluster.
     """
 
     def __init__(self, home, *, cpus=2, memory=4000, max_array_size=MAX_ARRAY_SIZE, more=""):

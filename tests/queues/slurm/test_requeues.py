@@ -33,6 +33,25 @@ def test_preempted_jobs_come_back_whether_slurm_requeues_or_cancels_them(submit,
     assert [outputs(run)["attempts"] for run in status["runs"]] == ["12"] * 3
 
 
+def test_a_step_that_exits_at_its_grace_time_has_not_succeeded(submit, study, slurm):
+    study.script("""
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        tell("began", attempt)
+        wait_for("go")
+    """)
+    submit("--name", "train", "--slurm", "partition=gentle", "--", "srun", "python", "train.py")
+    study.wait_until_told("began")
+
+    with slurm.preempt():
+        wait_until(lambda: study.states() != ["running"])
+        assert study.states() == ["pending"]
+        study.open("go")
+    study.run("wait", "train")
+
+    assert study.told("began") == ["1", "2"]
+
+
 def test_a_run_outlives_its_node_and_its_timeout_counts_on(submit, study, slurm):
     study.script(RESUMING)
     submit("--timeout", "8")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -22,10 +23,22 @@ _STOPPED = "Slurm stopped its job, for a preemption, its time limit or an scance
 _SIGNAL_LAG = 0.25  # Slurm signals a job's processes one after another
 
 
+class _StepShutdown(Shutdown):
+    """For a command with srun. When a GraceTime begins, Slurm signals only what srun started."""
+
+    def await_own_signal(self) -> None:
+        super().await_own_signal()
+        try:
+            if not self.reason and _was_preempted(_shown(_job_name())):
+                self._on_signal(signal.SIGTERM, None)
+        except (OSError, subprocess.CalledProcessError) as error:
+            print(f"cloudrl: cannot tell whether the job was preempted: {error}", file=sys.stderr)
+
+
 def main(job: dict[str, Any]) -> int:
     """Executes the runs of one job of an array, and requeues it if they were cut short."""
     env = os.environ
-    name = f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+    name = _job_name()
     restarts = int(env.get("SLURM_RESTART_COUNT", "0"))
     if restarts > MOST_REQUEUES:
         print(f"cloudrl: {OUT_OF_REQUEUES}")
@@ -36,12 +49,13 @@ def main(job: dict[str, Any]) -> int:
         return 0
     set_the_rest(job)
     may_requeue = restarts < MOST_REQUEUES
+    shutdown = _StepShutdown if job.get("has_srun") else Shutdown
     code = worker.main(
         job,
         job["first"] + int(env["SLURM_ARRAY_TASK_ID"]),
         name,
         restarts + 1,
-        partial(Shutdown, _STOPPED if may_requeue else OUT_OF_REQUEUES, signal_lag=_SIGNAL_LAG),
+        partial(shutdown, _STOPPED if may_requeue else OUT_OF_REQUEUES, signal_lag=_SIGNAL_LAG),
         devices=list(filter(None, env.get("CUDA_VISIBLE_DEVICES", "").split(","))),
         root=Path(job["root"]),
         timeout_spans_tries=True,
@@ -54,13 +68,24 @@ def main(job: dict[str, Any]) -> int:
     return code
 
 
-def _requeue(name: str, restarts: int) -> None:
-    """Requeues this job, unless Slurm already has or someone has cancelled it."""
+def _job_name() -> str:
+    return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+
+
+def _shown(name: str) -> dict[str, str]:
     show = ["scontrol", "--oneliner", "show", "job", name]
     words = subprocess.check_output(show, encoding="utf-8", errors="replace").split()
-    job = dict(reversed([word.partition("=")[::2] for word in words]))  # the first of each name
-    was_preempted = job.get("PreemptTime", "None") != "None"
-    was_cut_short = job["JobState"] == "RUNNING" or job["Reason"] == "TimeLimit" or was_preempted
-    if was_cut_short and int(job["Restarts"]) == restarts:
+    return dict(reversed([word.partition("=")[::2] for word in words]))  # the first of each name
+
+
+def _was_preempted(job: dict[str, str]) -> bool:
+    return job.get("PreemptTime", "None") != "None"
+
+
+def _requeue(name: str, restarts: int) -> None:
+    """Requeues this job, unless Slurm already has or someone has cancelled it."""
+    job = _shown(name)
+    was_cut_short = job["JobState"] == "RUNNING" or job["Reason"] == "TimeLimit"
+    if (was_cut_short or _was_preempted(job)) and int(job["Restarts"]) == restarts:
         sys.stdout.flush()  # Slurm answers with a signal
         subprocess.check_call(["scontrol", "requeue", name])

@@ -119,6 +119,7 @@ class Arrays:
             "root": str(self.root),
             "first": first,
             "pack": max(map(len, plan.jobs)),
+            "has_srun": any(re.search(r"\bsrun\b", str(run.command)) for run in plan.runs),
             **({"key": self.key} if self.key else {}),
         }
         bootstrap = records.backend.url(self._bootstrap_key())
