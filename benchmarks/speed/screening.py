@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import sysconfig
+import time
 from pathlib import Path
 
 from benchmarks.speed.measuring import new_folder, timed
@@ -25,18 +26,21 @@ class NoScreen(Screen):
 def screening(scratch):
     def seconds(project, kind):
         store, screen = new_folder(scratch), kind(project, SECRETS)
+        began = time.process_time()
         spent = timed(lambda: snapshot_code(project, screen=screen).save(Store(str(store))))
+        of_cpus = time.process_time() - began
         shutil.rmtree(store)
-        return spent
+        return spent, of_cpus
 
     for title, fill in {"source": _source, "text": _text, "weights": _weights}.items():
         fill(project := new_folder(scratch))
         sizes = [path.stat().st_size for path in project.rglob("*") if path.is_file()]
-        turns = [(seconds(project, NoScreen), seconds(project, Screen)) for _ in range(9)]
-        without, screened = map(min, zip(*turns, strict=True))
+        turns = [(*seconds(project, NoScreen), *seconds(project, Screen)) for _ in range(9)]
+        without, cpu_without, screened, cpu = map(min, zip(*turns, strict=True))
         yield (
             f"A snapshot of {len(sizes):,} files of {title}, {sum(sizes) / 1e6:.0f} MB, with "
-            f"{len(SECRETS)} secrets: {screened:.2f} s, {screened / without - 1:+.0%} for screening"
+            f"{len(SECRETS)} secrets: {screened:.2f} s, {screened / without - 1:+.0%} to screen; "
+            f"{cpu:.2f} s of CPU time, {cpu / cpu_without - 1:+.0%}"
         )
         shutil.rmtree(project)
 
