@@ -1,5 +1,6 @@
 """Copies runs out of a store: their outputs, logs and metrics, a folder for each."""
 
+import itertools
 import json
 import logging
 import os
@@ -7,7 +8,7 @@ import posixpath
 import re
 import shutil
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,7 @@ from cloudrl.store.backend import Missing
 from cloudrl.store.layout import FILES, LOG, METRICS
 from cloudrl.store.manifest import RunFiles, StoredFile
 from cloudrl.store.paths import inside, locked, remove, replacing
-from cloudrl.store.workspace import Workspace
+from cloudrl.store.workspace import Workspace, parent_folders
 
 log = logging.getLogger(__name__)
 
@@ -144,6 +145,7 @@ def _download_outputs(files: Copies, attempts: int, target: Path, gone: set[str]
 
     for tries_left in reversed(range(_TRIES)):
         stored = {name: _portable(name, file) for name, file in files.outputs(attempts).items()}
+        _make_way(target, stored)
         stale = {n: f for n, f in stored.items() if n not in gone and not files.is_current(n, [f])}
         try:
             files.download(stale, target, done, target / _DRAFTS)
@@ -162,7 +164,9 @@ def _portable(name: str, file: StoredFile) -> StoredFile:
 def _from_folder(files: RunFiles, attempts: int, target: Path, gone: set[str]) -> None:
     workspace = Workspace(Path(files.backend.url(files.key(""))))
     workspace.adopt_leftovers()  # a run in progress still has its code there
-    for name in workspace.kept():
+    names = workspace.kept()
+    _make_way(target, (f"{FILES}/{name}" for name in names))
+    for name in names:
         source = workspace.path(name)
         try:
             with _draft(target, f"{FILES}/{name}") as draft:
@@ -177,6 +181,19 @@ def _from_folder(files: RunFiles, attempts: int, target: Path, gone: set[str]) -
         if record not in gone:
             with _draft(target, name) as draft:
                 write(files, attempts, draft)
+
+
+def _make_way(target: Path, names: Iterable[str]) -> None:
+    """Sets aside an earlier pull's file or link where a folder now goes, and the reverse."""
+    files = {name for name in names if ".." not in name.split("/")}  # which `inside` refuses
+    folders = parent_folders(files) - {FILES}
+    for name in sorted(files | folders):  # outer ones first, so that no link is followed
+        path = inside(target, name)
+        is_folder = path.is_dir() and not path.is_symlink()
+        if os.path.lexists(path) and is_folder != (name in folders):
+            asides = (path.with_name(f"{path.name}.earlier-{n}") for n in itertools.count(1))
+            aside = path.rename(next(each for each in asides if not os.path.lexists(each)))
+            log.warning("What an earlier pull put at %s is now %s.", path, aside.name)
 
 
 def _write_log(files: RunFiles, attempts: int, path: Path) -> bool:
