@@ -1,14 +1,19 @@
 """What a script writes above its folder, and the links that it makes, are kept."""
 
 import os
+import re
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import cloudrl
 from cloudrl.model.records import Settings
+from cloudrl.runner.checkpoints.files import SavedFiles
+from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.outputs.container import Container
+from cloudrl.runner.secrets import Secrets
 from cloudrl.store import links
 from cloudrl.store.run_folder import LEVELS
 from cloudrl.store.workspace import Workspace
@@ -132,7 +137,7 @@ def test_what_would_vanish_with_a_container_is_brought_in(attempt, tmp_path, mon
     image = tmp_path / "image"
     write(image / "app/old.py")
     monkeypatch.chdir(image / "app")
-    container = Container(workspace, Settings())
+    container = Container(workspace, Settings(), image)
     monkeypatch.setattr(container, "_began", os.stat("old.py").st_ctime + 1e-6)
     while not Path("model").exists() or os.stat("model").st_ctime <= os.stat("old.py").st_ctime:
         write("model")
@@ -146,6 +151,74 @@ def test_what_would_vanish_with_a_container_is_brought_in(attempt, tmp_path, mon
     shutil.rmtree(tmp_path / "one")
 
     assert stored(workspace).keys() == {"model", "cloudrl-above/results/a", "cloudrl-output/best"}
+
+
+def test_what_it_wrote_by_an_absolute_path_is_kept_and_not_scored(attempt, tmp_path, monkeypatch):
+    workspace, top = attempt(), tmp_path / "image"
+    write(top / "data/old")
+    (top / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(top / "tmp"))
+    container = Container(workspace, Settings(code="hash"), top)
+    home = container.lasting_home(str(top / "tmp"))
+    old = os.stat(top / "data/old").st_ctime
+    monkeypatch.setattr(container, "_began", old + 1e-6)
+    while not Path("own").exists() or os.stat("own").st_ctime <= old:
+        write("own")
+    for name in ("data/a.pt", f"{home}/metrics.jsonl", f"{home}/.netrc", "tmp/junk", "usr/x.py"):
+        write(top / name)
+
+    container.rescue()
+
+    kept = ["cloudrl-root/data/a.pt", "cloudrl-root/tmp/home/metrics.jsonl", "own"]
+    assert sorted(workspace.kept()) == kept
+    assert not any(map(MetricReader(workspace.path, print, Settings()).wants, kept))
+    assert not SavedFiles(workspace, "**/*.pt", tmp_path / "saves", Secrets([])).scan()
+
+
+@pytest.mark.slow
+def test_checkpoints_above_are_pruned_and_restored_where_they_were_saved(study):
+    study.write("cloudrl.yaml", "checkpoints: {glob: ../out/*.pt, keep: 1, metric: val_loss}")
+    study.write(
+        "train.sh",
+        """
+        mkdir ../out
+        for step in 100 200 300 400; do
+            echo "{\\"step\\": $step, \\"val_loss\\": $((step == 200 ? 1 : 5))}" >> metrics.jsonl
+            printf $step > ../out/step_$step.pt
+        done
+        """,
+    )
+    (run,) = cloudrl.submit(command=["sh", "train.sh"], name="a", seeds=1).runs
+    line = "cat {checkpoint} ../out/step_200.pt > seen; printf + >> {checkpoint} # {seed}"
+    (tuned,) = cloudrl.submit(command=["sh", "-c", line], name="b", restore="a:seed=1").runs
+
+    best = "cloudrl-above/out/step_200.pt"
+    assert run.checkpoints[0]["path"] == best
+    assert outputs(vars(run)).keys() == {best, "cloudrl-above/out/step_400.pt", "metrics.jsonl"}
+    assert outputs(vars(tuned)) == {"seen": "200200", best: "200+"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_bucket", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_later_pull_writes_through_no_link_of_an_earlier_one(study, request, in_bucket):
+    study.write(
+        "train.sh",
+        """
+        if [ ! -e one ]; then
+            mkdir one best; printf 1 | tee one/model > best/model; ln -s one latest; exit 1
+        fi
+        rm -r latest best; mkdir latest; printf 2 > latest/model; ln -s latest best
+        """,
+    )
+    study.write("cloudrl.yaml", "project: study")
+    store = f"s3://{request.getfixturevalue('stack').bucket}" if in_bucket else ".cloudrl"
+    for _ in range(2):
+        cloudrl.submit(command=["sh", "train.sh"], store=store)
+        (folder,) = cloudrl.pull(to="../pulled").values()
+
+    models = {each.name: (each / "model").read_text() for each in (folder / "files").iterdir()}
+    earlier = {"best.earlier-1": "1", "latest.earlier-1": "1"}
+    assert models == {"one": "1", "latest": "2", "best": "2", **earlier}
 
 
 @pytest.mark.slow
@@ -182,7 +255,7 @@ def test_each_run_pulls_its_own_after_a_retry(study, request, in_bucket):
 @pytest.mark.parametrize("code", [[], ["--no-code"]])
 def test_a_container_takes_nothing_with_it(study, stack, worker_image, queue, code):
     line = (
-        "mkdir ../results; for each in ../results/a b /tmp/c; do echo w > $each; done; "
+        "mkdir ../results; for each in ../results/a b /tmp/c ~/d; do echo w > $each; done; "
         'ln -s /tmp/c "$CLOUDRL_OUTPUT/c"'
     )
     study.write("cloudrl.yaml", "name: train")
@@ -192,5 +265,7 @@ def test_a_container_takes_nothing_with_it(study, stack, worker_image, queue, co
 
     (pulled,) = study.json("pull")["runs"]
 
-    names = ["cloudrl-above/results/a", "b", "cloudrl-output/c"]
-    assert outputs({"path": f"{pulled['path']}/files"}) == dict.fromkeys(names, "w\n")
+    files = outputs({"path": f"{pulled['path']}/files"})
+    (in_home,) = (name for name in files if re.fullmatch("cloudrl-root/.+/d", name))
+    names = ["cloudrl-above/results/a", "b", "cloudrl-output/c", in_home]
+    assert files == dict.fromkeys(names, "w\n")

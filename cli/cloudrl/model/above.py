@@ -1,10 +1,12 @@
-"""The names under which files above a run's folder are stored."""
+"""The names under which files outside a run's folder are stored."""
 
 from __future__ import annotations
 
 import re
 
 ABOVE = "cloudrl-above"  # stands for each `..`
+# Stands for a container's `/`. Its files may be of any run of a pack, so they are only kept.
+ROOT = "cloudrl-root/"
 
 
 def stored_name(path: str) -> str:

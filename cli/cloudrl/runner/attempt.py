@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.errors import CloudrlError, first_few
-from cloudrl.model.above import ABOVE
+from cloudrl.model.above import ABOVE, ROOT
 from cloudrl.model.causes import OUT_OF_MEMORY, explained
 from cloudrl.model.metric_files import no_metric_note
 from cloudrl.model.points import Segment
@@ -187,6 +187,8 @@ class Attempt:
         argv = with_pipefail(argv, folder)
         if self._settings.image and not root:
             self._container = Container(self._workspace, self._settings)
+            if "HOME" in env:
+                env["HOME"] = self._container.lasting_home(env["HOME"])
         shutdown, on_exit = self._job.shutdown, self._meter.see_exit
         if shutdown.is_due():  # preparing may have taken long
             raise Interrupted
@@ -312,10 +314,10 @@ class Attempt:
         workspace, warnings = self._workspace, self._observers.warnings
         kept = workspace.kept()
         if above := sorted(
-            n for n in kept if n.startswith(f"{ABOVE}/") and n not in workspace.code
+            n for n in kept if n.startswith((f"{ABOVE}/", ROOT)) and n not in workspace.code
         ):
             shown = self._secrets.redact_in_text(first_few(above))
-            warnings.append(f"what it wrote above its folder is among its outputs: {shown}")
+            warnings.append(f"what it wrote outside its folder is among its outputs: {shown}")
         if links := sorted(workspace.links.too_large):
             warnings.append(
                 f"the link {first_few(links)} leads to over 1 GiB of code or inputs, which are not "

@@ -12,6 +12,7 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from cloudrl.model.above import ROOT
 from cloudrl.model.checkpoint_names import is_draft
 from cloudrl.model.checkpoint_series import Saved
 from cloudrl.model.records import encode
@@ -53,7 +54,7 @@ class SavedFiles:
 
     def scan(self) -> bool:
         """Finds the outputs that match, or folders of them. Returns whether any has changed."""
-        matches = self._workspace.glob(self._glob)
+        matches = {path for path in self._workspace.glob(self._glob) if not path.startswith(ROOT)}
         matches = {path for path in matches if self._secrets.redact_in_text(path) == path}
         times: dict[str, float] = {}
         self._link_targets = set()

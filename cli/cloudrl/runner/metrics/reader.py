@@ -7,6 +7,7 @@ from collections import deque
 from functools import lru_cache, partial
 from typing import Callable, Iterable, Iterator
 
+from cloudrl.model.above import ROOT
 from cloudrl.model.globs import fits
 from cloudrl.model.metric_files import PRINTED, known_format, naturally, writer_of
 from cloudrl.model.points import Point
@@ -41,7 +42,8 @@ class MetricReader:
         self._join = lru_cache(maxsize=None)(lambda writer: parser_for(writer, patterns).joiner())
 
     def wants(self, name: str) -> bool:
-        return bool(known_format(name)) or any(fits(glob, name) for glob in self._globs)
+        is_log = bool(known_format(name)) or any(fits(glob, name) for glob in self._globs)
+        return is_log and not name.startswith(ROOT)
 
     def skip(self, names: Iterable[str]) -> None:
         """Treats whatever these files hold now as old: it is never reported."""

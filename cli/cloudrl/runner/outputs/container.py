@@ -2,34 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from cloudrl.model.above import ABOVE
+from cloudrl.model.above import ABOVE, ROOT
 from cloudrl.model.records import Settings
 from cloudrl.store.workspace import Workspace, is_cache
 
 _CLOCK_TICK = 0.02  # by which a file's time may lag
+# The file system standard's places for the system itself and for temporary files.
+_SYSTEM = ("bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "tmp", "usr", "var")
 
 
 class Container:
     """A container as it is just before the command starts."""
 
-    def __init__(self, workspace: Workspace, settings: Settings) -> None:
+    def __init__(self, workspace: Workspace, settings: Settings, top: Path = Path("/")) -> None:
         self._workspace = workspace
+        self._top = top
+        self._homes: list[Path] = []  # those that lie among the temporary files
+        self._rescued: set[Path] = set()
         self._mounts = tuple(f"{path}/" for path in settings.mounts.values())
         self._began = time.time() - _CLOCK_TICK
         # Without code, the command works in the image's own folder.
         folders = [] if settings.code else [Path.cwd(), *Path.cwd().parents]
+        self._runs = None if settings.code else Path.cwd() / "runs"
         self._before = {each: set(os.listdir(each)) for each in folders if os.access(each, os.R_OK)}
+
+    def lasting_home(self, home: str) -> str:
+        """Gives the command a home of its own, if that would be the folder of temporary files."""
+        if home != tempfile.gettempdir():
+            return home
+        self._homes = [Path(home, "home")]
+        self._homes[0].mkdir(exist_ok=True)
+        return str(self._homes[0])
 
     def rescue(self) -> None:
         self._copy_new_files()
         self._copy_link_targets()
+        self._copy_the_rest()
 
     def _copy_new_files(self) -> None:
         """Copies what is new in or above the working directory, and what has changed below it."""
@@ -43,7 +59,7 @@ class Container:
                 for path in self._files(folder / name):
                     if self._is_new(path):
                         stored = f"{ABOVE}/" * up + str(path.relative_to(folder))
-                        _copy(path, self._workspace.folder / stored)
+                        self._keep(path, self._workspace.folder / stored)
 
     def _copy_link_targets(self) -> None:
         """Replaces each link to something that the command made outside its folder by a copy."""
@@ -56,19 +72,43 @@ class Container:
             if any(self._files(target)) and all(map(self._is_new, self._files(target))):
                 link.unlink()
                 for path in self._files(target):
-                    _copy(path, link / path.relative_to(target))
+                    self._keep(path, link / path.relative_to(target))
 
-    def _files(self, path: Path) -> Iterator[Path]:
+    def _copy_the_rest(self) -> None:
+        """Copies what it wrote by an absolute path, less hidden files and the system's."""
+        places = [each for each in _visible(self._top) if each.name not in _SYSTEM]
+        for place in (*places, *self._homes):
+            for path in self._files(place, _visible):
+                with contextlib.suppress(FileNotFoundError):  # the rest of a pack is still at work
+                    if path not in self._rescued and self._is_new(path):
+                        stored = f"{ROOT}{path.relative_to(self._top)}"
+                        self._keep(path, self._workspace.folder / stored)
+
+    def _keep(self, source: Path, target: Path) -> None:
+        self._rescued.add(source)
+        if source != target:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)
+            try:
+                os.link(source, target, follow_symlinks=False)  # which needs no room
+            except OSError:
+                shutil.copy2(source, target, follow_symlinks=False)
+
+    def _files(
+        self, path: Path, children: Callable[[Path], Iterable[Path]] = Path.iterdir
+    ) -> Iterator[Path]:
+        if not os.path.lexists(path):  # it is gone, or in a folder that we may not enter
+            return
         if path.is_symlink() or path.is_file():
             yield path
         elif path.is_dir() and not self._is_left_alone(path):
-            for child in path.iterdir():
-                yield from self._files(child)
+            for child in children(path):
+                yield from self._files(child, children)
 
     def _is_left_alone(self, folder: Path) -> bool:
         """Recognises what is stored already, is not the run's, or is of no use afterwards."""
         return (
-            folder in (Path.cwd() / "runs", Path(tempfile.gettempdir()))
+            folder in (self._runs, self._workspace.home, Path(tempfile.gettempdir()))
             or os.path.ismount(folder)
             or not os.access(folder, os.R_OK | os.X_OK)
             or is_cache(str(folder))
@@ -78,8 +118,8 @@ class Container:
         return path.lstat().st_ctime >= self._began
 
 
-def _copy(source: Path, target: Path) -> None:
-    if source != target:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)
-        shutil.copy2(source, target, follow_symlinks=False)
+def _visible(folder: Path) -> list[Path]:
+    try:
+        return [each for each in folder.iterdir() if not each.name.startswith(".")]
+    except FileNotFoundError:
+        return []
