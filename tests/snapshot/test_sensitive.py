@@ -25,6 +25,7 @@ KEYS = {
     "setenv.sh": "export HUB=madeUpKnownToken",
     "long.csv": "." * (CHUNK - 5) + "madeUpKnownToken",
     "conf/hub.yaml": f"lr: 1\nhub_token: {RANDOM}\n",
+    "docker.json": json.dumps({"auths": {"r": {"auth": RANDOM}}}, separators=",:"),
     "keys.py": f'API_KEY = "sk-{RANDOM}"\n',
     "wandb_key.txt": f"{RANDOM}\n",
 }
@@ -120,6 +121,7 @@ def test_an_inputs_repository_loses_its_token_and_goes_if_it_tracks_a_key(tmp_pa
     [
         ({"Dockerfile": "COPY deploy /", "deploy": PEM}, {}, "deploy"),
         ({"requirements.txt": f"-i https://u:{RANDOM}@example.invalid"}, {}, "requirements.txt"),
+        ({"Dockerfile": f"ENV HUB_TOKEN={RANDOM}"}, {}, "Dockerfile sets HUB_TOKEN"),
         ({"Dockerfile": "ARG HUB_TOKEN"}, {"HUB_TOKEN": RANDOM}, "HUB_TOKEN"),
     ],
 )

@@ -200,6 +200,17 @@ def test_from_a_bucket_only_what_is_new_is_fetched(study, aws, stack, serve, mon
     wait_until(lambda: "out of date" not in shown(url, "head"))
 
 
+def test_no_credential_is_on_the_page(study, serve):
+    study.script("print(sys.argv); log(step=1, episodic_return=seed)")
+    (stored,) = cloudrl.submit(seeds=1, params={"hub-token": "madeUpTyped"}).runs
+    with (Path(stored.path).parent / "1/log.txt").open("a") as log:  # as an earlier release would
+        log.write("HF_TOKEN=madeUpStored\n")
+    (run,) = run_names(url := serve())
+
+    assert "HF_TOKEN=***" in shown(url, "run", run=run)
+    assert "madeUp" not in json.dumps(parts(url, run=run))
+
+
 def test_an_archive_is_shown_beside_todays_runs(study, serve):
     study.write("train.sh", 'echo \'{"step": 1, "loss": 1}\' > metrics.jsonl')
     settings = {"name": "train", "command": "sh train.sh", "seeds": 1}

@@ -48,11 +48,14 @@ class Recipe:
         return cls(root, variant, text, False, args, file, secrets)
 
     @cached_property
+    def _screen(self) -> Screen:
+        declared = [(name, os.environ[name]) for name in self.secrets if os.environ.get(name)]
+        return Screen(self.root, declared)
+
+    @cached_property
     def _context(self) -> Archive:
         names = (name for name in context_files(self.dockerfile, self.root) if name != DOCKERFILE)
-        declared = [(name, os.environ[name]) for name in self.secrets if os.environ.get(name)]
-        screen = Screen(self.root, declared)
-        return index_files({name: self.root / name for name in names}, {}, screen)
+        return index_files({name: self.root / name for name in names}, {}, self._screen)
 
     @property
     def files(self) -> list[str]:
@@ -95,6 +98,8 @@ class Recipe:
         )
         if needed := self._needed_secrets:
             raise Refused(f"Whoever pulls the image could read {described(needed)}. {fix}")
+        if reason := self._screen.by_content(DOCKERFILE, iter([self.dockerfile.encode()])):
+            raise Refused(f"{self.file} {reason}, which the image's history would show. {fix}")
         for name, value in self.args.items():
             is_declared = re.search(rf"(?m)^\s*(?i:ARG)\s.*\b{re.escape(name)}\b", self.dockerfile)
             if is_declared and is_credential(name, value):
