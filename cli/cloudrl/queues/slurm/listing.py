@@ -1,5 +1,6 @@
 """A user's jobs as `squeue` lists them, asked for seldom because a whole cluster shares it."""
 
+import re
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from cloudrl.queues.slurm.client import SlurmError, call, environment
 
 _FIELDS = ("ArrayJobID", "ArrayTaskID", "State", "RestartCnt", "exit_code", "SubmitTime", "Reason")
 _SEPARATOR = "|"
+_LOG = re.compile(r"/jobs/([^/]+)/(\d+)\+[^/]+\.log$")  # its plan, and its array's first job
 _SHORTEST_REUSE, _LONGEST_REUSE = 1.0, 31.0
 _LONG_WAIT = 60  # seconds of a command, after which it asks less than twice a minute
 
@@ -58,13 +60,13 @@ class Listing:
             self.asked = 0
 
     def _ask(self) -> dict[str, dict[int, Task]]:
-        columns = "".join(f"{field}:{_SEPARATOR}," for field in _FIELDS) + "Name:"  # any text
+        columns = "".join(f"{field}:{_SEPARATOR}," for field in (*_FIELDS, "Name")) + "STDOUT:"
         command = ["squeue", "--noheader", "--all", "--array", "--states=all"]
         command += [f"--user={self._user}", f"--Format={columns}"]
         plans: dict[str, dict[int, Task]] = {}
         for line in call(command, env=environment() | {"SLURM_TIME_FORMAT": "%s"}).splitlines():
-            *fields, name = line.strip().split(_SEPARATOR, len(_FIELDS))
-            *_, plan_id, first = ["", *name.split(".")]  # as `job_name` writes it
+            *fields, name_and_log = line.strip().split(_SEPARATOR, len(_FIELDS))  # any text
+            plan_id, first = _place_of(name_and_log)
             if len(fields) < len(_FIELDS) or not first.isdigit():
                 continue
             array, indexes, state, restarts, status, submitted, reason = fields
@@ -81,6 +83,15 @@ def listing_of(user: str) -> Listing:
     listings = _listings.get({})
     _listings.set(listings)
     return listings.setdefault(user, Listing(user))
+
+
+def _place_of(name_and_log: str) -> tuple[str, str]:
+    """Reads a job's plan and first index. Both texts have them, since a user may change either."""
+    if log := _LOG.search(name_and_log):
+        return log[1], log[2]
+    name = name_and_log.partition(f"{_SEPARATOR}/")[0].rstrip(_SEPARATOR)
+    *_, plan_id, first = ["", *name.split(".")]  # as `job_name` writes it
+    return plan_id, first
 
 
 def _exit_code(text: str) -> int:

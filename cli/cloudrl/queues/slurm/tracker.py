@@ -1,4 +1,4 @@
-"""Finds a plan's jobs again, by their names: no reply from sbatch and no `sacct` is needed."""
+"""Finds a plan's jobs again in squeue's list: no reply from sbatch and no `sacct` is needed."""
 
 import logging
 import time
