@@ -110,6 +110,15 @@ def test_links_hold_in_a_copy_and_in_the_next_attempt_which_gets_the_new_code(at
     assert os.readlink(copy / "chain") == "absolute"
 
 
+def test_the_output_folder_is_kept_though_a_library_tags_it_as_a_cache(attempt):
+    workspace = attempt()
+    for name in ("cloudrl-output/CACHEDIR.TAG", "cloudrl-output/model", "hub/CACHEDIR.TAG"):
+        write(name)
+    workspace.clear()
+
+    assert stored(workspace).keys() == {"cloudrl-output/CACHEDIR.TAG", "cloudrl-output/model"}
+
+
 def test_a_link_made_before_the_project_was_renamed_holds(attempt, tmp_path):
     attempt()
     write("model")

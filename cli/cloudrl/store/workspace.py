@@ -345,6 +345,7 @@ class Workspace:
                     (is_marked or entry.name == "__pycache__")
                     and self._is_staged
                     and name not in self._inputs
+                    and name != OUTPUT
                 ):
                     yield name, False
                 else:
