@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from cloudrl.queues.ray.cluster.task import run_on_node
 from cloudrl.queues.ray.job import SHIPPED
-from cloudrl.queues.shipping import runner_bundle
+from cloudrl.queues.shipping import bootstrap_text, runner_bundle
 from tests.testbed.tools import require
 
 pytestmark = pytest.mark.slow
@@ -165,3 +166,18 @@ def test_what_a_node_runs_needs_only_python_38(tmp_path):
     imports = "from cloudrl.queues.ray.cluster import heartbeat, needs, node, task"
 
     subprocess.run([python, "-c", imports], env={"PYTHONPATH": tmp_path / "runner.zip"}, check=True)
+
+
+def test_a_typed_credential_reaches_a_node_and_not_rays_record(dashboard, study):
+    study.script("tell('given', os.environ['HUB_TOKEN'])")
+    study.run("submit", "--queue", "ray", "--env", "HUB_TOKEN=madeUpHubToken")
+    (request,) = dashboard.jobs.values()
+    job = json.loads(request["runtime_env"]["env_vars"]["CLOUDRL_JOB"])
+    task = {"entry": "cloudrl.queues.ray.cluster.node:main", "index": 0, "try": 1}
+
+    code, _ = run_on_node(bootstrap_text(), json.dumps(job | task))
+
+    assert (code, study.told("given")) == (0, ["madeUpHubToken"])
+    assert "madeUp" not in json.dumps(request)
+    assert study.states() == ["succeeded"]
+    assert not list(study.root.rglob("sealed"))
