@@ -14,7 +14,7 @@ from tests.infra import readme
 from tests.testbed.cache import ROOT
 from tests.testbed.stack import NAMES
 
-pytestmark = pytest.mark.timeout(1200)  # the provider waits a fixed time for many resources
+pytestmark = pytest.mark.timeout(2400)  # the provider waits a fixed time for many resources
 
 STATE_BUCKET = "cloudrl-123456789012-us-east-1-state"
 
