@@ -15,12 +15,13 @@ import pytest
 
 from benchmarks.speed.measuring import new_folder, once
 from tests.testbed.slurm_cluster import slurm_cluster
+from tests.testbed.waiting import wait_until
 
 QUIET, WINDOW = 60, 120  # seconds before the count, and of it
 METADATA = "%file,%fstat,%statfs,getdents64,flock"
 # Quick until `slow` exists. It scores by its first argument.
 TRAIN = """\
-test -e "$SLOW" && exec sleep 3600
+test -e "$SLOW" && echo asleep > "$SLOW" && exec sleep 3600
 echo "{\\"step\\": 1, \\"return\\": $2}" > metrics.jsonl
 """
 SEARCH = ("tune", "--name", "it", "--set", "x=uniform(0,1)", "--seeds", "1", "--confirm", "1")
@@ -47,9 +48,10 @@ def waiting(scratch):
             commands[label] = process
 
         def start_and_wait(label, project, *arguments):
-            project.with_suffix(".slow").touch()
+            slow = project.with_suffix(".slow")
+            slow.touch()
             start(label, project, *arguments)
-            time.sleep(10)
+            wait_until(slow.read_text, timeout=300)
             start(f"  `wait` for {label}", project, "wait", "it")
 
         few, many, small, large, queued = (_project(scratch) for _ in range(5))
