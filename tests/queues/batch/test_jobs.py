@@ -143,13 +143,14 @@ def test_when_the_runner_never_starts_the_log_comes_from_cloudwatch(study, aws, 
 
 
 def test_without_code_it_runs_where_the_image_works(study, batch):
-    line = 'mkdir -p runs/a; pwd > runs/a/cwd; echo out > "$CLOUDRL_OUTPUT/o"; echo no > other'
+    line = 'mkdir -p runs/a; pwd > runs/a/cwd; echo out > "$CLOUDRL_OUTPUT/o"; echo too > other'
 
     result = study.json("submit", "--queue", "cpu", "--no-code", "--wait", "--", "sh", "-c", line)
 
     assert batch.stored(result["runs"][0]) == {
         "runs/a/cwd": b"/app\n",
         "cloudrl-output/o": b"out\n",
+        "other": b"too\n",
     }
 
 
