@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from cloudrl.errors import first_few
@@ -25,24 +25,32 @@ CHUNK = 2**20
 _KEY_FOLDERS = {".aws", ".ssh", ".gnupg"}
 _KEY_FILES = re.compile(
     r"\.env\..*|\.envrc|[._]netrc|\.pypirc|\.git-credentials|id_(rsa|dsa|ecdsa|ed25519).*"
-    r"|kaggle\.json|.*\.(env|pem|key|p12|pfx|ppk)",
+    r"|kaggle\.json",
     re.DOTALL,
 )
+_KEY_SUFFIXES = (".env", ".pem", ".key", ".p12", ".pfx", ".ppk")
 _PUBLIC = re.compile(rb"-----BEGIN[A-Z ]* (CERTIFICATE|PUBLIC KEY)-----")
 # PuTTY's and age's, and the DER of PKCS 1 and 8.
 _OTHER_KEYS = re.compile(
     rb"PuTTY-User-Key-File-|(#.*\n)*AGE-SECRET-KEY-1"
     rb"|0\x82[\0-\x20][\0-\xff]\x02\x01\0(\x02\x82|0\r\x06\t\*\x86H)"
 )
+_KEY_LABEL = re.compile(rb"VATE KEY")  # a rare first letter makes the search quick
 _LARGEST_SETTINGS = 2**14
 _CONSTANT = re.compile(rb"""\n(\w[\w.\[\]"']* ?= ?["'].{12,})""")
 _AN_ID = re.compile(r"[\da-f-]+")
 
 
 def is_named_like_a_key(name: str) -> bool:
-    *folders, own = name.split("/")
-    is_in_key_folder = folders[-1:] == [".env"] or not _KEY_FOLDERS.isdisjoint([*folders, own])
-    return is_in_key_folder or bool(_KEY_FILES.fullmatch(own))
+    folder, _, own = name.rpartition("/")
+    is_key = own in _KEY_FOLDERS or own.endswith(_KEY_SUFFIXES) or _KEY_FILES.fullmatch(own)
+    return bool(is_key) or _is_key_folder(folder)
+
+
+@lru_cache(maxsize=1024)
+def _is_key_folder(folder: str) -> bool:
+    parts = folder.split("/")
+    return parts[-1] == ".env" or not _KEY_FOLDERS.isdisjoint(parts)
 
 
 class Screen:
@@ -118,7 +126,7 @@ def _is_public(path: Path) -> bool:
 
 
 def _key_in(data: bytes) -> str | None:
-    has_pem = b" PRIVATE KEY" in data and PRIVATE_KEY.search(data.decode(errors="replace"))
+    has_pem = _KEY_LABEL.search(data) and PRIVATE_KEY.search(data.decode(errors="replace"))
     return "holds a private key" if has_pem or _OTHER_KEYS.match(data) else None
 
 
@@ -130,7 +138,7 @@ def _setting_in(name: str, data: bytes) -> str | None:
         word, stem = words[0].decode(errors="replace"), Path(name).stem
         if not is_plain(word) and word[0] not in "[{" and is_credential(stem, word):
             return "holds a credential"
-    if name.endswith(".py"):  # whose docstrings have examples
+    if name.endswith((".py", ".pyi")):  # whose docstrings have examples
         lines = _CONSTANT.findall(b"\n" + data)
     else:
         lines = lines_that_may_name_one(data)
