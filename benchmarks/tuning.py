@@ -14,10 +14,10 @@ import numpy as np
 import optuna
 import pandas as pd
 
-from cloudrl.model.pruning import value_at
-from cloudrl.tuning.history import Facts, History, Outcome
-from cloudrl.tuning.proposer import Proposer
-from cloudrl.tuning.strategy import Design, Strategy
+from cloudrl.control.policies.search.history import Facts, History, Outcome
+from cloudrl.control.policies.search.proposer import Proposer
+from cloudrl.control.policies.search.strategy import Design, Strategy
+from cloudrl.core.pruning import value_at
 
 TUNING, FRESH = [0, 1, 2, 3, 4], [5, 6, 7, 8, 9]
 CONFIRMING, UNSEEN = FRESH[:2], FRESH[2:]  # so that a confirmed score's bias can be measured

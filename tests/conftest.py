@@ -6,7 +6,7 @@ import pytest
 
 from tests.testbed.environment import isolate
 
-pytest.register_assert_rewrite("tests.queues.contract")
+pytest.register_assert_rewrite("tests.compute.queues.contract")
 
 pytest_plugins = [
     "pytester",
@@ -22,15 +22,15 @@ pytest_plugins = [
 LONGEST_FIRST = [
     "infra/test_deploying.py",
     "infra/test_command.py",
-    "images/test_dockerfiles.py",
+    "compute/images/test_dockerfiles.py",
     "test_install.py",
-    "queues/batch/test_chaos.py",
+    "compute/queues/batch/test_chaos.py",
     "integrations/test_rllib_training.py",
-    "queues/ray/test_cluster.py",
-    "queues/slurm/test_jobs.py",
-    "queues/slurm/test_requeues.py",
-    "queues/batch/test_jobs.py",
-    "tuning/test_tune.py",
+    "compute/queues/ray/test_cluster.py",
+    "compute/queues/slurm/test_jobs.py",
+    "compute/queues/slurm/test_requeues.py",
+    "compute/queues/batch/test_jobs.py",
+    "control/policies/test_tune.py",
 ]
 
 

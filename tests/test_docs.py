@@ -13,12 +13,12 @@ from urllib.request import urlopen
 import click
 import pytest
 
-from cloudrl.commands.main import cli
-from cloudrl.experiment.load import load_experiment
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.report_settings import ReportSettings
-from cloudrl.model.metric_files import FORMATS
-from cloudrl.queues.registry import full_spec
+from cloudrl.cli.main import cli
+from cloudrl.compute.queues.registry import full_spec
+from cloudrl.core.metrics.files import FORMATS
+from cloudrl.spec.load import load_experiment
+from cloudrl.spec.project import Project
+from cloudrl.spec.report_settings import ReportSettings
 from cloudrl_infra.export.recording import record
 from cloudrl_infra.settings import BudgetSettings, QueueSettings, Settings
 

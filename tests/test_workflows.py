@@ -11,11 +11,11 @@ import pytest
 from click.testing import CliRunner
 from ruamel.yaml import YAML
 
-from cloudrl.commands.main import cli
+from cloudrl.cli.main import cli
 from tests.testbed.tools import require
 
 ROOT = Path(__file__).parents[1]
-PIPELINE = ROOT / "cli/cloudrl/setup/starter/pipeline.yml"
+PIPELINE = ROOT / "cli/cloudrl/manage/starter/pipeline.yml"
 OURS = sorted((ROOT / ".github/workflows").iterdir())
 PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 VARIABLES = {

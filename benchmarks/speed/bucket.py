@@ -23,7 +23,7 @@ import sys, pathlib
 from functools import partial
 from multiprocessing import Pool
 if sys.argv[2] == "now":
-    from cloudrl.store.inputs import download_once
+    from cloudrl.core.store.inputs import download_once
     fetch = partial(download_once, "job", 4)
 else:
     from cloudrl.runner.workspace import download as fetch

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from benchmarks.speed.measuring import new_folder, timed
-from cloudrl.snapshot.archive import snapshot_code
-from cloudrl.snapshot.sensitive import Screen
-from cloudrl.store.root import Store
+from cloudrl.core.store.root import Store
+from cloudrl.spec.snapshot.archive import snapshot_code
+from cloudrl.spec.snapshot.sensitive import Screen
 
 SECRETS = [(f"KEY_{n}", hashlib.sha1(bytes([n])).hexdigest()) for n in range(5)]
 

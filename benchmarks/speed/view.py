@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 
 from benchmarks.speed.measuring import median, new_folder, timed
-from cloudrl.model.points import Point
-from cloudrl.store.metrics import as_lines
+from cloudrl.core.metrics.points import Point
+from cloudrl.core.store.metrics import as_lines
 
 CONFIGURATIONS, SEEDS, POINTS, IN_A_LINE, DISTINCT = 50, 10, 100_000, 100, 23
 _SETTLING = 15  # seconds, in which the server rests after scoring

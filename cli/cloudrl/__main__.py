@@ -1,3 +1,3 @@
-from cloudrl.commands.main import main
+from cloudrl.cli.main import main
 
 main()

@@ -6,8 +6,8 @@ from cloudrl.analysis.build import build_report
 from cloudrl.analysis.grouping import Grouping
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.traits import reported_traits
-from cloudrl.experiment.report_settings import ReportSettings
-from cloudrl.model.records import Run, Settings
+from cloudrl.core.records import Run, Settings
+from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.status import RunStatus
 
 STEPS = np.arange(1, 101) * 1000

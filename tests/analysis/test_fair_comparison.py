@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from cloudrl.analysis import objections
+from cloudrl.analysis import verdict_text as verdicts
 from cloudrl.analysis.gaps import is_reading
 from cloudrl.analysis.scoring import IMPORTED
-from cloudrl.render import verdicts
 from tests.analysis.made_up import STEPS, from_table, group, reported, run, winners
 
 SCORES = [{}, {"last": 20}, {"score": "auc"}, {"score": "best"}, {"score": "steps-to:80"}]

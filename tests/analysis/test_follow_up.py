@@ -6,9 +6,9 @@ import pytest
 
 import cloudrl
 from cloudrl.analysis.submit_line import submit_line
-from cloudrl.experiment.launchers import launched
-from cloudrl.experiment.spec import Experiment
-from cloudrl.model.records import Run, Settings
+from cloudrl.core.records import Run, Settings
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.launchers import launched
 
 SCRIPT = r"""
     noise=$(echo "$@" $A | cksum | cut -c1-4)

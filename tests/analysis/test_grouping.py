@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from cloudrl.analysis.grouping import Grouping
-from cloudrl.errors import Refused
-from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.core.errors import Refused
+from cloudrl.spec.report_settings import ReportSettings
 from tests.analysis.made_up import STEPS, group, reported, run, winners
 
 RUNS = [

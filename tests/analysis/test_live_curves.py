@@ -4,7 +4,7 @@ import pytest
 from cloudrl.analysis.curves import live_curve
 from cloudrl.analysis.intervals import mean_interval
 from cloudrl.analysis.thinning import downsampled
-from cloudrl.render.charts import Axis, LogAxis, mean_lines, value_axis
+from cloudrl.ui.charts import Axis, LogAxis, mean_lines, value_axis
 
 
 def flat(end, level):

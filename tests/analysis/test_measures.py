@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cloudrl.errors import Refused
-from cloudrl.render import verdicts
+from cloudrl.analysis import verdict_text as verdicts
+from cloudrl.core.errors import Refused
 from tests.analysis.made_up import STEPS, group, reported, run, winners
 
 

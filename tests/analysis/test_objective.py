@@ -5,7 +5,7 @@ import json
 import pytest
 
 import cloudrl
-from cloudrl.model.objective import Objective
+from cloudrl.core.metrics.objective import Objective
 
 
 @pytest.mark.parametrize(

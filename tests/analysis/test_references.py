@@ -1,7 +1,7 @@
 import pytest
 
 from cloudrl.analysis.references import read_references
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
 
 
 def read(tmp_path, text):

@@ -8,12 +8,12 @@ import pytest
 
 from benchmarks.calibration import overall_wins, wins
 from cloudrl.analysis import objections
+from cloudrl.analysis import verdict_text as verdicts
 from cloudrl.analysis.objections import FAILURES
 from cloudrl.analysis.scoring import Stretch
 from cloudrl.analysis.traits import traits
-from cloudrl.model.records import Run, Settings
-from cloudrl.render import verdicts
-from cloudrl.render.page import page
+from cloudrl.core.records import Run, Settings
+from cloudrl.ui.page import page
 from tests.analysis.made_up import STEPS, from_table, group, reported, run, winners
 
 

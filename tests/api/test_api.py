@@ -36,7 +36,7 @@ def test_every_public_name_is_found():
 
 def test_help_imports_nothing_heavy():
     heavy = {"boto3", "pydantic", "rich", "ruamel"}
-    code = f"import sys, cloudrl.commands.main; print({heavy} & set(sys.modules))"
+    code = f"import sys, cloudrl.cli.main; print({heavy} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

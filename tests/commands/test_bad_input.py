@@ -7,9 +7,9 @@ import tarfile
 
 import pytest
 
-from cloudrl.errors import CloudrlError
-from cloudrl.store import archives
-from cloudrl.store.folder import FolderBackend
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.store import archives
+from cloudrl.core.store.folder import FolderBackend
 from tests.testbed.tools import require
 
 pytestmark = pytest.mark.slow

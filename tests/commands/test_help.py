@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 import cloudrl
-from cloudrl.commands.main import cli
+from cloudrl.cli.main import cli
 
 pytestmark = pytest.mark.slow
 

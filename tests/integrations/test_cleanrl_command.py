@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from cloudrl import api
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.cleanrl.command import around_the_seed
 
 

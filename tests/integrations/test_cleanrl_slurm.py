@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.project import Project
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.cleanrl.benchmark import Benchmark
 from cloudrl.integrations.cleanrl.slurm_template import SlurmFlags, Template
+from cloudrl.spec.project import Project
 
 SIZED = """\
 #SBATCH --ntasks={{ntasks}} --gpus-per-task={{gpus_per_task}}

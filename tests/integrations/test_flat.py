@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from cloudrl.experiment.project import Project
 from cloudrl.integrations.flat import from_configs
+from cloudrl.spec.project import Project
 from tests.cli import outputs
 from tests.test_docs import example
 

@@ -13,15 +13,15 @@ import pytest
 from click.testing import CliRunner
 
 import cloudrl
-from cloudrl.commands.main import cli
-from cloudrl.commands.rllib import rllib
-from cloudrl.errors import Refused
+from cloudrl.cli.main import cli
+from cloudrl.cli.rllib import rllib
+from cloudrl.control.planning.requests import with_environment
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib import flags, program
 from cloudrl.integrations.rllib.config import todays_config
 from cloudrl.integrations.rllib.flags import _checker
 from cloudrl.integrations.rllib.metrics import RETURN, stop_limits
 from cloudrl.integrations.rllib.settings import Capacity
-from cloudrl.submit.requests import with_environment
 
 PPO = ("run", "--algo", "PPO", "--env", "CartPole-v1", "--stop", '{"timesteps_total": 9}')
 SWEEP = """

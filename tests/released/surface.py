@@ -32,7 +32,7 @@ CLASSES = {
     "cloudrl.results.report": "Aggregate Group Improvement Report ScoredRun",
     "cloudrl.results.statistics": "Comparison",
     "cloudrl.results.status": "Overview RunStatus Status",
-    "cloudrl.store.records": "Settings",
+    "cloudrl.core.store.records": "Settings",
 }
 INFRA = {
     "cloudrl_infra.account": "Account",
@@ -130,7 +130,7 @@ print(json.dumps(seen | {"after": look()}))
 
 
 def commands():
-    from cloudrl.commands.main import cli
+    from cloudrl.cli.main import cli
 
     return dict(_commands(cli, "cloudrl", None))
 

@@ -3,11 +3,11 @@ import os
 
 import pytest
 
-from cloudrl.model.points import Point, Segment
+from cloudrl.core.metrics.points import Point, Segment
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.checkpoints.files import SavedFiles
-from cloudrl.runner.checkpoints.keeper import Checkpoints
+from cloudrl.runner.checkpoints.retention import Checkpoints
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.workspace import Workspace
 
 RETURN = "episodic_return"
 VALUES = [10, 20, 100, 30, 5, 1]

@@ -9,13 +9,13 @@ import textwrap
 
 import pytest
 
-from cloudrl.model.records import Run
+from cloudrl.core.records import Run
+from cloudrl.core.store.layout import METRICS, ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.root import Store
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.outputs.full_disk import Appender
 from cloudrl.runner.outputs.mirror import Mirror
-from cloudrl.store.layout import METRICS, ExperimentStore
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.root import Store
-from cloudrl.store.workspace import Workspace
 
 _FILL = "cat /dev/zero > $BOARD/disk/other 2> /dev/null"
 _USE_ALL_INODES = "touch $(seq -f $BOARD/disk/other%g 300) 2> /dev/null"

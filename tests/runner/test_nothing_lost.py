@@ -94,7 +94,7 @@ def test_a_scorer_that_fails_ends_no_training_and_deletes_nothing(study):
         time.sleep(1)
         Path("done").touch()
     """)
-    fault = "import cloudrl.runner.checkpoints.keeper as c; c.Checkpoints.update = lambda *_: 1 / 0"
+    fault = "from cloudrl.runner.checkpoints.retention import *; Checkpoints.update = None"
     site = study.write("../site/sitecustomize.py", fault).parent
 
     with pytest.MonkeyPatch.context() as patch:

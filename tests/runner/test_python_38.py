@@ -4,7 +4,7 @@ import io
 import subprocess
 import zipfile
 
-from cloudrl.queues.shipping import runner_bundle
+from cloudrl.compute.queues.bundle import runner_bundle
 from tests.testbed.tools import require
 
 # That Python has no boto3, and importing a module calls none of it.

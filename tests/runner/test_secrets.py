@@ -13,10 +13,10 @@ from xml.sax import saxutils
 
 import pytest
 
+from cloudrl.core.store.root import Store
 from cloudrl.runner.masking import mask_file
 from cloudrl.runner.process.log import Log
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.root import Store
 from tests.cli import outputs
 
 SECRETS = [

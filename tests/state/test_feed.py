@@ -5,14 +5,14 @@ import math
 import numpy as np
 import pytest
 
-from cloudrl.model.points import Point
-from cloudrl.model.records import Claim, Run
+from cloudrl.core.metrics.points import Point
+from cloudrl.core.records import Claim, Run
+from cloudrl.core.store.layout import METRICS, ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.metrics import as_lines
+from cloudrl.core.store.root import Damaged, Store
 from cloudrl.state.feed import Feed, Spool, as_rows
 from cloudrl.state.history import timed_history
-from cloudrl.store.layout import METRICS, ExperimentStore
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import as_lines
-from cloudrl.store.root import Damaged, Store
 
 RUN = Run("id", 1, {}, ["train"])
 

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from cloudrl.model.records import AttemptReport, Claim, Plan, Run, Settings
-from cloudrl.queues.presence import present
+from cloudrl.compute.queues.plan_lock import present
+from cloudrl.core.records import AttemptReport, Claim, Plan, Run, Settings
+from cloudrl.core.store import rereading
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.root import Store
 from cloudrl.state import changes
-from cloudrl.state.ledger import Ledger
 from cloudrl.state.pace import Pace
+from cloudrl.state.reader import StateReader
 from cloudrl.state.summary import reporter
-from cloudrl.store import rereading
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.root import Store
 
 RUNS = [Run(f"{number:08x}", number, {}, ["true"]) for number in range(600)]
 
@@ -39,7 +39,7 @@ class Waiter:
         self.records.claim(RUNS[100], 1, Claim("live", "live", 1, "host", 0))
 
     def begin(self):
-        self._ledger = Ledger(self.records, self.records.backend.local_path(""))
+        self._ledger = StateReader(self.records, self.records.backend.local_path(""))
         self._pace, self._report = Pace(self._ledger), reporter(self._ledger, id)
 
     def go_on(self, until, event=None):

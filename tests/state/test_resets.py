@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import cloudrl
-from cloudrl.experiment.report_settings import ReportSettings
-from cloudrl.model.records import Plan, Run, Settings
+from cloudrl.core.records import Plan, Run, Settings
+from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.locate import Locator
 from cloudrl.state.resets import archive_numbers
-from cloudrl.viewing.watcher import Watcher
+from cloudrl.ui.live.watcher import Watcher
 
 
 def plans(*keys, is_search=False):
@@ -156,7 +156,7 @@ def test_a_search_that_was_reset_shows_only_its_new_runs(study):
         assert {int(run.params["x"]) for run in cloudrl.status(name).runs} == {whole}
     assert cloudrl.report("train@1").trials == []
     for name, is_search in (("train@1", False), ("train", True)):
-        watcher = Watcher([Locator().reader(name)], ReportSettings(), ())
+        watcher = Watcher([Locator().open_to_read(name)], ReportSettings(), ())
         with contextlib.closing(watcher):
             watcher.update()
         assert bool(watcher.scene.results.searches) == is_search

@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from cloudrl.model.records import END_MARKS, FINISHED, JobState, Plan, Run, Settings, State
+from cloudrl.core.records import END_MARKS, FINISHED, JobState, Plan, Run, Settings, State
 from cloudrl.state.run_view import RunView
 
 PLAN = Plan("p", 0, {"kind": "local", "name": "local"}, "host", None, Settings(), [], [])

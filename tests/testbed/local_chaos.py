@@ -10,7 +10,7 @@ from collections import Counter
 
 import psutil
 
-from cloudrl.store.root import Store
+from cloudrl.core.store.root import Store
 from tests.cli import is_alive
 from tests.testbed.chaos_runs import SCRIPT, SUBMIT, judge
 from tests.testbed.waiting import wait_until

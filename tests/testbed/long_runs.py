@@ -3,12 +3,12 @@
 import os
 from unittest import mock
 
-from cloudrl.model.records import Claim
+from cloudrl.core.records import Claim
+from cloudrl.core.store.layout import LOG, ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.root import Store
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.outputs.mirror import Mirror
-from cloudrl.store.layout import LOG, ExperimentStore
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.root import Store
-from cloudrl.store.workspace import Workspace
 from tests.testbed.environment import JOB_KEY
 
 MINUTES = 12

@@ -12,7 +12,7 @@ from unittest import mock
 import psutil
 import pytest
 
-from cloudrl.queues.ray.dashboard import Dashboard, RayError
+from cloudrl.compute.queues.ray.dashboard import Dashboard, RayError
 from tests.testbed.aws import serve
 from tests.testbed.tools import require
 from tests.testbed.waiting import wait_until

@@ -9,8 +9,8 @@ import numpy as np
 from cloudrl.analysis import across_tasks
 from cloudrl.analysis.report import Aggregate, Improvement, Profile, References, Report
 from cloudrl.analysis.significance import Array
-from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.labels import shown
+from cloudrl.core.errors import Refused, did_you_mean
+from cloudrl.spec.labels import shown
 
 _THRESHOLDS = 101
 _MOST_WITH_ALL_CHANCES = 10

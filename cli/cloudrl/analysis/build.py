@@ -23,8 +23,8 @@ from cloudrl.analysis.sequential import Rounds
 from cloudrl.analysis.significance import Share
 from cloudrl.analysis.statistics import Pair
 from cloudrl.analysis.tasks import NO_TASK
-from cloudrl.errors import first_few
-from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.core.errors import first_few
+from cloudrl.spec.report_settings import ReportSettings
 
 _MOST_COMPARISONS = 50_000
 _MOST_WITH_ALL_VERDICTS = 100

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from cloudrl.analysis.members import Member
-from cloudrl.errors import Refused, did_you_mean, first_few
-from cloudrl.model.metric_files import no_metric_note
-from cloudrl.model.objective import Objective
-from cloudrl.model.returns import return_metric
+from cloudrl.core.errors import Refused, did_you_mean, first_few
+from cloudrl.core.metrics.files import no_metric_note
+from cloudrl.core.metrics.objective import Objective
+from cloudrl.core.metrics.returns import return_metric
 from cloudrl.state.status import RunStatus
 
 _MOST_METRICS = 30

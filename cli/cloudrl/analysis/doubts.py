@@ -8,7 +8,7 @@ from cloudrl.analysis.gaps import is_finite
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.significance import Array
 from cloudrl.analysis.statistics import Objection
-from cloudrl.errors import first_few
+from cloudrl.core.errors import first_few
 
 _MOST_NAMED = 20
 _FEWEST_FOR_A_TREND = 4  # points

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from cloudrl.analysis.tasks import is_environment_key, is_usual_task_key
 from cloudrl.analysis.traits import Traits, reported_traits
-from cloudrl.experiment.labels import shown
-from cloudrl.model.records import Run, Settings
+from cloudrl.core.records import Run, Settings
+from cloudrl.spec.labels import shown
 
 RESETS = "resets"  # of the training; a run's id hashes it, and it sets no configuration apart
 CHECKPOINT_PATH = "checkpoint-path"

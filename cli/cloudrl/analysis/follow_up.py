@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.submit_line import submit_line
-from cloudrl.experiment.labels import VARIANT, shown, values_of
-from cloudrl.experiment.project import FILE_NAME
+from cloudrl.spec.labels import VARIANT, shown, values_of
+from cloudrl.spec.project import FILE_NAME
 from cloudrl.state.resets import ARCHIVE_MARK
 
 _MOST_SEEDS = 20, 100

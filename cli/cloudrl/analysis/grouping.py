@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.tasks import find_tasks
 from cloudrl.analysis.traits import Traits, differing
-from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.assignments import split_values
-from cloudrl.experiment.labels import VARIANT, meant, shown
-from cloudrl.experiment.report_settings import ReportSettings
-from cloudrl.experiment.values import scalar
+from cloudrl.core.errors import Refused, did_you_mean
+from cloudrl.spec.assignments import split_values
+from cloudrl.spec.labels import VARIANT, meant, shown
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.spec.values import scalar
 
 _MOST_NAMED = 10
 _UNNAMED = ("experiment", "command")  # their values need no key in a label

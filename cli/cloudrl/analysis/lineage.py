@@ -11,9 +11,9 @@ from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.statistics import Objection
 from cloudrl.analysis.traits import reported_traits
 from cloudrl.analysis.versions import CodeVersions, Versions
-from cloudrl.errors import CloudrlError
-from cloudrl.state.ledger import Ledger
+from cloudrl.core.errors import CloudrlError
 from cloudrl.state.parents import Parents
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 
 
@@ -63,53 +63,53 @@ def unevaluated(members: Sequence[Member], parents: Parents) -> Iterator[ScoredR
 
     Otherwise only the seeds that survived, or finished first, would be compared.
     """
-    for ledger, views, group in _trainings(members, parents):
+    for reader, views, group in _trainings(members, parents):
         evaluated = {view.run.id for view in group.values()}
         model, trained = next(iter(group.items()))
         for view in views.values():
             is_lost = view.state != "succeeded" and view.run.id not in evaluated
             if is_lost and _configuration(view) == _configuration(trained):
-                why = f"its training in '{ledger.name}' is {view.state.replace('_', ' ')}"
+                why = f"its training in '{reader.name}' is {view.state.replace('_', ' ')}"
                 failed = view.state in ("failed", "timed_out")
-                lost = replace(model.run, experiment=ledger.name, status=ledger.brief(view))
+                lost = replace(model.run, experiment=reader.name, status=reader.brief(view))
                 yield replace(lost, left_out=why, failed=failed)
 
 
 def inherit_objections(members: Sequence[Member], parents: Parents) -> None:
     """Tell evaluations which code trained their agents, and if that ignored its seed."""
-    versions: dict[Ledger, Versions] = {}
-    for ledger, views, group in _trainings(members, parents):
-        if ledger not in versions:
+    versions: dict[StateReader, Versions] = {}
+    for reader, views, group in _trainings(members, parents):
+        if reader not in versions:
             made_by = [view.plan.settings for view in views.values()]
-            code = CodeVersions((ledger.records, each) for each in made_by)
-            versions[ledger] = code.of(ledger.records, (each.code for each in made_by))
+            code = CodeVersions((reader.records, each) for each in made_by)
+            versions[reader] = code.of(reader.records, (each.code for each in made_by))
         trained = list(group.values())
-        is_one_agent = _are_copies(ledger, trained[:2]) and _are_copies(ledger, trained)
+        is_one_agent = _are_copies(reader, trained[:2]) and _are_copies(reader, trained)
         for member, view in group.items():
             member.run = replace(
                 member.run,
-                training_version=versions[ledger][view.plan.settings.code],
+                training_version=versions[reader][view.plan.settings.code],
                 inherited=in_training(IGNORED_SEED, member.run) if is_one_agent else None,
             )
 
 
 def _trainings(
     members: Sequence[Member], parents: Parents
-) -> Iterator[tuple[Ledger, dict[str, RunView], dict[Member, RunView]]]:
+) -> Iterator[tuple[StateReader, dict[str, RunView], dict[Member, RunView]]]:
     """Yield, for each group of evaluations, all the runs of its training and each one's own."""
-    groups: dict[tuple[Ledger, str], dict[Member, RunView]] = {}
+    groups: dict[tuple[StateReader, str], dict[Member, RunView]] = {}
     all_views = {}
     for member in members:
         if member.parent and member.run.trained_in and not member.run.stale:
-            ledger, views = parents.runs_beside(member.parent)
+            reader, views = parents.runs_beside(member.parent)
             if view := views.get(member.parent.id):
-                key = ledger, json.dumps(member.run.traits, sort_keys=True)
-                groups.setdefault(key, {})[member], all_views[ledger] = view, views
-    return ((ledger, all_views[ledger], group) for (ledger, _), group in groups.items())
+                key = reader, json.dumps(member.run.traits, sort_keys=True)
+                groups.setdefault(key, {})[member], all_views[reader] = view, views
+    return ((reader, all_views[reader], group) for (reader, _), group in groups.items())
 
 
-def _are_copies(ledger: Ledger, views: Sequence[RunView]) -> bool:
-    members = map(Member, [ledger] * len(views), views, ledger.details(views))
+def _are_copies(reader: StateReader, views: Sequence[RunView]) -> bool:
+    members = map(Member, [reader] * len(views), views, reader.details(views))
     runs = [member.with_points(name) for member in members for name in member.returns[:1]]
     return has_copies([run.points[1] for run in runs if run.points is not None])
 

@@ -9,8 +9,8 @@ import numpy as np
 from cloudrl.analysis.gaps import by_step, gaps, is_finite, is_within, long_gaps, values_at
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun, Scores, Stretch, diverged, with_score
 from cloudrl.analysis.significance import Array
-from cloudrl.errors import Refused
-from cloudrl.experiment.report_settings import ScoreRule
+from cloudrl.core.errors import Refused
+from cloudrl.spec.report_settings import ScoreRule
 
 _MOST_BINS = 100
 _UNLIKE_RATES = 1.25

@@ -13,16 +13,16 @@ from cloudrl.analysis.gaps import is_reading
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.traits import Traits, reported_traits
 from cloudrl.analysis.translations import read_translation
-from cloudrl.experiment.labels import VARIANT
-from cloudrl.model.records import Parent, Run
-from cloudrl.model.returns import return_candidates
+from cloudrl.core.metrics.returns import return_candidates
+from cloudrl.core.records import Parent, Run
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.root import Damaged
+from cloudrl.spec.labels import VARIANT
 from cloudrl.state.feed import Rows, as_rows
 from cloudrl.state.history import placed_history, timed_history
-from cloudrl.state.ledger import Ledger
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.root import Damaged
 
 _REACHED = re.compile(r"reached ((.+?) [<>]=? [^\s;]+)")
 
@@ -32,31 +32,31 @@ class Member:
 
     def __init__(
         self,
-        ledger: Ledger,
+        reader: StateReader,
         view: RunView,
         status: RunStatus,
         asked: float = 0,
         parent: Parent | None = None,
     ) -> None:
-        records, run, settings = ledger.records, view.run, view.plan.settings
+        records, run, settings = reader.records, view.run, view.plan.settings
         self.is_evaluation = is_evaluation(run, settings)
         traits_of = evaluation_traits if self.is_evaluation else reported_traits
 
         def traits(run: Run) -> Traits:
             variant = {VARIANT: run.variant} if run.variant else {}
-            return {**variant, "experiment": ledger.name, **traits_of(run, settings)}
+            return {**variant, "experiment": reader.name, **traits_of(run, settings)}
 
         base = None if run.base_params is None else traits(replace(run, params=run.base_params))
-        report = ledger.report(view) if status.metrics else None
+        report = reader.report(view) if status.metrics else None
         self._stored, self._secondary = run, report.secondary if report else []
         self._stepless = report.stepless if report else None
-        self._feed = ledger.feeds.get(run.key)
+        self._feed = reader.feeds.get(run.key)
         self.records, self.parent = records, parent
         self.earliest_end = view.plan.created + (status.seconds or 0)
         self.files = RunFiles(records, run)
-        trained_in = parent.experiment if parent else ledger.name.removesuffix("-eval")
+        trained_in = parent.experiment if parent else reader.name.removesuffix("-eval")
         self.run = ScoredRun(
-            ledger.name,
+            reader.name,
             status,
             settings,
             traits(run),

@@ -11,7 +11,7 @@ from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
 from cloudrl.analysis.significance import FEWEST_SEEDS, Array
 from cloudrl.analysis.statistics import Objection
 from cloudrl.analysis.translations import unshared_fixes
-from cloudrl.model.returns import is_episode_return
+from cloudrl.core.metrics.returns import is_episode_return
 from cloudrl.state.resets import ARCHIVE_MARK
 
 PAST_COINCIDENCE = 5  # different values in a curve; with fewer, two seeds may agree by chance

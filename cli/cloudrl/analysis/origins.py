@@ -8,7 +8,7 @@ from cloudrl.analysis.notes import first_few
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.versions import CodeVersions
-from cloudrl.errors import listed
+from cloudrl.core.errors import listed
 
 Kind = TypeVar("Kind", bound=Hashable)
 

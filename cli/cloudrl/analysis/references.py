@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.analysis.report import References
-from cloudrl.errors import Refused
-from cloudrl.experiment.text_file import read_text
-from cloudrl.experiment.yaml_file import read_mapping
-from cloudrl.model.metric_files import guess_delimiter
+from cloudrl.core.errors import Refused
+from cloudrl.core.metrics.files import guess_delimiter
+from cloudrl.spec.text_file import read_text
+from cloudrl.spec.yaml_file import read_mapping
 
 _LOW, _HIGH = {"min", "low", "random"}, {"max", "high", "human", "expert"}
 _TASK = re.compile("task|env|game|name", re.IGNORECASE)

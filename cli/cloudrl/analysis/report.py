@@ -7,8 +7,8 @@ from typing import Any
 from cloudrl.analysis.intervals import Interval
 from cloudrl.analysis.scoring import ScoredRun, Stretch
 from cloudrl.analysis.statistics import Comparison, Objection
-from cloudrl.experiment.labels import title
-from cloudrl.experiment.report_settings import ReportSettings
+from cloudrl.spec.labels import title
+from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.tuning import Trial
 
 References = dict[str, tuple[float, float]]  # by task, the scores that count as 0 and as 1

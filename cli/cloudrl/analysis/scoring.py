@@ -13,8 +13,8 @@ from cloudrl.analysis.statistics import Objection
 from cloudrl.analysis.thinning import downsampled
 from cloudrl.analysis.traits import Traits
 from cloudrl.analysis.translations import Translation
-from cloudrl.model.records import Settings
-from cloudrl.model.software import Software
+from cloudrl.core.records import Settings
+from cloudrl.core.software import Software
 from cloudrl.state.status import RunStatus
 
 DEFAULT_LAST = 10

@@ -20,13 +20,13 @@ from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
 from cloudrl.analysis.traits import differing
 from cloudrl.analysis.versions import CodeVersions
-from cloudrl.errors import Refused, listed
-from cloudrl.experiment.labels import values_of
-from cloudrl.experiment.report_settings import ReportSettings
-from cloudrl.model.points import Point
+from cloudrl.core.errors import Refused, listed
+from cloudrl.core.metrics.points import Point
+from cloudrl.spec.labels import values_of
+from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.history import readable_history
-from cloudrl.state.ledger import Ledger
 from cloudrl.state.parents import Parents
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.software import software_by_run
 
@@ -41,15 +41,15 @@ class Study:
 
     def __init__(
         self,
-        views: Mapping[Ledger, Sequence[RunView]],
+        views: Mapping[StateReader, Sequence[RunView]],
         settings: ReportSettings,
         from_file: Collection[str] = (),
     ) -> None:
-        self.views, self._ledgers = views, list(views)
+        self.views, self._readers = views, list(views)
         self._settings = settings
         self._grouping = Grouping(settings, from_file)
-        self._parents = {ledger: Parents(ledger) for ledger in views}
-        members = [each for ledger, own in views.items() for each in self._read(ledger, own)]
+        self._parents = {reader: Parents(reader) for reader in views}
+        members = [each for reader, own in views.items() for each in self._read(reader, own)]
         self._members = list(compress(members, self._grouping.takes([m.run for m in members])))
         keys = differing([member.run.traits for member in self._members])
         self._differing = [key for key in keys if key != "experiment"]
@@ -57,18 +57,18 @@ class Study:
         if settings.last is None and all(member.is_evaluation for member in self._members):
             self._grouping.settings = settings.model_copy(update={"last": DEFAULT_LAST})
 
-    def _read(self, ledger: Ledger, views: Sequence[RunView]) -> list[Member]:
-        asked = {run.key: plan.created for plan in reversed(ledger.plans) for run in plan.runs}
+    def _read(self, reader: StateReader, views: Sequence[RunView]) -> list[Member]:
+        asked = {run.key: plan.created for plan in reversed(reader.plans) for run in plan.runs}
         members = [
-            Member(ledger, view, status, asked.get(view.run.key, 0), self._parents[ledger].of(view))
-            for view, status in zip(views, ledger.details(views), strict=True)
+            Member(reader, view, status, asked.get(view.run.key, 0), self._parents[reader].of(view))
+            for view, status in zip(views, reader.details(views), strict=True)
         ]
         kept = without_superseded(members)
         _count_only_ended(kept)
-        _count_picks(kept, ledger, views[0].run.generation if views else 0)
+        _count_picks(kept, reader, views[0].run.generation if views else 0)
         if dropped := len(members) - len(kept):
             self._grouping.notes.append(
-                f"{dropped:,} runs of '{ledger.name}' are left out, as later ones took their place."
+                f"{dropped:,} runs of '{reader.name}' are left out, as later ones took their place."
             )
         return kept
 
@@ -84,11 +84,11 @@ class Study:
         lost = list(self._trace_checkpoints())
         runs = self._with_points(members)
         code = CodeVersions((each.records, each.run.settings) for each in self._members)
-        for ledger, views in self.views.items():
-            own = {n: run for n, run in enumerate(runs) if run.experiment == ledger.name}
+        for reader, views in self.views.items():
+            own = {n: run for n, run in enumerate(runs) if run.experiment == reader.name}
             made_by = (run.settings.code for run in own.values() if run.points is not None)
-            versions = code.of(ledger.records, made_by)
-            software = software_by_run(ledger, [v for v in views if v.state == "succeeded"])
+            versions = code.of(reader.records, made_by)
+            software = software_by_run(reader, [v for v in views if v.state == "succeeded"])
             for n, run in own.items():
                 version = versions.get(run.settings.code)
                 runs[n] = replace(run, code_version=version, software=software.get(run.status.id))
@@ -107,9 +107,9 @@ class Study:
 
     def _trace_checkpoints(self) -> Iterator[ScoredRun]:
         """Marks the runs whose checkpoints are stale, and yields those that were not evaluated."""
-        for ledger, parents in self._parents.items():
-            own = [member for member in self._members if member.records is ledger.records]
-            if ledger.archive is None:  # an archive is known to be of earlier runs
+        for reader, parents in self._parents.items():
+            own = [member for member in self._members if member.records is reader.records]
+            if reader.archive is None:  # an archive is known to be of earlier runs
                 for member in own:
                     member.run = replace(member.run, stale=staleness(member, parents))
                 inherit_objections(own, parents)
@@ -185,8 +185,8 @@ class Study:
     def _map(self, read: Callable[[Member], Result], members: list[Member]) -> list[Result]:
         return [
             result
-            for ledger in self._ledgers
-            for result in ledger.map(read, [m for m in members if m.records is ledger.records])
+            for reader in self._readers
+            for result in reader.map(read, [m for m in members if m.records is reader.records])
         ]
 
 
@@ -202,9 +202,9 @@ def _count_only_ended(members: Sequence[Member]) -> None:
             member.run = replace(member.run, asked=max([member.run.asked, *passed]))
 
 
-def _count_picks(members: Sequence[Member], ledger: Ledger, generation: int) -> None:
+def _count_picks(members: Sequence[Member], reader: StateReader, generation: int) -> None:
     """Counts a search's looks by its picks, since it sends one pick's seeds in several plans."""
-    planned = (run for plan in ledger.plans for run in plan.runs if run.role == "confirming")
+    planned = (run for plan in reader.plans for run in plan.runs if run.role == "confirming")
     trials = list(dict.fromkeys(run.trial for run in planned if run.generation == generation))
     for member in members:
         if member.run.status.role == "confirming":

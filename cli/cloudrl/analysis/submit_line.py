@@ -8,15 +8,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.parsing import stop_rule
-from cloudrl.experiment.project import FILE_NAME, STORE_FOLDER
-from cloudrl.experiment.spec import DEFAULT_QUEUE, Experiment
-from cloudrl.experiment.typed_secrets import TypedSecrets
-from cloudrl.model.programs import PORT
-from cloudrl.model.records import Settings
-from cloudrl.model.stop_rule import StopRule
-from cloudrl.queues.registry import open_queue
+from cloudrl.compute.queues.registry import open_queue
+from cloudrl.core.errors import Refused
+from cloudrl.core.programs import PORT
+from cloudrl.core.records import Settings
+from cloudrl.core.stop_rule import StopRule
+from cloudrl.spec.experiment import DEFAULT_QUEUE, Experiment
+from cloudrl.spec.parsing import stop_rule
+from cloudrl.spec.project import FILE_NAME, STORE_FOLDER
+from cloudrl.spec.typed_secrets import TypedSecrets
 
 _NEEDS = {
     "gpus": "{:g}",

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from cloudrl.analysis.traits import Traits
-from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.labels import shown
+from cloudrl.core.errors import Refused, did_you_mean
+from cloudrl.spec.labels import shown
 
 NO_TASK = "none"
 

@@ -4,9 +4,9 @@ import re
 import shlex
 from typing import Any
 
-from cloudrl.experiment.labels import shown
-from cloudrl.experiment.values import scalar
-from cloudrl.model.records import Run, Settings
+from cloudrl.core.records import Run, Settings
+from cloudrl.spec.labels import shown
+from cloudrl.spec.values import scalar
 
 # An evaluation takes these over from training, so they are part of its runs' ids.
 TASK_KEYS = ("env-id", "env_id", "env", "env-name", "env_name")

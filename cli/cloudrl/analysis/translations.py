@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from cloudrl.core.records import Settings
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.root import Damaged
 from cloudrl.integrations.rllib import program
-from cloudrl.model.records import Settings
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.root import Damaged
 
 _RECORD = "translation.json"
 

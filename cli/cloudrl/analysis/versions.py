@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import combinations
 
-from cloudrl.errors import listed
-from cloudrl.model.records import Settings
-from cloudrl.snapshot.archive import stored_index
-from cloudrl.snapshot.index import changed_code
-from cloudrl.store.layout import ExperimentStore
+from cloudrl.core.errors import listed
+from cloudrl.core.records import Settings
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.spec.snapshot.archive import stored_index
+from cloudrl.spec.snapshot.index import changed_code
 
 Versions = dict[str | None, str | None]
 

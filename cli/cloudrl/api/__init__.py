@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from cloudrl.api import infra as infra
     from cloudrl.api import rllib as rllib
     from cloudrl.api.checkouts import checkout
-    from cloudrl.api.clearing import gc, rm
+    from cloudrl.api.deletion import gc, rm
     from cloudrl.api.importing import import_runs
     from cloudrl.api.projects import build, doctor, init, schema
     from cloudrl.api.reports import figure, report, results
@@ -26,14 +26,14 @@ if TYPE_CHECKING:
     from cloudrl.api.tuning import tune
     from cloudrl.api.viewing import view
     from cloudrl.api.waiting import wait
-    from cloudrl.images.build import Built
-    from cloudrl.setup.doctor import Finding
-    from cloudrl.state.checkout import Checkout
-    from cloudrl.state.clearing.freed import Garbage, Removal
+    from cloudrl.compute.images.build import Built
+    from cloudrl.manage.checkout import Checkout
+    from cloudrl.manage.doctor import Finding
     from cloudrl.state.cost import Quote
+    from cloudrl.state.freed import Garbage, Removal
     from cloudrl.state.status import Overview, RunStatus, Status
     from cloudrl.state.tuning import Pick, Trial, Tuning
-    from cloudrl.viewing.viewer import Viewer
+    from cloudrl.ui.live.viewer import Viewer
 
 __all__ = [
     "Aggregate",
@@ -87,7 +87,7 @@ _HOMES = {
     "analysis.scoring": ("ScoredRun",),
     "analysis.statistics": ("Comparison",),
     "api.checkouts": ("checkout",),
-    "api.clearing": ("gc", "rm"),
+    "api.deletion": ("gc", "rm"),
     "api.importing": ("import_runs",),
     "api.projects": ("build", "doctor", "init", "schema"),
     "api.reports": ("figure", "report", "results"),
@@ -96,14 +96,14 @@ _HOMES = {
     "api.tuning": ("tune",),
     "api.viewing": ("view",),
     "api.waiting": ("wait",),
-    "images.build": ("Built",),
-    "setup.doctor": ("Finding",),
-    "state.checkout": ("Checkout",),
+    "compute.images.build": ("Built",),
+    "manage.doctor": ("Finding",),
+    "manage.checkout": ("Checkout",),
     "state.cost": ("Quote",),
-    "state.clearing.freed": ("Garbage", "Removal"),
+    "state.freed": ("Garbage", "Removal"),
     "state.status": ("Overview", "RunStatus", "Status"),
     "state.tuning": ("Pick", "Trial", "Tuning"),
-    "viewing.viewer": ("Viewer",),
+    "ui.live.viewer": ("Viewer",),
 }
 
 

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import IO, Any, ParamSpec, TypeVar, cast
 
 from cloudrl import api
-from cloudrl.errors import CloudrlError, Refused
-from cloudrl.experiment.project import Project
+from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.spec.project import Project
 from cloudrl.state.drivers import log_path
 from cloudrl.state.status import Status
 
@@ -143,7 +143,7 @@ class _Caller(logging.Handler):
 
     def finish(self, status: Status) -> None:
         if self._show:
-            from cloudrl.render.terminal import print_outcome
+            from cloudrl.ui.terminal.status import print_outcome
 
             print_outcome(status, as_json=False, columns=())
         else:
@@ -164,6 +164,6 @@ class _Caller(logging.Handler):
         started = sum(run.held for run in status.runs)
         with self.connection:
             self.connection.send(("status", replace(status, detached=True, started=started)))
-        from cloudrl.render.board import Board  # only now, as it looks at where it prints
+        from cloudrl.ui.terminal.progress import Board  # only now, as it looks at where it prints
 
         return Board().update

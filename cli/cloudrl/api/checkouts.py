@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.experiment.types import Region
-from cloudrl.snapshot.rules import IGNORE_FILE
-from cloudrl.state.checkout import Checkout, check_out
+from cloudrl.manage.checkout import Checkout, check_out
+from cloudrl.spec.snapshot.rules import IGNORE_FILE
+from cloudrl.spec.types import Region
 from cloudrl.state.locate import Locator
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def checkout(
     >>> checkout("ppo", "seed=3", to="../again").packages["torch"]
     """
     locator, folder = Locator(store, stack, project, region), Path(os.path.abspath(to))
-    result = check_out(locator.reader(name), run, folder, attempt, inputs)
+    result = check_out(locator.open_to_read(name), run, folder, attempt, inputs)
     if locator.project.local_store.exists() and folder.is_relative_to(locator.project.root):
         log.warning(
             "%s lies in the project, where a submission takes it for code unless git or %s "

@@ -10,18 +10,18 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from cloudrl.api import submitting
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.errors import Refused
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import DEFAULT_QUEUE
-from cloudrl.images import publish
-from cloudrl.images.reference import Reference
+from cloudrl.compute.images import publish
+from cloudrl.compute.images.reference import Reference
+from cloudrl.compute.queues.registry import implied_queue, queue_class
+from cloudrl.compute.queues.secrets import WANDB_KEY
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.cleanrl import SubmitExp
 from cloudrl.integrations.cleanrl.benchmark import Benchmark
 from cloudrl.integrations.cleanrl.slurm_template import SlurmFlags, Template
 from cloudrl.integrations.wandb.settings import use_typed_key
-from cloudrl.queues.registry import implied_queue, queue_class
-from cloudrl.queues.secrets import WANDB_KEY
-from cloudrl.snapshot.own_files import remember_written
+from cloudrl.spec.experiment import DEFAULT_QUEUE
+from cloudrl.spec.project import Project
+from cloudrl.spec.snapshot.own_files import remember_written
 from cloudrl.state.status import Status
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 
 from pydantic import ValidationError, validate_call
 
-from cloudrl.errors import CloudrlError, Refused, did_you_mean
+from cloudrl.core.errors import CloudrlError, Refused, did_you_mean
 
 PathLike = str | os.PathLike[str]
 

@@ -6,20 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.errors import Refused
-from cloudrl.experiment.keys import Scope
-from cloudrl.experiment.load import load_experiment
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.types import Region
-from cloudrl.importing.record import import_logs
-from cloudrl.model.records import Settings
-from cloudrl.state.ledger import Ledger
+from cloudrl.core.errors import Refused
+from cloudrl.core.records import Settings
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.root import Store
+from cloudrl.manage.importing.record import import_logs
+from cloudrl.spec.keys import Scope
+from cloudrl.spec.load import load_experiment
+from cloudrl.spec.project import Project
+from cloudrl.spec.types import Region
 from cloudrl.state.locate import prefer_region, store_from_environment
+from cloudrl.state.reader import StateReader
 from cloudrl.state.recent import remember, store_url
 from cloudrl.state.status import Status
 from cloudrl.state.summary import status_of
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.root import Store
 
 
 @guarded
@@ -51,8 +51,8 @@ def import_runs(
     flags |= {"metrics_file": metrics_file, "metrics_pattern": metrics_pattern}
     asked = load_experiment(here, here.file, flags, Scope.SCRIPT)
     url = store_url(asked.store, here.root) if asked.store else str(here.local_store)
-    ledger = Ledger(ExperimentStore(Store(url), asked.project, name), here.root)
+    reader = StateReader(ExperimentStore(Store(url), asked.project, name), here.root)
     settings = Settings(metrics_file=asked.metrics_file, metrics_pattern=asked.metrics_pattern)
-    count = import_logs(ledger, [os.fspath(each) for each in patterns], settings)
-    remember(here, ledger.records, region, None)
-    return replace(status_of(ledger, list(ledger.read().values())), started=count)
+    count = import_logs(reader, [os.fspath(each) for each in patterns], settings)
+    remember(here, reader.records, region, None)
+    return replace(status_of(reader, list(reader.read().values())), started=count)

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.aws.stack import find_stack
-from cloudrl.errors import Refused
-from cloudrl.experiment.project import Project
+from cloudrl.compute.aws.stack import find_stack
+from cloudrl.core.errors import Refused
+from cloudrl.spec.project import Project
 from cloudrl.state.locate import prefer_region
 
 if TYPE_CHECKING:
-    from cloudrl.aws.deploy.deployment import Deployment
-    from cloudrl.aws.deploy.sharing import SharedState
+    from cloudrl.compute.aws.deploy.deployment import Deployment
+    from cloudrl.compute.aws.deploy.sharing import SharedState
 
 Output = Callable[[str], object]
 Confirm = Callable[[str], bool] | Literal[True]
@@ -41,8 +41,8 @@ def up(
     Without a yes from `confirm`, it refuses to end live jobs, or to delete results, images or logs.
     """
     deployment, shared = _open(stack, region)
-    from cloudrl.aws.deploy import data, usage
-    from cloudrl.aws.deploy.engine import Engine
+    from cloudrl.compute.aws.deploy import data, usage
+    from cloudrl.compute.aws.deploy.engine import Engine
 
     settings = deployment.config(Path(config) if config else None, changes or {})
     checked, _ = deployment.check(settings)
@@ -87,8 +87,8 @@ def destroy(
 ) -> None:
     """Removes the stack and its job logs. Results and images stay, unless deleteDataOnDestroy."""
     deployment, shared = _open(stack, region)
-    from cloudrl.aws.deploy import usage
-    from cloudrl.aws.deploy.engine import Engine
+    from cloudrl.compute.aws.deploy import usage
+    from cloudrl.compute.aws.deploy.engine import Engine
 
     engine = Engine(deployment, output)
     destruction = engine.destruction()
@@ -111,7 +111,7 @@ def destroy(
 def outputs(*, stack: str | None = None, region: str | None = None) -> dict[str, Any]:
     """Returns the stack's bucket, repository, queues and policy."""
     deployment, _ = _open(stack, region)
-    from cloudrl.aws.deploy.engine import Engine, NoState
+    from cloudrl.compute.aws.deploy.engine import Engine, NoState
 
     try:
         return Engine(deployment, None).outputs()
@@ -140,7 +140,7 @@ def export(
 ) -> Path:
     """Writes the same resources as JSON for Terraform or OpenTofu. Returns the file."""
     deployment, _ = _open(stack, region, needs_cli=False)
-    from cloudrl.aws.deploy.export import export
+    from cloudrl.compute.aws.deploy.export import export
 
     settings = deployment.config(Path(config) if config else None, changes or {})
     return export(*deployment.check(settings), Path(folder))
@@ -155,9 +155,9 @@ def _open(
             "This needs cloudrl's `infra` extra. Run `pip install pulumi pulumi-aws`, "
             "or the same with `uv pip`."
         )
-    from cloudrl.aws.deploy.deployment import Deployment
-    from cloudrl.aws.deploy.engine import require_pulumi
-    from cloudrl.aws.deploy.sharing import SharedState
+    from cloudrl.compute.aws.deploy.deployment import Deployment
+    from cloudrl.compute.aws.deploy.engine import require_pulumi
+    from cloudrl.compute.aws.deploy.sharing import SharedState
 
     if needs_cli:
         require_pulumi()

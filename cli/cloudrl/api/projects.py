@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.experiment import schema as schemas
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.types import DependencySet, Region
-from cloudrl.images import publish
-from cloudrl.images.build import Built
-from cloudrl.images.recipe import Variant
-from cloudrl.queues.registry import full_spec
-from cloudrl.setup import init as starting
-from cloudrl.setup.doctor import Finding, examine
+from cloudrl.compute.images import publish
+from cloudrl.compute.images.build import Built
+from cloudrl.compute.images.recipe import Variant
+from cloudrl.compute.queues.registry import full_spec
+from cloudrl.manage import init as starting
+from cloudrl.manage.doctor import Finding, examine
+from cloudrl.spec import schema as schemas
+from cloudrl.spec.project import Project
+from cloudrl.spec.types import DependencySet, Region
 from cloudrl.state.locate import prefer_region
 
 

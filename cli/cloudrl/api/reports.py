@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import PositiveInt
 
 from cloudrl.analysis.report import Report
+from cloudrl.analysis.spreadsheet import write_csv
 from cloudrl.analysis.study import Study
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.errors import Refused
-from cloudrl.experiment.load import has_report_section, load_report_settings
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.report_settings import ReportSettings
-from cloudrl.experiment.types import Region
-from cloudrl.render import paper_table
-from cloudrl.render import plot as plotting
-from cloudrl.render.page import page
-from cloudrl.render.spreadsheet import write_csv
-from cloudrl.snapshot.own_files import remember_written
+from cloudrl.control.policies.search.search import add_trials
+from cloudrl.core.errors import Refused
+from cloudrl.spec.load import has_report_section, load_report_settings
+from cloudrl.spec.project import Project
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.spec.snapshot.own_files import remember_written
+from cloudrl.spec.types import Region
 from cloudrl.state.cleanup import clear_up
-from cloudrl.state.ledger import Ledger
 from cloudrl.state.locate import Locator
-from cloudrl.tuning.search import add_trials
+from cloudrl.state.reader import StateReader
+from cloudrl.ui.page import page
+from cloudrl.ui.paper import plot as plotting
+from cloudrl.ui.paper import table as paper_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,8 +64,8 @@ def report(
     settings |= {"metric": metric, "mode": mode, "last": last, "task": task, "normalize": normalize}
     study = _study(Locator(store, stack, project, region), names, settings)
     result = study.report()
-    for ledger, views in study.views.items():
-        if add_trials(result, ledger, views):
+    for reader, views in study.views.items():
+        if add_trials(result, reader, views):
             break
     stale = next((run.stale for run in result.runs if run.stale), None)
     if stale and (plot or table):
@@ -125,29 +125,29 @@ def results(
 
 def _study(locator: Locator, names: tuple[str, ...], flags: Mapping[str, Any]) -> Study:
     load_report_settings(None, flags)  # a mistake in these is told before any store is read
-    ledgers = [locator.reader(name) for name in dict.fromkeys(names) or [None]]
-    views = [list(ledger.read().values()) for ledger in ledgers]
-    settings, from_file = settings_for(locator.project, ledgers[0], flags)
-    for ledger in ledgers:
-        clear_up(ledger)
-    return Study(dict(zip(ledgers, views, strict=True)), settings, from_file)
+    readers = [locator.open_to_read(name) for name in dict.fromkeys(names) or [None]]
+    views = [list(reader.read().values()) for reader in readers]
+    settings, from_file = settings_for(locator.project, readers[0], flags)
+    for reader in readers:
+        clear_up(reader)
+    return Study(dict(zip(readers, views, strict=True)), settings, from_file)
 
 
 def settings_for(
-    project: Project, ledger: Ledger, flags: Mapping[str, Any]
+    project: Project, reader: StateReader, flags: Mapping[str, Any]
 ) -> tuple[ReportSettings, list[str]]:
     """Gives the report's settings of an experiment that is read, and the keys that no flag gave."""
-    archives = ledger.archive_numbers
-    own = [p for p in ledger.plans if any(archives.get(r.key) == ledger.archive for r in p.runs)]
+    archives = reader.archive_numbers
+    own = [p for p in reader.plans if any(archives.get(r.key) == reader.archive for r in p.runs)]
     planned = next((p.settings.scoring for p in reversed(own) if p.settings.scoring), {})
-    settings = load_report_settings(_experiment_file(project, ledger), flags, planned)
+    settings = load_report_settings(_experiment_file(project, reader), flags, planned)
     given = {*planned, *(key for key, value in flags.items() if value is not None)}
     from_file = [key for key in ReportSettings.model_fields if key not in given]
     return settings, from_file
 
 
-def _experiment_file(project: Project, ledger: Ledger) -> Path | None:
+def _experiment_file(project: Project, reader: StateReader) -> Path | None:
     """Finds the file that an experiment was last submitted from, if that has a `report:` key."""
-    names = (name for plan in reversed(ledger.plans) for name in plan.settings.experiment_files)
+    names = (name for plan in reversed(reader.plans) for name in plan.settings.experiment_files)
     files = filter(Path.is_file, (project.root / name for name in dict.fromkeys(names)))
     return next((file for file in files if has_report_section(file)), project.file)

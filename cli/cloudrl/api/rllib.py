@@ -12,13 +12,10 @@ from pydantic import NonNegativeInt
 
 from cloudrl.api import submitting
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.errors import Refused
-from cloudrl.experiment.expand import expand
-from cloudrl.experiment.keys import Scope
-from cloudrl.experiment.load import load_experiment
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import DEFAULT_QUEUE
+from cloudrl.compute.queues.base import Capabilities
+from cloudrl.compute.queues.registry import implied_queue, queue_class
+from cloudrl.control.planning.checkpoints import evaluation, to_restore
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib import program, sources
 from cloudrl.integrations.rllib.algorithms import algorithm
 from cloudrl.integrations.rllib.config import todays_config
@@ -27,11 +24,14 @@ from cloudrl.integrations.rllib.interpreter import python_with_rllib
 from cloudrl.integrations.rllib.selection import select
 from cloudrl.integrations.rllib.translate import Translator
 from cloudrl.integrations.wandb.settings import use_typed_key
-from cloudrl.queues.base import Capabilities
-from cloudrl.queues.registry import implied_queue, queue_class
+from cloudrl.spec.expand import expand
+from cloudrl.spec.experiment import DEFAULT_QUEUE
+from cloudrl.spec.keys import Scope
+from cloudrl.spec.load import load_experiment
+from cloudrl.spec.project import Project
+from cloudrl.spec.request import Request
 from cloudrl.state.locate import Locator
 from cloudrl.state.status import Status
-from cloudrl.submit.checkpoints import evaluation, to_restore
 
 log = logging.getLogger(__name__)
 
@@ -111,8 +111,8 @@ def _evaluation(checkpoint: str, project: Project, keys: dict[str, Any]) -> Requ
     if any(map(keys.get, ("seeds", "seed_start", "seed_step"))):
         raise Refused("Each run is evaluated with its own seed. Drop --seeds, or give a path.")
     trained, _, run = checkpoint.partition(":")
-    ledger = Locator(*map(keys.get, ("store", "stack", "project", "region"))).reader(trained)
-    return evaluation(ledger, [run] if run else [], keys)
+    reader = Locator(*map(keys.get, ("store", "stack", "project", "region"))).open_to_read(trained)
+    return evaluation(reader, [run] if run else [], keys)
 
 
 def _queue_and_python(settings: dict[str, Any], project: Project) -> tuple[Capabilities, str]:

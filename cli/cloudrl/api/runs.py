@@ -13,25 +13,25 @@ from pathlib import Path
 from pydantic import NonNegativeInt
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.errors import CloudrlError, Refused
-from cloudrl.experiment.labels import title, varying
-from cloudrl.experiment.types import Region
-from cloudrl.state import cancel as cancelling
+from cloudrl.control import cancel as cancelling
+from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.store.rereading import repeated
+from cloudrl.manage.pull import Pull
+from cloudrl.manage.sizes import with_sizes
+from cloudrl.spec.labels import title, varying
+from cloudrl.spec.types import Region
 from cloudrl.state.cleanup import clear_up, read_and_clear_up
 from cloudrl.state.cost import added
 from cloudrl.state.drivers import give_up_on_drivers, warn_of_drivers
-from cloudrl.state.elsewhere import warn_of_live_runs
 from cloudrl.state.locate import Locator
 from cloudrl.state.logs import Logs
+from cloudrl.state.other_stores import warn_of_live_runs
 from cloudrl.state.overview import archive_overviews, overviews, overviews_by_owner
 from cloudrl.state.owners import Confirm
 from cloudrl.state.pace import readings
-from cloudrl.state.pull import Pull
-from cloudrl.state.sizes import with_sizes
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview, Status
 from cloudrl.state.summary import Progress, reporter, status_of, with_inventory
-from cloudrl.store.rereading import repeated
 
 
 @guarded
@@ -53,19 +53,19 @@ def status(
     but no metrics.
     """
     locator = repeated(lambda: Locator(store, stack, project, region))
-    ledger = repeated(lambda: locator.reader(name))
-    repeated(lambda: warn_of_live_runs(locator, [ledger], "status"))
-    report = reporter(ledger, progress)
+    reader = repeated(lambda: locator.open_to_read(name))
+    repeated(lambda: warn_of_live_runs(locator, [reader], "status"))
+    report = reporter(reader, progress)
     try:
-        for reading in readings(ledger, may_rest=True) if watch else ():
+        for reading in readings(reader, may_rest=True) if watch else ():
             report(list(reading.values()))
             if not any(view.held for view in reading.values()):
                 break
     except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
-    views = list(read_and_clear_up(ledger).values())
-    found = repeated(lambda: with_inventory(status_of(ledger, views, rows), ledger, views, rows))
-    costs = cost_by_plan(ledger, views)
+    views = list(read_and_clear_up(reader).values())
+    found = repeated(lambda: with_inventory(status_of(reader, views, rows), reader, views, rows))
+    costs = cost_by_plan(reader, views)
     return replace(found, spent=added(costs.values()), billed=bool(costs))
 
 
@@ -92,13 +92,13 @@ def experiments(
     if archived and (running or spend):
         raise Refused("Archived runs are neither live nor billed apart. Give --archived alone.")
     if running or spend:
-        ledgers = locator.all_ledgers()
-        found = overviews_by_owner(ledgers, running, spend)
+        readers = locator.all_readers()
+        found = overviews_by_owner(readers, running, spend)
     else:
-        ledgers = locator.ledgers()
-        warn_of_live_runs(locator, ledgers, "status")
-        found = archive_overviews(ledgers) if archived else overviews(ledgers)
-    return with_sizes(found, ledgers) if size else found
+        readers = locator.readers()
+        warn_of_live_runs(locator, readers, "status")
+        found = archive_overviews(readers) if archived else overviews(readers)
+    return with_sizes(found, readers) if size else found
 
 
 @guarded
@@ -114,19 +114,19 @@ def cancel(
     """Stops these runs, or all. Returns those that it stopped. `confirm` is as for `submit`."""
     locator = Locator(store, stack, project, region)
     try:
-        ledger = locator.ledger(name)
+        reader = locator.open(name)
     except Refused:
         warn_of_drivers(locator.project, name)
         give_up_on_drivers(locator.project, name)
         raise
-    warn_of_live_runs(locator, [ledger], "cancel", runs)
-    stopped = cancelling.cancel(ledger, runs, confirm)
+    warn_of_live_runs(locator, [reader], "cancel", runs)
+    stopped = cancelling.cancel(reader, runs, confirm)
     if not (stopped or runs):
         warn_of_drivers(locator.project, name)
     if not runs:
         give_up_on_drivers(locator.project, name)
-    clear_up(ledger)
-    return status_of(ledger, stopped)
+    clear_up(reader)
+    return status_of(reader, stopped)
 
 
 @guarded
@@ -144,15 +144,15 @@ def logs(
 
     `output` takes it piece by piece instead, with the run's title if there are several runs.
     """
-    ledger = Locator(store, stack, project, region).reader(name)
-    reader = Logs(ledger, runs)
-    keys, texts = varying(reader.runs), {run.id: bytearray() for run in reader.runs}
-    for run, chunk in reader.read(follow):
+    reader = Locator(store, stack, project, region).open_to_read(name)
+    printed = Logs(reader, runs)
+    keys, texts = varying(printed.runs), {run.id: bytearray() for run in printed.runs}
+    for run, chunk in printed.read(follow):
         if output:
             output(title(run, keys) if len(texts) > 1 else None, chunk)
         else:
             texts[run.id] += chunk
-    clear_up(ledger)
+    clear_up(reader)
     return {id_: text.decode(errors="replace") for id_, text in texts.items()}
 
 
@@ -173,9 +173,9 @@ def pull(
     `progress` gets the runs copied so far, at first and after each, with their folders as `path`.
     `total` first gets how many there will be.
     """
-    ledger = Locator(store, stack, project, region).reader(name)
-    pulled, tell = status_of(ledger, []), progress or id
-    copying = Pull(ledger, runs, Path(to) if to else None)
+    reader = Locator(store, stack, project, region).open_to_read(name)
+    pulled, tell = status_of(reader, []), progress or id
+    copying = Pull(reader, runs, Path(to) if to else None)
     if total:
         total(len(copying.views))
     tell(pulled)
@@ -183,5 +183,5 @@ def pull(
         for run in copied:
             pulled.runs.append(run)
             tell(pulled)
-    clear_up(ledger)
+    clear_up(reader)
     return {run.id: Path(run.path) for run in pulled.runs}

@@ -10,25 +10,25 @@ from pydantic import NonNegativeInt
 
 from cloudrl.api.background import detachable
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.aws import region as regions
-from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.report_settings import SCORING_KEYS
-from cloudrl.experiment.request import Request
-from cloudrl.experiment.types import Region
+from cloudrl.compute.queues.registry import full_spec, implied_queue
+from cloudrl.control.launch import launch
+from cloudrl.control.planning.checkpoints import evaluation
+from cloudrl.control.planning.draft import draft_all
+from cloudrl.control.planning.image import image_for
+from cloudrl.control.planning.plan import Ask, choice_of, plan
+from cloudrl.control.planning.requests import from_files, with_environment, with_scoring
+from cloudrl.control.planning.resume import course_plan, plan_resume
+from cloudrl.core.aws import region as regions
+from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.integrations.flat import from_configs
-from cloudrl.queues.registry import full_spec, implied_queue
+from cloudrl.spec.project import Project
+from cloudrl.spec.report_settings import SCORING_KEYS
+from cloudrl.spec.request import Request
+from cloudrl.spec.types import Region
 from cloudrl.state.locate import Locator
 from cloudrl.state.owners import Confirm
 from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress
-from cloudrl.submit.checkpoints import evaluation
-from cloudrl.submit.draft import draft_all
-from cloudrl.submit.image import image_for
-from cloudrl.submit.launch import launch
-from cloudrl.submit.plan import Ask, choice_of, plan
-from cloudrl.submit.requests import from_files, with_environment, with_scoring
-from cloudrl.submit.resume import course_plan, plan_resume
 
 
 @detachable
@@ -76,7 +76,7 @@ def submit(
         with_environment(settings | {"region": region})
     )
     if not smoke and any(request.experiment.max_seeds for request in requests):
-        from cloudrl.tuning.rounds import draft_rounds, plan_rounds  # which loads NumPy
+        from cloudrl.control.policies.rounds import draft_rounds, plan_rounds  # which loads NumPy
 
         if len(requests) > 1:
             raise Refused("--max-seeds compares within one experiment. Submit one file at a time.")
@@ -116,15 +116,15 @@ def evaluate(
     from cloudrl.api.reports import settings_for  # which loads NumPy
 
     locator = Locator(store, stack, project, region)
-    ledger = locator.reader(trained)
-    ledger.read()
-    scored_by = settings_for(locator.project, ledger, {})[0].objective
+    reader = locator.open_to_read(trained)
+    reader.read()
+    scored_by = settings_for(locator.project, reader, {})[0].objective
     path = None if checkpoint is None else str(checkpoint)
     settings |= {"wait": wait, "reuse": reuse, "reset": reset, "store": store}
     settings |= {"stack": stack, "region": region}
 
     def translate(keys: dict[str, Any]) -> list[Request]:
-        return [evaluation(ledger, runs, keys | {"command": command}, path, scored_by)]
+        return [evaluation(reader, runs, keys | {"command": command}, path, scored_by)]
 
     return submit(translate=translate, **settings)
 
@@ -157,11 +157,11 @@ def resume(
     for key in settings.keys() - known.keys():
         hint = did_you_mean(key, known) or f" It can change {', '.join(known)}."
         raise Refused(f"resume has no keyword '{key}'.{hint}")
-    ledger = Locator(store, stack, project, region).ledger(name)
+    reader = Locator(store, stack, project, region).open(name)
     flags = {**settings, "queue": settings.get("queue") or implied_queue(settings), "stack": stack}
-    submission = plan_resume(ledger, runs, flags)
-    if course := course_plan(ledger, runs):
-        from cloudrl.tuning.resume import with_course  # which loads NumPy
+    submission = plan_resume(reader, runs, flags)
+    if course := course_plan(reader, runs):
+        from cloudrl.control.policies.resume import with_course  # which loads NumPy
 
         submission = with_course(submission, course, settings.get("parallel"))
     return launch([submission], wait, dry_run, confirm, progress, rows)

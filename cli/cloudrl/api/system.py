@@ -2,7 +2,7 @@
 
 import sys
 
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
 
 
 def require_posix() -> None:

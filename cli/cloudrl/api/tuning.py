@@ -9,23 +9,23 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from cloudrl.api.background import detachable
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.aws import region as regions
-from cloudrl.errors import Refused
-from cloudrl.experiment.keys import Scope
-from cloudrl.experiment.load import load_experiment, load_report_settings
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.report_settings import SCORING_KEYS
-from cloudrl.experiment.request import Request
-from cloudrl.experiment.types import Region
+from cloudrl.control.launch import launch
+from cloudrl.control.planning.image import image_for
+from cloudrl.control.planning.plan import Ask, choice_of
+from cloudrl.control.planning.requests import from_files, with_environment, with_scoring
+from cloudrl.control.policies.search.plan import Options, draft_search, plan_search
+from cloudrl.core.aws import region as regions
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.wandb.sweep import Sweep, read_sweep
+from cloudrl.spec.keys import Scope
+from cloudrl.spec.load import load_experiment, load_report_settings
+from cloudrl.spec.project import Project
+from cloudrl.spec.report_settings import SCORING_KEYS
+from cloudrl.spec.request import Request
+from cloudrl.spec.types import Region
 from cloudrl.state.owners import Confirm
 from cloudrl.state.summary import Progress
 from cloudrl.state.tuning import Tuning
-from cloudrl.submit.image import image_for
-from cloudrl.submit.launch import launch
-from cloudrl.submit.plan import Ask, choice_of
-from cloudrl.submit.requests import from_files, with_environment, with_scoring
-from cloudrl.tuning.plan import Options, draft_search, plan_search
 
 
 @detachable

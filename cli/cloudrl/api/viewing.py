@@ -6,12 +6,12 @@ from pydantic import Field
 
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.api.reports import settings_for
-from cloudrl.experiment.load import load_report_settings
-from cloudrl.experiment.types import Region
+from cloudrl.spec.load import load_report_settings
+from cloudrl.spec.types import Region
 from cloudrl.state.locate import Locator
-from cloudrl.viewing.confined import confine
-from cloudrl.viewing.viewer import Viewer
-from cloudrl.viewing.watcher import Watcher
+from cloudrl.ui.live.confined import confine
+from cloudrl.ui.live.viewer import Viewer
+from cloudrl.ui.live.watcher import Watcher
 
 
 @guarded
@@ -35,11 +35,11 @@ def view(
     """
     load_report_settings(None, settings)  # a mistake in these is told before any store is read
     locator = Locator(store, stack, project, region)
-    ledgers = [locator.reader(name) for name in dict.fromkeys(names) or [None]]
-    for ledger in ledgers:
-        confine(ledger.records)
-    ledgers[0].read()
-    viewer = Viewer(Watcher(ledgers, *settings_for(locator.project, ledgers[0], settings)), port)
+    readers = [locator.open_to_read(name) for name in dict.fromkeys(names) or [None]]
+    for reader in readers:
+        confine(reader.records)
+    readers[0].read()
+    viewer = Viewer(Watcher(readers, *settings_for(locator.project, readers[0], settings)), port)
     if browser:
         viewer.open_browser()
     return viewer

@@ -6,19 +6,19 @@ import time
 from pydantic import NonNegativeInt
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.errors import CloudrlError, Refused
-from cloudrl.experiment.types import Region
-from cloudrl.model.records import Plan
-from cloudrl.queues.presence import warn_of_unknown
+from cloudrl.compute.queues.plan_lock import warn_of_unknown
+from cloudrl.control.planning.resume import course_plan
+from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.records import Plan
+from cloudrl.core.store.rereading import repeated
+from cloudrl.spec.types import Region
 from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.drivers import drivers_of, log_path
-from cloudrl.state.ledger import Ledger
 from cloudrl.state.locate import Locator
 from cloudrl.state.pace import readings
+from cloudrl.state.reader import StateReader
 from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress, reporter, status_of
-from cloudrl.store.rereading import repeated
-from cloudrl.submit.resume import course_plan
 
 _SELDOM = 20  # seconds between looks for an experiment that has long been waiting its turn
 _BETWEEN_WAVES = 120  # seconds that a search or rounds driven elsewhere may take to go on
@@ -41,13 +41,13 @@ def wait(
     It starts nothing. `progress` and `rows` are as for `status`.
     """
     locator = repeated(lambda: Locator(store, stack, project, region))
-    ledger = _once_it_exists(locator, name)
-    name, report = ledger.records.name, reporter(ledger, progress)
+    reader = _once_it_exists(locator, name)
+    name, report = reader.records.name, reporter(reader, progress)
     awaited: set[str] = set()
     last_busy = time.monotonic()
     try:
         drivers = drivers_of(locator.project, name)  # before each reading, which is then final
-        for views in readings(ledger, may_rest=True):
+        for views in readings(reader, may_rest=True):
             report(list(views.values()))
             held = {id_ for id_, view in views.items() if view.held}
             awaited |= held
@@ -55,22 +55,22 @@ def wait(
                 warn_of_unknown(name, lock.holder.host)
             if held or drivers.are_live:
                 last_busy = time.monotonic()
-            elif time.monotonic() - last_busy > _BETWEEN_WAVES or not _may_go_on(ledger):
+            elif time.monotonic() - last_busy > _BETWEEN_WAVES or not _may_go_on(reader):
                 break
             drivers = drivers_of(locator.project, name)
     except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
 
-    views = read_and_clear_up(ledger)
-    if not drivers.asked and (plan := course_plan(ledger, ())):
-        status, is_whole = _course_status(ledger, plan, rows)
+    views = read_and_clear_up(reader)
+    if not drivers.asked and (plan := course_plan(reader, ())):
+        status, is_whole = _course_status(reader, plan, rows)
     else:
         asked = drivers.asked
         own = asked.keys() & views.keys()
         chosen = [view for id_, view in views.items() if not own or id_ in own or id_ in awaited]
         # Until a reset run has its plan, the result from before the reset still shows.
         reached = {id_ for id_ in own if views[id_].run.generation >= asked[id_]}
-        status = status_of(ledger, chosen, rows)
+        status = status_of(reader, chosen, rows)
         is_whole = drivers.are_done or reached == asked.keys()
     if not is_whole and status.succeeded:
         path = log_path(locator.project, name)
@@ -81,13 +81,13 @@ def wait(
     return status
 
 
-def _once_it_exists(locator: Locator, name: str | None) -> Ledger:
+def _once_it_exists(locator: Locator, name: str | None) -> StateReader:
     """Opens an experiment, which a command may have yet to reach."""
     began = time.monotonic()
     while True:
         coming = drivers_of(locator.project, name).live if name else []
         try:
-            return repeated(lambda: locator.ledger(name))
+            return repeated(lambda: locator.open(name))
         except Refused:
             if not name or not coming:
                 raise
@@ -96,16 +96,16 @@ def _once_it_exists(locator: Locator, name: str | None) -> Ledger:
         time.sleep(min(max(1, (time.monotonic() - began) / 2), _SELDOM))
 
 
-def _may_go_on(ledger: Ledger) -> bool:
+def _may_go_on(reader: StateReader) -> bool:
     """Tells whether a search or rounds are unfinished, and driven where no lock here shows it."""
-    plan = course_plan(ledger, ())
-    if not plan or (plan.host, plan.settings.root) == (socket.gethostname(), str(ledger.root)):
+    plan = course_plan(reader, ())
+    if not plan or (plan.host, plan.settings.root) == (socket.gethostname(), str(reader.root)):
         return False
-    status, is_whole = _course_status(ledger, plan, rows=0)
+    status, is_whole = _course_status(reader, plan, rows=0)
     return not (is_whole and status.succeeded)
 
 
-def _course_status(ledger: Ledger, plan: Plan, rows: int | None) -> tuple[Status, bool]:
-    from cloudrl.tuning.resume import outcome  # which loads NumPy
+def _course_status(reader: StateReader, plan: Plan, rows: int | None) -> tuple[Status, bool]:
+    from cloudrl.control.policies.resume import outcome  # which loads NumPy
 
-    return outcome(ledger, plan, rows)
+    return outcome(reader, plan, rows)

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.flags import as_flag, spell
-from cloudrl.experiment.load import load_experiment
-from cloudrl.experiment.names import as_name
-from cloudrl.experiment.placeholders import takes_all_params
-from cloudrl.experiment.project import FILE_NAME, Project, read_settings
-from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import Experiment, Script
-from cloudrl.experiment.values import Value
-from cloudrl.experiment.yaml_file import read_mapping
+from cloudrl.core.errors import Refused
+from cloudrl.spec.experiment import Experiment, Script
+from cloudrl.spec.flags import as_flag, spell
+from cloudrl.spec.load import load_experiment
+from cloudrl.spec.names import as_name
+from cloudrl.spec.placeholders import takes_all_params
+from cloudrl.spec.project import FILE_NAME, Project, read_settings
+from cloudrl.spec.request import Request
+from cloudrl.spec.values import Value
+from cloudrl.spec.yaml_file import read_mapping
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,18 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from cloudrl.errors import CloudrlError, first_few
-from cloudrl.model.above import ABOVE, ROOT
-from cloudrl.model.causes import OUT_OF_MEMORY, explained
-from cloudrl.model.metric_files import no_metric_note
-from cloudrl.model.points import Segment
-from cloudrl.model.programs import with_project_programs
-from cloudrl.model.records import FINISHED, AttemptReport, Run, State
-from cloudrl.model.references import filled
+from cloudrl.core.errors import CloudrlError, first_few
+from cloudrl.core.failure_causes import OUT_OF_MEMORY, explained
+from cloudrl.core.metrics.files import no_metric_note
+from cloudrl.core.metrics.points import Segment
+from cloudrl.core.outside_paths import ABOVE, ROOT
+from cloudrl.core.programs import with_project_programs
+from cloudrl.core.records import FINISHED, AttemptReport, Run, State
+from cloudrl.core.secrets.references import filled
+from cloudrl.core.store.layout import LOG
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.metrics import stored_segments
+from cloudrl.core.store.root import Damaged
 from cloudrl.runner import earlier
 from cloudrl.runner.job import Job
 from cloudrl.runner.monitor import gpu_usage, usage
@@ -39,10 +43,6 @@ from cloudrl.runner.process.software import SoftwareRecorder
 from cloudrl.runner.salvage import no_room
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
-from cloudrl.store.layout import LOG
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import stored_segments
-from cloudrl.store.root import Damaged
 
 
 class Attempt:

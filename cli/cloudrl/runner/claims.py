@@ -6,7 +6,7 @@ import socket
 import time
 from functools import partial
 
-from cloudrl.model.records import AttemptReport, Claim, Mark, Run
+from cloudrl.core.records import AttemptReport, Claim, Mark, Run
 from cloudrl.runner.attempt import Attempt
 from cloudrl.runner.job import Job
 from cloudrl.runner.salvage import salvage

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import replace
 
-from cloudrl.model.records import LAST_LINES, AttemptReport, Run
+from cloudrl.core.records import LAST_LINES, AttemptReport, Run
+from cloudrl.core.store.layout import LOG, SAVES, ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
 from cloudrl.runner.monitor.stop import may_be_crashing
-from cloudrl.store.layout import LOG, SAVES, ExperimentStore
-from cloudrl.store.manifest import RunFiles
 
 
 def last_report(records: ExperimentStore, run: Run, attempt: int) -> AttemptReport | None:

@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from cloudrl.errors import CloudrlError
-from cloudrl.model.records import Plan, Run
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.records import Plan, Run
+from cloudrl.core.store.copying import CodeCache
+from cloudrl.core.store.inputs import Fetcher, download, download_once
+from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.core.store.root import Store
 from cloudrl.runner.process import processes
 from cloudrl.runner.shutdown import Shutdown
-from cloudrl.store.copying import CodeCache
-from cloudrl.store.inputs import Fetcher, download, download_once
-from cloudrl.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.store.root import Store
 
 _OUTAGE_TIMEOUT = 600
 

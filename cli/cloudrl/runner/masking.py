@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from cloudrl.model.redaction import CONTEXT, Redactor
+from cloudrl.core.secrets.redaction import CONTEXT, Redactor
 
 _CHUNK = 2**20
 _HEAD = 2**13

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from cloudrl.errors import CloudrlError
-from cloudrl.model.records import AttemptReport, Run
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.records import AttemptReport, Run
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.metrics import stored_segments
 from cloudrl.runner import earlier
 from cloudrl.runner.monitor.observers import NO_ROOM_TO_SCORE, Observers
 from cloudrl.runner.outputs.full_disk import is_full
 from cloudrl.runner.outputs.storage import storage_for
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import stored_segments
 
 
 def salvage(

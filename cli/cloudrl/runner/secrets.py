@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import IO, cast
 
-from cloudrl.errors import first_few
-from cloudrl.model.points import Point
-from cloudrl.model.records import Run, Settings
-from cloudrl.model.redaction import Named, Redactor, secrets_in_environment
+from cloudrl.core.errors import first_few
+from cloudrl.core.metrics.points import Point
+from cloudrl.core.records import Run, Settings
+from cloudrl.core.secrets.redaction import Named, Redactor, secrets_in_environment
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.masking import MaskedReader, mask_file
-from cloudrl.store.workspace import Workspace
 
 _SMALL_FILE = 2**20
 

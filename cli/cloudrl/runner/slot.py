@@ -15,12 +15,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from cloudrl.errors import CloudrlError
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.store.paths import FollowedFolder
 from cloudrl.runner.claims import execute
 from cloudrl.runner.job import open_job
 from cloudrl.runner.process.orphans import post_sweeper
 from cloudrl.runner.shutdown import Shutdown
-from cloudrl.store.paths import FollowedFolder
 
 
 def main(store: str, project: str, experiment: str, submission: str, root: str) -> None:

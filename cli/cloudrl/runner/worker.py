@@ -10,19 +10,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from cloudrl.aws import AwsNotSetUp
-from cloudrl.errors import CloudrlError
-from cloudrl.model.exit_codes import CANNOT_WORK, RUN_FAILED, TRY_AGAIN
-from cloudrl.model.records import FINISHED, Run, State
-from cloudrl.model.shares import gpus_for
+from cloudrl.core.aws import AwsNotSetUp
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.exit_codes import CANNOT_WORK, RUN_FAILED, TRY_AGAIN
+from cloudrl.core.records import FINISHED, Run, State
+from cloudrl.core.shares import gpus_for
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.root import Store
 from cloudrl.runner.claims import execute
-from cloudrl.runner.deaths import record_death
+from cloudrl.runner.crashes import record_death
 from cloudrl.runner.job import Job, open_job
 from cloudrl.runner.pack import fork_each
 from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Shutdown
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.root import Store
 
 # SIGKILL follows SIGTERM by 30 s on Batch, and the last upload needs its share of that.
 _LONGEST_GRACE = 15

@@ -3,11 +3,11 @@
 import time
 from collections import deque
 
-from cloudrl.model.records import Plan, Run
-from cloudrl.queues.base import Poll
-from cloudrl.state.ledger import Ledger
+from cloudrl.compute.queues.base import Poll
+from cloudrl.core.records import Plan, Run
+from cloudrl.core.store.folder import FolderBackend
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import is_settled
-from cloudrl.store.folder import FolderBackend
 
 _SETTLING = 5  # seconds of full readings after a change, since a folder's time may be coarse
 _PLANS_AT_ONCE = 6
@@ -17,8 +17,8 @@ _CALLS_FOR_A_LOCK = 4
 class Changes:
     """Watches the folders whose names hold the state, and the queues of the open plans in turn."""
 
-    def __init__(self, ledger: Ledger, backend: FolderBackend) -> None:
-        self._ledger, self._backend, self._records = ledger, backend, ledger.records
+    def __init__(self, reader: StateReader, backend: FolderBackend) -> None:
+        self._reader, self._backend, self._records = reader, backend, reader.records
         self._times: dict[str, int | None] = {}
         self._open: deque[tuple[Plan, list[Run], tuple[int | None, Poll]]] | None = None
         self._last = time.monotonic()
@@ -40,11 +40,11 @@ class Changes:
         if self.in_attempts() | self._in_folder("submissions") or self.quiet_for < _SETTLING:
             return True
         if self._open is None:
-            marks, plans = self._records.marks(), self._ledger.plans
+            marks, plans = self._records.marks(), self._reader.plans
             unsettled = (
                 (plan, [r for r in plan.runs if not is_settled(r, *marks.get(r.key, (0, None)))])
                 for plan in plans
-                if not self._ledger.has_ended(plan)
+                if not self._reader.has_ended(plan)
             )
             self._open = deque((plan, runs, self._look(plan, runs)) for plan, runs in unsettled)
             return True
@@ -66,4 +66,4 @@ class Changes:
     def _look(self, plan: Plan, runs: list[Run]) -> tuple[int | None, Poll]:
         self._backend.calls += _CALLS_FOR_A_LOCK
         markers = self._backend.changed(self._records.key(f"submissions/{plan.id}"))
-        return markers, self._ledger.queue(plan).poll(self._records, plan, runs)
+        return markers, self._reader.queue(plan).poll(self._records, plan, runs)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from cloudrl.model.records import Plan
+from cloudrl.core.records import Plan
 
 NOT_COUNTED = (
     "hosts larger than needed, start-up, uploads, idle time, disks, storage, traffic and tax"

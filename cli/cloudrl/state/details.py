@@ -7,19 +7,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cloudrl.errors import CloudrlError
-from cloudrl.model.causes import explained
-from cloudrl.model.records import LAST_LINES, AttemptReport, Plan, Settings
-from cloudrl.queues.base import Queue
-from cloudrl.snapshot.archive import stored_index
-from cloudrl.snapshot.missing import MissingFiles, shows_missing
+from cloudrl.compute.queues.base import Queue
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.failure_causes import explained
+from cloudrl.core.records import LAST_LINES, AttemptReport, Plan, Settings
+from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.core.store.root import Damaged
+from cloudrl.spec.snapshot.archive import stored_index
+from cloudrl.spec.snapshot.missing import MissingFiles, shows_missing
 from cloudrl.state.full_disk import UNRECORDED, is_unrecorded
 from cloudrl.state.remedies import remedy
 from cloudrl.state.run_view import RunView
 from cloudrl.state.shown import Shown
 from cloudrl.state.status import RunStatus
-from cloudrl.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.store.root import Damaged
 
 _MOST_JOB_LOGS = 10  # a broken image fails every job alike
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cloudrl.experiment.project import Project
-from cloudrl.model.records import Run
-from cloudrl.queues.holder import Lock, locked, read_lock
-from cloudrl.store.layout import new_submission_id
-from cloudrl.store.rereading import retried
+from cloudrl.compute.queues.holder import Lock, locked, read_lock
+from cloudrl.core.records import Run
+from cloudrl.core.store.layout import new_submission_id
+from cloudrl.core.store.rereading import retried
+from cloudrl.spec.project import Project
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from cloudrl.model.stop_rule import STEP_NAMES, TIME
+from cloudrl.core.stop_rule import STEP_NAMES, TIME
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
 

@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from cloudrl.model.extents import END, Extent, starts_again
-from cloudrl.model.merge import placements
-from cloudrl.model.metric_files import preferred
-from cloudrl.model.points import Point, Recounted, Segment
-from cloudrl.model.records import Run
-from cloudrl.store.layout import METRICS, ExperimentStore
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import StepKinds
-from cloudrl.store.root import Damaged
+from cloudrl.core.metrics.extents import END, Extent, starts_again
+from cloudrl.core.metrics.files import preferred
+from cloudrl.core.metrics.merge import placements
+from cloudrl.core.metrics.points import Point, Recounted, Segment
+from cloudrl.core.records import Run
+from cloudrl.core.store.layout import METRICS, ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.metrics import StepKinds
+from cloudrl.core.store.root import Damaged
 
 Rows = NDArray[np.float64]  # of step, value and time
 

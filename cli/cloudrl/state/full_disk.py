@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterable
 
-from cloudrl.errors import CloudrlError
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.store import unrecorded
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.root import Damaged
 from cloudrl.state.run_view import RunView
-from cloudrl.store import unrecorded
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.root import Damaged
 
 UNRECORDED = "it ended on a full disk; with room again, `cloudrl resume` records its outcome"
 
@@ -35,7 +35,7 @@ def record_outcomes(records: ExperimentStore, views: Iterable[RunView]) -> bool:
     """Records those that wait for room, if there is room now. Returns whether any waited."""
     waiting = [view for view in views if is_unrecorded(records, view)]
     for view in waiting:
-        from cloudrl.queues.unrecorded import record_outcome  # the runner is slow to import
+        from cloudrl.compute.queues.unrecorded import record_outcome  # the runner is slow to import
 
         with contextlib.suppress(CloudrlError):  # its status names `resume`, which tells why
             record_outcome(records, view.plan, view.run, view.attempts)

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterable
 from functools import cache
 
-from cloudrl.model.merge import placements
-from cloudrl.model.points import Point, Segment
-from cloudrl.model.records import Run
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import stored_segments
-from cloudrl.store.root import Damaged
+from cloudrl.core.metrics.merge import placements
+from cloudrl.core.metrics.points import Point, Segment
+from cloudrl.core.records import Run
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.metrics import stored_segments
+from cloudrl.core.store.root import Damaged
 
 log = logging.getLogger(__name__)
 

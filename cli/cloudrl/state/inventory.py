@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from cloudrl.errors import listed
-from cloudrl.model.records import AttemptReport
-from cloudrl.state.ledger import Ledger
+from cloudrl.core.errors import listed
+from cloudrl.core.records import AttemptReport
+from cloudrl.core.store.layout import FILES, LOG, METRICS
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.rereading import repeated
+from cloudrl.core.store.root import Damaged
+from cloudrl.core.store.workspace import Workspace
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
-from cloudrl.store.layout import FILES, LOG, METRICS
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.rereading import repeated
-from cloudrl.store.root import Damaged
-from cloudrl.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,13 @@ class Inventory:
     warnings: Sequence[str] = ()
 
 
-def take_inventory(ledger: Ledger, view: RunView, files: RunFiles | None = None) -> Inventory:
+def take_inventory(reader: StateReader, view: RunView, files: RunFiles | None = None) -> Inventory:
     """Compares the store with what the run's last attempt left, if that has ended."""
     if view.held or view.mark in (None, "running"):
         return Inventory()
-    files = files or RunFiles(ledger.records, view.run)
+    files = files or RunFiles(reader.records, view.run)
     try:
-        report = ledger.report(view)
+        report = reader.report(view)
         if report is None or report.exit_code is None:  # it may never have had any
             return Inventory()
         if files.backend.local_path("") is None:

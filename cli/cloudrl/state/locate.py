@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from cloudrl.aws import AwsError, AwsNotSetUp, no_stack
-from cloudrl.aws import region as regions
-from cloudrl.aws.stack import find_stack
-from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.project import Project
-from cloudrl.state.ledger import Ledger
+from cloudrl.compute.aws.stack import find_stack
+from cloudrl.core.aws import AwsError, AwsNotSetUp, no_stack
+from cloudrl.core.aws import region as regions
+from cloudrl.core.errors import Refused, did_you_mean
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.root import FORMAT_KEY, Store
+from cloudrl.spec.project import Project
+from cloudrl.state.reader import StateReader
 from cloudrl.state.recent import Note, notes, prefer_recorded_region, store_url
 from cloudrl.state.resets import ARCHIVE_MARK, archive_name
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.root import FORMAT_KEY, Store
 
 log = logging.getLogger(__name__)
 
@@ -54,35 +54,35 @@ class Locator:
         self._not_set_up: AwsNotSetUp | None = None
         self._stores: dict[str, Store] = {}
 
-    def ledger(self, name: str | None) -> Ledger:
+    def open(self, name: str | None) -> StateReader:
         """Opens the named experiment, or else the latest, for a command that may change it."""
         if name and ARCHIVE_MARK in name:
             raise Refused(
                 f"'{name}' names archived runs, which can only be read. "
                 f"Leave out the {name[name.index(ARCHIVE_MARK) :]} to mean the experiment."
             )
-        return Ledger(self._find(name), self.project.root)
+        return StateReader(self._find(name), self.project.root)
 
-    def reader(self, name: str | None) -> Ledger:
-        """Like `ledger`, for a command that only reads, and so takes an archive's name too."""
+    def open_to_read(self, name: str | None) -> StateReader:
+        """Like `open`, for a command that only reads, and so takes an archive's name too."""
         experiment, mark, number = (name or "").partition(ARCHIVE_MARK)
-        ledger = self.ledger(experiment or None)
+        reader = self.open(experiment or None)
         if not mark:
-            return ledger
-        ledger.read()
-        known = {str(each): archive_name(ledger.name, each) for each in sorted(ledger.archives)}
+            return reader
+        reader.read()
+        known = {str(each): archive_name(reader.name, each) for each in sorted(reader.archives)}
         if number not in known:
             have = ", ".join(known.values()) or "none; --reset makes one"
-            raise Refused(f"There is no archive '{name}'. '{ledger.name}' has {have}.")
-        ledger.archive = int(number)
-        return ledger
+            raise Refused(f"There is no archive '{name}'. '{reader.name}' has {have}.")
+        reader.archive = int(number)
+        return reader
 
-    def ledgers(self) -> list[Ledger]:
+    def readers(self) -> list[StateReader]:
         self._prefer_latest_region()
         found = [records for store in self._nearby() for records in self._experiments(store)] or [
             records for store in self._bucket() for records in self._experiments(store)
         ]
-        return [Ledger(records, self.project.root) for records in found]
+        return [StateReader(records, self.project.root) for records in found]
 
     def stores(self) -> list[Store]:
         """Opens the stores that this project uses, or else the stack's bucket."""
@@ -90,7 +90,7 @@ class Locator:
         in_use = (store for store in self._nearby() if store.backend.exists(FORMAT_KEY))
         return list(in_use) or list(self._bucket())
 
-    def all_ledgers(self) -> list[Ledger]:
+    def all_readers(self) -> list[StateReader]:
         """Opens every project's experiments, in the stores nearby and in the stack's bucket."""
         self._prefer_latest_region()
         stores = {store.url: store for store in (*self._nearby(), *self._bucket())}.values()
@@ -99,7 +99,7 @@ class Locator:
         if self._not_set_up:
             log.warning("This leaves out the stack. %s", self._not_set_up)
         return [
-            Ledger(ExperimentStore(store, project, name), self.project.root)
+            StateReader(ExperimentStore(store, project, name), self.project.root)
             for store in stores
             for project in store.projects()
             if self._project_name in (None, project)

@@ -4,23 +4,23 @@ import itertools
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
-from cloudrl.experiment.labels import select
-from cloudrl.model.records import Plan, Run
-from cloudrl.state.ledger import Ledger
+from cloudrl.core.records import Plan, Run
+from cloudrl.core.store.layout import LOG
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.spec.labels import select
 from cloudrl.state.pace import readings
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.shown import Shown
-from cloudrl.store.layout import LOG
-from cloudrl.store.manifest import RunFiles
 
 _RUNS_AHEAD = 32
 _HEAD = 2**19
 
 
 class Logs:
-    def __init__(self, ledger: Ledger, names: Sequence[str]) -> None:
-        self._ledger = ledger
-        self._first_reading = ledger.read()
+    def __init__(self, reader: StateReader, names: Sequence[str]) -> None:
+        self._reader = reader
+        self._first_reading = reader.read()
         self.runs = select([view.run for view in self._first_reading.values()], names)
         self._positions: dict[str, tuple[int, int]] = {}  # the attempt, and the bytes read of it
         self._shown: dict[str, Shown] = {}
@@ -28,9 +28,9 @@ class Logs:
     def read(self, follow: bool = False) -> Iterator[tuple[Run, bytes]]:
         """With `follow`, until the runs have ended."""
         unfinished = self.runs
-        for reading in itertools.chain([self._first_reading], readings(self._ledger)):
+        for reading in itertools.chain([self._first_reading], readings(self._reader)):
             views = [reading[run.id] for run in unfinished]
-            heads = self._ledger.stream(self._head, views, _RUNS_AHEAD)
+            heads = self._reader.stream(self._head, views, _RUNS_AHEAD)
             for view, head in zip(views, heads, strict=True):
                 rest = self._new_output(view) if len(head) >= _HEAD else ()
                 chunks = self._shown_for(view.plan).chunks(itertools.chain([head], rest))
@@ -55,7 +55,7 @@ class Logs:
         return head
 
     def _new_output(self, view: RunView) -> Generator[bytes, None, None]:
-        files = RunFiles(self._ledger.records, view.run)
+        files = RunFiles(self._reader.records, view.run)
         attempt, offset = self._positions.get(view.run.key, (1, 0))
         while attempt <= view.attempts:
             for chunk in files.read(attempt, LOG, offset):
@@ -72,7 +72,7 @@ class Logs:
         if view.settled or view.state == "running":
             return
         if view.job and not view.begun:
-            for line in self._ledger.queue(view.plan).job_log(view.job):
+            for line in self._reader.queue(view.plan).job_log(view.job):
                 yield f"{line}\n".encode()
-        (status,) = self._ledger.details([view])
+        (status,) = self._reader.details([view])
         yield f"[cloudrl] {status.state}: {status.reason or 'waiting for its turn'}\n".encode()

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from cloudrl.errors import Refused
-from cloudrl.model.records import Plan
+from cloudrl.core.errors import Refused
+from cloudrl.core.records import Plan
 from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.cost import added
-from cloudrl.state.ledger import Ledger
+from cloudrl.state.reader import StateReader
 from cloudrl.state.resets import archive_name
 from cloudrl.state.run_view import RunView
 from cloudrl.state.spending import cost_by_plan
@@ -18,53 +18,55 @@ from cloudrl.state.status import Overview
 log = logging.getLogger(__name__)
 
 
-def overviews(ledgers: Iterable[Ledger]) -> list[Overview]:
+def overviews(readers: Iterable[StateReader]) -> list[Overview]:
     """Sums up each experiment, with the latest last."""
     found = []
-    for ledger in ledgers:
-        if views := list(read_and_clear_up(ledger).values()):
-            found.append(_overview(ledger, [view.plan for view in views], views, []))
+    for reader in readers:
+        if views := list(read_and_clear_up(reader).values()):
+            found.append(_overview(reader, [view.plan for view in views], views, []))
     return sorted(found, key=lambda overview: overview.submitted)
 
 
-def archive_overviews(ledgers: Iterable[Ledger]) -> list[Overview]:
+def archive_overviews(readers: Iterable[StateReader]) -> list[Overview]:
     """Sums up the runs that each reset set aside, with those submitted latest last."""
     found = []
-    for ledger in ledgers:
-        read_and_clear_up(ledger)
-        for number, archive in ledger.archives.items():
+    for reader in readers:
+        read_and_clear_up(reader)
+        for number, archive in reader.archives.items():
             views = list(archive.values())
-            overview = _overview(ledger, [view.plan for view in views], views, [])
-            name = archive_name(ledger.name, number)
+            overview = _overview(reader, [view.plan for view in views], views, [])
+            name = archive_name(reader.name, number)
             found.append(replace(overview, experiment=name, archives=[]))
     return sorted(found, key=lambda overview: overview.submitted)
 
 
-def overviews_by_owner(ledgers: Iterable[Ledger], running: bool, spend: bool) -> list[Overview]:
+def overviews_by_owner(
+    readers: Iterable[StateReader], running: bool, spend: bool
+) -> list[Overview]:
     """Sums up each person's part in each experiment: those with live runs, a cost, or both."""
     found = []
-    for ledger in ledgers:
+    for reader in readers:
         try:
-            if running and not ledger.is_open():
+            if running and not reader.is_open():
                 continue
-            views = list(read_and_clear_up(ledger).values())
+            views = list(read_and_clear_up(reader).values())
         except Refused as error:  # one person's unknown queue must not hide everyone's runs
-            log.warning("%s/%s is left out. %s", ledger.records.project, ledger.records.name, error)
+            log.warning("%s/%s is left out. %s", reader.records.project, reader.records.name, error)
             continue
-        costs = cost_by_plan(ledger, views) if spend else {}
-        for owner in {plan.owner: 0 for plan in ledger.plans}:
-            plans = [plan for plan in ledger.plans if plan.owner == owner]
+        costs = cost_by_plan(reader, views) if spend else {}
+        for owner in {plan.owner: 0 for plan in reader.plans}:
+            plans = [plan for plan in reader.plans if plan.owner == owner]
             own = [view for view in views if view.plan.owner == owner]
-            part = _overview(ledger, plans, own, [costs[p.id] for p in plans if p.id in costs])
+            part = _overview(reader, plans, own, [costs[p.id] for p in plans if p.id in costs])
             if (part.held or not running) and (part.billed or not spend):
                 found.append(part)
     return sorted(found, key=lambda each: (each.owner or "", each.project, each.submitted))
 
 
 def _overview(
-    ledger: Ledger, plans: list[Plan], views: list[RunView], costs: list[list[float] | None]
+    reader: StateReader, plans: list[Plan], views: list[RunView], costs: list[list[float] | None]
 ) -> Overview:
-    records, latest = ledger.records, max(plans, key=lambda plan: plan.created)
+    records, latest = reader.records, max(plans, key=lambda plan: plan.created)
     return Overview(
         experiment=records.name,
         project=records.project,
@@ -76,5 +78,5 @@ def _overview(
         held=sum(view.held for view in views),
         spent=added(costs),
         billed=bool(costs),
-        archives=[archive_name(ledger.name, number) for number in sorted(ledger.archives)],
+        archives=[archive_name(reader.name, number) for number in sorted(reader.archives)],
     )

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from cloudrl.errors import Refused
-from cloudrl.snapshot.git import git_answer
+from cloudrl.core.errors import Refused
+from cloudrl.spec.snapshot.git import git_answer
 from cloudrl.state.run_view import RunView
 
 log = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
-from cloudrl.errors import CloudrlError
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.store.folder import FolderBackend
+from cloudrl.core.store.rereading import is_passing
 from cloudrl.state.changes import Changes
-from cloudrl.state.ledger import Ledger
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
-from cloudrl.store.folder import FolderBackend
-from cloudrl.store.rereading import is_passing
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,15 @@ _OWN_CALLS = 6  # what a caller may need for each look, outside the store
 class Pace:
     """Spaces readings: close at first, and never so close that they slow the runs."""
 
-    def __init__(self, ledger: Ledger, share: float = 0.1, may_rest: bool = True) -> None:
+    def __init__(self, reader: StateReader, share: float = 0.1, may_rest: bool = True) -> None:
         """`share` is the most of a core that readings may take.
 
         With `may_rest`, looks at a folder grow rare while no run begins or ends.
         """
         self._share, self._may_rest = share, may_rest
-        backend = ledger.records.backend
+        backend = reader.records.backend
         self._folder = backend if isinstance(backend, FolderBackend) else None
-        self._changes = self._folder and Changes(ledger, self._folder)
+        self._changes = self._folder and Changes(reader, self._folder)
         self._pause, self._longest = (0.2, 0.5) if self._folder else (1.0, 15.0)
         self._cpu_time = 0.0
         self._calls = 0  # those that the folder had counted after the last pause
@@ -97,12 +97,12 @@ class Pace:
             log.warning("%s; trying again.", str(error).rstrip("."))
 
 
-def readings(ledger: Ledger, may_rest: bool = False) -> Iterator[dict[str, RunView]]:
+def readings(reader: StateReader, may_rest: bool = False) -> Iterator[dict[str, RunView]]:
     """Yields the state now, and again after each pause, without end."""
-    pace, views = Pace(ledger, may_rest=may_rest), dict[str, RunView]()
+    pace, views = Pace(reader, may_rest=may_rest), dict[str, RunView]()
     while True:
         with pace.reading():
             if pace.must_read():
-                views = ledger.read()
+                views = reader.read()
             yield views
         pace.pause()

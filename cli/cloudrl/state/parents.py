@@ -4,20 +4,20 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import product
 
-from cloudrl.experiment.identity import run_id
-from cloudrl.model.records import Parent, Run, decode
-from cloudrl.state.ledger import Ledger
+from cloudrl.core.records import Parent, Run, decode
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.root import Store
+from cloudrl.spec.identity import run_id
+from cloudrl.state.reader import StateReader
 from cloudrl.state.resets import ARCHIVE_MARK
 from cloudrl.state.run_view import RunView
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.root import Store
 
 
 class Parents:
     """The parents of one experiment's runs. It reads each of their experiments once."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, reader: StateReader) -> None:
+        self._reader = reader
         self._read, self._above = cache(self._open), cache(Parents)
         self._by_seed = cache(self._index)
 
@@ -25,23 +25,23 @@ class Parents:
         is_evaluation = view.run.checkpoint and not view.plan.settings.restore
         return _recorded(view) or (self._from_id(view) if is_evaluation else None)
 
-    def runs_beside(self, parent: Parent) -> tuple[Ledger, dict[str, RunView]]:
+    def runs_beside(self, parent: Parent) -> tuple[StateReader, dict[str, RunView]]:
         """Reads the runs of a parent's experiment as they are now, or as they were archived."""
         name, is_archive, _ = parent.experiment.partition(ARCHIVE_MARK)
-        ledger, views = self._read(parent.store, name)
-        return ledger, {} if is_archive else views
+        reader, views = self._read(parent.store, name)
+        return reader, {} if is_archive else views
 
     def replaced(self, parent: Parent) -> Parent | None:
         """Finds the ancestor, from this one up, that was reset or has trained on.
 
         One that was only removed still stands.
         """
-        ledger, views = self.runs_beside(parent)
+        reader, views = self.runs_beside(parent)
         if not (now := views.get(parent.id)):
             return None
         if (now.run.generation, now.attempts) != parent.version:
             return parent
-        return self._above(ledger).replaced(above) if (above := _recorded(now)) else None
+        return self._above(reader).replaced(above) if (above := _recorded(now)) else None
 
     def plans_of(self, views: Iterable[RunView]) -> list[list[str]]:
         """Lists the plans of these runs' parents, at a request each. A reset adds one."""
@@ -52,12 +52,12 @@ class Parents:
         return [sorted(self._records(*place).submissions()) for place in places]
 
     def _records(self, url: str | None, name: str) -> ExperimentStore:
-        own = self._ledger.records
+        own = self._reader.records
         return ExperimentStore(Store(url) if url else own.store, own.project, name)
 
-    def _open(self, url: str | None, name: str) -> tuple[Ledger, dict[str, RunView]]:
-        ledger = Ledger(self._records(url, name), self._ledger.root)
-        return ledger, ledger.read()
+    def _open(self, url: str | None, name: str) -> tuple[StateReader, dict[str, RunView]]:
+        reader = StateReader(self._records(url, name), self._reader.root)
+        return reader, reader.read()
 
     def _from_id(self, view: RunView) -> Parent | None:
         """Finds the parent of an evaluation whose plan names none, since its id hashes that."""
@@ -89,14 +89,14 @@ class Parents:
 
     @cached_property
     def _names(self) -> list[str]:
-        own = self._ledger.records
+        own = self._reader.records
         likeliest = own.name.removesuffix("-eval")
         return sorted(own.store.experiments(own.project), key=likeliest.__ne__)
 
     def _index(self, name: str) -> dict[int | None, list[RunView]]:
-        ledger, views = self._read(None, name)
+        reader, views = self._read(None, name)
         found: dict[int | None, list[RunView]] = {}
-        for view in (v for each in (views, *ledger.archives.values()) for v in each.values()):
+        for view in (v for each in (views, *reader.archives.values()) for v in each.values()):
             found.setdefault(view.run.seed, []).append(view)
         return found
 

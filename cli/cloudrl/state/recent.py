@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from cloudrl.aws import region as regions
-from cloudrl.experiment.default_name import RECENT
-from cloudrl.experiment.project import STORE_FOLDER, Project
-from cloudrl.model.records import decode
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.root import Store
+from cloudrl.core.aws import region as regions
+from cloudrl.core.records import decode
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.root import Store
+from cloudrl.spec.default_name import RECENT
+from cloudrl.spec.project import STORE_FOLDER, Project
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from cloudrl.model.causes import HOST_LOST, NO_CAPACITY, OUT_OF_MEMORY
-from cloudrl.queues.base import Queue
+from cloudrl.compute.queues.base import Queue
+from cloudrl.core.failure_causes import HOST_LOST, NO_CAPACITY, OUT_OF_MEMORY
 from cloudrl.state.run_view import RunView
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from cloudrl.model.records import Plan, Run
+from cloudrl.core.records import Plan, Run
 
 ARCHIVE_MARK = "@"  # which no experiment's name holds
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cloudrl.model.records import FINISHED, JobState, Mark, Plan, Run, State
+from cloudrl.core.records import FINISHED, JobState, Mark, Plan, Run, State
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from cloudrl.experiment.typed_secrets import TypedSecrets
-from cloudrl.model.credentials import credentials_in, is_plain, lines_that_may_name_one
-from cloudrl.model.records import Settings
-from cloudrl.model.redaction import HIDDEN, Named, Redactor, secrets_in_environment
+from cloudrl.core.records import Settings
+from cloudrl.core.secrets.credentials import credentials_in, is_plain, lines_that_may_name_one
+from cloudrl.core.secrets.redaction import HIDDEN, Named, Redactor, secrets_in_environment
+from cloudrl.spec.typed_secrets import TypedSecrets
 
 _LONGEST_LINE = 2**20
 

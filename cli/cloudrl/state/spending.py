@@ -3,11 +3,11 @@
 import contextlib
 import time
 
-from cloudrl.errors import Refused
-from cloudrl.model.records import Plan
-from cloudrl.queues.registry import kind_of
+from cloudrl.compute.queues.registry import kind_of
+from cloudrl.core.errors import Refused
+from cloudrl.core.records import Plan
 from cloudrl.state.cost import spent
-from cloudrl.state.ledger import Ledger
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 
 _MOST_READS = 50
@@ -19,12 +19,12 @@ def _is_priced(plan: Plan) -> bool:
     return plan.hourly is not None
 
 
-def cost_by_plan(ledger: Ledger, views: list[RunView]) -> dict[str, list[float] | None]:
+def cost_by_plan(reader: StateReader, views: list[RunView]) -> dict[str, list[float] | None]:
     """Estimates USD, at least and at most, for each plan on a queue with prices."""
-    plans = [plan for plan in ledger.plans if _is_priced(plan)]
+    plans = [plan for plan in reader.plans if _is_priced(plan)]
     if not any(plan.hourly for plan in plans):
         return {plan.id: None for plan in plans}
-    records = ledger.records
+    records = reader.records
     runs = {run.key: run for plan in plans for run in plan.runs}
     live = {(each.run.key, each.attempts) for each in views if each.state == "running"}
     times = records.attempt_times()
@@ -40,5 +40,5 @@ def cost_by_plan(ledger: Ledger, views: list[RunView]) -> dict[str, list[float] 
         elif ended is None:
             ended, _ = times.get((key, attempt + 1), (began, None))
         seconds.setdefault(key, {})[attempt] = max(0, ended - began)
-    costs = spent(ledger.plans, seconds)  # of all, since a run may have moved to a free queue
+    costs = spent(reader.plans, seconds)  # of all, since a run may have moved to a free queue
     return {plan.id: costs[plan.id] for plan in plans}

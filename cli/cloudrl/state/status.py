@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from cloudrl.model.records import FINISHED, State
+from cloudrl.core.records import FINISHED, State
 from cloudrl.state.cost import Quote
 from cloudrl.state.run_view import RunView
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
-from cloudrl.model.records import State
+from cloudrl.core.records import State
 from cloudrl.state.estimates import with_estimates
 from cloudrl.state.inventory import take_inventory
-from cloudrl.state.ledger import Ledger
+from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status, most_urgent
 
@@ -15,12 +15,12 @@ Progress = Callable[[Status], object]
 _MOST_LIVE_ROWS = 50  # read in full at every reading
 
 
-def status_of(ledger: Ledger, views: Sequence[RunView], rows: int | None = None) -> Status:
+def status_of(reader: StateReader, views: Sequence[RunView], rows: int | None = None) -> Status:
     """Describes the runs. Past the `rows` most urgent, those that plainly go well are brief."""
-    return _status(ledger, views, rows, {v.run.id for v in views if _may_have_reason(v)})
+    return _status(reader, views, rows, {v.run.id for v in views if _may_have_reason(v)})
 
 
-def reporter(ledger: Ledger, progress: Progress | None) -> Callable[[Sequence[RunView]], None]:
+def reporter(reader: StateReader, progress: Progress | None) -> Callable[[Sequence[RunView]], None]:
     """Makes a function that passes each reading on, with urgent and changed runs in full."""
     seen: dict[str, tuple[State, int]] = {}
 
@@ -28,31 +28,31 @@ def reporter(ledger: Ledger, progress: Progress | None) -> Callable[[Sequence[Ru
         if progress:
             now = {view.run.id: (view.state, view.attempts) for view in views}
             changed = {id_ for id_, new in now.items() if seen.get(id_, new) != new}
-            progress(_status(ledger, views, _MOST_LIVE_ROWS, changed))
+            progress(_status(reader, views, _MOST_LIVE_ROWS, changed))
             seen.update(now)
 
     return report
 
 
 def _status(
-    ledger: Ledger, views: Sequence[RunView], rows: int | None, also: Container[str]
+    reader: StateReader, views: Sequence[RunView], rows: int | None, also: Container[str]
 ) -> Status:
     """Describes the `rows` most urgent runs, and those in `also`, in full, and the rest briefly."""
     urgent = {view.run.id for view in most_urgent(views, rows)}
-    in_full = ledger.details(v for v in views if v.run.id in urgent or v.run.id in also)
-    known, records = {run.id: run for run in in_full}, ledger.records
-    runs = [known.get(view.run.id) or ledger.brief(view) for view in views]
+    in_full = reader.details(v for v in views if v.run.id in urgent or v.run.id in also)
+    known, records = {run.id: run for run in in_full}, reader.records
+    runs = [known.get(view.run.id) or reader.brief(view) for view in views]
     runs, remaining = with_estimates(runs, views)
-    return Status(ledger.name, records.project, records.store.url, runs, remaining=remaining)
+    return Status(reader.name, records.project, records.store.url, runs, remaining=remaining)
 
 
 def with_inventory(
-    status: Status, ledger: Ledger, views: Sequence[RunView], rows: int | None = None
+    status: Status, reader: StateReader, views: Sequence[RunView], rows: int | None = None
 ) -> Status:
     """Warns of stored files that are gone. Of more runs than `rows`, the oldest stands for all."""
     if rows is not None and len(views) > rows:
         views = [view for view in views if view.settled][:1]
-    inventories = ledger.map(lambda view: take_inventory(ledger, view), views)
+    inventories = reader.map(lambda view: take_inventory(reader, view), views)
     found = {view.run.id: each.warnings for view, each in zip(views, inventories, strict=True)}
     runs = [
         replace(run, warnings=[*run.warnings, *found[run.id]]) if found.get(run.id) else run

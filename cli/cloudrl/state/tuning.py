@@ -57,3 +57,10 @@ class Tuning(Status):
     def to_json(self) -> dict[str, Any]:
         picks = {"best": self.best, "defaults": self.defaults}
         return super().to_json() | {key: pick and vars(pick) for key, pick in picks.items()}
+
+
+def no_effect(axes: list[str]) -> str:
+    return (
+        f"No value of {' or '.join(axes)} is best: trials with other values gave identical curves. "
+        "Check that the script reads it."
+    )

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cloudrl.model.metric_files import known_format
+from cloudrl.core.metrics.files import known_format
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE
 
 NAME = "metrics.jsonl"

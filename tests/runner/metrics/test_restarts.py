@@ -6,14 +6,14 @@ import random
 import numpy as np
 import pytest
 
-from cloudrl.model.records import Run
+from cloudrl.core.records import Run
+from cloudrl.core.store.layout import METRICS, ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.metrics import as_lines
+from cloudrl.core.store.root import Store
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.state.feed import Feed, Spool
 from cloudrl.state.history import placed_history
-from cloudrl.store.layout import METRICS, ExperimentStore
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.metrics import as_lines
-from cloudrl.store.root import Store
 
 RUN = Run("id", 1, {}, ["train"])
 CRASH, END, LENGTH = 60, 100, 10  # in episodes, and an episode's steps

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from cloudrl.model.merge import merged
-from cloudrl.model.points import Segment
-from cloudrl.model.records import Settings
-from cloudrl.model.returns import return_metric
+from cloudrl.core.metrics.merge import merged
+from cloudrl.core.metrics.points import Segment
+from cloudrl.core.metrics.returns import return_metric
+from cloudrl.core.records import Settings
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.last_values import LastValues
 

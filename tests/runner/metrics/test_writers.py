@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 import cloudrl
-from cloudrl.model.merge import merged
-from cloudrl.model.points import Point, Segment
+from cloudrl.core.metrics.merge import merged
+from cloudrl.core.metrics.points import Point, Segment
 from cloudrl.runner.monitor.last_values import LastValues
 from tests.cli import outputs
 

@@ -1,8 +1,8 @@
 """What a run's report says of its metric files."""
 
-from cloudrl.model.points import Counted, Point
-from cloudrl.model.pruning import Pruning
-from cloudrl.model.records import AttemptReport
+from cloudrl.core.metrics.points import Counted, Point
+from cloudrl.core.pruning import Pruning
+from cloudrl.core.records import AttemptReport
 from cloudrl.runner.monitor.last_values import LastValues
 from cloudrl.runner.monitor.pruner import Pruner
 

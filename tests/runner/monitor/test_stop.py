@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
-from cloudrl.experiment.parsing import stop_rule
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.monitor.stop import StopChecker
+from cloudrl.spec.parsing import stop_rule
 
 
 @pytest.mark.parametrize(

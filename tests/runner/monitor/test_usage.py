@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cloudrl.model.records import Settings
+from cloudrl.core.records import Settings
 from cloudrl.runner.monitor.gpu_usage import GpuMeter
 from cloudrl.runner.monitor.step_rate import StepRate
 from cloudrl.runner.process import processes

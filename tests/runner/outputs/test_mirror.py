@@ -5,15 +5,15 @@ import sys
 
 import pytest
 
-from cloudrl.errors import CloudrlError
-from cloudrl.model.records import Run
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.records import Run
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.manifest import RunFiles, StoredFile
+from cloudrl.core.store.root import Store
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.masking import mask_file
 from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import ExperimentStore
-from cloudrl.store.manifest import RunFiles, StoredFile
-from cloudrl.store.root import Store
-from cloudrl.store.workspace import Workspace
 
 
 class Host:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.request import Request
+from cloudrl.compute.queues.slurm.options import SlurmOptions
 from cloudrl.integrations.cleanrl.command import without_comments
 from cloudrl.integrations.cleanrl.request import request_for
 from cloudrl.integrations.cleanrl.slurm_template import Template
-from cloudrl.queues.slurm.options import SlurmOptions
+from cloudrl.spec.project import Project
+from cloudrl.spec.request import Request
 
 log = logging.getLogger(__name__)
 

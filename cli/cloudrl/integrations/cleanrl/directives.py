@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from cloudrl.experiment import parsing
-from cloudrl.queues.slurm.client import minutes
-from cloudrl.queues.slurm.options import SlurmOptions
+from cloudrl.compute.queues.slurm.client import minutes
+from cloudrl.compute.queues.slurm.options import SlurmOptions
+from cloudrl.spec import parsing
 
 _SHORT = {
     "A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint",

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cloudrl.experiment.keys import Scope
-from cloudrl.experiment.load import load_experiment
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.request import Request
+from cloudrl.spec.keys import Scope
+from cloudrl.spec.load import load_experiment
+from cloudrl.spec.project import Project
+from cloudrl.spec.request import Request
 
 
 def request_for(project: Project, settings: dict[str, Any], flags: Mapping[str, Any]) -> Request:

@@ -10,9 +10,9 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudrl.errors import Refused
-from cloudrl.experiment import bash
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.cleanrl.directives import Directives
+from cloudrl.spec import bash
 
 log = logging.getLogger(__name__)
 

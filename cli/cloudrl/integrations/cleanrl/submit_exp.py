@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from cloudrl.experiment.names import name_for
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.request import Request
 from cloudrl.integrations.cleanrl.command import around_the_seed
 from cloudrl.integrations.cleanrl.request import request_for
+from cloudrl.spec.names import name_for
+from cloudrl.spec.project import Project
+from cloudrl.spec.request import Request
 
 # To bash ${seed-} is ${seed}, and to cloudrl it is no placeholder.
 _OWN_BRACES = re.compile(r"\$\{(seed|output)\}")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
 
 ALGORITHMS = ("APPO", "DQN", "DreamerV3", "IMPALA", "PPO", "SAC")
 _OFFLINE = ("BC", "CQL", "IQL", "MARWIL")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.request import Request
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib import program
 from cloudrl.integrations.rllib.trials import Trial
+from cloudrl.spec.request import Request
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
 
 Warn = Callable[[str], None]
 Config = dict[str, Any]

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from cloudrl.errors import Refused
+from cloudrl.compute.queues.base import Capabilities
+from cloudrl.compute.queues.local.machine import Machine
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib.check import Checker
 from cloudrl.integrations.rllib.interpreter import find_python
 from cloudrl.integrations.rllib.scheduler import scheduler
 from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.integrations.rllib.translate import Options
-from cloudrl.queues.base import Capabilities
-from cloudrl.queues.local.machine import Machine
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import itertools
 import math
 from typing import Any
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.expand import check_count
+from cloudrl.core.errors import Refused
+from cloudrl.spec.expand import check_count
 
 KeyPath = tuple[str, ...]
 GridPoint = tuple[Any, dict[KeyPath, Any]]  # the value with no grid left, and what was chosen where

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
 
 _LIBRARIES = ("ray", "torch", "gymnasium")
 

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
 
 RETURN = "env_runners/episode_return_mean"
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib.config import RENAMED
 from cloudrl.integrations.rllib.metrics import RETURN, todays_name
 

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Sequence
 
-from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.names import as_name
+from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.integrations.rllib import grid
 from cloudrl.integrations.rllib.algorithms import why_unavailable
 from cloudrl.integrations.rllib.sources import RllibExperiment
+from cloudrl.spec.names import as_name
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from cloudrl.errors import Refused
+from cloudrl.core.errors import Refused
+from cloudrl.core.metrics.objective import Objective
 from cloudrl.integrations.rllib.config import Warn, trial_resources
 from cloudrl.integrations.rllib.metrics import todays_name
 from cloudrl.integrations.rllib.sources import RllibExperiment
 from cloudrl.integrations.rllib.trials import Trial, whole_number
-from cloudrl.model.objective import Objective
 
 _TUNED_AT_ONCE = 4
 

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.text_file import MOST_BYTES, read_text
-from cloudrl.experiment.yaml_file import read_yaml_1_1
+from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib import program
+from cloudrl.spec.text_file import MOST_BYTES, read_text
+from cloudrl.spec.yaml_file import read_yaml_1_1
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.expand import LONGEST_ARGUMENT, Checkpoint, check_count, expand
-from cloudrl.experiment.identity import identity, run_id
-from cloudrl.experiment.keys import Scope
-from cloudrl.experiment.load import load_experiment
-from cloudrl.experiment.names import as_name
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.request import Request
-from cloudrl.experiment.spec import Experiment
-from cloudrl.experiment.values import from_python
+from cloudrl.core.errors import Refused
+from cloudrl.core.records import Run
 from cloudrl.integrations.rllib import grid, program, settings
 from cloudrl.integrations.rllib.check import Candidate, Checker
 from cloudrl.integrations.rllib.config import Warn
@@ -25,7 +17,15 @@ from cloudrl.integrations.rllib.metrics import stop_limits
 from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.integrations.rllib.sources import RllibExperiment
 from cloudrl.integrations.rllib.trials import Trial, flattened, trials, with_settings
-from cloudrl.model.records import Run
+from cloudrl.spec.expand import LONGEST_ARGUMENT, Checkpoint, check_count, expand
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.identity import identity, run_id
+from cloudrl.spec.keys import Scope
+from cloudrl.spec.load import load_experiment
+from cloudrl.spec.names import as_name
+from cloudrl.spec.project import Project
+from cloudrl.spec.request import Request
+from cloudrl.spec.values import from_python
 
 log = logging.getLogger(__name__)
 

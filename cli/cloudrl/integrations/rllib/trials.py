@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.expand import check_count
-from cloudrl.experiment.values import from_python
+from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.integrations.rllib import grid
 from cloudrl.integrations.rllib.algorithms import algorithm
 from cloudrl.integrations.rllib.config import RENAMED, Warn, todays_config
 from cloudrl.integrations.rllib.metrics import stop_limits
 from cloudrl.integrations.rllib.sources import RllibExperiment
+from cloudrl.spec.expand import check_count
+from cloudrl.spec.values import from_python
 
 CHECKPOINT_KEYS = {
     "checkpoint_frequency": "checkpoint_freq",

@@ -5,8 +5,8 @@ import logging
 import os
 from pathlib import Path
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.text_file import read_text
+from cloudrl.core.errors import Refused
+from cloudrl.spec.text_file import read_text
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from cloudrl.errors import Refused
-from cloudrl.experiment.project import Project
-from cloudrl.experiment.spec import Experiment
+from cloudrl.compute.queues.base import Queue
+from cloudrl.compute.queues.secrets import WANDB_KEY, wandb_key
+from cloudrl.core.errors import Refused
+from cloudrl.core.records import RUN_ID, Settings
 from cloudrl.integrations.wandb.saved import saved_variables
-from cloudrl.model.records import RUN_ID, Settings
-from cloudrl.queues.base import Queue
-from cloudrl.queues.secrets import WANDB_KEY, wandb_key
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.project import Project
 
 log = logging.getLogger(__name__)
 

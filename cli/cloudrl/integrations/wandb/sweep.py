@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cloudrl.errors import Refused, did_you_mean
-from cloudrl.experiment.names import as_name
-from cloudrl.experiment.search import Distribution
-from cloudrl.experiment.values import Value, from_python
-from cloudrl.experiment.yaml_file import read_mapping
-from cloudrl.model.metric_mode import mode_of
+from cloudrl.core.errors import Refused, did_you_mean
+from cloudrl.core.metrics.mode import mode_of
+from cloudrl.spec.names import as_name
+from cloudrl.spec.search import Distribution
+from cloudrl.spec.values import Value, from_python
+from cloudrl.spec.yaml_file import read_mapping
 
 log = logging.getLogger(__name__)
 

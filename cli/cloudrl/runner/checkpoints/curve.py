@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from cloudrl.model.metric_files import PRIMARY, format_of, preferred, rank_of
-from cloudrl.model.points import Point
-from cloudrl.model.returns import may_be_return, return_candidates
-from cloudrl.model.writers import agree, is_named
+from cloudrl.core.metrics.files import PRIMARY, format_of, preferred, rank_of
+from cloudrl.core.metrics.points import Point
+from cloudrl.core.metrics.returns import may_be_return, return_candidates
+from cloudrl.core.metrics.writers import agree, is_named
 
 _POINTS_KEPT = 100_000
 _MOST_NAMED = 4

@@ -12,13 +12,13 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from cloudrl.model.above import ROOT
-from cloudrl.model.checkpoint_names import is_draft
-from cloudrl.model.checkpoint_series import Saved
-from cloudrl.model.records import encode
+from cloudrl.core.checkpoints.names import is_draft
+from cloudrl.core.checkpoints.series import Saved
+from cloudrl.core.outside_paths import ROOT
+from cloudrl.core.records import encode
+from cloudrl.core.store.paths import remove
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.paths import remove
-from cloudrl.store.workspace import Workspace
 
 SAME_TIME = 1e-5  # a file's time is stored as a float
 

@@ -6,8 +6,8 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from cloudrl.model.checkpoint_names import PROGRESS, Kind
-from cloudrl.model.checkpoint_series import Checkpoint, is_index
+from cloudrl.core.checkpoints.names import PROGRESS, Kind
+from cloudrl.core.checkpoints.series import Checkpoint, is_index
 from cloudrl.runner.checkpoints.curve import Curve
 
 WINDOW = 10

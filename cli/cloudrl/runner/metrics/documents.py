@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import Sequence
 
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Batches, Join, Parser
 
 _LARGEST = 16 * MAX_RECORD_SIZE

@@ -8,7 +8,7 @@ import struct
 import time
 import zipfile
 
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.documents import DocumentParser
 
 # As its logger names them.

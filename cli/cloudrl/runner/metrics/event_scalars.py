@@ -8,7 +8,7 @@ import time
 from functools import partial
 from typing import Callable, NamedTuple
 
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.protobuf import fields, signed, varint
 
 # Field numbers, from event.proto, summary.proto, tensor.proto and tensor_shape.proto.

@@ -6,7 +6,7 @@ import re
 import struct
 from functools import lru_cache
 
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.crc32c import checksum, checksums
 from cloudrl.runner.metrics.event_scalars import EventScalars
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser

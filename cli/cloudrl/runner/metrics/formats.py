@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Sequence
 
-from cloudrl.model.metric_files import known_format
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.files import known_format
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.evaluations_npz import EvaluationsParser
 from cloudrl.runner.metrics.events import EventParser
 from cloudrl.runner.metrics.json_lines import JsonParser

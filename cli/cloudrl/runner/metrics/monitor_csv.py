@@ -7,7 +7,7 @@ from collections import Counter
 from operator import attrgetter
 from typing import Sequence
 
-from cloudrl.model.points import Counted, Point, Recounted
+from cloudrl.core.metrics.points import Counted, Point, Recounted
 from cloudrl.runner.metrics.parser import Batches, Join
 from cloudrl.runner.metrics.progress_csv import CsvParser
 

@@ -6,7 +6,7 @@ import itertools
 from abc import ABC, abstractmethod
 from typing import Callable, Iterable, List, Protocol, Sequence
 
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 
 # Bounds memory: a longer line, CSV row, JSON document or event record is skipped.
 MAX_RECORD_SIZE = 8 * 1024 * 1024

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.lines import Lines
 from cloudrl.runner.metrics.parser import Parser
 from cloudrl.runner.metrics.rows import Rows, is_step_key

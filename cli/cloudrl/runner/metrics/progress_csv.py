@@ -7,8 +7,8 @@ import re
 from itertools import chain, repeat
 from typing import NamedTuple
 
-from cloudrl.model.metric_files import guess_delimiter
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.files import guess_delimiter
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.lines import TOO_LONG, Lines
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
 from cloudrl.runner.metrics.rows import Rows, is_step_key

@@ -7,11 +7,11 @@ from collections import deque
 from functools import lru_cache, partial
 from typing import Callable, Iterable, Iterator
 
-from cloudrl.model.above import ROOT
-from cloudrl.model.globs import fits
-from cloudrl.model.metric_files import PRINTED, known_format, naturally, writer_of
-from cloudrl.model.points import Point
-from cloudrl.model.records import Settings
+from cloudrl.core.globs import fits
+from cloudrl.core.metrics.files import PRINTED, known_format, naturally, writer_of
+from cloudrl.core.metrics.points import Point
+from cloudrl.core.outside_paths import ROOT
+from cloudrl.core.records import Settings
 from cloudrl.runner.metrics.formats import parser_for
 from cloudrl.runner.metrics.parser import Batches, Parser
 from cloudrl.runner.metrics.tail import Tail

@@ -7,7 +7,7 @@ import time
 from functools import lru_cache
 from typing import Any
 
-from cloudrl.model.points import STEP_KEYS, Counted, Point
+from cloudrl.core.metrics.points import STEP_KEYS, Counted, Point
 from cloudrl.runner.metrics.numbers import Numbers
 from cloudrl.runner.metrics.parser import OnSkip
 

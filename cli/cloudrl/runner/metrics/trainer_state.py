@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.documents import DocumentParser
 from cloudrl.runner.metrics.rows import Rows
 

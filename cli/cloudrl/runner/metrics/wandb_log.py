@@ -7,7 +7,7 @@ import struct
 import zlib
 from typing import Any, Iterator
 
-from cloudrl.model.points import Point
+from cloudrl.core.metrics.points import Point
 from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
 from cloudrl.runner.metrics.protobuf import fields
 from cloudrl.runner.metrics.rows import Rows

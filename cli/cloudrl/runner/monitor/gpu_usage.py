@@ -6,7 +6,7 @@ import os
 import subprocess
 from collections.abc import Callable, Container
 
-from cloudrl.model.records import Settings
+from cloudrl.core.records import Settings
 from cloudrl.runner.process import processes
 
 SAMPLE_EVERY, LATE_SAMPLE_EVERY = 3, 30

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import reduce
 from operator import attrgetter
 
-from cloudrl.model.extents import Extent, Outline
-from cloudrl.model.metric_files import MONITOR, PRIMARY, format_of, preferred, rank_of
-from cloudrl.model.points import Counted, Point, by_metric
-from cloudrl.model.records import AttemptReport, json_number
-from cloudrl.model.writers import agree, named_chains, resumptions
+from cloudrl.core.metrics.extents import Extent, Outline
+from cloudrl.core.metrics.files import MONITOR, PRIMARY, format_of, preferred, rank_of
+from cloudrl.core.metrics.points import Counted, Point, by_metric
+from cloudrl.core.metrics.writers import agree, named_chains, resumptions
+from cloudrl.core.records import AttemptReport, json_number
 
 _STEP = attrgetter("step")
 

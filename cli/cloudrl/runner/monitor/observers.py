@@ -10,12 +10,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from cloudrl.model.points import Segment
-from cloudrl.model.pruning import Pruning
-from cloudrl.model.records import AttemptReport, Run, Settings, decode
-from cloudrl.model.stop_rule import StopRule
+from cloudrl.core.metrics.points import Segment
+from cloudrl.core.pruning import Pruning
+from cloudrl.core.records import AttemptReport, Run, Settings, decode
+from cloudrl.core.stop_rule import StopRule
+from cloudrl.core.store.layout import LOG, SAVES
+from cloudrl.core.store.metrics import as_lines
 from cloudrl.runner.checkpoints.files import SavedFiles
-from cloudrl.runner.checkpoints.keeper import Checkpoints
+from cloudrl.runner.checkpoints.retention import Checkpoints
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.last_values import LastValues
 from cloudrl.runner.monitor.pruner import Pruner
@@ -25,8 +27,6 @@ from cloudrl.runner.outputs.full_disk import is_full
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import FolderStorage
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import LOG, SAVES
-from cloudrl.store.metrics import as_lines
 
 _UNREAD = "metrics could not be read"
 _UNSCORED = "checkpoints could not be scored, so no more are deleted"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cloudrl.model.points import Counted, Point
-from cloudrl.model.pruning import Pruning, value_at
-from cloudrl.model.writers import is_named
+from cloudrl.core.metrics.points import Counted, Point
+from cloudrl.core.metrics.writers import is_named
+from cloudrl.core.pruning import Pruning, value_at
 
 
 class Pruner:

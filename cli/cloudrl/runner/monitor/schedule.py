@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from cloudrl.model.records import Run, Settings
+from cloudrl.core.records import Run, Settings
 from cloudrl.runner.monitor import activity, gpu_usage, usage
 from cloudrl.runner.monitor.backoff import Backoff
 from cloudrl.runner.monitor.timers import Timers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cloudrl.model.points import Counted, Point, Segment
+from cloudrl.core.metrics.points import Counted, Point, Segment
 
 _BEGINNING = 0.01  # of the earlier steps: an episode need not end on the same step twice
 

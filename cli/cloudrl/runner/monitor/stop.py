@@ -7,9 +7,9 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from cloudrl.model.points import Point
-from cloudrl.model.stop_rule import STEP_NAMES, TIME, StopRule
-from cloudrl.model.writers import chains, is_named, without_digits
+from cloudrl.core.metrics.points import Point
+from cloudrl.core.metrics.writers import chains, is_named, without_digits
+from cloudrl.core.stop_rule import STEP_NAMES, TIME, StopRule
 
 _ERROR = re.compile(r'Traceback|File ".*", line \d|\w(Error|Exception):')
 

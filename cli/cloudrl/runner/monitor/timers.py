@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from cloudrl.model.pacing import LONG_RUN
+from cloudrl.core.pacing import LONG_RUN
 
 _YOUNG = 0.05  # seconds
 

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from cloudrl.model.above import ABOVE, ROOT
-from cloudrl.model.records import Settings
-from cloudrl.store.workspace import Workspace, is_cache
+from cloudrl.core.outside_paths import ABOVE, ROOT
+from cloudrl.core.records import Settings
+from cloudrl.core.store.workspace import Workspace, is_cache
 
 _CLOCK_TICK = 0.02  # by which a file's time may lag
 # The file system standard's places for the system itself and for temporary files.

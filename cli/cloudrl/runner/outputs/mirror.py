@@ -14,13 +14,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from cloudrl.model.metric_files import is_growing_log
+from cloudrl.core.metrics.files import is_growing_log
+from cloudrl.core.store.layout import FILES, LOG, MANIFEST
+from cloudrl.core.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
+from cloudrl.core.store.paths import remove
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.masking import splits_a_secret
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.layout import FILES, LOG, MANIFEST
-from cloudrl.store.manifest import FILES_AT_ONCE, RunFiles, StoredFile
-from cloudrl.store.paths import remove
-from cloudrl.store.workspace import Workspace
 
 _GROWING_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", LOG)
 _RECORDS = (MANIFEST, "progress.json")

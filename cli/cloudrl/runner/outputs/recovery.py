@@ -6,15 +6,15 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from cloudrl.model.metric_files import writer_of
-from cloudrl.model.points import Point, Segment
-from cloudrl.model.records import Settings
+from cloudrl.core.metrics.files import writer_of
+from cloudrl.core.metrics.points import Point, Segment
+from cloudrl.core.records import Settings
+from cloudrl.core.store.copying import CodeCache
+from cloudrl.core.store.layout import LOG, METRICS
+from cloudrl.core.store.metrics import as_lines
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.outputs.storage import FolderStorage
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store.copying import CodeCache
-from cloudrl.store.layout import LOG, METRICS
-from cloudrl.store.metrics import as_lines
 
 
 def recover_points(

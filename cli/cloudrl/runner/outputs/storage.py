@@ -11,20 +11,20 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
-from cloudrl.errors import first_few
-from cloudrl.model.pacing import LATE_POLL_EVERY, POLL_EVERY
-from cloudrl.model.records import AttemptReport, Run, State, decode, encode
+from cloudrl.core.errors import first_few
+from cloudrl.core.pacing import LATE_POLL_EVERY, POLL_EVERY
+from cloudrl.core.records import AttemptReport, Run, State, decode, encode
+from cloudrl.core.store import unrecorded
+from cloudrl.core.store.layout import FILES, LOG, METRICS, SAVES, ExperimentStore
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.named_output import output_name
+from cloudrl.core.store.paths import remove, scratch_folder
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.job import Job
 from cloudrl.runner.outputs.full_disk import Appender
 from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.runner.process import processes
 from cloudrl.runner.secrets import Secrets
-from cloudrl.store import unrecorded
-from cloudrl.store.layout import FILES, LOG, METRICS, SAVES, ExperimentStore
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.named_output import output_name
-from cloudrl.store.paths import remove, scratch_folder
-from cloudrl.store.workspace import Workspace
 
 
 class FolderStorage:

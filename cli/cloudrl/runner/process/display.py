@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 
-from cloudrl.errors import CloudrlError
+from cloudrl.core.errors import CloudrlError
 from cloudrl.runner.process import orphans
 
 NO_XVFB = "--virtual-display needs Xvfb. Install it: apt-get install xvfb"

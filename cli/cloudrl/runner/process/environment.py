@@ -9,15 +9,15 @@ import sys
 from collections import ChainMap
 from pathlib import Path
 
-from cloudrl.model.programs import GPU_COUNT, PORT, import_folders, search_path
-from cloudrl.model.records import Run, Settings
-from cloudrl.model.redaction import is_distinctive, secrets_in_environment
-from cloudrl.model.references import PREFIX, filled
-from cloudrl.model.shares import gpu_share_variables
+from cloudrl.core.programs import GPU_COUNT, PORT, import_folders, search_path
+from cloudrl.core.records import Run, Settings
+from cloudrl.core.secrets.redaction import is_distinctive, secrets_in_environment
+from cloudrl.core.secrets.references import PREFIX, filled
+from cloudrl.core.shares import gpu_share_variables
+from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.process.poetry import with_poetry_environment
 from cloudrl.runner.process.stacks import STACK_SIGNAL
 from cloudrl.runner.process.wandb import NOT_INHERITED
-from cloudrl.store.workspace import Workspace
 
 THREAD_COUNTS = (
     "OMP_NUM_THREADS",

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from cloudrl.model.records import LAST_LINES
+from cloudrl.core.records import LAST_LINES
 from cloudrl.runner.secrets import Secrets
 
 _TAIL_BYTES = 4096

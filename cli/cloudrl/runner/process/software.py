@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudrl.model.software import Software
-from cloudrl.store.layout import SOFTWARE
-from cloudrl.store.manifest import RunFiles
-from cloudrl.store.paths import remove
+from cloudrl.core.software import Software
+from cloudrl.core.store.layout import SOFTWARE
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.paths import remove
 
 _OWN_SCRIPT_BONUS = 2  # seconds, which settle it in a run too short for times to tell
 _PACKAGE = re.compile(r"(!?)([\w.]+(?:-[A-Za-z][\w.]*)*)-(\d[\w.+!]*)(?:-.*)?", re.ASCII)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 
-from cloudrl.model.records import RUN_ID, Run
+from cloudrl.core.records import RUN_ID, Run
 from cloudrl.runner.job import Job
 
 _RESUME = "WANDB_RESUME"  # in the settings, it asks for one id over all attempts

@@ -1,0 +1,32 @@
+from typing import Any
+
+import click
+
+from cloudrl import api
+from cloudrl.cli import options
+from cloudrl.cli.base import WHERE, Command
+
+
+@click.command(cls=Command, keys=WHERE)
+@click.argument("name", shell_complete=options.recent_names)
+@click.argument("runs", nargs=-1, metavar="[RUN...]")
+@options.yes_option
+@options.output_options
+def cancel(name: str, runs: tuple[str, ...], as_json: bool, **where: Any) -> None:
+    """Stop runs that are queued or running. Their files stay.
+
+    \b
+    Example:
+      cloudrl cancel ppo seed=3
+    """
+    from cloudrl.ui.terminal.status import out, print_json, print_status
+
+    stopped = api.cancel(name, *runs, **where)
+    if as_json:
+        print_json(stopped.to_json())
+    elif stopped.runs:
+        print_status(stopped)
+    else:
+        out.print(
+            f"{name}: nothing to cancel; no such run is queued or running in {stopped.store}."
+        )

@@ -1,0 +1,29 @@
+from typing import Any
+
+import click
+
+from cloudrl import api
+from cloudrl.cli import options
+from cloudrl.cli.base import Command
+
+
+@click.command(cls=Command, keys=("store", "stack", "region"))
+@click.option(
+    "--older-than", default="1d", metavar="TIME", help="Spare what is newer.  [default: 1d]"
+)
+@options.deleting_options
+def gc(as_json: bool, **flags: Any) -> None:
+    """Delete the stored snapshots and inputs that nothing uses.
+
+    \b
+    Example:
+      cloudrl gc --older-than 7d
+    """
+    from cloudrl.ui.terminal.deletion import garbage_text
+    from cloudrl.ui.terminal.status import out, print_json
+
+    found = api.gc(**flags)
+    if as_json:
+        print_json({"stores": [vars(garbage) for garbage in found]})
+    else:
+        out.print(garbage_text(found))

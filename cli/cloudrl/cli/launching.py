@@ -1,0 +1,43 @@
+"""What the commands that start runs print, and the exit code that they give."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from cloudrl.state.status import Status
+
+
+def launch(
+    start: Callable[..., "Status"],
+    *args: Any,
+    as_json: bool,
+    columns: Sequence[str] = (),
+    **keywords: Any,
+) -> int:
+    """Calls a function of the API that starts or waits for runs, and shows how they go."""
+    from cloudrl.state.status import Status
+    from cloudrl.ui.terminal import status as terminal
+    from cloudrl.ui.terminal.progress import Board
+
+    if keywords.get("confirm") and "reuse" in keywords and not as_json:
+        keywords["ask"] = _ask
+    board = Board(columns)
+    try:
+        with board:
+            rows = None if as_json else terminal.MOST_ROWS
+            status = start(*args, **keywords, progress=board.update, rows=rows)
+    except KeyboardInterrupt:
+        if board.latest:
+            terminal.print_outcome(Status.joined(board.latest), as_json, columns)
+        raise
+    terminal.print_outcome(status, as_json, columns)
+    waited = [each for each in status.experiments or [status] if not each.detached]
+    return 0 if status.dry_run or all(each.succeeded for each in waited) else 1
+
+
+def _ask(problem: str) -> str:
+    click.echo(problem, err=True)
+    question = "Keep them (reuse), or archive them and start over (reset)?"
+    return str(click.prompt(question, type=click.Choice(["reuse", "reset"]), err=True))

@@ -1,0 +1,36 @@
+import sys
+from typing import Any
+
+import click
+
+from cloudrl import api
+from cloudrl.cli import options
+from cloudrl.cli.base import WHERE, Command
+
+
+@click.command(cls=Command, keys=WHERE)
+@click.argument("name", required=False, shell_complete=options.recent_names)
+@click.argument("runs", nargs=-1, metavar="[RUN...]")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the runs have ended.")
+@options.debug_option
+def logs(name: str | None, runs: tuple[str, ...], **flags: Any) -> None:
+    """Print what runs printed. A RUN is an id prefix, or like seed=3.
+
+    \b
+    Example:
+      cloudrl logs ppo seed=3 -f
+    """
+    from cloudrl.ui.terminal.tables import plain
+
+    current = None
+
+    def show(title: str | None, chunk: bytes) -> None:
+        nonlocal current
+        if title and title != current:
+            click.echo(("\n" if current else "") + f"==> {plain(title)} <==")
+            current = title
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.flush()
+
+    name, runs = options.name_and_runs(name, runs)
+    api.logs(name, *runs, **flags, output=show)

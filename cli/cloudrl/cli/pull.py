@@ -1,0 +1,53 @@
+import os
+from typing import Any
+
+import click
+
+from cloudrl import api
+from cloudrl.cli import options
+from cloudrl.cli.base import WHERE, Command
+
+
+@click.command(cls=Command, keys=WHERE)
+@click.argument("name", required=False, shell_complete=options.recent_names)
+@click.argument("runs", nargs=-1, metavar="[RUN...]")
+@click.option(
+    "--to",
+    type=click.Path(file_okay=False),
+    help="Where the runs' folders go.  [default: cloudrl-results/NAME]",
+)
+@options.output_options
+def pull(name: str | None, runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Copy runs' outputs, logs and metrics to this machine.
+
+    \b
+    Example:
+      cloudrl pull ppo seed=3 --to best
+    """
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    from cloudrl.ui.terminal.status import err, out, print_json
+
+    told: list[api.Status] = []
+    columns = ("Pulling", BarColumn(), MofNCompleteColumn(), "runs", TimeRemainingColumn())
+    bar = Progress(
+        *columns, console=err, transient=True, redirect_stdout=False, disable=not err.is_interactive
+    )
+    task = bar.add_task("", total=None)
+    # On a terminal only the bar's own console can print above it.
+    paths = err if as_json or (out.is_terminal and err.is_interactive) else out
+
+    def show(so_far: api.Status) -> None:
+        told.append(so_far)
+        bar.update(task, completed=len(so_far.runs))
+        if so_far.runs:
+            paths.print(so_far.runs[-1].path)
+
+    name, runs = options.name_and_runs(name, runs)
+    with bar:
+        api.pull(name, *runs, **flags, progress=show, total=lambda n: bar.update(task, total=n))
+    pulled = [vars(run) | {"path": os.path.abspath(run.path)} for run in told[-1].runs]
+    if as_json:
+        print_json({"experiment": told[-1].experiment, "runs": pulled})
+    elif not pulled:
+        out.print(f"{told[-1].experiment}: nothing to pull; no run has started yet.")

@@ -1,0 +1,44 @@
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cloudrl import api
+from cloudrl.cli import options
+from cloudrl.cli.base import WHERE, Command
+
+_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_file = partial(options.flag, type=_FILE, heading="FILES")
+
+
+@click.command(cls=Command, keys=WHERE, report_keys=None)
+@click.argument("names", nargs=-1, metavar="[NAME...]", shell_complete=options.recent_names)
+@_file("--html", help="A page with the curves.")
+@_file("--plot", help="The figure, as PDF, SVG or PNG.")
+@_file("--table", help="The scores, as .tex or .md.")
+@_file("--csv", help="The data.")
+@options.flag(
+    "--rows",
+    type=click.Choice(["points", "runs"]),
+    default="points",
+    heading="FILES",
+    help="Of the CSV.  [default: points]",
+)
+@options.output_options
+def report(names: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Compare configurations across seeds, and say whether one wins.
+
+    \b
+    Example:
+      cloudrl report ppo dqn --plot curves.pdf --table scores.tex
+    """
+    from cloudrl.ui.terminal.report import report_text
+    from cloudrl.ui.terminal.status import out, print_json
+
+    result = api.report(*names, **flags)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        for part in report_text(result):
+            out.print(part, soft_wrap=not out.is_terminal and not hasattr(part, "columns"))

@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from cloudrl import api
+from cloudrl.cli import options
+from cloudrl.cli.base import WHERE, Command
+from cloudrl.cli.launching import launch
+
+
+@click.command(cls=Command, keys=WHERE, marked="on_resume")
+@click.argument("name", required=False, shell_complete=options.recent_names)
+@click.argument("runs", nargs=-1, metavar="[RUN...]")
+@options.detach_option
+@options.launch_options
+def resume(name: str | None, runs: tuple[str, ...], **flags: Any) -> int:
+    """Start what did not finish, with the stored code and settings.
+
+    Flags beat the stored settings. It needs no copy of the project.
+
+    \b
+    Example:
+      cloudrl resume ppo seed=3 --memory 8GiB
+    """
+    name, runs = options.name_and_runs(name, runs)
+    return launch(api.resume, name, *runs, **flags)

@@ -1,0 +1,30 @@
+from typing import Any
+
+import click
+
+from cloudrl import api
+from cloudrl.cli import options
+from cloudrl.cli.base import WHERE, Command
+
+
+@click.command(cls=Command, keys=WHERE)
+@click.argument("name", shell_complete=options.recent_names)
+@click.argument("runs", nargs=-1, metavar="[RUN...]")
+@click.option("--archived", is_flag=True, help="Remove only the results that --reset archived.")
+@click.option("--owner", multiple=True, metavar="NAME", help="Allow removing this person's runs.")
+@options.deleting_options
+def rm(name: str, runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Remove runs with all their files, or a whole experiment.
+
+    \b
+    Example:
+      cloudrl rm ppo seed=3
+    """
+    from cloudrl.ui.terminal.deletion import removal_text
+    from cloudrl.ui.terminal.status import out, print_json
+
+    removal = api.rm(name, *runs, **flags)
+    if as_json:
+        print_json(vars(removal))
+    else:
+        out.print(removal_text(removal))

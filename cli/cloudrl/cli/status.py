@@ -1,0 +1,32 @@
+from typing import Any
+
+import click
+
+from cloudrl import api
+from cloudrl.cli import options
+from cloudrl.cli.base import WHERE, Command
+
+
+@click.command(cls=Command, keys=WHERE)
+@click.argument("name", required=False, shell_complete=options.recent_names)
+@click.option("--watch", is_flag=True, help="Keep watching until the runs have ended.")
+@click.option("--all", "show_all", is_flag=True, help="Show every run, however many.")
+@options.columns_option
+@options.output_options
+def status(show_all: bool, columns: list[str], as_json: bool, **flags: Any) -> None:
+    """Show each run's state, metrics, and why it waits or failed.
+
+    \b
+    Example:
+      cloudrl status ppo --watch
+    """
+    from cloudrl.ui.terminal.progress import Board
+    from cloudrl.ui.terminal.status import MOST_ROWS, print_json, print_status
+
+    rows = None if show_all or as_json else MOST_ROWS
+    with Board(columns) as board:
+        found = api.status(**flags, progress=board.update, rows=rows)
+    if as_json:
+        print_json(found.to_json())
+    else:
+        print_status(found, most_rows=rows, columns=columns)

@@ -1,0 +1,1 @@
+"""Finds a stack on AWS, and deploys one."""

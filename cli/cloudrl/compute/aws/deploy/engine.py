@@ -1,0 +1,152 @@
+"""Drives the Pulumi CLI over the same program as infra/ holds."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pulumi import automation
+
+from cloudrl.compute.aws.deploy import pip_list
+from cloudrl.compute.aws.deploy.data import Destruction, Resource
+from cloudrl.compute.aws.deploy.deployment import Deployment
+from cloudrl.core.errors import CloudrlError, Refused
+
+_PROJECT = "cloudrl"
+# A folder with a program, because an inline one needs a newer engine to destroy.
+_FILES = {
+    "Pulumi.yaml": f"name: {_PROJECT}\nruntime: python\n",
+    "__main__.py": "from cloudrl_infra.program import main\n\nmain()\n",
+}
+_REMOVALS = (automation.OpType.DELETE, automation.OpType.REPLACE, automation.OpType.DELETE_REPLACED)
+
+
+class NoState(Refused):
+    """Pulumi's record of the stack is neither here nor shared."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        super().__init__(
+            f"The {deployment} exists, but its state is not here. If an older cloudrl made it, "
+            "one `cloudrl infra up` on that machine shares it. Otherwise change it the way it was "
+            "made, or set PULUMI_BACKEND_URL to its backend."
+            if deployment.is_published
+            else f"There is no {deployment}. Check --stack and --region."
+        )
+
+
+def require_pulumi() -> None:
+    if not shutil.which("pulumi"):
+        raise Refused(
+            "The Pulumi CLI is not on PATH. Install it (`brew install pulumi`, or see "
+            "https://www.pulumi.com/docs/install/); no account is needed. "
+            "`cloudrl infra export` works without it."
+        )
+
+
+class Engine:
+    def __init__(
+        self, deployment: Deployment, show: Callable[[str], object] | None, *, create: bool = False
+    ) -> None:
+        self._deployment = deployment
+        self._show = show
+        folder, names = deployment.folder, deployment.names
+        backend = os.environ.get("PULUMI_BACKEND_URL")
+        create = create and not deployment.is_published
+        if not (create or backend or folder.exists()):
+            raise NoState(deployment)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in _FILES.items():
+            (folder / name).write_text(text)
+        env = {
+            "PULUMI_BACKEND_URL": backend or f"file://{folder}",
+            "PULUMI_PYTHON_CMD": sys.executable,
+            "AWS_REGION": names.region,  # which the provider reads first, and boto3 never
+            "AWS_DEFAULT_REGION": names.region,
+        }
+        if not importlib.util.find_spec("pip"):
+            (folder / "no-pip").mkdir(exist_ok=True)
+            shutil.copyfile(pip_list.__file__, folder / "no-pip/pip.py")
+            paths = str(folder / "no-pip"), os.environ.get("PYTHONPATH")
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if not os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE"):  # the state holds no secret
+            env["PULUMI_CONFIG_PASSPHRASE"] = os.environ.get("PULUMI_CONFIG_PASSPHRASE", "")
+        select = automation.create_or_select_stack if create else automation.select_stack
+        with _reporting("open the stack"):
+            try:
+                options = automation.LocalWorkspaceOptions(env_vars=env)
+                self._stack = select(names.stack, work_dir=str(folder), opts=options)
+            except automation.StackNotFoundError:
+                raise NoState(deployment) from None
+            outputs = {name: output.value for name, output in self._stack.outputs().items()}
+        self.is_up = bool(self.resources())
+        if deployment.is_published and not self.is_up:
+            raise NoState(deployment)
+        where = outputs.get("account", names.account), outputs.get("region", names.region)
+        if where != (names.account, names.region):  # only a shared backend can mix them up
+            raise Refused(
+                f"The stack '{names.stack}' is in account {where[0]}, in {where[1]}. "
+                "Use that account's credentials and that --region."
+            )
+
+    def configure(self, config: dict[str, Any]) -> None:
+        values = {
+            f"{_PROJECT}:{key}": value if isinstance(value, str) else json.dumps(value)
+            for key, value in config.items()
+            if value is not None
+        } | {"aws:region": self._deployment.names.region}
+        with _reporting("configure the stack"):
+            stale = [key for key in self._stack.get_all_config() if key not in values]
+            if stale:
+                self._stack.remove_all_config(stale)
+            self._stack.set_all_config({k: automation.ConfigValue(v) for k, v in values.items()})
+
+    def preview(self) -> set[str]:
+        """Shows what `up` would do. Returns the URNs of what it would remove or replace."""
+        events: list[automation.EngineEvent] = []
+        with _reporting("preview the stack"):
+            self._stack.preview(on_output=self._show, on_event=events.append)
+        steps = [each.resource_pre_event.metadata for each in events if each.resource_pre_event]
+        return {step.urn for step in steps if step.op in _REMOVALS}
+
+    def up(self) -> None:
+        with _reporting("bring the stack up"):
+            self._stack.up(on_output=self._show)
+
+    def resources(self) -> list[Resource]:
+        with _reporting("read the stack's state"):
+            return list((self._stack.export_stack().deployment or {}).get("resources", ()))
+
+    def destruction(self) -> Destruction:
+        return Destruction(self.resources(), self._deployment.keeps_data)
+
+    def destroy(self, destruction: Destruction) -> None:
+        with _reporting("destroy the stack"):
+            if destruction.to_retain:  # an `up` failed before it had marked them all
+                state = self._stack.export_stack()
+                for resource in (state.deployment or {})["resources"]:
+                    if resource["urn"] in destruction.to_retain:
+                        resource["retainOnDelete"] = True
+                self._stack.import_stack(state)
+            self._stack.destroy(on_output=self._show)
+
+    def outputs(self) -> dict[str, Any]:
+        with _reporting("read the stack's outputs"):
+            values = {name: output.value for name, output in self._stack.outputs().items()}
+        return values and values | {"deletes_data_on_destroy": self.destruction().deletes_data}
+
+
+@contextlib.contextmanager
+def _reporting(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (automation.CommandError, automation.InvalidVersionError) as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        cause = next((line for line in lines if "error:" in line), lines[-1])
+        raise CloudrlError(
+            f"Pulumi could not {action}: {cause.rpartition('error:')[2].strip()} "
+            "What it has made is recorded, so the same command can be run again."
+        ) from error

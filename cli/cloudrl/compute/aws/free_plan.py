@@ -1,0 +1,22 @@
+"""Recognises an account on AWS's free plan, which launches only free-tier instance types."""
+
+import logging
+
+from cloudrl.core import aws
+
+log = logging.getLogger(__name__)
+
+UPGRADE = "Upgrade the account to the paid plan, in the Billing console."
+
+
+def is_on_free_plan() -> bool:
+    """Tells whether AWS says so. An older account has no plan, and a user may not read it."""
+    client = aws.client("freetier")
+    if not hasattr(client, "get_account_plan_state"):  # in an older botocore
+        return False
+    try:
+        with aws.attempting("read the account's plan"):
+            return bool(client.get_account_plan_state()["accountPlanType"] == "FREE")
+    except (aws.AwsError, aws.AwsNotSetUp) as error:
+        log.debug("%s", error)
+        return False

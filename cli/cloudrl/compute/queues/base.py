@@ -1,0 +1,155 @@
+"""The contract of a queue: what it says of itself, and what it does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from cloudrl.core.records import JobState, Plan, Run, Settings
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.keys import Section
+
+DEFAULT_TIMEOUT = 16 * 3600  # on a remote queue, where nobody would notice a run that hangs
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """All that code outside `queues` may know of a kind of queue."""
+
+    remote: bool  # its jobs outlive the command that starts them
+    environment: Literal["submitter", "image", "node"]  # whose programs a run uses
+    stores: tuple[Literal["folder", "bucket"], ...] = ("folder", "bucket")
+    passes_secrets: bool = True  # from the submitter; otherwise its nodes have their own
+    cost: Literal["free", "priced", "unknown"] = "free"
+    throttles: bool = True  # it obeys `parallel`
+    packs: bool = False  # it obeys `pack`
+
+    @property
+    def images(self) -> bool:
+        return self.environment == "image"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How some runs are divided among jobs, and what a job costs."""
+
+    jobs: list[list[int]]  # each holds indexes of runs
+    hourly: list[float] | None = None  # USD, at least and at most
+
+    @classmethod
+    def job_each(cls, count: int) -> "Layout":
+        return cls([[index] for index in range(count)])
+
+
+@dataclass(frozen=True)
+class Poll:
+    """The state of a plan's jobs. A run with no entry is held until they have all ended."""
+
+    ended: bool
+    jobs: dict[str, JobState] = field(default_factory=dict)  # by run key
+
+
+@dataclass(frozen=True)
+class Registry:
+    """Where a remote queue's hosts pull images from, and which they can run."""
+
+    repository: str | None = None
+    architecture: str | None = None
+    stack: str | None = None
+    default_is_bare: bool = False  # the queue's own image has Python and nothing more
+
+
+class Handle:
+    """This process's part in a plan that it started. Jobs that a scheduler has taken need none."""
+
+    def __init__(self, started: set[str]) -> None:
+        self.started = started  # the ids of the runs that it has set going
+
+    def wait(self, seconds: float) -> bool:
+        """Waits at most this long. True once nothing depends on this process any more."""
+        return True
+
+    def close(self) -> None:
+        """Stops whatever depends on this process, and waits until it has stopped."""
+
+
+class Queue(ABC):
+    """One place to execute runs. Its module must import quickly: import SDKs where they are used.
+
+    `description` is stored in each plan, and is all that is needed to open the queue again.
+    """
+
+    can: ClassVar[Capabilities]
+    Options: ClassVar[type[Section]] = Section  # its own keys, which become flags too
+
+    default_store: str | None = None  # in place of the project's folder
+    registry = Registry()
+    region: str | None = None  # on AWS
+    cost_limit: float | None = None  # USD for any one submission, which its owners have set
+    steadier: str | None = None  # the name of a queue like it, whose hosts are not reclaimed
+    extends_path = False  # its jobs may find programs that the submitter's PATH lacks
+    takes_found_secrets = True  # such as a W&B key that nobody asked to pass on
+
+    def __init__(self, description: dict[str, Any], root: Path) -> None:
+        self.description = description
+        self.name: str = description["name"]
+
+    @classmethod
+    def find(cls, description: dict[str, Any], experiment: Experiment, root: Path) -> "Queue":
+        """Opens the queue that an experiment names, adding to the description that all share."""
+        return cls(description | cls.Options.of(experiment).model_dump(mode="json"), root)
+
+    def resolve(self, settings: Settings) -> Settings:
+        """Fills in this queue's defaults, and refuses settings that it cannot run."""
+        return settings
+
+    def layout(self, settings: Settings, count: int) -> Layout:
+        """Divides this many runs among jobs. Refuses jobs that would be taken and never start."""
+        return Layout.job_each(count)
+
+    def capacity(self, settings: Settings) -> int | None:
+        """Counts the runs that go at once, if that is known."""
+        return None
+
+    def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
+        """Lists what `start` would send to a scheduler, each as an `operation` and a `request`."""
+        return []
+
+    @abstractmethod
+    def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
+        """Starts a stored plan's jobs, and returns without waiting for them.
+
+        It takes further plans with the same settings while it works. `lock` is the descriptor
+        that shows the submitter to be alive; it stays open until the handle is done.
+        """
+
+    @abstractmethod
+    def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
+        """Tells the state of the jobs of `runs`, which have no outcome yet. Changes nothing."""
+
+    def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
+        """Ends the jobs of these runs, or of all. Runners obey the markers, which are written."""
+        return
+
+    def release(self, plan: Plan) -> None:
+        """Removes what a plan that has ended left behind. It may be called more than once."""
+        return
+
+    def release_stored(self, records: ExperimentStore, plan: Plan) -> None:
+        """Like `release`, for what its jobs needed in the store."""
+        return
+
+    def sweep(self, records: ExperimentStore) -> None:
+        """Removes what other experiments' ended plans left behind. Each submission calls it."""
+        return
+
+    def job_log(self, job: JobState) -> Iterator[str]:
+        """Yields what a job printed itself, for when its runner never started."""
+        return iter(())
+
+    def diagnose(self, settings: Settings) -> str:
+        """Checks for `doctor` that runs could start, and says what it found."""
+        self.layout(settings, settings.pack or 1)
+        return "a run fits"

@@ -1,0 +1,97 @@
+"""What a Batch job's description means for its run."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cloudrl.core.failure_causes import TOO_LARGE, UNDETERMINED, explained
+from cloudrl.core.records import JobState, Plan
+
+FORGOTTEN = JobState("interrupted", "Batch no longer knows its job")
+SHOWS_WITHIN = 60  # seconds; AWS does not promise that a new job shows at once
+
+_WAITING = {
+    "SUBMITTED": "Batch is accepting the job",
+    "PENDING": "Batch is accepting the job",
+    "RUNNABLE": "waiting for an instance",
+    "STARTING": "pulling the image",
+}
+_USUAL_WAIT = 600  # for a new host to start
+_NO_HOST_YET = "JOB_RESOURCE_REQUIREMENT"  # said of a job that is too large, and in a cold start
+
+
+def has_ended(job: dict[str, Any]) -> bool:
+    array = job.get("arrayProperties", {})
+    children = array.get("statusSummary") or {}
+    children_ended = children.get("SUCCEEDED", 0) + children.get("FAILED", 0)
+    return job["status"] in ("SUCCEEDED", "FAILED") or children_ended == array.get("size")
+
+
+def is_large_and_waiting(job: dict[str, Any]) -> bool:
+    """Tells whether describing its children would take many requests, to learn nothing."""
+    array = job.get("arrayProperties", {})
+    statuses = {status for status, count in (array.get("statusSummary") or {}).items() if count}
+    return array.get("size", 0) > 100 and statuses <= set(_WAITING) and not has_ended(job)
+
+
+def may_have_passed_over(job: dict[str, Any], plan: Plan) -> bool:
+    """Tells whether a job may have skipped a run, because another job had claimed it."""
+    in_pack = (plan.settings.pack or 1) > 1
+    return job["status"] == "SUCCEEDED" or (in_pack and has_ended(job) and "startedAt" in job)
+
+
+def job_state(
+    job: dict[str, Any],
+    parent: dict[str, Any] | None = None,
+    is_too_large: Callable[[], bool] = lambda: False,
+) -> JobState:
+    """Reads a job's state. `is_too_large` is asked only if Batch doubts the job's size."""
+    status, why = job["status"], job.get("statusReason", "")
+    if status == "RUNNING":
+        return JobState("running", "setting up")
+    if status in _WAITING:
+        return _waiting(job, why or (parent or {}).get("statusReason", ""), is_too_large)
+
+    attempts = job.get("attempts") or [{}]
+    container = {**attempts[-1].get("container", {}), **job.get("container", {})}
+    exit_code, log = container.get("exitCode"), None
+    if stream := container.get("logStreamName"):
+        options = container.get("logConfiguration", {}).get("options", {})
+        log = {"group": options.get("awslogs-group", "/aws/batch/job"), "stream": stream}
+    if status == "SUCCEEDED":
+        swallowed = 'its job ended without making the run; an image\'s ENTRYPOINT must `exec "$@"`'
+        return JobState("failed", swallowed, None, log)
+    reason = explained("; ".join(filter(None, (why, container.get("reason")))) or "its job failed")
+    if why.startswith("Canceled by JobStateTimeLimit"):  # the queue's own rule, and no person
+        if _NO_HOST_YET in why and is_too_large():
+            return JobState("failed", f"{TOO_LARGE} ({why})")
+        may_start_later = "CAPACITY:" in why or _NO_HOST_YET in why
+        return JobState("interrupted" if may_start_later else "failed", reason)
+    if job.get("isCancelled") or job.get("isTerminated"):
+        return JobState("cancelled", reason, exit_code, log)
+    if why.startswith("Host EC2"):
+        return JobState("interrupted", reason, None, log)
+    if "exceeded timeout" in why:
+        return JobState("timed_out", reason, exit_code, log)
+    return JobState("failed", reason, exit_code, log)
+
+
+def _waiting(job: dict[str, Any], why: str, is_too_large: Callable[[], bool]) -> JobState:
+    last = (job.get("attempts") or [{}])[-1]
+    milliseconds = last.get("stoppedAt") or job.get("createdAt")
+    since = milliseconds and milliseconds / 1000
+    reason = _WAITING[job["status"]]
+    is_late = job["status"] == "RUNNABLE" and since and time.time() - since > _USUAL_WAIT
+    if _NO_HOST_YET in why:
+        if is_too_large():
+            reason += f": {TOO_LARGE} ({why})"
+        elif is_late:
+            reason += f": {explained(why)}"
+    elif why and why != last.get("statusReason"):
+        reason += f": {explained(why)}"
+    elif is_late:
+        reason += f"; {UNDETERMINED}"
+    if last:
+        ended = last.get("container", {}).get("reason") or last.get("statusReason", "no reason")
+        reason += f". On its last try, {explained(ended)}"
+    return JobState("pending", reason, since=since)

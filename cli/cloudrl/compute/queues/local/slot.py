@@ -1,0 +1,56 @@
+"""The CLI's end of one long-lived runner."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from cloudrl.compute.queues.local.pool import RunnerDied, RunnerSignalled
+from cloudrl.core.records import State
+from cloudrl.runner.shutdown import OWN_SIGNAL
+
+
+class ProcessSlot:
+    def __init__(self, arguments: list[str], env: dict[str, str], lock: int) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "cloudrl.runner.slot", *arguments],
+            cwd=Path(__file__).parents[4],  # where no file of the user's shadows a module
+            env={**os.environ, **env},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=[lock],
+            start_new_session=True,  # it must outlive a kill of our group, to clear up
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._answers = self._process.stdin, self._process.stdout
+        self.is_spent = False
+
+    def execute(self, index: int) -> State | None:
+        with contextlib.suppress(BrokenPipeError, ValueError):  # dead or hung up: told below
+            self._requests.write(b"%d\n" % index)
+        answer = json.loads(self._answers.readline() or "{}")
+        self.is_spent = "state" not in answer or answer["signalled"]
+        if answer.get("signalled") and not answer["state"]:
+            raise RunnerSignalled("cloudrl's runner was told to stop")
+        if "state" in answer:
+            state: State | None = answer["state"]
+            return state
+        code = self._process.wait()
+        if code < 0:
+            raise RunnerSignalled(f"cloudrl's runner was killed by signal {-code}")
+        raise RunnerDied(answer.get("error", f"cloudrl's runner ended with exit code {code}"))
+
+    def stop(self, at_once: bool) -> None:
+        if at_once:
+            self._requests.close()  # the runner kills its run, if it has one, and ends
+        else:
+            self._process.send_signal(OWN_SIGNAL)
+
+    def close(self) -> None:
+        self.stop(at_once=True)
+        self._process.wait()
+        self._answers.close()

@@ -1,0 +1,54 @@
+"""A plan's Ray job: its request, and what its end means for the runs. Pure."""
+
+import json
+import shlex
+from typing import Any
+
+from cloudrl.compute.queues.bundle import bootstrap_command, job_variable
+from cloudrl.core.records import JobState, Plan
+from cloudrl.core.store.layout import ExperimentStore
+
+SHIPPED = (
+    "compute/queues/ray/__init__.py",
+    "compute/queues/ray/cluster/*.py",
+    "compute/queues/sealing.py",
+)
+FORGOTTEN = JobState("interrupted", "the cluster does not know its job; it may have been restarted")
+_ERROR_PREFIX = "cloudrl: "
+_NO_RAY = (
+    "no Python on the PATH of the head node has Ray. Activate its environment before starting Ray."
+)
+
+
+def job_name(plan: Plan) -> str:
+    """Names a plan's job. Ray takes a name only once, and finds a job whose reply was lost."""
+    return f"cloudrl-{plan.id}"
+
+
+def job_request(records: ExperimentStore, plan: Plan, key: str | None = None) -> dict[str, Any]:
+    """Builds the request. `key` opens the plan's sealed secrets."""
+    job = job_variable(records, plan, "cloudrl.compute.queues.ray.cluster.driver:main", *SHIPPED)
+    job |= {"name": job_name(plan), **({"key": key} if key else {})}
+    command = bootstrap_command("python python3", "ray", _NO_RAY)
+    return {
+        "submission_id": job_name(plan),
+        "entrypoint": shlex.join(command),  # a shell reads this
+        # Ray would expand a $NAME in the store's path.
+        "runtime_env": {"env_vars": {"CLOUDRL_JOB": json.dumps(job).replace("$", "\\u0024")}},
+        "metadata": {"project": records.project, "experiment": records.name},
+    }
+
+
+def final_state(job: dict[str, Any]) -> JobState | None:
+    """Gives the state of the runs that a job left unfinished. None while it lives."""
+    if job["status"] in ("PENDING", "RUNNING"):
+        return None
+    if job["status"] == "STOPPED":
+        return JobState("cancelled", "its job was stopped in Ray")
+    lines = (job.get("message") or "").strip().splitlines() or ["no reason given"]
+    if (job.get("driver_exit_code") or 0) not in range(1, 128):  # it did not end by itself
+        return JobState("interrupted", f"its Ray job was lost: {lines[0]}")
+    ours = [line.removeprefix(_ERROR_PREFIX) for line in lines if line.startswith(_ERROR_PREFIX)]
+    if ours:
+        return JobState("failed", ours[-1])
+    return JobState("failed", "its Ray job failed", log={"stream": job["submission_id"]})

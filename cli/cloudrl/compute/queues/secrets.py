@@ -1,0 +1,81 @@
+"""The values of secrets, which are looked up on the submitter's machine and never stored."""
+
+import logging
+import netrc
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from cloudrl.core.errors import Refused
+from cloudrl.core.records import Settings
+from cloudrl.core.secrets.references import name_in
+from cloudrl.spec.text_file import read_text
+from cloudrl.spec.typed_secrets import TypedSecrets
+
+log = logging.getLogger(__name__)
+
+WANDB_KEY = "WANDB_API_KEY"
+_WANDB_HOSTS = ["api.forge.coreweave.com", "api.wandb.ai"]  # since wandb 0.31, and before
+
+
+def secret_values(settings: Settings) -> dict[str, str]:
+    values = available_secrets(settings) | typed_values(settings.typed_secrets)
+    for name in settings.secrets:
+        if name not in values:
+            fix = "Run `wandb login`" if name == WANDB_KEY else "Export it"
+            raise Refused(f"The secret {name} is not set here. {fix}, and run this again.")
+    return values
+
+
+def available_secrets(settings: Settings) -> dict[str, str]:
+    """Gives the values of those declared secrets that are set here."""
+    values = {
+        name: wandb_key(settings) if name == WANDB_KEY else os.environ.get(name)
+        for name in settings.secrets
+        if name not in settings.typed_secrets
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def typed_values(variables: Sequence[str]) -> dict[str, str]:
+    """Gives the values of references, by their variables, or says what to set."""
+    values = TypedSecrets(variables).values
+    if missing := [variable for variable in variables if variable not in values]:
+        raise Refused(
+            f"The runs need the value that was given as {' and '.join(map(name_in, missing))}, "
+            "which is a secret and so was not stored. "
+            f"Run `export {' '.join(f'{each}=VALUE' for each in missing)}`, and run this again."
+        )
+    return values
+
+
+def wandb_key(settings: Settings) -> str | None:
+    """Finds the W&B key in the named file, or else as wandb does, for the runs' own host."""
+    if settings.wandb_key_file:
+        words = read_text(Path(settings.wandb_key_file)).split()
+        if len(words) != 1:
+            raise Refused(f"{settings.wandb_key_file} must hold the W&B key and nothing else.")
+        return words[0]
+    if key := os.environ.get(WANDB_KEY, "").strip():
+        return key
+    if os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):  # wandb refuses to have both
+        return None
+    variables = {**os.environ, **settings.wandb, **settings.env}
+    host = urlsplit(variables.get("WANDB_BASE_URL", "")).netloc
+    hosts = _WANDB_HOSTS if host in ("", _WANDB_HOSTS[0]) else [host]
+    logins = _netrc_logins()
+    return next((logins[host] for host in hosts if logins.get(host)), None)
+
+
+def _netrc_logins() -> dict[str, str | None]:
+    named = os.environ.get("NETRC")
+    paths = [Path(name).expanduser() for name in ([named] if named else ["~/.netrc", "~/_netrc"])]
+    path = next(filter(Path.is_file, paths), None)
+    try:
+        entries = netrc.netrc(path).hosts if path else {}
+    except (netrc.NetrcParseError, OSError, UnicodeDecodeError):
+        # Its own message may quote a password.
+        log.warning("%s cannot be read as a netrc file, so no W&B key is taken from it.", path)
+        return {}
+    return {host: password for host, (_, _, password) in entries.items()}

@@ -1,0 +1,233 @@
+"""Finds the checkpoints that runs start from, for `evaluate` and for `--restore`."""
+
+import glob
+import logging
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from cloudrl.analysis.evaluations import CHECKPOINT_PATH, RESETS
+from cloudrl.analysis.tasks import is_usual_task_key
+from cloudrl.analysis.traits import TASK_KEYS, differing, reported_traits, traits
+from cloudrl.control.planning import checks
+from cloudrl.control.planning.companions import of_path, of_run
+from cloudrl.control.planning.outputs import Outputs
+from cloudrl.core.errors import Refused, first_few, listed
+from cloudrl.core.metrics.objective import Objective
+from cloudrl.core.outside_paths import stored_name, working_path
+from cloudrl.core.records import Parent, Run, Settings
+from cloudrl.spec.expand import CHECKPOINT, Checkpoint
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.identity import identity, run_id
+from cloudrl.spec.keys import Scope
+from cloudrl.spec.labels import select, title
+from cloudrl.spec.load import load_experiment
+from cloudrl.spec.placeholders import fill_command
+from cloudrl.spec.project import Project
+from cloudrl.spec.request import Request
+from cloudrl.spec.snapshot.archive import snapshot_input
+from cloudrl.spec.values import from_python
+from cloudrl.state.locate import Locator
+from cloudrl.state.parents import Parents
+from cloudrl.state.reader import StateReader
+from cloudrl.state.recent import store_url
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import RunStatus
+
+log = logging.getLogger(__name__)
+
+
+def evaluation(
+    reader: StateReader,
+    names: Sequence[str],
+    flags: Mapping[str, Any],
+    path: str | None = None,
+    scored_by: Objective | None = None,
+) -> Request:
+    """Requests a run for each finished one, with its seed and what set it apart.
+
+    `scored_by` is what a report of the trained runs would use.
+    """
+    project, trained = Project.around(Path.cwd()), reader.records.name
+    named = {"name": flags.get("name") or f"{trained}-eval", "project": reader.records.project}
+    if named["name"] == trained:
+        raise Refused("An evaluation is an experiment of its own. Give it another --name.")
+    if not flags.get("command"):
+        raise Refused(
+            "Give the command that evaluates a checkpoint: "
+            f"cloudrl evaluate {reader.name} -- python evaluate.py {{checkpoint}}"
+        )
+    experiment = load_experiment(project, project.file, {**flags, **named}, Scope.SCRIPT)
+
+    views = reader.read()
+    all_traits = {id_: traits(each.run, each.plan.settings) for id_, each in views.items()}
+    keys = differing(list(all_traits.values()))
+    chosen = [views[run.id] for run in select([s.run for s in views.values()], names)]
+    if not names:
+        chosen = _standing(reader, chosen)
+    runs, unscored = [], []
+    for view, status in zip(chosen, reader.details(chosen), strict=True):
+        if not (status.state == "succeeded" or (names and not view.held)):
+            log.warning("%s is %s, so it is not evaluated.", title(status, keys), status.state)
+            continue
+        outputs = Outputs(reader.records, view.run, status)
+        best = _named(outputs, path, title(status, keys)) if path else _best(status)
+        if best is None:
+            lack = f"no output that fits {path}" if path else "no checkpoint"
+            log.warning("%s has %s, so it is not evaluated.", title(status, keys), lack)
+            continue
+        if not path and _is_unscored(status):
+            unscored.append(title(status, keys))
+        own, parent = all_traits[status.id], _parent(reader, view)
+        params = {key: own[key] for key in (*keys, *TASK_KEYS) if key in own} | status.params
+        # Other models of the same run must not pass for more seeds.
+        others = {CHECKPOINT_PATH: path, "archive": reader.archive and reader.name}
+        params |= {key: value for key, value in others.items() if value}
+        hashed = params | ({RESETS: parent.generation} if parent.generation else {})
+        id_ = run_id(identity(experiment, hashed, status.seed, checkpoint=parent.origin(best)))
+        known = own | reported_traits(view.run, view.plan.settings)
+        params = {key: value for key, value in known.items() if is_usual_task_key(key)} | params
+        known |= {"seed": status.seed, CHECKPOINT: working_path(best)}
+        values = {key: from_python(value) for key, value in known.items()}
+        command, _ = fill_command(experiment.command, values, experiment.flag_style)
+        start, *companions = map(list, of_run(outputs, best))
+        run = Run(id_, status.seed, params, command, checkpoint=start, companions=companions)
+        run = replace(run, variant=view.run.variant, base_params=_base_params(view, params))
+        runs.append(replace(run, parent=asdict(parent)))
+    _warn_if_unscored(unscored)
+    if not runs:
+        raise Refused(
+            f"No finished run of '{reader.name}' has an output that fits {path}. Give --checkpoint "
+            f"a glob from the top of a run's folder; `cloudrl pull {reader.name}` shows the files."
+            if path
+            else f"No finished run of '{reader.name}' has a checkpoint. Name one among each run's "
+            "outputs with --checkpoint GLOB, or train with `checkpoints: {glob: ...}`."
+        )
+    stated = (Objective(*each) for view in chosen for each in view.plan.settings.objectives)
+    objectives = dict.fromkeys(filter(None, [scored_by, *stated]))
+    return Request(project, experiment, runs, objectives=tuple(objectives))
+
+
+def _standing(reader: StateReader, views: list[RunView]) -> list[RunView]:
+    """Leaves out the seeds that chose a search's pick, and runs whose checkpoint was replaced."""
+    parents, why = Parents(reader), "did the search's choosing"
+    if not (kept := [view for view in views if view.run.role == "confirming"]):
+        kept = [v for v in views if not ((parent := parents.of(v)) and parents.replaced(parent))]
+        why = "started from a checkpoint that has been replaced"
+    if 0 < len(kept) < len(views):
+        log.warning("%d runs are not evaluated, as they %s.", len(views) - len(kept), why)
+    return kept or views
+
+
+def _parent(reader: StateReader, view: RunView) -> Parent:
+    run = view.run
+    return Parent(reader.name, run.id, run.generation, view.attempts, reader.records.store.url)
+
+
+def _named(outputs: Outputs, pattern: str, run: str) -> str | None:
+    """Finds the one output that --checkpoint means. Choosing among several would sway scores."""
+    pattern = stored_name(pattern)
+    if not glob.has_magic(pattern) or outputs.has(pattern):
+        return pattern
+    found = outputs.matching(pattern)
+    if len(found) > 1:
+        raise Refused(
+            f"--checkpoint {pattern} fits {len(found)} outputs of the run {run}: {listed(found)}. "
+            "Narrow it to one, or train with `checkpoints: {glob: ...}`, which scores them."
+        )
+    return next(iter(found), None)
+
+
+def _base_params(trained: RunView, params: dict[str, Any]) -> dict[str, Any] | None:
+    """Undoes in an evaluation's parameters what overrides did in its training."""
+    run, base = trained.run, trained.run.base_params
+    if base is None:
+        return None
+    before = traits(replace(run, params=base), trained.plan.settings)
+    kept = (key for key in params if key in before or key not in run.params)
+    return {key: before[key] if key in run.params else params[key] for key in kept}
+
+
+def to_restore(experiment: Experiment, project: Project, name: str) -> Checkpoint | None:
+    """Finds what --restore names. A run's best keeps its path, and any other goes at the top."""
+    text = experiment.restore
+    if text is None:
+        return None
+    if text.startswith("s3://"):
+        url = text.rstrip("/")
+        return Checkpoint(posixpath.basename(url), url, url)
+    if not (found := _restored_run(experiment, project, name)):
+        path = project.root / os.path.expanduser(text)
+        base = os.path.basename(os.path.abspath(path))
+        return Checkpoint(base, str(path), snapshot_input(base, path).id, of_path(str(path)))
+    reader, view = found
+    (status,) = reader.details([view])
+    best = _best(status)
+    if best is None or view.held:
+        raise Refused(f"--restore: the run {text} has no finished checkpoint. Give a path.")
+    _warn_if_unscored([text] if _is_unscored(status) else [])
+    (_, source), *companions = of_run(Outputs(reader.records, view.run, status), best)
+    return Checkpoint(best, source, f"{view.run.key}/{status.attempts}/{best}", tuple(companions))
+
+
+def restored_parent(experiment: Experiment, project: Project, name: str) -> Parent | None:
+    found = _restored_run(experiment, project, name)
+    return _parent(*found) if found else None
+
+
+def _restored_run(
+    experiment: Experiment, project: Project, name: str
+) -> tuple[StateReader, RunView] | None:
+    """Finds the run that --restore names, unless that is a path or a URL."""
+    text = experiment.restore
+    if not text or text.startswith("s3://") or (project.root / os.path.expanduser(text)).exists():
+        return None
+    locator = Locator(
+        experiment.store and store_url(experiment.store, project.root), experiment.stack
+    )
+    other, colon, run = text.partition(":")
+    try:
+        reader = locator.open_to_read(other if colon else name)
+        views = reader.read()
+        found = select([each.run for each in views.values()], [run if colon else text])
+    except Refused as error:
+        raise Refused(f"--restore: '{text}' is neither a path nor a run. {error}") from error
+    # Runs that were themselves restored share their seeds with the one meant.
+    found = [each for each in found if not each.checkpoint] or found
+    if len(found) > 1:
+        raise Refused(f"--restore: '{text}' fits {len(found)} runs. Name one by its id.")
+    return reader, views[found[0].id]
+
+
+def check_checkpoints(runs: list[Run], settings: Settings) -> None:
+    """Refuses runs whose checkpoint is not there, or could not be given to them."""
+    files = (file for run in runs for file in run.checkpoint_files)
+    for name, source in dict.fromkeys(map(tuple, files)):
+        if not settings.code:
+            raise Refused("A checkpoint appears beside the code, so it cannot go with --no-code.")
+        for mount in filter(Path(name).is_relative_to, settings.mounts):
+            raise Refused(f"The checkpoint {name} would lie in the mount '{mount}'. Rename that.")
+        if source.startswith("s3://"):
+            checks.check_s3_input(name, source)
+        elif not os.path.exists(source):
+            raise Refused(f"There is no checkpoint at {source}. Check its path.")
+
+
+def _best(status: RunStatus) -> str | None:
+    return status.checkpoints[0]["path"] if status.checkpoints else None
+
+
+def _is_unscored(status: RunStatus) -> bool:
+    return len(status.checkpoints) > 1 and status.checkpoints[0]["score"] is None
+
+
+def _warn_if_unscored(runs: Sequence[str]) -> None:
+    if runs:
+        log.warning(
+            "No checkpoint of %s has a score, so the latest is taken, which may not be the best. "
+            "Training with `checkpoints.metric` scores them.",
+            first_few(runs),
+        )

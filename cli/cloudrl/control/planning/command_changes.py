@@ -1,0 +1,79 @@
+"""Finds the runs whose stored command is not the one that they would get today."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from cloudrl.core.errors import Refused
+from cloudrl.core.records import Run
+from cloudrl.spec.flags import is_like_a_flag, with_bare_flags
+from cloudrl.spec.hydra import with_quoted_output
+from cloudrl.spec.labels import SHORT_ID
+from cloudrl.spec.launchers import script_arguments
+from cloudrl.spec.values import scalar
+from cloudrl.spec.yaml_file import parse_yaml
+
+_MOST_NAMED = 3
+_NUMBER_OR_BOOLEAN = re.compile(
+    r"\+?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?|true|false", re.ASCII | re.IGNORECASE
+)
+
+
+def command_changes(pairs: Iterable[tuple[Run, Run]]) -> list[str]:
+    """Describe how each run as stored differs from the same run as asked for now.
+
+    The launcher, the order of parameters and notation (`1e-3`, `--k` for `--k True`) do not count.
+    """
+    changed = [
+        (old, new)
+        for old, new in pairs
+        if old.command != new.command and _meaning(old) != _meaning(new)
+    ]
+    if not changed:
+        return []
+    named = ", ".join(_difference(old, new) for old, new in changed[:_MOST_NAMED])
+    more = len(changed) - _MOST_NAMED
+    return [f"command ({named} and {more} more)" if more > 0 else f"command ({named})"]
+
+
+def _difference(old: Run, new: Run) -> str:
+    before, after = _words(old), _words(new)
+    lost = " ".join((Counter(before) - Counter(after)).elements())
+    gained = " ".join((Counter(after) - Counter(before)).elements())
+    change = f"gets `{gained}` for `{lost}`"
+    if not (lost and gained):
+        change = f"gets `{gained}`" if gained else f"loses `{lost}`"
+    return f"run {old.id[:SHORT_ID]} {change}"
+
+
+def _words(run: Run) -> list[str]:
+    command = with_quoted_output(script_arguments(run.command))  # which follows the store's path
+    return [word if isinstance(word, str) else "{output}".join(word) for word in command]
+
+
+def _meaning(run: Run) -> list[str]:
+    meanings = []
+    for word in with_bare_flags(_words(run)):
+        flag, _, value = word.partition("=")
+        if flag.startswith("-") and value.startswith("-") and _is_number(value):
+            meanings += [_canonical(flag), _canonical(value)]  # as `--k -0.1` would give
+        elif is_like_a_flag(word) and _is_number(word):
+            meanings.append(f"unreadable {word}")
+        else:
+            meanings.append(_canonical(word))
+    return sorted(meanings)
+
+
+def _is_number(text: str) -> bool:
+    return isinstance(scalar(text).content, int | float)
+
+
+def _canonical(word: str) -> str:
+    if word.startswith(("[", "{")):
+        try:
+            return json.dumps(parse_yaml(word, "the value").meaning, sort_keys=True)
+        except Refused:  # brackets, but no list
+            return word
+    word = re.sub(r"([,:]) +", r"\1", word)
+    return _NUMBER_OR_BOOLEAN.sub(lambda match: str(scalar(match[0].lower()).meaning), word)

@@ -1,0 +1,164 @@
+"""Resolves a request into runs, a queue and settings, refusing what cannot work. It only reads."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from cloudrl.compute.queues.base import Queue
+from cloudrl.compute.queues.registry import find_queue
+from cloudrl.compute.queues.secrets import secret_values, typed_values
+from cloudrl.control.planning import checks
+from cloudrl.control.planning.checkpoints import restored_parent, to_restore
+from cloudrl.control.planning.mounts import check_mounts
+from cloudrl.control.planning.objectives import with_objectives
+from cloudrl.control.planning.parameter_checks import check_reach
+from cloudrl.control.planning.snapshot import snapshot, with_code
+from cloudrl.core.aws import region as regions
+from cloudrl.core.pacing import LATE_SYNC_EVERY
+from cloudrl.core.records import Run, Settings
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.root import Store
+from cloudrl.integrations.wandb.settings import with_wandb
+from cloudrl.spec import hydra, launchers
+from cloudrl.spec.expand import expand
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.names import as_name, name_for
+from cloudrl.spec.project import FILE_NAME, Project
+from cloudrl.spec.request import Request
+from cloudrl.spec.smoke import as_smoke, one_for_each_configuration
+from cloudrl.spec.snapshot.archive import Archive
+from cloudrl.spec.snapshot.git import git_commit
+from cloudrl.spec.stored import free_text, revealed_experiment, to_data
+from cloudrl.spec.typed_secrets import (
+    TypedSecrets,
+    by_reference,
+    passing_typed_secrets,
+    references_in,
+)
+from cloudrl.spec.variants import variants_of
+from cloudrl.state.recent import prefer_recorded_region, store_url
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A request as it would run, before its image is pinned and the store is consulted."""
+
+    request: Request
+    experiment: Experiment
+    records: ExperimentStore
+    queue: Queue
+    settings: Settings
+    runs: list[Run]
+    archives: dict[str, Archive]  # by id
+
+
+def draft_all(requests: Sequence[Request], smoke: bool, dry_run: bool) -> list[Draft]:
+    drafts: list[Draft] = []
+    for request in requests:
+        if drafts:
+            regions.forget_experiment()
+        drafts.append(draft(request, smoke, dry_run))
+    return drafts
+
+
+def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
+    # A line that cloudrl printed has references, and makes the runs that their values would.
+    typed = TypedSecrets()
+    typed.values = typed_values(references_in(to_data(request.experiment)))
+    request = replace(request, experiment=revealed_experiment(request.experiment, typed))
+    project, experiment, root = request.project, request.experiment, request.project.root
+    name = experiment.name or name_for(experiment.command)
+    _explain_project_name(project, experiment.project, name)
+    regions.prefer(regions.KEY, experiment.region)
+    prefer_recorded_region(project, name, experiment.stack)
+    checkpoint = None if request.runs else to_restore(experiment, project, name)
+    runs = request.runs or expand(experiment, checkpoint, request.default_seed)
+    if parent := restored_parent(experiment, project, name):
+        runs = [replace(run, parent=asdict(parent)) for run in runs]
+    if smoke:
+        experiment, runs = as_smoke(experiment, name), one_for_each_configuration(runs)
+        name = str(experiment.name)
+    queue = find_queue(experiment, root)
+    url = store_url(experiment.store, root) if experiment.store else queue.default_store
+    checks.check_store(queue, url)
+    url = url or str(project.local_store)
+    folder = f"{url}/{experiment.project}/{name}"
+    variants = variants_of(experiment)
+    own = {run.id: variants.get(run.variant, experiment) for run in runs}
+    if hydra.needs_quotes(folder):
+        runs = [
+            replace(run, command=hydra.with_quoted_output(run.command))
+            if own[run.id].flag_style == "hydra"
+            else run
+            for run in runs
+        ]
+
+    not_code = sorted({os.path.relpath(file, root) for file in request.files})
+    settings = replace(
+        settings_for(experiment, queue), experiment_files=not_code, file=request.file
+    )
+    settings = with_objectives(settings, experiment, request)
+    settings = replace(settings, commit=git_commit(root))
+    settings = with_wandb(settings, experiment, root, queue, request.uses_wandb)
+    typed.find_in_plan(settings, runs)
+    typed.find(free_text(to_data(experiment)))  # a search's runs are yet to be made
+    code, inputs = snapshot(request, settings, typed)
+    settings, runs = by_reference(with_code(settings, request, code, inputs), runs, typed)
+    settings = resolved(settings, queue)
+    here = queue.can.environment == "submitter"
+    checks.check_commands(runs, settings, code, root, queue)
+    check_reach(experiment, runs, code)
+    runs = [launchers.launched(own[run.id], run) for run in runs]
+    checks.check_launcher(experiment, settings, code, root, here)
+    if experiment.launcher != "none" and not dry_run:  # which shows its line without having it
+        checks.check_commands(runs[:1], settings, code, root, queue)
+    checks.warn_of_ignored(experiment, queue)
+    archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
+    records = ExperimentStore(Store(url), experiment.project, name)
+    runs = [_with_parent_in(records.store, run) for run in runs]
+    return Draft(request, experiment, records, queue, settings, runs, archives)
+
+
+def settings_for(experiment: Experiment, queue: Queue) -> Settings:
+    """Takes from an experiment what its runs share, less what the queue has no use for."""
+    stored = experiment.model_dump(include=set(experiment.keys_with(lambda key: key.stored)))
+    unusable = experiment.keys_with(lambda key: key.needs and not getattr(queue.can, key.needs))
+    return Settings(
+        env=launchers.variables(experiment) | experiment.env,
+        axes=list({key: 0 for each in variants_of(experiment).values() for key in each.grid}),
+        late_sync_every=None if "sync_every" in experiment.model_fields_set else LATE_SYNC_EVERY,
+        stop=[asdict(rule) for rule in experiment.stop_rules],
+        **{k: v for k, v in (stored | experiment.resources.amounts).items() if k not in unusable},
+    )
+
+
+def _with_parent_in(store: Store, run: Run) -> Run:
+    """Leaves out a parent's store if that is the run's own, so that the store can be moved."""
+    is_same = run.parent and run.parent["store"] == store.url
+    return replace(run, parent=run.parent | {"store": None}) if run.parent and is_same else run
+
+
+def resolved(settings: Settings, queue: Queue) -> Settings:
+    """Adds the queue's defaults. Refuses what it cannot do, and secrets that are not set here."""
+    checks.check_pacing(queue)
+    check_mounts(settings.mounts, queue)
+    settings = queue.resolve(passing_typed_secrets(settings))
+    typed_values(settings.typed_secrets)
+    if queue.can.passes_secrets:
+        secret_values(settings)
+    return settings
+
+
+def _explain_project_name(project: Project, chosen: str, experiment: str) -> None:
+    """Says, until the first submission from a renamed or copied folder, whose runs it takes up."""
+    default = project.default_name
+    is_inherited = chosen == default.of(experiment) != as_name(project.root.name)
+    if is_inherited and default.folder != str(project.root) and not project.setting("project"):
+        log.warning(
+            "This folder's runs were submitted as the project '%s', so it keeps that name. "
+            "If it is now another project, give --project, or `project:` in %s.",
+            *(chosen, FILE_NAME),
+        )

@@ -1,0 +1,53 @@
+"""Turns experiment files, flags and the environment into requests."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cloudrl.compute.queues.registry import implied_queue
+from cloudrl.control.planning import checks
+from cloudrl.spec.load import load_experiment, load_report_settings
+from cloudrl.spec.project import Project
+from cloudrl.spec.request import Request
+from cloudrl.state.locate import store_from_environment
+
+
+def with_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds what the environment and other flags imply, which beats the file as flags do."""
+    return {
+        **flags,
+        "queue": flags.get("queue") or implied_queue(flags),
+        "store": flags.get("store") or store_from_environment(),
+        "stack": flags.get("stack") or os.environ.get("CLOUDRL_STACK") or None,
+    }
+
+
+def from_files(files: Sequence[Path], flags: Mapping[str, Any]) -> list[Request]:
+    """Makes a request of each experiment file; with none, of the project's own."""
+    here = Project.around(Path.cwd())
+    sources: list[tuple[Project, Path | None]] = [(Project.of(file), file) for file in files]
+    sources = sources or [(here, here.file)]
+    for project, _ in sources:
+        checks.check_typed_here(flags.get("command"), project.root)
+    names = tuple(str(file.resolve()) for _, file in sources if file)
+    return [
+        Request(
+            project,
+            load_experiment(project, file, flags),
+            files=names,
+            file=os.path.relpath(file.resolve(), project.root) if file else "",
+        )
+        for project, file in sources
+    ]
+
+
+def with_scoring(request: Request, flags: Mapping[str, Any]) -> Request:
+    """Adds how its runs are to be scored, from its `report:` key and these flags."""
+    experiment = request.experiment
+    written = experiment.report.scoring if experiment.report else {}
+    settings = load_report_settings(None, flags, written)
+    stated = [experiment.checkpoints.objective] if experiment.checkpoints else []
+    objective = settings.objective.with_mode_from(stated)
+    return replace(request, scoring=settings.with_objective(objective))

@@ -1,0 +1,122 @@
+"""Plans what did not finish, with the code and settings that it was submitted with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cloudrl.compute.queues.base import Queue
+from cloudrl.compute.queues.registry import find_queue, open_queue
+from cloudrl.compute.queues.secrets import WANDB_KEY
+from cloudrl.control.planning import checks
+from cloudrl.control.planning.draft import resolved
+from cloudrl.control.planning.image import ImageChoice
+from cloudrl.control.submission import Lane, Submission
+from cloudrl.core.aws import region as regions
+from cloudrl.core.records import Plan, Settings, encode
+from cloudrl.integrations.wandb.settings import with_resumers_key
+from cloudrl.spec.experiment import Experiment, Resources
+from cloudrl.spec.labels import select
+from cloudrl.spec.load import load_experiment
+from cloudrl.spec.project import Project
+from cloudrl.state.owners import current_owner, others_runs
+from cloudrl.state.reader import StateReader
+from cloudrl.state.run_view import RunView
+
+_PACING = {"parallel", "fail_fast"}
+
+
+def plan_resume(reader: StateReader, names: Sequence[str], flags: Mapping[str, Any]) -> Submission:
+    """Plans a lane for each queue and settings. `flags` are keys that beat the stored ones."""
+    project, views = Project(reader.root), reader.read()
+    if (course := course_plan(reader, names)) and course.settings.is_search:
+        flags = {**flags, "parallel": None, "fail_fast": None}  # the tuner does the pacing
+    changes = load_experiment(project, None, {**flags, "command": "-"})
+    keys = {plan.id: encode([plan.queue, plan.settings]) for plan in reader.plans}
+    alike: dict[bytes, list[RunView]] = {}
+    for run in select([view.run for view in views.values()], names):
+        alike.setdefault(keys[views[run.id].plan.id], []).append(views[run.id])
+
+    owner, lanes = current_owner(project.root), []
+    for runs in [list(views.values())] if course else alike.values():
+        plan = course or runs[0].plan
+        to_start = [view.continued(view.run) for view in runs if view.can_start]
+        queue, settings = reader.queue(plan), plan.settings
+        if to_start or course:
+            queue = _queue(reader, plan, changes)
+            settings = _settings(reader, plan, changes, queue)
+        lanes.append(Lane(reader.records, owner, queue, settings, [v.run for v in runs], to_start))
+    submission = Submission(project, reader, views, lanes)
+    if others := others_runs((views[run.id] for run in submission.to_start), owner):
+        submission.trespass = f"This takes up {others} in '{reader.records.name}'."
+    return submission
+
+
+def course_plan(reader: StateReader, names: Sequence[str]) -> Plan | None:
+    """Finds the last plan of a search or of rounds, which go on unless runs are named."""
+    plans = (
+        plan for plan in reversed(reader.plans) if plan.settings.is_search or plan.settings.rounds
+    )
+    return None if names else next(plans, None)
+
+
+def _queue(reader: StateReader, plan: Plan, changes: Experiment) -> Queue:
+    given = changes.model_fields_set
+    stays = "queue" not in given or changes.queue == plan.queue["name"]
+    own = given & reader.queue(plan).Options.model_fields.keys()
+    if stays and not own:
+        return open_queue(plan.queue | changes.model_dump(include=_PACING & given), reader.root)
+    # Its stack, and the keys that are the queue's own, stay unless they are given.
+    dropped = given if stays else given | _PACING
+    kept = {k: v for k, v in plan.queue.items() if k in dict(changes).keys() - dropped}
+    kept |= {k: v | getattr(changes, k) for k in own if isinstance(v := plan.queue.get(k), dict)}
+    kept |= {"queue": plan.queue["name"]} if stays else {}
+    regions.prefer(regions.RECORDED, reader.queue(plan).region)
+    queue = find_queue(changes.model_copy(update=kept), reader.root)
+    checks.check_store(queue, reader.records.store.url)
+    return queue
+
+
+def _settings(reader: StateReader, plan: Plan, changes: Experiment, queue: Queue) -> Settings:
+    project, old = Project(reader.root), _with_found_secrets(reader, plan)
+    asked = changes.resources
+    if asked.gpus is None and (asked.cpus_per_gpu or asked.memory_per_gpu):
+        asked = Resources(**dict(asked) | {"gpus": old.gpus})
+    given = {key: amount for key, amount in asked.amounts.items() if amount is not None}
+    given |= changes.model_dump(include={"timeout", "pack", "max_cost"}, exclude_none=True)
+    if (factor := _gpu_factor(old.gpus, given.get("gpus"))) != 1:
+        for key in {"cpus", "memory"} - given.keys():
+            if amount := getattr(old, key):
+                given[key] = type(amount)(amount * factor)
+    is_moved = queue.name != plan.queue["name"]
+    # What the queue worked out from the old amounts is worked out again.
+    if is_moved or given.keys() & {"cpus", "gpus"}:
+        given.setdefault("pack", None)
+    if "memory" in given and old.memory and old.shared_memory == old.memory // 2:
+        given.setdefault("shared_memory", None)
+    settings = replace(
+        old, **given, image=(changes.image or old.image) if queue.can.images else None
+    )
+    if queue.can.passes_secrets:
+        settings = with_resumers_key(settings, project, queue)
+    settings = resolved(settings, queue)
+    if queue.can.images and (is_moved or changes.image):
+        image = ImageChoice(project, queue, settings, changes.image or old.image, may_build=False)
+        settings = replace(settings, image=image.pinned())
+    checks.warn_of_ignored(changes, queue)
+    return settings
+
+
+def _gpu_factor(before: float | None, now: float | None) -> float:
+    """Tells by how much more or fewer whole GPUs scale a run's other amounts."""
+    return now / before if before and now and min(before, now) >= 1 else 1
+
+
+def _with_found_secrets(reader: StateReader, plan: Plan) -> Settings:
+    """Counts the W&B key as found in an older plan, which does not say if it was asked for."""
+    records = reader.records
+    key = records.submission_key(plan.id, "plan.json")
+    if WANDB_KEY not in plan.settings.secrets or records.store.read(
+        key, lambda data: "found_secrets" in data["settings"]
+    ):
+        return plan.settings
+    return replace(plan.settings, found_secrets=[WANDB_KEY])

@@ -1,0 +1,1 @@
+"""Policies tell the controller which runs to start and stop."""

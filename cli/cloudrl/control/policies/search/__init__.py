@@ -1,0 +1,1 @@
+"""The policy that searches for a script's best parameters."""

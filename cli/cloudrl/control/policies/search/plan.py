@@ -1,0 +1,248 @@
+"""Plans a search: a new one, or one that the store has. It changes nothing."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cloudrl.analysis.significance import FEWEST_SEEDS
+from cloudrl.compute.queues.registry import queue_class
+from cloudrl.control.planning.draft import Draft, draft
+from cloudrl.control.planning.plan import Ask, Choice, plan
+from cloudrl.control.policies.search.history import DEFAULTS, Key
+from cloudrl.control.policies.search.journal import Specification, stored_specification
+from cloudrl.control.policies.search.proposer import check_installed
+from cloudrl.control.policies.search.search import Search
+from cloudrl.control.policies.search.space import Space, task_keys
+from cloudrl.control.policies.search.strategy import Design
+from cloudrl.control.policies.search.tuner import Tuner
+from cloudrl.control.submission import Submission
+from cloudrl.core.errors import Refused
+from cloudrl.integrations.wandb.sweep import Sweep
+from cloudrl.spec.expand import seeds_of
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.labels import VARIANT
+from cloudrl.spec.names import name_for
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.spec.request import Request
+from cloudrl.spec.stored import defining_keys, free_text, to_data
+from cloudrl.spec.typed_secrets import TypedSecrets, references_in
+from cloudrl.spec.variants import variants_of
+from cloudrl.state.reader import StateReader
+
+log = logging.getLogger(__name__)
+
+_TUNING_SEEDS = 5
+_FIRST_FRESH_SEED = 1001
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `tune` takes beyond an experiment."""
+
+    budget: float | None
+    confirm: int
+    against_defaults: bool
+    prune: bool
+    max_step: float | None
+    scoring: ReportSettings
+    sweep: Sweep | None
+
+
+def draft_search(request: Request, options: Options, dry_run: bool) -> tuple[Draft, Specification]:
+    check_installed()
+    experiment = _alone(request.experiment)
+    keys = task_keys(experiment, options.scoring.task)
+    space = Space(experiment, keys, bool(options.sweep))
+    if keys and not space.axes:
+        raise Refused(
+            f"There is nothing to search, as `{keys[0]}` is taken to be the task. "
+            "Give another axis, or --task none to search this one."
+        )
+    if not space.axes:
+        raise Refused(
+            "There is nothing to search. Give an axis, as in --set 'lr=loguniform(1e-5,1e-2)'."
+        )
+    placed = [key for key in space.axes if any(f"{{{key}}}" in word for word in experiment.command)]
+    if placed and options.against_defaults:
+        raise Refused(
+            f"--against-defaults leaves the axes out, and the command needs {{{placed[0]}}}."
+        )
+    design = _design(experiment, space, options)
+    method: Any = options.sweep.method if options.sweep else "bayes"
+    specification = Specification(
+        to_data(experiment),
+        keys,
+        design,
+        options.scoring.scoring,
+        method,
+        bool(options.sweep),
+        experiment.parallel,
+        nested=options.sweep.nested if options.sweep else [],
+    )
+
+    # The tuner does the pacing, so a queue that cannot need not.
+    parallel = experiment.parallel if queue_class(experiment.queue).can.throttles else None
+    name = experiment.name or f"{name_for(experiment.command)}-tune"
+    experiment = experiment.model_copy(
+        update={"name": name, "parallel": parallel, "fail_fast": False}
+    )
+    plain = Space(experiment.model_copy(update={"launcher": "none"}), keys, bool(options.sweep))
+    sample = plain.run(Key(0, 0, design.seeds[0]), space.middle, None, False, "")
+    drafted = draft(replace(request, experiment=experiment, runs=[sample]), False, dry_run)
+    typed = TypedSecrets(drafted.settings.typed_secrets)
+    typed.find(texts := free_text(specification.experiment))
+    texts = typed.conceal(texts)
+    settings = typed.conceal_settings(replace(drafted.settings, is_search=True), texts)
+    specification = replace(specification, experiment=specification.experiment | texts)
+    return replace(drafted, settings=settings), specification
+
+
+def plan_search(
+    drafted: Draft, asked: Specification, image: str | None, choice: Choice | None, ask: Ask | None
+) -> Submission:
+    reader = StateReader(drafted.records, drafted.request.project.root)
+    views, stored, name = reader.read(), stored_specification(drafted.records), drafted.records.name
+    if views and not stored:
+        raise Refused(f"'{name}' has runs that are no search's. Give the search another --name.")
+    concealed = asked.experiment
+    if stored and not references_in(stored.experiment):  # its runs' ids may hash the values
+        typed = TypedSecrets(drafted.settings.typed_secrets)
+        asked = replace(asked, experiment=typed.reveal(concealed))
+    earlier = Search(reader, stored or asked)
+    earlier.space.learn_secrets(drafted.settings)
+    earlier.catch_up()
+    own = earlier.views_of(views).values()
+    if changed := _differences(earlier, asked):
+        if choice != "reset" and any(view.held or view.state == "succeeded" for view in own):
+            raise Refused(
+                f"The search '{name}' was begun with another {changed}. "
+                "Give a new --name, or --reset to archive it and start over."
+            )
+        choice = "reset"
+
+    def remembered(problem: str) -> Choice:
+        nonlocal choice
+        assert ask
+        choice = ask(problem)
+        return choice
+
+    submission = plan(
+        replace(drafted, runs=list(earlier.runs.values())),
+        image,
+        choice,
+        remembered if ask else None,
+    )
+    is_confirming = any(key.seed in earlier.design.fresh for key in list(earlier.runs)[-1:])
+    if is_confirming and choice != "reset" and asked.design.budget < earlier.design.budget:
+        # A smaller one would undo the race, and pick again on less evidence.
+        log.warning("'%s' has made its pick, so its budget stays %g.", name, earlier.design.budget)
+        asked = replace(asked, design=replace(asked.design, budget=earlier.design.budget))
+    if stored and choice != "reset":  # so that what it has spent stays as it was counted
+        design = replace(asked.design, finished_is_whole=stored.design.finished_is_whole)
+        asked = replace(asked, design=design)
+    if choice == "reset":
+        asked = replace(asked, experiment=concealed)
+    unused = submission.retired.unused_generation()
+    generation = stored.generation + (choice == "reset") if stored else unused
+    return with_tuner(submission, replace(asked, generation=generation))
+
+
+def with_tuner(submission: Submission, specification: Specification) -> Submission:
+    """Hands a submission's one lane to a tuner, which starts and restarts all its runs."""
+    check_installed()
+    search = Search(submission.reader, specification, proposes=True)
+    search.space.learn_secrets(submission.lanes[0].settings)
+    search.follow(submission.views)
+    lane = replace(submission.lanes[0], asked=[], to_start=[])
+    submission.lanes, submission.course = [lane], Tuner(search, lane, submission.views)
+    return submission
+
+
+def _alone(experiment: Experiment) -> Experiment:
+    """Refuses what a search has no place for, and takes the one variant that there may be."""
+    (name, own), *others = variants_of(experiment).items()
+    if others:
+        raise Refused(f"A search is of one variant. Pick it, as in --param 'variant={name}'.")
+    if experiment.restore or experiment.max_seeds:
+        raise Refused("A search takes neither --restore nor --max-seeds. Leave them out.")
+    if experiment.samples:
+        log.warning("A search ignores `samples`: its budget sets the number of trials.")
+    overrides = [
+        each.model_copy(
+            update={"when": {k: v for k, v in each.when.items() if k != VARIANT} or each.when}
+        )
+        for each in own.overrides
+        if not name
+        or VARIANT not in each.when
+        or name in [value.text for value in each.when[VARIANT]]
+    ]
+    always = {
+        k: v
+        for each in overrides
+        if name and [*each.when] == [VARIANT]
+        for k, v in each.params.items()
+    }
+    overrides = [each for each in overrides if not name or [*each.when] != [VARIANT]]
+    return own.model_copy(
+        update={"variants": {}, "overrides": overrides, "params": own.params | always}
+    )
+
+
+def _design(experiment: Experiment, space: Space, options: Options) -> Design:
+    counted = (
+        experiment if experiment.seeds else experiment.model_copy(update={"seeds": _TUNING_SEEDS})
+    )
+    seeds = list(dict.fromkeys(seed for seed in seeds_of(counted, None) if seed is not None))
+    start = max(_FIRST_FRESH_SEED, max(seeds) + 1)
+    sweep, budget, tasks = options.sweep, options.budget, len(space.tasks)
+    if sweep and not budget:
+        size = math.prod(count or 0 for count in space.choices.values()) * tasks
+        budget = sweep.run_cap or (size if sweep.method == "grid" else None)
+    if not budget or budget < tasks:
+        example = f"of {tasks} at least" if budget else "such as 64"
+        raise Refused(f"Give a --budget, in full-length runs, {example}.")
+    design = Design(
+        budget,
+        seeds,
+        list(range(start, start + options.confirm)),
+        tasks,
+        maximise=options.scoring.objective.maximises,
+        prune=options.prune,
+        against_defaults=options.against_defaults,
+        max_step=options.max_step,
+        finished_is_whole=not options.max_step,
+    )
+    if not sweep:
+        return design
+    sign = 1 if options.scoring.maximises else -1
+    return replace(
+        design,
+        prune=options.prune and bool(sweep.brackets),
+        race=bool(options.budget),
+        most_runs=sweep.run_cap,
+        target=None if sweep.target is None or tasks > 1 else sign * sweep.target,
+        brackets=sweep.brackets,
+        keep=sweep.keep,
+    )
+
+
+def _differences(earlier: Search, asked: Specification) -> str:
+    """Names what cannot change in the course of a search."""
+    stored = earlier.specification
+
+    def fixed(each: Specification) -> dict[str, Any]:
+        keys: dict[str, Any] = {"mounts": {}, **each.experiment}  # an older search names none
+        found = {key: keys[key] for key in defining_keys(earlier.experiment)}
+        found |= {"task": each.task_keys, "set of seeds": each.design.seeds, "method": each.method}
+        if earlier.history.facts.metric:
+            named = {"metric": earlier.history.facts.metric}
+            scoring = ReportSettings(**named | each.scoring).model_dump(exclude={"task", "mode"})
+            found |= {"score": scoring, "mode": each.design.maximise}
+        if len({key.seed for key in earlier.runs if key.trial == DEFAULTS}) >= FEWEST_SEEDS:
+            # More seeds would be another look at the verdict.
+            found["--confirm"] = each.design.fresh
+        return found
+
+    before, now = fixed(stored), fixed(asked)
+    return ", ".join(key for key in before if before[key] != now[key])

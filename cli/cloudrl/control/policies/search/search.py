@@ -1,0 +1,200 @@
+"""A search as the store has it: its runs, their outcomes, and how its trials stand."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from cloudrl.analysis.report import Report
+from cloudrl.analysis.statistics import Objection
+from cloudrl.control.policies.search.doubts import are_copies, doubt
+from cloudrl.control.policies.search.history import DEFAULTS, History, Key, Outcome, Point, Step
+from cloudrl.control.policies.search.journal import Journal, Specification, stored_specification
+from cloudrl.control.policies.search.outcomes import find_metric, read_outcome
+from cloudrl.control.policies.search.proposer import Proposer
+from cloudrl.control.policies.search.space import Space
+from cloudrl.control.policies.search.strategy import Strategy
+from cloudrl.core.metrics.objective import Objective
+from cloudrl.core.pruning import Pruning
+from cloudrl.core.records import Run
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.spec.stored import from_data
+from cloudrl.state.reader import StateReader
+from cloudrl.state.run_view import RunView
+from cloudrl.state.tuning import Trial, no_effect
+
+
+class Search:
+    """With `proposes`, it can also decide on new trials, which needs Optuna."""
+
+    def __init__(
+        self, reader: StateReader, specification: Specification, proposes: bool = False
+    ) -> None:
+        self.reader, self.specification, self.design = reader, specification, specification.design
+        self.experiment = from_data(specification.experiment)
+        self.space = Space(
+            self.experiment, specification.task_keys, specification.is_sweep, specification.nested
+        )
+        self.settings = ReportSettings(**specification.scoring)
+        if self.settings.objective.maximises != self.design.maximise:  # its decisions stand
+            objective = Objective(self.settings.metric, "max" if self.design.maximise else "min")
+            self.settings = self.settings.with_objective(objective)
+        self.journal = Journal(reader, specification.generation)
+        self.history = History()
+        self.runs: dict[Key, Run] = {}
+        self._tried: set[str] = set()
+        self._read: dict[Key, int] = {}  # the attempt whose outcome is known
+        self._proposes = proposes
+        self._start_strategy()
+
+    @property
+    def spent(self) -> float:
+        """The budget that ended runs have used."""
+        ended = (key for key, each in self.history.outcomes.items() if each.state != "live")
+        return round(sum(map(self.strategy.cost, ended)), 6)
+
+    def catch_up(self) -> list[Key]:
+        """Takes in the decisions that are new in the store, and returns their runs."""
+        return [key for step in self.journal.new_steps() for key in self._add(step)]
+
+    def decide(self, room: int, record: bool = True) -> bool:
+        """Makes the next decision, if one is due. False if none is, or another tuner made it."""
+        step = self.strategy.next_step(room)
+        if step and record and not self.journal.append(step):
+            self._start_strategy()  # which forgets the proposals that were not taken
+            return False
+        return bool(step and self._add(step))
+
+    def see(self, ended: Mapping[Key, RunView], live: Iterable[Key] = ()) -> None:
+        """Reads the outcomes of these runs, unless it has them, and forgets the `live` ones'."""
+        for key in live:
+            self.history.outcomes[key] = Outcome()
+            self._read.pop(key, None)
+        facts = self.history.facts
+        first = next((view for view in ended.values() if view.state == "succeeded"), None)
+        if first and not facts.metric:
+            metric = find_metric(self.reader, first, self.settings.metric)
+            facts = self.history.facts = replace(facts, metric=metric)
+            self._read.clear()  # of failures, whose steps can now be counted
+        new = {key: view for key, view in ended.items() if self._read.get(key) != view.attempts}
+
+        def read(view: RunView) -> Outcome:
+            return read_outcome(self.reader, view, facts.metric, self.settings)
+
+        self.history.outcomes |= zip(new, self.reader.map(read, new.values()), strict=True)
+        self._read |= {key: view.attempts for key, view in new.items()}
+
+    def follow(self, views: Mapping[str, RunView]) -> None:
+        """Takes in the store's decisions, and their outcomes if the search knows its metric."""
+        self.catch_up()
+        if self.history.facts.metric:
+            own = self.views_of(views).items()
+            settled = {key: v for key, v in own if v.settled and v.state != "cancelled"}
+            self.see(settled, live=[key for key, view in own if view.held])
+
+    def run(self, key: Key, point: Point | None, pruning: Pruning | None = None) -> Run:
+        records = self.reader.records
+        folder = f"{records.store.url}/{records.project}/{records.name}"
+        run = self.space.run(key, point, pruning, key.seed in self.design.fresh, folder)
+        return replace(run, generation=self.specification.generation)
+
+    def views_of(self, views: Mapping[str, RunView]) -> dict[Key, RunView]:
+        """Picks its own runs' views, and not those of a search that was reset."""
+        found = ((key, views.get(run.id)) for key, run in self.runs.items())
+        return {k: v for k, v in found if v and v.run.generation == self.specification.generation}
+
+    def params(self, trial: int) -> dict[str, Any]:
+        return {
+            key: value.meaning
+            for key, value in self.space.values(self.history.trials[trial]).items()
+        }
+
+    def idle_axes(self, trial: int) -> list[str]:
+        """Lists the axes on which other trials differ from this one, and gave the same curves."""
+        strategy, own = self.strategy, self.params(trial)
+        copies = [
+            self.params(other)
+            for other in strategy.finishers()
+            if are_copies(strategy.first_outcomes(trial), strategy.first_outcomes(other))
+        ]
+        return [axis for axis in own if any(other[axis] != own[axis] for other in copies)]
+
+    def scores(self, trial: int, seeds: list[int]) -> list[float]:
+        """Gives the scores in the metric's own direction, or normalised over several tasks."""
+        is_turned = self.design.tasks == 1 and not self.settings.maximises
+        found = (score for score in self.strategy.scores(trial, seeds) if score is not None)
+        return [-score if is_turned else score for score in found]
+
+    def trials(self) -> list[Trial]:
+        """Lists the trials, the best first."""
+        found, seeds = [], self.design.seeds
+        for number in self.strategy.ranked(list(range(len(self.history.trials))), seeds):
+            first = (Key(number, task, seeds[0]) for task in range(self.design.tasks))
+            states = {self.history.outcomes[key].state for key in first}
+            state = next(
+                (each for each in ("failed", "pruned", "live") if each in states), "finished"
+            )
+            scores = self.scores(number, seeds)
+            found.append(
+                Trial(
+                    number,
+                    self.params(number),
+                    state,
+                    fmean(scores) if scores else None,
+                    len(scores),
+                )
+            )
+        return found
+
+    def _add(self, step: Step) -> list[Key]:
+        self.history.add(step)
+        self._tried |= set(map(self.space.meaning, step.trials))
+        for key, pruning in step.runs.items():
+            self.runs[key] = self.run(
+                key, None if key.trial == DEFAULTS else self.history.trials[key.trial], pruning
+            )
+        return list(step.runs)
+
+    def _start_strategy(self) -> None:
+        self._tried = set(map(self.space.meaning, self.history.trials))
+        proposer = (
+            Proposer(self.space.choices, self.specification.method) if self._proposes else None
+        )
+        self.strategy = Strategy(self.design, self.history, proposer, self._settle, self._doubt)
+
+    def _doubt(self, trials: Sequence[Sequence[Outcome]], is_final: bool) -> Objection | None:
+        return doubt(trials, self.settings.objective, self.history.facts.metric or "", is_final)
+
+    def _settle(self, point: Point) -> Point | None:
+        is_new = self.space.meaning(point) not in self._tried
+        self._tried.add(self.space.meaning(point))
+        return point if is_new else None
+
+
+def specification_of(reader: StateReader) -> Specification | None:
+    """Reads that of the runs which a reader shows, if they are a search's."""
+    # The stored one is the latest search's, and says nothing of an archive.
+    is_search = reader.archive is None and any(plan.settings.is_search for plan in reader.plans)
+    return stored_specification(reader.records) if is_search else None
+
+
+def add_trials(report: Report, reader: StateReader, views: Sequence[RunView]) -> bool:
+    """Adds an experiment's trials to its report. False if it is no search, or has none yet."""
+    if not (specification := specification_of(reader)):
+        return False
+    search = Search(reader, specification)
+    search.follow({view.run.id: view for view in views})
+    if not (trials := search.trials()):
+        return False
+    objection, best = search.strategy.objects(is_final=True), trials[0]
+    report.trials, report.has_best_trial = trials, not objection
+    better = "higher" if search.settings.objective.maximises else "lower"
+    report.warnings.append(
+        "Only fresh seeds are compared, and not those that did the choosing. The search ranked "
+        f"its trials by {search.history.facts.metric or 'the return'}, where {better} is better."
+    )
+    if objection:
+        report.warnings.append(f"No trial is best, as {objection.cause}. {objection.remedy}")
+    elif best.score is not None and (idle := search.idle_axes(best.number)):
+        report.warnings.append(no_effect(idle))
+    return True

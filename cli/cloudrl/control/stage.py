@@ -1,0 +1,82 @@
+"""Puts in place what a planned submission needs before its runs start."""
+
+import hashlib
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cloudrl.control.planning.companions import of_path
+from cloudrl.control.submission import Lane, Submission
+from cloudrl.core.records import Run
+from cloudrl.core.store.inputs import download
+from cloudrl.core.store.paths import remove, scratch_folder
+from cloudrl.spec.snapshot.archive import Archive, snapshot_input
+from cloudrl.state.cleanup import read_and_clear_up
+from cloudrl.state.recent import remember
+
+
+def stage(submission: Submission) -> None:
+    """Stores the code, inputs and checkpoints, and clears up after earlier plans."""
+    records = submission.reader.records
+    records.store.prepare()
+    for archive in submission.archives:
+        archive.save(records.store)
+    for lane in submission.lanes:
+        lane.to_start = _with_stored_checkpoints(lane, submission.archives)
+    queue = submission.lanes[-1].queue
+    remember(submission.project, records, queue.region, queue.description.get("stack"))
+    if len(submission.reused) > 1:
+        records.record_reuse(submission.reused)
+    _relabel(submission)
+    # A killed command's containers must end before their runs start again.
+    submission.views = read_and_clear_up(submission.reader, submission.views)
+
+
+def _relabel(submission: Submission) -> None:
+    """Gives stored runs the names that they are now asked for under."""
+    by_plan: dict[str, dict[str, dict[str, Any]]] = {}
+    for run in submission.asked:
+        view = submission.views.get(run.id)
+        # Asking for one of a study's runs by its command takes no name away.
+        if view and (run.variant or run.base_params) and repr(view.run.labels) != repr(run.labels):
+            by_plan.setdefault(view.plan.id, {})[run.id] = run.labels
+    for plan, labels in by_plan.items():
+        submission.reader.records.relabel(plan, labels)
+    if by_plan:
+        submission.views = submission.reader.read()
+
+
+def _with_stored_checkpoints(lane: Lane, saved: list[Archive]) -> list[Run]:
+    """Stores each checkpoint that a runner could not reach, and points its runs there."""
+
+    @cache
+    def stored(name: str, source: str) -> list[str]:
+        if "/" not in source:  # the id of an archive, from an earlier plan
+            return [name, source]
+        if source.startswith("s3://"):
+            if "bucket" in lane.queue.can.stores:
+                return [name, source]
+            digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+            folder = scratch_folder() / f"fetched-{digest}"
+            remove(folder)
+            download(name, source, folder)
+            source = str(folder / name)
+        archive = snapshot_input(name, Path(source))
+        archive.save(lane.records.store)
+        saved.append(archive)
+        return [name, archive.id]
+
+    @cache
+    def beside(source: str) -> tuple[tuple[str, str], ...]:
+        """Finds the companions of a URL that the user gave, only now that a run needs them."""
+        is_given = source == (lane.settings.restore or "").rstrip("/")
+        return of_path(source) if is_given and source.startswith("s3://") else ()
+
+    def with_stored(run: Run) -> Run:
+        if not run.checkpoint:
+            return run
+        companions = [stored(*each) for each in run.companions or beside(run.checkpoint[1])]
+        return replace(run, checkpoint=stored(*run.checkpoint), companions=companions)
+
+    return [with_stored(run) for run in lane.to_start]

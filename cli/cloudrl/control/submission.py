@@ -1,0 +1,116 @@
+"""What planning gives: the runs that one command asks of one experiment, and where they go."""
+
+import itertools
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from cloudrl.compute.queues.base import Layout, Queue
+from cloudrl.compute.queues.plan_lock import lock_outside_store
+from cloudrl.control.policies.base import Course
+from cloudrl.core.records import Plan, Run, Settings
+from cloudrl.core.store.layout import ExperimentStore, new_submission_id
+from cloudrl.spec.project import Project
+from cloudrl.spec.snapshot.archive import Archive
+from cloudrl.spec.typed_secrets import by_reference, passing_typed_secrets
+from cloudrl.state.cost import Quote
+from cloudrl.state.reader import StateReader
+from cloudrl.state.removed_runs import Retired
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import Status
+from cloudrl.state.summary import status_of
+
+
+@dataclass(eq=False)
+class Lane:
+    """Runs that share a queue and settings. Making one refuses jobs that would never start."""
+
+    records: ExperimentStore
+    owner: str
+    queue: Queue
+    settings: Settings
+    asked: list[Run]
+    to_start: list[Run]
+
+    def __post_init__(self) -> None:
+        count = len(self.to_start)
+        self.layout = self.queue.layout(self.settings, count) if count else Layout([])
+
+    @property
+    def quotes(self) -> list[Quote]:
+        """The cost of the runs to start, if they have one. An unknown one matters to a limit."""
+        cost = self.queue.can.cost
+        matters = cost == "priced" or (cost == "unknown" and self.settings.max_cost is not None)
+        return [Quote.of(self.plan())] if matters and self.to_start else []
+
+    def plan(self) -> Plan:
+        """Makes the record of the runs to start, under a new id."""
+        id_, order = new_submission_id(), self._breadth_first()
+        settings, runs = by_reference(self.settings, self.to_start)  # a course makes its own runs
+        return Plan(
+            id=id_,
+            created=time.time(),
+            queue=self.queue.description,
+            host=socket.gethostname(),
+            lock=lock_outside_store(self.records, id_),
+            settings=passing_typed_secrets(settings),
+            runs=runs,
+            jobs=[[order[place] for place in job] for job in self.layout.jobs],
+            hourly=self.layout.hourly,
+            owner=self.owner,
+        )
+
+    def _breadth_first(self) -> list[int]:
+        """Orders the runs to start so that every configuration gets a seed before any gets two."""
+        seeds: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+        runs = {run.id: run for run in (*self.asked, *self.to_start)}
+        turns = {id_: next(seeds[run.configuration]) for id_, run in runs.items()}
+        return sorted(range(len(self.to_start)), key=lambda index: turns[self.to_start[index].id])
+
+
+@dataclass(eq=False)
+class Submission:
+    """One experiment's part of a command, planned and checked, with nothing done yet."""
+
+    project: Project
+    reader: StateReader
+    views: dict[str, RunView]  # what the store held when it was planned
+    lanes: list[Lane]
+    archives: list[Archive] = field(default_factory=list)  # to store; kept until a plan names them
+    reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
+    trespass: str | None = None  # what it does to other people's runs, in a sentence
+    course: Course | None = None  # its runs go to the first lane
+
+    def __post_init__(self) -> None:
+        self.retired = Retired(self.reader.records)  # as it was when the runs were planned
+
+    @property
+    def remote(self) -> bool:
+        return all(lane.queue.can.remote for lane in self.lanes)
+
+    @property
+    def asked(self) -> list[Run]:
+        return [run for lane in self.lanes for run in lane.asked]
+
+    @property
+    def to_start(self) -> list[Run]:
+        return [run for lane in self.lanes for run in lane.to_start]
+
+    @property
+    def quotes(self) -> list[Quote]:
+        return [each for lane in self.lanes for each in lane.quotes]
+
+    def preview(self, rows: int | None) -> Status:
+        """Tells how things would stand just after it had started, and what it would send."""
+        records, views, requests = self.reader.records, dict(self.views), []
+        for lane in self.lanes:
+            if lane.to_start:
+                plan = lane.plan()
+                requests += lane.queue.preview(records, plan)
+                views |= {run.id: RunView.queued(run, plan) for run in plan.runs}
+        asked = {run.id for run in (*self.asked, *self.to_start)}
+        status = status_of(self.reader, [v for id_, v in views.items() if id_ in asked], rows)
+        count = len(self.to_start)
+        return replace(status, started=count, requests=requests, quotes=self.quotes, dry_run=True)

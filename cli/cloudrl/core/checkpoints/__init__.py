@@ -1,0 +1,1 @@
+"""Reads checkpoints' names, and sorts them into series."""

@@ -1,0 +1,54 @@
+"""Joins the points of a run's files and attempts into its metrics. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from cloudrl.core.metrics.placement import Witnesses, placed
+from cloudrl.core.metrics.points import Point, Segment
+from cloudrl.core.metrics.writers import is_named, logs_of
+
+
+def merged(segments: Iterable[Segment]) -> dict[str, dict[str, list[Point]]]:
+    """Returns each tag's metrics by name: several if writers logged it over the same steps."""
+    segments = list(segments)
+    found = placements(segments, lambda: segments)
+    return {tag: {name: each[0] for name, each in own.items()} for tag, own in found.items()}
+
+
+def placements(
+    segments: Iterable[Segment], witnesses: Witnesses
+) -> dict[str, dict[str, list[list[Point]]]]:
+    """Like `merged`, but gives each metric as `placed` does."""
+    tags: dict[str, dict[int, dict[str, list[Point]]]] = {}
+    for attempt, writer, points in segments:
+        writers = tags.setdefault(points[0].metric, {}).setdefault(attempt, {})
+        writers.setdefault(writer, []).extend(points)
+    return {
+        tag: {
+            name: [
+                curve if name == tag else _named(name, curve) for curve in placed(logs, witnesses)
+            ]
+            for name, logs in _over_attempts(tag, attempts).items()
+        }
+        for tag, attempts in tags.items()
+    }
+
+
+def _over_attempts(
+    tag: str, attempts: dict[int, dict[str, list[Point]]]
+) -> dict[str, list[Segment]]:
+    found = [logs_of(tag, number, attempts[number]) for number in sorted(attempts)]
+    split_names = sorted({name for each in found for name in each} - {tag})
+    joined: dict[str, list[Segment]] = {}
+    for metrics in found:
+        for name, logs in metrics.items():
+            if name == tag:  # a short attempt may have heard from only one of the writers
+                writer = logs[0].writer
+                name = next((each for each in split_names if is_named(each, writer, tag)), tag)
+            joined.setdefault(name, []).extend(logs)
+    return joined
+
+
+def _named(name: str, points: list[Point]) -> list[Point]:
+    return [point._replace(metric=name) for point in points]

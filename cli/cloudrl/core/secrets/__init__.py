@@ -1,0 +1,1 @@
+"""Recognises credentials, and finds their values in text."""

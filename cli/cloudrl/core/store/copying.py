@@ -1,0 +1,74 @@
+"""Copies a snapshot into a run's folder, quickly, and so that any later write shows."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import tempfile
+import zlib
+from pathlib import Path
+
+from cloudrl.core.store import archives
+from cloudrl.core.store.backend import Backend
+from cloudrl.core.store.paths import remove, scratch_folder
+
+_SMALL = 2**20
+
+
+class CodeCache:
+    """Snapshots that are unpacked once, for all the runs that one runner serves."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._folder = tempfile.TemporaryDirectory(prefix="code-", dir=scratch_folder())
+        self._names: dict[str, list[str]] = {}
+
+    def get(self, archive: str) -> tuple[Path, list[str]]:
+        folder = Path(self._folder.name, archive)
+        if archive not in self._names:
+            remove(folder)
+            self._names[archive] = archives.unpack(self._backend, archive, folder)
+        return folder, self._names[archive]
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+
+def staged_mtime(name: str) -> int:
+    """Returns a staged file's own time in 2001, so that a write or a copy over it shows."""
+    return 10**9 + 2 * (zlib.crc32(os.fsencode(name)) % 2**22)
+
+
+def copy_files(source: Path, names: list[str], target: Path) -> None:
+    """Copies in as few system calls as may be: it is most of what a short run costs."""
+    for folder in {name.rpartition("/")[0] for name in names} - {""}:
+        os.makedirs(f"{target}/{folder}", exist_ok=True)
+    for name in names:
+        origin, path, times = f"{source}/{name}", f"{target}/{name}", (staged_mtime(name),) * 2
+        status = os.lstat(origin)
+        if status.st_size > _SMALL or not stat.S_ISREG(status.st_mode):
+            shutil.copy(origin, path, follow_symlinks=False)
+            os.utime(path, times, follow_symlinks=False)
+            continue
+        reading = os.open(origin, os.O_RDONLY)
+        data = os.read(reading, status.st_size)
+        os.close(reading)
+        writing = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777)
+        try:
+            while data:
+                data = data[os.write(writing, data) :]
+            os.utime(writing, times)
+        finally:
+            os.close(writing)
+
+
+def copy_repository(source: Path, names: list[str], target: Path) -> None:
+    """Makes a `.git` of the run's own, which borrows the objects of the cached one."""
+    (target / "objects/info").mkdir(parents=True)
+    (target / "refs").mkdir()
+    for name in names:
+        if not name.startswith("objects/"):  # not `copy_files`: git distrusts an index that old
+            (target / name).write_bytes((source / name).read_bytes())
+    if "shallow" in names:  # or else there is no commit yet
+        (target / "objects/info/alternates").write_bytes(os.fsencode(source / "objects"))

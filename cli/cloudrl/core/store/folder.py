@@ -1,0 +1,216 @@
+"""A store in a folder."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, TypeVar
+
+from cloudrl.core.errors import Refused
+from cloudrl.core.store.backend import Entry, Missing, Slice
+from cloudrl.core.store.paths import FollowedFolder, remove
+from cloudrl.core.store.rereading import Rereader, retried
+
+DRAFT = ".draft-"
+_CALLS_IN_A_LISTING = 4
+
+Result = TypeVar("Result")
+
+
+class FolderBackend:
+    def __init__(self, root: str) -> None:
+        self.calls = 0  # for metadata so far, roughly
+        self._root = FollowedFolder(root)
+        self._last_root = self._root.path
+        self._pinned: dict[int, str] = {}  # the root, by thread
+
+    @contextlib.contextmanager
+    def pinned(self) -> Iterator[None]:
+        """Looks once for a rename of the store, and not for each URL that this thread asks for."""
+        self._pinned[threading.get_ident()] = self._locate("")
+        try:
+            yield
+        finally:
+            self._pinned.pop(threading.get_ident(), None)
+
+    def url(self, key: str = "") -> str:
+        root = self._pinned.get(threading.get_ident()) or self._locate("")
+        return os.path.join(root, key) if key else root
+
+    def local_path(self, key: str) -> Path:
+        return Path(self.url(key))
+
+    def exists(self, key: str) -> bool:
+        try:
+            self._at(key, os.stat)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def open(self, key: str, start: int = 0) -> IO[bytes]:
+        try:
+            return io.BufferedReader(self._at(key, partial(Rereader, start=start)))
+        except FileNotFoundError:
+            raise Missing(f"{self.url(key)} is missing from the store.") from None
+
+    def changed(self, folder: str) -> int | None:
+        """Tells when a name in the folder last came or went. None if there is no such folder."""
+        self.calls += 2
+        try:  # with no look for a rename: that is a change too, and the next reading follows it
+            return retried(_fresh_status, os.path.join(self._last_root, folder)).st_mtime_ns
+        except FileNotFoundError:
+            return None
+
+    def keys(self, folder: str) -> list[str]:
+        keys, waiting = [], [""]
+        while waiting:
+            below = waiting.pop()
+            for name, is_folder, is_link in self._children(os.path.join(folder, below)):
+                if is_folder and not is_link:
+                    waiting.append(f"{below}{name}/")
+                elif not is_folder and not name.startswith(DRAFT):
+                    keys.append(below + name)
+        return keys
+
+    def times(self, folder: str) -> dict[str, float]:
+        return {key: self._at(f"{folder}/{key}", os.path.getmtime) for key in self.keys(folder)}
+
+    def versions(self, folder: str) -> dict[str, str]:
+        return {key: str(time) for key, time in self.times(folder).items()}
+
+    def folders(self, folder: str) -> list[str]:
+        return [name for name, is_folder, _ in self._children(folder) if is_folder]
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        top, waiting = self.url(folder), [""]
+        while waiting:
+            below = waiting.pop()
+            try:
+                children = retried(_scan, os.path.join(top, below))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            for name, is_folder, is_link in children:
+                if is_folder and not is_link:
+                    waiting.append(f"{below}{name}/")
+                    continue
+                with contextlib.suppress(FileNotFoundError):  # a live run has just deleted it
+                    status = retried(os.lstat, os.path.join(top, below, name))
+                    yield Entry(below + name, status.st_size, status.st_mtime)
+
+    def write(self, key: str, data: bytes) -> None:
+        self._at(key, lambda path: _put(io.BytesIO(data), path, _replace), is_write=True)
+
+    def create(self, key: str, data: bytes) -> bool:
+        return self._at(key, lambda path: _put(io.BytesIO(data), path, _link), is_write=True)
+
+    def upload(self, key: str, stream: IO[bytes], size: int) -> None:
+        start = stream.tell()
+
+        def put(path: str) -> None:
+            stream.seek(start)
+            _put(Slice(stream, size), path, _replace)
+
+        self._at(key, put, is_write=True)
+
+    def copy(self, source: str, key: str) -> None:
+        with self.open(source) as stream:
+            size = stream.seek(0, os.SEEK_END)
+            stream.seek(0)
+            self.upload(key, stream, size)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            retried(_unlink, self._locate(key))
+
+    def delete_folder(self, folder: str) -> None:
+        retried(lambda path: remove(Path(path)), self._locate(folder))
+
+    def rehearse_delete(self, folder: str) -> bool:
+        if self.exists(folder) and not os.access(self.url(folder), os.W_OK | os.X_OK):
+            raise Refused(f"You may not delete from {self.url(folder)}. Ask its owner to.")
+        return False
+
+    def _locate(self, key: str) -> str:
+        """Finds where a key is now, which costs a call."""
+        self.calls += 1
+        root = self._last_root = self._root.path
+        return os.path.join(root, key) if key else root
+
+    def _children(self, folder: str) -> list[tuple[str, bool, bool]]:
+        self.calls += _CALLS_IN_A_LISTING - 1
+        try:
+            return self._at(folder, _scan)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+
+    def _at(self, key: str, action: Callable[[str], Result], is_write: bool = False) -> Result:
+        """Acts on the key's path, and again if the store was renamed under it."""
+        path = self._locate(key) if is_write else self.url(key)
+        while True:
+            self.calls += 1
+            try:
+                return retried(action, path)
+            except FileNotFoundError:
+                tried, path = path, self._locate(key)
+                if path == tried:
+                    raise
+
+
+def _scan(folder: str) -> list[tuple[str, bool, bool]]:
+    """Lists each name, with whether it leads to a folder and whether it is a link."""
+    with os.scandir(folder) as children:
+        return [
+            (child.name, os.path.isdir(child), True)  # which a link in a loop does not break
+            if child.is_symlink()
+            else (child.name, child.is_dir(), False)
+            for child in children
+        ]
+
+
+def _fresh_status(folder: str) -> os.stat_result:
+    descriptor = os.open(folder, os.O_RDONLY)  # NFS answers a bare stat from its cache
+    try:
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _put(content: IO[bytes] | Slice, path: str, place: Callable[[str, str], bool]) -> bool:
+    """Writes under a private name beside the path, then places the whole file."""
+    folder = os.path.dirname(path)
+    if not os.path.isdir(folder):
+        with contextlib.suppress(FileExistsError):  # if that is no folder, `open` says so
+            os.makedirs(folder)
+    draft = os.path.join(folder, DRAFT + os.urandom(8).hex())
+    try:
+        with open(draft, "wb") as target:
+            shutil.copyfileobj(content, target)
+        return place(draft, path)
+    finally:
+        with contextlib.suppress(OSError):  # a draft is never read, and the file may be in place
+            retried(_unlink, draft)
+
+
+def _replace(draft: str, path: str) -> bool:
+    os.replace(draft, path)
+    return True
+
+
+def _link(draft: str, path: str) -> bool:
+    """Never replaces. Where a reply was lost, the link that is in the way is our own."""
+    try:
+        retried(partial(os.link, draft), path)
+    except FileExistsError:
+        return retried(partial(os.path.samefile, draft), path)
+    return True
+
+
+def _unlink(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)

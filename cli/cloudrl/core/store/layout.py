@@ -1,0 +1,232 @@
+"""Where one experiment's records are in a store."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from functools import partial
+from typing import Any, cast
+
+from cloudrl.core.records import (
+    END_MARKS,
+    AttemptReport,
+    Claim,
+    JobState,
+    Mark,
+    Plan,
+    Run,
+    decode,
+    encode,
+)
+from cloudrl.core.store.root import Store
+
+FILES = "files"
+LOG = "log.txt"
+MANIFEST = "manifest.json"
+METRICS = "metrics.jsonl"
+SAVES = "saves.jsonl"
+SOFTWARE = "software.json"
+EVERY_RUN = "all"  # in place of a run's key, in a cancel marker
+
+STATE_KEY = re.compile(rf"([\w-]+)\.(\d+)\.(running|{'|'.join(END_MARKS)})")
+SUBMISSION_ID = re.compile(r"\d{8}-\d{6}-\d{6}-[0-9a-f]{6}")
+_CANCEL = "cancel-"
+_LABELS = "labels-"
+REMOVED = "removed-"
+
+
+@dataclass
+class Markers:
+    """The markers that a listing shows of one submission."""
+
+    closed: bool = False
+    cancelled: set[str] = field(default_factory=set)
+    labels: list[str] = field(default_factory=list)  # later changes to its runs', oldest first
+    removed: set[str] = field(default_factory=set)
+
+    def hides(self, run_key: str) -> bool:
+        """Tells whether `cloudrl rm` has taken the run out of this plan."""
+        return run_key in self.removed or EVERY_RUN in self.removed
+
+
+def new_submission_id() -> str:
+    """Sorts by time, and is valid in a Batch name."""
+    return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S-%f}-{os.urandom(3).hex()}"
+
+
+class ExperimentStore:
+    def __init__(self, store: Store, project: str, name: str) -> None:
+        self.store = store
+        self.backend = store.backend
+        self.project = project
+        self.name = name
+        self._prefix = f"{project}/{name}"
+
+    def key(self, name: str = "") -> str:
+        return f"{self._prefix}/{name}" if name else self._prefix
+
+    # Submissions
+
+    def submission_key(self, submission: str, name: str) -> str:
+        return f"{self._prefix}/submissions/{submission}/{name}"
+
+    def submissions(self) -> dict[str, Markers]:
+        """Lists the submissions, oldest first."""
+        keys = sorted(self.backend.keys(f"{self._prefix}/submissions"))
+        entries = [key.partition("/")[::2] for key in keys]
+        found = {submission: Markers() for submission, name in entries if name == "plan.json"}
+        for submission, name in entries:
+            if submission in found and name == "closed.json":
+                found[submission].closed = True
+            elif submission in found and name.startswith(_CANCEL):
+                found[submission].cancelled.add(name[len(_CANCEL) :])
+            elif submission in found and name.startswith(_LABELS):
+                found[submission].labels.append(name)
+            elif submission in found and name.startswith(REMOVED):
+                found[submission].removed.add(name[len(REMOVED) :])
+        return found
+
+    def write_plan(self, plan: Plan) -> None:
+        self.store.write(self.submission_key(plan.id, "plan.json"), plan)
+
+    def plan(self, submission: str) -> Plan | None:
+        return self.store.read(self.submission_key(submission, "plan.json"), Plan.decode)
+
+    def close(self, submission: str, jobs: dict[str, JobState]) -> None:
+        """Records that all its jobs have ended, and how, for the runs that left no report."""
+        self.backend.create(self.submission_key(submission, "closed.json"), encode(jobs))
+
+    def is_closed(self, submission: str) -> bool:
+        return self.backend.exists(self.submission_key(submission, "closed.json"))
+
+    def closed_jobs(self, submission: str) -> dict[str, JobState]:
+        def parse(data: dict[str, Any]) -> dict[str, JobState]:
+            return {run_key: decode(JobState, job) for run_key, job in data.items()}
+
+        return self.store.read(self.submission_key(submission, "closed.json"), parse) or {}
+
+    def cancel(self, submission: str, run_key: str, reason: str) -> None:
+        self.store.write(self.submission_key(submission, _CANCEL + run_key), {"reason": reason})
+
+    def cancel_reason(self, submission: str, *run_keys: str) -> str | None:
+        """Returns the reason in the first of these cancel markers that exists."""
+        for run_key in run_keys:
+            key = self.submission_key(submission, _CANCEL + run_key)
+            reason = self.store.read(key, lambda data: str(data["reason"]))
+            if reason is not None:
+                return reason
+        return None
+
+    def mark_removed(self, submission: str, run_key: str) -> None:
+        """Takes a run out of a plan. To its jobs, and to an older cloudrl, it is cancelled."""
+        self.cancel(submission, run_key, "removed by `cloudrl rm`")
+        self.backend.write(self.submission_key(submission, REMOVED + run_key), b"")
+
+    def relabel(self, submission: str, labels: dict[str, dict[str, Any]]) -> None:
+        """Records new labels for some of a plan's runs, by their ids."""
+        key = self.submission_key(submission, f"{_LABELS}{new_submission_id()}.json")
+        self.store.write(key, labels)
+
+    def labels(self, submission: str, name: str) -> dict[str, dict[str, Any]]:
+        return self.store.read(self.submission_key(submission, name), dict) or {}
+
+    def jobs_key(self, submission: str) -> str:
+        """Locates the folder for what a plan's jobs print, where their queue does not keep it."""
+        return f"{self._prefix}/jobs/{submission}"
+
+    def policy_key(self, name: str) -> str:
+        """Locates a record of a policy that adds runs as results come in."""
+        return f"{self._prefix}/policy/{name}"
+
+    def record_reuse(self, snapshots: set[str]) -> None:
+        """Notes that the user takes the runs of these snapshots to be comparable."""
+        first, *others = sorted(snapshots)
+        for other in others:
+            self.backend.write(f"{self._prefix}/reused/{first}.{other}", b"")
+
+    def reused(self) -> list[list[str]]:
+        return [key.split(".") for key in self.backend.keys(f"{self._prefix}/reused")]
+
+    def record_import(self, run: Run, fingerprint: str) -> None:
+        """Notes which files, by their content, an imported run was read from."""
+        self.backend.write(f"{self._prefix}/imported/{run.id}.{fingerprint}", b"")
+
+    def imported(self) -> dict[str, str]:
+        """Returns the id of the run that each fingerprint was imported as."""
+        pairs = (key.partition(".") for key in self.backend.keys(f"{self._prefix}/imported"))
+        return {fingerprint: run_id for run_id, _, fingerprint in pairs}
+
+    # Attempts
+
+    def marks(self) -> dict[str, tuple[int, Mark]]:
+        """Returns the number and mark of each run's latest attempt, from key names alone."""
+        matches = map(STATE_KEY.fullmatch, self.backend.keys(f"{self._prefix}/state"))
+        in_order = sorted(filter(None, matches), key=lambda m: (int(m[2]), m[3] != "running"))
+        return {match[1]: (int(match[2]), cast(Mark, match[3])) for match in in_order}
+
+    def attempt_times(self) -> dict[tuple[str, int], tuple[float, float | None]]:
+        """Returns when each attempt was claimed and reported on, from a listing alone."""
+        began, ended = {}, {}
+        for key, when in self.backend.times(f"{self._prefix}/state").items():
+            match = STATE_KEY.fullmatch(key)
+            if match and match[3] == "running":
+                began[match[1], int(match[2])] = when
+            elif match:
+                ended[match[1], int(match[2])] = when
+        return {attempt: (when, ended.get(attempt)) for attempt, when in began.items()}
+
+    def claim(self, run: Run, attempt: int, claim: Claim) -> bool:
+        return self.backend.create(self._state_key(run, attempt, "running"), encode(claim))
+
+    def claimant(self, run: Run, attempt: int) -> Claim | None:
+        return self.store.read(self._state_key(run, attempt, "running"), partial(decode, Claim))
+
+    def latest_claim(self, run: Run) -> tuple[int, Claim | None]:
+        """Returns the last attempt since the run's plan, or else the first, with any claim."""
+        attempt = run.after + 1
+        while self.claimant(run, attempt + 1):
+            attempt += 1
+        return attempt, self.claimant(run, attempt)
+
+    def end_mark(self, run: Run, attempt: int) -> Mark | None:
+        keys = {mark: self._state_key(run, attempt, mark) for mark in END_MARKS}
+        return next((mark for mark, key in keys.items() if self.backend.exists(key)), None)
+
+    def write_report(self, run: Run, attempt: int, report: AttemptReport) -> None:
+        """Stores a report. Any but a `running` one ends the attempt."""
+        self.store.write(self._report_key(run, attempt, report.mark), report)
+
+    def report(self, run: Run, attempt: int, mark: Mark) -> AttemptReport | None:
+        return self.store.read(self._report_key(run, attempt, mark), partial(decode, AttemptReport))
+
+    # Files
+
+    def run_prefix(self, run: Run) -> str:
+        return f"{self._prefix}/runs/{run.key}"
+
+    def file_versions(self) -> dict[str, dict[str, str]]:
+        """Lists what every run has stored, by the run's key, with each file's version."""
+        found: dict[str, dict[str, str]] = {}
+        for key, version in self.backend.versions(f"{self._prefix}/runs").items():
+            run_key, _, name = key.partition("/")
+            found.setdefault(run_key, {})[name] = version
+        return found
+
+    def outputs_url(self, run: Run, attempt: int) -> str:
+        """Locates the outputs: one place in a folder, and one for each attempt in S3."""
+        url = self.backend.url(self.run_prefix(run))
+        return f"{url}/{max(attempt, 1)}/{FILES}" if url.startswith("s3://") else f"{url}/{FILES}"
+
+    def _state_key(self, run: Run, attempt: int, mark: Mark) -> str:
+        return f"{self._prefix}/state/{run.key}.{attempt}.{mark}"
+
+    def _report_key(self, run: Run, attempt: int, mark: Mark) -> str:
+        if mark == "running":
+            return f"{self.run_prefix(run)}/{attempt}/progress.json"
+        return self._state_key(run, attempt, mark)
+
+
+def every_experiment(store: Store) -> list[ExperimentStore]:
+    return [ExperimentStore(store, p, n) for p in store.projects() for n in store.experiments(p)]

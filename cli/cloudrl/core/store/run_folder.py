@@ -1,0 +1,77 @@
+"""Where a run's folder lies: as `files/`, or below folders of its own while an attempt lasts.
+
+Scripts write to `../results`. From `files/` that would lead to the store's records, and from
+`../..` on to other runs. Whichever of the two places is not the folder is a link to the other, so
+that readers find a run in progress, and the absolute paths that a script noted stay true.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from cloudrl.core.outside_paths import ABOVE
+from cloudrl.core.store.layout import FILES
+from cloudrl.core.store.paths import remove
+
+WORKING = f".work/_/_/_/_/_/{FILES}"
+LEVELS = WORKING.count("/")
+
+
+class RunFolder:
+    def __init__(self, home: Path) -> None:
+        self._stored, self._working = home / FILES, home / WORKING
+        self._levels = [(self._working.parents[n], f"{ABOVE}/" * (n + 1)) for n in range(LEVELS)]
+        if self._stored.is_symlink():
+            self.is_working = os.readlink(self._stored) == WORKING
+        else:  # a runner may have been killed between the move and the link
+            self.is_working = not self._stored.exists() and self._working.is_dir()
+
+    @property
+    def path(self) -> Path:
+        return self._working if self.is_working else self._stored
+
+    def levels(self) -> list[tuple[Path, str]]:
+        """Lists the folders on the way up from it, each with the prefix of the names there."""
+        return self._levels if self.is_working else []
+
+    def above(self, name: str) -> Path | None:
+        """Returns the place above the folder that a name stands for, if any."""
+        for folder, prefix in reversed(self.levels()) if name.startswith(ABOVE) else ():
+            if f"{name}/".startswith(prefix):
+                return folder / name[len(prefix) :]
+        return None
+
+    def name_of(self, real_path: str) -> str | None:
+        """Returns the name of a place in or above the folder, and None for any other."""
+        parts = os.path.relpath(real_path, os.path.realpath(self.path)).split("/")
+        if parts.count("..") > len(self.levels()):
+            return None
+        return "/".join(ABOVE if part == ".." else part for part in parts)
+
+    def begin_work(self) -> None:
+        """Moves the folder down, if there is one yet."""
+        if not self.is_working:
+            self._working.parent.mkdir(parents=True, exist_ok=True)
+            remove(self._working)  # the link, or what a copy of the store has made of it
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(self._stored, self._working)
+            self.is_working = True
+        with contextlib.suppress(FileExistsError):
+            self._stored.symlink_to(WORKING)
+
+    def end_work(self) -> None:
+        """Moves the folder back, and deletes what is left above it."""
+        if not self.is_working:
+            return
+        self._working.mkdir(parents=True, exist_ok=True)  # the command may have deleted it
+        below = self._working
+        for folder, _ in self.levels():
+            for name in set(os.listdir(folder)) - {below.name}:
+                remove(folder / name)
+            below = folder
+        self._stored.unlink(missing_ok=True)
+        os.rename(self._working, self._stored)
+        self.is_working = False
+        self._working.symlink_to("../" * LEVELS + FILES)

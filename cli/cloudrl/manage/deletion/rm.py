@@ -1,0 +1,305 @@
+"""Removes runs, or a whole experiment.
+
+It retires their keys, marks them in their plans, deletes their files, and deletes last the plans
+that have no run left. So a run is whole for as long as it shows, and a removal that was killed
+still finds what is left of it.
+"""
+
+import contextlib
+import logging
+import shlex
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.records import Plan, Run
+from cloudrl.core.store.layout import EVERY_RUN, REMOVED, SUBMISSION_ID
+from cloudrl.manage.deletion.consent import Consent, get_consent
+from cloudrl.manage.deletion.dependents import dependents
+from cloudrl.manage.deletion.full_disk import has_room_for
+from cloudrl.manage.deletion.making_room import make_room
+from cloudrl.manage.deletion.own_files import FOLDERS, linked_experiment, list_files, own_files
+from cloudrl.spec.labels import select
+from cloudrl.spec.project import Project
+from cloudrl.state.cleanup import clear_up, read_and_clear_up
+from cloudrl.state.drivers import drivers_of
+from cloudrl.state.freed import Removal, counted, in_units
+from cloudrl.state.owners import current_owner
+from cloudrl.state.reader import StateReader
+from cloudrl.state.removed_runs import FOLDER, Retired
+
+log = logging.getLogger(__name__)
+
+_OF_THE_WHOLE = ("policy", "reused", "imported")
+_LONGEST_START = 3600  # seconds between a submission's lock and its plan
+
+
+class Remover:
+    """Works out what would go, and refuses what must not. Only `remove` changes the store."""
+
+    def __init__(
+        self,
+        reader: StateReader,
+        names: Sequence[str],
+        only_archived: bool,
+        owners: Collection[str],
+    ) -> None:
+        self._reader, self._records = reader, reader.records
+        self._check_links()
+        listing = list_files(self._records)  # first: a file is only ever written after its plan
+        self._views = reader.read()
+        self._markers = self._records.submissions()
+        self._plans = [plan for plan in reader.plans if plan.id in self._markers]
+        unread = self._markers.keys() - {plan.id for plan in self._plans}
+        for id_ in filter(SUBMISSION_ID.fullmatch, unread):
+            self._records.plan(id_)  # which says how it is damaged
+            raise self._submitted_to()
+        self._stored = own_files(self._records, listing, self._plans)
+        self._check_exists()
+        self._shown = {
+            run.key: (run, plan) for plan in self._plans for run in self._still_in(plan)
+        }  # by key, with the last plan that asked for it
+        with_files = self._stored["runs"].keys() | self._stored["state"].keys() - {""}
+        self._leftovers = with_files - self._shown.keys()  # of a removal that was killed
+        self._current = {view.run.key for view in self._views.values()}
+        self._keys = self._choose(names, only_archived)
+        self._is_whole = self._shown.keys() <= self._keys
+        if self._is_whole:
+            self._keys |= self._leftovers
+        self._emptied = list(filter(self._is_emptied, self._plans))
+        self._check_not_live()
+        self._check_owners({None, current_owner(reader.root), *owners})
+        self._check_course()
+        self._stranded = self._check_dependents()
+
+    def preview(self) -> Removal:
+        records, plans = self._records, {plan.id for plan in self._emptied}
+        going = {"runs": self._keys, "state": self._keys, "submissions": plans, "jobs": plans}
+        size = sum(
+            entry.size
+            for folder, children in self._stored.items()
+            for child, entries in children.items()
+            if self._is_whole or child in going.get(folder, ())
+            for entry in entries
+        )
+        ids = [id_ for id_, view in self._views.items() if view.run.key in self._keys]
+        archived = len(self._keys & self._shown.keys() - self._current)
+        where = records.name, records.project, records.store.url
+        return Removal(*where, ids, archived, size, self._is_whole, dry_run=True)
+
+    def remove(self, confirm: Consent) -> Removal:
+        records, removal = self._records, replace(self.preview(), dry_run=False)
+        if not (self._keys or self._is_whole):
+            return removal
+        fact = f"This removes {removal} from {removal.store}, and frees {in_units(removal.size)}."
+        places = [(records.backend, records.key(name)) for name in ("state", "submissions")]
+        get_consent(fact + self._stranded, confirm, [*places, (records.backend, FOLDER)])
+        if confirm is not True:  # an answer may have taken long
+            self._check_dependents()
+        if has_room_for(self._record) or self._record_on_a_full_disk():
+            self._delete_runs()
+            self._delete_plans()
+        return removal
+
+    # What would go
+
+    def _still_in(self, plan: Plan) -> list[Run]:
+        return [run for run in plan.runs if not self._markers[plan.id].hides(run.key)]
+
+    def _choose(self, names: Sequence[str], only_archived: bool) -> set[str]:
+        """Finds the keys of the named runs, in every generation."""
+        planned = {run.key: run for plan in self._plans for run in plan.runs}
+        runs = [run for key, run in planned.items() if key in self._shown or key in self._leftovers]
+        by_id = {run.id: run for run in runs} | {i: view.run for i, view in self._views.items()}
+        if names and not by_id:
+            name = self._records.name
+            raise Refused(f"'{name}' has no runs. `cloudrl rm {name}` removes what is left of it.")
+        ids = {run.id for run in select(list(by_id.values()), names)}
+        keys = {run.key for run in runs if run.id in ids}
+        return keys - self._current if only_archived else keys
+
+    def _is_emptied(self, plan: Plan) -> bool:
+        """Tells whether nothing will be left that the plan is needed for."""
+        needed = {run.key for run in self._still_in(plan)}
+        needed |= self._leftovers.intersection(run.key for run in plan.runs)
+        return needed <= self._keys and self._reader.has_ended(plan)
+
+    # What must not
+
+    def _check_links(self) -> None:
+        if other := linked_experiment(self._records):
+            where = ["--store", str(other.parents[1]), "--project", other.parent.name]
+            raise Refused(
+                f"A link leads from '{self._records.name}' into the experiment at {other}, so "
+                "nothing was removed. Delete the link, or remove that experiment with "
+                f"`{shlex.join(['cloudrl', 'rm', other.name, *where])}`."
+            )
+
+    def _check_exists(self) -> None:
+        """Refuses a folder that is no experiment. A removal that was killed may leave one empty."""
+        records = self._records
+        if not any(self._stored.values()) and (self._has_files() or not Retired(records).keys):
+            raise Refused(
+                f"There is no experiment '{records.name}': cloudrl wrote nothing that is in "
+                f"{records.backend.url(records.key())}."
+            )
+
+    def _has_files(self) -> bool:
+        return any(self._records.backend.entries(self._records.key()))
+
+    def _check_not_live(self) -> None:
+        name = self._records.name
+        if live := [v for v in self._views.values() if v.held and v.run.key in self._keys]:
+            raise Refused(
+                f"{len(live)} of these runs {'is' if len(live) == 1 else 'are'} still queued or "
+                f"running, so nothing was removed. Wait, or run `cloudrl cancel {name}` first."
+            )
+        if self._is_whole and drivers_of(Project(self._reader.root), name).are_live:
+            raise Refused(
+                f"A command is still at work on '{name}', so nothing was removed. "
+                f"Run `cloudrl wait {name}` or `cloudrl cancel {name}` first."
+            )
+        if self._is_whole and not all(map(self._reader.has_ended, self._plans)):
+            raise Refused(
+                f"The runs of '{name}' have ended, but the jobs that held them are still live, "
+                "so nothing was removed. Try again in a minute."
+            )
+
+    def _check_owners(self, allowed: Collection[str | None]) -> None:
+        owners = (plan.owner for key, (_, plan) in self._shown.items() if key in self._keys)
+        if others := Counter(owner for owner in owners if owner and owner not in allowed):
+            whose = " and ".join(f"{counted(n, 'run')} of {owner}" for owner, n in others.items())
+            flags = shlex.join(word for owner in others for word in ("--owner", owner))
+            raise Refused(f"This would remove {whose}. If you mean to, add {flags}.")
+
+    def _check_course(self) -> None:
+        """Refuses to take from a search or rounds the results that they decided by."""
+        for view in () if self._is_whole else self._views.values():
+            settings, name = view.plan.settings, self._records.name
+            if view.run.key in self._keys and (settings.is_search or settings.rounds):
+                raise Refused(
+                    f"'{name}' is {'a search' if settings.is_search else 'run in rounds'}, and "
+                    "what it decided rests on all its runs. Remove it whole with "
+                    f"`cloudrl rm {name}`, or only what was reset with --archived."
+                )
+
+    def _check_dependents(self) -> str:
+        """Refuses if live runs need these. Returns sentences on those that could not resume."""
+        found = dependents(self._reader, self._keys)
+        for other, views in found.items():
+            if live := sum(view.held for view in views):
+                raise Refused(
+                    f"Files of these runs are needed by {counted(live, 'live run')} of '{other}', "
+                    "so nothing was removed. Wait for it, or cancel it."
+                )
+        return "".join(
+            f" Without these files, {counted(len(views), 'unfinished run')} of '{other}' cannot "
+            "be resumed."
+            for other, views in found.items()
+        )
+
+    def _submitted_to(self) -> Refused:
+        return Refused(
+            f"'{self._records.name}' was submitted to meanwhile, so `rm` stopped. Try again."
+        )
+
+    # Removing
+
+    def _record(self) -> None:
+        """Retires the keys and hides their runs, unless a plan has asked for one of them since."""
+        records, planned = self._records, {run.key for plan in self._plans for run in plan.runs}
+        archives = {key: n for key, n in self._reader.archive_numbers.items() if key in planned}
+        record = Retired(records).add(self._keys, self._is_whole, archives)
+        try:
+            self._check_no_new_plan()
+        except Refused:
+            records.backend.delete([record])
+            raise
+        clear_up(self._reader)  # a plan's secrets and containers are found only by the plan
+        self._delete_course()  # at once: a search whose runs are hidden would run its journal again
+        self._mark()
+
+    def _record_on_a_full_disk(self) -> bool:
+        """Deletes the runs' folders first. Returns whether that made room for the records."""
+        records, plans = self._records, {key: list[str]() for key in self._keys}
+        for plan in self._plans:
+            for run in (run for run in self._still_in(plan) if run.key in plans):
+                plans[run.key].append(plan.id)
+        if left := make_room(records, plans, self._stored["runs"], self._check_no_new_plan):
+            raise CloudrlError(
+                f"The disk is too full to remove {counted(len(left), 'run')} of these. Delete a "
+                "few files elsewhere on it, and give this command again."
+            )
+        self._delete_course()
+        if has_room_for(self._record):
+            read_and_clear_up(StateReader(records, self._reader.root))  # in case that had failed
+            return True
+        log.warning(
+            "The runs and their files are gone, but the disk is still full, so their small records "
+            "stay. The same command deletes those once there is room."
+        )
+        return False
+
+    def _check_no_new_plan(self) -> None:
+        records = self._records
+        new = filter(None, map(records.plan, records.submissions().keys() - self._markers.keys()))
+        if any(self._is_whole or run.key in self._keys for plan in new for run in plan.runs):
+            raise self._submitted_to()
+
+    def _delete_course(self) -> None:
+        for folder in _OF_THE_WHOLE if self._is_whole else ():
+            self._delete_files(folder, self._stored[folder])
+
+    def _delete_files(self, folder: str, children: Collection[str]) -> None:
+        files = (file for child in children for file in self._stored[folder].get(child, ()))
+        self._records.backend.delete(self._records.key(f"{folder}/{file.key}") for file in files)
+
+    def _mark(self) -> None:
+        emptied = {plan.id for plan in self._emptied}
+        for plan in self._plans:  # the latest last, so that no earlier one's word comes to count
+            keys = [run.key for run in self._still_in(plan) if run.key in self._keys]
+            mark = partial(self._records.mark_removed, plan.id)
+            self._reader.map(mark, [EVERY_RUN] if plan.id in emptied else keys)
+
+    def _delete_runs(self) -> None:
+        records = self._records
+        self._delete_files("state", self._stored["state"] if self._is_whole else self._keys)
+        self._delete_files("imported", self._keys)
+        folders = (records.key(f"runs/{key}") for key in self._keys & self._stored["runs"].keys())
+        self._reader.map(records.backend.delete_folder, folders)
+
+    def _delete_plans(self) -> None:
+        records, backend = self._records, self._records.backend
+        markers = records.submissions()
+        ids = [plan.id for plan in self._emptied if plan.id in markers and markers[plan.id].closed]
+        if self._is_whole:
+            ids += filter(self._is_debris, self._stored["submissions"].keys() - markers.keys())
+
+        def delete(id_: str) -> None:
+            backend.delete_folder(records.jobs_key(id_))
+            backend.delete([records.submission_key(id_, "plan.json")])  # before its markers
+            backend.delete_folder(records.key(f"submissions/{id_}"))
+
+        self._reader.map(delete, ids)
+        if self._is_whole and not any(map(SUBMISSION_ID.fullmatch, records.submissions())):
+            self._delete_empty_folders()
+            if self._has_files():
+                home = backend.url(records.key())
+                log.warning("Files that cloudrl did not write stay in %s.", home)
+
+    def _delete_empty_folders(self) -> None:
+        if home := self._records.backend.local_path(self._records.key()):
+            for folder in (*home.glob("policy/search-*"), *map(home.joinpath, FOLDERS), home):
+                with contextlib.suppress(OSError):  # it is not there, or not empty
+                    folder.rmdir()
+
+    def _is_debris(self, submission: str) -> bool:
+        """Tells whether a folder without a plan is an old one's, and not that of one to come."""
+        entries = self._stored["submissions"][submission]
+        ends = (f"/{REMOVED}{EVERY_RUN}", f"/cancel-{EVERY_RUN}", "/closed.json")
+        return any(entry.key.endswith(ends) for entry in entries) or all(
+            time.time() - entry.written > _LONGEST_START for entry in entries
+        )

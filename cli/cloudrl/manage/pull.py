@@ -1,0 +1,213 @@
+"""Copies runs out of a store: their outputs, logs and metrics, a folder for each."""
+
+import itertools
+import json
+import logging
+import os
+import posixpath
+import re
+import shutil
+import threading
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from cloudrl.analysis.spreadsheet import write_csv
+from cloudrl.core.metrics.points import Point
+from cloudrl.core.records import Run
+from cloudrl.core.store.backend import Missing
+from cloudrl.core.store.layout import FILES, LOG, METRICS
+from cloudrl.core.store.manifest import RunFiles, StoredFile
+from cloudrl.core.store.paths import inside, locked, remove, replacing
+from cloudrl.core.store.workspace import Workspace, parent_folders
+from cloudrl.manage.pull_cache import Copies
+from cloudrl.spec.labels import SHORT_ID, select
+from cloudrl.spec.names import as_name
+from cloudrl.state.history import readable_history
+from cloudrl.state.inventory import take_inventory
+from cloudrl.state.reader import StateReader
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import RunStatus
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FOLDER = "cloudrl-results"
+_DRAFTS = ".pulling"  # in a run's folder
+# Earlier runners stored a link with the path that its target had on the worker.
+_ON_WORKER = re.compile(rf"/.*/run-[0-9a-f]{{16}}/({FILES}(?:/.*)?)", re.DOTALL)
+_TRIES = 3
+_LARGE_METRICS = 2**21
+_ONE_LARGE_HISTORY = threading.Lock()  # parsed points take many times their bytes
+
+
+class Pull:
+    """A copying of those of the named runs that have made an attempt."""
+
+    def __init__(self, reader: StateReader, names: Sequence[str], folder: Path | None) -> None:
+        self._reader = reader
+        self._folder = folder or Path(DEFAULT_FOLDER, reader.name)
+        views = reader.read()
+        chosen = select([view.run for view in views.values()], names)
+        self.views = [views[run.id] for run in chosen if views[run.id].attempts]
+        self._in_bucket = reader.records.backend.local_path("") is None
+        # One listing serves them all, unless it would be mostly of other runs.
+        lists_all = self._in_bucket and len(self.views) > max(1, len(views) / 10)
+        self._versions = reader.records.file_versions() if lists_all else None
+        self._abandoned = threading.Event()
+
+    def runs(self) -> Generator[RunStatus, None, None]:
+        """Yields the runs in order, each once it is in its folder, which is its `path`."""
+        try:
+            described = zip(self.views, self._reader.details(self.views), strict=True)
+            for status in self._reader.stream(lambda pair: self._copy(*pair), described):
+                for warning in status.warnings:
+                    log.warning("%s: %s.", Path(status.path).name, warning.rstrip("."))
+                yield status
+        finally:
+            self._abandoned.set()
+
+    def _copy(self, view: RunView, status: RunStatus) -> RunStatus:
+        target = self._folder / _folder_name(view.run)
+        with _writing(target):
+            return self._copy_into(target, view, status)
+
+    def _copy_into(self, target: Path, view: RunView, status: RunStatus) -> RunStatus:
+        records = self._reader.records
+        files = RunFiles(records, view.run)
+        if self._in_bucket:
+            files = Copies(records, view, target, self._versions_of(view.run), self._abandoned)
+        inventory = take_inventory(self._reader, view, files)
+        # What is gone from the store must not wipe out the copy that an earlier pull made.
+        if isinstance(files, Copies):
+            _from_bucket(files, view.attempts, target, inventory.gone)
+        else:
+            _from_folder(files, view.attempts, target, inventory.gone)
+        status = replace(status, warnings=[*status.warnings, *inventory.warnings])
+        with _draft(target, "run.json") as draft:
+            draft.write_text(json.dumps(vars(status), indent=2) + "\n")
+        return replace(status, path=str(target))
+
+    def _versions_of(self, run: Run) -> dict[str, str]:
+        if self._versions is None:
+            return self._reader.records.backend.versions(self._reader.records.run_prefix(run))
+        return self._versions.get(run.key, {})
+
+
+@contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    """Gives a run's folder one place for drafts, which the next pull clears if this is killed."""
+    target.mkdir(parents=True, exist_ok=True)
+    with locked(target):
+        remove(target / _DRAFTS)
+        (target / _DRAFTS).mkdir()
+        try:
+            # Keeps the copy out of git, and so out of the next snapshot of the code.
+            with _draft(target, ".gitignore") as draft:
+                draft.write_text("*\n")
+            yield
+        finally:
+            remove(target / _DRAFTS)
+
+
+def _draft(target: Path, name: str) -> AbstractContextManager[Path]:
+    return replacing(inside(target, name), target / _DRAFTS)
+
+
+def _folder_name(run: Run) -> str:
+    """Stays the same as the experiment grows, so that pulling again updates in place."""
+    seed = "" if run.seed is None else f"seed-{run.seed}-"
+    return as_name(seed + run.key.replace(run.id, run.id[:SHORT_ID]))
+
+
+def _from_bucket(files: Copies, attempts: int, target: Path, gone: set[str]) -> None:
+    try:
+        if FILES not in gone:
+            _download_outputs(files, attempts, target, gone)
+        for record, name, write in _RECORDS:
+            if record in gone:
+                continue
+            sources = [files.record(attempt, record) for attempt in range(1, attempts + 1)]
+            if not files.is_current(name, sources):
+                is_large = record == METRICS and sum(s.size for s in sources) > _LARGE_METRICS
+                one_at_a_time = _ONE_LARGE_HISTORY if is_large else nullcontext()
+                with one_at_a_time, _draft(target, name) as draft:
+                    is_whole = write(files, attempts, draft)
+                if is_whole:
+                    files.remember(name, sources)
+    finally:
+        files.save()
+
+
+def _download_outputs(files: Copies, attempts: int, target: Path, gone: set[str]) -> None:
+    def done(name: str) -> None:
+        files.remember(name, [stored[name]])
+
+    for tries_left in reversed(range(_TRIES)):
+        stored = {name: _portable(name, file) for name, file in files.outputs(attempts).items()}
+        _make_way(target, stored)
+        stale = {n: f for n, f in stored.items() if n not in gone and not files.is_current(n, [f])}
+        try:
+            files.download(stale, target, done, target / _DRAFTS)
+            return
+        except Missing:  # a run in progress may have replaced those parts meanwhile
+            if not tries_left:
+                raise
+
+
+def _portable(name: str, file: StoredFile) -> StoredFile:
+    if file.link and (match := _ON_WORKER.fullmatch(file.link)):
+        return replace(file, link=posixpath.relpath(match[1], posixpath.dirname(name)))
+    return file
+
+
+def _from_folder(files: RunFiles, attempts: int, target: Path, gone: set[str]) -> None:
+    workspace = Workspace(Path(files.backend.url(files.key(""))))
+    workspace.adopt_leftovers()  # a run in progress still has its code there
+    names = workspace.kept()
+    _make_way(target, (f"{FILES}/{name}" for name in names))
+    for name in names:
+        source = workspace.path(name)
+        try:
+            with _draft(target, f"{FILES}/{name}") as draft:
+                if source.is_symlink():
+                    draft.symlink_to(workspace.links.portable(name))
+                else:
+                    shutil.copy2(source, draft)
+        except FileNotFoundError:  # a run in progress may have deleted it meanwhile
+            if os.path.lexists(source):
+                raise
+    for record, name, write in _RECORDS:
+        if record not in gone:
+            with _draft(target, name) as draft:
+                write(files, attempts, draft)
+
+
+def _make_way(target: Path, names: Iterable[str]) -> None:
+    """Sets aside an earlier pull's file or link where a folder now goes, and the reverse."""
+    files = {name for name in names if ".." not in name.split("/")}  # which `inside` refuses
+    folders = parent_folders(files) - {FILES}
+    for name in sorted(files | folders):  # outer ones first, so that no link is followed
+        path = inside(target, name)
+        is_folder = path.is_dir() and not path.is_symlink()
+        if os.path.lexists(path) and is_folder != (name in folders):
+            asides = (path.with_name(f"{path.name}.earlier-{n}") for n in itertools.count(1))
+            aside = path.rename(next(each for each in asides if not os.path.lexists(each)))
+            log.warning("What an earlier pull put at %s is now %s.", path, aside.name)
+
+
+def _write_log(files: RunFiles, attempts: int, path: Path) -> bool:
+    with path.open("xb") as stream:
+        for attempt in range(1, attempts + 1):
+            stream.writelines(files.read(attempt, LOG))
+    return True
+
+
+def _write_metrics(files: RunFiles, attempts: int, path: Path) -> bool:
+    """Returns whether there were any. Damaged ones give none, and are warned of at each pull."""
+    series = readable_history(files, attempts).values()
+    write_csv(path, Point._fields, (point for points in series for point in points))
+    return bool(series)
+
+
+_RECORDS = ((LOG, LOG, _write_log), (METRICS, "metrics.csv", _write_metrics))

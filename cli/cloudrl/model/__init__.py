@@ -1,1 +1,0 @@
-"""Records and value types that the CLI and workers share. Standard library only."""

@@ -1,5 +1,0 @@
-"""A verdict on two groups."""
-
-from cloudrl.analysis.statistics import Comparison
-
-__all__ = ["Comparison"]

@@ -1,5 +1,0 @@
-"""An experiment's runs."""
-
-from cloudrl.state.status import Overview, RunStatus, Status
-
-__all__ = ["Overview", "RunStatus", "Status"]

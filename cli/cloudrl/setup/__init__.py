@@ -1,1 +1,0 @@
-"""Starts a project, and checks that a machine is ready."""

@@ -1,0 +1,283 @@
+"""The keys of cloudrl.yaml, which are also the flags and the Python API's keywords."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from cloudrl.core.metrics.objective import Mode, Objective
+from cloudrl.core.stop_rule import StopRule
+from cloudrl.spec import parsing, types
+from cloudrl.spec.assignments import assignments, one_value, split_values
+from cloudrl.spec.keys import Heading, Scope, Section, as_list, key
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.spec.types import Duration, Name, Size, Word
+
+DEFAULT_QUEUE = "local"
+
+_everyday = partial(key, heading=Heading.EVERYDAY)
+_sweep = partial(_everyday, scope=Scope.TRAINING)
+_training = partial(key, heading=Heading.RUNS, scope=Scope.TRAINING)
+_script = partial(key, heading=Heading.RUNS, scope=Scope.SCRIPT)
+_resource = partial(key, heading=Heading.RESOURCES, on_resume=True)
+_retrying = partial(key, heading=Heading.RESOURCES)
+_environment = partial(key, heading=Heading.ENVIRONMENT)
+_place = partial(key, scope=Scope.PLACE)
+_wandb = partial(key, heading=Heading.WANDB)
+
+_axes = partial(assignments, parse=split_values)
+_values = partial(assignments, parse=one_value)
+
+
+def _last_glob(flag: str, globs: tuple[str, ...]) -> dict[str, str]:
+    return {"glob": globs[-1]}
+
+
+class Resources(Section):
+    """What each run gets."""
+
+    cpus: PositiveFloat | None = _resource(None, "For each run.  [default: 1]", "N")
+    memory: Size | None = _resource(None, "For each run, such as 2GiB.", "SIZE")
+    gpus: types.Gpus | None = _everyday(
+        None, "For each run; 0.25 puts four runs on a GPU.", "N", on_resume=True
+    )
+    cpus_per_gpu: PositiveFloat | None = _resource(None, "In place of --cpus.", "N")
+    memory_per_gpu: Size | None = _resource(None, "In place of --memory.", "SIZE")
+    gpu_memory: types.GpuMemory | None = _resource(None, "The least that a GPU must have.", "SIZE")
+    shared_memory: Size | None = _resource(
+        None, "In containers.  [default: half the memory]", "SIZE", needs="images"
+    )
+
+    @property
+    def amounts(self) -> dict[str, Any]:
+        """Gives them as `Settings` has them. An amount given outright beats one for each GPU."""
+        gpus = self.gpus or 1
+        per_gpu = {
+            "cpus": self.cpus or (self.cpus_per_gpu and self.cpus_per_gpu * gpus),
+            "memory": self.memory or (self.memory_per_gpu and int(self.memory_per_gpu * gpus)),
+        }
+        return self.model_dump(exclude={"cpus_per_gpu", "memory_per_gpu"}) | per_gpu
+
+
+class BuildSettings(Section):
+    """How the image is built."""
+
+    file: Word | None = None
+    args: dict[types.VariableName, types.Text] = Field({})
+    extras: types.DependencySets = Field([])
+    groups: types.DependencySets = Field([])
+    secrets: types.Words = Field([])
+    network: Word | None = None
+    registry_cache: bool = True
+
+
+class CheckpointSettings(Section):
+    """Which outputs are checkpoints, and how many of the best to keep if not all."""
+
+    glob: types.Glob
+    keep: PositiveInt | None = None
+    metric: Word | None = None
+    mode: Mode | None = None
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.metric, self.mode)
+
+
+class Script(Section):
+    """What runs the flat configs whose names have some prefix."""
+
+    command: types.ScriptCommand
+    launcher: types.Launcher | None = None
+
+
+_ScriptEntry = Annotated[
+    Script,
+    BeforeValidator(lambda entry: entry if isinstance(entry, dict) else {"command": entry}),
+    types.written_as("string", "array", "object"),
+]
+
+
+class Variant(Section):
+    """What sets one named configuration apart."""
+
+    command: types.Command | None = None
+    params: types.Params = Field({})
+    grid: dict[types.ParameterName, types.Axis] = Field({})
+    env: dict[types.VariableName, types.Text] = Field({})
+    seed_flag: types.SeedFlag | None = None
+    flag_style: types.FlagStyle | None = None
+
+
+class Override(Section):
+    """Parameters for the runs that have all the values in `when`."""
+
+    when: Annotated[dict[types.ParameterName, types.AnyOf], Field(min_length=1)]
+    params: types.Params
+
+
+class Experiment(Section):
+    """An experiment as it is asked for. A loaded one also has the keys of every queue."""
+
+    command: types.Command = _script(..., "What runs.", "", flags=(), stored=True, identifies=True)
+    seeds: types.Seeds | None = _sweep(None, "5 means 1 to 5. Also 3,7,11 or 10..19.", "N|A,B|A..B")
+    grid: dict[types.ParameterName, types.Axis] = _sweep(
+        {},
+        "An axis of the grid.",
+        "KEY=A,B",
+        flags=("--set", "--search"),
+        repeated=_axes,
+        merged=True,
+    )
+    params: types.Params = _sweep(
+        {}, "A fixed parameter.", "KEY=VALUE", flags=("--param",), repeated=_values, merged=True
+    )
+    variants: dict[types.VariantName, Variant] = _sweep({}, "Named configurations.", "", flags=())
+    overrides: list[Override] = _sweep([], "Parameters for some of the runs.", "", flags=())
+    report: ReportSettings | None = _sweep(None, "Defaults for `cloudrl report`.", "", flags=())
+    name: Name | None = _sweep(None, "The experiment's name.  [default: the script's]", "NAME")
+    queue: Word = _everyday(
+        DEFAULT_QUEUE, "local, docker, slurm, ray or a Batch queue.", "NAME", on_resume=True
+    )
+    resources: Resources = Resources.model_construct()
+    timeout: Duration | None = _everyday(
+        None, "For each attempt.  [default: 16h if remote]", "TIME", stored=True, on_resume=True
+    )
+
+    max_seeds: Annotated[int, Field(ge=1, le=1000)] | None = _training(
+        None, "Add seeds in rounds, until the comparisons are clear or have this many.", "N"
+    )
+    seed_start: NonNegativeInt | None = _training(None, "The first seed.  [default: 1]", "N")
+    seed_step: PositiveInt | None = _training(None, "The gap between seeds.  [default: 1]", "N")
+    samples: Annotated[int, Field(ge=1, le=parsing.MOST_RUNS)] | None = _training(
+        None, "Draws from axes like --set 'lr=loguniform(1e-5,1e-2)'.", "N"
+    )
+    stop: types.Rules = _training(
+        [], "Such as 'episodic_return >= 475'.", "RULE", repeated=as_list, identifies=True
+    )
+    stop_window: PositiveInt | None = _training(
+        None, "Points that a rule averages.  [default: 10]", "N", identifies=True
+    )
+    checkpoints: CheckpointSettings | None = _training(
+        None,
+        "Outputs to score as checkpoints.",
+        "GLOB",
+        repeated=_last_glob,
+        merged=True,
+        stored=True,
+    )
+    restore: Word | None = _training(
+        None, "A checkpoint to start from.", "PATH|[NAME:]RUN", stored=True
+    )
+    metrics_file: types.Globs = _script(
+        [], "A further log, as CSV or JSON lines.", "GLOB", repeated=as_list, stored=True
+    )
+    metrics_pattern: types.MetricPatterns = _script(
+        [],
+        r"Reads printed lines: 'step (?P<step>\d+) reward (?P<reward>\S+)'.",
+        "REGEX",
+        repeated=as_list,
+        stored=True,
+    )
+    scripts: dict[Word, _ScriptEntry] = _script({}, "What runs each flat config.", "", flags=())
+    seed_flag: types.SeedFlag = _script(
+        "seed", "The script's flag for the seed.", "NAME|none", stored=True
+    )
+    flag_style: types.FlagStyle = _script(
+        "value",
+        "value, argparse, tyro, hydra, hf or equals.",
+        "STYLE",
+        identifies=True,
+        stored=True,
+    )
+    named_output: bool = _script(
+        False, "Gives {output} a name of the run's own.", None, stored=True
+    )
+    launcher: types.Launcher = _script("none", "accelerate, torchrun or none.", "NAME")
+    accelerate_config: Word | None = _script(None, "For accelerate.", "FILE", is_path=True)
+    processes: PositiveInt | None = _script(None, "For the launcher.  [default: one a GPU]", "N")
+
+    parallel: PositiveInt | None = _resource(None, "Runs at a time.  [default: what fits]", "N")
+    pack: Annotated[int, Field(ge=1, le=1000)] | None = _resource(
+        None, "Runs side by side in one job.", "N", stored=True, needs="packs"
+    )
+    retries: Annotated[int, Field(ge=0, le=100)] = _retrying(
+        0, "Tries more after the command fails.", "N", stored=True
+    )
+    grace: Duration = _retrying(10, "Between SIGTERM and SIGKILL.", "TIME", stored=True)
+    fail_fast: bool = _resource(False, "Cancel the other runs when one fails.", None)
+    max_cost: NonNegativeFloat | None = _resource(
+        None,
+        "Refuse if the estimate with every timeout and retry used is higher.",
+        "USD",
+        stored=True,
+    )
+
+    env: dict[types.VariableName, types.Text] = _environment(
+        {},
+        "A variable for the runs.",
+        "NAME=VALUE",
+        repeated=assignments,
+        merged=True,
+        identifies=True,
+    )
+    secrets: types.VariableNames = _environment(
+        [], "A variable of yours.", "NAME", flags=("--secret",), repeated=as_list, stored=True
+    )
+    inputs: types.Inputs = _environment(
+        {},
+        "As ./NAME.",
+        "NAME=PATH",
+        flags=("--input",),
+        repeated=assignments,
+        merged=True,
+        identifies=True,
+    )
+    mounts: types.Mounts = _environment(
+        {},
+        "As ./NAME, with no copy.",
+        "NAME=PATH",
+        flags=("--mount",),
+        repeated=assignments,
+        merged=True,
+        identifies=True,
+    )
+    image: Word | None = _environment(
+        None,
+        "[default: the one built for this project]",
+        "IMAGE",
+        stored=True,
+        on_resume=True,
+        needs="images",
+    )
+    build: BuildSettings = BuildSettings.model_construct()
+    virtual_display: bool = _environment(False, "An Xvfb for each run.", None, stored=True)
+    code: bool = _environment(True, "Whether runs get a snapshot of the project.", None)
+
+    project: Name = _place(..., "[default: the root folder's first name]", "NAME")
+    store: Word | None = _place(None, "The store.  [CLOUDRL_STORE]", "PATH|s3://...", is_path=True)
+    stack: Word | None = _place(None, "Which stack, of several.  [CLOUDRL_STACK]", "NAME")
+    region: types.Region | None = _place(
+        None, "On AWS.  [default: the experiment's, or yours]", "REGION"
+    )
+    sync_every: Duration = key(
+        60, "Between uploads to S3. Unless set, 3m in a long run.", "TIME", stored=True
+    )
+
+    wandb_project: types.WandbProject | None = _wandb(None, "For a script that logs there.", "NAME")
+    wandb_entity: Word | None = _wandb(None, "The W&B team.", "NAME")
+    wandb_tags: types.Tags = _wandb([], "Beside the git commit.", "A,B")
+    wandb_mode: types.WandbMode | None = _wandb(None, "online, offline or disabled.", "MODE")
+    wandb_key_file: Word | None = _wandb(None, "[default: your W&B login]", "FILE", is_path=True)
+    wandb_fixed_id: bool = _wandb(False, "One W&B run over all attempts.", None)
+
+    @property
+    def stop_rules(self) -> list[StopRule]:
+        return [parsing.stop_rule(text, self.stop_window) for text in self.stop]

@@ -1,0 +1,111 @@
+"""Spells one parameter on a script's command line."""
+
+import csv
+import io
+import json
+import re
+from decimal import Decimal
+
+from cloudrl.core.errors import Refused
+from cloudrl.spec import hydra
+from cloudrl.spec.types import FlagStyle
+from cloudrl.spec.values import Value
+
+# argparse knows a negative number only as -1 or -0.5.
+_LIKE_A_FLAG = re.compile(r"-(?!(\d+|\d*\.\d+)\Z).+", re.ASCII | re.DOTALL)
+# HfArgumentParser takes a value after every boolean flag, except the `--no_k` that it adds itself.
+_NEGATED = re.compile(r"--no[_-]")
+
+
+def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
+    content = value.content
+    if style == "hydra":
+        return hydra.overrides(key, value)
+    if content is None:
+        return []
+    if isinstance(content, dict) and style in ("tyro", "equals"):
+        nested = (spell(f"{key}.{name}", item, style) for name, item in content.items())
+        return [word for words in nested for word in words]
+
+    flag = as_flag(key)
+    if style == "equals":
+        return [f"{flag}={_for_absl(key, value)}"]
+    if isinstance(content, bool):
+        if style == "value" or (style == "hf" and not (content and _NEGATED.match(flag))):
+            return [flag, str(content)]
+        if content:
+            return [flag]
+        section, dot, name = flag.lstrip("-").rpartition(".")  # as in `--optim.no-anneal`
+        return [f"--{section}{dot}no-{name}"] if style == "tyro" else []
+    if isinstance(content, list) and style in ("argparse", "tyro"):
+        if len(content) == 1:
+            return with_value(flag, content[0].text)
+        return [flag, *(_list_item(key, item) for item in content)]
+    return with_value(flag, value.text)
+
+
+def with_bare_flags(words: list[str]) -> list[str]:
+    """Spell each `--k True` as `--k`, so that the two notations compare as equal."""
+    pairs = zip(["", *words], words, strict=False)
+    return [word for flag, word in pairs if not (word.lower() == "true" and is_like_a_flag(flag))]
+
+
+def as_flag(key: str) -> str:
+    return key if key.startswith("-") else f"--{key}"
+
+
+def is_like_a_flag(text: str) -> bool:
+    """Tell whether argparse may take this word for a flag."""
+    return bool(_LIKE_A_FLAG.fullmatch(text))
+
+
+def with_value(flag: str, text: str) -> list[str]:
+    """Spell a flag and its value as two words, or one if the value would be taken for a flag."""
+    if not is_like_a_flag(text):
+        return [flag, text]
+    return [f"{flag}{text}" if re.fullmatch(r"-\w", flag) else f"{flag}={text}"]
+
+
+def standing_alone(value: Value) -> str:
+    """Spell a number so that argparse takes it for a value. Anything else stays as typed."""
+    if not is_like_a_flag(value.text):
+        return value.text
+    if isinstance(value.content, int | float):
+        return f"{Decimal(repr(value.content)):f}"
+    if value.bare and value.text.lower() in ("-inf", "-infinity"):
+        return f" {value.text}"  # float() ignores the space
+    return value.text
+
+
+def _list_item(key: str, item: Value) -> str:
+    text = standing_alone(item)
+    if is_like_a_flag(text):
+        raise Refused(
+            f"The script would take '{text}', in the list '{key}', for a flag. If it is one, write "
+            "the list in the command. If not, pass it as one text, and split that in the script."
+        )
+    return text
+
+
+def _for_absl(key: str, value: Value) -> str:
+    """Spell a value for absl, where a list is CSV, or a tuple in an ml_collections config."""
+    content = value.content
+    if isinstance(content, bool):
+        return json.dumps(content)
+    if not isinstance(content, list):
+        return value.text
+    if "." in key:
+        return _python_literal(value)
+    line = io.StringIO()
+    csv.writer(line).writerow(item.text for item in content)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def _python_literal(value: Value) -> str:
+    content = value.content
+    if isinstance(content, list):
+        items = ",".join(map(_python_literal, content))
+        return f"({items},)" if len(content) == 1 else f"({items})"
+    if isinstance(content, int | float) and not isinstance(content, bool):
+        return value.text if re.search("[.eE]", value.text) else str(content)
+    return repr(value.plain)

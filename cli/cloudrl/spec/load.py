@@ -1,0 +1,255 @@
+"""Joins an experiment file and the flags into one validated Experiment."""
+
+import logging
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from cloudrl.compute.queues.registry import full_spec
+from cloudrl.core.errors import Refused, did_you_mean
+from cloudrl.spec.experiment import (
+    BuildSettings,
+    CheckpointSettings,
+    Experiment,
+    Override,
+    Resources,
+    Script,
+    Variant,
+)
+from cloudrl.spec.keys import Scope
+from cloudrl.spec.names import as_name, name_for
+from cloudrl.spec.project import FILE_NAME, Project, read_settings
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.spec.study_file import beaten_by_flags, draws_at_random, section
+from cloudrl.spec.values import Value
+from cloudrl.spec.yaml_file import read_yaml
+
+log = logging.getLogger(__name__)
+
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "build": BuildSettings,
+    "resources": Resources,
+    "scripts": Script,
+    "checkpoints": CheckpointSettings,
+    "variants": Variant,
+    "overrides": Override,
+    "report": ReportSettings,
+}
+
+
+def load_experiment(
+    project: Project, file: Path | None, flags: Mapping[str, Any], inherit: Scope = Scope.TRAINING
+) -> Experiment:
+    """Validates the file's keys from the scope `inherit` up, and the flags, which beat them.
+
+    A flag that is None says nothing.
+    """
+    spec = full_spec()
+    written = read_settings(file) if file else {}
+    if file and written.keys() & {"params", "grid"}:
+        _warn_of_old_booleans(file)
+    own = set(spec.keys_with(lambda key: key.scope < inherit))
+    own |= {"resources", "build"} if inherit > Scope.RUN else set()
+    kept = {key: value for key, value in written.items() if key not in own}
+    source = _Source(file, kept, _given(flags, project))
+    settings = source.merged()
+    if not settings.get("command") and (command := _first_variants_command(settings)):
+        is_own = file and file.name != FILE_NAME
+        settings = {"name": as_name(file.stem) if file and is_own else "study", **settings}
+        settings["command"] = command
+    if not settings.get("command"):
+        where = f"Add `command:` to {file}" if file else f"Run `cloudrl init` for a {FILE_NAME}"
+        raise Refused(
+            f"There is no command to run. {where}, or give one: cloudrl submit -- python train.py"
+        )
+    try:
+        experiment = spec(**{"project": project.name, **settings})
+    except ValidationError as error:
+        raise Refused(source.explain(error.errors()[0])) from None
+    if "project" in settings or project.setting("project"):
+        return experiment
+    name = project.default_name.of(experiment.name or name_for(experiment.command))
+    return experiment.model_copy(update={"project": name})
+
+
+def load_build_settings(project: Project, flags: Mapping[str, Any]) -> BuildSettings:
+    """Loads the `build` section alone, since building needs no command."""
+    source = _Source(project.file, read_settings(project.file) if project.file else {}, {})
+    given = {key: value for key, value in flags.items() if value is not None}
+    try:
+        written = BuildSettings.model_validate(source.merged().get("build", {}))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise Refused(source.explain({**problem, "loc": ("build", *problem["loc"])})) from None
+    return written.model_copy(update=given | {"args": written.args | given.get("args", {})})
+
+
+def has_report_section(file: Path) -> bool:
+    """Tells an experiment file with a `report:` key from another launcher's file."""
+    written = read_settings(file) if file.suffix in (".yaml", ".yml") else {}
+    return "report" in written and written.keys() <= full_spec().model_fields.keys()
+
+
+def load_report_settings(
+    file: Path | None, flags: Mapping[str, Any], planned: Mapping[str, Any] | None = None
+) -> ReportSettings:
+    """Loads the `report` section alone. What the runs were `planned` with beats it, as flags do."""
+    written = read_settings(file) if file else {}
+    source = _Source(file, {key: written[key] for key in written.keys() & {"report"}}, {})
+    try:
+        kept = ReportSettings.model_validate(source.merged().get("report", {}))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise Refused(source.explain({**problem, "loc": ("report", *problem["loc"])})) from None
+    try:
+        given = ReportSettings(**{key: value for key, value in flags.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            raise Refused(f"report has no keyword '{name}'.{_nearest(['report', name])}") from None
+        raise Refused(f"--{name.replace('_', '-')}: {_problem(problem)}.") from None
+    if file and kept.normalize:
+        kept = kept.model_copy(update={"normalize": str(Project.of(file).root / kept.normalize)})
+    return given.over(ReportSettings(**planned or {}), kept)
+
+
+def _first_variants_command(settings: Mapping[str, Any]) -> Any:
+    """Finds a command to stand for a study whose variants each have their own."""
+    variants = settings.get("variants")
+    if not isinstance(variants, Mapping) or not variants:
+        return None
+    for name, variant in variants.items():
+        if not (isinstance(variant, Mapping) and variant.get("command")):
+            raise Refused(
+                f"The variant '{name}' has no command. Write it as {{command: python train.py}}, "
+                "or give all the variants a `command:` to share."
+            )
+    return next(iter(variants.values()))["command"]
+
+
+def _warn_of_old_booleans(file: Path) -> None:
+    def walk(value: Value) -> Iterator[Value]:
+        content = value.content
+        children = content.values() if isinstance(content, dict) else content
+        if isinstance(content, bool) and value.text.lower() not in ("true", "false"):
+            yield value
+        elif isinstance(children, Collection) and not isinstance(children, str):
+            yield from (found for child in children for found in walk(child))
+
+    sections = read_yaml(file, old_booleans=True).content
+    assert isinstance(sections, dict)
+    for value in (
+        found for key in ("params", "grid") if key in sections for found in walk(sections[key])
+    ):
+        log.warning(
+            "%s, line %s: %s is passed as a word. Write %s for a boolean, or quote it.",
+            *(file, value.line, value.text, str(value.content).lower()),
+        )
+
+
+def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
+    """Puts flags as the file would have them: in its sections, with paths from the root."""
+
+    def from_root(path: Any) -> Any:
+        if not isinstance(path, str | os.PathLike):
+            return path  # validation says what is wrong with it
+        text = os.path.expanduser(path)
+        is_relative = text and "://" not in text and not os.path.isabs(text)
+        return os.path.relpath(text, project.root) if is_relative else str(path)
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    resources = {key: given.pop(key) for key in Resources.model_fields if key in given}
+    if resources and isinstance(given.setdefault("resources", {}), Mapping):
+        given["resources"] = {**given["resources"], **resources}
+    for key in given.keys() & full_spec().keys_with(lambda key: key.is_path):
+        given[key] = from_root(given[key])
+    if isinstance(restore := given.get("restore"), str | os.PathLike):
+        given["restore"] = from_root(restore) if os.path.exists(restore) else os.fspath(restore)
+    for key in ("inputs", "mounts"):
+        if isinstance(given.get(key), Mapping):
+            given[key] = {name: from_root(path) for name, path in given[key].items()}
+    return given
+
+
+@dataclass
+class _Source:
+    file: Path | None
+    written: dict[str, Value]
+    flags: dict[str, Any]
+
+    def merged(self) -> dict[str, Any]:
+        settings = section(self.written)
+        if "seeds" in self.flags and not str(self.flags["seeds"]).replace("_", "").isdigit():
+            settings.pop("seed_start", None)
+            settings.pop("seed_step", None)
+        was_random = draws_at_random(settings)
+        settings |= beaten_by_flags(settings, self.flags)
+        for key, other in (("params", "grid"), ("grid", "params")):
+            beaten = self.flags.get(key)
+            if isinstance(settings.get(other), dict) and isinstance(beaten, Mapping):
+                settings[other] = {k: v for k, v in settings[other].items() if k not in beaten}
+        for key, value in self.flags.items():
+            if all(isinstance(v, Mapping) for v in (settings.get(key), value)) and _is_merged(key):
+                value = {**settings[key], **value}
+            elif key == "secrets" and isinstance(value, list) and settings.get(key):
+                written = settings[key]  # dropping one would stop hiding it in logs
+                value = [*(written if isinstance(written, list) else [written]), *value]
+            settings[key] = value
+        if was_random and not draws_at_random(settings) and "samples" not in self.flags:
+            settings.pop("samples", None)
+        return settings
+
+    def explain(self, error: Any) -> str:
+        path = [str(step) for step in error["loc"] if step != "[key]"]
+        if error["type"] == "extra_forbidden":
+            return f"{self._place(path, named=False)}unknown key '{path[-1]}'.{_nearest(path)}"
+        if error["type"] == "missing":
+            return f"{self._place(path[:-1])}`{path[-1]}` is missing."
+        return f"{self._place(path)}{_problem(error)}."
+
+    def _place(self, path: list[str], named: bool = True) -> str:
+        key, detail = path[0], path[1] if len(path) > 1 else None
+        if key in self.flags and (not _is_merged(key) or not detail or detail in self.flags[key]):
+            name = detail if key == "resources" and detail else key
+            flags = (each.spellings(name) for own, each, _ in full_spec().declared() if own == name)
+            return f"{(next(flags, ()) or [name])[0]}: " if named else ""
+        value = self.written.get(key)
+        if value is None:
+            return f"{key}: "
+        for step in path[1:]:
+            if isinstance(value.content, dict) and step in value.content:
+                key, value = f"{key}.{step}", value.content[step]
+            elif isinstance(value.content, list) and step.isdigit():
+                value = value.content[min(int(step), len(value.content) - 1)]
+        return f"{self.file}, line {value.line}: " + (f"{key}: " if named else "")
+
+
+def _is_merged(name: str) -> bool:
+    return name == "resources" or name in full_spec().keys_with(lambda key: key.merged)
+
+
+def _problem(error: Any) -> str:
+    problem: str = error["msg"].removeprefix("Value error, ")
+    if error["type"] != "value_error":
+        problem = problem.replace("Input should", "should").replace("dictionary", "mapping")
+        problem = problem.partition(" or instance of")[0]
+        if isinstance(error["input"], str | int | float):
+            problem = f"{problem.partition(', unable')[0]}, not '{error['input']}'"
+        elif error["type"] == "string_type" and isinstance(error["input"], dict):
+            problem += "; put quotes around braces and colons"
+    return problem
+
+
+def _nearest(path: list[str]) -> str:
+    if len(path) > 1:
+        keys = list(_SECTIONS[path[0]].model_fields)
+    elif path[0] in Resources.model_fields:
+        return " It belongs under `resources:`."
+    else:
+        keys = list(full_spec().model_fields)
+    return did_you_mean(path[-1], keys) or f" The keys are {', '.join(keys)}."

@@ -1,0 +1,25 @@
+"""A request to submit, whether from a file, the flags or another launcher's format."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cloudrl.core.metrics.objective import Objective
+from cloudrl.core.records import Run
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.project import Project
+from cloudrl.spec.report_settings import ReportSettings
+
+
+@dataclass(frozen=True)
+class Request:
+    project: Project
+    experiment: Experiment
+    runs: list[Run] | None = None  # where they are not simply the grid's
+    files: tuple[str, ...] = ()  # that describe the runs, so that editing them changes no code
+    file: str | None = None  # the experiment file, or empty for none; None for other formats
+    shipped: dict[str, Path] = field(default_factory=dict)  # added to the code, by name
+    default_seed: int | None = 1  # when no seeds are asked for
+    uses_wandb: bool = False  # known from the command, although no W&B flag says so
+    scoring: ReportSettings | None = None  # where flags change the file's `report:`
+    has_default_mode: bool = False  # `scoring` has one that nobody stated
+    objectives: tuple[Objective, ...] = ()  # of the training that it evaluates

@@ -1,1 +1,0 @@
-"""Deleting from a store: runs with `rm`, and unused snapshots and inputs with `gc`."""

@@ -1,0 +1,229 @@
+"""Reads an experiment's state from its store and its queues. It changes neither."""
+
+import json
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cloudrl.compute.queues.base import Poll, Queue
+from cloudrl.compute.queues.registry import open_queue
+from cloudrl.core.records import AttemptReport, JobState, Mark, Plan, Run, decode
+from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore, Markers
+from cloudrl.core.store.root import Damaged
+from cloudrl.spec.stored_params import with_typed_params
+from cloudrl.spec.typed_secrets import TypedSecrets, plan_by_reference
+from cloudrl.state.details import Details
+from cloudrl.state.removed_runs import Retired
+from cloudrl.state.resets import archive_name, archive_numbers
+from cloudrl.state.run_view import RunView, is_settled
+from cloudrl.state.status import RunStatus
+
+if TYPE_CHECKING:
+    from cloudrl.state.feed import Feed
+
+log = logging.getLogger(__name__)
+
+_READS_AT_ONCE = 16
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class StateReader:
+    """The state of one experiment. It keeps what cannot change, so reading again costs little."""
+
+    def __init__(self, records: ExperimentStore, root: Path) -> None:
+        self.records = records
+        self.archive: int | None = None  # to show the runs of this archive, and not today's
+        self.archives: dict[int, dict[str, RunView]] = {}  # as of the last `read`
+        self.archive_numbers: dict[str, int] = {}  # likewise, by key; of removed runs too
+        self.root = root
+        self.feeds: dict[str, Feed] = {}  # by key, of the runs whose points someone follows
+        self._unclosed: list[tuple[Plan, Poll]] = []
+        self._plans: dict[str, Plan | None] = {}
+        self._labels_read: set[str] = set()
+        self._retired: tuple[object, Retired] | None = None  # with the traces of `rm` back then
+        self._ended: dict[str, Poll] = {}
+        self._queues: dict[str, Queue] = {}
+        self._details = Details(records, root, self.queue)
+
+    @property
+    def name(self) -> str:
+        """What commands call these runs."""
+        name = self.records.name
+        return name if self.archive is None else archive_name(name, self.archive)
+
+    def queue(self, plan: Plan) -> Queue:
+        key = json.dumps(plan.queue, sort_keys=True)
+        if key not in self._queues:
+            self._queues[key] = open_queue(plan.queue, self.root)
+        return self._queues[key]
+
+    @property
+    def plans(self) -> list[Plan]:
+        """The plans as of the last `read`, oldest first."""
+        return [plan for _, plan in sorted(self._plans.items()) if plan]
+
+    def write_plan(self, plan: Plan) -> None:
+        self.records.write_plan(plan)
+        self._plans[plan.id] = plan
+
+    def has_ended(self, plan: Plan) -> bool:
+        """Tells whether a plan's jobs had ended at the last `read`."""
+        return plan.id in self._ended
+
+    def is_open(self) -> bool:
+        """Tells, at one request, whether any plan's jobs may still go on."""
+        return not all(markers.closed for markers in self.records.submissions().values())
+
+    def take_unclosed(self) -> list[tuple[Plan, Poll]]:
+        """Hands over the plans that were found ended, and that nobody has cleared up after."""
+        taken, self._unclosed = self._unclosed, []
+        return taken
+
+    def read(self) -> dict[str, RunView]:
+        """Reads each run's state, by its id, in the order that they were first asked for."""
+        markers = self.records.submissions()
+        if not markers:
+            return {}
+        while True:
+            plans = self._load_plans(markers)
+            marks = self.records.marks()
+            polls = {p.id: self._poll(p, marks) for p in plans if p.id not in self._ended}
+            if any(poll.ended or not _all_alive(poll.jobs.values()) for poll in polls.values()):
+                marks = self.records.marks()  # a job may have ended well since that listing
+            # An attempt of a submission that we have not seen would pass for an abandoned one.
+            seen, markers = markers, self.records.submissions()
+            if markers.keys() == seen.keys():
+                break
+        for plan in plans:
+            if plan.id in polls and polls[plan.id].ended:
+                self._ended[plan.id] = polls[plan.id]
+                self._unclosed.append((plan, polls[plan.id]))
+
+        kept = {p.id: [r for r in p.runs if not markers[p.id].hides(r.key)] for p in plans}
+        numbers = self.archive_numbers = self._number_archives(plans, markers)
+        self.archives = {}
+        views: dict[str, RunView] = {}
+        for plan in plans:
+            poll, cancelled = polls.get(plan.id) or self._ended[plan.id], markers[plan.id].cancelled
+            for run in kept[plan.id]:
+                attempts, mark = marks.get(run.key, (0, None))
+                is_cancelled = run.key in cancelled or EVERY_RUN in cancelled
+                job = poll.jobs.get(run.key)
+                new = RunView(run, plan, attempts, mark, job, poll.ended, is_cancelled)
+                _keep_latest(views, new)
+                if run.key in numbers:
+                    _keep_latest(self.archives.setdefault(numbers[run.key], {}), new)
+        if self.archive is not None:
+            return self.archives.get(self.archive, {})
+        return {id_: view for id_, view in views.items() if view.run.key not in numbers}
+
+    def next_archive(self) -> str:
+        """Names the archive that a reset would make, as of the last `read`."""
+        numbers = [*self.archive_numbers.values(), *Retired(self.records).archives.values()]
+        return archive_name(self.records.name, max(numbers, default=0) + 1)
+
+    def _number_archives(self, plans: list[Plan], markers: dict[str, Markers]) -> dict[str, int]:
+        if not any(run.generation for plan in plans for run in plan.runs):
+            return {}
+        marked = {id_: each.removed for id_, each in markers.items() if each.removed}
+        traces = marked, self._plans.keys() - markers.keys()  # each `rm` changes one or the other
+        if not self._retired or self._retired[0] != traces:
+            self._retired = traces, Retired(self.records)
+        retired = self._retired[1]
+
+        def as_submitted(plan: Plan) -> Plan:
+            """Leaves out the runs of a plan that was withdrawn, which replaced none."""
+            hides = markers[plan.id].hides
+            runs = [run for run in plan.runs if run.key in retired.keys or not hides(run.key)]
+            return replace(plan, runs=runs)
+
+        return archive_numbers(map(as_submitted, plans), retired.archives, retired.times)
+
+    def details(self, views: Iterable[RunView]) -> list[RunStatus]:
+        """Describes runs in full, at a read for each."""
+        return self.map(self._details.of, views)
+
+    def report(self, view: RunView) -> AttemptReport | None:
+        """Returns the report of a run's latest attempt, which is read once if that has ended."""
+        return self._details.report(view)
+
+    def brief(self, view: RunView) -> RunStatus:
+        """Describes a run by its state alone, at no read."""
+        return self._details.brief(view)
+
+    def _load_plans(self, markers: dict[str, Markers]) -> list[Plan]:
+        def load(submission: str) -> None:
+            try:
+                if submission not in self._plans:
+                    key = self.records.submission_key(submission, "plan.json")
+                    plan = self.records.store.read(key, _decoded)
+                    self._plans[submission] = plan
+                if markers[submission].closed and submission not in self._ended:
+                    self._ended[submission] = Poll(True, self.records.closed_jobs(submission))
+                for name in markers[submission].labels:
+                    self._relabel(submission, name)
+            except Damaged as error:
+                log.warning("%s", error)
+                self._plans.setdefault(submission, None)
+                self._ended[submission] = Poll(True)
+
+        self.map(load, markers)
+        return list(filter(None, (self._plans[submission] for submission in markers)))
+
+    def _relabel(self, submission: str, name: str) -> None:
+        if name not in self._labels_read and (plan := self._plans[submission]):
+            self._labels_read.add(name)
+            typed = TypedSecrets(plan.settings.typed_secrets)
+            labels = typed.conceal(self.records.labels(submission, name))
+            runs = [decode(Run, vars(run) | labels.get(run.id, {})) for run in plan.runs]
+            self._plans[submission] = with_typed_params(replace(plan, runs=runs))
+
+    def _poll(self, plan: Plan, marks: dict[str, tuple[int, Mark]]) -> Poll:
+        def is_open(run: Run) -> bool:
+            return not is_settled(run, *marks.get(run.key, (0, None)))
+
+        return self.queue(plan).poll(self.records, plan, list(filter(is_open, plan.runs)))
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Maps a read of the store over items: several at a time, if the store is a bucket."""
+        return list(self.stream(function, items))
+
+    def stream(
+        self, function: Callable[[Item], Result], items: Iterable[Item], ahead: float = math.inf
+    ) -> Generator[Result, None, None]:
+        """Like `map`, but yields the results in order as they come, and holds `ahead` at most."""
+        if self.records.backend.local_path(""):
+            yield from map(function, items)
+            return
+        pool, waiting = ThreadPoolExecutor(_READS_AT_ONCE), deque[Future[Result]]()
+        try:
+            for item in items:
+                waiting.append(pool.submit(function, item))
+                if len(waiting) >= ahead:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _decoded(data: dict[str, Any]) -> Plan:
+    """Decodes a plan. One from before there were references may hold credentials."""
+    plan = with_typed_params(Plan.decode(data))
+    return plan if "typed_secrets" in data["settings"] else plan_by_reference(plan)
+
+
+def _keep_latest(views: dict[str, RunView], new: RunView) -> None:
+    if new.run.id not in views or new.precedence >= views[new.run.id].precedence:
+        views[new.run.id] = new
+
+
+def _all_alive(jobs: Iterable[JobState]) -> bool:
+    return all(job.alive for job in jobs)

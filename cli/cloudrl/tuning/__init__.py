@@ -1,1 +1,0 @@
-"""Policies that decide which runs are worth making: a search, and seeds in rounds."""

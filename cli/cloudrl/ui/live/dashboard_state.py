@@ -1,0 +1,106 @@
+"""How the watched experiments stood at one reading."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cloudrl.analysis.report import Report
+from cloudrl.analysis.scoring import ScoredRun
+from cloudrl.core.metrics.returns import return_metric
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.state.feed import Feed
+from cloudrl.state.status import RunStatus
+from cloudrl.state.tuning import Trial, Tuning
+from cloudrl.ui.charts import Style
+
+
+@dataclass(frozen=True)
+class WatchedRun:
+    name: str  # which is unique among the experiments
+    run: ScoredRun  # with its label and task, but no score
+    files: RunFiles
+    feed: Feed
+
+    @property
+    def status(self) -> RunStatus:
+        return self.run.status
+
+
+@dataclass(frozen=True)
+class SearchProgress:
+    tuning: Tuning
+    trials: list[Trial]
+    has_pick: bool  # which is then `tuning.best`
+    scores: dict[str, float]  # by run id; a report leaves out those that did the choosing
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """What the runs that have ended show."""
+
+    report: Report | None = None
+    refusal: str | None = None  # why there is no report
+    searches: list[SearchProgress] = field(default_factory=list)
+
+    @cached_property
+    def scores(self) -> dict[tuple[str, str], float | None]:
+        """Each run's, by its experiment and id."""
+        runs = self.report.runs if self.report else []
+        choosing = {
+            (search.tuning.experiment, id_): score
+            for search in self.searches
+            for id_, score in search.scores.items()
+        }
+        return {**choosing, **{(run.experiment, run.status.id): run.score for run in runs}}
+
+    @cached_property
+    def unscored(self) -> dict[tuple[str, str], str]:
+        """Why each run that succeeded has no score."""
+        runs = self.report.runs if self.report else []
+        return {
+            (run.experiment, run.status.id): run.left_out
+            for run in runs
+            if run.left_out and run.status.state == "succeeded"
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class DashboardState:
+    runs: dict[str, WatchedRun]
+    settings: ReportSettings
+    remaining: float | None = None  # seconds until the last run ends, estimated
+    results: Results = field(default_factory=Results)
+    unread: int = 0  # runs whose points have yet to be fetched
+    problem: str | None = None  # why it may be out of date
+
+    @cached_property
+    def experiments(self) -> list[str]:
+        return list(dict.fromkeys(each.run.experiment for each in self.runs.values()))
+
+    @cached_property
+    def palette(self) -> dict[str, Style]:
+        """A configuration keeps its colour as later ones are added."""
+        labels = dict.fromkeys(each.run.label for each in self.runs.values())
+        return {label: Style.of(key) for key, label in enumerate(labels)}
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        return list(dict.fromkeys(each.run.task or "" for each in self.runs.values()))
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """Their names. A run's points may be stored before the report that names them."""
+        names = (name for e in self.runs.values() for name in e.status.metrics or e.feed.tags)
+        return sorted(set(names))
+
+    @property
+    def mode(self) -> str:
+        """Whether the main metric is better at its `max` or its `min`."""
+        report = self.results.report
+        return report.mode if report else self.settings.objective.direction
+
+    @cached_property
+    def main_metric(self) -> str | None:
+        report = self.results.report
+        named = report.metric if report else self.settings.metric
+        return named or return_metric(self.metrics) or next(iter(self.metrics), None)

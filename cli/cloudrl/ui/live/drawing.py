@@ -1,0 +1,153 @@
+"""Turns a scene into the charts that the reader has asked for."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cloudrl.analysis.curves import LiveCurve, live_curve
+from cloudrl.analysis.significance import Array
+from cloudrl.analysis.thinning import downsampled
+from cloudrl.core.metrics.returns import may_be_return, return_metric
+from cloudrl.state.feed import Feed
+from cloudrl.ui.charts import MOST_BANDS
+from cloudrl.ui.live.choices import Choices, code
+from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun
+
+MOST_CURVES = 60
+MOST_SMALL_CHARTS = 24
+
+_POINTS, _FEWEST_POINTS = 240, 60  # of a curve
+_POINTS_IN_ALL = 8000  # past which many curves get fewer each
+_MOST_TRACES = 100  # kept of one run
+_UNITS = ((7200, 3600, "hours"), (180, 60, "minutes"), (-math.inf, 1, "seconds"))
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    curves: list[LiveCurve]  # the best first
+    x_label: str
+    unit: float  # of the x axis, in steps or seconds
+    left_out: int  # configurations that it has no room for
+
+
+class Drawing:
+    """Keeps each run's thinned points, until that run has more."""
+
+    def __init__(self) -> None:
+        self._traces = WeakKeyDictionary[Feed, tuple[int, dict[object, Array]]]()
+
+    def charts(self, scene: DashboardState, choices: Choices) -> list[Chart]:
+        """Draws the picked metric, on each task."""
+        metric, tasks = choices.metric or scene.main_metric or "", _tasks(scene, choices)
+        found = []
+        for task in tasks:
+            groups = self._groups(scene, choices, task)
+            drawn = list(groups.values())[:MOST_CURVES]
+            lines = sum(map(len, drawn)) if choices.seeds else len(drawn)
+            count = int(
+                np.clip(_POINTS_IN_ALL / len(tasks) / (lines or 1), _FEWEST_POINTS, _POINTS)
+            )
+            title = task if len(tasks) > 1 else metric
+            found.append(self._chart(scene, choices, title, metric, groups, MOST_CURVES, count))
+        return found
+
+    def other_charts(self, scene: DashboardState, choices: Choices) -> list[Chart]:
+        """Draws the other metrics of the best configurations, if one task is shown."""
+        if len(tasks := _tasks(scene, choices)) != 1:
+            return []
+        groups = self._groups(scene, choices, tasks[0])
+        others = [name for name in scene.metrics if name != (choices.metric or scene.main_metric)]
+        return [
+            self._chart(scene, choices, name, name, groups, MOST_BANDS, _FEWEST_POINTS)
+            for name in others[:MOST_SMALL_CHARTS]
+        ]
+
+    def _groups(
+        self, scene: DashboardState, choices: Choices, task: str
+    ) -> dict[str, list[WatchedRun]]:
+        """Groups the runs that are shown, with those first whose main metric stands best."""
+        groups: dict[str, list[WatchedRun]] = {}
+        for each in scene.runs.values():
+            if (each.run.task or "") == task and each.feed.version:
+                groups.setdefault(each.run.label, []).append(each)
+        sign, whole = -1 if scene.mode == "max" else 1, Choices()
+
+        def rank(label: str) -> float:
+            traces = self._traces_of(scene, whole, scene.main_metric or "", groups[label])
+            numbers = [values[~np.isnan(values)] for _, values in traces if len(values)]
+            ends = [values[-len(values) // 10 :].mean() for values in numbers]
+            return sign * sum(ends) / len(ends) if ends else math.inf
+
+        shown = [label for label in groups if code(label) not in choices.hide]
+        in_order = sorted(shown, key=rank) if len(shown) > MOST_BANDS else shown
+        return {label: groups[label] for label in in_order}
+
+    def _chart(
+        self,
+        scene: DashboardState,
+        choices: Choices,
+        title: str,
+        metric: str,
+        groups: dict[str, list[WatchedRun]],
+        most: int,
+        count: int,
+    ) -> Chart:
+        traces: dict[str, list[Array]] = {}
+        left_out = 0
+        for label, runs in groups.items():
+            if len(traces) == most:
+                left_out += 1
+            elif any(map(np.size, own := self._traces_of(scene, choices, metric, runs))):
+                traces[label] = own
+        unit, x_label = 1, "step"
+        if choices.x == "time":
+            end = max((x.max(initial=0) for own in traces.values() for x, _ in own), default=0)
+            unit, x_label = next((size, name) for least, size, name in _UNITS if end > least)
+        curves = [
+            live_curve(label, [each / [[unit], [1]] for each in own], choices.smooth, count)
+            for label, own in traces.items()
+        ]
+        return Chart(title, curves, x_label, unit, left_out)
+
+    def _traces_of(
+        self, scene: DashboardState, choices: Choices, metric: str, runs: Iterable[WatchedRun]
+    ) -> list[Array]:
+        """Gives each run's trace. It is empty if the run has no number there."""
+        found = []
+        for run in (run for run in runs if not run.feed.damage):
+            version, known = self._traces.get(run.feed, (-1, {}))
+            if version != run.feed.version or len(known) > _MOST_TRACES:
+                _, known = self._traces[run.feed] = run.feed.version, {}
+            name = own_name(scene, run, metric)
+            if (key := (name, choices.x, choices.zoom)) not in known:
+                traces = _traces(run.feed, name, choices)
+                known |= {(name, x, choices.zoom): trace for x, trace in traces.items()}
+            found.append(known[key])
+        return found
+
+
+def own_name(scene: DashboardState, run: WatchedRun, metric: str) -> str:
+    """Finds what a run calls a metric. As in a report, each script's return counts as the same."""
+    own = run.status.metrics
+    is_guessed = not scene.settings.metric and metric == scene.main_metric
+    if metric in own or not (is_guessed and may_be_return(metric)):
+        return metric
+    return return_metric(own) or metric
+
+
+def _tasks(scene: DashboardState, choices: Choices) -> Sequence[str]:
+    return [choices.task] if choices.task and choices.task in scene.tasks else scene.tasks
+
+
+def _traces(feed: Feed, metric: str, choices: Choices) -> dict[str, Array]:
+    """Thins a metric's points, by x axis: for both at one reading, unless it is zoomed."""
+    series = feed.series(metric)
+    rows = series.get(metric, next(iter(series.values()), np.empty((0, 3)))).T
+    axes = {"steps": None, "time": np.maximum.accumulate(rows[2])}
+    if choices.zoom:
+        return {choices.x: downsampled(rows[:2], axes[choices.x], _POINTS, choices.zoom)}
+    return {name: downsampled(rows[:2], times, _POINTS) for name, times in axes.items()}

@@ -1,0 +1,156 @@
+"""Renders the page's parts, and tells a browser of only those that it lacks."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from cloudrl.core.errors import CloudrlError
+from cloudrl.spec.labels import varying
+from cloudrl.ui.charts import Style
+from cloudrl.ui.live import table
+from cloudrl.ui.live.choices import ROWS, Choices, code
+from cloudrl.ui.live.dashboard_state import DashboardState
+from cloudrl.ui.live.drawing import MOST_SMALL_CHARTS, Drawing
+from cloudrl.ui.live.files import LogTail, video_type, videos
+from cloudrl.ui.live.watcher import Watcher, cause_of
+from cloudrl.ui.page import render_template
+from cloudrl.ui.terminal import tables
+from cloudrl.ui.terminal.usage import oversized_requests
+
+_MOST_NOTICES = 8
+_HELPERS = {
+    "code": code,
+    "ROWS": ROWS,
+    "MOST_SMALL_CHARTS": MOST_SMALL_CHARTS,
+    "TEXT_COLUMNS": table.TEXT_COLUMNS,
+}
+
+
+Lines = list[str | int]  # a number stands for that line of the version which the browser has
+
+
+class Part(NamedTuple):
+    inputs: object  # all that it depends on
+    tag: str  # changes with the HTML
+    lines: list[str]
+
+
+class Parts:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+        self._drawing = Drawing()
+        self._latest: dict[str, Part] = {}
+        self._earlier: dict[str, Part] = {}
+        self._tail, self._tail_lock = LogTail(), threading.Lock()
+
+    @property
+    def scene(self) -> DashboardState:
+        return self._watcher.scene
+
+    def page(self, query: Mapping[str, str], nonce: str) -> str:
+        """Renders the frame, whose script asks for the parts."""
+        choices = Choices.model_validate(query)
+        return render_template("live/page.html", scene=self.scene, choices=choices, nonce=nonce)
+
+    def changed(
+        self, query: Mapping[str, str], have: Collection[str]
+    ) -> dict[str, tuple[str, Lines]]:
+        """Gives the tag and lines of each part, by its name, unless the browser has that tag."""
+        scene, choices = self._watcher.look(), Choices.model_validate(query)
+        part = partial(self._part, scene, choices)
+        drawn = choices.model_dump(exclude={"sort", "filter", "rows", "run"})
+        listed = choices.model_dump(include={"metric", "sort", "filter", "rows"})
+        drawing = self._drawing
+        with self._watcher.spool.lock:
+            parts = [
+                part("head", scene, lambda: _head(scene)),
+                part("pickers", (scene, choices.metric, choices.task), dict),
+                part("legend", (scene, choices.hide), lambda: _legend(scene)),
+                part("curves", (scene, drawn), lambda: {"drawn": drawing.charts(scene, choices)}),
+                part(
+                    "others",
+                    (scene, drawn),
+                    lambda: {"drawn": drawing.other_charts(scene, choices)},
+                ),
+                part("search", scene.results, dict),
+                part("trials", scene.results, dict),
+                part("verdicts", (scene.results, choices.width), lambda: _verdicts(scene)),
+                part("runs", (scene, listed), lambda: {"shown": table.runs_table(scene, choices)}),
+            ]
+        with self._tail_lock:  # it reads the store, which the rest must not wait for
+            parts.append(part("run", (scene, choices.run), lambda: self._run(scene, choices)))
+        lacking = ((name, each) for name, each in parts if each.tag not in have)
+        return {name: (each.tag, self._new_in(name, each, have)) for name, each in lacking}
+
+    def _new_in(self, name: str, part: Part, have: Collection[str]) -> Lines:
+        """Spells out only the lines that are new, such as one curve's among fifty."""
+        earlier = self._earlier.get(name)
+        known = earlier.lines if earlier and earlier.tag in have else []
+        numbers = {line: number for number, line in enumerate(known)}
+        return [numbers.get(line, line) for line in part.lines]
+
+    def _part(
+        self,
+        scene: DashboardState,
+        choices: Choices,
+        name: str,
+        inputs: object,
+        context: Callable[[], Mapping[str, object]],
+    ) -> tuple[str, Part]:
+        part = self._latest.get(name)
+        if not part or part.inputs != inputs:
+            try:
+                html = render_template(
+                    f"live/{name}.html", scene=scene, choices=choices, **_HELPERS, **context()
+                ).strip()
+            except Exception as error:  # noqa: BLE001 (it is told in place, and the rest is shown)
+                html = render_template("live/problem.html", part=name, cause=cause_of(error))
+            if part and part.tag != code(name + html):
+                self._earlier[name] = part
+            part = self._latest[name] = Part(inputs, code(name + html), html.split("\n"))
+        return name, part
+
+    def _run(self, scene: DashboardState, choices: Choices) -> dict[str, object]:
+        if not (run := scene.runs.get(choices.run)):
+            return {"open": None}
+        cells = table.cells_of(scene, run, "")
+        found: dict[str, object] = {"open": run, "cells": cells, "log": "", "videos": {}}
+        try:
+            found["log"] = self._tail.read(run)
+            found["videos"] = {name: (video_type(name), f.size) for name, f in videos(run).items()}
+        except (CloudrlError, OSError) as error:
+            return found | {"problem": str(error)}
+        return found | {"problem": run.feed.damage}
+
+
+def _head(scene: DashboardState) -> dict[str, object]:
+    runs = [each.status for each in scene.runs.values()]
+    notices = [scene.problem] if scene.problem else []
+    notices += oversized_requests(runs)
+    notices += [str(each.feed.damage) for each in scene.runs.values() if each.feed.damage]
+    if any(run.warnings for run in runs):
+        notices += [text.plain for text in tables.warnings(runs, varying(runs))]
+    if (more := len(notices) - _MOST_NOTICES) > 1:
+        notices[_MOST_NOTICES:] = [f"And {more:,} more, which `cloudrl status --all` shows."]
+    return {"states": Counter(run.state for run in runs), "notices": notices}
+
+
+def _legend(scene: DashboardState) -> dict[str, object]:
+    runs = scene.runs.values()
+    return {
+        "counts": Counter(each.run.label for each in runs),
+        "running": Counter(each.run.label for each in runs if each.status.state == "running"),
+    }
+
+
+def _verdicts(scene: DashboardState) -> dict[str, object]:
+    """Gives the report's configurations the colours of their curves, whatever it calls them."""
+    report = scene.results.report
+    colours = {
+        (e.run.experiment, e.status.id): scene.palette[e.run.label] for e in scene.runs.values()
+    }
+    groups = report.groups if report else []
+    palette = {g.label: colours.get((g.experiment, g.runs[0]), Style.of(0)) for g in groups}
+    return {"report": report, "palette": palette}

@@ -1,0 +1,224 @@
+"""Keeps a scene up to date with the store, which it never changes."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from cloudrl.analysis.study import Study
+from cloudrl.control.policies.search.result import standing
+from cloudrl.control.policies.search.search import Search, specification_of
+from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.state.estimates import with_estimates
+from cloudrl.state.feed import Feed, Spool
+from cloudrl.state.parents import Parents
+from cloudrl.state.reader import StateReader
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import Status
+from cloudrl.ui.live.dashboard_state import DashboardState, Results, SearchProgress, WatchedRun
+
+log = logging.getLogger(__name__)
+
+_PAUSE_IN_FOLDER, _PAUSE_IN_BUCKET = 1, 10  # seconds; a runner tells a bucket no more often
+_SHARE = 0.2  # the most of a core that keeping up may take
+_LONGEST_PAUSE = 20
+_SHOW_EVERY = 1.5  # seconds, while much is being read
+
+
+class Experiment:
+    """One experiment that is watched."""
+
+    def __init__(self, reader: StateReader, spool: Spool) -> None:
+        self.reader, self._spool = reader, spool
+        self.views: dict[str, RunView] = {}
+        self._fed: dict[str, object] = {}  # how each ended run stood when its feed caught up
+        self._search: Search | None = None
+
+    def read(self) -> None:
+        before, views = self.views, self.reader.read()
+        if not all(_goes_on(view, views.get(id_)) for id_, view in before.items()):
+            # What the reader keeps may be of a run that was removed, and since submitted again.
+            fresh = StateReader(self.reader.records, self.reader.root)
+            fresh.archive, fresh.feeds = self.reader.archive, self.reader.feeds
+            self.reader, self._search, views = fresh, None, fresh.read()
+        feeds = {}
+        for id_, view in views.items():
+            # A later plan may have replaced the run's earlier attempts, as an import does.
+            if id_ in before and before[id_].plan.id == view.plan.id:
+                feeds[view.run.key] = self.reader.feeds[view.run.key]
+            else:
+                feeds[view.run.key] = Feed(self.reader.records, view.run, self._spool)
+                self._fed.pop(id_, None)
+        self.reader.feeds, self.views = feeds, views
+
+    def behind(self) -> list[RunView]:
+        """Lists the runs that may have new points, so that every group soon has a curve."""
+        views = (v for v in self.views.values() if self._fed.get(v.run.id) != _standing(v))
+        return sorted((view for view in views if view.attempts), key=lambda v: v.run.seed or 0)
+
+    def catch_up(self, view: RunView) -> None:
+        self.reader.feeds[view.run.key].catch_up(view.attempts)
+        if view.state != "running":
+            self._fed[view.run.id] = _standing(view)
+
+    def search(self) -> SearchProgress | None:
+        records = self.reader.records
+        if not (specification := specification_of(self.reader)):
+            return None
+        if not self._search or self._search.specification != specification:
+            self._search = Search(self.reader, specification)
+        search = self._search
+        search.follow(self.views)
+        status = Status(records.name, records.project, records.store.url, [])
+        # The pick is not stored, so the race is replayed. It stands once it lacks no run.
+        strategy = search.strategy
+        strategy.pick = None
+        if strategy.next_step(room=0):
+            strategy.pick = None
+        sign = 1 if search.settings.maximises else -1
+        scores = {
+            search.runs[key].id: sign * outcome.score
+            for key, outcome in search.history.outcomes.items()
+            if outcome.score is not None
+        }
+        tuning = standing(search, status, None)
+        return SearchProgress(tuning, search.trials(), strategy.pick is not None, scores)
+
+
+def _goes_on(before: RunView, now: RunView | None) -> bool:
+    return now is not None and now.plan.id == before.plan.id and now.attempts >= before.attempts
+
+
+def _standing(view: RunView) -> object:
+    return view.plan.id, view.attempts, view.state, view.run.labels
+
+
+class Watcher:
+    """Its first scene has the runs' states. Points and results come with each `update`."""
+
+    def __init__(
+        self, readers: Sequence[StateReader], settings: ReportSettings, from_file: Collection[str]
+    ) -> None:
+        self.spool = Spool()
+        self._experiments = [Experiment(reader, self.spool) for reader in readers]
+        # Verdicts do not depend on it, and the page has its own.
+        self._scoring = settings.model_copy(update={"x_axis": "steps"})
+        self._settings, self._from_file = settings, from_file
+        self._wanted, self._closed = threading.Event(), threading.Event()
+        self._shown: object = None
+        self._judged: object = None
+        self._read()
+        unread = sum(len(experiment.behind()) for experiment in self._experiments)
+        self.scene = replace(self._scene(self._study(), Results()), unread=unread)
+
+    def look(self) -> DashboardState:
+        """Gives the latest scene. The store is read only while someone looks."""
+        self._wanted.set()
+        return self.scene
+
+    def keep_up(self) -> None:
+        """Updates the scene until `close`, and through any outage."""
+        in_folders = all(e.reader.records.backend.local_path("") for e in self._experiments)
+        shortest = _PAUSE_IN_FOLDER if in_folders else _PAUSE_IN_BUCKET
+        while self._wanted.wait() and not self._closed.is_set():
+            self._wanted.clear()
+            began, was_loading = time.thread_time(), self._judged is None
+            try:
+                self.update()
+            except Exception as error:  # noqa: BLE001 (the page and the terminal both tell of it)
+                self._tell_of(error)
+            spent = 0 if was_loading else time.thread_time() - began
+            self._closed.wait(min(max(shortest, spent / _SHARE), _LONGEST_PAUSE))
+
+    def close(self) -> None:
+        self._closed.set()
+        self._wanted.set()
+        self.spool.close()
+
+    def update(self) -> None:
+        self._read()
+        views = [view for each in self._experiments for view in each.views.values()]
+        shown = [(view.run.key, _standing(view)) for view in views]
+        parents = [Parents(each.reader).plans_of(each.views.values()) for each in self._experiments]
+        if (shown, parents) == self._shown and not any(view.held for view in views):
+            if self.scene.problem:
+                self.scene = replace(self.scene, problem=None)
+            return
+        study = self._study()
+        self._catch_up(self._scene(study, self.scene.results))
+        judged = [each for each, view in zip(shown, views, strict=True) if not view.held]
+        if (judged, len(views), parents) != self._judged:
+            self.scene = replace(self.scene, results=self._results(study))
+        self._shown, self._judged = (shown, parents), (judged, len(views), parents)
+
+    def _read(self) -> None:
+        for experiment in self._experiments:
+            experiment.read()
+
+    def _study(self) -> Study:
+        views = {each.reader: list(each.views.values()) for each in self._experiments}
+        return Study(views, self._scoring, self._from_file)
+
+    def _scene(self, study: Study, results: Results) -> DashboardState:
+        labelled, runs, remaining = study.labelled(), {}, None
+        for experiment in self._experiments:
+            records, feeds = experiment.reader.records, experiment.reader.feeds
+            own = [run for run in labelled if run.experiment == experiment.reader.name]
+            views = [experiment.views[run.status.id] for run in own]
+            statuses, remaining = with_estimates([run.status for run in own], views)
+            for run, view, status in zip(own, views, statuses, strict=True):
+                name, files = f"{run.experiment}.{status.id}", RunFiles(records, view.run)
+                runs[name] = WatchedRun(
+                    name, replace(run, status=status), files, feeds[view.run.key]
+                )
+        # Several experiments may take turns.
+        return DashboardState(
+            runs, self._settings, None if self._experiments[1:] else remaining, results
+        )
+
+    def _catch_up(self, scene: DashboardState) -> None:
+        """Fetches the new points, and shows the scene: on the way too, if that takes long."""
+        behind = {experiment: experiment.behind() for experiment in self._experiments}
+        unread, due = sum(map(len, behind.values())), time.monotonic() + _SHOW_EVERY / 3
+        for experiment, views in behind.items():
+            for _ in experiment.reader.stream(experiment.catch_up, views):
+                unread -= 1
+                if time.monotonic() > due and self._judged is None:
+                    self.scene, due = replace(scene, unread=unread), time.monotonic() + _SHOW_EVERY
+        self.scene = scene
+
+    def _results(self, study: Study) -> Results:
+        try:
+            searches = list(filter(None, (each.search() for each in self._experiments)))
+        except CloudrlError as error:
+            if error.transient:
+                raise
+            return Results(refusal=str(error))
+        if not any(v.state == "succeeded" for e in self._experiments for v in e.views.values()):
+            return Results(refusal="No run has succeeded yet.", searches=searches)
+        try:
+            report = study.report()
+        except Refused as error:
+            return Results(refusal=str(error), searches=searches)
+        # The page needs their scores alone, and the points are nearly all of the memory.
+        report.runs = [
+            replace(run, points=None, placements=(), scored_steps=None) for run in report.runs
+        ]
+        report.members = []
+        return Results(report, None, searches)
+
+    def _tell_of(self, error: Exception) -> None:
+        if self._closed.is_set():
+            return
+        problem = f"{cause_of(error)}. Trying again; the page may be out of date."
+        if problem != self.scene.problem:
+            log.warning("%s", problem)
+        self.scene = replace(self.scene, problem=problem)
+
+
+def cause_of(error: Exception) -> str:
+    is_known = isinstance(error, CloudrlError | OSError)
+    return str(error).rstrip(".") if is_known else f"{error!r}. This is a bug in cloudrl"

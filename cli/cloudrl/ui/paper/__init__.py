@@ -1,0 +1,1 @@
+"""Makes a report's figure and table for a paper."""

@@ -1,0 +1,1 @@
+"""Prints runs, searches and reports on a terminal."""

@@ -1,0 +1,55 @@
+"""A report as a terminal shows it."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import RenderableType
+from rich.table import Column, Table
+
+from cloudrl.analysis import verdict_text as verdicts
+from cloudrl.analysis.number_text import number
+from cloudrl.analysis.report import Aggregate, Group, Report
+from cloudrl.ui.terminal import search
+from cloudrl.ui.terminal.tables import plain
+
+_MOST_TRIALS = 5
+
+
+def report_text(report: Report) -> Iterator[RenderableType]:
+    yield plain(verdicts.heading(report))
+    for task in report.tasks:
+        yield ""
+        if task:
+            yield plain(task, "bold")
+        yield _table(verdicts.group_columns(report), verdicts.group_rows(report, task))
+        yield from _paragraph(verdicts.verdicts(report, task))
+    if report.aggregates:
+        yield from ("", plain(f"Across {len(report.tasks)} tasks, in normalised scores", "bold"))
+        yield _table(verdicts.AGGREGATE_COLUMNS, verdicts.aggregate_rows(report))
+        yield from _paragraph(verdicts.improvements(report))
+    best = [trial for trial in report.trials if trial.score is not None][:_MOST_TRIALS]
+    if best and report.has_best_trial:
+        yield from (
+            "",
+            plain(
+                f"The best of {len(report.trials):,} trials, on the seeds that chose them", "bold"
+            ),
+        )
+        rows = ((search.configuration(t.params), [str(t.seeds), number(t.score)]) for t in best)
+        yield _table(["seeds", "score"], rows)
+    if verdicts.is_open(report):
+        yield from _paragraph([verdicts.how_to_settle(report)], "dim")
+    yield from _paragraph(verdicts.left_out(report), "yellow")
+    yield from _paragraph((f"Note: {warning}" for warning in report.warnings), "yellow")
+
+
+def _table(headers: list[str], rows: Iterable[tuple[Group | Aggregate | str, list[str]]]) -> Table:
+    columns = (Column(header, justify="right", no_wrap=True) for header in headers)
+    table = Table(Column("configuration", overflow="fold"), *columns, box=None, pad_edge=False)
+    for each, figures in rows:
+        table.add_row(plain(each if isinstance(each, str) else each.label), *map(plain, figures))
+    return table
+
+
+def _paragraph(lines: Iterable[str], style: str = "") -> list[RenderableType]:
+    texts = [plain(line, style) for line in lines]
+    return ["", *texts] if texts else []

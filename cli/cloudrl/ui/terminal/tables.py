@@ -1,0 +1,197 @@
+"""Runs as a terminal shows them. Users' text is never read as markup or as control codes."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
+
+from rich.console import Group as Renderables
+from rich.table import Table
+from rich.text import Text
+
+from cloudrl.analysis.number_text import number
+from cloudrl.core.metrics.mode import mode_of
+from cloudrl.core.metrics.returns import return_candidates
+from cloudrl.core.records import State
+from cloudrl.spec.labels import SHORT_ID, shown, title, values_of
+from cloudrl.state.estimates import total_steps
+from cloudrl.state.status import UNSUCCESSFUL, RunStatus
+from cloudrl.ui.terminal.usage import HEADINGS, time_left, usage_cells
+
+_STYLES = {
+    "pending": "dim",
+    "running": "cyan",
+    "succeeded": "green",
+    "failed": "red",
+    "timed_out": "red",
+    "cancelled": "yellow",
+    "interrupted": "yellow",
+    "pruned": "dim",
+}
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
+PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
+_FAILURES = ("failed", "timed_out")
+_MOST_METRICS = 3
+_MOST_STORIES = 10
+_WIDEST_VALUE = 24
+_FOLDED_HEADER = 8
+
+_Column = tuple[str, list[Text]]
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(without_codes(text), style)
+
+
+def without_codes(text: str) -> str:
+    return _CONTROL.sub(lambda code: "" if len(code[0]) > 1 else " ", text)
+
+
+def summary(states: Iterable[State]) -> Text:
+    counts = Counter(states)
+    return Text(", ").join(
+        Text(f"{counts[state]} {state.replace('_', ' ')}", _STYLES[state])
+        for state in get_args(State)
+        if counts[state]
+    )
+
+
+def runs_table(
+    runs: Sequence[RunStatus], keys: Sequence[str], width: int, columns: Sequence[str] = ()
+) -> Table:
+    """`keys` are the parameters to show. Short of room, the first metric is the last to go.
+
+    `columns` are metrics to show whatever the room, in place of those that it would choose.
+    """
+    run_id = ("run", [Text(run.id[:SHORT_ID], "dim") for run in runs])
+    params = [(key, [_parameter(run, key) for run in runs]) for key in keys]
+    seed = ("seed", [Text("" if run.seed is None else str(run.seed)) for run in runs])
+    state = ("state", [Text(run.state, _STYLES[run.state]) for run in runs])
+    facts = [
+        ("attempts", [Text(str(run.attempts) if run.attempts > 1 else "") for run in runs]),
+        ("time", [Text(clock(run.seconds)) for run in runs]),
+        ("step", [Text(_progress(run)) for run in runs]),
+        ("left", [Text(time_left(run.remaining)) for run in runs]),
+    ]
+    cells = [usage_cells(run.usage) for run in runs]
+    usage = [(name, [Text(row[name]) for row in cells]) for name in HEADINGS.values()]
+    facts, usage = ([column for column in each if any(column[1])] for each in (facts, usage))
+    metrics = [
+        (name, [Text(number(run.metrics.get(name))) for run in runs])
+        for name in columns or chosen_metrics(runs)
+    ]
+
+    def shown_columns() -> list[_Column]:
+        return [run_id, *params, seed, state, *facts, *metrics, *usage]
+
+    while _width(shown_columns(), headers=True) > width and len(metrics) > max(1, len(columns)):
+        metrics.pop()
+    while _width(shown_columns(), headers=True) > width and usage:
+        usage.pop()
+    while _width(shown_columns(), headers=False) > width and facts:
+        facts.pop(0)
+    fits = _width(shown_columns(), headers=True) <= width
+    table = Table(**PLAIN_TABLE)
+    for column in shown_columns():
+        table.add_column(plain(column[0]), width=_width([column], headers=fits), overflow="fold")
+    for row in zip(*(cells for _, cells in shown_columns()), strict=True):
+        table.add_row(*row)
+    return table
+
+
+def explanations(
+    runs: Sequence[RunStatus], keys: Sequence[str], unlisted: Sequence[RunStatus] = ()
+) -> Renderables:
+    """Why runs wait, stopped or failed. Runs with the same story share it.
+
+    `unlisted` runs are counted, but not named.
+    """
+    stories: dict[tuple[State, str | None, tuple[str, ...]], list[RunStatus]] = {}
+    for run in filter(_has_story, runs):
+        lines = run.last_lines if run.state in _FAILURES else []
+        stories.setdefault((run.state, run.reason, tuple(lines)), []).append(run)
+    others: dict[tuple[State, str | None], list[RunStatus]] = {}
+    for run in filter(_has_story, unlisted):
+        others.setdefault((run.state, run.reason), []).append(run)
+
+    texts = []
+    for (state, reason, last_lines), told in stories.items():
+        texts.append(Text())
+        if state not in _FAILURES:
+            told += others.pop((state, reason), [])
+        outcome = plain(story(told), _STYLES[state])
+        if len(told) > 1 and state not in _FAILURES:
+            texts.append(Text.assemble(f"{len(told)} runs ", outcome))
+        else:
+            texts += [Text.assemble(plain(title(run, keys)), " ", outcome) for run in told]
+        texts += [plain(f"    {line}") for line in last_lines]
+    commonest = sorted(others.values(), key=len, reverse=True)
+    for told in commonest[:_MOST_STORIES]:
+        outcome = plain(story(told), _STYLES[told[0].state])
+        texts += [Text(), Text.assemble(f"{len(told)} of the runs not shown ", outcome)]
+    if rest := sum(map(len, commonest[_MOST_STORIES:])):
+        texts += [Text(), Text(f"{rest} more have other reasons (`cloudrl status --all`)")]
+    return Renderables(*texts)
+
+
+def warnings(runs: Sequence[RunStatus], keys: Sequence[str]) -> list[Text]:
+    """Gives each warning once, with the run or the number of runs that it is about."""
+    about: dict[str, list[RunStatus]] = {}
+    for run in runs:
+        for warning in run.warnings:
+            about.setdefault(warning, []).append(run)
+    return [
+        plain(f"{title(first, keys) if not rest else f'{len(rest) + 1} runs'}: {warning}", "yellow")
+        for warning, (first, *rest) in about.items()
+    ]
+
+
+def _has_story(run: RunStatus) -> bool:
+    return (bool(run.reason) and run.state != "pruned") or run.state in UNSUCCESSFUL
+
+
+def story(runs: Sequence[RunStatus]) -> str:
+    """Of runs with the same state and reason."""
+    waited = max(run.waited or 0 for run in runs)
+    state = runs[0].state.replace("_", " ") + (f" for {clock(waited)}" if waited else "")
+    return f"{state}: {runs[0].reason}" if runs[0].reason else state
+
+
+def chosen_metrics(runs: Sequence[RunStatus]) -> list[str]:
+    names = dict.fromkeys(name for run in runs for name in run.metrics)
+    returns = return_candidates(names)
+    # The return comes first, then other outcomes, then losses.
+    others = sorted(names, key=lambda name: ["max", "min", None].index(mode_of(name)))
+    return list(dict.fromkeys([*returns, *others]))[:_MOST_METRICS]
+
+
+def clock(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def _parameter(run: RunStatus, key: str) -> Text:
+    text = plain(shown(values_of(run).get(key, "")))
+    text.truncate(_WIDEST_VALUE, overflow="ellipsis")
+    return text
+
+
+def _progress(run: RunStatus) -> str:
+    if run.step is None:
+        return ""
+    total = total_steps(run.command) if run.state == "running" else None
+    return f"{run.step} ({min(run.step / total, 1):.0%})" if total else str(run.step)
+
+
+def _width(columns: list[_Column], headers: bool) -> int:
+    """Without `headers`, long ones are taken to fold onto more lines."""
+    longest = math.inf if headers else _FOLDED_HEADER
+    widths = (
+        max([min(len(name), longest), *(c.cell_len for c in cells)]) for name, cells in columns
+    )
+    return int(sum(widths)) + 2 * (len(columns) - 1)

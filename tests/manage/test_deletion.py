@@ -1,0 +1,582 @@
+"""`rm`, `gc` and `list --size`."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import cloudrl
+from cloudrl.control import controller as drive
+from cloudrl.core.store.folder import FolderBackend
+from cloudrl.core.store.root import Store
+from cloudrl.manage.deletion import gc as garbage
+from tests.testbed.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+TRAIN = """
+tell("ran", seed)
+Path("model.pt").write_text(f"{seed} {attempt} {time.time()}".ljust(10_000))
+log(step=1, episodic_return=seed)
+sys.exit(is_open("fail"))
+"""
+EVALUATE = [
+    "sh",
+    "-c",
+    'cat "$0" >> "$BOARD/evaluated"; echo >> "$BOARD/evaluated"',
+    "{checkpoint}",
+]
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def trained(study):
+    study.script(TRAIN)
+    return cloudrl.submit(seeds=2)
+
+
+def stored(folder=".cloudrl"):
+    return sorted(Store(str(folder)).backend.keys(""))
+
+
+def objects():
+    return {name.partition(".")[0] for name in stored(".cloudrl/_objects")}
+
+
+def seeds(**where):
+    return [run.seed for run in cloudrl.status("train", **where).runs]
+
+
+def age(folder=".cloudrl/_objects"):
+    for path in Path(folder).iterdir():
+        os.utime(path, (time.time() - 2 * 86400,) * 2)
+
+
+def test_nothing_is_deleted_without_a_yes(study, trained):
+    before = stored()
+
+    assert "frees 1" in study.json("rm", "train", "seed=1", code=2)["error"]
+    assert "'study/train' with its 2 runs" in study.answer("n", "rm", "train", code=2)
+    assert cloudrl.rm("train", dry_run=True, confirm=True).size > 20_000
+    assert stored() == before
+
+    assert study.json("rm", "train", "seed=1", "--yes")["runs"] == [trained.runs[0].id]
+    study.write(".cloudrl/study/train/state/.draft-0123456789abcdef", "of a killed runner")
+    study.answer("y", "rm", "train")
+    assert not Path(".cloudrl/study/train").exists()
+    assert "--yes" in study.json("gc", "--older-than", "0", code=2)["error"]
+    assert "Deleted 1 unused snapshot" in study.run("gc", "--older-than", "0s", "-y").stdout
+    assert not objects()
+
+
+def test_a_removed_run_really_runs_again_and_is_evaluated_again(study, trained):
+    cloudrl.evaluate("train", command=EVALUATE, checkpoint="model.pt")
+    plans = {path: path.read_bytes() for path in Path(".cloudrl/study/train").rglob("plan.json")}
+
+    cloudrl.rm("train", "seed=1", confirm=True)
+
+    assert (seeds(), cloudrl.resume("train").started) == ([2], 0)
+    assert not Path(trained.runs[0].path).parent.exists()
+    assert all(path.read_bytes() == data for path, data in plans.items())
+    assert cloudrl.submit(seeds=2).started == 1
+    assert cloudrl.evaluate("train", command=EVALUATE, checkpoint="model.pt").started == 1
+
+    cloudrl.rm("train", confirm=True)
+
+    assert [run.attempts for run in cloudrl.submit(seeds=2).runs] == [1, 1]
+    assert cloudrl.evaluate("train", command=EVALUATE, checkpoint="model.pt").started == 2
+    assert len(set(study.told("evaluated"))) == len(study.told("ran")) == 5
+
+
+def test_archived_results_go_with_their_run_or_alone(study, trained):
+    cloudrl.submit(seeds=2, reset=True)
+    runs = Path(".cloudrl/study/train/runs")
+
+    assert 20_000 < cloudrl.experiments(archived=True, size=True)[0].size < 30_000
+    with pytest.raises(cloudrl.Refused, match="--archived"):
+        cloudrl.rm("train@1", confirm=True)
+    with_its_run = cloudrl.rm("train", "seed=1", confirm=True)
+    alone = cloudrl.rm("train", archived=True, confirm=True)
+
+    assert (len(with_its_run.runs), with_its_run.archived) == (1, 1)
+    assert (alone.runs, alone.archived, seeds()) == ([], 1, [2])
+    assert os.listdir(runs) == [f"{trained.runs[1].id}-1"]
+    assert len(os.listdir(runs.with_name("submissions"))) == 1
+
+
+def test_a_live_run_is_refused_and_a_finished_one_beside_it_is_not(study):
+    study.script("seed == 1 or (tell('waiting'), wait_for('end'))")
+    submit = study.start("submit", "--seeds", "2", "--parallel", "1")
+    study.wait_until_told("waiting")
+
+    for runs in [(), ("seed=2",)]:
+        with pytest.raises(cloudrl.Refused, match="1 of these runs is still queued or running"):
+            cloudrl.rm("train", *runs, confirm=True)
+    cloudrl.rm("train", "seed=1", confirm=True)
+    assert not cloudrl.gc(older_than=0, confirm=True)[0].objects
+
+    study.open("end")
+    study.finish(submit)
+    assert seeds() == [2]
+
+
+def test_another_persons_runs_need_their_name(study, monkeypatch):
+    monkeypatch.setenv("CLOUDRL_OWNER", "A. L.")
+    cloudrl.submit(command="true", name="train")
+    monkeypatch.setenv("CLOUDRL_OWNER", "bob")
+
+    with pytest.raises(cloudrl.Refused, match=r"1 run of A\. L\..*--owner 'A\. L\.'"):
+        cloudrl.rm("train", owner="carol", confirm=True)
+    assert cloudrl.rm("train", owner="A. L.", confirm=True).whole
+
+
+def test_links_are_neither_counted_nor_followed(study, trained, tmp_path):
+    data = tmp_path / "data"
+    data.mkdir()
+    (data / "large").write_bytes(bytes(10**6))
+    files = Path(trained.runs[0].path)
+    for name, target in {"folder": data, "file": data / "large", "none": data / "gone"}.items():
+        (files / name).symlink_to(target)
+    moved = Path(trained.runs[1].path).parent
+    shutil.move(moved, data / "run")
+    moved.symlink_to(data / "run")
+    outside = stored(data)
+
+    (listed,) = cloudrl.experiments(size=True)
+
+    assert 10_000 < listed.size < 100_000
+    assert "KiB in all" in study.run("list", "--size").stdout
+    assert cloudrl.rm("train", confirm=True).size == listed.size
+    assert (stored(data), os.listdir(".cloudrl/study")) == (outside, [])
+
+
+def test_a_search_goes_only_whole_and_then_starts_anew(study):
+    study.script(TRAIN.replace("return=seed", "return=int(sys.argv[2])"))
+    search = {"grid": {"a": [1, 2]}, "budget": 4, "confirm": 2, "name": "train"}
+    first = cloudrl.tune(**search)
+
+    with pytest.raises(cloudrl.Refused, match="is a search"):
+        cloudrl.rm("train", first.runs[0].id, confirm=True)
+    cloudrl.rm("train", confirm=True)
+
+    assert cloudrl.tune(**search).succeeded
+    assert len(study.told("ran")) == 2 * len(first.runs)
+
+
+def test_a_removed_import_is_imported_again(study):
+    for seed in (1, 2):
+        study.write(f"logs/{seed}/metrics.jsonl", json.dumps({"step": 1, "return": seed}) + "\n")
+    cloudrl.import_runs("train", "logs/{seed}")
+
+    cloudrl.rm("train", "seed=1", confirm=True)
+    assert seeds() == [2]
+    cloudrl.import_runs("train", "logs/{seed}")
+
+    assert sorted(seeds()) == [1, 2]
+
+
+@pytest.mark.parametrize("where", [{"store": "../other"}, {"project": "other"}])
+def test_a_second_rm_does_not_go_on_to_another_of_that_name(study, trained, where):
+    cloudrl.submit(**where)
+    cloudrl.rm("train", confirm=True)
+
+    with pytest.raises(cloudrl.Refused, match="--project study"):
+        cloudrl.rm("train", confirm=True)
+    assert seeds() == [1, 2]
+
+
+@pytest.mark.parametrize("runs", [(), ("seed=1",)])
+def test_killed_at_any_write_it_shows_only_whole_runs_and_can_be_finished(
+    study, trained, tmp_path, monkeypatch, runs
+):
+    writes = []
+
+    def mortal(method):
+        def call(*arguments):
+            writes.append(method)
+            if len(writes) == fatal:
+                raise Killed
+            return method(*arguments)
+
+        return call
+
+    for name in ("write", "delete", "delete_folder"):
+        monkeypatch.setattr(FolderBackend, name, mortal(getattr(FolderBackend, name)))
+    for fatal in range(1, 100):
+        store = shutil.copytree(".cloudrl", tmp_path / str(fatal))
+        writes.clear()
+        try:
+            cloudrl.rm("train", *runs, store=store, confirm=True)
+            break
+        except Killed:
+            for run in cloudrl.status("train", store=store).runs:
+                assert (run.state, Path(run.path, "model.pt").exists()) == ("succeeded", True)
+        cloudrl.rm("train", *runs, store=store, confirm=True)
+        left = stored(store / "study")
+        assert not any(trained.runs[0].id in key for key in left if "submissions" not in key)
+        assert seeds(store=store) == [2] if runs else left == []
+    assert 5 < fatal < 99
+
+
+def test_a_run_resumed_while_rm_asks_is_kept(study):
+    study.script(TRAIN)
+    study.open("fail")
+    cloudrl.submit(seeds=2)
+
+    with pytest.raises(cloudrl.Refused, match="submitted to meanwhile"):
+        cloudrl.rm("train", "seed=1", confirm=lambda _: bool(cloudrl.resume("train")))
+
+    assert [run.attempts for run in cloudrl.resume("train").runs] == [3, 3]
+
+
+def just_before_its_plan(monkeypatch, action):
+    present = drive.present
+
+    def late(*arguments):
+        monkeypatch.setattr(drive, "present", present)
+        action()
+        return present(*arguments)
+
+    monkeypatch.setattr(drive, "present", late)
+
+
+def test_a_run_removed_while_it_is_being_resumed_does_not_start(study, monkeypatch):
+    study.script(TRAIN)
+    study.open("fail")
+    cloudrl.submit(seeds=2)
+    just_before_its_plan(monkeypatch, lambda: cloudrl.rm("train", "seed=1", confirm=True))
+
+    with pytest.raises(cloudrl.Refused, match="Submit again"):
+        cloudrl.resume("train")
+
+    assert [(run.seed, run.state) for run in cloudrl.status("train").runs] == [(2, "failed")]
+    assert len(study.told("ran")) == 2
+
+
+def test_gc_keeps_what_any_project_names_and_what_is_new(study, trained):
+    study.write("data/a", "1")
+    cloudrl.submit(project="other", name="kept", inputs={"data": "data"}, restore="data/a")
+    needed = objects()
+    study.write("train.py", "")
+    cloudrl.submit(name="gone")
+    cloudrl.rm("gone", confirm=True)
+    (unused,) = objects() - needed
+
+    assert cloudrl.gc(confirm=True)[0].spared == 1
+    age()
+    assert cloudrl.gc(older_than="3d", confirm=True)[0].objects == []
+    assert cloudrl.gc(confirm=True)[0].objects == [unused]
+    assert objects() == needed
+
+
+@pytest.mark.parametrize("fault", ["damaged", "on a disk that is away"])
+def test_gc_deletes_nothing_if_a_plan_is_unreadable(study, trained, fault):
+    cloudrl.rm("train", confirm=True)
+    plan = study.write(".cloudrl/other/x/submissions/1/plan.json", "{")
+    if fault != "damaged":
+        shutil.rmtree(plan.parents[2])
+        plan.parents[2].symlink_to(study.root / "away")
+
+    with pytest.raises(cloudrl.CloudrlError, match=r"Nothing was deleted.*other/x"):
+        cloudrl.gc(older_than=0, confirm=True)
+    assert objects()
+
+
+@pytest.fixture
+def old_snapshot(trained):
+    cloudrl.rm("train", confirm=True)
+    age()
+
+
+@pytest.mark.parametrize(("older_than", "deleted"), [("1d", 0), (0, 1)])
+def test_gc_between_the_reuse_of_a_snapshot_and_its_plan(
+    old_snapshot, monkeypatch, older_than, deleted
+):
+    found = []
+    just_before_its_plan(
+        monkeypatch, lambda: found.extend(cloudrl.gc(older_than=older_than, confirm=True))
+    )
+
+    assert cloudrl.submit().succeeded
+    assert len(found[0].objects) == deleted
+
+
+def test_a_snapshot_reused_while_gc_asks_is_kept(old_snapshot):
+    (found,) = cloudrl.gc(older_than=0, confirm=lambda _: cloudrl.submit().succeeded)
+
+    assert (found.objects, len(objects())) == ([], 1)
+
+
+def test_a_submission_waits_for_a_gc_that_is_deleting_its_snapshot(old_snapshot, monkeypatch):
+    delete, results = FolderBackend.delete, []
+    submit = threading.Thread(target=lambda: results.append(cloudrl.submit()))
+
+    def late(backend, keys):
+        if (keys := list(keys)) and submit.ident is None:
+            submit.start()
+            wait_until(lambda: list(Path(".cloudrl/_removed").glob("*.stop")))
+        delete(backend, keys)
+
+    monkeypatch.setattr(FolderBackend, "delete", late)
+    assert cloudrl.gc(confirm=True)[0].objects
+    submit.join()
+
+    assert results[0].succeeded
+
+
+def test_a_gc_that_was_killed_holds_up_one_submission(old_snapshot, study, monkeypatch, caplog):
+    study.write(".cloudrl/_removed/gc.1.json", json.dumps(list(objects())))
+    next(Path(".cloudrl/_objects").glob("*.json")).unlink()
+    monkeypatch.setattr(garbage, "_TIME_TO_STOP", 0.1)
+    caplog.set_level("INFO", "cloudrl")
+
+    assert cloudrl.submit(seeds=1).succeeded
+    assert cloudrl.submit(seeds=2).succeeded
+    assert caplog.text.count("Waiting for `cloudrl gc`") == 1
+
+
+MINE = [
+    *("train.py", "runs/old/model.pt", "runs/notes.txt", "runs/0123456789abcdef/model.pt"),
+    *("state/env.1.failed", "state/.gitkeep", "jobs/train.sbatch", "jobs/old/1.log"),
+    *("policy/net.py", "policy/search.json", "policy/search-1/000001.json", "policy/rounds.json"),
+    *("submissions/icml/paper.pdf", "submissions/icml/plan.json", "imported/a.b", "reused/a.b"),
+]
+
+
+@pytest.mark.parametrize("store", ["..", "s3"])
+def test_only_what_cloudrl_wrote_is_deleted(study, request, caplog, store):
+    study.script(TRAIN)
+    store = f"s3://{request.getfixturevalue('stack').bucket}/data" if store == "s3" else store
+    (run,) = cloudrl.submit(store=store).runs
+    backend, size = Store(store).backend, cloudrl.rm("train", dry_run=True).size
+    # As when a submission is killed between an archive and its index.
+    backend.delete(f"_objects/{name}" for name in backend.keys("_objects") if ".json" in name)
+    mine = [f"study/train/{name}" for name in (*MINE, f"runs/{run.id}.bak/model.pt")]
+    mine += ["study/other/runs/1/model.pt", "_removed/gc.notes.done", "_objects/.draft-notes"]
+    mine += [f"_objects/{'a' * 32}.json", f"_objects/{'b' * 32}.tar"]
+    for key in mine:
+        backend.write(key, b"{}")
+    with tarfile.open(study.root / "mine.tar", "w") as tar:
+        tar.add("train.py")
+    backend.write(mine[-1], Path("mine.tar").read_bytes())
+
+    assert cloudrl.experiments(size=True)[0].size == size
+    assert cloudrl.rm("train", confirm=True).size == size
+    assert "did not write stay" in caplog.text
+    for name in ("train", "other"):
+        with pytest.raises(cloudrl.Refused, match="There is no experiment"):
+            cloudrl.rm(name, store=store, confirm=True)
+    backend.delete([mine.pop(MINE.index("submissions/icml/plan.json"))])  # gc reads every plan
+    assert len(cloudrl.gc(store=store, older_than=0, confirm=True)[0].objects) == 1
+
+    tops = ("study/train", "study/other", "_objects")
+    left = {f"{top}/{each.key}" for top in tops for each in backend.entries(top)}
+    assert left == set(mine) - {"_removed/gc.notes.done"}
+    assert backend.exists("_removed/gc.notes.done")
+
+
+def test_nothing_of_another_experiment_or_store_goes_through_a_link(trained, tmp_path):
+    Path(".cloudrl/study/latest").symlink_to("train")
+    other = shutil.copytree(".cloudrl", tmp_path / "other", ignore=lambda *_: ["study", "_objects"])
+    (other / "_objects").symlink_to(Path(".cloudrl/_objects").resolve())
+    before = stored()
+
+    with pytest.raises(cloudrl.Refused, match=r"A link leads.*`cloudrl rm train --store"):
+        cloudrl.rm("latest", confirm=True)
+    with pytest.raises(cloudrl.CloudrlError, match="_objects is a link"):
+        cloudrl.gc(store=other, older_than=0, confirm=True)
+    assert stored() == before
+
+
+def test_on_a_disk_with_no_free_block_or_inode(study, trained):
+    script = """if True:
+        import contextlib, os, shutil, cloudrl
+
+        def fill():
+            with contextlib.suppress(OSError), open("disk/0", "ab", buffering=0) as file:
+                while file.write(bytes(4096)):
+                    pass
+            with contextlib.suppress(OSError):
+                while True:
+                    open(f"disk/{len(os.listdir('disk'))}", "x").close()
+
+        store = shutil.copytree(".cloudrl", "disk/store")
+        for runs in (["seed=1"], []):
+            fill()
+            cloudrl.rm("train", *runs, store=store, confirm=True)
+        fill()
+        cloudrl.gc(store=store, older_than=0, confirm=True)
+        print(os.listdir("disk/store/study"), os.listdir("disk/store/_objects"))
+    """
+    Path("disk").mkdir()
+    mounted = 'mount -t tmpfs -o size=1m,nr_inodes=100 tmpfs disk && exec "$@"'
+    command = ["unshare", "-rm", "sh", "-c", mounted, "sh", sys.executable, "-c"]
+    if not shutil.which("unshare") or subprocess.run([*command, ""], check=False).returncode:
+        pytest.skip("no small file system can be mounted here")
+
+    assert subprocess.check_output([*command, script], text=True) == "[] []\n"
+
+
+@pytest.fixture
+def over_quota(monkeypatch):
+    """Gives a switch. While it is on, no file can be made, however much is deleted."""
+    switch = threading.Event()
+
+    def limited(method):
+        def call(*arguments):
+            if switch.is_set():
+                raise OSError(errno.EDQUOT, "Disk quota exceeded")
+            return method(*arguments)
+
+        return call
+
+    for owner, name in ((FolderBackend, "write"), (FolderBackend, "create"), (Path, "touch")):
+        monkeypatch.setattr(owner, name, limited(getattr(owner, name)))
+    return switch
+
+
+def test_far_over_quota_a_run_goes_and_its_key_stays_retired(trained, over_quota, caplog):
+    over_quota.set()
+    cloudrl.rm("train", "seed=1", confirm=True)
+    over_quota.clear()
+
+    assert (seeds(), "still full" in caplog.text) == ([2], True)
+    assert not Path(trained.runs[0].path).parent.exists()
+    again = cloudrl.submit(seeds=2)
+    assert (again.started, cloudrl.experiments()[0].archives) == (1, [])
+    assert trained.runs[0].path not in [run.path for run in again.runs]
+    cloudrl.rm("train", confirm=True)
+    assert not Path(".cloudrl/study/train").exists()
+
+
+@pytest.mark.parametrize("first", ["rm", "resume"])
+def test_on_a_full_disk_rm_and_a_submission_still_see_each_other(
+    study, monkeypatch, over_quota, first
+):
+    study.script(TRAIN)
+    study.open("fail")
+    run, _ = cloudrl.submit(seeds=2).runs
+
+    def agree(_):
+        if first == "resume":
+            cloudrl.resume("train")
+        over_quota.set()
+        return True
+
+    def rm():
+        try:
+            cloudrl.rm("train", "seed=1", confirm=agree)
+        finally:
+            over_quota.clear()
+
+    if first == "rm":
+        just_before_its_plan(monkeypatch, rm)
+        with pytest.raises(cloudrl.Refused, match="Submit again"):
+            cloudrl.resume("train")
+        assert (seeds(), len(study.told("ran"))) == ([2], 2)
+    else:
+        with pytest.raises(cloudrl.Refused, match="submitted to meanwhile"):
+            rm()
+        assert not list(Path(".cloudrl").rglob("removed-*"))
+        assert (Path(run.path).parent / "1/log.txt").exists()
+        assert Path(run.path, "model.pt").exists()
+
+
+def test_on_a_full_disk_gc_and_a_submission_still_see_each_other(
+    old_snapshot, monkeypatch, over_quota
+):
+    def gc():
+        over_quota.set()
+        assert cloudrl.gc(older_than=0, confirm=True)[0].objects
+        over_quota.clear()
+        assert not objects()
+
+    just_before_its_plan(monkeypatch, gc)
+    assert cloudrl.submit().succeeded
+    cloudrl.rm("train", confirm=True)
+
+    delete, results = FolderBackend.delete, []
+    submit = threading.Thread(target=lambda: results.append(cloudrl.submit()))
+
+    def late(backend, keys):
+        if (keys := list(keys)) and submit.ident is None:
+            over_quota.clear()
+            submit.start()
+            wait_until(lambda: list(Path(".cloudrl").glob("_gc.*.stop")))
+        delete(backend, keys)
+
+    monkeypatch.setattr(FolderBackend, "delete", late)
+    over_quota.set()
+    assert cloudrl.gc(older_than=0, confirm=True)[0].objects
+    submit.join()
+
+    assert results[0].succeeded
+    assert not list(Path(".cloudrl").glob("_gc.*"))
+
+
+def test_a_released_store_can_be_cleared(study, tmp_path):
+    store = shutil.copytree(Path(__file__).parents[1] / "stores/format-1/folder", tmp_path / "old")
+
+    assert len(cloudrl.rm("train", store=store, confirm=True).runs) == 3
+    cloudrl.gc(store=store, older_than=0, confirm=True)
+
+    assert {key.partition("/")[0] for key in stored(store)} == {"_cloudrl-store.json", "_removed"}
+
+
+@pytest.fixture
+def bucket(study, stack):
+    study.script(TRAIN)
+    url = f"s3://{stack.bucket}"
+    cloudrl.submit(seeds=2, store=url)
+    return url
+
+
+def test_in_a_bucket_that_keeps_versions(bucket, aws, stack, caplog):
+    s3 = aws.client("s3", recorded=False)
+    s3.put_bucket_versioning(Bucket=stack.bucket, VersioningConfiguration={"Status": "Enabled"})
+    assert cloudrl.experiments(size=True)[0].size > 20_000
+
+    cloudrl.rm("train", "seed=1", confirm=True)
+    assert (seeds(), "keeps versions" in caplog.text) == ([2], True)
+    assert cloudrl.submit(seeds=2, store=bucket).started == 1
+    cloudrl.rm("train", confirm=True)
+    cloudrl.gc(older_than=0, confirm=True)
+
+    left = s3.list_objects_v2(Bucket=stack.bucket)["Contents"]
+    assert {each["Key"].partition("/")[0] for each in left} == {"_cloudrl-store.json", "_removed"}
+
+
+def test_an_older_stack_is_refused_before_anything_changes(bucket, aws):
+    before = stored(bucket)
+    aws.fail("DeleteObject", status=403, code="AccessDenied", message="Access Denied")
+
+    with pytest.raises(cloudrl.Refused, match="cloudrl infra up"):
+        cloudrl.rm("train", confirm=True)
+    assert stored(bucket) == before
+
+
+def test_a_checkpoint_in_a_bucket_stays_while_its_evaluation_is_live(bucket, aws, caplog):
+    aws.hold()
+    cloudrl.evaluate("train", EVALUATE, "seed=1", checkpoint="model.pt", queue="cpu")
+
+    with pytest.raises(cloudrl.Refused, match="1 live run of 'study/train-eval'"):
+        cloudrl.rm("train", confirm=True)
+    cloudrl.rm("train", "seed=2", confirm=True)
+    cloudrl.cancel("train-eval")
+    with pytest.raises(cloudrl.Refused, match="1 unfinished run of 'study/train-eval' cannot"):
+        cloudrl.rm("train")
+    cloudrl.rm("train-eval", confirm=True)
+
+    assert not aws.client("batch").describe_job_definitions(status="ACTIVE")["jobDefinitions"][2:]
+    assert "keeps versions" not in caplog.text

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.queues.contract import Contract
-
-
-class TestLocal(Contract):
-    @pytest.fixture
-    def keys(self):
-        return {"queue": "local"}

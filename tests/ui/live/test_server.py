@@ -1,0 +1,296 @@
+"""What `cloudrl view` serves, and to whom."""
+
+import html
+import http.client
+import json
+import re
+import signal
+from pathlib import Path
+from urllib.parse import urlencode, urlsplit
+
+import psutil
+import pytest
+
+import cloudrl
+from cloudrl.analysis import verdict_text as verdicts
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.root import Damaged
+from cloudrl.spec.report_settings import ReportSettings
+from cloudrl.state.locate import Locator
+from cloudrl.ui import charts
+from cloudrl.ui.live import watcher
+from cloudrl.ui.live.choices import code
+from cloudrl.ui.live.confined import confine
+from tests.testbed.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+
+def get(url, method="GET", **headers):
+    address = urlsplit(url)
+    with_query = f"{address.path}?{address.query}"
+    connection = http.client.HTTPConnection(address.netloc)
+    connection.request(method, with_query, headers=headers)
+    reply = connection.getresponse()
+    reply.body = reply.read()
+    return reply
+
+
+def parts(url, **choices):
+    return json.loads(get(f"{url}parts?{urlencode(choices)}").body)
+
+
+def shown(url, part, wanted="", **choices):
+    """Waits until a part holds this text, and returns it."""
+
+    def text():
+        found = html.unescape("\n".join(parts(url, **choices)[part][1]))
+        return wanted in found and found
+
+    return wait_until(text)
+
+
+def run_names(url, **choices):
+    return re.findall(r'data-run="([^"]+)"', shown(url, "runs", **choices))
+
+
+def test_the_command_serves_only_its_token_and_host_and_writes_nothing(study, monkeypatch):
+    study.script("log(step=1, episodic_return=seed)")
+    cloudrl.submit(seeds=1)
+    for closed in study.root.glob(".cloudrl/**/closed.json"):
+        closed.unlink()  # which any other command would write again
+    browser = study.write("browser", f"#!/bin/sh\necho $1 >> {study.root.parent}/board/opened\n")
+    browser.chmod(0o755)
+    monkeypatch.setenv("BROWSER", str(browser))
+    before = {path: path.stat().st_mtime_ns for path in study.root.rglob("*")}
+
+    process = study.start("view")
+    url = process.stdout.readline().strip()
+
+    root, token, _ = url.rsplit("/", 2)
+    listening = [c.laddr for c in psutil.Process(process.pid).net_connections() if not c.raddr]
+    assert listening == [("127.0.0.1", urlsplit(url).port)]
+    assert "<td>1</td>" in shown(url, "verdicts", "<table")
+    assert get(url, Host="localhost:9000").status == 200
+    for host in ("other.test", "localhost.other.test", "127.0.0.1.other.test:80", ""):
+        assert get(url, Host=host).status == 403
+    for path in ("/", "/parts", f"/{token[:-1]}/", f"/{token}x/parts"):
+        assert (get(root + path).status, token.encode() in get(root + path).body) == (403, False)
+    assert get(url, "POST").status == 501
+    assert get(f"{url}../cloudrl.yaml").status == 404
+    assert get(f"{url}parts?smooth=much").body.startswith(b"smooth: ")
+    (opened,) = study.wait_until_told("opened")
+    assert token not in opened
+    assert get(opened).getheader("Location") == f"/{token}/"
+    assert get(opened).status == 403
+    with pytest.raises(cloudrl.Refused, match="is in use"):
+        cloudrl.view(port=urlsplit(url).port, browser=False)
+    with cloudrl.view(browser=False) as other:
+        assert token not in other.url
+
+    process.send_signal(signal.SIGINT)
+    assert study.finish(process).stderr == ""
+    assert {path: path.stat().st_mtime_ns for path in study.root.rglob("*")} == before
+
+
+def test_only_videos_inside_the_store_are_served(study, serve):
+    private = study.write("../private/notes.mp4", "private words")
+    study.write("code.mp4", "no output")
+    study.script(f"""
+        Path("clip.mp4").write_text("0123456789")
+        Path("page.html").write_text("<p>")
+        Path("picture.svg").write_text("<svg/>")
+        os.symlink("clip.mp4", "latest.mp4")
+        os.symlink({str(private)!r}, "linked.mp4")
+        os.symlink({str(private.parent)!r}, "folder")
+        os.mkfifo("pipe.mp4")
+    """)
+    attempt = Path(cloudrl.submit(seeds=1).runs[0].path).with_name("1")
+    for name in ("log.txt", "metrics.jsonl"):
+        (attempt / name).unlink(missing_ok=True)
+        (attempt / name).symlink_to(private)
+    url = serve()
+    (run,) = run_names(url)
+    ledger = Locator(None, None, None, None).open_to_read(None)
+    confine(ledger.records)
+    (view,) = ledger.read().values()
+    with pytest.raises(Damaged, match="leads out of the store"):
+        RunFiles(ledger.records, view.run).output(1, "linked.mp4")
+
+    def video(name, **headers):
+        return get(f"{url}video?run={run}&name={code(name)}", **headers)
+
+    shown(url, "head", "metrics.jsonl leads out of the store")
+    page = shown(url, "run", run=run)
+    assert re.findall(r"<summary>(\S+\.\w+)<", page) == ["clip.mp4", "latest.mp4"]
+    assert "private words" not in page
+    for name in ("page.html", "picture.svg", "linked.mp4", "folder/notes.mp4", "code.mp4"):
+        assert video(name).status == 404
+    whole = video("clip.mp4")
+    assert (whole.body, whole.getheader("Content-Type")) == (b"0123456789", "video/mp4")
+    assert "sandbox" in whole.getheader("Content-Security-Policy")
+    assert whole.getheader("X-Content-Type-Options") == "nosniff"
+    for span, body in {"2-4": b"234", "7-": b"789", "-2": b"89", "8-99": b"89"}.items():
+        assert video("clip.mp4", Range=f"bytes={span}").body == body
+    assert video("clip.mp4", Range="bytes=10-").status == 416
+
+
+def test_verdicts_are_the_reports_and_the_table_sorts_and_filters(study, serve):
+    study.write(
+        "train.sh",
+        """
+        test "$6$4$2" = 510B && { echo "no such GPU"; exit 3; }
+        echo "{\\"step\\": 1, \\"return\\": $(($4 + $6))}" > metrics.jsonl
+        """,
+    )
+    cloudrl.submit(command="sh train.sh", grid={"env-id": ["A", "B"], "level": [10, 90]}, seeds=5)
+    report, url = cloudrl.report(), serve()
+    by_name = {f"{run.experiment}.{run.status.id}": run for run in report.runs}
+
+    def listed(**choices):
+        return [by_name[name].score for name in run_names(url, **choices)]
+
+    text = shown(url, "verdicts", "<table")
+    sentences = [*verdicts.verdicts(report, "A"), *verdicts.verdicts(report, "B")]
+    assert "level=90 beats level=10" in sentences[0]
+    assert all(sentence in text for sentence in [*sentences, *verdicts.improvements(report)])
+    assert shown(url, "curves").count("<figure") == 2
+    assert shown(url, "curves", task="B").count("<figure") == 1
+    assert listed(filter="task=b level=1e1", sort="-score") == [14, 13, 12, 11, None]
+    assert listed(filter="env-id=B level<50", sort="score") == [11, 12, 13, 14, None]
+    assert listed(filter="seed=1 score>50") == [91, 91]
+    assert listed(filter="-succeeded") == listed(filter="failed") == [None]
+    assert len(listed(rows=3)) == 3
+    (failed,) = run_names(url, filter="failed")
+    assert "no such GPU" in shown(url, "run", "failed: ", run=failed)
+    have = " ".join(tag for tag, _ in parts(url).values())
+    assert parts(url, have=have) == {}
+    ((_, lines),) = parts(url, have=have, filter="seed=1").values()
+    assert [line for line in lines if isinstance(line, str)] == ["  4 of 20 runs."]
+
+    cloudrl.rm(report.runs[0].experiment, "level=10", confirm=lambda question: True)
+    wait_until(lambda: len(run_names(url)) == 10)
+
+
+def test_from_a_bucket_only_what_is_new_is_fetched(study, aws, stack, serve, monkeypatch):
+    monkeypatch.setattr(watcher, "_PAUSE_IN_BUCKET", 0.1)
+    study.script("""
+        print("first\\r\\x1b[32msecond\\x1b[0m")
+        Path("clip.mp4").write_text("0123456789")
+        log(step=1, episodic_return=seed)
+    """)
+    store = f"s3://{stack.bucket}"
+    (first,) = cloudrl.submit(seeds=1, store=store).runs
+    before, url = len(aws.requests()), serve()
+    shown(url, "verdicts", "<table")
+    (run,) = run_names(url)
+
+    assert ">second</pre>" in shown(url, "run", run=run)
+    assert get(f"{url}video?run={run}&name={code('clip.mp4')}", Range="bytes=2-4").body == b"234"
+    assert {each.operation for each in aws.requests()[before:]} <= {"GetObject", "ListObjectsV2"}
+
+    before = len(aws.requests())
+    cloudrl.submit(seeds=2, store=store)
+    shown(url, "verdicts", "<td>1.5</td>")
+    again = [each.path for each in aws.requests()[before:] if f"runs/{first.id}" in each.path]
+    assert all(path.endswith("software.json") for path in again)  # one stands for all runs'
+
+    fault = aws.fail("ListObjectsV2", times=1000, status=403, code="AccessDenied")
+    shown(url, "head", "the page may be out of date")
+    aws.lift(fault)
+    wait_until(lambda: "out of date" not in shown(url, "head"))
+
+
+def test_no_credential_is_on_the_page(study, serve):
+    study.script("print(sys.argv); log(step=1, episodic_return=seed)")
+    (stored,) = cloudrl.submit(seeds=1, params={"hub-token": "madeUpTyped"}).runs
+    with (Path(stored.path).parent / "1/log.txt").open("a") as log:  # as an earlier release would
+        log.write("HF_TOKEN=madeUpStored\n")
+    (run,) = run_names(url := serve())
+
+    assert "HF_TOKEN=***" in shown(url, "run", run=run)
+    assert "madeUp" not in json.dumps(parts(url, run=run))
+
+
+def test_an_archive_is_shown_beside_todays_runs(study, serve):
+    study.write("train.sh", 'echo \'{"step": 1, "loss": 1}\' > metrics.jsonl')
+    settings = {"name": "train", "command": "sh train.sh", "seeds": 1}
+    cloudrl.submit(**settings)
+    cloudrl.submit(**settings, reset=True)
+    url = serve("train", "train@1")
+
+    assert "name one with --metric" in shown(url, "verdicts", "No metric looks like a return")
+    assert re.findall("<desc>(.*)</desc>", shown(url, "curves")) == ["train@1", "train"]
+
+
+def test_a_search_shows_its_progress(study, serve):
+    study.write(
+        "train.sh",
+        """
+        while test -e "$BOARD/held"; do sleep 0.05; done
+        echo "{\\"step\\": 1, \\"return\\": $2}" > metrics.jsonl
+        """,
+    )
+    search = {"command": "sh train.sh", "grid": {"x": "uniform(0,1)"}, "seeds": 1, "confirm": 2}
+    found = cloudrl.tune(**search, budget=4)
+    url = serve()
+
+    text = shown(url, "search", "Budget: 4.0 of 4 runs, in 4 trials.")
+
+    assert f"Pick: x={found.best.params['x']}" in text
+    assert len(run_names(url, filter="score>0")) == 6
+    assert shown(url, "trials").count("<circle") == 4
+    assert "<td>2</td>" in shown(url, "verdicts", "Only fresh seeds")
+
+    study.write("../board/held", "")
+    raised = "tune --budget 6 --seeds 1 --confirm 2 --set x=uniform(0,1) -- sh train.sh"
+    study.start(*raised.split())
+    try:
+        assert "Pick" not in shown(url, "search", "Leader: ")
+    finally:
+        (study.root.parent / "board/held").unlink()
+    shown(url, "search", "in 6 trials. Pick: ")
+
+
+def test_odd_values_are_drawn_and_a_run_says_why_it_has_no_score(study, serve, monkeypatch):
+    study.script("""
+        for step in (1, 2):
+            score = float("nan") if seed == 2 else step
+            log(step=step, episodic_return=score, decayed=5e-324 * (step - 1))
+        if seed == 3:
+            raise RuntimeError("no simulator")
+    """)
+    cloudrl.submit(seeds=3)
+    url = serve()
+
+    shown(url, "runs", "exit code 1: RuntimeError: no simulator")
+    shown(url, "runs", "no score: its episodic_return diverged")
+    (diverged,) = run_names(url, filter="diverged")
+    assert "diverged" in shown(url, "run", run=diverged)
+    assert len(run_names(url, filter="runtimeerror")) == 1
+    for log in (0, 1):
+        assert "<polyline" in shown(url, "others", log=log)
+
+    monkeypatch.setattr(charts.Axis, "ticks", lambda *_: 1 / 0)
+    assert "cannot be shown: ZeroDivisionError" in shown(url, "curves", smooth=0.1)
+    assert len(run_names(url, smooth=0.1)) == 3
+
+
+def test_a_run_that_is_removed_and_submitted_again_between_readings_is_new(study, monkeypatch):
+    study.script('log(step=1, episodic_return=float(os.environ["LEVEL"]))')
+    monkeypatch.setenv("LEVEL", "1")
+    cloudrl.submit(seeds=1)
+    watching = watcher.Watcher(
+        [Locator(None, None, None, None).open_to_read(None)], ReportSettings(), ()
+    )
+    watching.update()
+    cloudrl.rm("train", confirm=lambda question: True)
+    monkeypatch.setenv("LEVEL", "2")
+    cloudrl.submit(seeds=1)
+
+    watching.update()
+
+    (run,) = watching.scene.runs.values()
+    assert run.status.metrics == {"episodic_return": 2}
+    assert list(watching.scene.results.scores.values()) == [2]
+    watching.close()
