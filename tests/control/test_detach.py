@@ -108,30 +108,14 @@ def test_wait_counts_only_the_trials_that_a_cancelled_search_began(study):
     assert (search.succeeded, search.trials) == (False, 1)
 
 
-def test_rounds_that_end_short_of_their_seeds_fail_the_wait(study):
-    study.script("log(step=1, episodic_return=seed % 3 + int(sys.argv[2]) / 2)")
-    flags = ("--set", "x=1,2", "--seeds", "5", "--max-seeds", "10")
-    study.run("submit", "--detach", *flags)
-    assert len(study.json("wait")["runs"]) > 10
+def test_a_detached_evaluation_goes_on_with_a_secret_that_was_typed_into_it(study):
+    study.script("Path('model.pt').write_text('weights')")
+    study.run("submit", "--seeds", "1")
+    study.write("test.py", "import os, sys; sys.exit(os.environ['HF_TOKEN'] != 'hf_q7Zx' * 4)")
+    flags = ("--detach", "--checkpoint", "model.pt", "--env", f"HF_TOKEN={'hf_q7Zx' * 4}")
 
-    records = study.root / ".cloudrl/study/train/submissions"
-    for later in sorted(records.iterdir())[1:]:  # as if it had been killed after the first round
-        shutil.rmtree(later)
+    study.run("evaluate", "train", *flags, "--", "python", "test.py")
 
-    assert "runs still to start" in study.run("wait", code=1).stderr
-    cloudrl.submit(grid={"x": [1]}, seeds=1)  # and a later command that needs no rounds
-    assert cloudrl.wait().succeeded
-
-
-def test_results_from_before_a_reset_that_never_began_fail_the_wait(study, caplog):
-    study.script(GATED)
-    study.write("a.yaml", "name: a\ncommand: python train.py\n")
-    cloudrl.submit(study.write("b.yaml", "name: b\ncommand: echo\n"))
-    process = process_of(study.run("submit", "--detach", "--reset", "a.yaml", "b.yaml").stderr)
-
-    assert not cloudrl.cancel("b").runs
-    assert f"`kill {process}`" in caplog.text
-    os.kill(process, signal.SIGTERM)
-
-    with pytest.raises(cloudrl.CloudrlError, match="runs still to start"):
-        cloudrl.wait("b")
+    assert "1 succeeded" in study.run("wait", "train-eval").stdout
+    stored = (path.read_bytes() for path in study.root.glob(".cloudrl/**/*.json"))
+    assert not any(b"hf_q7Zx" in text for text in stored)

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from cloudrl.control.policies.base import FailFast, Finish
+from cloudrl.control.policies.fail_fast import failing_fast
+from cloudrl.control.policies.sweep import Sweep
 from tests.state.test_run_view import PLAN, view
 
 RUN = view().run
@@ -22,7 +23,7 @@ RUN = view().run
     ],
 )
 def test_finish(planned, seen, starts_after):
-    assert [run.after for run in Finish([RUN], planned).decide(seen).start] == starts_after
+    assert [run.after for run in Sweep([RUN], planned).decide(seen).start] == starts_after
 
 
 @pytest.mark.parametrize(("created", "stopped"), [(10, ["waiting"]), (1, [])])
@@ -31,7 +32,7 @@ def test_fail_fast_heeds_only_the_failures_of_its_own_time(created, stopped):
     waiting = replace(view(ended=True), plan=plan, run=replace(RUN, id="waiting"))
     seen = [replace(view(1, "timed_out"), plan=plan), waiting]
 
-    decision = FailFast(Finish([waiting.run], []), since=5).decide(seen)
+    decision = failing_fast(Sweep([waiting.run], []).decide(seen), seen, since=5)
 
     assert decision.stop == dict.fromkeys(stopped, "--fail-fast: run r timed out")
     assert len(decision.start) == 1 - len(stopped)

@@ -11,8 +11,9 @@ from cloudrl.analysis.report import Report
 from cloudrl.analysis.spreadsheet import write_csv
 from cloudrl.analysis.study import Study
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.control.policies.search.search import add_trials
+from cloudrl.control.policies.search.stored_result import search_summary
 from cloudrl.core.errors import Refused
+from cloudrl.core.records import decode
 from cloudrl.spec.load import has_report_section, load_report_settings
 from cloudrl.spec.project import Project
 from cloudrl.spec.report_settings import ReportSettings
@@ -21,6 +22,7 @@ from cloudrl.spec.types import Region
 from cloudrl.state.cleanup import clear_up
 from cloudrl.state.locate import Locator
 from cloudrl.state.reader import StateReader
+from cloudrl.state.tuning import SearchSummary
 from cloudrl.ui.page import page
 from cloudrl.ui.paper import plot as plotting
 from cloudrl.ui.paper import table as paper_table
@@ -65,7 +67,10 @@ def report(
     study = _study(Locator(store, stack, project, region), names, settings)
     result = study.report()
     for reader, views in study.views.items():
-        if add_trials(result, reader, views):
+        data = search_summary(reader, {view.run.id: view for view in views})
+        if data and (search := decode(SearchSummary, data)).trials:
+            result.trials, result.has_best_trial = search.ranked_trials, search.has_best_trial
+            result.warnings += search.notes
             break
     stale = next((run.stale for run in result.runs if run.stale), None)
     if stale and (plot or table):

@@ -14,6 +14,7 @@ from pydantic import NonNegativeInt
 
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.control import cancel as cancelling
+from cloudrl.control.waiting import until_ended
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.store.rereading import repeated
 from cloudrl.manage.pull import Pull
@@ -22,13 +23,12 @@ from cloudrl.spec.labels import title, varying
 from cloudrl.spec.types import Region
 from cloudrl.state.cleanup import clear_up, read_and_clear_up
 from cloudrl.state.cost import added
-from cloudrl.state.drivers import give_up_on_drivers, warn_of_drivers
 from cloudrl.state.locate import Locator
 from cloudrl.state.logs import Logs
 from cloudrl.state.other_stores import warn_of_live_runs
 from cloudrl.state.overview import archive_overviews, overviews, overviews_by_owner
 from cloudrl.state.owners import Confirm
-from cloudrl.state.pace import readings
+from cloudrl.state.requests import Requests
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview, Status
 from cloudrl.state.summary import Progress, reporter, status_of, with_inventory
@@ -57,16 +57,16 @@ def status(
     repeated(lambda: warn_of_live_runs(locator, [reader], "status"))
     report = reporter(reader, progress)
     try:
-        for reading in readings(reader, may_rest=True) if watch else ():
+        for reading, _ in until_ended(reader) if watch else ():
             report(list(reading.values()))
-            if not any(view.held for view in reading.values()):
-                break
     except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
-    views = list(read_and_clear_up(reader).values())
+    planned, requests = read_and_clear_up(reader), repeated(lambda: Requests(reader))
+    views = list(requests.with_unplanned(planned).values())
     found = repeated(lambda: with_inventory(status_of(reader, views, rows), reader, views, rows))
     costs = cost_by_plan(reader, views)
-    return replace(found, spent=added(costs.values()), billed=bool(costs))
+    request = next(map(requests.status, requests.latest()), None)
+    return replace(found, spent=added(costs.values()), billed=bool(costs), request=request)
 
 
 @guarded
@@ -113,20 +113,12 @@ def cancel(
 ) -> Status:
     """Stops these runs, or all. Returns those that it stopped. `confirm` is as for `submit`."""
     locator = Locator(store, stack, project, region)
-    try:
-        reader = locator.open(name)
-    except Refused:
-        warn_of_drivers(locator.project, name)
-        give_up_on_drivers(locator.project, name)
-        raise
+    reader = locator.open(name)
     warn_of_live_runs(locator, [reader], "cancel", runs)
-    stopped = cancelling.cancel(reader, runs, confirm)
-    if not (stopped or runs):
-        warn_of_drivers(locator.project, name)
-    if not runs:
-        give_up_on_drivers(locator.project, name)
+    stopped, ended = cancelling.cancel(reader, runs, confirm)
     clear_up(reader)
-    return status_of(reader, stopped)
+    request = Requests(reader).status(ended[-1]) if ended else None
+    return replace(status_of(reader, stopped), request=request)
 
 
 @guarded

@@ -8,16 +8,15 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from cloudrl.api.background import detachable
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.api.launching import launch
 from cloudrl.compute.queues.registry import full_spec, implied_queue
-from cloudrl.control.launch import launch
 from cloudrl.control.planning.checkpoints import evaluation
 from cloudrl.control.planning.draft import draft_all
 from cloudrl.control.planning.image import image_for
 from cloudrl.control.planning.plan import Ask, choice_of, plan
 from cloudrl.control.planning.requests import from_files, with_environment, with_scoring
-from cloudrl.control.planning.resume import course_plan, plan_resume
+from cloudrl.control.planning.resume import plan_resume
 from cloudrl.core.aws import region as regions
 from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.integrations.flat import from_configs
@@ -31,7 +30,6 @@ from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress
 
 
-@detachable
 @guarded
 def submit(
     file: PathLike | Sequence[PathLike] | None = None,
@@ -91,7 +89,7 @@ def submit(
         requests = [with_scoring(each, scoring) if given else each for each in requests]
         drafts = draft_all(requests, smoke, dry_run)
         submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
-    return launch(submissions, wait, dry_run, confirm, progress, rows)
+    return launch(submissions, wait, detach, dry_run, confirm, progress, rows)
 
 
 @guarded
@@ -129,7 +127,6 @@ def evaluate(
     return submit(translate=translate, **settings)
 
 
-@detachable
 @guarded
 def resume(
     name: str | None = None,
@@ -160,11 +157,7 @@ def resume(
     reader = Locator(store, stack, project, region).open(name)
     flags = {**settings, "queue": settings.get("queue") or implied_queue(settings), "stack": stack}
     submission = plan_resume(reader, runs, flags)
-    if course := course_plan(reader, runs):
-        from cloudrl.control.policies.resume import with_course  # which loads NumPy
-
-        submission = with_course(submission, course, settings.get("parallel"))
-    return launch([submission], wait, dry_run, confirm, progress, rows)
+    return launch([submission], wait, detach, dry_run, confirm, progress, rows)
 
 
 def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:

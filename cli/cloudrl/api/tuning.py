@@ -7,9 +7,8 @@ from typing import Any, cast
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from cloudrl.api.background import detachable
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.control.launch import launch
+from cloudrl.api.launching import launch
 from cloudrl.control.planning.image import image_for
 from cloudrl.control.planning.plan import Ask, choice_of
 from cloudrl.control.planning.requests import from_files, with_environment, with_scoring
@@ -28,7 +27,6 @@ from cloudrl.state.summary import Progress
 from cloudrl.state.tuning import Tuning
 
 
-@detachable
 @guarded
 def tune(
     file: PathLike | None = None,
@@ -79,7 +77,7 @@ def tune(
     drafted, specification = draft_search(request, options, dry_run)
     image = image_for(drafted, build, dry_run)
     submission = plan_search(drafted, specification, image, choice_of(reuse, reset), ask)
-    return cast(Tuning, launch([submission], True, dry_run, approve, progress, rows))
+    return cast(Tuning, launch([submission], not detach, detach, dry_run, approve, progress, rows))
 
 
 def _sweeping(path: Path, sweep: Sweep, flags: Mapping[str, Any]) -> Request:

@@ -26,6 +26,8 @@ def cancel(name: str, runs: tuple[str, ...], as_json: bool, **where: Any) -> Non
         print_json(stopped.to_json())
     elif stopped.runs:
         print_status(stopped)
+    elif stopped.request:
+        out.print(f"{name}: cancelled. No run was under way, and no more will start.")
     else:
         out.print(
             f"{name}: nothing to cancel; no such run is queued or running in {stopped.store}."

@@ -60,9 +60,13 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
 
 
 output_options = together(json_option, debug_option)
+detach_option = flag(
+    "--detach", is_flag=True, help="Go on in the background, even after a log-out."
+)
 launch_options = together(
     flag("--dry-run", is_flag=True, help="Show the runs and requests, and change nothing."),
     flag("--wait", is_flag=True, help="On a remote queue, wait for the runs."),
+    detach_option,
     yes_option,
     output_options,
 )
@@ -75,9 +79,6 @@ submit_options = together(
     flag("--smoke", is_flag=True, help="One short run of each configuration, as NAME-smoke."),
     change_options,
     launch_options,
-)
-detach_option = flag(
-    "--detach", is_flag=True, help="Go on in the background, even after a log-out."
 )
 deleting_options = together(
     flag("--dry-run", is_flag=True, help="Say what would be freed, and delete nothing."),

@@ -11,7 +11,6 @@ from cloudrl.cli.launching import launch
 @click.command(cls=Command, keys=WHERE, marked="on_resume")
 @click.argument("name", required=False, shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
-@options.detach_option
 @options.launch_options
 def resume(name: str | None, runs: tuple[str, ...], **flags: Any) -> int:
     """Start what did not finish, with the stored code and settings.

@@ -14,7 +14,6 @@ from cloudrl.cli.launching import launch
     "--config", multiple=True, metavar="FILE", heading="RUNS", help="A flat file of parameters."
 )
 @options.build_option
-@options.detach_option
 @options.submit_options
 def submit(**flags: Any) -> int:
     """Start the runs that are missing or did not finish.

@@ -24,7 +24,6 @@ _search = partial(options.flag, heading="SEARCH")
 )
 @_search("--sweep", type=click.Path(), metavar="FILE", help="A W&B sweep file to run.")
 @options.build_option
-@options.detach_option
 @options.change_options
 @options.launch_options
 def tune(fresh: int, wait: bool, **flags: Any) -> int:

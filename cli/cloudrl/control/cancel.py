@@ -9,15 +9,17 @@ from cloudrl.core.errors import listed
 from cloudrl.core.pacing import LATE_POLL_EVERY, LONG_RUN
 from cloudrl.core.records import Plan
 from cloudrl.core.store.layout import EVERY_RUN
+from cloudrl.core.store.requests import RequestStore
 from cloudrl.spec.labels import select
 from cloudrl.state.owners import Confirm, announce, current_owner, others_runs
 from cloudrl.state.pace import readings
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
 
 log = logging.getLogger(__name__)
 
-_REASON = "stopped by `cloudrl cancel`"
+REASON = "stopped by `cloudrl cancel`"
 _LAST_UPLOAD = 30
 
 
@@ -30,13 +32,27 @@ def stop(reader: StateReader, views: Sequence[RunView], reason: str, whole_plans
         reader.queue(plan).cancel(reader.records, plan, runs)
 
 
-def cancel(reader: StateReader, names: Sequence[str], confirm: Confirm | None) -> list[RunView]:
-    """Stops the named runs, or all, and returns them once they have had their grace period."""
-    views = reader.read()
+def cancel(
+    reader: StateReader, names: Sequence[str], confirm: Confirm | None
+) -> tuple[list[RunView], list[str]]:
+    """Stops the named runs, or all and whatever would start more, and gives them their grace.
+
+    Returns the runs that it stopped, and the ids of the live requests that it ended.
+    """
+    planned, requests = reader.read(), Requests(reader)
+    views, ended = requests.with_unplanned(planned), requests.live()
     chosen = {run.id for run in select([view.run for view in views.values()], names)}
-    live = (view for id_, view in views.items() if id_ in chosen and view.held)
+    unplanned = {id_ for id_ in chosen if views[id_] is not planned.get(id_)}
+    live = [views[id_] for id_ in chosen if views[id_].held or id_ in unplanned]
     if others := others_runs(live, current_owner(reader.root)):
         announce(f"This cancels {others} in '{reader.records.name}'.", confirm)
+    unplanned = {id_ for id_ in unplanned if not views[id_].cancel_marked}
+    # A request whose lease has expired is told too, since its process may only be asleep.
+    for id_, markers in requests.markers.items():
+        for run_id in (unplanned if names else [EVERY_RUN]) if markers.is_open else ():
+            RequestStore(reader.records).cancel(id_, run_id, "it was cancelled")
+    views = reader.read()  # with any plan that was written before its controller saw that
+    chosen = chosen if names else set(views)
     marked: set[tuple[str, str]] = set()
     # Again until none is left, because two plans may have asked for the same run.
     while held := [
@@ -45,7 +61,7 @@ def cancel(reader: StateReader, names: Sequence[str], confirm: Confirm | None) -
         if id_ in chosen and view.job_alive and not view.settled
         if (view.plan.id, id_) not in marked
     ]:
-        stop(reader, held, _REASON, whole_plans=not names)
+        stop(reader, held, REASON, whole_plans=not names)
         marked |= {(view.plan.id, view.run.id) for view in held}
         views = reader.read()
 
@@ -61,10 +77,12 @@ def cancel(reader: StateReader, names: Sequence[str], confirm: Confirm | None) -
     # Another machine may have died unseen. Any that lives has had its time to stop by now.
     if unheard := [] if names else _on_other_machines(reader, known):
         for plan in unheard:
-            reader.records.cancel(plan.id, EVERY_RUN, _REASON)
+            reader.records.cancel(plan.id, EVERY_RUN, REASON)
             reader.records.close(plan.id, {})
         views = reader.read()
-    return [view for id_, view in views.items() if id_ in asked]
+    views = Requests(reader).with_unplanned(views) if unplanned else views
+    stopped = asked | {id_ for id_ in unplanned & views.keys() if views[id_].cancel_marked}
+    return [view for id_, view in views.items() if id_ in stopped], [] if names else ended
 
 
 def _on_other_machines(reader: StateReader, plans: Iterable[Plan]) -> list[Plan]:

@@ -1,182 +1,217 @@
-"""The one loop that drives runs: read the state, ask a policy, do as it says, wait."""
+"""The one loop that drives runs: read the state, ask the policy, do as it says, and wait."""
 
 import contextlib
+import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from cloudrl.compute.queues.base import Handle
-from cloudrl.compute.queues.plan_lock import present
-from cloudrl.control.cancel import stop
-from cloudrl.control.cost import check_cost, committed
-from cloudrl.control.deletion_races import secure
-from cloudrl.control.policies.base import Policy
-from cloudrl.control.submission import Lane, Submission
-from cloudrl.core.records import Plan, Run
+from cloudrl.control.dispatcher import Dispatcher
+from cloudrl.control.lease import renewing
+from cloudrl.control.policies.base import Decision, Policy
+from cloudrl.control.policies.fail_fast import failing_fast
+from cloudrl.control.policies.registry import policy_for
+from cloudrl.control.submission import Submission
+from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.store.layout import EVERY_RUN
+from cloudrl.core.store.requests import Outcome, RequestStore, Result
 from cloudrl.state.cleanup import read_and_clear_up
-from cloudrl.state.cost import Quote
 from cloudrl.state.pace import Pace
+from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
-from cloudrl.state.status import Status
-from cloudrl.state.summary import status_of
+from cloudrl.state.status import RequestStatus, Status
+from cloudrl.state.summary import Progress, reporter, status_of
+from cloudrl.state.tuning import own_runs, with_request
 
-_TURN = 0.1  # seconds to wait on all the attached plans once
+log = logging.getLogger(__name__)
+
 _LINGER = 60  # how long to wait for jobs to end once their runs have, in order to clear up
-
-
-@dataclass(frozen=True)
-class _Attached:
-    """A plan whose runs depend on this process, if only to be handed to their queue."""
-
-    lane: Lane
-    handle: Handle
-    lock: contextlib.ExitStack
+_SAVE_EVERY = 2  # the fewest seconds between two interim results
 
 
 class Controller:
-    """Drives a staged submission. A run that a policy adds goes to the first lane."""
+    """Drives one stored request, in the foreground or detached, and stores its result.
 
-    def __init__(self, submission: Submission, watch: Callable[[list[RunView]], None]) -> None:
-        self._submission = submission
-        self._reader = submission.reader
-        self._watch = watch
-        self._lanes = {run.id: lane for lane in submission.lanes for run in lane.asked}
+    It renews the lease once it is entered. `policy` replaces the one that the request names.
+    """
+
+    def __init__(
+        self, submission: Submission, progress: Progress | None, policy: Policy | None = None
+    ) -> None:
+        self.submission, self._reader = submission, submission.reader
+        self._requests = RequestStore(submission.reader.records)
+        self._dispatcher = Dispatcher(submission)
+        self._policy = policy
+        self._report = reporter(self._reader, progress and (lambda it: progress(self._told(it))))
         self._views = self._own(submission.views)
         self._is_current = False  # the views show all that this process has done
-        self._plans: list[Plan] = []
-        self._quotes: list[Quote] = []
-        self._attached: list[_Attached] = []
-        self._handles: list[Handle] = []
-        self._tried: set[tuple[str, int]] = set()
-        self._stopped: set[tuple[str, str]] = set()
+        self._since = min([time.time(), *(v.plan.created for v in self._views if v.held)])
+        self._lease = contextlib.ExitStack()
+        self._result = Result()
+        self._outcome: Outcome | None = None
+        self._has_news, self._save_at = True, 0.0
+        self._is_queued = False  # behind another controller
 
-    def drive(self, policy: Policy) -> None:
-        """Returns when no job holds a run, or the policy is done and the jobs can go on alone."""
-        pace, last_held = (
-            Pace(self._reader, 0.02 if self._submission.course else 0.1),
-            time.monotonic(),
-        )
+    def __enter__(self) -> "Controller":
+        submission = self.submission
+        lease = renewing(self._requests, submission.request, submission.project.root)
+        self._lease.enter_context(lease)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.finish(error)
+
+    def drive(self, wait: bool = True) -> None:
+        """Returns once no run is live, or without `wait` once the jobs can go on alone."""
+        dispatcher, last_busy = self._dispatcher, time.monotonic()
+        pace = Pace(self._reader, 0.02 if self.submission.adds_runs else 0.1)
         try:
             while True:
-                decision = policy.decide(self._views)
-                self._stop(decision.stop)
-                self._start(decision.start, decision.again)
-                if self._attached:
+                decision = self._decide()
+                if dispatcher.carry_out(decision, self._views):
+                    self._is_current = False
+                if dispatcher.is_needed:
                     pace.pause(self._attend)
-                elif decision.done:
+                elif not wait:
                     return
                 elif self._is_current:
-                    if decision.waits or any(view.held for view in self._views):
-                        last_held = time.monotonic()
-                    elif self._have_jobs_ended() or time.monotonic() - last_held > _LINGER:
+                    if decision.postponed or any(view.held for view in self._views):
+                        last_busy = time.monotonic()
+                    elif self._have_jobs_ended() or time.monotonic() - last_busy > _LINGER:
                         return
                     pace.pause()
                 elif pace.is_failing:
                     pace.pause()
-                # To give up on the store, as when credentials expire, would stop the attached runs.
-                with pace.reading(never_give_up=bool(self._attached)):
+                # To give up on the store, as when credentials expire, would stop the local runs.
+                with pace.reading(never_give_up=dispatcher.is_needed):
+                    self._save_progress()
                     if pace.must_read(has_acted=not self._is_current):
                         self._read()
-                    self._watch(self._views)
+                    self._report(own_runs(self._views, self._result.summary))
         finally:
-            with contextlib.ExitStack() as closing:
-                for attached in self._attached:
-                    closing.callback(self._detach, attached)
-                    closing.callback(attached.handle.close)
+            dispatcher.close()
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """Stores the final result, unless it has. `error` is what cut the work short."""
+        if self._outcome:
+            return
+        self._lease.close()
+        started, reason = len(self._dispatcher.started), None
+        if error:
+            reason = str(error).rstrip(".") or "it was interrupted"
+        elif self.is_cancelled:
+            reason = self._requests.cancel_reason(self.submission.request) or "it was cancelled"
+        summary = self._policy.summary(is_final=not reason) if self._policy else {}
+        self._result = Result(started, reason, summary)
+        is_refused = isinstance(error, Refused) and not started
+        self._outcome = "refused" if is_refused else "stopped" if reason else "done"
+        try:
+            self._requests.write_result(self.submission.request, self._result, self._outcome)
+        except (CloudrlError, OSError) as cause:  # the runs' own records are whole without it
+            log.warning("The result of '%s' could not be stored: %s", self._reader.name, cause)
 
     @property
     def has_live_jobs(self) -> bool:
         """Whether, as far as it knows, jobs would go on if this process ended."""
-        is_remote = any(lane.queue.can.remote for lane in self._submission.lanes)
-        was_started = self._started() and not self._is_current
+        is_remote = any(lane.queue.can.remote for lane in self.submission.lanes)
+        was_started = self._dispatcher.started and not self._is_current
         return is_remote and bool(was_started or any(view.held for view in self._views))
 
     def status(self, rows: int | None) -> Status:
-        """Tells how the runs stand now, and what this driver did."""
+        """Tells how the runs stand now, and what this controller did."""
         if not self._is_current:
             self._read()
-        status = status_of(self._reader, self._views, rows)
-        return replace(status, started=len(self._started()), quotes=self._quotes)
+        views = self._views
+        if self._outcome != "done":
+            views = self._own(Requests(self._reader).with_unplanned({v.run.id: v for v in views}))
+        status = status_of(self._reader, own_runs(views, self._result.summary), rows)
+        started, quotes = len(self._dispatcher.started), self._dispatcher.quotes
+        return self._told(replace(status, started=started, quotes=quotes))
+
+    @property
+    def is_cancelled(self) -> bool:
+        return EVERY_RUN in self._dispatcher.cancelled
+
+    def _decide(self) -> Decision:
+        if self.is_cancelled:
+            return Decision()
+        if not self._policy:
+            if self.submission.adds_runs and not self._take_turn():
+                return Decision(postponed=not self.is_cancelled)
+            self._policy = policy_for(self.submission)
+        return failing_fast(self._policy.decide(self._views), self._views, self._since)
+
+    def _take_turn(self) -> bool:
+        """Tells whether it may begin. Policies that add runs drive an experiment one at a time."""
+        requests, own = Requests(self._reader), self.submission.request
+        self._dispatcher.note_cancels(requests.markers)
+        rivals = {
+            id_: markers
+            for id_, markers in requests.markers.items()
+            if id_ != own and markers.policy != "sweep" and markers.is_open
+            if id_ < own or markers.has_begun
+        }
+        if rivals and not rivals.keys().isdisjoint(requests.live()):
+            if not self._is_queued:
+                name = self._reader.name
+                log.info("Another command drives '%s'. This one goes on once that has ended.", name)
+            self._is_queued = True
+            return False
+        for id_ in rivals:  # in case its process was only asleep
+            reason = "another command took it up, or started it over with --reset"
+            self._requests.cancel(id_, EVERY_RUN, reason)
+        if self._is_queued:
+            self._read()
+        return not self.is_cancelled
 
     def _read(self) -> None:
-        self._views = self._own(read_and_clear_up(self._reader))
+        self.submission.views = read_and_clear_up(self._reader)
+        before, self._views = self._views, self._own(self.submission.views)
+        if _progress_of(before) != _progress_of(self._views):
+            self._has_news = True
+            # `cancel` marks the request before it stops any run, so no policy sees those stop.
+            if self.submission.adds_runs or any(view.cancel_marked for view in self._views):
+                self._dispatcher.note_cancels(self._requests.listing())
         self._is_current = True
 
-    def _started(self) -> set[str]:
-        return set().union(*(handle.started for handle in self._handles))
-
-    def _own(self, views: dict[str, RunView]) -> list[RunView]:
-        return [
-            view for id_, view in views.items() if self._submission.course or id_ in self._lanes
-        ]
-
-    def _start(self, runs: Sequence[Run], again: bool) -> None:
-        by_lane: dict[Lane, list[Run]] = {}
-        started = self._started() if runs and not again else ()
-        for run in runs:
-            if run.id not in started and (run.key, run.after) not in self._tried:
-                lane = self._lanes.setdefault(run.id, self._submission.lanes[0])
-                by_lane.setdefault(lane, []).append(run)
-        for lane, due in by_lane.items():
-            # Lanes on this machine take turns, since each would fill it.
-            if lane.queue.can.remote or all(each.lane is lane for each in self._attached):
-                self._launch(lane, due)
-
-    def _launch(self, lane: Lane, runs: list[Run]) -> None:
-        # A search numbers its runs' generations itself.
-        due = runs if lane.settings.is_search else [*map(self._submission.retired.unretired, runs)]
-        part = lane if due == lane.to_start else replace(lane, to_start=due)
-        records = self._reader.records
-        self._quotes += part.quotes
-        # A course's runs may end far short of their quotes, so what they did cost is counted.
-        is_course = self._submission.course and part.quotes
-        check_cost(
-            [*committed(self._reader, self._views), *part.quotes] if is_course else self._quotes,
-            [part],
-        )
-        self._tried |= {(run.key, run.after) for run in runs}
-        self._is_current = False
-        plan = part.plan()
-        with contextlib.ExitStack() as lock:
-            descriptor = lock.enter_context(present(records, plan))
-            self._reader.write_plan(plan)
-            secure(self._submission, plan)
-            self._plans.append(plan)
-            handle = lane.queue.start(records, plan, descriptor)
-            self._handles.append(handle)
-            if not lane.queue.can.remote or not handle.wait(0):
-                self._attached.append(_Attached(lane, handle, lock.pop_all()))
-
-    def _stop(self, reasons: Mapping[str, str]) -> None:
-        by_reason: dict[tuple[str, str], list[RunView]] = {}
-        for view in self._views:
-            if view.run.id in reasons and (view.plan.id, view.run.id) not in self._stopped:
-                self._stopped.add((view.plan.id, view.run.id))
-                by_reason.setdefault((view.plan.id, reasons[view.run.id]), []).append(view)
-        for (plan, _), views in by_reason.items():
-            settled = sum(view.settled for view in self._views if view.plan.id == plan)
-            is_whole = settled + len(views) == len(views[0].plan.runs)
-            stop(self._reader, views, reasons[views[0].run.id], whole_plans=is_whole)
-            self._is_current = False
+    def _save_progress(self) -> None:
+        """Stores what a policy that adds runs has decided so far."""
+        is_due = self._has_news and time.monotonic() >= self._save_at
+        if is_due and self._policy and self.submission.adds_runs:
+            self._has_news, self._save_at = False, time.monotonic() + _SAVE_EVERY
+            summary = self._policy.summary(is_final=False)
+            self._result = Result(len(self._dispatcher.started), None, summary)
+            try:
+                self._requests.write_result(self.submission.request, self._result, None)
+            except OSError as error:  # a full disk must not stop the runs that are under way
+                log.warning(
+                    "The progress of '%s' could not be stored: %s", self._reader.name, error
+                )
 
     def _attend(self, seconds: float) -> bool:
-        """Waits until a plan is done with this process, which it tells, or for that long."""
-        deadline = time.monotonic() + seconds
-        turn = seconds if len(self._attached) == 1 else _TURN / len(self._attached)
-        while not (ended := [each for each in self._attached if each.handle.wait(turn)]):
-            if len(self._attached) == 1 or time.monotonic() >= deadline:
-                break
-        for attached in ended:
-            self._detach(attached)
-        return bool(ended)
+        if has_ended := self._dispatcher.wait(seconds):
+            self._is_current = False
+        return has_ended
 
-    def _detach(self, attached: _Attached) -> None:
-        self._attached.remove(attached)
-        self._is_current = False
-        attached.lock.close()
+    def _own(self, views: dict[str, RunView]) -> list[RunView]:
+        everything = self.submission.adds_runs
+        return [view for id_, view in views.items() if everything or id_ in self._dispatcher.lanes]
 
     def _have_jobs_ended(self) -> bool:
         """Tells whether the jobs of our plans have, and of others' that have no run but ours."""
-        plans = {view.plan.id: view.plan for view in self._views}.values()
-        others = (plan for plan in plans if all(run.id in self._lanes for run in plan.runs))
-        return all(map(self._reader.has_ended, (*self._plans, *others)))
+        plans, lanes = {view.plan.id: view.plan for view in self._views}, self._dispatcher.lanes
+        others = (plan for plan in plans.values() if all(run.id in lanes for run in plan.runs))
+        return all(map(self._reader.has_ended, (*self._dispatcher.plans, *others)))
+
+    def _told(self, status: Status) -> Status:
+        """Adds to a status how the request stands."""
+        submission, result = self.submission, self._result
+        state = {None: "running", "done": "done"}.get(self._outcome, "stopped")
+        request = RequestStatus.of(
+            submission.request, submission.policy, state, result.reason, result.summary
+        )
+        return with_request(status, request, result.summary)
+
+
+def _progress_of(views: Sequence[RunView]) -> list[object]:
+    return [(view.state, view.attempts, view.cancel_marked) for view in views]

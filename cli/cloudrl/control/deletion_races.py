@@ -1,10 +1,20 @@
 """Keeps a plan that has just been written from starting beside an `rm` or `gc` that missed it."""
 
+import logging
+import time
+from collections.abc import Collection
+
 from cloudrl.control.submission import Submission
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Plan
-from cloudrl.core.store.layout import EVERY_RUN
-from cloudrl.manage.deletion.gc import has_collected, stop_collecting
+from cloudrl.core.store.archives import tar_key
+from cloudrl.core.store.layout import EVERY_RUN, SUBMISSION_ID
+from cloudrl.core.store.root import Store
+from cloudrl.state.removed_runs import FOLDER, GC_FLAG, GC_PREFIX
+
+log = logging.getLogger(__name__)
+
+_TIME_TO_STOP = 15  # seconds, after which a `gc` that has not stopped is taken to be dead
 
 
 def secure(submission: Submission, plan: Plan) -> None:
@@ -12,7 +22,7 @@ def secure(submission: Submission, plan: Plan) -> None:
     records = submission.reader.records
     try:
         _check_not_removed(submission, plan)
-        _restore_archives(submission, plan)
+        restore_archives(submission, plan)
     except Refused:
         records.mark_removed(plan.id, EVERY_RUN)
         records.close(plan.id, {})
@@ -28,11 +38,12 @@ def _check_not_removed(submission: Submission, plan: Plan) -> None:
         )
 
 
-def _restore_archives(submission: Submission, plan: Plan) -> None:
+def restore_archives(submission: Submission, plan: Plan) -> None:
+    """Stores again any of a stored plan's archives that a `gc` took before it saw the plan."""
     reader, store, needed = submission.reader, submission.reader.records.store, _archives(plan)
     retired = submission.retired
-    if has_collected(store, needed, retired.first_listing, retired.listing):
-        stop_collecting(store, needed, retired.listing)
+    if _has_collected(store, needed, retired.first_listing, retired.listing):
+        _stop_collecting(store, needed, retired.listing)
         staged = {each.id: each for each in submission.archives if each.id in needed}
         reader.map(lambda archive: archive.save(store), staged.values())
     submission.archives = [each for each in submission.archives if each.id not in needed]
@@ -43,3 +54,38 @@ def _archives(plan: Plan) -> set[str]:
     files = (file for run in plan.runs for file in run.checkpoint_files)
     named = {settings.code, settings.repository, *settings.inputs.values(), *(f[1] for f in files)}
     return {name for name in named if name and "/" not in name}
+
+
+def _has_collected(
+    store: Store, archives: Collection[str], before: set[str], now: set[str]
+) -> bool:
+    """Tells whether a `gc` may have worked between two listings of the folder of removals."""
+    if any(n.startswith(GC_PREFIX) and (n.endswith(".json") or n not in before) for n in now):
+        return True
+    # On a full disk it leaves no mark there. Its flag goes only after what it deletes.
+    looked_for = map(tar_key, archives) if store.backend.local_path("") else ()
+    return bool(_flags(store)) or not all(map(store.backend.exists, looked_for))
+
+
+def _stop_collecting(store: Store, archives: Collection[str], listing: set[str]) -> None:
+    """Returns once no `gc` can delete these archives, which a plan named before that listing."""
+    lists = (f"{FOLDER}/{n}" for n in listing if n.startswith(GC_PREFIX) and n.endswith(".json"))
+    threats = [key for key in lists if not (store.read(key, set) or set()).isdisjoint(archives)]
+    for key in (*threats, *_flags(store)):
+        log.info("Waiting for `cloudrl gc`, which was about to delete files that these runs need.")
+        store.backend.write(f"{key}.stop", b"")
+        deadline = time.monotonic() + _TIME_TO_STOP
+        while store.backend.exists(key):
+            if time.monotonic() > deadline:  # the next submission need not wait
+                if key in threats:
+                    store.write(key, [])
+                else:
+                    store.backend.delete([key, f"{key}.stop"])
+                break
+            time.sleep(0.2)
+
+
+def _flags(store: Store) -> list[str]:
+    root = store.backend.local_path("")
+    names = (path.name for path in root.glob(GC_FLAG.format("*"))) if root else ()
+    return [name for name in names if SUBMISSION_ID.search(name)]

@@ -1,132 +1,125 @@
-"""Takes a command's submissions from their plans to their end: checks, stages and drives them."""
+"""Takes a command's submissions from their plans to their end: checks, stores and drives them."""
 
 import contextlib
 import logging
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cloudrl.control.controller import Controller
 from cloudrl.control.cost import check_cost, committed, confirm_cost
-from cloudrl.control.policies.base import FailFast, Finish
-from cloudrl.control.stage import stage
+from cloudrl.control.policies.registry import policy_for
+from cloudrl.control.stage import stage, store_request
 from cloudrl.control.submission import Lane, Submission
 from cloudrl.core.errors import CloudrlError
 from cloudrl.integrations.wandb.settings import key_notice
-from cloudrl.state.drivers import driving
 from cloudrl.state.owners import Confirm, announce
-from cloudrl.state.run_view import RunView
-from cloudrl.state.status import Status
-from cloudrl.state.summary import Progress, reporter
+from cloudrl.state.status import RequestStatus, Status
+from cloudrl.state.summary import Progress
+from cloudrl.state.tuning import with_request
 
 log = logging.getLogger(__name__)
 
 
-def launch(
-    submissions: Sequence[Submission],
-    wait: bool,
-    dry_run: bool,
-    confirm: Confirm | None,
-    progress: Progress | None,
-    rows: int | None,
-) -> Status:
-    """Starts the runs, and waits for those on this machine; with `wait`, for all."""
-    lanes = [lane for submission in submissions for lane in _to_pay_for(submission)]
-    quotes = [quote for lane in lanes for quote in lane.quotes]
-    courses = [each for each in submissions if each.course and quotes]
-    spent = [q for each in courses for q in committed(each.reader, list(each.views.values()))]
-    check_cost([*spent, *quotes], lanes)
-    for trespass in filter(None, (submission.trespass for submission in submissions)):
-        announce(trespass, None if dry_run else confirm)
-    if dry_run:
-        for submission in submissions:
-            _announce_key(submission, "would be")
-            if submission.course:
-                first = replace(submission.lanes[0], to_start=submission.course.first_runs())
-                submission.lanes = [first]
-        preview = Status.joined([_described(each, each.preview(rows)) for each in submissions])
-        return replace(preview, quotes=quotes) if courses else preview
+def preview(submissions: Sequence[Submission], rows: int | None) -> Status:
+    """Tells what a command would start, and changes nothing."""
+    lanes = _check(submissions, confirm=None)
+    statuses = []
+    for each in submissions:
+        _announce_key(each, "would be")
+        if not each.adds_runs:
+            statuses.append(each.preview(rows))
+            continue
+        policy = policy_for(each)
+        each.lanes = [replace(each.lanes[0], to_start=policy.first_runs())]
+        status = replace(each.preview(rows), quotes=[q for lane in lanes for q in lane.quotes])
+        summary = policy.summary(is_final=False)
+        request = RequestStatus.of("", each.policy, "running", None, summary)
+        statuses.append(replace(with_request(status, request, summary), request=None))
+    return Status.joined(statuses)
 
+
+def prepare(submissions: Sequence[Submission], confirm: Confirm | None) -> None:
+    """Asks any questions, and stores the requests with all that their runs need."""
+    lanes = _check(submissions, confirm)
     if confirm:
         confirm_cost(lanes, confirm)
-    with contextlib.ExitStack() as presence:
-        for each in submissions:  # before any output, which may go to a file of the project
-            stage(each)
-            asked = [] if each.course else [*each.asked, *each.to_start]  # a course finds its own
-            presence.enter_context(driving(each.project, each.reader.records.name, asked))
-            if each.course:
-                each.course.begin()
-        return _drive(submissions, wait, progress, rows)
+    for each in submissions:  # before any output, which may go to a file of the project
+        stage(each)
+    for each in submissions:
+        store_request(each)
+        _announce(each)
+    if sum(each.needs_controller for each in submissions) > 1:
+        log.info("On this machine the experiments take turns, each until its runs have ended.")
 
 
-def _drive(
+def drive(
     submissions: Sequence[Submission], wait: bool, progress: Progress | None, rows: int | None
 ) -> Status:
-    drivers = {each: Controller(each, _reporter(each, progress)) for each in submissions}
-    remote = [each for each in submissions if each.remote and not each.course]
-    here = [each for each in submissions if each not in remote]  # which need this process
-    if len(here) > 1:
-        log.info("On this machine the experiments take turns, each until its runs have ended.")
-    held = (view for each in submissions for view in each.views.values() if view.held)
-    began = min([time.time(), *(view.plan.created for view in held)])
-
-    def finish(submission: Submission, wait: bool) -> None:
-        policy = submission.course or Finish(submission.asked, submission.to_start, wait)
-        drivers[submission].drive(FailFast(policy, since=began))
-
-    def status(submission: Submission, is_final: bool = True) -> Status:
-        found = replace(
-            drivers[submission].status(rows), detached=submission in remote and not wait
-        )
-        return _described(submission, found, is_final)
-
+    """Starts the runs of stored requests, and waits for those that need it; with `wait`, all."""
+    controllers = [Controller(each, progress) for each in submissions]
+    remote = [each for each in controllers if not each.submission.needs_controller]
     try:
-        for submission in (*remote, *here):  # remote runs then go on meanwhile
-            _announce(submission)
-            finish(submission, wait=submission in here)
-            submission.lanes[-1].queue.sweep(submission.reader.records)
-        for submission in remote if wait else ():
-            finish(submission, wait=True)
-        return Status.joined([status(submission) for submission in submissions])
+        with contextlib.ExitStack() as driving:
+            for controller in controllers:
+                driving.enter_context(controller)
+            _take_turns(controllers, remote, wait)
+        left = [] if wait else [each for each in remote if not each.is_cancelled]
+        return Status.joined([replace(it.status(rows), detached=it in left) for it in controllers])
+    except KeyboardInterrupt:
+        if progress:
+            for controller in controllers:
+                progress(controller.status(rows))
+        raise
     except CloudrlError as error:
-        live = [each.reader.records.name for each in submissions if drivers[each].has_live_jobs]
+        live = [each.submission.reader.name for each in controllers if each.has_live_jobs]
         if not live:
             raise
         # No refusal, even if that is what it was: something has been started.
         raise CloudrlError(
             f"{error}\nThe jobs go on. Follow them with `cloudrl status {live[0]} --watch`."
         ) from error
-    except KeyboardInterrupt:
-        if progress:
-            for submission in submissions:
-                progress(status(submission, is_final=False))
-        raise
+
+
+def _take_turns(controllers: list[Controller], remote: list[Controller], wait: bool) -> None:
+    """Starts the remote runs first, so that they go on while the others have their turns."""
+    for controller in (*remote, *(each for each in controllers if each not in remote)):
+        submission = controller.submission
+        controller.drive(wait=controller not in remote)
+        submission.lanes[-1].queue.sweep(submission.reader.records)
+        if controller not in remote or not wait:
+            controller.finish()
+    for controller in remote if wait else ():
+        controller.drive()
+        controller.finish()
+
+
+def _check(submissions: Sequence[Submission], confirm: Confirm | None) -> list[Lane]:
+    """Checks the cost, and tells of other people's runs. Returns the lanes to be paid for."""
+    lanes = [lane for submission in submissions for lane in _to_pay_for(submission)]
+    quotes = [quote for lane in lanes for quote in lane.quotes]
+    growing = [each for each in submissions if each.adds_runs and quotes]
+    spent = [q for each in growing for q in committed(each.reader, list(each.views.values()))]
+    check_cost([*spent, *quotes], lanes)
+    for trespass in filter(None, (submission.trespass for submission in submissions)):
+        announce(trespass, confirm)
+    return lanes
 
 
 def _to_pay_for(submission: Submission) -> list[Lane]:
-    course, first = submission.course, submission.lanes[0]
-    return [replace(first, to_start=course.prospects())] if course else submission.lanes
-
-
-def _described(submission: Submission, status: Status, is_final: bool = False) -> Status:
-    return submission.course.describe(status, is_final) if submission.course else status
-
-
-def _reporter(
-    submission: Submission, progress: Progress | None
-) -> Callable[[Sequence[RunView]], None]:
-    return reporter(
-        submission.reader, progress and (lambda status: progress(_described(submission, status)))
-    )
+    if not submission.adds_runs:
+        return submission.lanes
+    return [replace(submission.lanes[0], to_start=policy_for(submission).possible_runs())]
 
 
 def _announce(submission: Submission) -> None:
-    if submission.course and not submission.to_start:
+    if submission.description:
+        log.info("%s: %s", submission.reader.name, submission.description)
+    if submission.adds_runs and not submission.to_start:
         return
     count, asked = len(submission.to_start), len(submission.asked)
     queues = ", ".join({lane.queue.name: 0 for lane in submission.lanes})
     what = f"starting {count} of {asked} runs on {queues}" if count else "nothing to start"
-    log.info("%s: %s", submission.reader.records.name, what)
+    log.info("%s: %s", submission.reader.name, what)
     for quote in submission.quotes:
         log.info("%s", quote)
     _announce_key(submission, "is")

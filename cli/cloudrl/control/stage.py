@@ -10,9 +10,12 @@ from cloudrl.control.planning.companions import of_path
 from cloudrl.control.submission import Lane, Submission
 from cloudrl.core.records import Run
 from cloudrl.core.store.inputs import download
+from cloudrl.core.store.layout import new_submission_id
 from cloudrl.core.store.paths import remove, scratch_folder
+from cloudrl.core.store.requests import RequestStore
 from cloudrl.spec.snapshot.archive import Archive, snapshot_input
 from cloudrl.state.cleanup import read_and_clear_up
+from cloudrl.state.leases import new_lease
 from cloudrl.state.recent import remember
 
 
@@ -23,7 +26,8 @@ def stage(submission: Submission) -> None:
     for archive in submission.archives:
         archive.save(records.store)
     for lane in submission.lanes:
-        lane.to_start = _with_stored_checkpoints(lane, submission.archives)
+        runs = _with_stored_checkpoints(lane, submission.archives)
+        lane.to_start = submission.with_free_keys(runs)
     queue = submission.lanes[-1].queue
     remember(submission.project, records, queue.region, queue.description.get("stack"))
     if len(submission.reused) > 1:
@@ -31,6 +35,13 @@ def stage(submission: Submission) -> None:
     _relabel(submission)
     # A killed command's containers must end before their runs start again.
     submission.views = read_and_clear_up(submission.reader, submission.views)
+
+
+def store_request(submission: Submission) -> None:
+    """Stores what was asked, under a lease of this process."""
+    requests, submission.request = RequestStore(submission.reader.records), new_submission_id()
+    requests.write_lease(submission.request, new_lease(submission.project.root))
+    requests.write_request(submission.record())
 
 
 def _relabel(submission: Submission) -> None:

@@ -6,15 +6,16 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from cloudrl.compute.queues.base import Layout, Queue
 from cloudrl.compute.queues.plan_lock import lock_outside_store
-from cloudrl.control.policies.base import Course
 from cloudrl.core.records import Plan, Run, Settings
 from cloudrl.core.store.layout import ExperimentStore, new_submission_id
+from cloudrl.core.store.requests import PolicyName, RequestRecord
 from cloudrl.spec.project import Project
 from cloudrl.spec.snapshot.archive import Archive
-from cloudrl.spec.typed_secrets import by_reference, passing_typed_secrets
+from cloudrl.spec.typed_secrets import by_reference, passing_typed_secrets, plan_by_reference
 from cloudrl.state.cost import Quote
 from cloudrl.state.reader import StateReader
 from cloudrl.state.removed_runs import Retired
@@ -45,10 +46,12 @@ class Lane:
         matters = cost == "priced" or (cost == "unknown" and self.settings.max_cost is not None)
         return [Quote.of(self.plan())] if matters and self.to_start else []
 
-    def plan(self) -> Plan:
+    def plan(self, request: str | None = None) -> Plan:
         """Makes the record of the runs to start, under a new id."""
         id_, order = new_submission_id(), self._breadth_first()
-        settings, runs = by_reference(self.settings, self.to_start)  # a course makes its own runs
+        settings, runs = by_reference(
+            self.settings, self.to_start
+        )  # a policy may make its own runs
         return Plan(
             id=id_,
             created=time.time(),
@@ -60,6 +63,7 @@ class Lane:
             jobs=[[order[place] for place in job] for job in self.layout.jobs],
             hourly=self.layout.hourly,
             owner=self.owner,
+            request=request,
         )
 
     def _breadth_first(self) -> list[int]:
@@ -72,7 +76,7 @@ class Lane:
 
 @dataclass(eq=False)
 class Submission:
-    """One experiment's part of a command, planned and checked, with nothing done yet."""
+    """One experiment's part of a command, planned and checked. It is stored as a request."""
 
     project: Project
     reader: StateReader
@@ -81,14 +85,44 @@ class Submission:
     archives: list[Archive] = field(default_factory=list)  # to store; kept until a plan names them
     reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
     trespass: str | None = None  # what it does to other people's runs, in a sentence
-    course: Course | None = None  # its runs go to the first lane
+    policy: PolicyName = "sweep"
+    options: dict[str, Any] = field(default_factory=dict)  # the policy's settings, as JSON data
+    description: str | None = None  # of the policy, for the user
+    request: str = ""  # its id, once it is stored
 
     def __post_init__(self) -> None:
         self.retired = Retired(self.reader.records)  # as it was when the runs were planned
 
+    @classmethod
+    def of(cls, request: RequestRecord, reader: StateReader) -> "Submission":
+        """Makes again the submission that a stored request records."""
+        views, lanes = reader.read(), []
+        for plan, ids in zip(map(plan_by_reference, request.lanes), request.asked, strict=True):
+            known = {id_: view.run for id_, view in views.items()} | {r.id: r for r in plan.runs}
+            asked, queue = [known[id_] for id_ in ids if id_ in known], reader.queue(plan)
+            owner = plan.owner or ""
+            lanes.append(Lane(reader.records, owner, queue, plan.settings, asked, plan.runs))
+        policy: dict[str, Any] = {"policy": request.policy, "options": request.options}
+        return cls(Project(reader.root), reader, views, lanes, request=request.id, **policy)
+
+    def record(self) -> RequestRecord:
+        plans = [lane.plan(self.request) for lane in self.lanes]
+        asked = [[run.id for run in lane.asked] for lane in self.lanes]
+        return RequestRecord(self.request, self.policy, self.options, plans, asked)
+
+    def with_free_keys(self, runs: list[Run]) -> list[Run]:
+        """Moves runs that `rm` took to their next keys. A search numbers its runs itself."""
+        return runs if self.policy == "search" else [*map(self.retired.unretired, runs)]
+
     @property
-    def remote(self) -> bool:
-        return all(lane.queue.can.remote for lane in self.lanes)
+    def adds_runs(self) -> bool:
+        """Whether its policy adds runs as results come in, and so follows all the experiment's."""
+        return self.policy != "sweep"
+
+    @property
+    def needs_controller(self) -> bool:
+        """Whether its work stops if its controller does."""
+        return self.adds_runs or not all(lane.queue.can.remote for lane in self.lanes)
 
     @property
     def asked(self) -> list[Run]:

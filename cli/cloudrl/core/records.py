@@ -156,7 +156,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Plan:
-    """One submission: written before anything starts, and never changed."""
+    """Runs that are handed to a queue together. It is written first, and never changed."""
 
     id: str
     created: float
@@ -168,6 +168,7 @@ class Plan:
     jobs: list[list[int]]  # the runs that each job holds, as indexes into `runs`
     hourly: list[float] | None = None  # USD for a job, on the cheapest and the dearest host
     owner: str | None = None  # who submitted it
+    request: str | None = None  # the id of the request that it serves
 
     @property
     def start_order(self) -> list[int]:

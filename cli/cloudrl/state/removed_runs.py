@@ -15,6 +15,8 @@ from cloudrl.core.store.layout import ExperimentStore, new_submission_id
 
 # Flat, and shared with `gc`, so that one request lists all that concerns a plan.
 FOLDER = "_removed"
+GC_PREFIX = "gc."  # begins the names of its announcements there
+GC_FLAG = "_gc.{}.json"  # announces any archive, on a disk too full for a list or a new folder
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,27 @@ class RunStatus:
 
 
 @dataclass(frozen=True)
+class RequestStatus:
+    """How the work that one command asked for stands."""
+
+    id: str
+    policy: str  # sweep, rounds or search
+    state: str  # running, done, stopped, or lost if its controller has died
+    reason: str | None  # why it stopped
+    result: dict[str, Any]  # what its policy has decided
+
+    @classmethod
+    def of(
+        cls, id_: str, policy: str, state: str, reason: str | None, summary: dict[str, Any]
+    ) -> "RequestStatus":
+        return cls(id_, policy, state, reason, summary.get("result", {}))
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.state in ("stopped", "lost")
+
+
+@dataclass(frozen=True)
 class Status:
     """An experiment's runs, and what a call did with them."""
 
@@ -64,6 +85,7 @@ class Status:
     detached: bool = False  # the call started runs, or found them, and did not wait
     experiments: list["Status"] = field(default_factory=list)  # if it is of several
     remaining: float | None = None  # seconds until its last run ends, estimated
+    request: RequestStatus | None = None  # the latest that drove these runs
 
     @classmethod
     def joined(cls, statuses: Sequence["Status"]) -> "Status":
@@ -82,11 +104,16 @@ class Status:
 
     @property
     def succeeded(self) -> bool:
+        """Whether every run has, and no more were due."""
+        parts = (each.request for each in self.experiments or [self])
+        if any(each and each.policy != "sweep" and each.is_cut_short for each in parts):
+            return False
         return all(run.state in FINISHED for run in self.runs)
 
     def to_json(self) -> dict[str, Any]:
         runs, quotes = ([vars(each) for each in items] for items in (self.runs, self.quotes))
         data = {**vars(self), "runs": runs, "quotes": quotes}
+        data["request"] = self.request and vars(self.request)
         parts = [each.to_json() for each in data.pop("experiments")]
         return data | {"experiments": parts} if parts else data
 

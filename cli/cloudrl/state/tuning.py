@@ -1,9 +1,12 @@
-"""What `tune` returns."""
+"""What `tune` returns, and how that is read from a search's stored result."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cloudrl.state.status import Status
+from cloudrl.core.records import decode
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import RequestStatus, Status
 
 
 @dataclass(frozen=True)
@@ -64,3 +67,46 @@ def no_effect(axes: list[str]) -> str:
         f"No value of {' or '.join(axes)} is best: trials with other values gave identical curves. "
         "Check that the script reads it."
     )
+
+
+@dataclass(frozen=True)
+class SearchSummary:
+    """What a search stores as its result."""
+
+    result: dict[str, Any]  # the fields that `Tuning` adds to a status
+    generation: int  # of its runs
+    succeeded: int  # how many of them had
+    trials: list[dict[str, Any]]  # the best first
+    has_pick: bool
+    has_best_trial: bool
+    scores: dict[str, float]  # by run id
+    notes: list[str]  # for a report
+
+    @property
+    def ranked_trials(self) -> list[Trial]:
+        return [decode(Trial, trial) for trial in self.trials]
+
+    def tuning(self, status: Status) -> Tuning:
+        picks = {key: _pick(self.result[key]) for key in ("best", "defaults")}
+        return decode(Tuning, vars(status) | self.result | picks)
+
+
+def with_request(status: Status, request: RequestStatus, summary: dict[str, Any]) -> Status:
+    """Adds a request to a status, which for a search makes a `Tuning` of it."""
+    status = replace(status, request=request)
+    if request.policy != "search":
+        return status
+    tuning = decode(SearchSummary, summary).tuning(status) if summary else Tuning(**vars(status))
+    if request.is_cut_short and not tuning.succeeded:
+        return replace(tuning, problem=request.reason, remedy=None)
+    return tuning
+
+
+def own_runs(views: Sequence[RunView], summary: dict[str, Any]) -> list[RunView]:
+    """Leaves out the runs of an earlier search, which a reset has replaced."""
+    generation = summary.get("generation")
+    return [view for view in views if generation in (None, view.run.generation)]
+
+
+def _pick(data: dict[str, Any] | None) -> Pick | None:
+    return decode(Pick, data | {"ci": data["ci"] and tuple(data["ci"])}) if data else None

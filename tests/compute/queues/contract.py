@@ -13,8 +13,8 @@ from cloudrl.control.planning.draft import draft
 from cloudrl.control.planning.image import image_for
 from cloudrl.control.planning.plan import plan
 from cloudrl.control.planning.requests import from_files
-from cloudrl.control.policies.base import Decision
-from cloudrl.control.stage import stage
+from cloudrl.control.policies.base import Decision, Policy
+from cloudrl.control.stage import stage, store_request
 from cloudrl.state.locate import Locator
 
 
@@ -22,11 +22,14 @@ def listing(records):
     return records.backend.times("study")
 
 
-class OneThenAnother:
+class OneThenAnother(Policy):
     """Starts the second run while the first goes, and stops the first when the second is done."""
 
     def __init__(self, first, second):
         self._first, self._second = first, second
+
+    def first_runs(self):
+        return [self._first]
 
     def decide(self, runs):
         states = {view.run.id: view.state for view in runs}
@@ -62,11 +65,12 @@ class Contract:
         drafted = draft(request, smoke=False, dry_run=False)
         submission = plan(drafted, image_for(drafted, build=False, dry_run=False), None, None)
         stage(submission)
-        driver = Controller(submission, watch=lambda views: None)
+        store_request(submission)
 
-        driver.drive(OneThenAnother(*submission.asked))
+        with Controller(submission, None, OneThenAnother(*submission.asked)) as controller:
+            controller.drive()
 
-        first, second = driver.status(rows=None).runs
+        first, second = controller.status(rows=None).runs
         assert (first.state, second.state) == ("cancelled", "succeeded")
         assert "outrun" in first.reason
 

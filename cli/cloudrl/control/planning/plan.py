@@ -20,6 +20,7 @@ from cloudrl.spec.identity import with_other_id
 from cloudrl.spec.stored_params import typed_params
 from cloudrl.state.owners import current_owner, others_runs
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,8 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
             "running, so they cannot be reset. "
             f"Run `cloudrl cancel {draft.records.name}` first."
         )
+    if choice == "reset":
+        _check_not_driven(reader)
     if choice == "reset" and any(view.attempts for view in known):
         log.info("%s: after the reset, the earlier runs are %s", reader.name, reader.next_archive())
     starts = (_to_start(run, views.get(run.id), reset=choice == "reset") for run in draft.runs)
@@ -93,6 +96,16 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
             f"This joins {name}, which has {others}. To keep apart, give --name or --project."
         )
     return submission
+
+
+def _check_not_driven(reader: StateReader) -> None:
+    """Refuses to reset the runs that a live search, or rounds, decide by."""
+    requests = Requests(reader)
+    if any(requests.markers[id_].policy != "sweep" for id_ in requests.live()):
+        raise Refused(
+            f"A command is still at work on '{reader.name}', so it cannot be reset. "
+            f"Run `cloudrl cancel {reader.name}` first."
+        )
 
 
 def _under_own_id(run: Run, views: dict[str, RunView]) -> Run:

@@ -18,8 +18,10 @@ from cloudrl.spec.experiment import Experiment, Resources
 from cloudrl.spec.labels import select
 from cloudrl.spec.load import load_experiment
 from cloudrl.spec.project import Project
+from cloudrl.spec.typed_secrets import plan_by_reference
 from cloudrl.state.owners import current_owner, others_runs
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
 
 _PACING = {"parallel", "fail_fast"}
@@ -27,36 +29,46 @@ _PACING = {"parallel", "fail_fast"}
 
 def plan_resume(reader: StateReader, names: Sequence[str], flags: Mapping[str, Any]) -> Submission:
     """Plans a lane for each queue and settings. `flags` are keys that beat the stored ones."""
-    project, views = Project(reader.root), reader.read()
-    if (course := course_plan(reader, names)) and course.settings.is_search:
+    project, planned, requests = Project(reader.root), reader.read(), Requests(reader)
+    views = requests.with_unplanned(planned)
+    growing = None if names else _last_growing_plan(reader, requests)
+    is_search, parallel = growing and growing.settings.is_search, flags.get("parallel")
+    if is_search:
         flags = {**flags, "parallel": None, "fail_fast": None}  # the tuner does the pacing
     changes = load_experiment(project, None, {**flags, "command": "-"})
-    keys = {plan.id: encode([plan.queue, plan.settings]) for plan in reader.plans}
+    plans = {view.plan.id: view.plan for view in views.values()}
+    keys = {plan.id: encode([plan.queue, plan.settings]) for plan in plans.values()}
     alike: dict[bytes, list[RunView]] = {}
     for run in select([view.run for view in views.values()], names):
         alike.setdefault(keys[views[run.id].plan.id], []).append(views[run.id])
 
     owner, lanes = current_owner(project.root), []
-    for runs in [list(views.values())] if course else alike.values():
-        plan = course or runs[0].plan
+    for runs in [list(views.values())] if growing else alike.values():
+        plan = growing or runs[0].plan
         to_start = [view.continued(view.run) for view in runs if view.can_start]
         queue, settings = reader.queue(plan), plan.settings
-        if to_start or course:
+        if to_start or growing:
             queue = _queue(reader, plan, changes)
             settings = _settings(reader, plan, changes, queue)
         lanes.append(Lane(reader.records, owner, queue, settings, [v.run for v in runs], to_start))
-    submission = Submission(project, reader, views, lanes)
+    submission = Submission(project, reader, planned, lanes)
     if others := others_runs((views[run.id] for run in submission.to_start), owner):
         submission.trespass = f"This takes up {others} in '{reader.records.name}'."
+    if is_search:
+        from cloudrl.control.policies.search.plan import resumed_search  # which loads NumPy
+
+        return resumed_search(submission, requests, parallel)
+    if growing:
+        submission.policy, submission.options = "rounds", requests.options("rounds") or {"runs": []}
     return submission
 
 
-def course_plan(reader: StateReader, names: Sequence[str]) -> Plan | None:
-    """Finds the last plan of a search or of rounds, which go on unless runs are named."""
-    plans = (
-        plan for plan in reversed(reader.plans) if plan.settings.is_search or plan.settings.rounds
-    )
-    return None if names else next(plans, None)
+def _last_growing_plan(reader: StateReader, requests: Requests) -> Plan | None:
+    """Finds the queue and settings of the latest search or rounds, if the experiment has any."""
+    if (id_ := next(requests.latest("search", "rounds"), None)) and (it := requests.record(id_)):
+        return plan_by_reference(it.lanes[0])
+    plans = reversed(reader.plans)
+    return next((plan for plan in plans if plan.settings.is_search or plan.settings.rounds), None)
 
 
 def _queue(reader: StateReader, plan: Plan, changes: Experiment) -> Queue:
@@ -115,8 +127,10 @@ def _with_found_secrets(reader: StateReader, plan: Plan) -> Settings:
     """Counts the W&B key as found in an older plan, which does not say if it was asked for."""
     records = reader.records
     key = records.submission_key(plan.id, "plan.json")
-    if WANDB_KEY not in plan.settings.secrets or records.store.read(
-        key, lambda data: "found_secrets" in data["settings"]
+    if (
+        plan.request
+        or WANDB_KEY not in plan.settings.secrets
+        or records.store.read(key, lambda data: "found_secrets" in data["settings"])
     ):
         return plan.settings
     return replace(plan.settings, found_secrets=[WANDB_KEY])

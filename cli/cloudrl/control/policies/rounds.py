@@ -3,27 +3,27 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 from cloudrl.analysis.sequential import Rounds
 from cloudrl.analysis.significance import FEWEST_SEEDS
 from cloudrl.analysis.study import Study
 from cloudrl.control.planning.draft import Draft, draft
 from cloudrl.control.planning.plan import Ask, Choice, plan
-from cloudrl.control.policies.base import Decision, Finish
+from cloudrl.control.policies.base import Decision, Policy
+from cloudrl.control.policies.sweep import Sweep
 from cloudrl.control.submission import Submission
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.records import Run, decode
-from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.spec.expand import seeds_of
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.spec.request import Request
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
-from cloudrl.state.status import Status
 
 log = logging.getLogger(__name__)
 
-_RUNS = "rounds.json"
 _START_ANEW = "Give a new --name, and fresh seeds with --seed-start."
 
 
@@ -57,7 +57,8 @@ def plan_rounds(
     drafted: Draft, image: str | None, choice: Choice | None, ask: Ask | None
 ) -> Submission:
     records, rounds = drafted.records, Rounds(**drafted.settings.rounds or {})
-    views, stored = StateReader(records, drafted.request.project.root).read(), stored_runs(records)
+    reader = StateReader(records, drafted.request.project.root)
+    views, stored = reader.read(), _runs_in(Requests(reader).options("rounds") or {"runs": []})
     if choice != "reset" and any(view.held or view.state == "succeeded" for view in views.values()):
         earlier = next(
             (v.plan.settings.rounds for v in views.values() if v.plan.settings.rounds), None
@@ -77,45 +78,39 @@ def plan_rounds(
     due = rounds.seeds[: rounds.looks[0]]
     known = [run for run in drafted.runs if run.seed in due or run.id in views]
     submission = plan(replace(drafted, runs=known), image, choice, ask)
-    return with_rounds(submission, drafted.runs)
-
-
-def with_rounds(submission: Submission, runs: list[Run]) -> Submission:
-    submission.course = AddSeeds(submission, runs)
+    submission.policy, submission.options = "rounds", {"runs": [*map(asdict, drafted.runs)]}
+    submission.description = f"seeds in rounds, with a look at {', '.join(map(str, rounds.looks))}"
     return submission
 
 
-def stored_runs(records: ExperimentStore) -> list[Run]:
-    runs = records.store.read(
-        records.policy_key(_RUNS), lambda data: [decode(Run, r) for r in data]
-    )
-    return runs or []
+def _runs_in(options: dict[str, Any]) -> list[Run]:
+    return [decode(Run, run) for run in options["runs"]]
 
 
-class AddSeeds:
-    def __init__(self, submission: Submission, runs: list[Run]) -> None:
-        self._submission, self._runs = submission, runs
+class AddSeeds(Policy):
+    """Runs a round of seeds, looks at the report, and adds seeds where a verdict is in doubt."""
+
+    def __init__(self, submission: Submission) -> None:
+        self._submission, self._runs = submission, _runs_in(submission.options)
         self._settings = submission.lanes[0].settings
         self._rounds = Rounds(**self._settings.rounds or {})
         self._judged: object = None
-
-    def prospects(self) -> list[Run]:
-        asked = {run.id for run in self._submission.asked}
-        return [*self._submission.to_start, *(run for run in self._runs if run.id not in asked)]
+        self._looks: list[dict[str, int]] = []
 
     def first_runs(self) -> list[Run]:
         return self._submission.to_start
 
-    def begin(self) -> None:
-        records = self._submission.reader.records
-        records.store.write(records.policy_key(_RUNS), self._runs)
-        looks = ", ".join(map(str, self._rounds.looks))
-        log.info("%s: seeds in rounds, with a look at %s", records.name, looks)
+    def possible_runs(self) -> list[Run]:
+        asked = {run.id for run in self._submission.asked}
+        return [*self._submission.to_start, *(run for run in self._runs if run.id not in asked)]
+
+    def summary(self, is_final: bool) -> dict[str, Any]:
+        return {"result": {"looks": self._looks}}
 
     def decide(self, runs: Sequence[RunView]) -> Decision:
         ours = {run.id for run in self._runs}
         views = {view.run.id: view for view in runs if view.run.id in ours}
-        decision = Finish(self._runs, self._submission.to_start).decide(list(views.values()))
+        decision = Sweep(self._runs, self._submission.to_start).decide(list(views.values()))
         has_ended = all(view.settled and view.state != "cancelled" for view in views.values())
         seen = [(view.run.key, view.attempts) for view in views.values()]
         if decision.start or not has_ended or seen == self._judged:
@@ -126,9 +121,6 @@ class AddSeeds:
         return Decision(
             [r for r in self._runs if r.id not in views and r.seed in due.get(r.configuration, ())]
         )
-
-    def describe(self, status: Status, is_final: bool) -> Status:
-        return status
 
     def _wanted(self, views: list[RunView]) -> dict[str, int]:
         """Asks the report how many seeds each configuration should have for its next look."""
@@ -146,6 +138,7 @@ class AddSeeds:
                 wanted[key] = max(wanted.get(key, 0), each.next_seeds or 0)
         decided = sum(each.winner is not None for each in report.comparisons)
         in_doubt = sum(bool(each.next_seeds) for each in report.comparisons)
+        self._looks.append({"runs": len(views), "decided": decided, "in_doubt": in_doubt})
         log.info(
             "Of %d comparisons, %d have a winner and %d get more seeds.",
             len(report.comparisons),

@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 
 
 class FolderBackend:
+    region: str | None = None
+
     def __init__(self, root: str) -> None:
         self.calls = 0  # for metadata so far, roughly
         self._root = FollowedFolder(root)

@@ -137,7 +137,7 @@ class ExperimentStore:
         return f"{self._prefix}/jobs/{submission}"
 
     def policy_key(self, name: str) -> str:
-        """Locates a record of a policy that adds runs as results come in."""
+        """Locates what a policy keeps from one request to the next, such as a search's journal."""
         return f"{self._prefix}/policy/{name}"
 
     def record_reuse(self, snapshots: set[str]) -> None:

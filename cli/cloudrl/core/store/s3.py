@@ -31,6 +31,7 @@ class S3Backend:
             raise Refused(f"'{url}' names no bucket. Write s3://BUCKET or s3://BUCKET/PREFIX.")
         self._prefix = prefix.strip("/")
         self._s3: S3Client = aws.client("s3")
+        self.region: str | None = self._s3.meta.region_name
         self._large_upload = threading.Lock()  # one at a time, since each holds over 50 MB
 
     def url(self, key: str = "") -> str:

@@ -9,7 +9,7 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -25,16 +25,13 @@ from cloudrl.manage.deletion.full_disk import has_room_for, set_flag
 from cloudrl.manage.deletion.own_files import OWN_DRAFT, is_own_archive
 from cloudrl.manage.deletion.references import ARCHIVE, READS_AT_ONCE, archives_in_use
 from cloudrl.state.freed import Garbage, in_units
-from cloudrl.state.removed_runs import FOLDER
+from cloudrl.state.removed_runs import FOLDER, GC_FLAG, GC_PREFIX
 
 log = logging.getLogger(__name__)
 
 DAY = 24 * 3600
-_OWN = "gc."  # begins the names of its files in the folder of removals
 _OWN_NAME = re.compile(rf"gc\.{SUBMISSION_ID.pattern}\.json(\.stop|\.done)?")
-_FLAG = "_gc.{}.json"  # announces any archive, on a disk too full for a list or a new folder
 _BATCH = 100  # archives to delete between two looks for a request to stop
-_TIME_TO_STOP = 15  # seconds, after which a `gc` that has not stopped is taken to be dead
 _LONGEST_PAUSE = 3600  # seconds without a write, after which a draft is no upload under way
 
 Files = dict[str, list[Entry]]  # by the name of their archive or draft
@@ -51,39 +48,6 @@ def collect(
         get_consent(fact, confirm, [(store.backend, OBJECTS) for store, _ in due])
         return [_sweep(store, garbage, files, older_than) for store, garbage, files in found]
     return [replace(garbage, dry_run=dry_run) for _, garbage, _ in found]
-
-
-def has_collected(store: Store, archives: Collection[str], before: set[str], now: set[str]) -> bool:
-    """Tells whether a `gc` may have worked between two listings of the folder of removals."""
-    if any(n.startswith(_OWN) and (n.endswith(".json") or n not in before) for n in now):
-        return True
-    # On a full disk it leaves no mark there. Its flag goes only after what it deletes.
-    looked_for = map(tar_key, archives) if store.backend.local_path("") else ()
-    return bool(_flags(store)) or not all(map(store.backend.exists, looked_for))
-
-
-def stop_collecting(store: Store, archives: Collection[str], listing: set[str]) -> None:
-    """Returns once no `gc` can delete these archives, which a plan named before that listing."""
-    lists = (f"{FOLDER}/{n}" for n in listing if n.startswith(_OWN) and n.endswith(".json"))
-    threats = [key for key in lists if not (store.read(key, set) or set()).isdisjoint(archives)]
-    for key in (*threats, *_flags(store)):
-        log.info("Waiting for `cloudrl gc`, which was about to delete files that these runs need.")
-        store.backend.write(f"{key}.stop", b"")
-        deadline = time.monotonic() + _TIME_TO_STOP
-        while store.backend.exists(key):
-            if time.monotonic() > deadline:  # the next submission need not wait
-                if key in threats:
-                    store.write(key, [])
-                else:
-                    store.backend.delete([key, f"{key}.stop"])
-                break
-            time.sleep(0.2)
-
-
-def _flags(store: Store) -> list[str]:
-    root = store.backend.local_path("")
-    names = (path.name for path in root.glob(_FLAG.format("*"))) if root else ()
-    return [name for name in names if SUBMISSION_ID.search(name)]
 
 
 def _survey(store: Store, older_than: float) -> tuple[Garbage, Files]:
@@ -154,14 +118,14 @@ def _sweep(store: Store, agreed: Garbage, files: Files, older_than: float) -> Ga
 def _announced(store: Store, archives: list[str]) -> Iterator[str]:
     """Announces that these may be deleted, and gives the key of the announcement."""
     backend, id_ = store.backend, new_submission_id()
-    key = f"{FOLDER}/{_OWN}{id_}.json"
+    key = f"{FOLDER}/{GC_PREFIX}{id_}.json"
     if has_room_for(partial(store.write, key, archives)):
         try:
             yield key
         finally:
             _withdraw(store, key)
         return
-    key = _FLAG.format(id_)
+    key = GC_FLAG.format(id_)
     indexes = [Path(backend.url(index_key(name))) for name in archives]  # no run reads one
     spare = [path for path in indexes if path.exists() and path.with_suffix(".tar").exists()]
     if not (flag := set_flag(Path(backend.url(key)), spare)):

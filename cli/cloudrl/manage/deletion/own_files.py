@@ -10,12 +10,14 @@ from cloudrl.core.store.archives import index_key, tar_key
 from cloudrl.core.store.backend import Entry, Missing
 from cloudrl.core.store.folder import DRAFT
 from cloudrl.core.store.layout import STATE_KEY, SUBMISSION_ID, ExperimentStore
+from cloudrl.core.store.requests import FILE_NAME as REQUEST_FILE
+from cloudrl.core.store.requests import RequestStore
 from cloudrl.core.store.root import FORMAT_KEY, Store
 from cloudrl.spec.snapshot.archive import Archive
 from cloudrl.spec.snapshot.index import FORMAT
 from cloudrl.state.removed_runs import Retired
 
-FOLDERS = ("submissions", "state", "runs", "jobs", "policy", "reused", "imported")
+FOLDERS = ("submissions", "state", "runs", "jobs", "requests", "policy", "reused", "imported")
 OWN_DRAFT = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}")
 
 # An experiment's files by their folder, and then by the run, plan or record that they are of.
@@ -49,6 +51,7 @@ def own_files(records: ExperimentStore, listing: Listing, plans: Sequence[Plan])
         "state": STATE_KEY.pattern,
         "imported": r"[0-9a-f]{16}(\.[0-9a-f]+){1,3}",
         "reused": r"[0-9a-f]{32}\.[0-9a-f]{32}",
+        "requests": REQUEST_FILE.pattern,
         "policy": _policy_names(records, listing["policy"], plans),
     }
 
@@ -80,6 +83,7 @@ def _policy_names(records: ExperimentStore, present: Collection[str], plans: Seq
         )
 
     is_search = any(plan.settings.is_search for plan in plans) or has("search.json", "task_keys")
+    is_search |= any(each.policy == "search" for each in RequestStore(records).listing().values())
     has_rounds = any(plan.settings.rounds for plan in plans) or has("rounds.json", "base_params")
     search = [r"search\.json", r"search-\d+/\d{6,}\.json"]
     return "|".join(search * is_search + [r"rounds\.json"] * has_rounds)

@@ -10,6 +10,8 @@ from typing import Any
 
 from cloudrl.core.records import Plan
 from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.requests import FOLDER as REQUESTS
+from cloudrl.core.store.requests import RequestStore
 from cloudrl.core.store.root import Store
 
 ARCHIVE = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
@@ -41,7 +43,7 @@ def experiments_of(store: Store, project: str) -> list[ExperimentStore]:
 
 
 def plan_texts(records: ExperimentStore) -> Iterator[str]:
-    """Yields each plan as JSON, less the runs that were removed."""
+    """Yields each unfinished request as JSON, and each plan less the runs that were removed."""
 
     def text(submission: str, data: dict[str, Any]) -> str:
         runs = zip(Plan.decode(data).runs, data["runs"], strict=True)
@@ -49,7 +51,13 @@ def plan_texts(records: ExperimentStore) -> Iterator[str]:
         return json.dumps(data | {"runs": kept}, ensure_ascii=False)
 
     if records.backend.local_path(""):  # where a plain listing skips what it may not open
-        list(records.backend.entries(records.key("submissions")))
+        for folder in ("submissions", REQUESTS):
+            list(records.backend.entries(records.key(folder)))
+    requests = RequestStore(records)  # first, since a request ends after its plans are written
+    for id_, request in requests.listing().items():
+        if request.is_unfinished:
+            key = requests.key(id_, "request", request.policy)
+            yield records.store.read(key, partial(json.dumps, ensure_ascii=False)) or ""
     markers = records.submissions()
     for submission in markers:
         key = records.submission_key(submission, "plan.json")

@@ -23,17 +23,16 @@ from cloudrl.manage.deletion.full_disk import has_room_for
 from cloudrl.manage.deletion.making_room import make_room
 from cloudrl.manage.deletion.own_files import FOLDERS, linked_experiment, list_files, own_files
 from cloudrl.spec.labels import select
-from cloudrl.spec.project import Project
 from cloudrl.state.cleanup import clear_up, read_and_clear_up
-from cloudrl.state.drivers import drivers_of
 from cloudrl.state.freed import Removal, counted, in_units
 from cloudrl.state.owners import current_owner
 from cloudrl.state.reader import StateReader
 from cloudrl.state.removed_runs import FOLDER, Retired
+from cloudrl.state.requests import Requests
 
 log = logging.getLogger(__name__)
 
-_OF_THE_WHOLE = ("policy", "reused", "imported")
+_OF_THE_WHOLE = ("requests", "policy", "reused", "imported")
 _LONGEST_START = 3600  # seconds between a submission's lock and its plan
 
 
@@ -72,7 +71,7 @@ class Remover:
         self._emptied = list(filter(self._is_emptied, self._plans))
         self._check_not_live()
         self._check_owners({None, current_owner(reader.root), *owners})
-        self._check_course()
+        self._check_policy()
         self._stranded = self._check_dependents()
 
     def preview(self) -> Removal:
@@ -157,7 +156,7 @@ class Remover:
                 f"{len(live)} of these runs {'is' if len(live) == 1 else 'are'} still queued or "
                 f"running, so nothing was removed. Wait, or run `cloudrl cancel {name}` first."
             )
-        if self._is_whole and drivers_of(Project(self._reader.root), name).are_live:
+        if self._is_whole and Requests(self._reader).live():
             raise Refused(
                 f"A command is still at work on '{name}', so nothing was removed. "
                 f"Run `cloudrl wait {name}` or `cloudrl cancel {name}` first."
@@ -175,7 +174,7 @@ class Remover:
             flags = shlex.join(word for owner in others for word in ("--owner", owner))
             raise Refused(f"This would remove {whose}. If you mean to, add {flags}.")
 
-    def _check_course(self) -> None:
+    def _check_policy(self) -> None:
         """Refuses to take from a search or rounds the results that they decided by."""
         for view in () if self._is_whole else self._views.values():
             settings, name = view.plan.settings, self._records.name
@@ -219,7 +218,7 @@ class Remover:
             records.backend.delete([record])
             raise
         clear_up(self._reader)  # a plan's secrets and containers are found only by the plan
-        self._delete_course()  # at once: a search whose runs are hidden would run its journal again
+        self._delete_decisions()  # at once, or a search would run its hidden runs again
         self._mark()
 
     def _record_on_a_full_disk(self) -> bool:
@@ -233,7 +232,7 @@ class Remover:
                 f"The disk is too full to remove {counted(len(left), 'run')} of these. Delete a "
                 "few files elsewhere on it, and give this command again."
             )
-        self._delete_course()
+        self._delete_decisions()
         if has_room_for(self._record):
             read_and_clear_up(StateReader(records, self._reader.root))  # in case that had failed
             return True
@@ -249,7 +248,7 @@ class Remover:
         if any(self._is_whole or run.key in self._keys for plan in new for run in plan.runs):
             raise self._submitted_to()
 
-    def _delete_course(self) -> None:
+    def _delete_decisions(self) -> None:
         for folder in _OF_THE_WHOLE if self._is_whole else ():
             self._delete_files(folder, self._stored[folder])
 

@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from cloudrl.analysis.study import Study
-from cloudrl.control.policies.search.result import standing
-from cloudrl.control.policies.search.search import Search, specification_of
+from cloudrl.control.policies.search.stored_result import search_summary
 from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.records import decode
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.estimates import with_estimates
@@ -18,6 +18,7 @@ from cloudrl.state.parents import Parents
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
+from cloudrl.state.tuning import SearchSummary
 from cloudrl.ui.live.dashboard_state import DashboardState, Results, SearchProgress, WatchedRun
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,6 @@ class Experiment:
         self.reader, self._spool = reader, spool
         self.views: dict[str, RunView] = {}
         self._fed: dict[str, object] = {}  # how each ended run stood when its feed caught up
-        self._search: Search | None = None
 
     def read(self) -> None:
         before, views = self.views, self.reader.read()
@@ -43,7 +43,7 @@ class Experiment:
             # What the reader keeps may be of a run that was removed, and since submitted again.
             fresh = StateReader(self.reader.records, self.reader.root)
             fresh.archive, fresh.feeds = self.reader.archive, self.reader.feeds
-            self.reader, self._search, views = fresh, None, fresh.read()
+            self.reader, views = fresh, fresh.read()
         feeds = {}
         for id_, view in views.items():
             # A later plan may have replaced the run's earlier attempts, as an import does.
@@ -65,27 +65,11 @@ class Experiment:
             self._fed[view.run.id] = _standing(view)
 
     def search(self) -> SearchProgress | None:
-        records = self.reader.records
-        if not (specification := specification_of(self.reader)):
+        if not (data := search_summary(self.reader, self.views)):
             return None
-        if not self._search or self._search.specification != specification:
-            self._search = Search(self.reader, specification)
-        search = self._search
-        search.follow(self.views)
-        status = Status(records.name, records.project, records.store.url, [])
-        # The pick is not stored, so the race is replayed. It stands once it lacks no run.
-        strategy = search.strategy
-        strategy.pick = None
-        if strategy.next_step(room=0):
-            strategy.pick = None
-        sign = 1 if search.settings.maximises else -1
-        scores = {
-            search.runs[key].id: sign * outcome.score
-            for key, outcome in search.history.outcomes.items()
-            if outcome.score is not None
-        }
-        tuning = standing(search, status, None)
-        return SearchProgress(tuning, search.trials(), strategy.pick is not None, scores)
+        summary, records = decode(SearchSummary, data), self.reader.records
+        tuning = summary.tuning(Status(records.name, records.project, records.store.url, []))
+        return SearchProgress(tuning, summary.ranked_trials, summary.has_pick, summary.scores)
 
 
 def _goes_on(before: RunView, now: RunView | None) -> bool:
@@ -143,6 +127,9 @@ class Watcher:
         views = [view for each in self._experiments for view in each.views.values()]
         shown = [(view.run.key, _standing(view)) for view in views]
         parents = [Parents(each.reader).plans_of(each.views.values()) for each in self._experiments]
+        searches = list(filter(None, (each.search() for each in self._experiments)))
+        if searches != self.scene.results.searches:  # a result is stored after its runs have ended
+            self.scene = replace(self.scene, results=replace(self.scene.results, searches=searches))
         if (shown, parents) == self._shown and not any(view.held for view in views):
             if self.scene.problem:
                 self.scene = replace(self.scene, problem=None)
@@ -191,12 +178,7 @@ class Watcher:
         self.scene = scene
 
     def _results(self, study: Study) -> Results:
-        try:
-            searches = list(filter(None, (each.search() for each in self._experiments)))
-        except CloudrlError as error:
-            if error.transient:
-                raise
-            return Results(refusal=str(error))
+        searches = self.scene.results.searches
         if not any(v.state == "succeeded" for e in self._experiments for v in e.views.values()):
             return Results(refusal="No run has succeeded yet.", searches=searches)
         try:

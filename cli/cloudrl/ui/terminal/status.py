@@ -73,6 +73,8 @@ def print_status(
         (problems_to or console).print(line)
     for note in usage.oversized_requests(status.runs):
         (problems_to or console).print(tables.plain(note, "yellow"))
+    if (request := status.request) and request.is_cut_short and not status.succeeded:
+        (problems_to or console).print(tables.plain(f"The work stopped: {request.reason}.", "red"))
     if status.billed:
         so_far = f"{span(status.spent)}, without {NOT_COUNTED}" if status.spent else "unknown"
         console.print(f"Cost so far: {so_far}.")
@@ -92,7 +94,9 @@ def print_outcome(whole: Status, as_json: bool, columns: Sequence[str]) -> None:
             continue
         print_status(status, console, problems_to=err, columns=columns)
         _print_checkpoints(status, console)
-        if any(run.held for run in status.runs) or (isinstance(status, Tuning) and status.detached):
+        is_driven = status.request and status.request.state == "running"
+        is_lost = status.request and status.request.state == "lost"
+        if is_driven or (any(run.held for run in status.runs) and not is_lost):
             err.print(f"\nThe runs go on. `cloudrl view {name}` shows them, `cloudrl wait {name}`")
             err.print(f"waits for them, and `cloudrl cancel {name}` stops them.")
         elif not status.succeeded:

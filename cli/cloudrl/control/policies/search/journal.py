@@ -12,8 +12,8 @@ from cloudrl.control.policies.search.proposer import Method
 from cloudrl.control.policies.search.strategy import Design
 from cloudrl.core.pruning import Pruning
 from cloudrl.core.records import decode, encode
-from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,14 @@ class Specification:
     generation: int = 0  # how often the search was started over
     nested: list[str] = field(default_factory=list)  # a sweep's parameters that hold others
 
-
-def stored_specification(records: ExperimentStore) -> Specification | None:
-    def parse(data: dict[str, Any]) -> Specification:
-        return decode(Specification, data | {"design": decode(Design, data["design"])})
-
-    return records.store.read(records.policy_key("search.json"), parse)
+    @classmethod
+    def decode(cls, data: dict[str, Any]) -> "Specification":
+        return decode(cls, data | {"design": decode(Design, data["design"])})
 
 
-def store_specification(records: ExperimentStore, specification: Specification) -> None:
-    records.store.write(records.policy_key("search.json"), specification)
+def stored_specification(requests: Requests) -> Specification | None:
+    options = requests.options("search")
+    return Specification.decode(options) if options else None
 
 
 class Journal:

@@ -1,5 +1,6 @@
 """Plans a search: a new one, or one that the store has. It changes nothing."""
 
+import json
 import logging
 import math
 from dataclasses import dataclass, replace
@@ -15,20 +16,23 @@ from cloudrl.control.policies.search.proposer import check_installed
 from cloudrl.control.policies.search.search import Search
 from cloudrl.control.policies.search.space import Space, task_keys
 from cloudrl.control.policies.search.strategy import Design
-from cloudrl.control.policies.search.tuner import Tuner
+from cloudrl.control.policies.search.tuner import runs_at_once
 from cloudrl.control.submission import Submission
 from cloudrl.core.errors import Refused
+from cloudrl.core.records import encode
 from cloudrl.integrations.wandb.sweep import Sweep
 from cloudrl.spec.expand import seeds_of
 from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.labels import VARIANT
 from cloudrl.spec.names import name_for
+from cloudrl.spec.parsing import MOST_RUNS
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.spec.request import Request
 from cloudrl.spec.stored import defining_keys, free_text, to_data
 from cloudrl.spec.typed_secrets import TypedSecrets, references_in
 from cloudrl.spec.variants import variants_of
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +106,7 @@ def plan_search(
     drafted: Draft, asked: Specification, image: str | None, choice: Choice | None, ask: Ask | None
 ) -> Submission:
     reader = StateReader(drafted.records, drafted.request.project.root)
-    views, stored, name = reader.read(), stored_specification(drafted.records), drafted.records.name
+    views, stored, name = reader.read(), stored_specification(Requests(reader)), reader.name
     if views and not stored:
         raise Refused(f"'{name}' has runs that are no search's. Give the search another --name.")
     concealed = asked.experiment
@@ -145,17 +149,41 @@ def plan_search(
         asked = replace(asked, experiment=concealed)
     unused = submission.retired.unused_generation()
     generation = stored.generation + (choice == "reset") if stored else unused
-    return with_tuner(submission, replace(asked, generation=generation))
+    return _as_search(submission, replace(asked, generation=generation))
 
 
-def with_tuner(submission: Submission, specification: Specification) -> Submission:
-    """Hands a submission's one lane to a tuner, which starts and restarts all its runs."""
+def resumed_search(
+    submission: Submission, requests: Requests, parallel: int | str | None
+) -> Submission:
+    """Has a resumed submission go on with the search that the store has."""
+    if not (stored := stored_specification(requests)):
+        raise Refused(
+            f"The store has lost the search of '{submission.reader.name}'. "
+            "Give its `tune` command again."
+        )
+    if parallel is not None and not (str(parallel).isdigit() and int(parallel)):
+        raise Refused(f"--parallel takes a number of runs, not '{parallel}'.")
+    return _as_search(submission, replace(stored, parallel=int(parallel)) if parallel else stored)
+
+
+def _as_search(submission: Submission, specification: Specification) -> Submission:
+    """Leaves all the runs of a submission's one lane to a tuner, which starts and restarts them."""
     check_installed()
-    search = Search(submission.reader, specification, proposes=True)
-    search.space.learn_secrets(submission.lanes[0].settings)
-    search.follow(submission.views)
+    budget = specification.design.budget
+    if budget > MOST_RUNS:
+        raise Refused(
+            f"A budget of {budget:g} runs is over the limit of {MOST_RUNS:,}. "
+            "A search makes its pick as its budget ends, so give a --budget such as 64; "
+            "the same command with a larger one goes on from there."
+        )
     lane = replace(submission.lanes[0], asked=[], to_start=[])
-    submission.lanes, submission.course = [lane], Tuner(search, lane, submission.views)
+    axes = ", ".join(Search(submission.reader, specification).space.axes)
+    submission.lanes, submission.policy = [lane], "search"
+    submission.options = json.loads(encode(specification))
+    submission.description = (
+        f"a search of {axes} on {lane.queue.name}, with a budget of {budget:g} runs, "
+        f"{runs_at_once(specification, lane)} at a time"
+    )
     return submission
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cloudrl.control.policies.search.history import Key
 from cloudrl.core.records import FINISHED
-from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
+from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.state.full_disk import lacked_room
 from cloudrl.state.run_view import RunView
 
@@ -19,7 +19,6 @@ class Restarts:
         self._found = {key: view.plan.id for key, view in views.items() if not view.held}
         self._has_worked = any(view.state == "succeeded" for view in views.values())
         self._starts: dict[Key, set[int]] = {}  # the number of attempts before each
-        self._cancelled: dict[str, bool] = {}  # by plan
         self._lacked_room: dict[tuple[Key, int, str | None], bool] = {}  # by attempt and mark
 
     def note_start(self, key: Key, view: RunView | None) -> None:
@@ -53,11 +52,3 @@ class Restarts:
         if is_old:
             return False
         return not view.abandoned or view.attempts in starts or len(starts) >= _MOST_STARTS
-
-    def is_cancelled(self, views: Mapping[Key, RunView]) -> bool:
-        """Tells whether the whole search was cancelled meanwhile, and not only some runs."""
-        for key, view in views.items():
-            plan = view.plan.id
-            if view.cancel_marked and self._found.get(key) != plan and plan not in self._cancelled:
-                self._cancelled[plan] = self._records.cancel_reason(plan, EVERY_RUN) is not None
-        return any(self._cancelled.values())

@@ -1,5 +1,6 @@
 """Sums a search up: its leader so far, or its pick with the score on fresh seeds."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,6 +17,7 @@ from cloudrl.analysis.submit_line import submit_line
 from cloudrl.control.policies.search.history import DEFAULTS, Key
 from cloudrl.control.policies.search.search import Search
 from cloudrl.control.submission import Lane
+from cloudrl.core.records import encode
 from cloudrl.integrations.wandb.sweep import (
     CONFIG_VARIABLE,
     config_of,
@@ -27,15 +29,48 @@ from cloudrl.spec.typed_secrets import concealed
 from cloudrl.spec.values import Value
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
-from cloudrl.state.tuning import Pick, Tuning
+from cloudrl.state.tuning import Pick, SearchSummary, Tuning, no_effect
 
 _LATER_SEEDS = 1000  # past the fresh ones, so that the next experiment repeats none
 
 
-def standing(search: Search, status: Status, problem: str | None) -> Tuning:
-    """Adds to a status the budget that is used, and the leader."""
-    design, strategy = search.design, search.strategy
-    own, best = {run.id for run in search.runs.values()}, None
+def summarise(
+    search: Search, views: Mapping[str, RunView], problem: str | None, lane: Lane | None
+) -> dict[str, Any]:
+    """Makes a search's result as JSON data. Given its `lane`, it takes the search to have ended."""
+    own, trials, strategy = search.views_of(views), search.trials(), search.strategy
+    sign = 1 if search.settings.maximises else -1
+    outcomes = search.history.outcomes.items()
+    scores = {search.runs[k].id: sign * it.score for k, it in outcomes if it.score is not None}
+    tuning = _standing(search, problem)
+    if lane:
+        tuning = _concluded(search, tuning, own, lane)
+    objection = strategy.doubt(is_final=True) if trials else None
+    better = "higher" if search.settings.objective.maximises else "lower"
+    notes = [
+        "Only fresh seeds are compared, and not those that did the choosing. The search ranked "
+        f"its trials by {search.history.facts.metric or 'the return'}, where {better} is better."
+    ]
+    if objection:
+        notes.append(f"No trial is best, as {objection.cause}. {objection.remedy}")
+    elif trials and trials[0].score is not None and (idle := search.idle_axes(trials[0].number)):
+        notes.append(no_effect(idle))
+    summary = SearchSummary(
+        result={k: v for k, v in vars(tuning).items() if k not in Status.__dataclass_fields__},
+        generation=search.specification.generation,
+        succeeded=sum(view.state == "succeeded" for view in own.values()),
+        trials=[vars(trial) for trial in trials],
+        has_pick=strategy.pick is not None,
+        has_best_trial=not objection,
+        scores=scores,
+        notes=notes,
+    )
+    return dict(json.loads(encode(summary)))
+
+
+def _standing(search: Search, problem: str | None) -> Tuning:
+    """Tells how much of the budget is used, and which trial leads."""
+    design, strategy, records, best = search.design, search.strategy, search.reader.records, None
     ranked = [] if strategy.objection else strategy.ranked(strategy.finishers(), design.seeds)
     for leader in ranked[:1]:
         trial = leader if strategy.pick is None else strategy.pick
@@ -43,7 +78,7 @@ def standing(search: Search, status: Status, problem: str | None) -> Tuning:
         best = Pick(params, fmean(search.scores(trial, design.seeds)), trial=trial)
         best = replace(best, no_effect=search.idle_axes(trial))
     return Tuning(
-        **vars(replace(status, runs=[run for run in status.runs if run.id in own])),
+        *(records.name, records.project, records.store.url, []),
         budget=design.budget,
         budget_used=search.spent,
         trials=len(search.history.trials),
@@ -56,14 +91,14 @@ def standing(search: Search, status: Status, problem: str | None) -> Tuning:
     )
 
 
-def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane: Lane) -> Tuning:
+def _concluded(search: Search, tuning: Tuning, views: Mapping[Key, RunView], lane: Lane) -> Tuning:
     """Adds the pick's score on fresh seeds, and any verdict against the defaults."""
     design, pick = search.design, search.strategy.pick
     if pick is None or tuning.best is None:
-        return _without_pick(search, tuning)
+        return _without_pick(search, tuning, views)
     fresh = {
         key: view
-        for key, view in search.views_of(views).items()
+        for key, view in views.items()
         if key.seed in design.fresh and key.trial in (pick, DEFAULTS)
     }
     report = _score_together(search, fresh)
@@ -98,9 +133,9 @@ def concluded(search: Search, tuning: Tuning, views: Mapping[str, RunView], lane
     )
 
 
-def _without_pick(search: Search, tuning: Tuning) -> Tuning:
+def _without_pick(search: Search, tuning: Tuning, views: Mapping[Key, RunView]) -> Tuning:
     if tuning.problem:
-        is_unread = tuning.metric is None and any(run.state == "succeeded" for run in tuning.runs)
+        is_unread = tuning.metric is None and any(v.state == "succeeded" for v in views.values())
         remedy = "Give the command again with --metric, or mend the log and add --reset."
         return replace(tuning, remedy=remedy) if is_unread else tuning
     if objection := search.strategy.objection:

@@ -5,11 +5,10 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from cloudrl.analysis.report import Report
 from cloudrl.analysis.statistics import Objection
 from cloudrl.control.policies.search.doubts import are_copies, doubt
 from cloudrl.control.policies.search.history import DEFAULTS, History, Key, Outcome, Point, Step
-from cloudrl.control.policies.search.journal import Journal, Specification, stored_specification
+from cloudrl.control.policies.search.journal import Journal, Specification
 from cloudrl.control.policies.search.outcomes import find_metric, read_outcome
 from cloudrl.control.policies.search.proposer import Proposer
 from cloudrl.control.policies.search.space import Space
@@ -21,7 +20,7 @@ from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.spec.stored import from_data
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
-from cloudrl.state.tuning import Trial, no_effect
+from cloudrl.state.tuning import Trial
 
 
 class Search:
@@ -169,32 +168,3 @@ class Search:
         is_new = self.space.meaning(point) not in self._tried
         self._tried.add(self.space.meaning(point))
         return point if is_new else None
-
-
-def specification_of(reader: StateReader) -> Specification | None:
-    """Reads that of the runs which a reader shows, if they are a search's."""
-    # The stored one is the latest search's, and says nothing of an archive.
-    is_search = reader.archive is None and any(plan.settings.is_search for plan in reader.plans)
-    return stored_specification(reader.records) if is_search else None
-
-
-def add_trials(report: Report, reader: StateReader, views: Sequence[RunView]) -> bool:
-    """Adds an experiment's trials to its report. False if it is no search, or has none yet."""
-    if not (specification := specification_of(reader)):
-        return False
-    search = Search(reader, specification)
-    search.follow({view.run.id: view for view in views})
-    if not (trials := search.trials()):
-        return False
-    objection, best = search.strategy.objects(is_final=True), trials[0]
-    report.trials, report.has_best_trial = trials, not objection
-    better = "higher" if search.settings.objective.maximises else "lower"
-    report.warnings.append(
-        "Only fresh seeds are compared, and not those that did the choosing. The search ranked "
-        f"its trials by {search.history.facts.metric or 'the return'}, where {better} is better."
-    )
-    if objection:
-        report.warnings.append(f"No trial is best, as {objection.cause}. {objection.remedy}")
-    elif best.score is not None and (idle := search.idle_axes(best.number)):
-        report.warnings.append(no_effect(idle))
-    return True

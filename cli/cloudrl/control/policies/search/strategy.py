@@ -86,9 +86,13 @@ class Strategy:
         keys = self._race()
         return Step(dict.fromkeys(keys), facts=facts) if keys else None
 
-    def objects(self, is_final: bool) -> Objection | None:
+    def doubt(self, is_final: bool) -> Objection | None:
         """Checks whether the trials that have finished can be ranked at all."""
-        self.objection = self._doubt(list(map(self.first_outcomes, self.finishers())), is_final)
+        return self._doubt(list(map(self.first_outcomes, self.finishers())), is_final)
+
+    def objects(self, is_final: bool) -> Objection | None:
+        """Notes any doubt about the ranking, and drops the pick if there is one."""
+        self.objection = self.doubt(is_final)
         self.pick = None if self.objection else self.pick
         return self.objection
 

@@ -2,52 +2,48 @@
 
 import logging
 import math
-import time
 from collections.abc import Container, Mapping, Sequence
 from itertools import takewhile
+from typing import Any
 
-from cloudrl.control.policies.base import Decision
+from cloudrl.control.policies.base import Decision, Policy
 from cloudrl.control.policies.search.history import Key, Outcome
-from cloudrl.control.policies.search.journal import store_specification
+from cloudrl.control.policies.search.journal import Specification
 from cloudrl.control.policies.search.restarts import Restarts
-from cloudrl.control.policies.search.result import concluded, standing
+from cloudrl.control.policies.search.result import summarise
 from cloudrl.control.policies.search.search import Search
-from cloudrl.control.submission import Lane
-from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.control.submission import Lane, Submission
+from cloudrl.core.errors import CloudrlError
 from cloudrl.core.records import Run
 from cloudrl.spec.labels import SHORT_ID
-from cloudrl.spec.parsing import MOST_RUNS
 from cloudrl.state.run_view import RunView
-from cloudrl.state.status import Status
-from cloudrl.state.tuning import Tuning
 
 log = logging.getLogger(__name__)
 
 _REMOTE_PARALLEL = 8
 # A crash costs no budget, so a run of them ends the search: soon, if nothing has worked yet.
 _FIRST_FAILURES, _FAILURES_IN_A_ROW = 5, 25
-_RIVALS_TIME = 30  # seconds that another tuner gets to start what it has decided on
 
 
-class Tuner:
-    def __init__(self, search: Search, lane: Lane, views: Mapping[str, RunView]) -> None:
-        if search.design.budget > MOST_RUNS:
-            raise Refused(
-                f"A budget of {search.design.budget:g} runs is over the limit of {MOST_RUNS:,}. "
-                "A search makes its pick as its budget ends, so give a --budget such as 64; "
-                "the same command with a larger one goes on from there."
-            )
-        self._search, self._lane = search, lane
-        self._parallel = (
-            search.specification.parallel or lane.queue.capacity(lane.settings) or _REMOTE_PARALLEL
-        )
-        self._restarts = Restarts(search.reader.records, search.views_of(views))
-        self._views = views
-        self._rivals: dict[Key, float] = {}  # until when each of their runs is left to them
+def runs_at_once(specification: Specification, lane: Lane) -> int:
+    return specification.parallel or lane.queue.capacity(lane.settings) or _REMOTE_PARALLEL
+
+
+class Tuner(Policy):
+    """Starts the runs that a search decides on, and restarts those that were cut off."""
+
+    def __init__(self, submission: Submission) -> None:
+        specification, self._lane = Specification.decode(submission.options), submission.lanes[0]
+        self._search = search = Search(submission.reader, specification, proposes=True)
+        self._views: Mapping[str, RunView] = submission.views
+        search.space.learn_secrets(self._lane.settings)
+        search.follow(self._views)
+        self._parallel = runs_at_once(specification, self._lane)
+        self._restarts = Restarts(search.reader.records, search.views_of(self._views))
         self._last_seen: object = None
         self._problem: str | None = None
 
-    def prospects(self) -> list[Run]:
+    def possible_runs(self) -> list[Run]:
         """Stands for all that is left to run by as many full runs, for an estimate of its cost."""
         search, design = self._search, self._search.design
         left = max(design.budget - search.spent, 0)
@@ -63,15 +59,6 @@ class Tuner:
         self._search.decide(self._parallel, record=False)
         return [run for key, run in self._search.runs.items() if key not in known]
 
-    def begin(self) -> None:
-        search = self._search
-        store_specification(search.reader.records, search.specification)
-        log.info(
-            "%s: a search of %s on %s, with a budget of %g runs, %d at a time",
-            *(search.reader.records.name, ", ".join(search.space.axes), self._lane.queue.name),
-            *(search.design.budget, self._parallel),
-        )
-
     def decide(self, runs: Sequence[RunView]) -> Decision:
         self._views = {view.run.id: view for view in runs}
         try:
@@ -80,24 +67,18 @@ class Tuner:
             if error.transient:
                 log.warning("%s; trying again.", str(error).rstrip("."))
                 self._last_seen = None
-                return Decision(waits=True)
+                return Decision(postponed=True)
             self._problem = str(error).rstrip(".")  # the runs that are under way still end
             return Decision()
 
-    def describe(self, status: Status, is_final: bool) -> Tuning:
-        tuning = standing(self._search, status, self._problem)
-        return concluded(self._search, tuning, self._views, self._lane) if is_final else tuning
+    def summary(self, is_final: bool) -> dict[str, Any]:
+        lane = self._lane if is_final else None
+        return summarise(self._search, self._views, self._problem, lane)
 
     def _decide(self) -> Decision:
         search = self._search
-        self._catch_up()
         views = search.views_of(self._views)
         held = {key: view for key, view in views.items() if view.held}
-        if self._restarts.is_cancelled(views):
-            self._problem = "it was cancelled"
-            return Decision(
-                stop={view.run.id: "its search was cancelled" for view in held.values()}
-            )
         ended = {key: view for key, view in views.items() if self._restarts.has_ended(key, view)}
         search.see(ended, live=views.keys() - ended.keys())
         self._problem = self._problem or self._without_room(views) or self._failing(ended)
@@ -112,18 +93,13 @@ class Tuner:
         room = free - len(self._waiting(under_way, views))
         if room > 0 and (seen := (room, len(search.runs), len(ended))) != self._last_seen:
             if not search.decide(room):
-                self._catch_up()
+                search.catch_up()
             self._last_seen = seen
-        waiting = self._waiting(under_way, views)
-        ours = [key for key in waiting if time.monotonic() > self._rivals.get(key, 0)]
         start = []
-        for key in ours[:free]:
+        for key in self._waiting(under_way, views)[:free]:
             self._restarts.note_start(key, view := views.get(key))
             start.append(view.continued(search.runs[key]) if view else search.runs[key])
-        return Decision(start, again=True, waits=len(ours) < len(waiting))
-
-    def _catch_up(self) -> None:
-        self._rivals |= dict.fromkeys(self._search.catch_up(), time.monotonic() + _RIVALS_TIME)
+        return Decision(start, again=True)
 
     def _without_room(self, views: Mapping[Key, RunView]) -> str | None:
         """Says why to stop, if a run cannot have its say for a full disk."""

@@ -1,0 +1,68 @@
+"""The detached process, which loads requests from their store and drives them."""
+
+import json
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from cloudrl.control.launch import drive
+from cloudrl.control.submission import Submission
+from cloudrl.core.aws import region as regions
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.requests import RequestStore
+from cloudrl.core.store.root import Store
+from cloudrl.state.leases import new_lease
+from cloudrl.state.reader import StateReader
+from cloudrl.state.status import Status
+from cloudrl.ui.terminal.progress import Board
+from cloudrl.ui.terminal.status import print_outcome
+
+
+def main() -> None:
+    """Takes a pipe and the requests' places as arguments.
+
+    Once runs have started, or the work has ended, it writes its id to the pipe and closes that.
+    """
+    if os.fork():  # so that the caller has no child to wait for
+        os._exit(0)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # runs get their grace period
+    logging.getLogger("cloudrl").addHandler(logging.StreamHandler())
+    logging.getLogger("cloudrl").setLevel(logging.INFO)
+    caller, board = open(int(sys.argv[1]), "w"), Board()  # noqa: SIM115 (it is closed below)
+
+    def release_caller() -> None:
+        if not caller.closed:
+            with caller:
+                caller.write(str(os.getpid()))
+
+    def show(status: Status) -> None:
+        release_caller()
+        board.update(status)
+
+    submissions = [_take_up(**place) for place in json.loads(sys.argv[2])]
+    try:
+        status = drive(submissions, wait=False, progress=show, rows=None)
+        if caller.closed:
+            print_outcome(status, as_json=False, columns=())
+    except CloudrlError as error:
+        if caller.closed:  # otherwise the caller reads it from the result
+            sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("It was told to stop.")
+    release_caller()
+
+
+def _take_up(
+    store: str, project: str, name: str, request: str, policy: Any, root: str, region: str | None
+) -> Submission:
+    regions.prefer(regions.FLAG, region)
+    records = ExperimentStore(Store(store), project, name)
+    requests = RequestStore(records)
+    requests.write_lease(request, new_lease(Path(root)))
+    if not (record := requests.request(request, policy)):
+        raise CloudrlError(f"'{name}' was removed before its runs had started.")
+    return Submission.of(record, StateReader(records, Path(root)))

@@ -1,0 +1,49 @@
+"""Makes a lease for this process, and tells whether the holder of one still lives."""
+
+import contextlib
+import os
+import socket
+import time
+from pathlib import Path
+
+from cloudrl.core.store.requests import Lease
+
+LEASE_SECONDS = 120  # which allows for a few missed heartbeats, and for clocks that differ
+RENEW_EVERY = 30
+
+
+def new_lease(folder: Path) -> Lease:
+    expires = time.time() + LEASE_SECONDS
+    return Lease(socket.gethostname(), os.getpid(), _pid_space(), str(folder), expires)
+
+
+def has_expired(lease: Lease) -> bool:
+    return time.time() > lease.expires
+
+
+def is_live(lease: Lease | None) -> bool:
+    """Goes by the lease's time, though on its own machine a death is seen at once."""
+    if lease is None or has_expired(lease):
+        return False
+    return lease.pid_space != _pid_space() or _is_running(lease.pid)
+
+
+def _pid_space() -> str:
+    """Names this machine, and on Linux this boot of it and this container."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:  # macOS has no /proc
+        return socket.gethostname()
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # it is another user's
+        return True
+    with contextlib.suppress(OSError):  # a dead process keeps its id until its parent asks
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    return True

@@ -1,0 +1,96 @@
+"""Reads how an experiment's requests stand: who drives them, and what came of them."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cloudrl.core.store.layout import EVERY_RUN
+from cloudrl.core.store.requests import PolicyName, RequestRecord, RequestStore, Result
+from cloudrl.core.store.root import Damaged
+from cloudrl.state.leases import has_expired, is_live
+from cloudrl.state.reader import StateReader
+from cloudrl.state.removed_runs import Retired
+from cloudrl.state.run_view import RunView
+from cloudrl.state.status import RequestStatus
+
+log = logging.getLogger(__name__)
+
+
+class Requests:
+    """The requests of one experiment, as one listing showed them."""
+
+    def __init__(self, reader: StateReader) -> None:
+        self._reader, self._store = reader, RequestStore(reader.records)
+        self.markers = self._store.listing() if reader.archive is None else {}
+
+    def record(self, id_: str) -> RequestRecord | None:
+        try:
+            return self._store.request(id_, self.markers[id_].policy)
+        except Damaged as error:
+            log.warning("%s", error)
+            return None
+
+    def result(self, id_: str) -> Result:
+        markers = self.markers[id_]
+        return (markers.has_begun and self._store.result(id_, markers.outcome)) or Result()
+
+    def live(self) -> list[str]:
+        """Lists the requests whose controllers may still start runs."""
+        open_ = (id_ for id_, markers in self.markers.items() if markers.is_open)
+        return [id_ for id_ in open_ if is_live(self._store.lease(id_))]
+
+    def expired(self) -> set[str]:
+        """Finds the requests whose controllers fell silent before they had ended."""
+        unended = (id_ for id_, markers in self.markers.items() if not markers.outcome)
+        return {id_ for id_ in unended if (it := self._store.lease(id_)) and has_expired(it)}
+
+    def latest(self, *policies: PolicyName) -> Iterator[str]:
+        """Yields the requests with these policies, or with any, newest first."""
+        for id_, markers in reversed(self.markers.items()):
+            if markers.outcome != "refused" and (not policies or markers.policy in policies):
+                yield id_
+
+    def latest_from_here(self) -> str | None:
+        """Finds the last request that was made from this project's folder."""
+        leases = ((id_, self._store.lease(id_)) for id_ in self.latest())
+        return next((id_ for id_, it in leases if it and it.folder == str(self._reader.root)), None)
+
+    def options(self, policy: PolicyName) -> dict[str, Any] | None:
+        """Reads the settings that a policy was last given."""
+        if id_ := next(self.latest(policy), None):
+            request = self._store.request(id_, policy)
+            return request.options if request else None
+        # A store that was written before there were requests has them in one file.
+        records = self._reader.records
+        return records.store.read(
+            records.policy_key(f"{policy}.json"),
+            lambda data: dict(data) if policy == "search" else {"runs": data},
+        )
+
+    def status(self, id_: str) -> RequestStatus:
+        markers, lease, result = self.markers[id_], self._store.lease(id_), self.result(id_)
+        state, reason = "done" if markers.outcome == "done" else "stopped", result.reason
+        if markers.is_open and is_live(lease):
+            state = "running"
+        elif markers.is_open:
+            who = f"process {lease.pid} on {lease.host}" if lease else "the command"
+            state, reason = "lost", f"{who}, which drove it, has died or fallen silent"
+        elif not markers.outcome:
+            reason = self._store.cancel_reason(id_)
+        return RequestStatus.of(id_, markers.policy, state, reason, result.summary)
+
+    def with_unplanned(self, views: Mapping[str, RunView]) -> dict[str, RunView]:
+        """Adds the runs that were asked for, and that no controller has handed to a queue."""
+        unfinished = [id_ for id_, markers in self.markers.items() if markers.is_unfinished]
+        found = dict(views)
+        removed = Retired(self._reader.records).keys if unfinished else set()
+        for request in filter(None, map(self.record, unfinished)):
+            cancelled = self.markers[request.id].cancelled
+            for lane in request.lanes:
+                for run in lane.runs:
+                    view = views.get(run.id)
+                    is_new = not view or view.run.generation < run.generation
+                    if is_new and run.key not in removed:
+                        is_cancelled = not cancelled.isdisjoint((run.id, EVERY_RUN))
+                        found[run.id] = RunView(run, lane, 0, None, None, True, is_cancelled)
+        return found
