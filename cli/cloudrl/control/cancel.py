@@ -35,7 +35,7 @@ def stop(reader: StateReader, views: Sequence[RunView], reason: str, whole_plans
 def cancel(
     reader: StateReader, names: Sequence[str], confirm: Confirm | None
 ) -> tuple[list[RunView], list[str]]:
-    """Stops the named runs, or all and whatever would start more, and gives them their grace.
+    """Stops the named runs, or all runs and their requests, and waits for the runs to end.
 
     Returns the runs that it stopped, and the ids of the live requests that it ended.
     """
@@ -86,7 +86,7 @@ def cancel(
 
 
 def _on_other_machines(reader: StateReader, plans: Iterable[Plan]) -> list[Plan]:
-    """Picks the plans that last as long as a command which cannot be seen from here."""
+    """Selects the local plans whose submitter is on another machine, and may have died unseen."""
     return [
         plan
         for plan in plans

@@ -1,4 +1,4 @@
-"""The limits on what runs that are yet to start may cost."""
+"""Checks what new runs may cost against the user's and the stack's limits."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Keeps a plan that has just been written from starting beside an `rm` or `gc` that missed it."""
+"""Protects a new plan from an `rm` or `gc` that began before the plan was written."""
 
 import logging
 import time
@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 _TIME_TO_STOP = 15  # seconds, after which a `gc` that has not stopped is taken to be dead
 
 
-def secure(submission: Submission, plan: Plan) -> None:
-    """Sees that the plan's runs and archives are still there. If not, it withdraws the plan."""
+def protect_plan(submission: Submission, plan: Plan) -> None:
+    """Checks that a new plan's runs and archives still exist, and withdraws the plan if not."""
     records = submission.reader.records
     try:
         _check_not_removed(submission, plan)
@@ -68,7 +68,7 @@ def _has_collected(
 
 
 def _stop_collecting(store: Store, archives: Collection[str], listing: set[str]) -> None:
-    """Returns once no `gc` can delete these archives, which a plan named before that listing."""
+    """Asks any `gc` that is about to delete these archives to stop, and waits until it has."""
     lists = (f"{FOLDER}/{n}" for n in listing if n.startswith(GC_PREFIX) and n.endswith(".json"))
     threats = [key for key in lists if not (store.read(key, set) or set()).isdisjoint(archives)]
     for key in (*threats, *_flags(store)):

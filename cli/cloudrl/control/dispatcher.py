@@ -9,7 +9,7 @@ from cloudrl.compute.queues.base import Handle
 from cloudrl.compute.queues.plan_lock import present
 from cloudrl.control.cancel import REASON, stop
 from cloudrl.control.cost import check_cost, committed
-from cloudrl.control.deletion_races import secure
+from cloudrl.control.deletion_races import protect_plan
 from cloudrl.control.policies.base import Decision
 from cloudrl.control.submission import Lane, Submission
 from cloudrl.core.records import Plan, Run
@@ -109,7 +109,7 @@ class Dispatcher:
         with contextlib.ExitStack() as lock:
             descriptor = lock.enter_context(present(records, plan))
             self._reader.write_plan(plan)
-            secure(submission, plan)
+            protect_plan(submission, plan)
             self.plans.append(plan)
             if self._is_cancelled(plan):
                 return

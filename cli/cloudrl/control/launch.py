@@ -1,4 +1,4 @@
-"""Takes a command's submissions from their plans to their end: checks, stores and drives them."""
+"""Checks a command's submissions, stores them as requests, and gives each a controller."""
 
 import contextlib
 import logging
@@ -96,12 +96,15 @@ def _take_turns(controllers: list[Controller], remote: list[Controller], wait: b
 def _check(submissions: Sequence[Submission], confirm: Confirm | None) -> list[Lane]:
     """Checks the cost, and tells of other people's runs. Returns the lanes to be paid for."""
     lanes = [lane for submission in submissions for lane in _to_pay_for(submission)]
+    lanes = [lane for lane in lanes if lane.layout.jobs]  # a queue may refuse to lay them out
     quotes = [quote for lane in lanes for quote in lane.quotes]
     growing = [each for each in submissions if each.adds_runs and quotes]
     spent = [q for each in growing for q in committed(each.reader, list(each.views.values()))]
     check_cost([*spent, *quotes], lanes)
-    for trespass in filter(None, (submission.trespass for submission in submissions)):
-        announce(trespass, confirm)
+    for ownership_warning in filter(
+        None, (submission.ownership_warning for submission in submissions)
+    ):
+        announce(ownership_warning, confirm)
     return lanes
 
 

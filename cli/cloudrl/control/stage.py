@@ -1,4 +1,4 @@
-"""Puts in place what a planned submission needs before its runs start."""
+"""Stores a submission's code, inputs, checkpoints and request, before any of its runs starts."""
 
 import hashlib
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What planning gives: the runs that one command asks of one experiment, and where they go."""
+"""The result of planning: the runs that one command asks of one experiment, and their queues."""
 
 import itertools
 import socket
@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from cloudrl.compute.queues.base import Layout, Queue
@@ -26,7 +27,7 @@ from cloudrl.state.summary import status_of
 
 @dataclass(eq=False)
 class Lane:
-    """Runs that share a queue and settings. Making one refuses jobs that would never start."""
+    """The runs of a submission that share a queue and settings."""
 
     records: ExperimentStore
     owner: str
@@ -35,13 +36,15 @@ class Lane:
     asked: list[Run]
     to_start: list[Run]
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def layout(self) -> Layout:
+        """The queue's division of the runs among jobs. It refuses jobs that would never start."""
         count = len(self.to_start)
-        self.layout = self.queue.layout(self.settings, count) if count else Layout([])
+        return self.queue.layout(self.settings, count) if count else Layout([])
 
     @property
     def quotes(self) -> list[Quote]:
-        """The cost of the runs to start, if they have one. An unknown one matters to a limit."""
+        """The cost of the runs to start, if the queue has prices or the user has set a limit."""
         cost = self.queue.can.cost
         matters = cost == "priced" or (cost == "unknown" and self.settings.max_cost is not None)
         return [Quote.of(self.plan())] if matters and self.to_start else []
@@ -84,7 +87,7 @@ class Submission:
     lanes: list[Lane]
     archives: list[Archive] = field(default_factory=list)  # to store; kept until a plan names them
     reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
-    trespass: str | None = None  # what it does to other people's runs, in a sentence
+    ownership_warning: str | None = None  # what it does to other people's runs, in a sentence
     policy: PolicyName = "sweep"
     options: dict[str, Any] = field(default_factory=dict)  # the policy's settings, as JSON data
     description: str | None = None  # of the policy, for the user
@@ -95,7 +98,7 @@ class Submission:
 
     @classmethod
     def of(cls, request: RequestRecord, reader: StateReader) -> "Submission":
-        """Makes again the submission that a stored request records."""
+        """Rebuilds a submission from its stored request."""
         views, lanes = reader.read(), []
         for plan, ids in zip(map(plan_by_reference, request.lanes), request.asked, strict=True):
             known = {id_: view.run for id_, view in views.items()} | {r.id: r for r in plan.runs}
@@ -137,7 +140,7 @@ class Submission:
         return [each for lane in self.lanes for each in lane.quotes]
 
     def preview(self, rows: int | None) -> Status:
-        """Tells how things would stand just after it had started, and what it would send."""
+        """Returns the status as it would be just after the start, with the scheduler's requests."""
         records, views, requests = self.reader.records, dict(self.views), []
         for lane in self.lanes:
             if lane.to_start:

@@ -1,4 +1,4 @@
-"""What differs between the making of finished runs and a new submission."""
+"""Compares the code, inputs and image of finished runs with those of a new submission."""
 
 from collections.abc import Iterable
 

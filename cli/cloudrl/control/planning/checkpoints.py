@@ -47,7 +47,7 @@ def evaluation(
     path: str | None = None,
     scored_by: Objective | None = None,
 ) -> Request:
-    """Requests a run for each finished one, with its seed and what set it apart.
+    """Requests an evaluation run for each finished run, with that run's seed and parameters.
 
     `scored_by` is what a report of the trained runs would use.
     """
@@ -112,7 +112,7 @@ def evaluation(
 
 
 def _standing(reader: StateReader, views: list[RunView]) -> list[RunView]:
-    """Leaves out the seeds that chose a search's pick, and runs whose checkpoint was replaced."""
+    """Selects the runs to evaluate: not a search's tuning runs, nor any that are out of date."""
     parents, why = Parents(reader), "did the search's choosing"
     if not (kept := [view for view in views if view.run.role == "confirming"]):
         kept = [v for v in views if not ((parent := parents.of(v)) and parents.replaced(parent))]
@@ -142,7 +142,7 @@ def _named(outputs: Outputs, pattern: str, run: str) -> str | None:
 
 
 def _base_params(trained: RunView, params: dict[str, Any]) -> dict[str, Any] | None:
-    """Undoes in an evaluation's parameters what overrides did in its training."""
+    """Returns an evaluation's parameters as they were before its training's overrides."""
     run, base = trained.run, trained.run.base_params
     if base is None:
         return None

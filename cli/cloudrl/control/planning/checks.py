@@ -43,7 +43,7 @@ def check_pacing(queue: Queue) -> None:
 
 
 def warn_of_ignored(experiment: Experiment, queue: Queue) -> None:
-    """Names the keys that are set, and that are another queue's or need what this one lacks."""
+    """Warns of keys that were set and have no effect on this queue."""
     values = {**dict(experiment), **dict(experiment.resources)}
     others = experiment.model_fields_set - {*Experiment.model_fields, *queue.Options.model_fields}
     ignored = [

@@ -21,7 +21,7 @@ _NUMBER_OR_BOOLEAN = re.compile(
 
 
 def command_changes(pairs: Iterable[tuple[Run, Run]]) -> list[str]:
-    """Describe how each run as stored differs from the same run as asked for now.
+    """Describes how each run's stored command differs from the one that it would get now.
 
     The launcher, the order of parameters and notation (`1e-3`, `--k` for `--k True`) do not count.
     """

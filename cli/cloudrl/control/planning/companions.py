@@ -23,7 +23,7 @@ _NOT_WEIGHTS = re.compile(r"\.(mp4|gif|png|jpe?g|pdf|log|out|py|sh|md)$")
 
 
 def of_run(outputs: Outputs, path: str) -> list[tuple[str, str]]:
-    """The path and source of each file of a run's checkpoint, with `path` first."""
+    """Lists the path and source of each file of a run's checkpoint, with `path` first."""
     real, checkpoints = outputs.resolved(path), outputs.status.checkpoints
     listed = [[each["path"], *each.get("companions", ())] for each in checkpoints]
     found = set(companions(real, outputs.names, [name for group in listed for name in group]))
@@ -33,7 +33,7 @@ def of_run(outputs: Outputs, path: str) -> list[tuple[str, str]]:
 
 
 def of_path(source: str) -> tuple[tuple[str, str], ...]:
-    """The name and source of each companion beside a file on this machine or in S3."""
+    """Lists the name and source of each companion of a file on this machine or in S3."""
     folder, base = posixpath.split(source)
     if source.startswith("s3://"):
         bucket, _, key = source.removeprefix("s3://").partition("/")
@@ -51,7 +51,7 @@ def of_path(source: str) -> tuple[tuple[str, str], ...]:
 
 
 def companions(path: str, files: Collection[str], checkpoints: Collection[str] = ()) -> list[str]:
-    """Those of the files, or folders of them, whose names show that they go with `path`.
+    """Selects the files and folders whose names show that they belong with `path`.
 
     `checkpoints` are the ones that the run's glob matched.
     """
@@ -94,7 +94,7 @@ def companions(path: str, files: Collection[str], checkpoints: Collection[str] =
 
 
 def _counts(files: Iterable[str]) -> dict[str, float | None]:
-    """The step, epoch or time in each name that has one."""
+    """Reads the step, epoch or time from each name that has one."""
     counts: dict[str, float | None] = {}
     for alike in by_pattern(Saved(name, 0) for name in files):
         columns = counter_columns(alike)
@@ -108,5 +108,5 @@ def _scores(name: str) -> list[float]:
 
 
 def _stem(name: str) -> str:
-    """Its name less suffixes, and less the number of a shard or an agent."""
+    """Returns a file's name without its suffixes, and without a shard's or agent's number."""
     return re.sub(r"[-_]?\*", "", names.parse(name).pattern).partition(".")[0]

@@ -123,7 +123,7 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
 
 
 def settings_for(experiment: Experiment, queue: Queue) -> Settings:
-    """Takes from an experiment what its runs share, less what the queue has no use for."""
+    """Builds the settings that an experiment's runs share, without those that the queue ignores."""
     stored = experiment.model_dump(include=set(experiment.keys_with(lambda key: key.stored)))
     unusable = experiment.keys_with(lambda key: key.needs and not getattr(queue.can, key.needs))
     return Settings(
@@ -153,7 +153,7 @@ def resolved(settings: Settings, queue: Queue) -> Settings:
 
 
 def _explain_project_name(project: Project, chosen: str, experiment: str) -> None:
-    """Says, until the first submission from a renamed or copied folder, whose runs it takes up."""
+    """Tells the user which project's runs a renamed or copied folder goes on with."""
     default = project.default_name
     is_inherited = chosen == default.of(experiment) != as_name(project.root.name)
     if is_inherited and default.folder != str(project.root) and not project.setting("project"):

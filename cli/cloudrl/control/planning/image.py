@@ -33,7 +33,7 @@ def image_for(draft: Draft, build: bool, dry_run: bool) -> str | None:
 
 @dataclass(frozen=True)
 class ImageChoice:
-    """The image of some runs. Only `provide` changes anything."""
+    """Finds, builds and pins the image for some runs. Only `provide` changes anything."""
 
     project: Project
     queue: Queue

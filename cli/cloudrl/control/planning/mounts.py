@@ -1,4 +1,4 @@
-"""Data that runs read where it lies."""
+"""Resolves and checks mounts, which are data that runs read in place."""
 
 import os
 from pathlib import Path

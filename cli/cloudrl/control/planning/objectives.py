@@ -1,4 +1,4 @@
-"""Settles what checkpoints are scored by, and whether that may decide which are deleted."""
+"""Chooses the metric that scores checkpoints, and whether it is sure enough to delete by."""
 
 import glob
 import logging
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def with_objectives(settings: Settings, experiment: Experiment, request: Request) -> Settings:
-    """Has checkpoints scored as the runs are, unless they have a metric or a mode of their own."""
+    """Gives checkpoints the runs' metric and mode, unless they have their own."""
     stated, rule = list(request.objectives), settings.checkpoints
     if rule and experiment.checkpoints:
         own, scoring = experiment.checkpoints.objective, request.scoring or experiment.report

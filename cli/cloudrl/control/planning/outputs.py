@@ -1,4 +1,4 @@
-"""The outputs of an ended run, by name, as something that another run may start from."""
+"""Looks up the output files of a finished run, so that another run can start from one."""
 
 import hashlib
 import os
@@ -17,6 +17,8 @@ from cloudrl.state.status import RunStatus
 
 
 class Outputs:
+    """The output files of one run, in a folder or a bucket."""
+
     def __init__(self, records: ExperimentStore, run: Run, status: RunStatus) -> None:
         self.status = status
         self._files = RunFiles(records, run)
@@ -24,7 +26,7 @@ class Outputs:
 
     @cached_property
     def names(self) -> list[str]:
-        """Those of its whole files and its links."""
+        """The names of the run's complete files and of its links."""
         if self._is_in_bucket:
             return [name for name, file in self._stored.items() if not file.partial]
         top = self.status.path
@@ -53,7 +55,7 @@ class Outputs:
         return self._workspace.as_stored(real)
 
     def source(self, name: str) -> str:
-        """Gives its path or URL; or a copy here, if an attempt cut short left it in parts."""
+        """Returns an output's path or URL. One that is stored in parts is first joined locally."""
         status = self.status
         if not self._is_in_bucket:
             return f"{status.path}/{name}"
@@ -78,7 +80,7 @@ class Outputs:
 
     @cached_property
     def _stored(self) -> dict[str, StoredFile]:
-        """Its manifest, which is the only place where a bucket has links."""
+        """The run's manifest, which is the only place where a bucket records links."""
         stored = self._files.outputs(self.status.attempts)
         return {name.removeprefix(f"{FILES}/"): file for name, file in stored.items()}
 

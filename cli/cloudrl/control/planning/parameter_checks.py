@@ -25,7 +25,7 @@ _ONLY_A_VALUE = re.compile(r"(-\w|\d*)(\{[\w.-]+\})+\d*")  # such as {seed}, 10{
 
 
 def check_reach(whole: Experiment, runs: list[Run], code: Archive | None) -> None:
-    """Checks each configuration of these runs. A search gives one that stands for all."""
+    """Checks that the script gets the seed and every parameter, in each configuration."""
 
     @cache
     def read(path: str) -> str:

@@ -88,11 +88,11 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
     submission = Submission(project, reader, views, [lane], archives, reused)
     name = f"'{draft.records.project}/{draft.records.name}'"
     if choice == "reset" and (others := others_runs(known, owner)):
-        submission.trespass = f"This archives {others} in {name}, and starts them over."
+        submission.ownership_warning = f"This archives {others} in {name}, and starts them over."
     elif all(view.plan.owner != owner for view in views.values()) and (
         others := others_runs(views.values(), owner)
     ):
-        submission.trespass = (
+        submission.ownership_warning = (
             f"This joins {name}, which has {others}. To keep apart, give --name or --project."
         )
     return submission
@@ -109,7 +109,7 @@ def _check_not_driven(reader: StateReader) -> None:
 
 
 def _under_own_id(run: Run, views: dict[str, RunView]) -> Run:
-    """Gives a run the id that it is stored under, and none that `3.10` holds if it has `3.1`."""
+    """Returns a run under its stored id, keeping apart values such as `3.1` and `3.10`."""
 
     def is_stored(run: Run) -> bool:
         if not (view := views.get(run.id)) or view.run.command == run.command:

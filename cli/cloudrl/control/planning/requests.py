@@ -44,7 +44,7 @@ def from_files(files: Sequence[Path], flags: Mapping[str, Any]) -> list[Request]
 
 
 def with_scoring(request: Request, flags: Mapping[str, Any]) -> Request:
-    """Adds how its runs are to be scored, from its `report:` key and these flags."""
+    """Adds to a request the scoring settings from its `report:` key and from these flags."""
     experiment = request.experiment
     written = experiment.report.scoring if experiment.report else {}
     settings = load_report_settings(None, flags, written)

@@ -53,7 +53,7 @@ def plan_resume(reader: StateReader, names: Sequence[str], flags: Mapping[str, A
         lanes.append(Lane(reader.records, owner, queue, settings, [v.run for v in runs], to_start))
     submission = Submission(project, reader, planned, lanes)
     if others := others_runs((views[run.id] for run in submission.to_start), owner):
-        submission.trespass = f"This takes up {others} in '{reader.records.name}'."
+        submission.ownership_warning = f"This takes up {others} in '{reader.records.name}'."
     if is_search:
         from cloudrl.control.policies.search.plan import resumed_search  # which loads NumPy
 

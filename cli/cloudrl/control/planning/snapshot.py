@@ -1,4 +1,4 @@
-"""The files that a submission takes with it: code and inputs."""
+"""Takes the snapshot of a submission's code and local inputs."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ _MOST_LISTED = 100  # every plan repeats them
 def snapshot(
     request: Request, settings: Settings, typed: TypedSecrets
 ) -> tuple[Archive | None, dict[str, Archive]]:
-    """The code, and the local inputs by name."""
+    """Archives the project's code, and each local input under its name."""
     experiment, project, root = request.experiment, request.project, request.project.root
     if experiment.inputs and not experiment.code:
         raise Refused("Inputs appear beside the code, so they cannot go with --no-code. Drop one.")

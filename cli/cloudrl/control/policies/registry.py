@@ -10,7 +10,7 @@ def policy_for(submission: Submission) -> Policy:
     if submission.policy == "search":
         from cloudrl.control.policies.search.tuner import Tuner
 
-        return Tuner(submission)
+        return Tuner.open(submission)
     if submission.policy == "rounds":
         from cloudrl.control.policies.rounds import AddSeeds
 

@@ -28,7 +28,7 @@ _START_ANEW = "Give a new --name, and fresh seeds with --seed-start."
 
 
 def draft_rounds(request: Request, dry_run: bool) -> Draft:
-    """Drafts every run that the rounds could come to."""
+    """Drafts every run up to `max_seeds`, whether or not a round will need it."""
     experiment, most = request.experiment, request.experiment.max_seeds or 0
     first = (
         experiment if experiment.seeds else experiment.model_copy(update={"seeds": FEWEST_SEEDS})

@@ -1,4 +1,4 @@
-"""Reasons why a search's trials cannot be ranked, so that it must name no best. Pure."""
+"""Finds reasons why a search's trials cannot be ranked, so that it names no best. Pure."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ SAME_CURVES = Objection(
 def doubt(
     trials: Sequence[Sequence[Outcome]], objective: Objective, metric: str, is_final: bool
 ) -> Objection | None:
-    """Object to ranking these finished trials, each of which has an outcome on every task."""
+    """Returns an objection to ranking these finished trials, if there is one."""
     if len(trials) < (2 if is_final else FIRST_TRIALS):
         return None
     runs = [run for trial in trials for run in trial]
@@ -46,13 +46,13 @@ def doubt(
 
 
 def are_copies(ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> bool:
-    """Tell whether two trials have the very same curve on every task."""
+    """Tells whether two trials have the very same curve on every task."""
     pairs = zip(ours, theirs, strict=True)
     return all(np.array_equal(a.points, b.points, equal_nan=True) for a, b in pairs)
 
 
 def _ranks_leader_low(runs: Sequence[Outcome], rival: str) -> bool:
-    """Tell whether another candidate for the return puts the leader in the worse half."""
+    """Tells whether another candidate for the return puts the leader in the worse half."""
     leader = max(runs, key=lambda run: run.score or 0)
     scores = [run.rivals[rival] for run in runs if rival in run.rivals]
     return rival in leader.rivals and bool(leader.rivals[rival] < np.median(scores))

@@ -1,4 +1,4 @@
-"""What a search has decided, and what came of it. Pure."""
+"""The decisions of a search and the outcomes of its runs, as plain data."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +18,7 @@ Point = dict[str, float]
 
 
 class Key(NamedTuple):
-    """One run of a search."""
+    """Identifies one run of a search by its trial, task and seed."""
 
     trial: int
     task: int
@@ -28,6 +28,8 @@ class Key(NamedTuple):
 @dataclass(frozen=True)
 class Outcome:
     # `dropped` never began, as its trial was lost on another task.
+    """The state, score and curve of one run."""
+
     state: Literal["live", "finished", "pruned", "failed", "dropped"] = "live"
     score: float | None = None  # higher is better; it is None unless the run finished
     points: Array = field(default_factory=lambda: np.empty((0, 2)))  # rows of step and value
@@ -40,7 +42,7 @@ class Outcome:
         return float(self.points[-1, 0]) if len(self.points) else 0
 
     def at(self, step: float, window: float, counts_points: bool) -> float | None:
-        """Returns the value that a runner would check there."""
+        """Returns the value that a runner would compare with a cutoff at this place."""
         if (key := (step, window, counts_points)) not in self._values:
             steps, values = self.points.T
             steps = np.arange(1, len(steps) + 1) if counts_points else steps
@@ -54,7 +56,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Facts:
-    """What trials teach. All but `uneven` is learnt once, so that no later result moves it."""
+    """What a search learns from its first trials. All but `uneven` is then fixed for good."""
 
     metric: str | None = None
     lengths: dict[str, float] = field(default_factory=dict)  # by the task's number
@@ -65,7 +67,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Step:
-    """One decision."""
+    """One decision of a search: the runs to start, and any new trials."""
 
     runs: dict[Key, Pruning | None]
     trials: list[Point] = field(default_factory=list)  # the new ones
@@ -74,6 +76,8 @@ class Step:
 
 @dataclass
 class History:
+    """All the decisions of a search so far, with the outcome of each run."""
+
     trials: list[Point] = field(default_factory=list)
     outcomes: dict[Key, Outcome] = field(default_factory=dict)  # in the order decided
     facts: Facts = field(default_factory=Facts)

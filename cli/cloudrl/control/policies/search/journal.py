@@ -1,4 +1,4 @@
-"""A search in the store: its specification, and its decisions in order.
+"""Stores a search's specification, and its decisions in order.
 
 A decision is written once and never changed, so of two tuners only one makes each.
 """
@@ -18,6 +18,8 @@ from cloudrl.state.requests import Requests
 
 @dataclass(frozen=True)
 class Specification:
+    """The settings of a search, which its request stores as the policy's options."""
+
     experiment: dict[str, Any]
     task_keys: list[str]
     design: Design
@@ -39,6 +41,8 @@ def stored_specification(requests: Requests) -> Specification | None:
 
 
 class Journal:
+    """Reads and appends the stored decisions of one search."""
+
     def __init__(self, reader: StateReader, generation: int) -> None:
         self._reader, self._records = reader, reader.records
         self._folder = reader.records.policy_key(f"search-{generation}")

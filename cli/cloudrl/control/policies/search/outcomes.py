@@ -1,4 +1,4 @@
-"""Reads what came of a search's runs, and scores them as a report would."""
+"""Reads the outcomes of a search's runs, and scores them as a report would."""
 
 from dataclasses import replace
 

@@ -42,7 +42,7 @@ _FIRST_FRESH_SEED = 1001
 
 @dataclass(frozen=True)
 class Options:
-    """What `tune` takes beyond an experiment."""
+    """The settings that `tune` takes in addition to an experiment's."""
 
     budget: float | None
     confirm: int
@@ -155,7 +155,7 @@ def plan_search(
 def resumed_search(
     submission: Submission, requests: Requests, parallel: int | str | None
 ) -> Submission:
-    """Has a resumed submission go on with the search that the store has."""
+    """Turns a resumed submission into one that continues the stored search."""
     if not (stored := stored_specification(requests)):
         raise Refused(
             f"The store has lost the search of '{submission.reader.name}'. "
@@ -167,7 +167,7 @@ def resumed_search(
 
 
 def _as_search(submission: Submission, specification: Specification) -> Submission:
-    """Leaves all the runs of a submission's one lane to a tuner, which starts and restarts them."""
+    """Gives a submission the search policy, which then starts and restarts all its runs."""
     check_installed()
     budget = specification.design.budget
     if budget > MOST_RUNS:
@@ -188,7 +188,7 @@ def _as_search(submission: Submission, specification: Specification) -> Submissi
 
 
 def _alone(experiment: Experiment) -> Experiment:
-    """Refuses what a search has no place for, and takes the one variant that there may be."""
+    """Returns the experiment's single variant, and refuses keys that a search cannot use."""
     (name, own), *others = variants_of(experiment).items()
     if others:
         raise Refused(f"A search is of one variant. Pick it, as in --param 'variant={name}'.")
@@ -256,7 +256,7 @@ def _design(experiment: Experiment, space: Space, options: Options) -> Design:
 
 
 def _differences(earlier: Search, asked: Specification) -> str:
-    """Names what cannot change in the course of a search."""
+    """Names the settings that differ from the stored search's and must not change."""
     stored = earlier.specification
 
     def fixed(each: Specification) -> dict[str, Any]:

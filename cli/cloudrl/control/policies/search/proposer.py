@@ -15,7 +15,7 @@ _EDGE = 1e-6  # an unbounded distribution has no value at the quantiles 0 and 1
 
 
 class Result(NamedTuple):
-    """How a trial stands on its first seed."""
+    """The state and score of a trial on its first seed."""
 
     state: Literal["live", "finished", "lost"]
     score: float = 0  # if it was lost, where it was last checked
@@ -30,7 +30,7 @@ def check_installed() -> None:
 
 
 class Proposer:
-    """`choices` gives each axis's number of choices, or None if it is continuous."""
+    """Proposes trials. `choices` has each axis's number of choices, or None if it is continuous."""
 
     def __init__(self, choices: Mapping[str, int | None], method: Method, seed: int = 0) -> None:
         import optuna

@@ -1,4 +1,4 @@
-"""Tells which of a search's runs have had their say, and which must be started again."""
+"""Tells which of a search's runs have a final outcome, and which must be started again."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ _MOST_STARTS = 3
 
 
 class Restarts:
-    """One command's account. It is made from the runs as that command found them."""
+    """Counts one controller's restarts, beginning from the runs as it found them."""
 
     def __init__(self, records: ExperimentStore, views: Mapping[Key, RunView]) -> None:
         self._records = records
@@ -29,7 +29,7 @@ class Restarts:
         return key not in self._found
 
     def waits_for_room(self, key: Key, view: RunView) -> bool:
-        """Tells whether a full disk has ended it, though this command has started it again."""
+        """Tells whether a run failed on a full disk even after this controller restarted it."""
         return self._lacks_room(key, view) and len(self._starts.get(key, ())) > self.is_new(key)
 
     def _lacks_room(self, key: Key, view: RunView) -> bool:

@@ -1,4 +1,4 @@
-"""Sums a search up: its leader so far, or its pick with the score on fresh seeds."""
+"""Summarises a search: its leading trial so far, or its pick with the score on fresh seeds."""
 
 import json
 import re

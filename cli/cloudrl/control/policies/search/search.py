@@ -1,4 +1,4 @@
-"""A search as the store has it: its runs, their outcomes, and how its trials stand."""
+"""Joins a search's stored decisions with its runs' outcomes, and ranks its trials."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ from cloudrl.state.tuning import Trial
 
 
 class Search:
-    """With `proposes`, it can also decide on new trials, which needs Optuna."""
+    """One search. With `proposes` it can also decide on new trials, which needs Optuna."""
 
     def __init__(
         self, reader: StateReader, specification: Specification, proposes: bool = False
@@ -64,8 +64,8 @@ class Search:
             return False
         return bool(step and self._add(step))
 
-    def see(self, ended: Mapping[Key, RunView], live: Iterable[Key] = ()) -> None:
-        """Reads the outcomes of these runs, unless it has them, and forgets the `live` ones'."""
+    def read_outcomes(self, ended: Mapping[Key, RunView], live: Iterable[Key] = ()) -> None:
+        """Reads the outcomes of runs that have newly ended, and resets those of the `live` ones."""
         for key in live:
             self.history.outcomes[key] = Outcome()
             self._read.pop(key, None)
@@ -84,12 +84,12 @@ class Search:
         self._read |= {key: view.attempts for key, view in new.items()}
 
     def follow(self, views: Mapping[str, RunView]) -> None:
-        """Takes in the store's decisions, and their outcomes if the search knows its metric."""
+        """Reads the stored decisions, and the runs' outcomes if the search knows its metric."""
         self.catch_up()
         if self.history.facts.metric:
             own = self.views_of(views).items()
             settled = {key: v for key, v in own if v.settled and v.state != "cancelled"}
-            self.see(settled, live=[key for key, view in own if view.held])
+            self.read_outcomes(settled, live=[key for key, view in own if view.held])
 
     def run(self, key: Key, point: Point | None, pruning: Pruning | None = None) -> Run:
         records = self.reader.records
@@ -98,7 +98,7 @@ class Search:
         return replace(run, generation=self.specification.generation)
 
     def views_of(self, views: Mapping[str, RunView]) -> dict[Key, RunView]:
-        """Picks its own runs' views, and not those of a search that was reset."""
+        """Selects the views of this search's runs, leaving out those from before a reset."""
         found = ((key, views.get(run.id)) for key, run in self.runs.items())
         return {k: v for k, v in found if v and v.run.generation == self.specification.generation}
 

@@ -44,6 +44,8 @@ def _alike(axis: Distribution) -> list[Value]:
 
 
 class Space:
+    """The axes and tasks of a search. It turns a point on the axes into a run."""
+
     def __init__(
         self, experiment: Experiment, tasks: list[str], is_sweep: bool, nested: Container[str] = ()
     ) -> None:
@@ -74,11 +76,11 @@ class Space:
         }
 
     def meaning(self, point: Point) -> str:
-        """What two points share if they make the same runs."""
+        """Returns a text that is equal for two points exactly if they make the same runs."""
         return json.dumps([value.meaning for value in self.values(point).values()], sort_keys=True)
 
     def learn_secrets(self, settings: Settings) -> None:
-        """Takes the values of its references, which may need quoting in the commands of runs."""
+        """Looks up the values of typed secrets, which may need quoting in the runs' commands."""
         self._typed = TypedSecrets(settings.typed_secrets)
         if self._typed.values:
             real = revealed_experiment(self._experiment, self._typed)

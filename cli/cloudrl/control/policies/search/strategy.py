@@ -39,6 +39,8 @@ Doubt = Callable[[Sequence[Sequence[Outcome]], bool], Objection | None]
 
 @dataclass(frozen=True)
 class Design:
+    """The budget, seeds and rules of a search."""
+
     budget: float  # in full-length runs
     seeds: list[int]  # to choose with; trials get the first
     fresh: list[int]  # to confirm with
@@ -56,7 +58,7 @@ class Design:
 
 
 class Strategy:
-    """`settle` turns a proposed point into the one to try, or None if that has been tried."""
+    """Chooses a search's next runs. `settle` returns the point to try, or None if it was tried."""
 
     def __init__(
         self,
@@ -102,7 +104,7 @@ class Strategy:
         return [self._history.outcomes[Key(trial, task, seed)] for task in self._tasks]
 
     def cost(self, key: Key) -> float:
-        """The run's share of a full one, which is taken to be whole until it is known."""
+        """Returns a run's share of a full run, counting it as whole until its length is known."""
         outcome, length = self._history.outcomes[key], self._length(key.task)
         if key.seed in self._design.fresh or not (
             outcome.step or outcome.state in ("live", "finished")

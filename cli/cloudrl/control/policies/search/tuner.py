@@ -1,4 +1,4 @@
-"""The policy that carries a search out."""
+"""The policy that runs a search."""
 
 import logging
 import math
@@ -32,19 +32,25 @@ def runs_at_once(specification: Specification, lane: Lane) -> int:
 class Tuner(Policy):
     """Starts the runs that a search decides on, and restarts those that were cut off."""
 
-    def __init__(self, submission: Submission) -> None:
-        specification, self._lane = Specification.decode(submission.options), submission.lanes[0]
-        self._search = search = Search(submission.reader, specification, proposes=True)
-        self._views: Mapping[str, RunView] = submission.views
-        search.space.learn_secrets(self._lane.settings)
-        search.follow(self._views)
-        self._parallel = runs_at_once(specification, self._lane)
+    @classmethod
+    def open(cls, submission: Submission) -> "Tuner":
+        """Reads what the search has decided so far, and the outcomes of its runs."""
+        specification, lane = Specification.decode(submission.options), submission.lanes[0]
+        search = Search(submission.reader, specification, proposes=True)
+        search.space.learn_secrets(lane.settings)
+        search.follow(submission.views)
+        return cls(search, lane, submission.views, runs_at_once(specification, lane))
+
+    def __init__(
+        self, search: Search, lane: Lane, views: Mapping[str, RunView], parallel: int
+    ) -> None:
+        self._search, self._lane, self._views, self._parallel = search, lane, views, parallel
         self._restarts = Restarts(search.reader.records, search.views_of(self._views))
         self._last_seen: object = None
         self._problem: str | None = None
 
     def possible_runs(self) -> list[Run]:
-        """Stands for all that is left to run by as many full runs, for an estimate of its cost."""
+        """Returns as many full-length runs as the rest of the search could cost."""
         search, design = self._search, self._search.design
         left = max(design.budget - search.spent, 0)
         confirming = len(design.fresh) * design.tasks * (1 + design.against_defaults)
@@ -80,7 +86,7 @@ class Tuner(Policy):
         views = search.views_of(self._views)
         held = {key: view for key, view in views.items() if view.held}
         ended = {key: view for key, view in views.items() if self._restarts.has_ended(key, view)}
-        search.see(ended, live=views.keys() - ended.keys())
+        search.read_outcomes(ended, live=views.keys() - ended.keys())
         self._problem = self._problem or self._without_room(views) or self._failing(ended)
         if self._problem:
             return Decision()
@@ -102,7 +108,7 @@ class Tuner(Policy):
         return Decision(start, again=True)
 
     def _without_room(self, views: Mapping[Key, RunView]) -> str | None:
-        """Says why to stop, if a run cannot have its say for a full disk."""
+        """Returns the reason to stop, if a full disk keeps a run from getting an outcome."""
         for key, view in views.items():
             if self._restarts.waits_for_room(key, view):
                 return (
@@ -112,7 +118,7 @@ class Tuner(Policy):
         return None
 
     def _failing(self, ended: Mapping[Key, RunView]) -> str | None:
-        """Says why to stop, if the latest trials have all failed."""
+        """Returns the reason to stop, if the latest trials have all failed."""
         search, seed = self._search, self._search.design.seeds[0]
         runs = {key: each for key, each in search.history.outcomes.items() if key.seed == seed}
         failed = {key.trial: key for key, each in runs.items() if each.state == "failed"}
