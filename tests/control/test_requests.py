@@ -96,6 +96,18 @@ def test_another_machine_takes_up_a_reset_that_never_began(study, tmp_path, monk
     assert study.told("began") == ["1", "anew", "anew"]
 
 
+def test_a_reset_that_was_cancelled_before_its_turn_can_be_taken_back(study):
+    study.script("tell('began'); is_open('hold') and wait_for('go')")
+    cloudrl.submit(name="b")
+    study.open("hold")
+    in_turn(study, reset=True)
+    cloudrl.cancel("b")
+
+    assert cloudrl.submit(name="b").started == 0
+
+    assert cloudrl.status("b").succeeded
+
+
 def test_an_expired_lease_ends_a_wait_and_starts_no_run_again(study):
     study.script(GATED)
     cloudrl.submit(detach=True)

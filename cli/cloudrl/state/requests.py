@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from cloudrl.core.store.layout import EVERY_RUN
@@ -80,17 +81,21 @@ class Requests:
         return RequestStatus.of(id_, markers.policy, state, reason, result.summary)
 
     def with_unplanned(self, views: Mapping[str, RunView]) -> dict[str, RunView]:
-        """Adds the runs that were asked for, and that no controller has handed to a queue."""
-        unfinished = [id_ for id_, markers in self.markers.items() if markers.is_unfinished]
-        found = dict(views)
-        removed = Retired(self._reader.records).keys if unfinished else set()
-        for request in filter(None, map(self.record, unfinished)):
-            cancelled = self.markers[request.id].cancelled
-            for lane in request.lanes:
+        """Adds the runs that were asked for, and that no controller has handed to a queue.
+
+        Of several requests for one run, the latest counts.
+        """
+        unplanned: dict[str, RunView] = {}
+        for id_, markers in self.markers.items():
+            is_relevant = markers.is_unfinished or (unplanned and markers.outcome == "done")
+            if not is_relevant or not (request := self.record(id_)):
+                continue
+            for run_id in chain(*request.asked):
+                unplanned.pop(run_id, None)
+            for lane in request.lanes if markers.is_unfinished else ():
                 for run in lane.runs:
-                    view = views.get(run.id)
-                    is_new = not view or view.run.generation < run.generation
-                    if is_new and run.key not in removed:
-                        is_cancelled = not cancelled.isdisjoint((run.id, EVERY_RUN))
-                        found[run.id] = RunView(run, lane, 0, None, None, True, is_cancelled)
-        return found
+                    if run.id not in views or views[run.id].run.generation < run.generation:
+                        is_cancelled = not markers.cancelled.isdisjoint((run.id, EVERY_RUN))
+                        unplanned[run.id] = RunView(run, lane, 0, None, None, True, is_cancelled)
+        removed = Retired(self._reader.records).keys if unplanned else set()
+        return {**views, **{k: v for k, v in unplanned.items() if v.run.key not in removed}}
