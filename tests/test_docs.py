@@ -175,4 +175,4 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 def test_each_piece_of_an_experiment_file_loads(study, page):
     file = study.write("cloudrl.yaml", example(page, "yaml"))
 
-    assert load_experiment(Project(study.root), file, {"command": "train"})
+    assert load_experiment(full_spec(), Project(study.root), file, {"command": "train"})

@@ -2,6 +2,7 @@ import textwrap
 
 import pytest
 
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.spec.load import load_experiment
 from cloudrl.spec.project import Project
 
@@ -17,6 +18,6 @@ def load(tmp_path, monkeypatch):
             text = textwrap.dedent(text)
             text = (text if "command" in text else f"command: train\n{text}").encode()
         file.write_bytes(text)
-        return load_experiment(Project(tmp_path), file, flags)
+        return load_experiment(full_spec(), Project(tmp_path), file, flags)
 
     return load

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused
 from cloudrl.spec.assignments import split_values
 from cloudrl.spec.expand import expand
@@ -17,7 +18,9 @@ GRID = {
 
 @pytest.fixture
 def runs(tmp_path):
-    return lambda **keys: expand(load_experiment(Project(tmp_path), None, {"command": "x", **keys}))
+    return lambda **keys: expand(
+        load_experiment(full_spec(), Project(tmp_path), None, {"command": "x", **keys})
+    )
 
 
 def test_samples_are_shared_by_seeds_and_more_keep_the_first(runs):

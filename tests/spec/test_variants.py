@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused
 from cloudrl.spec.assignments import split_values
 from cloudrl.spec.expand import expand
@@ -25,7 +26,9 @@ overrides:
 def runs(tmp_path):
     def runs(text=STUDY, **flags):
         (tmp_path / "cloudrl.yaml").write_text(text)
-        return expand(load_experiment(Project(tmp_path), tmp_path / "cloudrl.yaml", flags))
+        return expand(
+            load_experiment(full_spec(), Project(tmp_path), tmp_path / "cloudrl.yaml", flags)
+        )
 
     return runs
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Settings
 from cloudrl.core.store.layout import ExperimentStore
@@ -49,7 +50,7 @@ def import_runs(
         "store": store or store_from_environment(),
     }
     flags |= {"metrics_file": metrics_file, "metrics_pattern": metrics_pattern}
-    asked = load_experiment(here, here.file, flags, Scope.SCRIPT)
+    asked = load_experiment(full_spec(), here, here.file, flags, Scope.SCRIPT)
     url = store_url(asked.store, here.root) if asked.store else str(here.local_store)
     reader = StateReader(ExperimentStore(Store(url), asked.project, name), here.root)
     settings = Settings(metrics_file=asked.metrics_file, metrics_pattern=asked.metrics_pattern)

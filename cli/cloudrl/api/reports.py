@@ -11,6 +11,7 @@ from cloudrl.analysis.report import Report
 from cloudrl.analysis.spreadsheet import write_csv
 from cloudrl.analysis.study import Study
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.control.policies.search.stored_result import search_summary
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import decode
@@ -155,4 +156,4 @@ def _experiment_file(project: Project, reader: StateReader) -> Path | None:
     """Finds the file that an experiment was last submitted from, if that has a `report:` key."""
     names = (name for plan in reversed(reader.plans) for name in plan.settings.experiment_files)
     files = filter(Path.is_file, (project.root / name for name in dict.fromkeys(names)))
-    return next((file for file in files if has_report_section(file)), project.file)
+    return next((file for file in files if has_report_section(full_spec(), file)), project.file)

@@ -13,7 +13,7 @@ from pydantic import NonNegativeInt
 from cloudrl.api import submitting
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.compute.queues.base import Capabilities
-from cloudrl.compute.queues.registry import implied_queue, queue_class
+from cloudrl.compute.queues.registry import full_spec, implied_queue, queue_class
 from cloudrl.control.planning.checkpoints import evaluation, to_restore
 from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib import program, sources
@@ -105,7 +105,7 @@ def _evaluation(checkpoint: str, project: Project, keys: dict[str, Any]) -> Requ
             raise Refused(f"There is no folder {checkpoint}. Give a checkpoint's, or NAME[:RUN].")
         name = keys.get("name") or "rllib-eval"
         own = {"name": name, "restore": os.path.expanduser(checkpoint)}
-        experiment = load_experiment(project, project.file, keys | own, Scope.RUN)
+        experiment = load_experiment(full_spec(), project, project.file, keys | own, Scope.RUN)
         runs = expand(experiment, to_restore(experiment, project, name))
         return Request(project, experiment, runs)
     if any(map(keys.get, ("seeds", "seed_start", "seed_step"))):

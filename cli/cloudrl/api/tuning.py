@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.api.launching import launch
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.control.planning.image import image_for
 from cloudrl.control.planning.plan import Ask, choice_of
 from cloudrl.control.planning.requests import from_files, with_environment, with_scoring
@@ -88,6 +89,6 @@ def _sweeping(path: Path, sweep: Sweep, flags: Mapping[str, Any]) -> Request:
     for key in ("params", "grid", "env"):
         kept = {k: v for k, v in keys[key].items() if k not in named}
         given[key] = kept | given.get(key, {})
-    experiment = load_experiment(project, project.file, keys | given, Scope.SCRIPT)
+    experiment = load_experiment(full_spec(), project, project.file, keys | given, Scope.SCRIPT)
     files = [str(each.resolve()) for each in (path, project.file) if each]
     return Request(project, experiment, files=tuple(files))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused
 from cloudrl.spec.experiment import Experiment, Script
 from cloudrl.spec.flags import as_flag, spell
@@ -50,7 +51,7 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
     }
     settings = defaults | given | {"params": params | given.get("params", {})}
     try:
-        experiment = load_experiment(project, project.file, settings)
+        experiment = load_experiment(full_spec(), project, project.file, settings)
     except Refused as error:
         raise Refused(f"With {file}: {error}") from error
     if OUTPUT_KEY in experiment.params | experiment.grid:
@@ -104,7 +105,9 @@ def _script(file: Path, project: Project) -> dict[str, Any]:
     """Find the entry of `scripts` with the longest prefix of the file's name."""
     if not (project.file and "scripts" in read_settings(project.file)):
         return {}
-    scripts: dict[str, Script] = load_experiment(project, project.file, {"command": "-"}).scripts
+    scripts: dict[str, Script] = load_experiment(
+        full_spec(), project, project.file, {"command": "-"}
+    ).scripts
     prefix = max(filter(file.name.startswith, scripts), key=len, default=None)
     if prefix is not None:
         return scripts[prefix].model_dump(exclude_none=True)

@@ -11,7 +11,7 @@ from cloudrl.compute.aws.free_plan import UPGRADE, is_on_free_plan
 from cloudrl.compute.aws.stack import find_stack
 from cloudrl.compute.images.build import ARCHITECTURES
 from cloudrl.compute.images.docker_cli import Builder, require_buildx, require_engine
-from cloudrl.compute.queues.registry import find_queue, queue_class
+from cloudrl.compute.queues.registry import find_queue, full_spec, queue_class
 from cloudrl.compute.queues.secrets import wandb_key
 from cloudrl.control.planning.draft import resolved, settings_for
 from cloudrl.control.planning.image import ImageChoice
@@ -43,7 +43,7 @@ class Finding:
 def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[Finding]:
     """Runs the checks, of which only those that the queue needs can fail."""
     flags = {"command": ["true"], "queue": queue, "stack": stack}
-    experiment = load_experiment(project, project.file, flags)
+    experiment = load_experiment(full_spec(), project, project.file, flags)
     can = queue_class(experiment.queue).can
     if can.remote and not can.images:  # a cluster needs neither Docker nor a stack
         yield _finding(f"queue {experiment.queue}", partial(_queue, experiment, project), True)

@@ -2,14 +2,13 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.spec.experiment import (
     BuildSettings,
@@ -20,17 +19,17 @@ from cloudrl.spec.experiment import (
     Script,
     Variant,
 )
-from cloudrl.spec.keys import Scope
+from cloudrl.spec.keys import AnySection, Scope, Section
 from cloudrl.spec.names import as_name, name_for
 from cloudrl.spec.project import FILE_NAME, Project, read_settings
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.spec.study_file import beaten_by_flags, draws_at_random, section
 from cloudrl.spec.values import Value
-from cloudrl.spec.yaml_file import read_yaml
+from cloudrl.spec.yaml_file import OLD_BOOLEANS
 
 log = logging.getLogger(__name__)
 
-_SECTIONS: dict[str, type[BaseModel]] = {
+_SECTIONS: dict[str, type[Section]] = {
     "build": BuildSettings,
     "resources": Resources,
     "scripts": Script,
@@ -42,34 +41,34 @@ _SECTIONS: dict[str, type[BaseModel]] = {
 
 
 def load_experiment(
-    project: Project, file: Path | None, flags: Mapping[str, Any], inherit: Scope = Scope.TRAINING
+    spec: type[Experiment],
+    project: Project,
+    file: Path | None,
+    flags: Mapping[str, Any],
+    inherit: Scope = Scope.TRAINING,
 ) -> Experiment:
-    """Validates the file's keys from the scope `inherit` up, and the flags, which beat them.
+    """Validates a file's keys and the flags as a `spec`, which may have the keys of queues too.
 
-    A flag that is None says nothing.
+    The file's keys count from the scope `inherit` up. A flag beats the file unless it is None.
     """
-    spec = full_spec()
     written = read_settings(file) if file else {}
-    if file and written.keys() & {"params", "grid"}:
-        _warn_of_old_booleans(file)
+    for key in ("params", "grid"):
+        if key in written:
+            _warn_of_old_booleans(file, written[key])
     own = set(spec.keys_with(lambda key: key.scope < inherit))
     own |= {"resources", "build"} if inherit > Scope.RUN else set()
     kept = {key: value for key, value in written.items() if key not in own}
-    source = _Source(file, kept, _given(flags, project))
+    source = _Source(spec, file, kept, _as_in_a_file(spec, flags, project))
     settings = source.merged()
     if not settings.get("command") and (command := _first_variants_command(settings)):
-        is_own = file and file.name != FILE_NAME
-        settings = {"name": as_name(file.stem) if file and is_own else "study", **settings}
-        settings["command"] = command
+        name = as_name(file.stem) if file and file.name != FILE_NAME else "study"
+        settings = {"name": name, **settings, "command": command}
     if not settings.get("command"):
         where = f"Add `command:` to {file}" if file else f"Run `cloudrl init` for a {FILE_NAME}"
         raise Refused(
             f"There is no command to run. {where}, or give one: cloudrl submit -- python train.py"
         )
-    try:
-        experiment = spec(**{"project": project.name, **settings})
-    except ValidationError as error:
-        raise Refused(source.explain(error.errors()[0])) from None
+    experiment = source.validate(spec, {"project": project.name, **settings})
     if "project" in settings or project.setting("project"):
         return experiment
     name = project.default_name.of(experiment.name or name_for(experiment.command))
@@ -78,44 +77,44 @@ def load_experiment(
 
 def load_build_settings(project: Project, flags: Mapping[str, Any]) -> BuildSettings:
     """Loads the `build` section alone, since building needs no command."""
-    source = _Source(project.file, read_settings(project.file) if project.file else {}, {})
-    given = {key: value for key, value in flags.items() if value is not None}
-    try:
-        written = BuildSettings.model_validate(source.merged().get("build", {}))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise Refused(source.explain({**problem, "loc": ("build", *problem["loc"])})) from None
+    written, given = _load_section(project.file, "build", BuildSettings), without_none(flags)
     return written.model_copy(update=given | {"args": written.args | given.get("args", {})})
 
 
-def has_report_section(file: Path) -> bool:
-    """Tells an experiment file with a `report:` key from another launcher's file."""
+def has_report_section(spec: type[Experiment], file: Path) -> bool:
+    """Tells whether a file is an experiment file with a `report:` key, not another launcher's."""
     written = read_settings(file) if file.suffix in (".yaml", ".yml") else {}
-    return "report" in written and written.keys() <= full_spec().model_fields.keys()
+    return "report" in written and written.keys() <= spec.model_fields.keys()
 
 
 def load_report_settings(
     file: Path | None, flags: Mapping[str, Any], planned: Mapping[str, Any] | None = None
 ) -> ReportSettings:
     """Loads the `report` section alone. What the runs were `planned` with beats it, as flags do."""
-    written = read_settings(file) if file else {}
-    source = _Source(file, {key: written[key] for key in written.keys() & {"report"}}, {})
+    kept = _load_section(file, "report", ReportSettings)
     try:
-        kept = ReportSettings.model_validate(source.merged().get("report", {}))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise Refused(source.explain({**problem, "loc": ("report", *problem["loc"])})) from None
-    try:
-        given = ReportSettings(**{key: value for key, value in flags.items() if value is not None})
+        given = ReportSettings(**without_none(flags))
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            raise Refused(f"report has no keyword '{name}'.{_nearest(['report', name])}") from None
+            hint = _nearest_key(name, ReportSettings)
+            raise Refused(f"report has no keyword '{name}'.{hint}") from None
         raise Refused(f"--{name.replace('_', '-')}: {_problem(problem)}.") from None
     if file and kept.normalize:
         kept = kept.model_copy(update={"normalize": str(Project.of(file).root / kept.normalize)})
     return given.over(ReportSettings(**planned or {}), kept)
+
+
+def without_none(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the flags that were given."""
+    return {key: value for key, value in flags.items() if value is not None}
+
+
+def _load_section(file: Path | None, name: str, model: type[AnySection]) -> AnySection:
+    written = read_settings(file) if file else {}
+    source = _Source(Experiment, file, {name: written[name]} if name in written else {}, {})
+    return source.validate(model, source.merged().get(name, {}), name)
 
 
 def _first_variants_command(settings: Mapping[str, Any]) -> Any:
@@ -132,28 +131,23 @@ def _first_variants_command(settings: Mapping[str, Any]) -> Any:
     return next(iter(variants.values()))["command"]
 
 
-def _warn_of_old_booleans(file: Path) -> None:
-    def walk(value: Value) -> Iterator[Value]:
-        content = value.content
-        children = content.values() if isinstance(content, dict) else content
-        if isinstance(content, bool) and value.text.lower() not in ("true", "false"):
-            yield value
-        elif isinstance(children, Collection) and not isinstance(children, str):
-            yield from (found for child in children for found in walk(child))
-
-    sections = read_yaml(file, old_booleans=True).content
-    assert isinstance(sections, dict)
-    for value in (
-        found for key in ("params", "grid") if key in sections for found in walk(sections[key])
-    ):
+def _warn_of_old_booleans(file: Path | None, value: Value) -> None:
+    """Warns of each unquoted `yes`, `no`, `on` and `off`, which YAML 1.1 read as a boolean."""
+    content = value.content
+    if isinstance(content, dict | list):
+        for item in content.values() if isinstance(content, dict) else content:
+            _warn_of_old_booleans(file, item)
+    elif value.bare and value.text.lower() in OLD_BOOLEANS:
         log.warning(
             "%s, line %s: %s is passed as a word. Write %s for a boolean, or quote it.",
-            *(file, value.line, value.text, str(value.content).lower()),
+            *(file, value.line, value.text, str(OLD_BOOLEANS[value.text.lower()]).lower()),
         )
 
 
-def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
-    """Puts flags as the file would have them: in its sections, with paths from the root."""
+def _as_in_a_file(
+    spec: type[Experiment], flags: Mapping[str, Any], project: Project
+) -> dict[str, Any]:
+    """Arranges flags as a file has its keys: in sections, with paths from the project's root."""
 
     def from_root(path: Any) -> Any:
         if not isinstance(path, str | os.PathLike):
@@ -162,11 +156,11 @@ def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
         is_relative = text and "://" not in text and not os.path.isabs(text)
         return os.path.relpath(text, project.root) if is_relative else str(path)
 
-    given = {key: value for key, value in flags.items() if value is not None}
+    given = without_none(flags)
     resources = {key: given.pop(key) for key in Resources.model_fields if key in given}
     if resources and isinstance(given.setdefault("resources", {}), Mapping):
         given["resources"] = {**given["resources"], **resources}
-    for key in given.keys() & full_spec().keys_with(lambda key: key.is_path):
+    for key in given.keys() & spec.keys_with(lambda key: key.is_path):
         given[key] = from_root(given[key])
     if isinstance(restore := given.get("restore"), str | os.PathLike):
         given["restore"] = from_root(restore) if os.path.exists(restore) else os.fspath(restore)
@@ -178,6 +172,9 @@ def _given(flags: Mapping[str, Any], project: Project) -> dict[str, Any]:
 
 @dataclass
 class _Source:
+    """A file's keys and the flags, kept apart so that an error can name its line or its flag."""
+
+    spec: type[Experiment]
     file: Path | None
     written: dict[str, Value]
     flags: dict[str, Any]
@@ -194,7 +191,8 @@ class _Source:
             if isinstance(settings.get(other), dict) and isinstance(beaten, Mapping):
                 settings[other] = {k: v for k, v in settings[other].items() if k not in beaten}
         for key, value in self.flags.items():
-            if all(isinstance(v, Mapping) for v in (settings.get(key), value)) and _is_merged(key):
+            are_mappings = all(isinstance(each, Mapping) for each in (settings.get(key), value))
+            if are_mappings and self._is_merged(key):
                 value = {**settings[key], **value}
             elif key == "secrets" and isinstance(value, list) and settings.get(key):
                 written = settings[key]  # dropping one would stop hiding it in logs
@@ -204,19 +202,29 @@ class _Source:
             settings.pop("samples", None)
         return settings
 
-    def explain(self, error: Any) -> str:
-        path = [str(step) for step in error["loc"] if step != "[key]"]
+    def validate(self, model: type[AnySection], data: Any, *within: str) -> AnySection:
+        """Builds a model from data that lies `within` these keys, or refuses its first mistake."""
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            raise Refused(self._explain(error.errors()[0], within)) from None
+
+    def _explain(self, error: Any, within: tuple[str, ...]) -> str:
+        path = [str(step) for step in (*within, *error["loc"]) if step != "[key]"]
         if error["type"] == "extra_forbidden":
-            return f"{self._place(path, named=False)}unknown key '{path[-1]}'.{_nearest(path)}"
+            hint = _nearest_key(path[-1], _SECTIONS[path[0]] if path[1:] else self.spec)
+            return f"{self._place(path, named=False)}unknown key '{path[-1]}'.{hint}"
         if error["type"] == "missing":
             return f"{self._place(path[:-1])}`{path[-1]}` is missing."
         return f"{self._place(path)}{_problem(error)}."
 
     def _place(self, path: list[str], named: bool = True) -> str:
         key, detail = path[0], path[1] if len(path) > 1 else None
-        if key in self.flags and (not _is_merged(key) or not detail or detail in self.flags[key]):
+        if key in self.flags and (
+            not (detail and self._is_merged(key)) or detail in self.flags[key]
+        ):
             name = detail if key == "resources" and detail else key
-            flags = (each.spellings(name) for own, each, _ in full_spec().declared() if own == name)
+            flags = (each.spellings(name) for own, each, _ in self.spec.declared() if own == name)
             return f"{(next(flags, ()) or [name])[0]}: " if named else ""
         value = self.written.get(key)
         if value is None:
@@ -228,9 +236,8 @@ class _Source:
                 value = value.content[min(int(step), len(value.content) - 1)]
         return f"{self.file}, line {value.line}: " + (f"{key}: " if named else "")
 
-
-def _is_merged(name: str) -> bool:
-    return name == "resources" or name in full_spec().keys_with(lambda key: key.merged)
+    def _is_merged(self, name: str) -> bool:
+        return name == "resources" or name in self.spec.keys_with(lambda key: key.merged)
 
 
 def _problem(error: Any) -> str:
@@ -245,11 +252,8 @@ def _problem(error: Any) -> str:
     return problem
 
 
-def _nearest(path: list[str]) -> str:
-    if len(path) > 1:
-        keys = list(_SECTIONS[path[0]].model_fields)
-    elif path[0] in Resources.model_fields:
+def _nearest_key(name: str, model: type[Section]) -> str:
+    if issubclass(model, Experiment) and name in Resources.model_fields:
         return " It belongs under `resources:`."
-    else:
-        keys = list(full_spec().model_fields)
-    return did_you_mean(path[-1], keys) or f" The keys are {', '.join(keys)}."
+    keys = list(model.model_fields)
+    return did_you_mean(name, keys) or f" The keys are {', '.join(keys)}."

@@ -24,7 +24,7 @@ DEEPEST = 50
 _TEXT_PER_VALUE = 64  # a longer string counts as several values
 _QUICK_TO_PARSE = 16_000  # characters
 
-_OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
+OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def read_yaml(path: Path, old_booleans: bool = False) -> Value:
@@ -137,8 +137,8 @@ def _as_value(root: Any, text: str, source: str, old_booleans: bool, last_wins: 
         if isinstance(node, ScalarNode):
             if node.style or typed.startswith("!!str"):
                 return Value(node.value, node.value, line)
-            if old_booleans and node.value.lower() in _OLD_BOOLEANS:
-                return Value(node.value, _OLD_BOOLEANS[node.value.lower()], line)
+            if old_booleans and node.value.lower() in OLD_BOOLEANS:
+                return Value(node.value, OLD_BOOLEANS[node.value.lower()], line)
             return scalar(node.value, line) if node.value else Value("", None, line)
         content = (
             [convert(item, depth + 1) for item in node.value]

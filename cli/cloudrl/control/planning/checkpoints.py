@@ -12,6 +12,7 @@ from typing import Any
 from cloudrl.analysis.evaluations import CHECKPOINT_PATH, RESETS
 from cloudrl.analysis.tasks import is_usual_task_key
 from cloudrl.analysis.traits import TASK_KEYS, differing, reported_traits, traits
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.control.planning import checks
 from cloudrl.control.planning.companions import of_path, of_run
 from cloudrl.control.planning.outputs import Outputs
@@ -60,7 +61,9 @@ def evaluation(
             "Give the command that evaluates a checkpoint: "
             f"cloudrl evaluate {reader.name} -- python evaluate.py {{checkpoint}}"
         )
-    experiment = load_experiment(project, project.file, {**flags, **named}, Scope.SCRIPT)
+    experiment = load_experiment(
+        full_spec(), project, project.file, {**flags, **named}, Scope.SCRIPT
+    )
 
     views = reader.read()
     all_traits = {id_: traits(each.run, each.plan.settings) for id_, each in views.items()}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cloudrl.compute.queues.registry import implied_queue
+from cloudrl.compute.queues.registry import full_spec, implied_queue
 from cloudrl.control.planning import checks
 from cloudrl.spec.load import load_experiment, load_report_settings
 from cloudrl.spec.project import Project
@@ -35,7 +35,7 @@ def from_files(files: Sequence[Path], flags: Mapping[str, Any]) -> list[Request]
     return [
         Request(
             project,
-            load_experiment(project, file, flags),
+            load_experiment(full_spec(), project, file, flags),
             files=names,
             file=os.path.relpath(file.resolve(), project.root) if file else "",
         )

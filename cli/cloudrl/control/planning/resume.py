@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.compute.queues.base import Queue
-from cloudrl.compute.queues.registry import find_queue, open_queue
+from cloudrl.compute.queues.registry import find_queue, full_spec, open_queue
 from cloudrl.compute.queues.secrets import WANDB_KEY
 from cloudrl.control.planning import checks
 from cloudrl.control.planning.draft import resolved
@@ -35,7 +35,7 @@ def plan_resume(reader: StateReader, names: Sequence[str], flags: Mapping[str, A
     is_search, parallel = growing and growing.settings.is_search, flags.get("parallel")
     if is_search:
         flags = {**flags, "parallel": None, "fail_fast": None}  # the tuner does the pacing
-    changes = load_experiment(project, None, {**flags, "command": "-"})
+    changes = load_experiment(full_spec(), project, None, {**flags, "command": "-"})
     plans = {view.plan.id: view.plan for view in views.values()}
     keys = {plan.id: encode([plan.queue, plan.settings]) for plan in plans.values()}
     alike: dict[bytes, list[RunView]] = {}

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
+from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Run
 from cloudrl.integrations.rllib import grid, program, settings
@@ -129,7 +130,9 @@ class Translator:
         given = {key: value for key, value in self.flags.items() if value is not None}
         if written.spec.get("resources_per_trial"):
             own |= each
-        experiment = load_experiment(self.project, self.project.file, own | given, Scope.RUN)
+        experiment = load_experiment(
+            full_spec(), self.project, self.project.file, own | given, Scope.RUN
+        )
         amounts = experiment.resources.amounts
         unsaid = {key: amount for key, amount in each.items() if amounts[key] is None}
         resources = experiment.resources.model_copy(update=unsaid)
