@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import boto3
@@ -37,6 +38,9 @@ LONGEST_FIRST = [
 def pytest_configure():
     # Not a fixture, so that it also covers imports and fixtures of every scope.
     isolate(os.environ)
+    # Otherwise each of thousands of processes compiles all that it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
 
 
 def pytest_collection_modifyitems(items):
