@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 # Only what is imported gets compiled, once; compiling all that is installed takes minutes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-tune test test-fast test-long bench lint constraints
+.PHONY: demo demo-tune test test-fast test-long bench docs lint constraints
 
 demo: .venv/has-example ## Compare two learning rates for PPO on CartPole, 5 seeds each
 	cd examples/cartpole && cloudrl submit --seeds 5 --set learning-rate=1e-3,1e-4 \
@@ -27,6 +27,9 @@ test-fast: .venv/has-dev ## Those that need no server, container, install or lon
 
 bench: .venv/has-dev ## Each speed beside its baseline
 	.venv/bin/python -m benchmarks.speed
+
+docs: .venv/has-dev ## Generate the reference of commands and keys
+	.venv/bin/python docs/generate_reference.py
 
 lint: .venv/has-dev
 	.venv/bin/ruff check

@@ -1,1 +1,5 @@
-"""The command line: a file a command. Each parses, calls and prints, and imports its work late."""
+"""The command line, with a file for each command.
+
+A command parses its flags, calls the API and prints. It imports the rest inside its function, so
+that `cloudrl --help` stays quick.
+"""

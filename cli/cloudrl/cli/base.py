@@ -1,4 +1,4 @@
-"""A command whose flags come from the keys' declarations, and whose help has headings."""
+"""The base class of the commands, which makes flags from the keys of cloudrl.yaml."""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ _LONGEST_PLAIN_LIST = 16
 
 
 class Flag(click.Option):
-    """An option that --help lists under the `Heading` of that name."""
+    """An option that --help lists under a heading, which is the name of a `Heading`."""
 
     def __init__(self, *args: Any, heading: str = "EVERYDAY", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -22,9 +22,9 @@ class Flag(click.Option):
 
 
 class Command(click.Command):
-    """Has the flags of the named `keys`, and of all from a `scope` up.
+    """A command that has a flag for each of its `keys`, and for every key in `scope` or above.
 
-    They are added on first use, since loading the keys would make `cloudrl --help` slow.
+    The flags are added on first use, since loading the keys would make `cloudrl --help` slow.
     """
 
     def __init__(
@@ -96,7 +96,7 @@ class Command(click.Command):
 
 
 def _flag(name: str, key: "Key", default: Any, renamed: str | None) -> Flag:
-    """Makes a key's flag. It passes its text on for the spec to check, and None if not given."""
+    """Makes the flag of a key. Its value is the text as typed, or None if it was not given."""
     flags = (renamed,) if renamed else key.spellings(name)
     if key.metavar is None:
         flags = (f"{flags[0]}/--no-{flags[0].removeprefix('--')}",)

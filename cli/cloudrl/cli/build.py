@@ -19,8 +19,8 @@ from cloudrl.cli.base import Command
 @click.option("--tag", "-t", metavar="[REGISTRY/NAME:]TAG", help="[default: a hash of the inputs]")
 @click.option("--file", "-f", metavar="FILE", help="[default: the project's Dockerfile, else ours]")
 @click.option("--build-arg", "args", multiple=True, metavar="NAME=VALUE", help="As in Docker.")
-@click.option("--extra", "extras", multiple=True, metavar="NAME", help="Of pyproject.toml.")
-@click.option("--group", "groups", multiple=True, metavar="NAME", help="A dependency group of it.")
+@click.option("--extra", "extras", multiple=True, metavar="NAME", help="A pyproject.toml extra.")
+@click.option("--group", "groups", multiple=True, metavar="NAME", help="A dependency group.")
 @click.option(
     "--secret",
     "secrets",
@@ -30,7 +30,9 @@ from cloudrl.cli.base import Command
 )
 @click.option("--network", metavar="MODE", help="For RUN steps, such as host.")
 @click.option(
-    "--registry-cache/--no-registry-cache", default=None, help="Share layers there.  [default: on]"
+    "--registry-cache/--no-registry-cache",
+    default=None,
+    help="Share layers through the registry.  [default: on]",
 )
 @click.option("--push", is_flag=True, help="To the stack's repository, or the one in --tag.")
 @click.option("--merge", is_flag=True, help="Only join the platforms that other machines pushed.")

@@ -15,6 +15,8 @@ from cloudrl.cli.base import WHERE, Command
 def cancel(name: str, runs: tuple[str, ...], as_json: bool, **where: Any) -> None:
     """Stop runs that are queued or running. Their files stay.
 
+    Without a RUN, it also ends a search or rounds of seeds. It waits until the runs have stopped.
+
     \b
     Example:
       cloudrl cancel ppo seed=3

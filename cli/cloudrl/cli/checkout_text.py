@@ -1,4 +1,4 @@
-"""A checkout as a terminal shows it."""
+"""Formats the result of `cloudrl checkout` for the terminal."""
 
 import shlex
 from collections.abc import Iterator

@@ -13,7 +13,7 @@ _SWITCH: dict[str, Any] = {"type": bool, "is_flag": False, "flag_value": True, "
 
 @click.group(context_settings={"show_default": True})
 def cleanrl() -> None:
-    """CleanRL's launchers, with their own flags.
+    """Run CleanRL's launchers, with their own flags.
 
     \b
     Example:
@@ -74,7 +74,7 @@ def submit(
 
 
 class _WithEnvIds(Command):
-    """Takes `--env-ids A B`, as CleanRL's parser does and click's does not."""
+    """A command that accepts `--env-ids A B`, as CleanRL's parser does and click's does not."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spread: list[str] = []

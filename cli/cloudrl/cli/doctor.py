@@ -17,6 +17,8 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 def doctor(as_json: bool, **flags: Any) -> int:
     """Check Docker, logins and queues, and say how to fix them.
 
+    It exits with 1 only if the project's queue, or the one named, cannot work.
+
     \b
     Example:
       cloudrl doctor --queue gpu

@@ -15,6 +15,9 @@ from cloudrl.cli.base import Command
 def gc(as_json: bool, **flags: Any) -> None:
     """Delete the stored snapshots and inputs that nothing uses.
 
+    It covers the stores that this project has submitted to, or the one that --store or --stack
+    names, and is safe beside a submission.
+
     \b
     Example:
       cloudrl gc --older-than 7d

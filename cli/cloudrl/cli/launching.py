@@ -38,6 +38,7 @@ def launch(
 
 
 def _ask(problem: str) -> str:
+    """Asks whether to reuse or reset the finished runs that other code made."""
     click.echo(problem, err=True)
     question = "Keep them (reuse), or archive them and start over (reset)?"
     return str(click.prompt(question, type=click.Choice(["reuse", "reset"]), err=True))

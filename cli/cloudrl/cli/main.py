@@ -12,16 +12,34 @@ from cloudrl.cli.options import debug_option
 from cloudrl.core.errors import CloudrlError
 
 INTERRUPTED = 130
-_COMMANDS = (
-    *("init", "doctor", "build", "schema", "infra"),
-    *("submit", "tune", "resume", "evaluate", "cleanrl", "rllib", "importing"),
-    *("status", "view", "wait", "listing", "logs", "report", "pull", "checkout"),
-    *("cancel", "rm", "gc"),
-)
+_MODULES = {
+    "Everyday": ("submit", "status", "view", "logs", "wait", "report", "cancel", "resume"),
+    "Searches and results": ("tune", "evaluate", "pull", "checkout", "importing"),
+    "Managing the store": ("listing", "rm", "gc"),
+    "Setting up": ("init", "doctor", "build", "infra", "schema"),
+    "Other launchers": ("cleanrl", "rllib"),
+}
+GROUPS: dict[str, list[click.Command]] = {
+    title: [getattr(import_module(f"cloudrl.cli.{name}"), name) for name in names]
+    for title, names in _MODULES.items()
+}
+
+
+class _GroupedHelp(click.Group):
+    """Lists the commands in --help under the titles of `GROUPS`."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(100)) for each in commands]
+                )
 
 
 @click.group(
-    commands=[getattr(import_module(f"cloudrl.cli.{name}"), name) for name in _COMMANDS],
+    cls=_GroupedHelp,
+    commands=[command for commands in GROUPS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="cloudrl")
@@ -40,6 +58,7 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    """Runs the command that the process's arguments name, and exits with its code."""
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     try:

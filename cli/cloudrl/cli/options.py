@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def _confirmer(
     ctx: click.Context, option: click.Parameter, yes: bool
 ) -> Callable[[str], bool] | None:
-    """Gives the API a way to ask, where there is someone to answer and they have not already."""
+    """Returns a function that asks yes or no, or None with --yes or without a terminal."""
     from cloudrl.cli.process import printable
 
     if yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
@@ -51,6 +51,8 @@ columns_option = flag(
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    """Combines several decorators of options into one."""
+
     def decorate(function: Function) -> Function:
         for option in reversed(options):
             function = option(function)
@@ -76,7 +78,7 @@ change_options = together(
     columns_option,
 )
 submit_options = together(
-    flag("--smoke", is_flag=True, help="One short run of each configuration, as NAME-smoke."),
+    flag("--smoke", is_flag=True, help="Run each configuration briefly, as NAME-smoke."),
     change_options,
     launch_options,
 )
@@ -98,7 +100,7 @@ build_option = flag(
 
 
 def recent_names(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    """Completes, for the shell, the name of an experiment submitted from this project."""
+    """Lists this project's experiments whose names begin with `start`, for shell completion."""
     here = Path.cwd()
     notes = (path for up in (here, *here.parents) for path in up.glob(".cloudrl/_recent/*.json"))
     return sorted(note.stem for note in notes if note.stem.startswith(start))

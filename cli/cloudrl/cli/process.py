@@ -13,14 +13,17 @@ def printable(message: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in message)
 
 
-class _Notes(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """Prints cloudrl's notes and warnings."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         print(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
 def set_up() -> None:
-    logging.getLogger("cloudrl").addHandler(_Notes())
+    """Configures logging, signals, stdout and the garbage collector."""
+    logging.getLogger("cloudrl").addHandler(_StderrHandler())
     logging.getLogger("cloudrl").setLevel(logging.INFO)
     # Any of these gives runs their grace period, as Ctrl-C does. Under nohup, SIGHUP stays off.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -20,6 +20,9 @@ from cloudrl.cli.base import WHERE, Command
 def pull(name: str | None, runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Copy runs' outputs, logs and metrics to this machine.
 
+    Each run gets a folder with files/, log.txt, metrics.csv and run.json. From S3, only what
+    differs from an earlier copy is fetched.
+
     \b
     Example:
       cloudrl pull ppo seed=3 --to best
@@ -28,7 +31,7 @@ def pull(name: str | None, runs: tuple[str, ...], as_json: bool, **flags: Any) -
 
     from cloudrl.ui.terminal.status import err, out, print_json
 
-    told: list[api.Status] = []
+    updates: list[api.Status] = []
     columns = ("Pulling", BarColumn(), MofNCompleteColumn(), "runs", TimeRemainingColumn())
     bar = Progress(
         *columns, console=err, transient=True, redirect_stdout=False, disable=not err.is_interactive
@@ -38,7 +41,7 @@ def pull(name: str | None, runs: tuple[str, ...], as_json: bool, **flags: Any) -
     paths = err if as_json or (out.is_terminal and err.is_interactive) else out
 
     def show(so_far: api.Status) -> None:
-        told.append(so_far)
+        updates.append(so_far)
         bar.update(task, completed=len(so_far.runs))
         if so_far.runs:
             paths.print(so_far.runs[-1].path)
@@ -46,8 +49,8 @@ def pull(name: str | None, runs: tuple[str, ...], as_json: bool, **flags: Any) -
     name, runs = options.name_and_runs(name, runs)
     with bar:
         api.pull(name, *runs, **flags, progress=show, total=lambda n: bar.update(task, total=n))
-    pulled = [vars(run) | {"path": os.path.abspath(run.path)} for run in told[-1].runs]
+    pulled = [vars(run) | {"path": os.path.abspath(run.path)} for run in updates[-1].runs]
     if as_json:
-        print_json({"experiment": told[-1].experiment, "runs": pulled})
+        print_json({"experiment": updates[-1].experiment, "runs": pulled})
     elif not pulled:
-        out.print(f"{told[-1].experiment}: nothing to pull; no run has started yet.")
+        out.print(f"{updates[-1].experiment}: nothing to pull; no run has started yet.")

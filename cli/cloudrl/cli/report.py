@@ -17,13 +17,13 @@ _file = partial(options.flag, type=_FILE, heading="FILES")
 @_file("--html", help="A page with the curves.")
 @_file("--plot", help="The figure, as PDF, SVG or PNG.")
 @_file("--table", help="The scores, as .tex or .md.")
-@_file("--csv", help="The data.")
+@_file("--csv", help="The data, as CSV.")
 @options.flag(
     "--rows",
     type=click.Choice(["points", "runs"]),
     default="points",
     heading="FILES",
-    help="Of the CSV.  [default: points]",
+    help="What a row of the CSV is.  [default: points]",
 )
 @options.output_options
 def report(names: tuple[str, ...], as_json: bool, **flags: Any) -> None:

@@ -15,7 +15,8 @@ from cloudrl.cli.launching import launch
 def resume(name: str | None, runs: tuple[str, ...], **flags: Any) -> int:
     """Start what did not finish, with the stored code and settings.
 
-    Flags beat the stored settings. It needs no copy of the project.
+    Flags beat the stored settings. It needs no copy of the project. With another whole number of
+    --gpus, the CPUs and memory scale too. On another queue, runs keep their resources and image.
 
     \b
     Example:

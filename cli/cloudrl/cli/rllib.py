@@ -1,4 +1,4 @@
-"""The flags of `rllib train` and `rllib evaluate`."""
+"""The `cloudrl rllib` commands, which take the flags of `rllib train` and `rllib evaluate`."""
 
 import json
 from typing import Any
@@ -36,26 +36,28 @@ _training = options.together(
     _env,
     click.option("--config", "-c", type=_JSON, help="RLlib's settings; they beat a file's."),
     click.option("--stop", "-s", type=_JSON, help="Such as '{\"timesteps_total\": 1e5}'."),
-    click.option("--experiment-name", "-n", "--name", "name", metavar="NAME", help="Its name."),
+    click.option(
+        "--experiment-name", "-n", "--name", "name", metavar="NAME", help="The experiment's name."
+    ),
     click.option("--num-samples", type=_COUNT, metavar="N", help="Repeats the grid."),
     click.option("--framework", type=click.Choice(["torch", "tf", "tf2"]), help="torch is used."),
     click.option("--checkpoint-freq", type=_AMOUNT, metavar="N", help="[default: by the clock]"),
     click.option("--checkpoint-at-end/--no-checkpoint-at-end", default=None, help="Always on."),
     click.option("--keep-checkpoints-num", type=_COUNT, metavar="N", help="[default: all]"),
-    click.option("--checkpoint-score-attr", metavar="[min-|max-]METRIC", help="Ranks them."),
+    click.option("--checkpoint-score-attr", metavar="[min-|max-]METRIC", help="Ranks checkpoints."),
     click.option("--resume/--no-resume", default=None, help="Always on; --reset starts over."),
     click.option("--upload-dir", metavar="s3://...", help="The store."),
     click.option("--local-dir", metavar="PATH", help="The store, if there is no --upload-dir."),
     click.option("--resources-per-trial", type=_JSON, help='Such as \'{"cpu": 4, "gpu": 1}\'.'),
     click.option("--scheduler", metavar="NAME", help="FIFO, ASHA, HyperBand, PBT, MedianStopping."),
-    click.option("--scheduler-config", type=_JSON, help="Its arguments."),
+    click.option("--scheduler-config", type=_JSON, help="The scheduler's arguments."),
     click.option("-v", "--log-info", "verbosity", count=True, help="RLlib's INFO log."),
-    click.option("--log-debug", is_flag=True, help="Its DEBUG log; also -vv."),
+    click.option("--log-debug", is_flag=True, help="RLlib's DEBUG log; also -vv."),
     click.option("--wandb-key", metavar="KEY", help="Better: `wandb login` or --wandb-key-file."),
     click.option("--wandb-run-name", metavar="NAME", help="[default: the grid's values]"),
     click.option("--ray-num-cpus", type=_COUNT, metavar="N", help="For all trials together."),
     click.option("--ray-num-gpus", type=_AMOUNT, metavar="N", help="For all trials together."),
-    click.option("--ray-num-nodes", type=_COUNT, metavar="N", help="Multiplies those two."),
+    click.option("--ray-num-nodes", type=_COUNT, metavar="N", help="Multiplies CPUs and GPUs."),
     click.option("--ray-object-store-memory", type=_COUNT, metavar="BYTES", help="For each run."),
     click.option("--ray-ui/--no-ray-ui", help="Has no effect."),
     click.option("--local-mode/--no-local-mode", help="Has no effect."),

@@ -9,6 +9,8 @@ from cloudrl import api
 def schema() -> None:
     """Print a JSON Schema of cloudrl.yaml, for your editor.
 
+    To use it, begin cloudrl.yaml with `# yaml-language-server: $schema=cloudrl.schema.json`.
+
     \b
     Example:
       cloudrl schema > cloudrl.schema.json

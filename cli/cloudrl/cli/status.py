@@ -10,7 +10,9 @@ from cloudrl.cli.base import WHERE, Command
 @click.command(cls=Command, keys=WHERE)
 @click.argument("name", required=False, shell_complete=options.recent_names)
 @click.option("--watch", is_flag=True, help="Keep watching until the runs have ended.")
-@click.option("--all", "show_all", is_flag=True, help="Show every run, however many.")
+@click.option(
+    "--all", "show_all", is_flag=True, help="Show every run, not only the 50 most urgent."
+)
 @options.columns_option
 @options.output_options
 def status(show_all: bool, columns: list[str], as_json: bool, **flags: Any) -> None:

@@ -20,7 +20,10 @@ _search = partial(options.flag, heading="SEARCH")
 @_search("--against-defaults", is_flag=True, help="Compare the pick with no axis set.")
 @_search("--prune/--no-prune", default=True, help="Whether hopeless runs end early.")
 @_search(
-    "--max-step", type=float, metavar="N", help="A full run's.  [default: the first to finish]"
+    "--max-step",
+    type=float,
+    metavar="N",
+    help="A full run's last step.  [default: the first to finish]",
 )
 @_search("--sweep", type=click.Path(), metavar="FILE", help="A W&B sweep file to run.")
 @options.build_option

@@ -43,7 +43,7 @@ def _last_glob(flag: str, globs: tuple[str, ...]) -> dict[str, str]:
 class Resources(Section):
     """What each run gets."""
 
-    cpus: PositiveFloat | None = _resource(None, "For each run.  [default: 1]", "N")
+    cpus: PositiveFloat | None = _resource(None, "CPUs for each run.  [default: 1]", "N")
     memory: Size | None = _resource(None, "For each run, such as 2GiB.", "SIZE")
     gpus: types.Gpus | None = _everyday(
         None, "For each run; 0.25 puts four runs on a GPU.", "N", on_resume=True
@@ -160,7 +160,7 @@ class Experiment(Section):
         None, "Draws from axes like --set 'lr=loguniform(1e-5,1e-2)'.", "N"
     )
     stop: types.Rules = _training(
-        [], "Such as 'episodic_return >= 475'.", "RULE", repeated=as_list, identifies=True
+        [], "Ends a run, as in 'episodic_return >= 475'.", "RULE", repeated=as_list, identifies=True
     )
     stop_window: PositiveInt | None = _training(
         None, "Points that a rule averages.  [default: 10]", "N", identifies=True
@@ -209,7 +209,7 @@ class Experiment(Section):
         None, "Runs side by side in one job.", "N", stored=True, needs="packs"
     )
     retries: Annotated[int, Field(ge=0, le=100)] = _retrying(
-        0, "Tries more after the command fails.", "N", stored=True
+        0, "Further attempts after the command fails.", "N", stored=True
     )
     grace: Duration = _retrying(10, "Between SIGTERM and SIGKILL.", "TIME", stored=True)
     fail_fast: bool = _resource(False, "Cancel the other runs when one fails.", None)
@@ -229,11 +229,11 @@ class Experiment(Section):
         identifies=True,
     )
     secrets: types.VariableNames = _environment(
-        [], "A variable of yours.", "NAME", flags=("--secret",), repeated=as_list, stored=True
+        [], "A variable to pass on.", "NAME", flags=("--secret",), repeated=as_list, stored=True
     )
     inputs: types.Inputs = _environment(
         {},
-        "As ./NAME.",
+        "Data that each run gets a copy of, as ./NAME.",
         "NAME=PATH",
         flags=("--input",),
         repeated=assignments,
@@ -242,7 +242,7 @@ class Experiment(Section):
     )
     mounts: types.Mounts = _environment(
         {},
-        "As ./NAME, with no copy.",
+        "Data that runs read in place, as ./NAME.",
         "NAME=PATH",
         flags=("--mount",),
         repeated=assignments,
@@ -258,10 +258,10 @@ class Experiment(Section):
         needs="images",
     )
     build: BuildSettings = BuildSettings.model_construct()
-    virtual_display: bool = _environment(False, "An Xvfb for each run.", None, stored=True)
+    virtual_display: bool = _environment(False, "An Xvfb screen for each run.", None, stored=True)
     code: bool = _environment(True, "Whether runs get a snapshot of the project.", None)
 
-    project: Name = _place(..., "[default: the root folder's first name]", "NAME")
+    project: Name = _place(..., "[default: the root folder's original name]", "NAME")
     store: Word | None = _place(None, "The store.  [CLOUDRL_STORE]", "PATH|s3://...", is_path=True)
     stack: Word | None = _place(None, "Which stack, of several.  [CLOUDRL_STACK]", "NAME")
     region: types.Region | None = _place(

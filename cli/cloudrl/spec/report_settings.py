@@ -90,7 +90,7 @@ _figure = partial(key, heading=Heading.FIGURE)
 class ReportSettings(Section):
     """How runs are scored, grouped and drawn."""
 
-    metric: Word | None = _scoring(None, "[default: the return]", "NAME")
+    metric: Word | None = _scoring(None, "What to score runs by.  [default: the return]", "NAME")
     mode: Mode | None = _scoring(
         None, "Which is better.  [default: min for a loss, error or cost]", "max|min"
     )
@@ -119,7 +119,7 @@ class ReportSettings(Section):
 
     title: Text | None = _figure(None, "Above the figure.", "TEXT")
     y_label: Text | None = _figure(None, "[default: the metric]", "TEXT")
-    x_axis: Literal["steps", "time"] = _figure("steps", "Or wall time.", "steps|time")
+    x_axis: Literal["steps", "time"] = _figure("steps", "The horizontal axis.", "steps|time")
     smooth: Annotated[float, Field(ge=0, le=1)] = _figure(
         0.0, "A moving average over this share of the axis, such as 0.1.", "SHARE"
     )

@@ -21,6 +21,7 @@ from cloudrl.compute.queues.batch.states import FORGOTTEN, has_ended, job_state
 from cloudrl.compute.queues.bundle import runner_bundle
 from cloudrl.compute.queues.plan_lock import is_present
 from cloudrl.compute.queues.secrets import secret_values
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.records import Claim, JobState, Plan, Run, Settings
 from cloudrl.core.store.layout import ExperimentStore
@@ -39,7 +40,9 @@ _LENT = ("jobRoleArn", "executionRoleArn", "logConfiguration")
 
 class BatchOptions(Section):
     job_role: Word | None = key(None, "The IAM role of Batch jobs.", "ROLE", scope=Scope.PLACE)
-    execution_role: Word | None = key(None, "That which starts them.", "ROLE", scope=Scope.PLACE)
+    execution_role: Word | None = key(
+        None, "The IAM role that starts them.", "ROLE", scope=Scope.PLACE
+    )
 
 
 class BatchQueue(Queue):
@@ -63,8 +66,10 @@ class BatchQueue(Queue):
         self.takes_found_secrets = bool(description.get("base"))
 
     @classmethod
-    def find(cls, description: dict[str, Any], experiment: Experiment, root: Path) -> Queue:
-        found, config = look_up(experiment)
+    def find(
+        cls, description: dict[str, Any], experiment: Experiment, root: Path, region: RegionChoice
+    ) -> Queue:
+        found, config = look_up(experiment, region)
         queue = cls(description | BatchOptions.of(experiment).model_dump() | found, root)
         queue._stack = config
         queue.default_store = config.store if config else None
@@ -89,7 +94,7 @@ class BatchQueue(Queue):
         return Layout(jobs, hourly)
 
     def diagnose(self, settings: Settings) -> str:
-        preflight.check_account_plan(self.name, self.fleet)  # first: no quota would help
+        preflight.check_account_plan(self.name, self.fleet, self.region)  # no quota would help
         preflight.check(self.name, self.fleet, settings, packing.pack_size(settings), self.region)
         return "ready"
 

@@ -22,6 +22,7 @@ from cloudrl.compute.queues.ray.job import FORGOTTEN, SHIPPED, final_state, job_
 from cloudrl.compute.queues.sealing import seal, sealed_key
 from cloudrl.compute.queues.secrets import typed_values
 from cloudrl.compute.queues.unreachable import UnreachableJobs
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import JobState, Plan, Run, Settings
 from cloudrl.core.store.layout import ExperimentStore
@@ -38,7 +39,7 @@ _SMALLEST_SHARE = 0.0001
 class RayOptions(Section):
     ray_address: Word | None = key(
         None,
-        "Its dashboard.  [default: $RAY_API_SERVER_ADDRESS, else $RAY_ADDRESS]",
+        "Ray's dashboard.  [default: $RAY_API_SERVER_ADDRESS, else $RAY_ADDRESS]",
         "URL",
         selects_queue=True,
         on_resume=True,
@@ -55,7 +56,9 @@ class RayQueue(Queue):
         self._unseen = UnreachableJobs("its cluster does not answer", "If the cluster is gone")
 
     @classmethod
-    def find(cls, description: dict[str, Any], experiment: Experiment, root: Path) -> Queue:
+    def find(
+        cls, description: dict[str, Any], experiment: Experiment, root: Path, region: RegionChoice
+    ) -> Queue:
         address = dashboard_url(RayOptions.of(experiment).ray_address)
         return cls(description | {"address": address}, root)
 
