@@ -1,4 +1,31 @@
-"""How often the report is wrong, on simulated scores: `python -m benchmarks.calibration`."""
+"""How often the report is wrong, on simulated scores: `python -m benchmarks.calibration`.
+
+A cell has 2,000 reports, so a rate of 5% is known to within about 1 point. It has 400 among over 20
+groups (2 points), and 20,000 for several looks at two groups (0.3 points). docs/guides/results.md
+has the main figures, and these are the others.
+
+With half of the configurations worse, by 1 or by 10, at most 4.3% of reports name a false winner.
+With 5 seeds against 10 or 20, at most 4.2% do. Over several looks, this share of studies does, at
+the worst of 2 or 6 configurations on one task, and 2 or 4 on five:
+
+    Looks at                     Gaussian  Two-peaked  Skewed
+    5, 10 and 20 seeds           4.0%      2.5%        1.6%
+    10, 20 and 40 seeds          4.5%      4.4%        2.3%
+    Every size from 5 to 15      3.7%      2.5%        1.9%
+    Three picks of a search      3.8%      3.0%        1.8%
+
+With 5 seeds, a gap of 3 standard deviations is found in 98% of reports, or 94% beside a third
+configuration that is 1,000 below. For a search's first, second and third pick it is found in 97%,
+56% and 34%. A gap of 5 for one of 6 configurations is found in 99%. With 5 seeds and then 10, gaps
+of 1 and 2 are found in 29% and 87%.
+
+The verdict across tasks may spend 1.35% at a first look. Its ties have 2 to 8 configurations on 2
+to 26 tasks. With 5 seeds it finds a gap on every task this often:
+
+    Standard deviations  2 tasks  5     10    26
+    0.5                  6%       18%   43%   89%
+    2                    90%      100%  100%  100%
+"""
 
 import argparse
 import itertools
@@ -168,7 +195,7 @@ def print_looks(reports):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--reports", type=int, default=2000, help="a fifth of it over 20 groups")
     parts = {"power": print_power, "within": print_false_winners, "overall": print_overall}
     parts["looks"] = print_looks

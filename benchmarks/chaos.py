@@ -1,4 +1,10 @@
-"""The chaos tests with any seed and size. That of Batch needs a Docker engine."""
+"""The chaos tests with any seed and size. That of Batch needs a Docker engine.
+
+On Batch they reclaim hosts, lose replies, fail S3 requests and kill the CLI. On the local queue
+they kill or signal runners and the CLI. There, with a folder store and seed 2, 1,000 faults took 18
+minutes on 2 cores: 588 killed a runner, 52 the CLI and 41 both, and 319 were SIGTERMs. The runs
+made 1,542 attempts.
+"""
 
 import argparse
 import os

@@ -2,6 +2,32 @@
 
 A cell is the coverage of the intervals that were shown, then their median width, then the share
 that was shown if that is not all. A curve's band is the interval of a mean or an IQM at each step.
+
+A mean's cell has 15,000 samples. A difference's figure is the worst over equal and unequal counts
+and scales. The width is the median, against Student's. With 5 / 10 seeds:
+
+    Scores                          Mean       Student's  Width      Difference
+    Gaussian                        95 / 95    95 / 95    1.0 / 1.0  95
+    Two-peaked                      94 / 100   94 / 94    1.0 / 1.0  94
+    Solved four times in five       100 / 100  66 / 88    1.6 / 1.8  100
+    Log-normal                      94 / 98    82 / 84    1.6 / 1.8  94
+    Log-normal, far from zero       83 / 88    82 / 84    1.1 / 1.4  85
+    Two-peaked, failing one in five 67 / 88    66 / 88    1.3 / 1.3  68
+
+In the last two rows the seeds may miss the rare outcome, and then no method can tell them from a
+Gaussian sample.
+
+Across tasks, each figure is the worst over 2, 5, 10 and 26 tasks, six kinds of score, and scales
+with and without references. A cell has 300 reports, or 2,400 where those gave under 94.5%. A band
+holds at each point alone, and not at all of them at once.
+
+    Coverage                        3 seeds  5   10  5 and 10 mixed
+    IQM                             96       95  95  95
+    Probability of improvement      98       97  96  96
+    Profile, at its worst threshold 96       95  95  94
+
+Without references the scale errs alike on every task, so more tasks narrow the interval less. With
+5 Gaussian seeds, the IQM's is 0.58, 0.39, 0.31 and 0.26 wide on 2, 5, 10 and 26 tasks.
 """
 
 import argparse
@@ -156,7 +182,7 @@ def print_across(reports):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--reports", type=int, default=300, help="50 times as many for means")
     parts = {"means": print_means, "across": print_across}
     parser.add_argument("only", nargs="*", help=f"of: {', '.join(parts)}")

@@ -1,6 +1,11 @@
 """Counts the file-system metadata calls of a sleeping run's runner, and times how it wakes.
 
 It needs Linux and strace. The cases go at once, and take about three minutes.
+
+It counts calls that take a path, read a file's status, list a folder or take a lock, for two
+minutes after a quiet one. Measured once on a busy machine, the runner made 2.3 a second in a folder
+store, with no files or with 2,000. In a bucket it made 0.3 with no files and 4.6 with 2,000. A
+cancel then ended the run in 14 s in a folder and 21 s in a bucket, and a stop rule in under 1 s.
 """
 
 import argparse

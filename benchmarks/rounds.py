@@ -1,4 +1,15 @@
-"""Replays `--seeds 5 --max-seeds 20` on simulated scores: `python -m benchmarks.rounds`."""
+"""Replays `--seeds 5 --max-seeds 20` on simulated scores: `python -m benchmarks.rounds`.
+
+A cell has 4,000 studies, or 800 with 30 configurations. It gives the share that names a false
+winner, and the mean seeds of a configuration:
+
+    Tied configurations  Gaussian    Two-peaked  Skewed
+    2                    3.3%, 12.4  4.6%, 11.4  1.5%, 12.9
+    6                    1.4%, 13.2  2.1%, 13.2  0.2%, 13.1
+    30                   0.1%, 13.4  1.0%, 13.2  0.0%, 12.5
+
+A true gap of 2 standard deviations between two configurations is found in 99.9%, with 8.2 seeds.
+"""
 
 import argparse
 import itertools
@@ -35,7 +46,7 @@ def measure(draw, levels, reports):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--reports", type=int, default=4000, help="a fifth of it for 30")
     reports = parser.parse_args().reports
     for count, draw in itertools.product((2, 6, 30), DRAWS):

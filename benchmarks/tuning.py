@@ -2,6 +2,11 @@
 
 Five of a table's seeds tune, and the other five judge the pick. A blind pick scores 0, and the
 table's best 1. A proposal is moved to the nearest row that has not been tried.
+
+The tables have only 256 rows for about 12 settings, which leaves TPE little to gain over random
+proposals. docs/guides/tuning.md has the main figures. With 4 runs at a time, the pick scores 0.66
+on a budget of 32 and 0.76 on 64. The standard error is 0.002 for random search, and 0.02 for the
+bias of the confirmed score.
 """
 
 import argparse

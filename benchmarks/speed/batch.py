@@ -1,4 +1,10 @@
-"""Requests to AWS, counted by the test bed's server."""
+"""Requests to AWS, counted by the test bed's server.
+
+The server is on loopback, so the times leave out the network. Submitting 1,000 runs takes 1.4 s
+(median of 9), and 29 requests if no prices are cached. A job at a time takes 7.7 s (median of 3, in
+process). Starting Python and boto3 sets the limit, so 5 runs take about as long as 1,000. `status`
+of 10,000 runs that wait takes 10 requests.
+"""
 
 import json
 import os

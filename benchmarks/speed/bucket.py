@@ -1,4 +1,14 @@
-"""Work on a bucket that takes 50 ms to answer, beside the first release doing the same."""
+"""Work on a bucket that takes 50 ms to answer, beside the first release doing the same.
+
+Each is measured once:
+
+    `pull` of 200 runs of 3 small files           6.3 s  1,208 requests
+    The same `pull` again                         2.7 s  208
+    `logs` of those runs                          3.1 s  407
+    An input of 100 files for 4 packed runs       1.6 s  102
+    `logs` of a run in its 16th hour                     15
+    A minute of a busy run past its first ten            4.9
+"""
 
 import os
 import subprocess

@@ -1,4 +1,15 @@
-"""The local queue, the commands' start, and the metric reader."""
+"""The local queue, the commands' start, and the metric reader.
+
+- `short_runs` is the median of 5. `xargs` records nothing, where cloudrl claims each run and keeps
+  its folder, log and outcome.
+- `large_project` times 41 runs less 1 in turns with 40 copies, and takes the median ratio of 7. The
+  project is copied because a hard link would let one run change the files of the others.
+- `many_runs` is measured once. Submitting again takes 1.8 s, and no command needs over 139 MB.
+- `event_files` runs in process, and is the median of 3.
+- `importing` is measured once, with 1,000 scalars a run. Importing again takes 1.0 s.
+- `start` is the median of 31.
+- `loud_runs` takes 48 MB whether a run prints nothing, 1 GB of lines, or one line of 1 GB.
+"""
 
 import gc
 import importlib.util

@@ -1,4 +1,11 @@
-"""What looking for secrets adds to taking and storing a snapshot."""
+"""What looking for secrets adds to taking and storing a snapshot.
+
+It runs in process, in turns with no screen, and takes the best of 9. With 5 secrets:
+
+    5,903 source files of 91 MB  1.7 s   19% longer  19% more CPU time
+    221 MB of text               0.61 s  11% longer  36% more
+    200 MB of weights            0.51 s  2% longer   2% more
+"""
 
 import hashlib
 import os

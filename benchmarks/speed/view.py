@@ -1,4 +1,16 @@
-"""The live page, on 500 runs of 100,000 points each."""
+"""The live page, on 500 runs of 100,000 points each.
+
+The times are the server's answers, without a browser's drawing, on a busy machine. The runs' files
+are links to 23 distinct ones, so the disk is not what is timed.
+
+    The table of runs                     4.6 s
+    Every curve and the verdicts          39 s, of which 27 s are CPU time
+    Sorting, smoothing or another axis    0.02 to 0.08 s (median of 3)
+    Zooming                               2.0 s
+    A poll with nothing new               1 ms and 2 bytes
+    Following two more runs               9% of a core, and 22 kB a poll
+    Memory                                909 MB while scoring, and 101 MB afterwards
+"""
 
 import json
 import os

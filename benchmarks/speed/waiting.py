@@ -1,4 +1,10 @@
-"""What a command asks of the file system and of Slurm while it waits and nothing happens."""
+"""What a command asks of the file system and of Slurm while it waits and nothing happens.
+
+strace counts each command's metadata calls for two minutes after a quiet one. The cases are
+`submit` of 2 or 4,000 local runs, `tune` when new and after 300 trials, `submit --wait` of 500 runs
+on Slurm, and `wait` for each. They are measured once, in about ten minutes. On Slurm, `squeue` is
+called 1.5 times a minute.
+"""
 
 import contextlib
 import os

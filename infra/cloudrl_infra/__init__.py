@@ -1,4 +1,5 @@
-"""The AWS resources of a cloudrl stack, as Pulumi components. docs/infra.md shows their use.
+"""The AWS resources of a cloudrl stack, as Pulumi components.
 
-`settings`, `account` and `policies` work on plain values and do not import Pulumi.
+docs/platforms/aws.md shows their use. `settings`, `account` and `policies` work on plain values
+and do not import Pulumi.
 """
