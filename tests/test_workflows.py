@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from click.testing import CliRunner
-from ruamel.yaml import YAML
 
 from cloudrl.cli.main import cli
 from tests.testbed.tools import require
@@ -28,7 +28,7 @@ each_workflow = pytest.mark.parametrize("workflow", [*OURS, PIPELINE], ids=lambd
 
 
 def scripts(workflow):
-    jobs = YAML(typ="safe").load(workflow)["jobs"].values()
+    jobs = yaml.safe_load(workflow)["jobs"].values()
     steps = [step for job in jobs for step in job["steps"] if "run" in step]
     return [(step.get("name"), step["run"]) for step in steps]
 

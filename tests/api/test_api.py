@@ -35,7 +35,7 @@ def test_every_public_name_is_found():
 
 
 def test_help_imports_nothing_heavy():
-    heavy = {"boto3", "pydantic", "rich", "ruamel"}
+    heavy = {"boto3", "pydantic", "rich", "yaml"}
     code = f"import sys, cloudrl.cli.main; print({heavy} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

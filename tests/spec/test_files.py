@@ -3,7 +3,7 @@ import pytest
 from cloudrl.core.errors import Refused
 from cloudrl.spec import yaml_file
 from cloudrl.spec.text_file import read_text
-from cloudrl.spec.yaml_file import read_yaml, read_yaml_1_1
+from cloudrl.spec.yaml_file import parse_yaml, read_yaml, read_yaml_1_1
 
 TEXT = "a: 1\r\nb: é\r\n"
 
@@ -42,7 +42,7 @@ def test_each_kind_of_yaml_file_keeps_its_values(saved, start):
     file = saved(start + b"[yes, n, 010, 1e-5, 0x10, 1:30, 2020-01-01]")
 
     assert read_yaml(file).plain == ["yes", "n", 10, 1e-5, "0x10", "1:30", "2020-01-01"]
-    assert read_yaml(file, old_booleans=True).plain[:3] == [True, "n", 10]
+    assert parse_yaml(read_text(file), "", old_booleans=True).plain[:3] == [True, "n", 10]
     assert read_yaml_1_1(file) == [True, "n", 8, 1e-5, 16, 90, "2020-01-01"]
 
 
@@ -54,6 +54,9 @@ def test_each_kind_of_yaml_file_keeps_its_values(saved, start):
         (b"a: &loop {<<: *loop}", "nested more than"),
         ("a:\xa01\nb: 2".encode(), "no-break spaces"),
         (b"a: {<<: 1}", "<< takes a mapping"),
+        (b"a:\n\tb: 1", "line 2: .* Use spaces, not tabs"),
+        (b"a: 1\nb: \x01", "line 2: remove the control character"),
+        (b"a: " + b"[" * 60 + b"]" * 60, "nested more than"),
     ],
 )
 def test_yaml_1_1_is_checked_like_any_other(saved, data, words):
@@ -70,14 +73,19 @@ def test_yaml_1_1_is_checked_like_any_other(saved, data, words):
         (f"&k {'k' * 70}: &a [&b {'x' * 130}, *b]\nc: [*k, &a [], *a]\n", 13),
     ],
 )
-def test_a_large_file_is_refused_unparsed_at_the_same_count(monkeypatch, text, count):
-    padded = text + "#" * 20_000
+def test_a_large_file_is_refused_before_it_is_built(monkeypatch, text, count):
     monkeypatch.setattr(yaml_file, "MOST_VALUES", count)
-    assert (
-        yaml_file.parse_yaml(padded, "file").meaning == yaml_file.parse_yaml(text, "file").meaning
-    )
+    assert parse_yaml(text, "file").content
 
     monkeypatch.setattr(yaml_file, "MOST_VALUES", count - 1)
-    for past in (text, padded + "\n]"):  # the full parser would name that bracket
-        with pytest.raises(Refused, match=f"more than {count - 1} values"):
-            yaml_file.parse_yaml(past, "file")
+    with pytest.raises(Refused, match=f"more than {count - 1} values"):
+        parse_yaml(text + "z: *unknown", "file")  # building it would name that alias
+
+
+def test_what_yaml_1_2_added_is_read(saved):
+    file = saved("é: &a [:99, 1:, 'b :c']\r\nd: &a {\"e\" :2}\r\nf: [*a]\r\ng: [é, 😀]".encode())
+    expected = {"é": [":99", "1:", "b :c"], "d": {"e": 2}, "f": [{"e": 2}], "g": ["é", "😀"]}
+
+    assert read_yaml(file).plain == read_yaml_1_1(file) == expected
+    last = read_yaml(file).content["g"]
+    assert (last.text, last.line) == ("[é, 😀]", 4)
