@@ -14,6 +14,7 @@ from cloudrl.compute.images import publish
 from cloudrl.compute.images.reference import Reference
 from cloudrl.compute.queues.registry import implied_queue, queue_class
 from cloudrl.compute.queues.secrets import WANDB_KEY
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import Refused
 from cloudrl.integrations.cleanrl import SubmitExp
 from cloudrl.integrations.cleanrl.benchmark import Benchmark
@@ -35,7 +36,8 @@ def build(tag: str, *, platforms: str = "linux/amd64", push: bool = False) -> No
     named = tag if Reference.parse(tag).tag else f"{tag}:latest"
     if not os.path.isfile("Dockerfile"):
         raise Refused("--build needs a Dockerfile in this folder, which copies the code in.")
-    publish.build(Project(Path.cwd()), {"file": "Dockerfile"}, "cpu", platforms, named, push)
+    project = Project(Path.cwd())
+    publish.build(project, {"file": "Dockerfile"}, RegionChoice(), "cpu", platforms, named, push)
 
 
 @guarded

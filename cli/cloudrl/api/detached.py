@@ -10,7 +10,7 @@ from typing import Any
 
 from cloudrl.control.launch import drive
 from cloudrl.control.submission import Submission
-from cloudrl.core.aws import region as regions
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.requests import RequestStore
@@ -59,8 +59,7 @@ def main() -> None:
 def _take_up(
     store: str, project: str, name: str, request: str, policy: Any, root: str, region: str | None
 ) -> Submission:
-    regions.prefer(regions.FLAG, region)
-    records = ExperimentStore(Store(store), project, name)
+    records = ExperimentStore(Store(store, RegionChoice(region)), project, name)
     requests = RequestStore(records)
     requests.write_lease(request, new_lease(Path(root)))
     if not (record := requests.request(request, policy)):

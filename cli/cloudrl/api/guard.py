@@ -23,7 +23,7 @@ class FileError(CloudrlError, OSError):
 
 
 def guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Wraps a function. What it notes in the context, such as a region, ends with the call."""
+    """Wraps an API function. Any context variable that it sets lasts only for the call."""
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -16,7 +16,7 @@ from cloudrl.spec.keys import Scope
 from cloudrl.spec.load import load_experiment
 from cloudrl.spec.project import Project
 from cloudrl.spec.types import Region
-from cloudrl.state.locate import prefer_region, store_from_environment
+from cloudrl.state.locate import project_region, store_from_environment
 from cloudrl.state.reader import StateReader
 from cloudrl.state.recent import remember, store_url
 from cloudrl.state.status import Status
@@ -42,7 +42,6 @@ def import_runs(
     if not patterns:
         raise Refused("Give a pattern for the runs' folders, such as 'runs/{algo}_{seed}'.")
     here = Project.around(Path.cwd())
-    prefer_region(here, region)
     flags: dict[str, object] = {
         "command": "-",
         "name": name,
@@ -52,8 +51,9 @@ def import_runs(
     flags |= {"metrics_file": metrics_file, "metrics_pattern": metrics_pattern}
     asked = load_experiment(full_spec(), here, here.file, flags, Scope.SCRIPT)
     url = store_url(asked.store, here.root) if asked.store else str(here.local_store)
-    reader = StateReader(ExperimentStore(Store(url), asked.project, name), here.root)
+    records = ExperimentStore(Store.open(url, project_region(here, region)), asked.project, name)
+    reader = StateReader(records, here.root)
     settings = Settings(metrics_file=asked.metrics_file, metrics_pattern=asked.metrics_pattern)
     count = import_logs(reader, [os.fspath(each) for each in patterns], settings)
-    remember(here, reader.records, region, None)
+    remember(here, records, region, None)
     return replace(status_of(reader, list(reader.read().values())), started=count)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.compute.aws.stack import find_stack
+from cloudrl.compute.aws.stack import read_stack
 from cloudrl.core.errors import Refused
 from cloudrl.spec.project import Project
-from cloudrl.state.locate import prefer_region
+from cloudrl.state.locate import project_region
 
 if TYPE_CHECKING:
     from cloudrl.compute.aws.deploy.deployment import Deployment
@@ -46,7 +46,7 @@ def up(
 
     settings = deployment.config(Path(config) if config else None, changes or {})
     checked, _ = deployment.check(settings)
-    engine = Engine(deployment, output, create=True)
+    engine = Engine.open(deployment, output, create=True)
     if engine.is_up and not (deployment.saved or config):
         raise Refused(
             f"The {deployment} was made on another machine, and the defaults would undo its "
@@ -60,7 +60,8 @@ def up(
         return engine.outputs()
     if callable(confirm) or (confirm is None and engine.is_up):
         removed, resources = engine.preview(), engine.resources()
-        harms = list(data.losses(resources, removed, checked.log_retention_days))
+        days = checked.log_retention_days
+        harms = list(data.losses(resources, removed, days, deployment.names.region))
         gone = (each for each in resources if each["urn"] in removed)
         queues = {each["inputs"]["name"] for each in gone if each["type"].endswith(":JobQueue")}
         if ended := queues and queues & usage.busy_queues(deployment.names):
@@ -90,10 +91,10 @@ def destroy(
     from cloudrl.compute.aws.deploy import usage
     from cloudrl.compute.aws.deploy.engine import Engine
 
-    engine = Engine(deployment, output)
+    engine = Engine.open(deployment, output)
     destruction = engine.destruction()
     ending = f"This ends the jobs of the {deployment}, and removes its queues, roles and secrets."
-    warning = "\n".join([ending, *destruction.sentences()])
+    warning = "\n".join([ending, *destruction.sentences(deployment.names.region)])
     if callable(confirm):
         if not confirm(f"{warning}\nGo ahead?"):
             return
@@ -114,17 +115,17 @@ def outputs(*, stack: str | None = None, region: str | None = None) -> dict[str,
     from cloudrl.compute.aws.deploy.engine import Engine, NoState
 
     try:
-        return Engine(deployment, None).outputs()
+        return Engine.open(deployment, None).outputs()
     except NoState:
         names = deployment.names
-        if not (found := deployment.is_published and find_stack(names.stack)):
+        if not (config := read_stack(names.stack, names.region)):
             raise
     return {
         "account": names.account,
-        "bucket": found[1].bucket,
-        "queues": list(found[1].queues),
+        "bucket": config.bucket,
+        "queues": list(config.queues),
         "region": names.region,
-        "repository": found[1].repository,
+        "repository": config.repository,
         "researcher_policy": names.arn("iam", f"policy/{names.in_account('researcher')}"),
     }
 
@@ -161,8 +162,7 @@ def _open(
 
     if needs_cli:
         require_pulumi()
-    prefer_region(Project.around(Path.cwd()), region)
-    deployment = Deployment.find(stack)
+    deployment = Deployment.find(stack, project_region(Project.around(Path.cwd()), region).name)
     shared = SharedState(deployment)
     if needs_cli or deployment.is_published:  # an export takes the stack's settings
         shared.fetch()

@@ -62,7 +62,7 @@ def _hand_over(submissions: Sequence[Submission], path: Path) -> int:
     places = [
         {"store": each.reader.records.store.url, "project": each.reader.records.project}
         | {"name": each.reader.name, "request": each.request, "root": str(each.project.root)}
-        | {"policy": each.policy, "region": each.reader.records.backend.region}
+        | {"policy": each.policy, "region": _bucket_region(each)}
         for each in submissions
     ]
     lanes = (lane for submission in submissions for lane in submission.lanes)
@@ -96,6 +96,11 @@ def _hand_over(submissions: Sequence[Submission], path: Path) -> int:
     if not pid:
         raise CloudrlError("The detached process died. Try this without --detach.")
     return int(pid)
+
+
+def _bucket_region(submission: Submission) -> str | None:
+    store = submission.reader.records.store
+    return None if store.backend.local_path("") else store.region.name
 
 
 def _handed_over(submission: Submission, rows: int | None) -> Status:

@@ -15,7 +15,7 @@ from cloudrl.manage.doctor import Finding, examine
 from cloudrl.spec import schema as schemas
 from cloudrl.spec.project import Project
 from cloudrl.spec.types import DependencySet, Region
-from cloudrl.state.locate import prefer_region
+from cloudrl.state.locate import project_region
 
 
 @guarded
@@ -53,8 +53,8 @@ def build(
         "registry_cache": registry_cache,
     }
     project = Project.around(Path.cwd())
-    prefer_region(project, region)
-    return publish.build(project, section, variant, platforms, tag, push, merge, stack)
+    choice = project_region(project, region)
+    return publish.build(project, section, choice, variant, platforms, tag, push, merge, stack)
 
 
 @guarded
@@ -67,8 +67,7 @@ def doctor(
 ) -> list[Finding]:
     """Checks Docker, logins and queues. `progress` gets each finding as it is made."""
     project, findings = Project.around(Path.cwd()), []
-    prefer_region(project, region)
-    for finding in examine(project, queue, stack):
+    for finding in examine(project, queue, stack, project_region(project, region)):
         findings.append(finding)
         if progress:
             progress(finding)

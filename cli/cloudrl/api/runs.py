@@ -52,7 +52,7 @@ def status(
     that plainly go well are read in full, which keeps a large sweep quick: the rest have a state,
     but no metrics.
     """
-    locator = repeated(lambda: Locator(store, stack, project, region))
+    locator = Locator(store, stack, project, region)
     reader = repeated(lambda: locator.open_to_read(name))
     repeated(lambda: warn_of_live_runs(locator, [reader], "status"))
     report = reporter(reader, progress)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,11 @@ from cloudrl.api.guard import PathLike, guarded
 from cloudrl.api.launching import launch
 from cloudrl.compute.queues.registry import full_spec, implied_queue
 from cloudrl.control.planning.checkpoints import evaluation
-from cloudrl.control.planning.draft import draft_all
+from cloudrl.control.planning.draft import draft
 from cloudrl.control.planning.image import image_for
 from cloudrl.control.planning.plan import Ask, choice_of, plan
 from cloudrl.control.planning.requests import from_files, with_environment, with_scoring
 from cloudrl.control.planning.resume import plan_resume
-from cloudrl.core.aws import region as regions
 from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.integrations.flat import from_configs
 from cloudrl.spec.project import Project
@@ -60,7 +60,6 @@ def submit(
 
     >>> submit(command="python ppo.py", grid={"gamma": [0.9, 0.99]}, seeds=5).succeeded
     """
-    regions.prefer(regions.FLAG, region)
     files, configs = _paths(file), _paths(config)
     if files and configs:
         raise Refused("Give each flat file its own --config, and no experiment file.")
@@ -70,9 +69,8 @@ def submit(
     scoring = {key: settings.pop(key, None) for key in SCORING_KEYS}
     if configs:
         translate = partial(from_configs, configs, Project.around(Path.cwd()))
-    requests = (translate or partial(from_files, files))(
-        with_environment(settings | {"region": region})
-    )
+    read, flags = translate or partial(from_files, files), settings | {"region": region}
+    requests = [replace(each, region_flag=region) for each in read(with_environment(flags))]
     if not smoke and any(request.experiment.max_seeds for request in requests):
         from cloudrl.control.policies.rounds import draft_rounds, plan_rounds  # which loads NumPy
 
@@ -87,7 +85,7 @@ def submit(
             also = " or --checkpoints" if key in ("metric", "mode") else ""
             raise Refused(f"--{key} is for `report`, or to go with --max-seeds{also}.")
         requests = [with_scoring(each, scoring) if given else each for each in requests]
-        drafts = draft_all(requests, smoke, dry_run)
+        drafts = [draft(each, smoke, dry_run) for each in requests]
         submissions = [plan(each, image_for(each, build, dry_run), choice, ask) for each in drafts]
     return launch(submissions, wait, detach, dry_run, confirm, progress, rows)
 

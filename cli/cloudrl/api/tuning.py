@@ -14,7 +14,6 @@ from cloudrl.control.planning.image import image_for
 from cloudrl.control.planning.plan import Ask, choice_of
 from cloudrl.control.planning.requests import from_files, with_environment, with_scoring
 from cloudrl.control.policies.search.plan import Options, draft_search, plan_search
-from cloudrl.core.aws import region as regions
 from cloudrl.core.errors import Refused
 from cloudrl.integrations.wandb.sweep import Sweep, read_sweep
 from cloudrl.spec.keys import Scope
@@ -57,7 +56,6 @@ def tune(
 
     >>> tune(command="python ppo.py", grid={"gamma": "uniform(0.9,1)"}, budget=64).best.params
     """
-    regions.prefer(regions.FLAG, region)
     scoring = {key: value for key in SCORING_KEYS if (value := settings.pop(key, None)) is not None}
     flags = with_environment(settings | {"region": region})
     if sweep and (file or flags.get("command")):
@@ -72,7 +70,7 @@ def tune(
             read = replace(read, target=None)
     else:
         (request,) = from_files([Path(file)] if file else [], flags)
-    request = with_scoring(request, scoring)
+    request = replace(with_scoring(request, scoring), region_flag=region)
     assert request.scoring
     options = Options(budget, confirm, against_defaults, prune, max_step, request.scoring, read)
     drafted, specification = draft_search(request, options, dry_run)

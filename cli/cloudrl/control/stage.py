@@ -61,6 +61,8 @@ def _relabel(submission: Submission) -> None:
 def _with_stored_checkpoints(lane: Lane, saved: list[Archive]) -> list[Run]:
     """Stores each checkpoint that a runner could not reach, and points its runs there."""
 
+    region = lane.records.store.region
+
     @cache
     def stored(name: str, source: str) -> list[str]:
         if "/" not in source:  # the id of an archive, from an earlier plan
@@ -71,7 +73,7 @@ def _with_stored_checkpoints(lane: Lane, saved: list[Archive]) -> list[Run]:
             digest = hashlib.sha256(source.encode()).hexdigest()[:16]
             folder = scratch_folder() / f"fetched-{digest}"
             remove(folder)
-            download(name, source, folder)
+            download(name, source, folder, region)
             source = str(folder / name)
         archive = snapshot_input(name, Path(source))
         archive.save(lane.records.store)
@@ -82,7 +84,7 @@ def _with_stored_checkpoints(lane: Lane, saved: list[Archive]) -> list[Run]:
     def beside(source: str) -> tuple[tuple[str, str], ...]:
         """Finds the companions of a URL that the user gave, only now that a run needs them."""
         is_given = source == (lane.settings.restore or "").rstrip("/")
-        return of_path(source) if is_given and source.startswith("s3://") else ()
+        return of_path(source, region) if is_given and source.startswith("s3://") else ()
 
     def with_stored(run: Run) -> Run:
         if not run.checkpoint:

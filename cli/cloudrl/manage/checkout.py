@@ -11,9 +11,9 @@ from cloudrl.core.errors import Refused
 from cloudrl.core.records import Run, Settings
 from cloudrl.core.software import Software
 from cloudrl.core.store.archives import unpack
-from cloudrl.core.store.backend import Backend
 from cloudrl.core.store.inputs import download
 from cloudrl.core.store.paths import inside, remove
+from cloudrl.core.store.root import Store
 from cloudrl.manage.draft_folder import filling
 from cloudrl.manage.run_script import run_script
 from cloudrl.spec.labels import select
@@ -62,7 +62,7 @@ def check_out(
     run, settings = _as_attempted(reader, view, attempt)
     software = software_of(reader.records, run, attempt)
     with filling(folder) as draft:  # half a checkout would pass for the run's code
-        _write_code(reader.records.backend, run, settings, draft, with_inputs)
+        _write_code(reader.records.store, run, settings, draft, with_inputs)
         drafted_notes = _notes_folder(draft)
         notes = folder / drafted_notes.name
         checkout = Checkout(
@@ -108,8 +108,9 @@ def _as_attempted(reader: StateReader, view: RunView, attempt: int) -> tuple[Run
 
 
 def _write_code(
-    backend: Backend, run: Run, settings: Settings, folder: Path, with_inputs: bool
+    store: Store, run: Run, settings: Settings, folder: Path, with_inputs: bool
 ) -> None:
+    backend = store.backend
     if settings.repository:
         unpack(backend, settings.repository, folder / ".git")
         for name in ("refs", "objects"):
@@ -119,7 +120,7 @@ def _write_code(
     for name, origin in [*settings.inputs.items(), *run.checkpoint_files] if with_inputs else ():
         remove(inside(folder, name))  # as in a run, it takes the place of any code there
         if origin.startswith("s3://"):
-            download(name, origin, folder)
+            download(name, origin, folder, store.region)
         else:
             unpack(backend, origin, folder)
     for name in settings.folders:

@@ -40,13 +40,17 @@ class Finding:
     message: str
 
 
-def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[Finding]:
+def examine(
+    project: Project, queue: str | None, stack: str | None, region: aws.RegionChoice
+) -> Iterator[Finding]:
     """Runs the checks, of which only those that the queue needs can fail."""
     flags = {"command": ["true"], "queue": queue, "stack": stack}
     experiment = load_experiment(full_spec(), project, project.file, flags)
     can = queue_class(experiment.queue).can
     if can.remote and not can.images:  # a cluster needs neither Docker nor a stack
-        yield _finding(f"queue {experiment.queue}", partial(_queue, experiment, project), True)
+        yield _finding(
+            f"queue {experiment.queue}", partial(_queue, experiment, project, region), True
+        )
         return
     needs_docker, needs_aws = can.images and not can.remote, "folder" not in can.stores
 
@@ -60,21 +64,21 @@ def examine(project: Project, queue: str | None, stack: str | None) -> Iterator[
     queues: list[str] = []
 
     def stack_() -> str:
-        found = find_stack(experiment.stack)
+        found = find_stack(experiment.stack, region)
         if found is None:
-            raise CloudrlError(aws.no_stack())
+            raise CloudrlError(region.no_stack())
         queues.extend(found[1].queues)
         return f"{found[0]}, with the bucket {found[1].bucket}"
 
-    yield (credentials := _finding("AWS credentials", _credentials, needed=needs_aws))
+    yield (credentials := _finding("AWS credentials", partial(_credentials, region), needs_aws))
     if credentials.verdict == "ok":
-        if is_on_free_plan():
+        if is_on_free_plan(region.name):
             yield Finding("AWS plan", "warning", _FREE_PLAN)
         yield _finding("stack", stack_, needed=needs_aws and not experiment.store)
     chosen = bool(queue) or experiment.queue != DEFAULT_QUEUE
     for name in [experiment.queue] if chosen else queues:
         on_it = experiment.model_copy(update={"queue": name})
-        yield _finding(f"queue {name}", partial(_queue, on_it, project), needed=chosen)
+        yield _finding(f"queue {name}", partial(_queue, on_it, project, region), needed=chosen)
 
 
 def _finding(name: str, check: Callable[[], str | None], needed: bool, ok: str = "") -> Finding:
@@ -105,14 +109,14 @@ def _wandb(experiment: Experiment, project: Project) -> str:
     return "a key was found (and not tried)"
 
 
-def _credentials() -> str:
-    region = aws.client("ssm").meta.region_name
+def _credentials(region: aws.RegionChoice) -> str:
+    name = aws.client("ssm", region.name).meta.region_name  # unlike STS, it requires a region
     with aws.attempting("identify you to AWS"):
-        return f"{aws.client('sts').get_caller_identity()['Arn']}, in {region}"
+        return f"{aws.client('sts', name).get_caller_identity()['Arn']}, in {name}"
 
 
-def _queue(experiment: Experiment, project: Project) -> str:
-    queue = find_queue(experiment, project.root)
+def _queue(experiment: Experiment, project: Project, region: aws.RegionChoice) -> str:
+    queue = find_queue(experiment, project.root, region)
     settings = with_wandb(settings_for(experiment, queue), experiment, project.root, queue)
     settings = resolved(replace(settings, code="any" if experiment.code else None), queue)
     found = queue.diagnose(settings)

@@ -27,7 +27,7 @@ def main(store: str, project: str, experiment: str, submission: str, root: str) 
     shutdown = Shutdown("cloudrl was stopped", lifeline=sys.stdin.fileno())
     shutdown.listen_for_own_signal()
     post_sweeper()
-    tree = FollowedFolder(root)
+    tree = FollowedFolder.open(root)
     if "://" not in store:
         os.chdir(store)  # see `storage_for`
     with open_job(

@@ -19,6 +19,7 @@ class Request:
     file: str | None = None  # the experiment file, or empty for none; None for other formats
     shipped: dict[str, Path] = field(default_factory=dict)  # added to the code, by name
     default_seed: int | None = 1  # when no seeds are asked for
+    region_flag: str | None = None  # tells --region from the `region` key, for warnings
     uses_wandb: bool = False  # known from the command, although no W&B flag says so
     scoring: ReportSettings | None = None  # where flags change the file's `report:`
     has_default_mode: bool = False  # `scoring` has one that nobody stated

@@ -3,19 +3,17 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 from cloudrl.compute.aws.stack import find_stack
-from cloudrl.core.aws import AwsError, AwsNotSetUp, no_stack
-from cloudrl.core.aws import region as regions
+from cloudrl.core.aws import AwsError, AwsNotSetUp, RegionChoice
 from cloudrl.core.errors import Refused, did_you_mean
-from cloudrl.core.store.layout import ExperimentStore
-from cloudrl.core.store.root import FORMAT_KEY, Store
+from cloudrl.core.store.layout import ExperimentStore, every_experiment
+from cloudrl.core.store.root import Store
 from cloudrl.spec.project import Project
 from cloudrl.state.reader import StateReader
-from cloudrl.state.recent import Note, notes, prefer_recorded_region, store_url
+from cloudrl.state.recent import Note, notes, recorded_region, store_url
 from cloudrl.state.resets import ARCHIVE_MARK, archive_name
 
 log = logging.getLogger(__name__)
@@ -26,14 +24,16 @@ def store_from_environment() -> str | None:
     return store_url(text, Path.cwd()) if text else None
 
 
-def prefer_region(project: Project, given: str | None) -> None:
-    """Has AWS reached in the region that a flag names, or else the project's file."""
-    regions.prefer(regions.FLAG, given)
-    regions.prefer(regions.KEY, project.setting("region"))
+def project_region(project: Project, flag: str | None) -> RegionChoice:
+    """Returns the region of a command that is about the project, and no one experiment."""
+    return RegionChoice(flag, project.setting("region"))
 
 
 class Locator:
-    """Finds experiments: where the user says, or last submitted, or in the stack's bucket."""
+    """Finds experiments: where the user says, or last submitted, or in the stack's bucket.
+
+    `region_key` stands in for the `region` key of cloudrl.yaml.
+    """
 
     def __init__(
         self,
@@ -41,18 +41,17 @@ class Locator:
         stack: str | None = None,
         project: str | None = None,
         region: str | None = None,
+        region_key: str | None = None,
     ) -> None:
-        self.project = Project.around(Path.cwd())
-        self._project_name = project
-        self._stack, self._region = stack, region
-        with contextlib.suppress(Refused):  # a broken cloudrl.yaml must not stand in a cancel's way
-            prefer_region(self.project, region)
-        self._named_store = (
-            store_url(os.fspath(store), Path.cwd()) if store else store_from_environment()
-        )
+        self._store, self._stack, self._project_name = store, stack, project
+        self._region_flag, self._region_key = region, region_key
         self._no_stack = ""
         self._not_set_up: AwsNotSetUp | None = None
-        self._stores: dict[str, Store] = {}
+        self._stores: dict[tuple[str, RegionChoice], Store] = {}
+
+    @cached_property
+    def project(self) -> Project:
+        return Project.around(Path.cwd())
 
     def open(self, name: str | None) -> StateReader:
         """Opens the named experiment, or else the latest, for a command that may change it."""
@@ -78,53 +77,54 @@ class Locator:
         return reader
 
     def readers(self) -> list[StateReader]:
-        self._prefer_latest_region()
-        found = [records for store in self._nearby() for records in self._experiments(store)] or [
-            records for store in self._bucket() for records in self._experiments(store)
-        ]
+        """Opens the project's experiments in the stores nearby, or else in the stack's bucket."""
+        region = self._region()
+        found = self._experiments(self._nearby(region)) or self._experiments(self._bucket(region))
         return [StateReader(records, self.project.root) for records in found]
 
     def stores(self) -> list[Store]:
         """Opens the stores that this project uses, or else the stack's bucket."""
-        self._prefer_latest_region()
-        in_use = (store for store in self._nearby() if store.backend.exists(FORMAT_KEY))
-        return list(in_use) or list(self._bucket())
+        region = self._region()
+        in_use = [store for store in self._nearby(region) if not store.is_unused]
+        return in_use or self._bucket(region)
 
     def all_readers(self) -> list[StateReader]:
         """Opens every project's experiments, in the stores nearby and in the stack's bucket."""
-        self._prefer_latest_region()
-        stores = {store.url: store for store in (*self._nearby(), *self._bucket())}.values()
+        region = self._region()
+        stores = {store.url: store for store in self._nearby(region) + self._bucket(region)}
         if self._no_stack:
             log.warning("%s", self._no_stack.strip())
         if self._not_set_up:
             log.warning("This leaves out the stack. %s", self._not_set_up)
         return [
-            StateReader(ExperimentStore(store, project, name), self.project.root)
-            for store in stores
-            for project in store.projects()
-            if self._project_name in (None, project)
-            for name in store.experiments(project)
+            StateReader(records, self.project.root)
+            for store in stores.values()
+            for records in every_experiment(store, self._project_name)
         ]
 
-    def _prefer_latest_region(self) -> None:
-        """Has AWS reached where this folder last submitted to: to the named stack, if any."""
-        of_stack = (note for note in notes(self.project) if note.stack == self._stack)
-        candidates = of_stack if self._stack else self._notes
-        regions.prefer(regions.RECORDED, next((n.region for n in candidates if n.region), None))
+    def _region(self, name: str | None = None) -> RegionChoice:
+        """Chooses the region of the named experiment, or else of this folder's last submission."""
+        key = self._region_key
+        with contextlib.suppress(Refused):  # a broken cloudrl.yaml must not stand in a cancel's way
+            key = key or self.project.setting("region")
+        if name:
+            recorded = recorded_region(self.project, name, self._stack)
+        else:
+            of_stack = (note for note in notes(self.project) if note.stack == self._stack)
+            candidates = of_stack if self._stack else self._notes
+            recorded = next((note.region for note in candidates if note.region), None)
+        return RegionChoice(self._region_flag, key, recorded)
 
     def _find(self, name: str | None) -> ExperimentStore:
-        if name:
-            prefer_recorded_region(self.project, name, self._stack)
-        else:
-            self._prefer_latest_region()
+        region = self._region(name)
         for note in self._notes:
             if name in (None, note.name):
-                records = ExperimentStore(self._open(note.store), note.project, note.name)
+                records = ExperimentStore(self._open(note.store, region), note.project, note.name)
                 if records.submissions():
                     return records
         known: list[str] = []
         for stores in (self._nearby, self._bucket):
-            experiments = [found for store in stores() for found in self._experiments(store)]
+            experiments = self._experiments(stores(region))
             known += [records.name for records in experiments]
             fitting = [records for records in experiments if name in (None, records.name)]
             projects = sorted({records.project for records in fitting})
@@ -136,45 +136,52 @@ class Locator:
             if fitting:
                 return max(fitting, key=lambda records: max(records.submissions(), default=""))
         if name is None or not known:
+            searched = " or ".join(dict.fromkeys(url for url, _ in self._stores))
             raise Refused(
                 f"There is no experiment {repr(name) if name else 'yet'} in "
-                f"{' or '.join(self._stores)}. Start one with `cloudrl submit`, or give --store."
-                + self._no_stack
+                f"{searched}. Start one with `cloudrl submit`, or give --store.{self._no_stack}"
             )
         hint = did_you_mean(name, known) or " `cloudrl list` shows them all."
         raise Refused(f"There is no experiment '{name}'.{hint}")
 
-    def _experiments(self, store: Store) -> list[ExperimentStore]:
-        projects = store.projects()
-        if self._project_name:
-            projects = [name for name in projects if name == self._project_name]
-        elif self.project.file or self.project.name in projects:
-            ours = {self.project.name, *(note.project for note in self._notes)}
-            is_own_store = store.url == str(self.project.local_store)
-            projects = [name for name in projects if name in ours or is_own_store]
+    def _experiments(self, stores: list[Store]) -> list[ExperimentStore]:
         return [
             ExperimentStore(store, project, name)
-            for project in projects
+            for store in stores
+            for project in self._projects(store)
             for name in store.experiments(project)
         ]
 
-    def _nearby(self) -> Iterator[Store]:
+    def _projects(self, store: Store) -> list[str]:
+        """Lists the projects of a store that the command may mean."""
+        projects = store.projects()
+        if self._project_name:
+            return [name for name in projects if name == self._project_name]
+        is_own_store = store.url == str(self.project.local_store)
+        if is_own_store or not (self.project.file or self.project.name in projects):
+            return projects
+        ours = {self.project.name, *(note.project for note in self._notes)}
+        return [name for name in projects if name in ours]
+
+    def _nearby(self, region: RegionChoice) -> list[Store]:
+        """Lists the stores that are known without asking AWS for a stack."""
         if self._named_store:
-            yield self._open(self._named_store)
-        elif not self._stack:
-            configured = self.project.setting("store")
-            urls = [str(self.project.local_store), *(note.store for note in self._notes)]
-            urls += [store_url(configured, self.project.root)] if configured else []
-            yield from {store.url: store for store in map(self._open, urls)}.values()
+            return [self._open(self._named_store, region)]
+        if self._stack:
+            return []
+        configured = self.project.setting("store")
+        urls = [str(self.project.local_store), *(note.store for note in self._notes)]
+        urls += [store_url(configured, self.project.root)] if configured else []
+        stores = (self._open(url, region) for url in urls)
+        return list({store.url: store for store in stores}.values())
 
-    def _bucket(self) -> Iterator[Store]:
-        if not self._named_store:
-            yield from self.stack_stores()
+    def _bucket(self, region: RegionChoice) -> list[Store]:
+        return [] if self._named_store else self.stack_stores(region)
 
-    def stack_stores(self) -> Iterator[Store]:
-        """Yields the stack's bucket, if there is a stack."""
+    def stack_stores(self, region: RegionChoice) -> list[Store]:
+        """Returns the stack's bucket, or nothing if there is no stack."""
         try:
-            stack = find_stack(self._stack or self.project.setting("stack"))
+            stack = find_stack(self._stack or self.project.setting("stack"), region)
         except (AwsNotSetUp, AwsError) as error:
             if self._stack:
                 raise
@@ -182,26 +189,25 @@ class Locator:
                 log.warning("%s", error)
             else:  # having no AWS account is nothing to warn of, unless the stack was asked about
                 self._not_set_up = error
-            return
-        if stack:
-            yield self._open(stack[1].store)
-        else:
-            self._no_stack = f" {no_stack()}"
+            return []
+        self._no_stack = "" if stack else f" {region.no_stack()}"
+        return [self._open(stack[1].store, region)] if stack else []
+
+    @cached_property
+    def _named_store(self) -> str | None:
+        given = self._store and store_url(os.fspath(self._store), Path.cwd())
+        return given or store_from_environment()
 
     @cached_property
     def _notes(self) -> list[Note]:
         """The notes of submissions that agree with what the user said, latest first."""
-        named = self._named_store and self._open(self._named_store).url
+        named, flag = self._named_store and Store(self._named_store).url, self._region_flag
         return [
             note
             for note in ([] if self._stack else notes(self.project))
             if self._project_name in (None, note.project) and named in (None, note.store)
-            if not (
-                self._region and "://" in note.store and note.region not in (None, self._region)
-            )
+            if not (flag and "://" in note.store and note.region not in (None, flag))
         ]
 
-    def _open(self, url: str) -> Store:
-        if url not in self._stores:
-            self._stores[url] = Store(url)
-        return self._stores[url]
+    def _open(self, url: str, region: RegionChoice) -> Store:
+        return self._stores.setdefault((url, region), Store(url, region))

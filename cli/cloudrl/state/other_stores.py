@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from cloudrl.compute.queues.registry import queue_class
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.root import Store
@@ -22,6 +23,7 @@ def warn_of_live_runs(
     """Warns of those outside the `shown` stores, with the `command` that reaches them."""
     project = locator.project
     seen = {(each.records.name, each.records.store.url, each.records.project) for each in shown}
+    regions = {each.records.name: each.records.store.region for each in shown}
     for place in dict.fromkeys(_places(locator, shown)):
         name, url, project_name = place
         if place in seen:
@@ -30,7 +32,8 @@ def warn_of_live_runs(
             ["cloudrl", command, name, *runs, "--store", url, "--project", project_name]
         )
         try:
-            reader = StateReader(ExperimentStore(Store(url), project_name, name), project.root)
+            records = ExperimentStore(Store(url, regions[name]), project_name, name)
+            reader = StateReader(records, project.root)
             count = sum(view.held for view in reader.read().values()) if reader.is_open() else 0
         except CloudrlError as error:
             log.warning("'%s' may have live runs in %s too: see `%s`. %s", name, url, line, error)
@@ -48,14 +51,14 @@ def _places(locator: Locator, shown: Sequence[StateReader]) -> Iterator[tuple[st
         for store, project_name in (*note.earlier, (note.store, note.project)):
             yield note.name, store_url(store, project.root), project_name
     # Another machine may have submitted it. Only a project that is set up for AWS is worth asking.
-    if all("://" not in each.records.store.url for each in shown):
-        for bucket in _stack_stores(locator):
+    if shown and all("://" not in each.records.store.url for each in shown):
+        for bucket in _stack_stores(locator, shown[0].records.store.region):
             yield from ((name, bucket.url, project_name) for name, project_name in names.items())
 
 
-def _stack_stores(locator: Locator) -> list[Store]:
+def _stack_stores(locator: Locator, region: RegionChoice) -> list[Store]:
     try:
-        return list(locator.stack_stores()) if _uses_a_stack(locator.project) else []
+        return locator.stack_stores(region) if _uses_a_stack(locator.project) else []
     except CloudrlError as error:  # the command is about another store, and must go on
         log.warning("The stack was not checked for live runs. %s", error)
         return []

@@ -53,7 +53,8 @@ class Parents:
 
     def _records(self, url: str | None, name: str) -> ExperimentStore:
         own = self._reader.records
-        return ExperimentStore(Store(url) if url else own.store, own.project, name)
+        store = Store(url, own.store.region) if url else own.store
+        return ExperimentStore(store, own.project, name)
 
     def _open(self, url: str | None, name: str) -> tuple[StateReader, dict[str, RunView]]:
         reader = StateReader(self._records(url, name), self._reader.root)

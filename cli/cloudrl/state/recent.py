@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from cloudrl.core.aws import region as regions
 from cloudrl.core.records import decode
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.root import Store
@@ -65,11 +64,10 @@ def notes(project: Project) -> list[Note]:
     return sorted(resolved, key=lambda note: note.time, reverse=True)
 
 
-def prefer_recorded_region(project: Project, name: str, stack: str | None) -> None:
-    """Has AWS reached where the experiment last went, unless another stack is meant now."""
+def recorded_region(project: Project, name: str, stack: str | None) -> str | None:
+    """Returns the region that the experiment last went to, unless another stack is meant now."""
     note = Store(str(project.local_store)).read_note(_key(name), partial(decode, Note))
-    if note and stack in (None, note.stack):
-        regions.prefer(regions.RECORDED, note.region)
+    return note.region if note and stack in (None, note.stack) else None
 
 
 def _key(name: str) -> str:

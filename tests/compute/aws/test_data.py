@@ -6,6 +6,7 @@ import pytest
 
 from cloudrl.compute.aws.deploy.data import Destruction, losses
 
+REGION = "us-east-1"
 MANIFEST = {"mediaType": "application/vnd.docker.distribution.manifest.v2+json", "layers": []}
 RESULTS = "It DELETES the results in runs (2 objects)."
 IMAGES = "It DELETES the images in deps (1 image)."
@@ -43,7 +44,7 @@ def state(retained=(), forced=("runs", "deps")):
 def test_destroying_deletes_only_what_the_state_and_the_settings_both_give_up():
     def told(resources, settings_keep_data=False):
         destruction = Destruction(resources, settings_keep_data)
-        return destruction.sentences(), destruction.to_retain
+        return destruction.sentences(REGION), destruction.to_retain
 
     keeps_both = [LOGS, "It keeps the results in runs and the images in deps."]
     assert told(state()) == ([RESULTS, IMAGES, LOGS], set())
@@ -54,11 +55,11 @@ def test_destroying_deletes_only_what_the_state_and_the_settings_both_give_up():
 
 
 def test_an_up_names_what_it_removes_or_lets_expire_sooner(aws):
-    assert list(losses(state(), {"config"}, 60)) == []
-    assert list(losses(state(["deps"]), {"runs", "deps", "/jobs"}, 30)) == [RESULTS, LOGS]
-    assert list(losses(state(), set(), 7)) == [f"{LOGS[:-1]} after 7 days, instead of 30."]
+    assert list(losses(state(), {"config"}, 60, REGION)) == []
+    assert list(losses(state(["deps"]), {"runs", "deps", "/jobs"}, 30, REGION)) == [RESULTS, LOGS]
+    assert list(losses(state(), set(), 7, REGION)) == [f"{LOGS[:-1]} after 7 days, instead of 30."]
 
     aws.fail("DescribeImages", code="AccessDeniedException")
-    assert list(losses(state(), {"deps"}, 30)) == [
+    assert list(losses(state(), {"deps"}, 30, REGION)) == [
         "It DELETES the images in deps (images that could not be counted: AccessDeniedException)."
     ]

@@ -9,9 +9,9 @@ log = logging.getLogger(__name__)
 UPGRADE = "Upgrade the account to the paid plan, in the Billing console."
 
 
-def is_on_free_plan() -> bool:
+def is_on_free_plan(region: str | None) -> bool:
     """Tells whether AWS says so. An older account has no plan, and a user may not read it."""
-    client = aws.client("freetier")
+    client = aws.client("freetier", region)
     if not hasattr(client, "get_account_plan_state"):  # in an older botocore
         return False
     try:

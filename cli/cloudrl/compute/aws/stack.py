@@ -35,17 +35,17 @@ class StackConfig(BaseModel):
         return f"s3://{self.bucket}"
 
 
-def find_stack(name: str | None) -> tuple[str, StackConfig] | None:
+def find_stack(name: str | None, region: aws.RegionChoice) -> tuple[str, StackConfig] | None:
     """Finds the named stack, or else the region's only one. None if the region has none."""
     name = name or os.environ.get("CLOUDRL_STACK")
-    ssm: SSMClient = aws.client("ssm")
+    ssm: SSMClient = aws.client("ssm", region.name)
     if name and (config := _read(ssm, name)):
         return name, config
     stacks = _published(ssm)
     listed = ", ".join(stacks) or "none"
     if name:
         raise Refused(
-            f"There is no stack '{name}' in {ssm.meta.region_name} (found: {listed})."
+            f"There is no stack '{name}' in {region.name} (found: {listed})."
             + (did_you_mean(name, stacks) or " Check the name and the region.")
         )
     if len(stacks) > 1:

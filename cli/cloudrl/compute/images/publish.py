@@ -10,7 +10,7 @@ from cloudrl.compute.images import docker_cli
 from cloudrl.compute.images.build import ARCHITECTURES, Build, Built
 from cloudrl.compute.images.recipe import Recipe, Variant
 from cloudrl.compute.images.reference import Reference
-from cloudrl.core import aws
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import Refused
 from cloudrl.spec.load import load_build_settings
 from cloudrl.spec.project import Project
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 def build(
     project: Project,
     flags: Mapping[str, Any],
+    region: RegionChoice,
     variant: Variant = "cpu",
     platforms: str | None = None,
     tag: str | None = None,
@@ -43,9 +44,9 @@ def build(
     if named and tag != named.tag:
         repository = named.repository
     elif push or merge:
-        found = find_stack(stack or project.setting("stack"))
+        found = find_stack(stack or project.setting("stack"), region)
         if found is None or not found[1].repository:
-            problem = f"The stack '{found[0]}' has no repository." if found else aws.no_stack()
+            problem = f"The stack '{found[0]}' has no repository." if found else region.no_stack()
             raise Refused(f"{problem} Or name a registry to push to: --tag REGISTRY/name.")
         repository = found[1].repository
     else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.records import JobState, Plan, Run, Settings
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.spec.experiment import Experiment
@@ -97,7 +98,9 @@ class Queue(ABC):
         self.name: str = description["name"]
 
     @classmethod
-    def find(cls, description: dict[str, Any], experiment: Experiment, root: Path) -> "Queue":
+    def find(
+        cls, description: dict[str, Any], experiment: Experiment, root: Path, region: RegionChoice
+    ) -> "Queue":
         """Opens the queue that an experiment names, adding to the description that all share."""
         return cls(description | cls.Options.of(experiment).model_dump(mode="json"), root)
 

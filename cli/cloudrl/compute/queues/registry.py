@@ -10,6 +10,7 @@ from typing import Any, cast
 from pydantic import create_model
 
 from cloudrl.compute.queues.base import Queue
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import Refused
 from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.keys import Section
@@ -67,14 +68,14 @@ def implied_queue(flags: Mapping[str, Any]) -> str | None:
     return None
 
 
-def find_queue(experiment: Experiment, root: Path) -> Queue:
+def find_queue(experiment: Experiment, root: Path, region: RegionChoice) -> Queue:
     """Opens the queue that an experiment names."""
     description = {
         "kind": experiment.queue if experiment.queue in kinds() else CATCH_ALL,
         "name": experiment.queue,
         **experiment.model_dump(include={"parallel", "fail_fast"}),
     }
-    return queue_class(experiment.queue).find(description, experiment, root)
+    return queue_class(experiment.queue).find(description, experiment, root, region)
 
 
 def open_queue(description: dict[str, Any], root: Path) -> Queue:

@@ -16,6 +16,7 @@ from cloudrl.compute.queues.registry import full_spec
 from cloudrl.control.planning import checks
 from cloudrl.control.planning.companions import of_path, of_run
 from cloudrl.control.planning.outputs import Outputs
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import Refused, first_few, listed
 from cloudrl.core.metrics.objective import Objective
 from cloudrl.core.outside_paths import stored_name, working_path
@@ -188,9 +189,8 @@ def _restored_run(
     text = experiment.restore
     if not text or text.startswith("s3://") or (project.root / os.path.expanduser(text)).exists():
         return None
-    locator = Locator(
-        experiment.store and store_url(experiment.store, project.root), experiment.stack
-    )
+    store = experiment.store and store_url(experiment.store, project.root)
+    locator = Locator(store, experiment.stack, region_key=experiment.region)
     other, colon, run = text.partition(":")
     try:
         reader = locator.open_to_read(other if colon else name)
@@ -205,7 +205,7 @@ def _restored_run(
     return reader, views[found[0].id]
 
 
-def check_checkpoints(runs: list[Run], settings: Settings) -> None:
+def check_checkpoints(runs: list[Run], settings: Settings, region: RegionChoice) -> None:
     """Refuses runs whose checkpoint is not there, or could not be given to them."""
     files = (file for run in runs for file in run.checkpoint_files)
     for name, source in dict.fromkeys(map(tuple, files)):
@@ -214,7 +214,7 @@ def check_checkpoints(runs: list[Run], settings: Settings) -> None:
         for mount in filter(Path(name).is_relative_to, settings.mounts):
             raise Refused(f"The checkpoint {name} would lie in the mount '{mount}'. Rename that.")
         if source.startswith("s3://"):
-            checks.check_s3_input(name, source)
+            checks.check_s3_input(name, source, region)
         elif not os.path.exists(source):
             raise Refused(f"There is no checkpoint at {source}. Check its path.")
 

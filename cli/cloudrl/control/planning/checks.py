@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from cloudrl.compute.queues.base import Queue
-from cloudrl.core import aws
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import CloudrlError, Refused, did_you_mean
 from cloudrl.core.programs import search_path, with_project_programs
 from cloudrl.core.records import Run, Settings
@@ -19,7 +19,7 @@ from cloudrl.spec.snapshot.missing import how_to_include
 log = logging.getLogger(__name__)
 
 
-def check_store(queue: Queue, url: str | None) -> None:
+def check_store(queue: Queue, url: str | None, region: RegionChoice) -> None:
     """Refuses a store that the queue's runs cannot reach. None is the project's own folder."""
     if url and "://" in url:
         if "bucket" not in queue.can.stores:
@@ -28,7 +28,7 @@ def check_store(queue: Queue, url: str | None) -> None:
             )
     elif "folder" not in queue.can.stores:
         cause = f"cannot reach the folder {url}" if url else "need a bucket"
-        why = "" if url else f" {aws.no_stack()}"
+        why = "" if url else f" {region.no_stack()}"
         raise Refused(f"Jobs on '{queue.name}' {cause}. Give --store s3://BUCKET.{why}")
 
 
@@ -56,9 +56,9 @@ def warn_of_ignored(experiment: Experiment, queue: Queue) -> None:
         log.warning("The queue '%s' ignores %s.", queue.name, ", ".join(ignored))
 
 
-def check_s3_input(name: str, url: str) -> None:
+def check_s3_input(name: str, url: str, region: RegionChoice) -> None:
     try:
-        list_input(url)
+        list_input(url, region)
     except CloudrlError as error:
         raise Refused(f"The input '{name}' cannot be read. {error}") from error
 

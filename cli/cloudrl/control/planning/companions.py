@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from cloudrl.control.planning.outputs import Outputs
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.checkpoints import names
 from cloudrl.core.checkpoints.series import Saved, by_pattern, counter_columns
 from cloudrl.core.metrics.files import is_growing_log
@@ -32,12 +33,12 @@ def of_run(outputs: Outputs, path: str) -> list[tuple[str, str]]:
     return [(path, outputs.source(real)), *((name, outputs.source(name)) for name in others)]
 
 
-def of_path(source: str) -> tuple[tuple[str, str], ...]:
+def of_path(source: str, region: RegionChoice | None = None) -> tuple[tuple[str, str], ...]:
     """Lists the name and source of each companion of a file on this machine or in S3."""
     folder, base = posixpath.split(source)
     if source.startswith("s3://"):
         bucket, _, key = source.removeprefix("s3://").partition("/")
-        backend = open_backend(f"s3://{bucket}")
+        backend = open_backend(f"s3://{bucket}", region)
         is_file = bool(key) and backend.exists(key)
         below = backend.keys(posixpath.dirname(key)) if is_file else []
         beside = [name for name in below if "/" not in name]

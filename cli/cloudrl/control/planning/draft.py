@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from cloudrl.compute.queues.base import Queue
@@ -14,7 +13,7 @@ from cloudrl.control.planning.mounts import check_mounts
 from cloudrl.control.planning.objectives import with_objectives
 from cloudrl.control.planning.parameter_checks import check_reach
 from cloudrl.control.planning.snapshot import snapshot, with_code
-from cloudrl.core.aws import region as regions
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.pacing import LATE_SYNC_EVERY
 from cloudrl.core.records import Run, Settings
 from cloudrl.core.store.layout import ExperimentStore
@@ -37,7 +36,8 @@ from cloudrl.spec.typed_secrets import (
     references_in,
 )
 from cloudrl.spec.variants import variants_of
-from cloudrl.state.recent import prefer_recorded_region, store_url
+from cloudrl.state.recent import recorded_region, store_url
+from cloudrl.state.resets import ARCHIVE_MARK
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +55,6 @@ class Draft:
     archives: dict[str, Archive]  # by id
 
 
-def draft_all(requests: Sequence[Request], smoke: bool, dry_run: bool) -> list[Draft]:
-    drafts: list[Draft] = []
-    for request in requests:
-        if drafts:
-            regions.forget_experiment()
-        drafts.append(draft(request, smoke, dry_run))
-    return drafts
-
-
 def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     # A line that cloudrl printed has references, and makes the runs that their values would.
     typed = TypedSecrets()
@@ -72,18 +63,17 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     project, experiment, root = request.project, request.experiment, request.project.root
     name = experiment.name or name_for(experiment.command)
     _explain_project_name(project, experiment.project, name)
-    regions.prefer(regions.KEY, experiment.region)
-    prefer_recorded_region(project, name, experiment.stack)
     checkpoint = None if request.runs else to_restore(experiment, project, name)
     runs = request.runs or expand(experiment, checkpoint, request.default_seed)
     if parent := restored_parent(experiment, project, name):
         runs = [replace(run, parent=asdict(parent)) for run in runs]
+    region = _region(request, name, runs)
     if smoke:
         experiment, runs = as_smoke(experiment, name), one_for_each_configuration(runs)
         name = str(experiment.name)
-    queue = find_queue(experiment, root)
+    queue = find_queue(experiment, root, region)
     url = store_url(experiment.store, root) if experiment.store else queue.default_store
-    checks.check_store(queue, url)
+    checks.check_store(queue, url, region)
     url = url or str(project.local_store)
     folder = f"{url}/{experiment.project}/{name}"
     variants = variants_of(experiment)
@@ -105,7 +95,7 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
     settings = with_wandb(settings, experiment, root, queue, request.uses_wandb)
     typed.find_in_plan(settings, runs)
     typed.find(free_text(to_data(experiment)))  # a search's runs are yet to be made
-    code, inputs = snapshot(request, settings, typed)
+    code, inputs = snapshot(request, settings, typed, region)
     settings, runs = by_reference(with_code(settings, request, code, inputs), runs, typed)
     settings = resolved(settings, queue)
     here = queue.can.environment == "submitter"
@@ -117,7 +107,7 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
         checks.check_commands(runs[:1], settings, code, root, queue)
     checks.warn_of_ignored(experiment, queue)
     archives = {archive.id: archive for archive in (code, *inputs.values()) if archive}
-    records = ExperimentStore(Store(url), experiment.project, name)
+    records = ExperimentStore(Store.open(url, region), experiment.project, name)
     runs = [_with_parent_in(records.store, run) for run in runs]
     return Draft(request, experiment, records, queue, settings, runs, archives)
 
@@ -133,6 +123,16 @@ def settings_for(experiment: Experiment, queue: Queue) -> Settings:
         stop=[asdict(rule) for rule in experiment.stop_rules],
         **{k: v for k, v in (stored | experiment.resources.amounts).items() if k not in unusable},
     )
+
+
+def _region(request: Request, name: str, runs: list[Run]) -> RegionChoice:
+    """Chooses the region. A new experiment follows the one whose checkpoints it starts from."""
+    project, experiment = request.project, request.experiment
+    parents = (
+        run.parent["experiment"].partition(ARCHIVE_MARK)[0] for run in runs[:1] if run.parent
+    )
+    recorded = (recorded_region(project, each, experiment.stack) for each in (name, *parents))
+    return RegionChoice(request.region_flag, experiment.region, next(filter(None, recorded), None))
 
 
 def _with_parent_in(store: Store, run: Run) -> Run:

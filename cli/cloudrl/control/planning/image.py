@@ -8,6 +8,7 @@ from cloudrl.compute.images.recipe import Recipe, Variant
 from cloudrl.compute.images.reference import Reference
 from cloudrl.compute.queues.base import Queue
 from cloudrl.control.planning.draft import Draft
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.records import Settings
 from cloudrl.spec.load import load_build_settings
@@ -53,7 +54,7 @@ class ImageChoice:
                     )
         elif self.may_build and not self._find(self._recipe(self._variant).tag):
             publish.build(
-                *(self.project, {}),
+                *(self.project, {}, RegionChoice(self.queue.region)),
                 variant=self._variant,
                 platforms=self.queue.registry.architecture,
                 push=not self._is_local,

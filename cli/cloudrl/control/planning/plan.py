@@ -80,7 +80,7 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
         log.info("%s: after the reset, the earlier runs are %s", reader.name, reader.next_archive())
     starts = (_to_start(run, views.get(run.id), reset=choice == "reset") for run in draft.runs)
     to_start = list(filter(None, starts))
-    check_checkpoints(to_start, settings)
+    check_checkpoints(to_start, settings, draft.records.store.region)
     lane = Lane(draft.records, owner, draft.queue, settings, asked=draft.runs, to_start=to_start)
     codes = {settings.code, *(view.plan.settings.code for view in finished)}
     reused = set(filter(None, codes)) if choice == "reuse" else set()

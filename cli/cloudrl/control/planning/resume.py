@@ -11,7 +11,6 @@ from cloudrl.control.planning import checks
 from cloudrl.control.planning.draft import resolved
 from cloudrl.control.planning.image import ImageChoice
 from cloudrl.control.submission import Lane, Submission
-from cloudrl.core.aws import region as regions
 from cloudrl.core.records import Plan, Settings, encode
 from cloudrl.integrations.wandb.settings import with_resumers_key
 from cloudrl.spec.experiment import Experiment, Resources
@@ -82,9 +81,10 @@ def _queue(reader: StateReader, plan: Plan, changes: Experiment) -> Queue:
     kept = {k: v for k, v in plan.queue.items() if k in dict(changes).keys() - dropped}
     kept |= {k: v | getattr(changes, k) for k in own if isinstance(v := plan.queue.get(k), dict)}
     kept |= {"queue": plan.queue["name"]} if stays else {}
-    regions.prefer(regions.RECORDED, reader.queue(plan).region)
-    queue = find_queue(changes.model_copy(update=kept), reader.root)
-    checks.check_store(queue, reader.records.store.url)
+    store = reader.records.store
+    region = replace(store.region, recorded=reader.queue(plan).region or store.region.recorded)
+    queue = find_queue(changes.model_copy(update=kept), reader.root, region)
+    checks.check_store(queue, store.url, region)
     return queue
 
 

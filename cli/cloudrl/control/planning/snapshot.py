@@ -9,6 +9,7 @@ from pathlib import Path
 from cloudrl.compute.queues.secrets import available_secrets
 from cloudrl.control.planning import checks
 from cloudrl.control.planning.mounts import mounted_paths
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Settings
 from cloudrl.core.store.workspace import parent_folders
@@ -31,7 +32,7 @@ _MOST_LISTED = 100  # every plan repeats them
 
 
 def snapshot(
-    request: Request, settings: Settings, typed: TypedSecrets
+    request: Request, settings: Settings, typed: TypedSecrets, region: RegionChoice
 ) -> tuple[Archive | None, dict[str, Archive]]:
     """Archives the project's code, and each local input under its name."""
     experiment, project, root = request.experiment, request.project, request.project.root
@@ -53,7 +54,7 @@ def snapshot(
             if name.startswith(f"{other}/"):
                 raise Refused(f"The input '{name}' would lie inside '{other}'. Rename one.")
         if source.startswith("s3://"):
-            checks.check_s3_input(name, source)
+            checks.check_s3_input(name, source, region)
         else:
             path = root / os.path.expanduser(source)
             inputs[name] = snapshot_input(name, path, screen)

@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from cloudrl.core.aws import region as regions
 from cloudrl.core.errors import CloudrlError, Refused
 
 _SESSION_SECONDS = 120
@@ -47,7 +46,7 @@ class AwsError(CloudrlError):
         )
 
 
-def client(service: str, region: str | None = None, *, resend: bool = True) -> Any:
+def client(service: str, region: str | None, *, resend: bool = True) -> Any:
     """Makes a client. `resend=False` is for requests that would act twice if sent twice."""
     from botocore.config import Config
 
@@ -56,13 +55,13 @@ def client(service: str, region: str | None = None, *, resend: bool = True) -> A
         max_pool_connections=64,
     )
     with attempting(f"connect to {service}"), _ONE_AT_A_TIME:
-        session = _current_session()
-        return session.client(service, region or regions.choose(session.region_name), config=config)
+        return _current_session().client(service, region, config=config)
 
 
-def no_stack() -> str:
-    """Says that the region in use has no stack, and what to do."""
-    return regions.no_stack(_current_session().region_name)
+def profile_region() -> str | None:
+    """Returns boto3's default region, which is from AWS_DEFAULT_REGION or the AWS profile."""
+    with attempting("read the AWS profile"), _ONE_AT_A_TIME:
+        return _current_session().region_name or None
 
 
 def _current_session() -> Any:

@@ -22,8 +22,6 @@ class Entry(NamedTuple):
 class Backend(Protocol):
     """Bytes under keys, which are relative paths with `/`. A reader never sees half a write."""
 
-    region: str | None  # of a bucket
-
     def url(self, key: str = "") -> str: ...
 
     def local_path(self, key: str) -> Path | None:

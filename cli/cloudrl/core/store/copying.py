@@ -21,10 +21,13 @@ class CodeCache:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._folder = tempfile.TemporaryDirectory(prefix="code-", dir=scratch_folder())
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._names: dict[str, list[str]] = {}
 
     def get(self, archive: str) -> tuple[Path, list[str]]:
+        """Returns the folder of an unpacked archive, and the names in it."""
+        if self._folder is None:
+            self._folder = tempfile.TemporaryDirectory(prefix="code-", dir=scratch_folder())
         folder = Path(self._folder.name, archive)
         if archive not in self._names:
             remove(folder)
@@ -32,7 +35,8 @@ class CodeCache:
         return folder, self._names[archive]
 
     def close(self) -> None:
-        self._folder.cleanup()
+        if self._folder is not None:
+            self._folder.cleanup()
 
 
 def staged_mtime(name: str) -> int:

@@ -24,12 +24,10 @@ Result = TypeVar("Result")
 
 
 class FolderBackend:
-    region: str | None = None
-
     def __init__(self, root: str) -> None:
         self.calls = 0  # for metadata so far, roughly
         self._root = FollowedFolder(root)
-        self._last_root = self._root.path
+        self._last_root = os.path.abspath(root)
         self._pinned: dict[int, str] = {}  # the root, by thread
 
     @contextlib.contextmanager

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable, List
 
+from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.records import encode
 from cloudrl.core.store.backend import Backend
@@ -23,10 +24,10 @@ _CHUNK = 2**18
 Fetcher = Callable[[str, str, Path], List[str]]  # like `download`
 
 
-def list_input(url: str) -> tuple[Backend, dict[str, str]]:
+def list_input(url: str, region: RegionChoice | None) -> tuple[Backend, dict[str, str]]:
     """Maps an s3:// input's keys to their paths below it, which is empty for a lone object."""
     bucket, _, key = url[len("s3://") :].rstrip("/").partition("/")
-    backend = open_backend(f"s3://{bucket}")
+    backend = open_backend(f"s3://{bucket}", region)
     if key and backend.exists(key):
         return backend, {key: ""}
     names = [name for name in backend.keys(key) if name and not name.endswith("/")]
@@ -35,8 +36,9 @@ def list_input(url: str) -> tuple[Backend, dict[str, str]]:
     return backend, {f"{key}/{name}".lstrip("/"): f"/{name}" for name in names}
 
 
-def download(name: str, url: str, folder: Path) -> list[str]:
-    backend, keys = list_input(url)
+def download(name: str, url: str, folder: Path, region: RegionChoice | None = None) -> list[str]:
+    """Downloads an s3:// input to `name` in a folder, and returns the names of its files."""
+    backend, keys = list_input(url, region)
     abandoned = threading.Event()  # or a signal would wait for every download under way
 
     def fetch(key: str) -> None:

@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 from cloudrl.core.records import (
@@ -20,6 +20,7 @@ from cloudrl.core.records import (
     decode,
     encode,
 )
+from cloudrl.core.store.backend import Backend
 from cloudrl.core.store.root import Store
 
 FILES = "files"
@@ -59,10 +60,13 @@ def new_submission_id() -> str:
 class ExperimentStore:
     def __init__(self, store: Store, project: str, name: str) -> None:
         self.store = store
-        self.backend = store.backend
         self.project = project
         self.name = name
         self._prefix = f"{project}/{name}"
+
+    @cached_property
+    def backend(self) -> Backend:
+        return self.store.backend
 
     def key(self, name: str = "") -> str:
         return f"{self._prefix}/{name}" if name else self._prefix
@@ -228,5 +232,7 @@ class ExperimentStore:
         return self._state_key(run, attempt, mark)
 
 
-def every_experiment(store: Store) -> list[ExperimentStore]:
-    return [ExperimentStore(store, p, n) for p in store.projects() for n in store.experiments(p)]
+def every_experiment(store: Store, project: str | None = None) -> list[ExperimentStore]:
+    """Lists a store's experiments: those of one project, or else of all."""
+    projects = (name for name in store.projects() if project in (None, name))
+    return [ExperimentStore(store, p, name) for p in projects for name in store.experiments(p)]

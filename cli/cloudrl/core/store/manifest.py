@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.core.records import Run, decode
-from cloudrl.core.store.backend import Missing, Slice
+from cloudrl.core.store.backend import Backend, Missing, Slice
 from cloudrl.core.store.layout import FILES, MANIFEST, ExperimentStore
 from cloudrl.core.store.paths import inside, replacing
 from cloudrl.core.store.rereading import repeated
@@ -40,7 +40,10 @@ class RunFiles:
     def __init__(self, records: ExperimentStore, run: Run) -> None:
         self._store = records.store
         self._prefix = records.run_prefix(run)
-        self.backend = records.backend
+
+    @property
+    def backend(self) -> Backend:
+        return self._store.backend
 
     def key(self, name: str) -> str:
         return f"{self._prefix}/{name}"
@@ -100,10 +103,10 @@ class RunFiles:
                     raise
                 tried = file
 
-    def lines(self, attempt: int, name: str) -> Iterator[bytes]:
+    def lines(self, attempt: int, name: str, start: int = 0) -> Iterator[bytes]:
         """Yields the whole lines of an attempt's record. A last one with no end is left out."""
         rest = b""
-        for chunk in self.read(attempt, name):
+        for chunk in self.read(attempt, name, start):
             *lines, rest = (rest + chunk).split(b"\n")
             yield from lines
 

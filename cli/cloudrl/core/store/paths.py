@@ -25,7 +25,13 @@ class FollowedFolder:
     def __init__(self, path: str) -> None:
         self._path = os.path.abspath(path)
         self._descriptor: int | None = None
-        self._hold()
+
+    @classmethod
+    def open(cls, path: str) -> FollowedFolder:
+        """Follows a folder from now on, and not only from the first use of `path`."""
+        folder = cls(path)
+        folder._hold()
+        return folder
 
     @property
     def path(self) -> str:
@@ -41,9 +47,9 @@ class FollowedFolder:
 
     def _hold(self) -> None:
         with contextlib.suppress(OSError):
-            self._descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
-            self._identity = os.fstat(self._descriptor)
-            weakref.finalize(self, os.close, self._descriptor)
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
+            weakref.finalize(self, os.close, descriptor)
+            self._identity, self._descriptor = os.fstat(descriptor), descriptor
 
     def _is_at(self, path: str) -> bool:
         try:

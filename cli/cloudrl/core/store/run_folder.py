@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from functools import cached_property
 from pathlib import Path
 
 from cloudrl.core.outside_paths import ABOVE
@@ -23,10 +24,14 @@ class RunFolder:
     def __init__(self, home: Path) -> None:
         self._stored, self._working = home / FILES, home / WORKING
         self._levels = [(self._working.parents[n], f"{ABOVE}/" * (n + 1)) for n in range(LEVELS)]
+
+    @cached_property
+    def is_working(self) -> bool:
+        """Whether the folder lies in its place for a live attempt."""
         if self._stored.is_symlink():
-            self.is_working = os.readlink(self._stored) == WORKING
-        else:  # a runner may have been killed between the move and the link
-            self.is_working = not self._stored.exists() and self._working.is_dir()
+            return os.readlink(self._stored) == WORKING
+        # A runner may have been killed between the move and the link.
+        return not self._stored.exists() and self._working.is_dir()
 
     @property
     def path(self) -> Path:

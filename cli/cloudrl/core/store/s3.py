@@ -6,6 +6,7 @@ import io
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from boto3.s3.transfer import TransferConfig
@@ -25,14 +26,17 @@ _CONFLICT_TRIES = 8
 
 
 class S3Backend:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, region: aws.RegionChoice) -> None:
         self._bucket, _, prefix = url[len("s3://") :].partition("/")
         if not self._bucket:
             raise Refused(f"'{url}' names no bucket. Write s3://BUCKET or s3://BUCKET/PREFIX.")
         self._prefix = prefix.strip("/")
-        self._s3: S3Client = aws.client("s3")
-        self.region: str | None = self._s3.meta.region_name
+        self._region = region
         self._large_upload = threading.Lock()  # one at a time, since each holds over 50 MB
+
+    @cached_property
+    def _s3(self) -> S3Client:
+        return cast("S3Client", aws.client("s3", self._region.name))
 
     def url(self, key: str = "") -> str:
         return f"s3://{self._bucket}/{self._key(key)}".rstrip("/")

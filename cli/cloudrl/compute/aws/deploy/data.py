@@ -62,38 +62,42 @@ class Destruction:
             and not each.get("retainOnDelete")
         }
 
-    def sentences(self) -> list[str]:
+    def sentences(self, region: str) -> list[str]:
+        """Tells the user what goes, with a count of its contents, and what stays."""
         kept = " and ".join(map(_contents, self.kept))
-        return [*map(_deletion, self.deleted), *([f"It keeps {kept}."] if kept else [])]
+        deletions = [_deletion(each, region) for each in self.deleted]
+        return [*deletions, f"It keeps {kept}."] if kept else deletions
 
 
-def losses(resources: list[Resource], removed: set[str], log_days: int) -> Iterator[str]:
+def losses(
+    resources: list[Resource], removed: set[str], log_days: int, region: str
+) -> Iterator[str]:
     """Says what an `up` deletes, given the URNs that it removes and its retention for logs."""
     for each in resources:
         if each["type"] not in _KINDS:
             continue
         if each["urn"] in removed:
             if not each.get("retainOnDelete"):
-                yield _deletion(each)
+                yield _deletion(each, region)
         elif (days := each["outputs"].get("retentionInDays", 0)) > log_days:
             yield (
-                f"It deletes {_contents(each)} ({_count(each)}) after {log_days} days, "
+                f"It deletes {_contents(each)} ({_count(each, region)}) after {log_days} days, "
                 f"instead of {days:g}."
             )
 
 
-def _deletion(holder: Resource) -> str:
+def _deletion(holder: Resource, region: str) -> str:
     verb = "DELETES" if _KINDS[holder["type"]].force_key else "deletes"
-    return f"It {verb} {_contents(holder)} ({_count(holder)})."
+    return f"It {verb} {_contents(holder)} ({_count(holder, region)})."
 
 
 def _contents(holder: Resource) -> str:
     return f"the {_KINDS[holder['type']].contents} in {holder['id']}"
 
 
-def _count(holder: Resource) -> str:
+def _count(holder: Resource, region: str) -> str:
     kind, count = _KINDS[holder["type"]], 0
-    client = aws.client(kind.service, holder["outputs"].get("region"))
+    client = aws.client(kind.service, region)
     try:
         with aws.attempting(f"count the {kind.unit}s", ignore=_ABSENT):
             pages = iter(

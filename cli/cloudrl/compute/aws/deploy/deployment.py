@@ -29,11 +29,12 @@ class Deployment:
     is_published: bool  # whether AWS has the stack, whoever made it
 
     @classmethod
-    def find(cls, stack: str | None) -> "Deployment":
-        ssm = aws.client("ssm")
+    def find(cls, stack: str | None, region: str | None) -> "Deployment":
+        """Identifies the account, and asks AWS whether it has the stack."""
+        ssm = aws.client("ssm", region)
         with _refusing(), aws.attempting("identify the AWS account"):
             name = stack or os.environ.get("CLOUDRL_STACK") or DEFAULT_STACK
-            names = identify(name, boto3.Session(region_name=ssm.meta.region_name))
+            names = identify(name, boto3.Session(region_name=region))
         with aws.attempting(f"read the stack '{name}'", ignore=("ParameterNotFound",)):
             ssm.get_parameter(Name=names.parameter)
             return cls(names, is_published=True)

@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from pulumi import automation
@@ -47,12 +48,20 @@ def require_pulumi() -> None:
         )
 
 
+@dataclass
 class Engine:
-    def __init__(
-        self, deployment: Deployment, show: Callable[[str], object] | None, *, create: bool = False
-    ) -> None:
-        self._deployment = deployment
-        self._show = show
+    """One Pulumi stack. `_show` gets each line that Pulumi prints."""
+
+    _deployment: Deployment
+    _stack: automation.Stack
+    _show: Callable[[str], object] | None
+    is_up: bool = False  # whether it had resources when it was opened
+
+    @classmethod
+    def open(
+        cls, deployment: Deployment, show: Callable[[str], object] | None, *, create: bool = False
+    ) -> "Engine":
+        """Writes Pulumi's project folder and selects the stack. Raises NoState if it has none."""
         folder, names = deployment.folder, deployment.names
         backend = os.environ.get("PULUMI_BACKEND_URL")
         create = create and not deployment.is_published
@@ -78,12 +87,13 @@ class Engine:
         with _reporting("open the stack"):
             try:
                 options = automation.LocalWorkspaceOptions(env_vars=env)
-                self._stack = select(names.stack, work_dir=str(folder), opts=options)
+                stack = select(names.stack, work_dir=str(folder), opts=options)
             except automation.StackNotFoundError:
                 raise NoState(deployment) from None
-            outputs = {name: output.value for name, output in self._stack.outputs().items()}
-        self.is_up = bool(self.resources())
-        if deployment.is_published and not self.is_up:
+            outputs = {name: output.value for name, output in stack.outputs().items()}
+        engine = cls(deployment, stack, show)
+        engine.is_up = bool(engine.resources())
+        if deployment.is_published and not engine.is_up:
             raise NoState(deployment)
         where = outputs.get("account", names.account), outputs.get("region", names.region)
         if where != (names.account, names.region):  # only a shared backend can mix them up
@@ -91,6 +101,7 @@ class Engine:
                 f"The stack '{names.stack}' is in account {where[0]}, in {where[1]}. "
                 "Use that account's credentials and that --region."
             )
+        return engine
 
     def configure(self, config: dict[str, Any]) -> None:
         values = {

@@ -14,7 +14,7 @@ import shutil
 import socket
 import zipfile
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from cloudrl.compute.aws.deploy.deployment import Deployment
@@ -30,13 +30,16 @@ class SharedState:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._folder = deployment, deployment.folder
         names = deployment.names
-        self._s3 = aws.client("s3", names.region)
         self._bucket = f"cloudrl-{names.account}-{names.region}-state"
         self._where = {"Bucket": self._bucket, "ExpectedBucketOwner": names.account}
         self._copy, self._lock = f"{names.stack}.zip", f"{names.stack}.lock"
         self._synced = self._folder / "synced"  # the ETag of the copy that the folder started from
         self._fetched: str | None = None
         self._attempting = partial(aws.attempting, f"use the stack's state in s3://{self._bucket}")
+
+    @cached_property
+    def _s3(self) -> Any:
+        return aws.client("s3", self._deployment.names.region)
 
     def fetch(self) -> None:
         """Brings this machine's folder up to date. It keeps what a killed command left unshared."""

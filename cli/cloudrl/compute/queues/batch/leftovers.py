@@ -45,8 +45,9 @@ def suspects(
                 ids.discard(id_)
     jobs = service.describe([ended[id_] for id_ in sorted(ids & ended.keys())])
 
-    urls = sorted({records.store.url, stack.store})
-    open_store = cache(lambda url: records.store if url == records.store.url else Store(url))
+    own = records.store
+    urls = sorted({own.url, stack.store})
+    open_store = cache(lambda url: own if url == own.url else Store(url, own.region))
     search = cache(lambda: {k: v for url in urls for k, v in _places(open_store(url)).items()})
 
     def searched(id_: str) -> Place | None:

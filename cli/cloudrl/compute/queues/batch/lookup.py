@@ -9,11 +9,13 @@ from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.spec.experiment import Experiment
 
 
-def look_up(experiment: Experiment) -> tuple[dict[str, Any], StackConfig | None]:
+def look_up(
+    experiment: Experiment, region: aws.RegionChoice
+) -> tuple[dict[str, Any], StackConfig | None]:
     """Describes the queue, and gives the stack's settings if there is a stack."""
     name = experiment.queue
     try:
-        stack, config = find_stack(experiment.stack) or (None, None)
+        stack, config = find_stack(experiment.stack, region) or (None, None)
     except aws.AwsNotSetUp as error:
         hint = did_you_mean(name, _other_queues())
         raise aws.AwsNotSetUp(f"The queue '{name}' would be on AWS Batch. {error}{hint}") from error
@@ -35,8 +37,8 @@ def look_up(experiment: Experiment) -> tuple[dict[str, Any], StackConfig | None]
             "image_is_bare": config.image_is_bare,
         }
     else:
-        lender = next((queue.job_definition for queue in known.values()), None)
-        description |= {"job_queue": _account_queue(name, config), "roles_from": lender}
+        roles_from = next((queue.job_definition for queue in known.values()), None)
+        description |= {"job_queue": _account_queue(name, config, region), "roles_from": roles_from}
     return description, config
 
 
@@ -44,8 +46,9 @@ def _other_queues() -> list[str]:
     return [kind for kind in kinds() if kind != CATCH_ALL]
 
 
-def _account_queue(name: str, config: StackConfig | None) -> str:
-    batch = aws.client("batch")
+def _account_queue(name: str, config: StackConfig | None, region: aws.RegionChoice) -> str:
+    """Returns the ARN of a job queue that the account has outside the stack."""
+    batch = aws.client("batch", region.name)
     with aws.attempting("list the Batch queues"):
         pages = batch.get_paginator("describe_job_queues").paginate()
         arns = {q["jobQueueName"]: q["jobQueueArn"] for page in pages for q in page["jobQueues"]}
@@ -56,6 +59,6 @@ def _account_queue(name: str, config: StackConfig | None) -> str:
     foreign = (other for other, arn in arns.items() if arn not in taken)
     names = [*_other_queues(), *of_stack, *foreign]
     raise Refused(
-        f"There is no queue '{name}' in {batch.meta.region_name}.{did_you_mean(name, names)} "
-        f"The queues are: {', '.join(names)}." + ("" if config else f" {aws.no_stack()}")
+        f"There is no queue '{name}' in {region.name}.{did_you_mean(name, names)} "
+        f"The queues are: {', '.join(names)}." + ("" if config else f" {region.no_stack()}")
     )

@@ -63,8 +63,10 @@ def check(queue: str, fleet: Fleet, settings: Settings, count: int, region: str)
         )
 
 
-def check_account_plan(queue: str, fleet: Fleet) -> None:
-    if fleet.hosts and not any(host.is_free_tier for host in fleet.hosts) and is_on_free_plan():
+def check_account_plan(queue: str, fleet: Fleet, region: str) -> None:
+    """Refuses a queue of which an account on AWS's free plan could start no host."""
+    needs_paid_plan = fleet.hosts and not any(host.is_free_tier for host in fleet.hosts)
+    if needs_paid_plan and is_on_free_plan(region):
         raise Refused(f"AWS's free plan launches no instance type of '{queue}'. {UPGRADE}")
 
 
