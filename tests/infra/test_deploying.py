@@ -29,8 +29,8 @@ CHANGES = {
     "queues.gpu.diskGib": "300",
     "queues.cpu.spotBidPercent": "70",
 }
-# git archive 77ec12d:infra cloudrl_infra, since a clone may not have that commit.
-RELEASED = Path(__file__).parents[1] / "released/77ec12d-infra.tar.gz"
+# git archive 28c3c91:infra cloudrl_infra, since a clone may not have that commit.
+RELEASED = Path(__file__).parents[1] / "released/28c3c91-infra.tar.gz"
 FAMILIES = ("c6g", "m6g", "c7g", "m7g", "c8g", "m8g")
 REPLACING = {
     verb + kind
@@ -110,7 +110,7 @@ def test_up_update_submit_and_destroy_and_the_same_from_terraform(
         path, text = (f"{key}[0]", *value) if isinstance(value, list) else (key, value)
         pulumi_cli(program, "config", "set", "--plaintext", "--path", path, text)
 
-    # The first release's program makes the stack, and today's updates it.
+    # The last release's program makes the stack, and today's updates it.
     (program / "cloudrl_infra").rename(tmp_path / "today")
     subprocess.run(["tar", "xf", RELEASED], cwd=program, check=True)
     pulumi_cli(program, "up", "--yes", "--skip-preview")

@@ -1,15 +1,15 @@
-"""Describes the public surface of whichever cloudrl is importable.
+"""Describes what the user docs promise of whichever cloudrl is importable.
 
-77ec12d.json is what this printed for that commit, and is never recorded from a later one:
+28c3c91.json is what this printed for that release, and is never recorded from a later commit:
 
-    git worktree add ../released 77ec12d
+    git worktree add ../released 28c3c91
     PYTHONPATH=$PWD/../released/cli:$PWD/../released/infra python -m tests.released.surface
 
-A list here is a set, which may grow. Strings and numbers must stay, and signatures still bind.
+In that release `cli` is imported from `cloudrl.commands.main`.
+
+A list here is a set, which may grow. Strings and numbers must stay.
 """
 
-import dataclasses
-import importlib
 import inspect
 import itertools
 import json
@@ -17,39 +17,16 @@ import os
 import subprocess
 import sys
 import tempfile
-import typing
 from pathlib import Path
 
 import click
 import pytest
 
 import cloudrl
+from cloudrl.cli.main import cli
+from cloudrl_infra import settings
 from tests.testbed.environment import isolate
 from tests.testbed.waiting import wait_until
-
-CLASSES = {
-    "cloudrl.results.cost": "Quote",
-    "cloudrl.results.report": "Aggregate Group Improvement Report ScoredRun",
-    "cloudrl.results.statistics": "Comparison",
-    "cloudrl.results.status": "Overview RunStatus Status",
-    "cloudrl.core.store.records": "Settings",
-}
-INFRA = {
-    "cloudrl_infra.account": "Account",
-    "cloudrl_infra.budget": "BudgetAlarm",
-    "cloudrl_infra.compute": "Compute",
-    "cloudrl_infra.github": "GitHubAccess",
-    "cloudrl_infra.lab": "Lab",
-    "cloudrl_infra.names": "Names",
-    "cloudrl_infra.network": "Network",
-    "cloudrl_infra.placement": "QueuePlan",
-    "cloudrl_infra.program": "read_account",
-    "cloudrl_infra.queue": "Queue",
-    "cloudrl_infra.registry": "Registry",
-    "cloudrl_infra.roles": "Roles",
-    "cloudrl_infra.storage": "Storage",
-}
-INFRA_SETTINGS = {"cloudrl_infra.settings": "BudgetSettings QueueSettings Settings"}
 
 FILES = {
     "cloudrl.yaml": """\
@@ -71,6 +48,8 @@ print(json.dumps({k: v for k, v in os.environ.items() if k.startswith("CLOUDRL_"
     "held.sh": 'test "$CLOUDRL_ATTEMPT" != 1 || { touch "$HELD"; exec sleep 300; }\n',
     "one.yaml": "name: one\nproject: study\ncommand: 'true'\n",
     "two.yaml": "name: two\nproject: study\ncommand: 'false'\n",
+    "search.yaml": "project: study\ncommand: python train.py\ngrid: {rate: {uniform: [1, 2]}}\n",
+    "logs/1/metrics.jsonl": '{"step": 100, "episodic_return": 1}\n',
     "specs/data.txt": "1\n",
     "specs/cloudrl.yaml": "project: specs\ncommand: python train.py\n",
     "specs/train.py": "",
@@ -103,35 +82,8 @@ SPECS = {
     },
 }
 
-# A subpackage takes the place of a function of the same name once it is imported.
-IMPORTS = """\
-import importlib, inspect, json, pkgutil, sys
-import cloudrl
-
-def import_all():
-    import cloudrl.results.status
-    for module in pkgutil.walk_packages(cloudrl.__path__, "cloudrl."):
-        if (module.ispkg or module.name.count(".") == 1) and module.name != "cloudrl.__main__":
-            importlib.import_module(module.name)
-
-def look():
-    rows = cloudrl.results("train", metric="episodic_return", last=1, project="study")
-    names = {name: getattr(cloudrl, name) for name in cloudrl.__all__}
-    return {
-        "rows": len(rows),
-        "callable": [name for name, value in names.items() if callable(value)],
-        "functions": [name for name, value in names.items() if inspect.isfunction(value)],
-    }
-
-seen = {} if sys.argv[1] == "imports first" else {"before": look()}
-import_all()
-print(json.dumps(seen | {"after": look()}))
-"""
-
 
 def commands():
-    from cloudrl.cli.main import cli
-
     return dict(_commands(cli, "cloudrl", None))
 
 
@@ -184,67 +136,28 @@ def _commands(command, name, parent):
             yield from _commands(command.get_command(context, child), child, context)
 
 
-def signature(function):
-    """The parameters as Python writes them, with `...` for a default that is no plain value."""
-
-    def bare(parameter):
-        default = parameter.default
-        is_plain = default is parameter.empty or isinstance(default, str | int | float | None)
-        return parameter.replace(annotation=parameter.empty, default=default if is_plain else ...)
-
-    parameters = map(bare, inspect.signature(function).parameters.values())
-    return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
-
-
 def functions():
-    api = importlib.import_module("cloudrl.api")
+    return [name for name in cloudrl.__all__ if inspect.isfunction(getattr(cloudrl, name))]
+
+
+def stack_settings():
     return {
-        f"{module.__name__}.{name}": signature(getattr(module, name))
-        for module in (cloudrl, api)
-        for name in cloudrl.__all__
-        if inspect.isfunction(getattr(module, name, None))
-    }
-
-
-def _imported(table):
-    return {
-        f"{module}.{name}": getattr(importlib.import_module(module), name)
-        for module, names in table.items()
-        for name in names.split()
-    }
-
-
-def classes():
-    described = {}
-    for path, class_ in _imported(CLASSES).items():
-        fields = [field.name for field in dataclasses.fields(class_)]
-        others = [name for name in dir(class_) if not name.startswith("_") and name not in fields]
-        methods = [name for name in others if inspect.isroutine(getattr(class_, name))]
-        methods = [name for name in methods if callable(getattr(class_, name))]  # no cached value
-        described[path] = {
-            "signature": signature(class_),
-            "attributes": fields + [name for name in others if name not in methods],
-            "methods": {name: signature(getattr(class_, name)) for name in methods},
-        }
-    return described
-
-
-def infra():
-    return {path: signature(each) for path, each in _imported(INFRA).items()}
-
-
-def infra_settings():
-    return {
-        path: {
-            "aliases": {name: field.alias for name, field in model.model_fields.items()},
+        section: {
+            "keys": [field.alias for field in model.model_fields.values()],
             "defaults": {
-                name: repr(field.get_default(call_default_factory=True))
-                for name, field in model.model_fields.items()
+                field.alias: repr(field.get_default(call_default_factory=True))
+                for field in model.model_fields.values()
                 if not field.is_required()
             },
-            "required": [name for name, field in model.model_fields.items() if field.is_required()],
+            "required": [
+                field.alias for field in model.model_fields.values() if field.is_required()
+            ],
         }
-        for path, model in _imported(INFRA_SETTINGS).items()
+        for section, model in [
+            ("top", settings.Settings),
+            ("budget", settings.BudgetSettings),
+            ("queues.*", settings.QueueSettings),
+        ]
     }
 
 
@@ -253,7 +166,7 @@ def behaviour(folder):
     root = folder / "study"
     for name, text in FILES.items():
         path = (folder if name.startswith("specs/") else root) / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
@@ -262,12 +175,11 @@ def behaviour(folder):
         patch.chdir(root)
         answers = _answers(folder / "held")
         described = {
-            "cloudrl.yaml": _yaml_keys(json.loads(_finish(_start("schema"))[1])),
+            "cloudrl.yaml": _yaml_keys(cloudrl.schema()),
             "exit codes": {name: code for name, (code, _) in answers.items()},
             "json": {name: _json_keys(answer) for name, (_, answer) in answers.items()},
             "variables": _variables(),
             "returned": _returned(),
-            "imports": {order: _imports(order) for order in ("calls first", "imports first")},
             "run ids": {name: _ids(answers[name][1]) for name in ("submit", "evaluate")},
         }
         patch.chdir(folder / "specs")
@@ -307,7 +219,16 @@ def _answers(held):
         "unknown flag": _ask("status --no-such-flag"),
     }
     cloudrl.submit("one.yaml", name="pair", command="python train.py", grid={"rate": [1, 2]})
-    answers["report, one task"] = _ask("report pair")
+    answers |= {
+        "report, one task": _ask("report pair"),
+        "wait": _ask("wait pair"),
+        "tune": _ask("tune search.yaml --budget 2 --confirm 2"),
+        "import": _ask("import old logs/{seed}"),
+        "checkout": _ask("checkout pair rate=1 --to ../copy"),
+        "rm, unconfirmed": _ask("rm old"),
+        "rm": _ask("rm old --yes"),
+        "gc": _ask("gc --dry-run"),
+    }
 
     submit = _start("submit", "one.yaml", "--name", "held", "--json", "--", "sh", "held.sh")
     try:
@@ -371,40 +292,13 @@ def _variables():
 
 
 def _returned():
-    """The class of each object that the API returns, by the path that it was released at."""
-    paths = {class_: path for path, class_ in _imported(CLASSES).items()}
-    found = {}
-
-    def visit(value, place):
-        if isinstance(value, list):
-            for inner in value:
-                visit(inner, f"{place}[]")
-        elif dataclasses.is_dataclass(value):
-            found[place] = paths.get(type(value), f"{type(value)}")
-            for field in dataclasses.fields(value):
-                visit(getattr(value, field.name), f"{place}.{field.name}")
-
-    where = {"store": cloudrl.status("train").store, "stack": None, "project": "study"}
-    visit(status := cloudrl.status("train", **where), "status()")
-    visit(cloudrl.submit(**where), "submit()")
-    visit(cloudrl.resume("train", **where), "resume()")
-    visit(cloudrl.cancel("train", **where), "cancel()")
-    visit(cloudrl.report("train", **where), "report()")
-    # Only Batch gives a quote, so this goes by what the field declares.
-    (quote,) = typing.get_args(typing.get_type_hints(type(status))["quotes"])
-    return found | {
-        "status().quotes[]": paths.get(quote, f"{quote}"),
-        "results()": sorted(cloudrl.results("train", **where)[0]),
-        "results(points=True)": sorted(cloudrl.results("train", points=True, **where)[0]),
-        "logs()": sorted(cloudrl.logs("train", "seed=1", **where)),
-        "pull()": sorted(
-            k for k, v in cloudrl.pull("train", "seed=1", **where).items() if v.is_dir()
-        ),
+    """The keys of the plain rows and dictionaries that functions return."""
+    return {
+        "results()": sorted(cloudrl.results("train")[0]),
+        "results(points=True)": sorted(cloudrl.results("train", points=True)[0]),
+        "logs()": sorted(cloudrl.logs("train", "seed=1")),
+        "pull()": sorted(k for k, v in cloudrl.pull("train", "seed=1").items() if v.is_dir()),
     }
-
-
-def _imports(order):
-    return json.loads(subprocess.check_output([sys.executable, "-c", IMPORTS, order]))
 
 
 def _ids(answer):
@@ -415,14 +309,10 @@ def _ids_of_specs():
     ids = {
         name: _ids(cloudrl.submit(dry_run=True, **spec).to_json()) for name, spec in SPECS.items()
     }
-    # Its env_config is made up. The release built no config first, and had no such flag.
-    unchecked = (
-        "--no-check" if "--no-check" in _finish(_start("rllib", "file", "--help"))[1] else ""
-    )
     return ids | {
         "typed as flags": _ids(_ask("submit --dry-run --set rate=1e-3,1.0 --param fast=true")[1]),
         "flat config": _ids(_ask("submit --dry-run --config flat.yaml")[1]),
-        "rllib": _ids(_ask(f"rllib file rllib.yaml --dry-run {unchecked}")[1]),
+        "rllib": _ids(_ask("rllib file rllib.yaml --dry-run --no-check")[1]),
     }
 
 
@@ -437,6 +327,6 @@ def _as_text(value, indent=""):
 
 if __name__ == "__main__":
     isolate(os.environ)
-    parts = (commands, functions, classes, infra, infra_settings)
+    parts = (commands, functions, stack_settings)
     with tempfile.TemporaryDirectory() as scratch:
         print(_as_text({part.__name__: part() for part in parts} | behaviour(Path(scratch))))
