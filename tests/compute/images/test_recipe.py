@@ -48,9 +48,6 @@ def test_the_tag_follows_the_python_version_and_the_variants_own_extras_and_grou
 
     assert len(set(tags)) == len(choices)
     assert recipe(tmp_path, extras=["b", "cpu:a", "gpu:c"]).tag == tags[-1]
-    assert (
-        recipe(tmp_path, extras="a").predecessors()[0].tag != recipe(tmp_path).predecessors()[0].tag
-    )
     (tmp_path / ".python-version").write_text("3.10\n")
     assert recipe(tmp_path).tag not in tags
     assert recipe(tmp_path).installs_nothing
@@ -114,16 +111,3 @@ def test_copying_everything_brings_no_keys_no_store_and_nothing_ignored(tmp_path
         "a.py",
         "data/keep",
     ]
-
-
-@pytest.mark.parametrize("tag", ["cpu-2508c47d8d8dbf1f", "gpu-13f93de15136f9f1"])
-def test_the_first_releases_dockerfile_counts_as_supplied_and_its_tags_are_known(tmp_path, tag):
-    (tmp_path / "requirements.txt").write_text("numpy\n")
-    (tmp_path / ".python-version").write_text("3.10\n")
-    (first,) = recipe(tmp_path).predecessors()[-1:]
-    (tmp_path / "Dockerfile").write_text(first.dockerfile)
-
-    current = recipe(tmp_path, tag[:3])
-
-    assert current.is_supplied
-    assert current.predecessors()[-1].tag == tag != current.tag

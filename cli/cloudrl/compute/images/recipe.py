@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -43,7 +43,7 @@ class Recipe:
         args = settings.args | _selections(variant, settings)
         secrets = tuple(settings.secrets)
         # The copy that `init` wrote is not yet the project's own, so a GPU build passes it over.
-        if text is None or (not settings.file and text in (_supplied("cpu"), *_earlier("cpu"))):
+        if text is None or (not settings.file and text == _supplied("cpu")):
             return cls(root, variant, _supplied(variant), True, args, secrets=secrets)
         return cls(root, variant, text, False, args, file, secrets)
 
@@ -80,11 +80,6 @@ class Recipe:
     def latest_tag(self) -> str:
         """The tag that moves to the last build of this state of the project, whatever its flags."""
         return f"for-{self.tag}"
-
-    def predecessors(self) -> list["Recipe"]:
-        """List the recipe under the Dockerfiles that earlier releases supplied, latest first."""
-        texts = _earlier(self.variant) if self.is_supplied else []
-        return [replace(self, dockerfile=text) for text in texts]
 
     @property
     def installs_nothing(self) -> bool:
@@ -173,9 +168,3 @@ def _selections(variant: Variant, settings: BuildSettings) -> dict[str, str]:
 
 def _supplied(variant: Variant) -> str:
     return (_PACKAGE / "manage/starter" / f"{variant}.{DOCKERFILE}").read_text("utf-8")
-
-
-def _earlier(variant: Variant) -> list[str]:
-    """Read the Dockerfiles that earlier releases supplied, whose text their images' tags hash."""
-    files = (_PACKAGE / "compute/images/earlier").glob(f"*.{variant}.{DOCKERFILE}")
-    return [file.read_text("utf-8") for file in sorted(files, reverse=True)]

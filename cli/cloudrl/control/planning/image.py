@@ -107,16 +107,14 @@ class ImageChoice:
         return Recipe.of(self.project.root, variant, load_build_settings(self.project, {}))
 
     def _built(self, variant: Variant) -> str | None:
-        current = self._recipe(variant)
-        for recipe in (current, *current.predecessors()):
-            if image := self._find(recipe.latest_tag):
-                if image != self._find(recipe.tag):
-                    log.warning(
-                        "The project's last image was built with other flags than cloudrl.yaml "
-                        "gives. Using it; --build uses one without them."
-                    )
-                return image
-        return None
+        recipe = self._recipe(variant)
+        image = self._find(recipe.latest_tag)
+        if image and image != self._find(recipe.tag):
+            log.warning(
+                "The project's last image was built with other flags than cloudrl.yaml gives. "
+                "Using it; --build uses one without them."
+            )
+        return image
 
     def _find(self, tag: str) -> str | None:
         if not (repository := self._repository):
