@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from cloudrl.core.records import Parent, Run
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.core.store.root import Damaged
 from cloudrl.spec.labels import VARIANT
-from cloudrl.state.feed import Rows, as_rows
-from cloudrl.state.history import placed_history, timed_history
+from cloudrl.state.points import RunPoints
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
@@ -48,9 +47,10 @@ class Member:
 
         base = None if run.base_params is None else traits(replace(run, params=run.base_params))
         report = reader.report(view) if status.metrics else None
-        self._stored, self._secondary = run, report.secondary if report else []
+        self._secondary = report.secondary if report else []
         self._stepless = report.stepless if report else None
-        self._feed = reader.feeds.get(run.key)
+        self._followed = reader.followed.get(run.key)
+        self._claim_of = partial(records.claimant, run)
         self.records, self.parent = records, parent
         self.earliest_end = view.plan.created + (status.seconds or 0)
         self.files = RunFiles(records, run)
@@ -77,7 +77,7 @@ class Member:
         # An older report names a resumed run's logs apart, which are one curve when read.
         shares = [name for name in guesses if any(name.endswith(f"/{tag}") for tag in metrics)]
         with suppress(Damaged):  # `with_points` reports it
-            guesses = [name for name in guesses if name not in shares or self._series(name)]
+            guesses = [name for name in guesses if name not in shares or self._names_for(name)]
         return list(dict.fromkeys(self.bare_name(name, metrics) or name for name in guesses))
 
     def with_points(self, metric: str, timed: bool = False) -> ScoredRun:
@@ -87,8 +87,9 @@ class Member:
             why = f"{status.state} ({status.reason})" if status.reason else status.state
             return replace(run, left_out=why, failed=status.state in ("failed", "timed_out"))
         try:
-            placed = self._placed(metric)
-            series = self._timed(metric) if timed and not self._feed else _likely(placed)
+            stored = self._points(metric, timed)
+            placed = stored.placements(metric)
+            series = stored.curves(metric, timed) if timed else {n: c[0] for n, c in placed.items()}
             translation = read_translation(self.files, status.attempts, run.settings)
         except Damaged as error:
             return replace(run, left_out=str(error))
@@ -119,23 +120,15 @@ class Member:
         """Find the tag that several writers log in this run, of which `metric` is one's share."""
         try:
             tags = (tag for tag in tags if metric.endswith(f"/{tag}"))
-            return next((tag for tag in tags if metric in self._series(tag)), None)
+            return next((tag for tag in tags if metric in self._names_for(tag)), None)
         except Damaged:
             return None  # `with_points` reports it
 
-    def _series(self, metric: str) -> dict[str, Rows]:
-        return _likely(self._placed(metric))
+    def _names_for(self, metric: str) -> list[str]:
+        return list(self._points(metric).curves(metric))
 
-    def _placed(self, metric: str) -> dict[str, list[Rows]]:
-        if self._feed:
-            return self._feed.placed_series(metric)
-        found = placed_history(self.files, self.run.status.attempts, metric)
-        return {name: list(map(as_rows, curves)) for name, curves in found.items()}
-
-    def _timed(self, metric: str) -> dict[str, Rows]:
-        found = timed_history(self.records, self._stored, self.run.status.attempts, metric)
-        return {name: as_rows(points) for name, points in found.items()}
-
-
-def _likely(placed: dict[str, list[Rows]]) -> dict[str, Rows]:
-    return {name: curves[0] for name, curves in placed.items()}
+    def _points(self, metric: str, timed: bool = False) -> RunPoints:
+        if self._followed:
+            return self._followed
+        points = RunPoints(self.files, metric, self._claim_of if timed else None)
+        return points.update(self.run.status.attempts)

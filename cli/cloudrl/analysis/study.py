@@ -24,8 +24,8 @@ from cloudrl.core.errors import Refused, listed
 from cloudrl.core.metrics.points import Point
 from cloudrl.spec.labels import values_of
 from cloudrl.spec.report_settings import ReportSettings
-from cloudrl.state.history import readable_history
 from cloudrl.state.parents import Parents
+from cloudrl.state.points import exported_points
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.software import software_by_run
@@ -137,8 +137,8 @@ class Study:
         is_named = self._settings.metric and self._chosen.name
         for member in self._members:
             identity, only = self._identity(member.run), is_named and self._chosen.name_in(member)
-            for points in readable_history(member.files, member.run.status.attempts, only).values():
-                yield from (identity | point._asdict() for point in points)
+            for point in exported_points(member.files, member.run.status.attempts, only):
+                yield identity | point._asdict()
 
     @property
     def point_columns(self) -> list[str]:

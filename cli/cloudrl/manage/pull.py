@@ -24,7 +24,6 @@ from cloudrl.core.store.workspace import Workspace, parent_folders
 from cloudrl.manage.pull_cache import Copies
 from cloudrl.spec.labels import SHORT_ID, select
 from cloudrl.spec.names import as_name
-from cloudrl.state.history import readable_history
 from cloudrl.state.inventory import take_inventory
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
@@ -205,9 +204,12 @@ def _write_log(files: RunFiles, attempts: int, path: Path) -> bool:
 
 def _write_metrics(files: RunFiles, attempts: int, path: Path) -> bool:
     """Returns whether there were any. Damaged ones give none, and are warned of at each pull."""
-    series = readable_history(files, attempts).values()
-    write_csv(path, Point._fields, (point for points in series for point in points))
-    return bool(series)
+    from cloudrl.state.points import exported_points  # `status` must not wait for NumPy to load
+
+    points = exported_points(files, attempts)
+    first = list(itertools.islice(points, 1))
+    write_csv(path, Point._fields, itertools.chain(first, points))
+    return bool(first)
 
 
 _RECORDS = ((LOG, LOG, _write_log), (METRICS, "metrics.csv", _write_metrics))

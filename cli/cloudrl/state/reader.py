@@ -24,7 +24,7 @@ from cloudrl.state.run_view import RunView, is_settled
 from cloudrl.state.status import RunStatus
 
 if TYPE_CHECKING:
-    from cloudrl.state.feed import Feed
+    from cloudrl.state.points import RunPoints
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class StateReader:
         self.archives: dict[int, dict[str, RunView]] = {}  # as of the last `read`
         self.archive_numbers: dict[str, int] = {}  # likewise, by key; of removed runs too
         self.root = root
-        self.feeds: dict[str, Feed] = {}  # by key, of the runs whose points someone follows
+        self.followed: dict[str, RunPoints] = {}  # by key; the live page keeps these up to date
         self._unclosed: list[tuple[Plan, Poll]] = []
         self._plans: dict[str, Plan | None] = {}
         self._labels_read: set[str] = set()

@@ -12,8 +12,7 @@ from cloudrl.core.store.manifest import RunFiles
 from cloudrl.core.store.metrics import as_lines
 from cloudrl.core.store.root import Store
 from cloudrl.runner.metrics import MetricReader
-from cloudrl.state.feed import Feed, Spool
-from cloudrl.state.history import placed_history
+from cloudrl.state.points import RunPoints
 
 RUN = Run("id", 1, {}, ["train"])
 CRASH, END, LENGTH = 60, 100, 10  # in episodes, and an episode's steps
@@ -49,12 +48,10 @@ class Attempts:
 
     def curves(self, metric):
         """Gives the steps and the episode of each point, in each placement."""
-        found = placed_history(self.files, self.count, metric)[metric]
-        feed = Feed(self.records, RUN, Spool())
-        feed.catch_up(self.count)
-        live = [rows[:, :2] for rows in feed.placed_series(metric)[metric]]
-        np.testing.assert_equal(live, [np.array([p[1:3] for p in curve]) for curve in found])
-        return [[(point.step, int(point.value)) for point in curve] for curve in found]
+        readers = RunPoints(self.files, metric), RunPoints(self.files)
+        found, among_all = (each.update(self.count).placements(metric)[metric] for each in readers)
+        np.testing.assert_equal(found, among_all)
+        return [[(int(step), int(value)) for step, value, _ in curve] for curve in found]
 
 
 def jsonl(rows):
@@ -186,5 +183,5 @@ def test_a_second_monitor_goes_on_from_the_first_only_if_it_began_after_it(tmp_p
         run, second = Attempts(tmp_path / str(began)), monitor(returns(CRASH, END, 1), began)
         run.run({"log1/monitor.csv": monitor(returns(0, CRASH, 0)), "log2/monitor.csv": second})
 
-        assert list(placed_history(run.files, 1, MONITOR)) == names
+        assert list(RunPoints(run.files).update(1).curves(MONITOR)) == names
         assert not began or run.curves(MONITOR)[0] == truth(LENGTH)

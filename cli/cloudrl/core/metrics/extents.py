@@ -155,7 +155,7 @@ def numbered(number: int, point: Point) -> Counted:
 def _redoes(earlier: Extent, later: Extent) -> bool:
     if isinstance(later.first, Recounted) or is_rewrite(earlier, later):
         return True
-    if min(earlier.size, later.size) < 3 or later.last.step <= earlier.head[1].step:
+    if min(earlier.size, later.size) < 3 or later.last.step <= earlier.head[:2][-1].step:
         return False
     if not starts_again(earlier, later):
         return later.head[1].step <= earlier.last.step  # a single point may just be late

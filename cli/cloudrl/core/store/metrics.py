@@ -1,11 +1,11 @@
-"""The file in which an attempt records its points, whatever format the script wrote them in."""
+"""Writes and parses `metrics.jsonl`, in which an attempt stores the points of all its logs."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from cloudrl.core.metrics.files import MONITOR, WANDB, format_of, known_format
 from cloudrl.core.metrics.points import Counted, Point, Recounted, Segment, by_metric
@@ -14,12 +14,14 @@ from cloudrl.core.store.layout import METRICS
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.core.store.root import Damaged
 
+Decoded = TypeVar("Decoded")
+
 _KINDS: dict[str, type[Point]] = {"logged": Point, "counted": Counted, "recounted": Recounted}
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def as_lines(writer: str, points: Iterable[Point], recovered_for: int | None = None) -> bytes:
-    """Encodes points as a line a metric. `recovered_for` is the attempt that wrote them."""
+    """Encodes points, one line a metric. `recovered_for` is the attempt that wrote them."""
     origin: dict[str, Any] = {"file": writer}
     if recovered_for:
         origin["attempt"] = recovered_for
@@ -38,49 +40,74 @@ def as_lines(writer: str, points: Iterable[Point], recovered_for: int | None = N
     return b"".join(encode(line) + b"\n" for line in lines)
 
 
-class StepKinds:
-    """Tells how the steps of each of a run's lines came about, if it is shown them all in order.
+class Source(NamedTuple):
+    """Says where a line's points came from, and whether their steps were logged or counted."""
 
-    Older lines do not say. Their steps may be row numbers if they begin where those would.
-    """
+    tag: str
+    attempt: int
+    writer: str
+    kind: type[Point]
 
-    def __init__(self) -> None:
+    def segment(self, rows: Iterable[Iterable[Any]]) -> Segment:
+        """Makes points from rows of a step, a value and a time."""
+        tag, attempt, writer, kind = self
+        return Segment(attempt, writer, [kind(tag, int(s), float(v), float(t)) for s, v, t in rows])
+
+
+def is_tag_of(name: str | None, tag: str) -> bool:
+    """Returns whether a metric may come from this tag, as `eval/return` may from `return`."""
+    return name is None or f"/{name}".endswith(f"/{tag}")
+
+
+class MetricsParser:
+    """Parses a run's stored lines. Each call of `read` continues where the last one stopped."""
+
+    def __init__(
+        self, files: RunFiles, only: str | None = None, loads: Callable[[bytes], Any] = json.loads
+    ) -> None:
+        self._files, self._only, self._loads = files, only, loads
+        self._attempt, self._offset = 1, 0
         self._is_counted: dict[tuple[int, str], bool] = {}  # by attempt and writer
-        self._rows: dict[str, int] = {}  # the last row of each file that may count them
+        self._last_rows: dict[str, int] = {}  # of each file whose steps may be row numbers
 
-    def of(self, attempt: int, writer: str, line: dict[str, Any]) -> type[Point]:
+    def read(
+        self, attempts: int, decode: Callable[[Source, list[list[Any]]], Decoded]
+    ) -> Iterator[Decoded]:
+        """Yields `decode(source, [steps, values, times])` for each new line, or raises Damaged."""
+        for attempt in range(self._attempt, attempts + 1):
+            if attempt > self._attempt:
+                self._attempt, self._offset = attempt, 0
+            for line in self._files.lines(attempt, METRICS, self._offset):
+                try:
+                    data = self._loads(line)
+                    origin = int(data.get("attempt", attempt)), str(data.get("file", ""))
+                    tag, kind = str(data["metric"]), self._kind(*origin, data)
+                    steps, values, times = data["steps"], data["values"], data["times"]
+                    if not len(steps) == len(values) == len(times) > 0:
+                        raise ValueError("its lists are empty or differ in length")
+                    if is_tag_of(self._only, tag):
+                        yield decode(Source(tag, *origin, kind), [steps, values, times])
+                except (ValueError, KeyError, TypeError, AttributeError) as error:
+                    url = self._files.backend.url(self._files.key(f"{attempt}/{METRICS}"))
+                    raise Damaged.at(url, error) from error
+                self._offset += len(line) + 1
+
+    def _kind(self, attempt: int, writer: str, line: dict[str, Any]) -> type[Point]:
         if "steps_are" in line:
             return _KINDS[line["steps_are"]]
+        # Older lines do not say. Their steps may be row numbers if they begin where those would.
         known, key = known_format(writer), (attempt, writer)
         if not writer or not line["steps"] or (known and known.has_steps):
             return Point
         if key not in self._is_counted:
-            starts = (0 if format_of(writer) == WANDB else 1, self._rows.pop(writer, 0) + 1)
+            starts = (0 if format_of(writer) == WANDB else 1, self._last_rows.pop(writer, 0) + 1)
             self._is_counted[key] = format_of(writer) == MONITOR or line["steps"][0] in starts
         if not self._is_counted[key]:
             return Point
-        self._rows[writer] = max(self._rows.get(writer, 0), line["steps"][-1])
+        self._last_rows[writer] = max(self._last_rows.get(writer, 0), line["steps"][-1])
         return Counted
 
 
-def stored_segments(files: RunFiles, attempts: int, only: str | None = None) -> Iterator[Segment]:
-    """Reads what a run's first `attempts` recorded, of every tag or of those that end `only`."""
-    kinds = StepKinds()
-    for attempt in range(1, attempts + 1):
-        for line in files.lines(attempt, METRICS):
-            try:
-                data = json.loads(line)
-                origin = int(data.get("attempt", attempt)), str(data.get("file", ""))
-                kind = kinds.of(*origin, data)
-                if only is None or f"/{only}".endswith(f"/{data['metric']}"):
-                    yield Segment(*origin, _points(kind, data))
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
-                url = files.backend.url(files.key(f"{attempt}/{METRICS}"))
-                raise Damaged.at(url, error) from error
-
-
-def _points(kind: type[Point], data: dict[str, Any]) -> list[Point]:
-    tag, steps, values, times = (data[key] for key in ("metric", "steps", "values", "times"))
-    if not len(steps) == len(values) == len(times) > 0:
-        raise ValueError("its lists are empty or differ in length")
-    return [kind(tag, int(s), float(v), float(t)) for s, v, t in zip(steps, values, times)]
+def stored_segments(files: RunFiles, attempts: int) -> Iterator[Segment]:
+    """Yields the lines of a run's first `attempts` as they were stored, without joining them."""
+    return MetricsParser(files).read(attempts, lambda source, lists: source.segment(zip(*lists)))

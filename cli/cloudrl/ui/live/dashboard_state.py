@@ -8,7 +8,7 @@ from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.core.metrics.returns import return_metric
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.spec.report_settings import ReportSettings
-from cloudrl.state.feed import Feed
+from cloudrl.state.points import RunPoints
 from cloudrl.state.status import RunStatus
 from cloudrl.state.tuning import Trial, Tuning
 from cloudrl.ui.charts import Style
@@ -19,7 +19,7 @@ class WatchedRun:
     name: str  # which is unique among the experiments
     run: ScoredRun  # with its label and task, but no score
     files: RunFiles
-    feed: Feed
+    points: RunPoints
 
     @property
     def status(self) -> RunStatus:
@@ -90,7 +90,7 @@ class DashboardState:
     @cached_property
     def metrics(self) -> list[str]:
         """Their names. A run's points may be stored before the report that names them."""
-        names = (name for e in self.runs.values() for name in e.status.metrics or e.feed.tags)
+        names = (name for e in self.runs.values() for name in e.status.metrics or e.points.tags)
         return sorted(set(names))
 
     @property

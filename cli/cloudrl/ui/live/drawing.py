@@ -11,7 +11,7 @@ from cloudrl.analysis.curves import LiveCurve, live_curve
 from cloudrl.analysis.significance import Array
 from cloudrl.analysis.thinning import downsampled
 from cloudrl.core.metrics.returns import may_be_return, return_metric
-from cloudrl.state.feed import Feed
+from cloudrl.state.points import RunPoints
 from cloudrl.ui.charts import MOST_BANDS
 from cloudrl.ui.live.choices import Choices, code
 from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun
@@ -38,7 +38,7 @@ class Drawing:
     """Keeps each run's thinned points, until that run has more."""
 
     def __init__(self) -> None:
-        self._traces = WeakKeyDictionary[Feed, tuple[int, dict[object, Array]]]()
+        self._traces = WeakKeyDictionary[RunPoints, tuple[int, dict[object, Array]]]()
 
     def charts(self, scene: DashboardState, choices: Choices) -> list[Chart]:
         """Draws the picked metric, on each task."""
@@ -72,7 +72,7 @@ class Drawing:
         """Groups the runs that are shown, with those first whose main metric stands best."""
         groups: dict[str, list[WatchedRun]] = {}
         for each in scene.runs.values():
-            if (each.run.task or "") == task and each.feed.version:
+            if (each.run.task or "") == task and each.points.version:
                 groups.setdefault(each.run.label, []).append(each)
         sign, whole = -1 if scene.mode == "max" else 1, Choices()
 
@@ -118,13 +118,13 @@ class Drawing:
     ) -> list[Array]:
         """Gives each run's trace. It is empty if the run has no number there."""
         found = []
-        for run in (run for run in runs if not run.feed.damage):
-            version, known = self._traces.get(run.feed, (-1, {}))
-            if version != run.feed.version or len(known) > _MOST_TRACES:
-                _, known = self._traces[run.feed] = run.feed.version, {}
+        for run in (run for run in runs if not run.points.damage):
+            version, known = self._traces.get(run.points, (-1, {}))
+            if version != run.points.version or len(known) > _MOST_TRACES:
+                _, known = self._traces[run.points] = run.points.version, {}
             name = own_name(scene, run, metric)
             if (key := (name, choices.x, choices.zoom)) not in known:
-                traces = _traces(run.feed, name, choices)
+                traces = _traces(run.points, name, choices)
                 known |= {(name, x, choices.zoom): trace for x, trace in traces.items()}
             found.append(known[key])
         return found
@@ -143,9 +143,9 @@ def _tasks(scene: DashboardState, choices: Choices) -> Sequence[str]:
     return [choices.task] if choices.task and choices.task in scene.tasks else scene.tasks
 
 
-def _traces(feed: Feed, metric: str, choices: Choices) -> dict[str, Array]:
+def _traces(points: RunPoints, metric: str, choices: Choices) -> dict[str, Array]:
     """Thins a metric's points, by x axis: for both at one reading, unless it is zoomed."""
-    series = feed.series(metric)
+    series = points.curves(metric, timed=True)
     rows = series.get(metric, next(iter(series.values()), np.empty((0, 3)))).T
     axes = {"steps": None, "time": np.maximum.accumulate(rows[2])}
     if choices.zoom:

@@ -29,8 +29,8 @@ class LogTail:
 
     def read(self, run: WatchedRun) -> str:
         attempt = run.status.attempts
-        if self.source != (run.feed, attempt):
-            self.source, self.offset, self.data = (run.feed, attempt), 0, b""
+        if self.source != (run.points, attempt):
+            self.source, self.offset, self.data = (run.points, attempt), 0, b""
         file = _local(run, f"{attempt}/{LOG}") or run.files.record(attempt, LOG)
         start = max(self.offset, file.size - _TAIL_BYTES)
         new = b"".join(run.files.chunks(file, start))

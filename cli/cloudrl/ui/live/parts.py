@@ -63,7 +63,7 @@ class Parts:
         drawn = choices.model_dump(exclude={"sort", "filter", "rows", "run"})
         listed = choices.model_dump(include={"metric", "sort", "filter", "rows"})
         drawing = self._drawing
-        with self._watcher.spool.lock:
+        with self._watcher.spill.lock:
             parts = [
                 part("head", scene, lambda: _head(scene)),
                 part("pickers", (scene, choices.metric, choices.task), dict),
@@ -122,14 +122,14 @@ class Parts:
             found["videos"] = {name: (video_type(name), f.size) for name, f in videos(run).items()}
         except (CloudrlError, OSError) as error:
             return found | {"problem": str(error)}
-        return found | {"problem": run.feed.damage}
+        return found | {"problem": run.points.damage}
 
 
 def _head(scene: DashboardState) -> dict[str, object]:
     runs = [each.status for each in scene.runs.values()]
     notices = [scene.problem] if scene.problem else []
     notices += oversized_requests(runs)
-    notices += [str(each.feed.damage) for each in scene.runs.values() if each.feed.damage]
+    notices += [str(each.points.damage) for each in scene.runs.values() if each.points.damage]
     if any(run.warnings for run in runs):
         notices += [text.plain for text in tables.warnings(runs, varying(runs))]
     if (more := len(notices) - _MOST_NOTICES) > 1:

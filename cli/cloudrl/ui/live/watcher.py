@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from cloudrl.analysis.study import Study
 from cloudrl.control.policies.search.stored_result import search_summary
@@ -13,10 +14,11 @@ from cloudrl.core.records import decode
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.estimates import with_estimates
-from cloudrl.state.feed import Feed, Spool
 from cloudrl.state.parents import Parents
+from cloudrl.state.points import RunPoints
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
+from cloudrl.state.spill import SpillFile
 from cloudrl.state.status import Status
 from cloudrl.state.tuning import SearchSummary
 from cloudrl.ui.live.dashboard_state import DashboardState, Results, SearchProgress, WatchedRun
@@ -32,37 +34,38 @@ _SHOW_EVERY = 1.5  # seconds, while much is being read
 class Experiment:
     """One experiment that is watched."""
 
-    def __init__(self, reader: StateReader, spool: Spool) -> None:
-        self.reader, self._spool = reader, spool
+    def __init__(self, reader: StateReader, spill: SpillFile) -> None:
+        self.reader, self._spill = reader, spill
         self.views: dict[str, RunView] = {}
-        self._fed: dict[str, object] = {}  # how each ended run stood when its feed caught up
+        self._read_at: dict[str, object] = {}  # how each ended run stood when its points caught up
 
     def read(self) -> None:
         before, views = self.views, self.reader.read()
         if not all(_goes_on(view, views.get(id_)) for id_, view in before.items()):
             # What the reader keeps may be of a run that was removed, and since submitted again.
             fresh = StateReader(self.reader.records, self.reader.root)
-            fresh.archive, fresh.feeds = self.reader.archive, self.reader.feeds
+            fresh.archive, fresh.followed = self.reader.archive, self.reader.followed
             self.reader, views = fresh, fresh.read()
-        feeds = {}
+        records, followed = self.reader.records, {}
         for id_, view in views.items():
             # A later plan may have replaced the run's earlier attempts, as an import does.
             if id_ in before and before[id_].plan.id == view.plan.id:
-                feeds[view.run.key] = self.reader.feeds[view.run.key]
+                followed[view.run.key] = self.reader.followed[view.run.key]
             else:
-                feeds[view.run.key] = Feed(self.reader.records, view.run, self._spool)
-                self._fed.pop(id_, None)
-        self.reader.feeds, self.views = feeds, views
+                files, claim_of = RunFiles(records, view.run), partial(records.claimant, view.run)
+                followed[view.run.key] = RunPoints(files, None, claim_of, self._spill)
+                self._read_at.pop(id_, None)
+        self.reader.followed, self.views = followed, views
 
     def behind(self) -> list[RunView]:
         """Lists the runs that may have new points, so that every group soon has a curve."""
-        views = (v for v in self.views.values() if self._fed.get(v.run.id) != _standing(v))
+        views = (v for v in self.views.values() if self._read_at.get(v.run.id) != _standing(v))
         return sorted((view for view in views if view.attempts), key=lambda v: v.run.seed or 0)
 
     def catch_up(self, view: RunView) -> None:
-        self.reader.feeds[view.run.key].catch_up(view.attempts)
+        self.reader.followed[view.run.key].update(view.attempts)
         if view.state != "running":
-            self._fed[view.run.id] = _standing(view)
+            self._read_at[view.run.id] = _standing(view)
 
     def search(self) -> SearchProgress | None:
         if not (data := search_summary(self.reader, self.views)):
@@ -86,8 +89,8 @@ class Watcher:
     def __init__(
         self, readers: Sequence[StateReader], settings: ReportSettings, from_file: Collection[str]
     ) -> None:
-        self.spool = Spool()
-        self._experiments = [Experiment(reader, self.spool) for reader in readers]
+        self.spill = SpillFile()
+        self._experiments = [Experiment(reader, self.spill) for reader in readers]
         # Verdicts do not depend on it, and the page has its own.
         self._scoring = settings.model_copy(update={"x_axis": "steps"})
         self._settings, self._from_file = settings, from_file
@@ -120,7 +123,7 @@ class Watcher:
     def close(self) -> None:
         self._closed.set()
         self._wanted.set()
-        self.spool.close()
+        self.spill.close()
 
     def update(self) -> None:
         self._read()
@@ -152,14 +155,14 @@ class Watcher:
     def _scene(self, study: Study, results: Results) -> DashboardState:
         labelled, runs, remaining = study.labelled(), {}, None
         for experiment in self._experiments:
-            records, feeds = experiment.reader.records, experiment.reader.feeds
+            records, followed = experiment.reader.records, experiment.reader.followed
             own = [run for run in labelled if run.experiment == experiment.reader.name]
             views = [experiment.views[run.status.id] for run in own]
             statuses, remaining = with_estimates([run.status for run in own], views)
             for run, view, status in zip(own, views, statuses, strict=True):
                 name, files = f"{run.experiment}.{status.id}", RunFiles(records, view.run)
                 runs[name] = WatchedRun(
-                    name, replace(run, status=status), files, feeds[view.run.key]
+                    name, replace(run, status=status), files, followed[view.run.key]
                 )
         # Several experiments may take turns.
         return DashboardState(

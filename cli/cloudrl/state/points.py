@@ -1,0 +1,196 @@
+"""Reads a run's stored points as curves, for reports, searches, exports and the live page alike."""
+
+import json
+import logging
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import from_json
+
+from cloudrl.core.metrics.extents import END, Extent, starts_again
+from cloudrl.core.metrics.files import preferred
+from cloudrl.core.metrics.merge import placements
+from cloudrl.core.metrics.points import Point, Recounted, Segment
+from cloudrl.core.records import Claim
+from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.metrics import MetricsParser, Source, is_tag_of
+from cloudrl.core.store.root import Damaged
+from cloudrl.state.spill import Buffer, SpillFile
+
+log = logging.getLogger(__name__)
+
+Rows = NDArray[np.float64]  # each row has a step, a value and a time
+
+_HELD_IN_UPDATE, _HELD = 2**18, 2**14  # bytes of one source that may stay in memory
+_LINE = struct.Struct("2I")  # the number of a line's source, and how many points the line has
+
+
+class RunPoints:
+    """Holds the points of one run: all of them, or those that the metric `only` needs.
+
+    `claim_of` finds an attempt's claim, whose start is where that attempt's training time begins.
+    """
+
+    def __init__(
+        self,
+        files: RunFiles,
+        only: str | None = None,
+        claim_of: Callable[[int], Claim | None] | None = None,
+        spill: SpillFile | None = None,
+    ) -> None:
+        self.version = 0  # which grows with each line that is read
+        self.damage: Damaged | None = None
+        self._files, self._only, self._claim_of, self._spill = files, only, claim_of, spill
+        self._parser = MetricsParser(files, only, _loads)
+        self._lock = spill.lock if spill else nullcontext()
+        self._started: dict[int, float] = {}  # by attempt
+        self._sources: dict[Source, tuple[int, Buffer]] = {}  # the number and the rows of each
+        self._lines = Buffer(spill)
+
+    @property
+    def tags(self) -> list[str]:
+        with self._lock:
+            return list(dict.fromkeys(source.tag for source in self._sources))
+
+    def update(self, attempts: int) -> "RunPoints":
+        """Reads what the first `attempts` have stored since the last call, and returns itself."""
+        try:
+            for attempt in range(len(self._started) + 1, attempts + 1):
+                claim = self._claim_of(attempt) if self._claim_of else None
+                self._started[attempt] = claim.started if claim else np.inf
+            for source, count, packed in self._parser.read(attempts, _packed):
+                self._add(source, count, packed)
+            self.damage = None
+        except Damaged as error:
+            self.damage = error
+        with self._lock:
+            for buffer in (self._lines, *(rows for _, rows in self._sources.values())):
+                buffer.spill(_HELD)
+        return self
+
+    def curves(self, only: str | None = None, timed: bool = False) -> dict[str, Rows]:
+        """Returns each metric's points in step order. Raises Damaged if the last update met any.
+
+        A tag that two writers logged gives two metrics, such as `train/return` and `eval/return`.
+        `only` is the name of either, or the tag for both. With `timed`, times are the seconds of
+        training, without the waits between attempts.
+        """
+        return {name: curves[0] for name, curves in self.placements(only, timed).items()}
+
+    def placements(self, only: str | None = None, timed: bool = False) -> dict[str, list[Rows]]:
+        """Returns each metric's curve as `curves` does, and two more if its steps are uncertain.
+
+        They are uncertain if a log counted its own steps across a restart. The second curve has
+        the later points as early as they can be, and the third has them as late.
+        """
+        if self.damage:
+            raise self.damage
+        found: dict[str, list[Rows]] = {}
+        with self._lock:
+            rows, all_segments = self._rows(only), cache(self._all_segments)
+            if timed:
+                self._to_training_time(rows)
+            by_tag: dict[str, dict[Source, Rows]] = {}
+            for source, each in rows.items():
+                by_tag.setdefault(source.tag, {})[source] = each
+            for tag, own in by_tag.items():
+                if (joined := _join_simple_logs(own)) is not None:
+                    metrics = {tag: [joined]}
+                else:
+                    placed = placements(self._segments(own), all_segments)[tag].items()
+                    metrics = {name: list(map(_as_rows, curves)) for name, curves in placed}
+                found |= {name: each for name, each in metrics.items() if only in (None, tag, name)}
+        return found
+
+    def _add(self, source: Source, count: int, packed: bytes) -> None:
+        with self._lock:
+            if source not in self._sources:
+                self._sources[source] = len(self._sources), Buffer(self._spill)
+            number, rows = self._sources[source]
+            rows.tail += packed
+            self._lines.tail += _LINE.pack(number, count)
+            self.version += 1
+            rows.spill(_HELD_IN_UPDATE)
+
+    def _rows(self, only: str | None) -> dict[Source, Rows]:
+        wanted = (each for each in self._sources if is_tag_of(only, each.tag))
+        return {s: np.frombuffer(self._sources[s][1].copy()).reshape(-1, 3) for s in wanted}
+
+    def _segments(self, rows: dict[Source, Rows]) -> Iterator[Segment]:
+        """Yields these rows as the lines that they were stored in, in the order of those."""
+        sources = {self._sources[source][0]: source for source in rows}
+        lines, ends = np.frombuffer(self._lines.copy(), "I").reshape(-1, 2), dict.fromkeys(rows, 0)
+        for number, count in lines[np.isin(lines[:, 0], list(sources))].tolist():
+            source = sources[number]
+            ends[source] += count
+            yield source.segment(rows[source][ends[source] - count : ends[source]].tolist())
+
+    def _all_segments(self) -> list[Segment]:
+        whole = RunPoints(self._files).update(len(self._started)) if self._only else self
+        if whole.damage:
+            raise whole.damage
+        return list(whole._segments(whole._rows(None)))
+
+    def _to_training_time(self, rows: dict[Source, Rows]) -> None:
+        before = 0.0
+        for attempt in sorted({source.attempt for source in rows}):
+            times = [each[:, 2] for source, each in rows.items() if source.attempt == attempt]
+            began = min(*map(np.fmin.reduce, times), self._started.get(attempt, np.inf))
+            shift, before = before - began, before + max(map(np.fmax.reduce, times)) - began
+            for each in times:
+                each += shift
+
+
+def exported_points(files: RunFiles, attempts: int, only: str | None = None) -> Iterator[Point]:
+    """Yields a run's points, metric by metric. A damaged run gives a warning and no points."""
+    try:
+        curves = RunPoints(files, only).update(attempts).curves(only)
+    except Damaged as error:  # one run must not stop an export
+        log.warning("%s", error)
+        return
+    for name, rows in curves.items():
+        yield from (Point(name, int(step), value, time) for step, value, time in rows.tolist())
+
+
+def _join_simple_logs(rows: dict[Source, Rows]) -> Rows | None:
+    """Joins a tag quickly if each attempt has one log that continues the last, or returns None."""
+    joined = np.empty((0, 3))
+    for attempt in sorted({source.attempt for source in rows}):
+        sources = [source for source in rows if source.attempt == attempt]
+        writers = preferred(source.writer for source in sources)
+        source, *others = (source for source in sources if source.writer in writers)
+        new = rows[source]
+        if others or source.kind is Recounted or (new[1:, 0] < new[:-1, 0]).any():
+            return None
+        heads = (Extent.of(source.segment(each[:END].tolist()).points) for each in (joined, new))
+        if len(joined) and starts_again(*heads):
+            return None
+        earlier = joined[joined[:, 0] < new[0, 0]]
+        joined = np.concatenate([earlier, new]) if len(earlier) else new
+    return joined
+
+
+def _loads(line: bytes) -> Any:
+    try:
+        return from_json(line)  # several times as quick on numbers
+    except ValueError:
+        return json.loads(line)  # which also takes a name with half a surrogate pair
+
+
+def _packed(source: Source, lists: list[list[Any]]) -> tuple[Source, int, bytes]:
+    count = len(lists[0])
+    numbers: list[Any] = [0] * (3 * count)
+    numbers[0::3], numbers[1::3], numbers[2::3] = lists
+    try:
+        return source, count, struct.pack(f"{len(numbers)}d", *numbers)  # twice as quick as NumPy
+    except struct.error:  # NaN and infinity are stored as text
+        return source, count, struct.pack(f"{len(numbers)}d", *map(float, numbers))
+
+
+def _as_rows(points: list[Point]) -> Rows:
+    return np.array([point[1:] for point in points], float).reshape(-1, 3)
