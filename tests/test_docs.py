@@ -1,8 +1,9 @@
-"""The examples in the docs are true."""
+"""The docs are short and current, their links resolve, and their examples are true."""
 
 import hashlib
 import json
 import re
+import runpy
 import shlex
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from urllib.request import urlopen
 import click
 import pytest
 
+import cloudrl
 from cloudrl.cli.main import cli
 from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.metrics.files import FORMATS
@@ -21,79 +23,127 @@ from cloudrl.spec.project import Project
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl_infra.export.recording import record
 from cloudrl_infra.settings import BudgetSettings, QueueSettings, Settings
+from tests.commands.test_help import commands
 
 pytestmark = pytest.mark.slow
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+README, MANUAL = DOCS.parent / "README.md", sorted(DOCS.rglob("*.md"))
 
 
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)\n```", (DOCS / page).read_text(), re.DOTALL)[1]
+def text(page):
+    return (DOCS / page).read_text()
+
+
+def example(page, language, holding=""):
+    blocks = re.findall(rf"```{language}\n(.*?)\n```", text(page), re.DOTALL)
+    return next(block for block in blocks if holding in block)
+
+
+def test_the_manual_is_short_and_in_five_groups():
+    groups = {str(page.parent.relative_to(DOCS)) for page in MANUAL}
+
+    assert groups == {"start", "guides", "platforms", "reference", "develop"}
+    assert len(MANUAL) <= 16
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 18_000
 
 
 def test_the_experiment_file(study):
     study.write("ppo.py", "")
-    study.write("cloudrl.yaml", example("experiments.md", "yaml"))
+    study.write("cloudrl.yaml", example("guides/experiments.md", "yaml"))
 
     assert study.json("submit", "--dry-run")["started"] == 2 * 2 * 5
 
 
-def test_every_key_is_documented_and_has_a_flag(study):
-    page, usage = (DOCS / "experiments.md").read_text(), study.run("submit", "--help").stdout
-    other_flags = {"command", "params", "grid", "inputs", "secrets", "resources", "scripts"}
-    other_flags |= {"variants", "overrides", "report", "mounts"}
+def test_the_reference_is_current():
+    generated = runpy.run_path(str(DOCS / "generate_reference.py"))["page"]()
 
-    for key in full_spec().model_fields:
-        assert f"`{key}`" in page
-        assert key in other_flags or f"--{key.replace('_', '-')} " in usage
+    assert text("reference/commands.md") == generated, "Run `make docs`."
+
+
+def test_the_reference_has_every_command_flag_and_key():
+    page = text("reference/commands.md")
+    words = set(re.findall(r"[\w-]+", page))
+
+    for path, command in list(commands())[1:]:
+        assert re.search(rf"^{path.removeprefix('cloudrl ')}\b", page, re.MULTILINE)
+        options = command.get_params(click.Context(command, help_option_names=[]))
+        assert {flag for each in options for flag in each.opts if flag[0] == "-"} <= words
+    for name in (*full_spec().model_fields, *ReportSettings.model_fields):
+        assert re.search(rf"^{name}\b", page, re.MULTILINE), name
+
+
+def test_every_key_has_a_flag():
+    submit = cli.commands["submit"]
+    flags = {each.name for each in submit.get_params(click.Context(submit))}
+
+    without = {name for name, _, _ in full_spec().declared()} - flags
+
+    assert without == {"command", "scripts", "variants", "overrides", "report"}
+
+
+def test_the_table_of_flag_styles(study):
+    rows = re.findall(r"^\| (`\w+`.*?) \| (.*) \|$", text("guides/experiments.md"), re.MULTILINE)
+    values = ("true", "false", "[64,32]", "{eps: 1}")
+    assert len(rows) == 5
+    for styles, cells in rows:
+        spelled = [
+            shlex.split(cell.strip("`").replace("nothing", "")) for cell in cells.split(" | ")
+        ]
+        for style in re.findall(r"`(\w+)`", styles):
+            keys = f"command: echo\nseed_flag: none\nflag_style: {style}"
+            study.write("cloudrl.yaml", f"{keys}\ngrid:\n  k: [{', '.join(values)}]")
+
+            assert [run.command[1:] for run in cloudrl.submit(dry_run=True).runs] == spelled
 
 
 def test_the_study_file(study):
     for script in ("ppo.py", "dqn.py"):
         study.write(script, "")
-    study.write("cloudrl.yaml", example("studies.md", "yaml"))
+    study.write("cloudrl.yaml", example("guides/experiments.md", "yaml", "variants:"))
 
     assert study.json("submit", "--dry-run")["started"] == 3 * 2 * 10
 
 
 def test_the_sweep_file(study):
     study.write("train.py", "")
-    study.write("sweep.yaml", example("tuning.md", "yaml"))
+    study.write("sweep.yaml", example("guides/tuning.md", "yaml"))
 
     assert (
         study.json("tune", "--sweep", "sweep.yaml", "--dry-run", "--parallel", "2")["started"] == 2
     )
 
 
-def test_every_setting_of_a_report_and_every_format_is_documented():
-    pages = (DOCS / "results.md").read_text() + (DOCS / "papers.md").read_text()
-
-    assert all(f"--{key.replace('_', '-')}" in pages for key in ReportSettings.model_fields)
-    assert all(f"`{each.name}`" in (DOCS / "metrics.md").read_text() for each in FORMATS)
+def test_every_metric_format_is_documented():
+    assert [
+        each.name for each in FORMATS if f"`{each.name}`" not in text("guides/results.md")
+    ] == []
 
 
 def test_the_python_and_the_json(study):
     study.run("init")
-    documented = json.loads(example("commands.md", "json"))
+    documented = json.loads(example("reference/interfaces.md", "json"))
 
-    printed = subprocess.check_output([sys.executable, "-c", example("commands.md", "python")])
+    printed = subprocess.check_output(
+        [sys.executable, "-c", example("reference/interfaces.md", "python")]
+    )
 
     assert printed.startswith(b"True [")
     actual = study.json("status")
     assert actual.keys() == documented.keys()
+    assert study.json("wait")["request"].keys() == documented["request"].keys()
     assert actual["runs"][0].keys() == documented["runs"][0].keys()
 
 
 def test_the_run_id():
-    id_ = hashlib.sha256(example("store.md", "json").encode()).hexdigest()[:16]
+    id_ = hashlib.sha256(example("reference/store.md", "json").encode()).hexdigest()[:16]
 
-    assert f"That one gives `{id_}`" in (DOCS / "store.md").read_text()
+    assert f"That one gives `{id_}`" in text("reference/store.md")
 
 
 def test_the_stack_settings(study, aws):
-    study.write("lab.yaml", example("infra.md", "yaml"))
-    page = (DOCS / "infra.md").read_text()
+    study.write("lab.yaml", example("platforms/aws.md", "yaml"))
+    page = text("platforms/aws.md")
 
     study.run("infra", "export", "terraform", "--config", "lab.yaml")
 
@@ -104,16 +154,15 @@ def test_the_stack_settings(study, aws):
 
 
 def test_the_components_in_another_program(aws):
-    recording = record(lambda: exec(example("infra.md", "python"), {}) or {})
+    recording = record(lambda: exec(example("platforms/aws.md", "python"), {}) or {})
 
     assert "cloudrl-research-gpu" in [each.inputs.get("name") for each in recording.resources]
 
 
-def test_every_page_is_in_the_readme_and_every_command_in_its_table():
-    readme, commands = PAGES[0].read_text(), (DOCS / "commands.md").read_text()
+def test_every_page_is_in_the_readme():
+    links = (f"(docs/{page.relative_to(DOCS)})" for page in MANUAL)
 
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
-    assert [name for name in cli.commands if not re.search(rf"\| `{name}\b", commands)] == []
+    assert [link for link in links if link not in README.read_text()] == []
 
 
 def shell_lines(page):
@@ -133,7 +182,7 @@ def view_until_ctrl_c(study, arguments, folder):
 
 def test_the_quick_start_from_top_to_bottom(study, monkeypatch):
     folder = study.root
-    for program, *arguments in shell_lines(DOCS / "quickstart.md"):
+    for program, *arguments in shell_lines(DOCS / "start/quickstart.md"):
         if program == "cd":
             folder /= arguments[0]
         elif arguments[0] == "view":
@@ -149,11 +198,11 @@ def test_the_quick_start_from_top_to_bottom(study, monkeypatch):
     assert "ppo-eval" not in study.run("list", cwd=folder).stdout
     monkeypatch.chdir(folder)
     names = {}
-    exec(example("results.md", "python"), names)
+    exec(example("guides/results.md", "python"), names)
     assert len(names["runs"]) == 10
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
 def test_every_command_parses_and_every_link_leads_somewhere(page):
     for words in (words for words in shell_lines(page) if words[:1] == ["cloudrl"]):
         command, rest = cli, words[1:]
@@ -163,16 +212,25 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
-        assert target.exists()
+        assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            prose = re.sub(r"```.*?```", "", target.read_text(), flags=re.DOTALL)
+            headings = re.findall(r"^#+ (.*)", prose.lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize(
-    "page", ["experiments.md", "checkpoints.md", "images.md", "moving.md", "papers.md"]
+    ("page", "holding"),
+    [
+        ("guides/checkpoints.md", "glob:"),
+        ("guides/checkpoints.md", "keep:"),
+        ("guides/integrations.md", "scripts:"),
+        ("guides/results.md", "report:"),
+        ("platforms/aws.md", "build:"),
+        ("platforms/clusters.md", "slurm:"),
+    ],
 )
-def test_each_piece_of_an_experiment_file_loads(study, page):
-    file = study.write("cloudrl.yaml", example(page, "yaml"))
+def test_each_piece_of_an_experiment_file_loads(study, page, holding):
+    file = study.write("cloudrl.yaml", example(page, "yaml", holding))
 
     assert load_experiment(full_spec(), Project(study.root), file, {"command": "train"})

@@ -31,6 +31,16 @@ def test_each_help_has_an_example_of_its_own(path, command):
     )
 
 
+def test_the_help_lists_every_command_in_a_group_and_the_daily_ones_first():
+    text = cli.get_help(click.Context(cli, terminal_width=100)).partition("\nEveryday:\n")[2]
+
+    listed = re.findall(r"^  (\w+) ", text, re.MULTILINE)
+
+    assert listed[:2] == ["submit", "status"]
+    assert sorted(listed) == sorted(cli.commands)
+    assert "\nSetting up:\n  init " in text
+
+
 def test_the_version(study):
     assert cloudrl.__version__ in study.run("--version").stdout
 
