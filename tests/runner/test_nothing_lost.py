@@ -159,7 +159,7 @@ def test_a_runner_signalled_while_it_starts_fails_only_its_own_run(study, monkey
     study.script("")
     fault = f"""
         import os, sys
-        if "cloudrl.runner.slot" in sys.orig_argv and not os.path.exists(__file__ + ".done"):
+        if "cloudrl.runner.worker" in sys.orig_argv and not os.path.exists(__file__ + ".done"):
             open(__file__ + ".done", "w").close()
             os.kill(os.getpid(), {int(number)})
     """
@@ -319,7 +319,7 @@ def test_a_runner_starts_nothing_once_cloudrl_is_killed(study, monkeypatch):
             if event == "open" and str(arguments[:2]).endswith("laid.json', 'w')"):
                 os.kill(os.getppid(), 9)
                 select.select([0], [], [])
-        "cloudrl.runner.slot" in sys.orig_argv and sys.addaudithook(kill_cloudrl)
+        "cloudrl.runner.worker" in sys.orig_argv and sys.addaudithook(kill_cloudrl)
     """
     monkeypatch.setenv("PYTHONPATH", str(study.write("../site/sitecustomize.py", fault).parent))
 

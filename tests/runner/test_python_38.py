@@ -7,7 +7,7 @@ import zipfile
 from cloudrl.compute.queues.bundle import runner_bundle
 from tests.testbed.tools import require
 
-# That Python has no boto3, and importing a module calls none of it.
+# That Python has neither boto3 nor Ray, and importing a module calls neither.
 IMPORT = """
 import importlib, sys
 from unittest.mock import MagicMock
@@ -16,7 +16,10 @@ sys.modules.update(dict.fromkeys(sys.argv[1].split(), MagicMock()))
 for name in sys.argv[2:]:
     importlib.import_module(name)
 """
-BOTO = "boto3 boto3.exceptions boto3.s3.transfer botocore botocore.config botocore.exceptions"
+LIBRARIES = """
+    boto3 boto3.exceptions boto3.s3.transfer botocore botocore.config botocore.exceptions
+    ray ray.cloudpickle ray.util.scheduling_strategies
+"""
 
 
 def test_every_module_of_the_bundle_imports_on_python_38(tmp_path):
@@ -28,4 +31,4 @@ def test_every_module_of_the_bundle_imports_on_python_38(tmp_path):
     assert "cloudrl.runner.attempt" in modules
 
     env = {"PYTHONPATH": tmp_path / "runner.zip"}
-    subprocess.run([python, "-c", IMPORT, BOTO, *modules], env=env, cwd=tmp_path, check=True)
+    subprocess.run([python, "-c", IMPORT, LIBRARIES, *modules], env=env, cwd=tmp_path, check=True)

@@ -18,7 +18,7 @@ _TIMERS = 7
 _FAST_CLOCK = f"""
 import os, sys, threading, time, types
 
-if any("cloudrl.runner.slot" in word for word in sys.orig_argv):
+if any("cloudrl.runner.worker" in word for word in sys.orig_argv):
     from cloudrl.runner.monitor import timers
 
     os.environ["AWS_ACCESS_KEY_ID"] = {JOB_KEY!r}

@@ -41,7 +41,6 @@ from cloudrl.runner.process.log import Log
 from cloudrl.runner.process.pipes import with_pipefail
 from cloudrl.runner.process.software import SoftwareRecorder
 from cloudrl.runner.salvage import no_room
-from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Interrupted
 
 
@@ -53,7 +52,7 @@ class Attempt:
         self._run = run
         self._number = number
         self._settings = job.plan.settings
-        self._secrets = Secrets.of(self._settings)
+        self._secrets = job.secrets
         self._storage = storage_for(job.records, run, number, self._secrets)
         self._storage.begin()
         self._workspace = self._storage.workspace
@@ -64,14 +63,14 @@ class Attempt:
         self._software = SoftwareRecorder(
             RunFiles(job.records, run), number, self._storage.attempt_folder, self._workspace.home
         )
-        self._gpus = gpu_usage.GpuMeter(self._settings, job.owns_gpus, self._log.note)
+        self._gpus = gpu_usage.GpuMeter(self._settings, job.environment.owns_gpus, self._log.note)
         self._meter = usage.Meter(self._gpus)
         self._step_rate = StepRate()
         self._backoff = Backoff()
         self._container: Container | None = None
         self._cancelled: str | None = None
         # Outside a container of its own, the count would be of other runs too.
-        self._earlier_kills = math.inf if job.root else processes.out_of_memory_kills()
+        self._earlier_kills = math.inf if job.project else processes.out_of_memory_kills()
         self._torn: set[str] = set()
         self._began = time.monotonic()
 
@@ -91,7 +90,7 @@ class Attempt:
                 raise no_room(self._job.records, self._run) from error
             raise
         except CloudrlError as error:
-            if not self._job.root:  # a worker's disk may not outlast its job
+            if not self._job.project:  # a worker's disk may not outlast its job
                 raise
             raise CloudrlError(
                 f"{str(error).rstrip('.')}. The outputs of run {self._run.id[:8]} are safe in "

@@ -10,20 +10,19 @@ from cloudrl.core.records import AttemptReport, Claim, Mark, Run
 from cloudrl.runner.attempt import Attempt
 from cloudrl.runner.job import Job
 from cloudrl.runner.salvage import salvage
-from cloudrl.runner.secrets import Secrets
 
 
 def execute(job: Job, run: Run) -> AttemptReport | None:
     """Executes a run's attempts. Returns the last report that this call made or stored."""
-    records = job.records
+    records, where = job.records, job.environment
     if run.after:  # that attempt may have succeeded, and only failed to store its outputs
-        job.retry(partial(_salvage, job, run, run.after))
+        job.retry(partial(salvage, records, run, run.after, job.secrets))
         if success := job.retry(partial(records.report, run, run.after, "succeeded")):
             return success
     number, failures, spent = run.after + 1, 0, 0.0
     report = None
     while not job.shutdown.is_due() and job.retry(partial(job.cancel_reason, run)) is None:
-        claim = Claim(job.plan.id, job.name, job.job_try, socket.gethostname(), time.time())
+        claim = Claim(job.plan.id, where.name, where.job_try, socket.gethostname(), time.time())
         mark: Mark | None
         if job.retry(partial(records.claim, run, number, claim)):
             may_retry = failures < job.plan.settings.retries
@@ -34,14 +33,10 @@ def execute(job: Job, run: Run) -> AttemptReport | None:
         if mark not in ("retrying", "interrupted"):
             break
         failures += mark == "retrying"
-        goes_on = job.timeout_spans_tries and mark == "interrupted"
+        goes_on = where.timeout_spans_tries and mark == "interrupted"
         spent = spent + job.retry(partial(_seconds_of, job, run, number)) if goes_on else 0
         number += 1
     return report
-
-
-def _salvage(job: Job, run: Run, number: int) -> None:
-    salvage(job.records, run, number, Secrets.named(job.plan.settings.secrets))
 
 
 def _seconds_of(job: Job, run: Run, number: int) -> float:
@@ -53,8 +48,8 @@ def _seconds_of(job: Job, run: Run, number: int) -> float:
 
 def _left_by_earlier_try(job: Job, run: Run, number: int) -> Mark | None:
     """Returns how an attempt ended, if it is this very job's: no other is known to have ended."""
-    owner = job.records.claimant(run, number)
-    if owner is None or owner.job != job.name or owner.job_try >= job.job_try:
+    owner, where = job.records.claimant(run, number), job.environment
+    if owner is None or owner.job != where.name or owner.job_try >= where.job_try:
         return None
-    _salvage(job, run, number)
+    salvage(job.records, run, number, job.secrets)
     return job.records.end_mark(run, number) or "interrupted"

@@ -1,13 +1,12 @@
-"""What a runner knows about the job that it is part of."""
+"""A job as one runner has opened it: its store, its plan, and what all of its runs share."""
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,8 +15,10 @@ from cloudrl.core.records import Plan, Run
 from cloudrl.core.store.copying import CodeCache
 from cloudrl.core.store.inputs import Fetcher, download, download_once
 from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.core.store.root import Store
+from cloudrl.core.store.paths import FollowedFolder
+from cloudrl.runner.job_environment import JobEnvironment
 from cloudrl.runner.process import processes
+from cloudrl.runner.secrets import Secrets
 from cloudrl.runner.shutdown import Shutdown
 
 _OUTAGE_TIMEOUT = 600
@@ -27,26 +28,52 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Job:
+    environment: JobEnvironment
+    shutdown: Shutdown
     records: ExperimentStore
     plan: Plan
-    name: str
-    job_try: int  # the queue's count, from 1; it rises when the queue replaces a lost host
-    shutdown: Shutdown
     code: CodeCache
-    root: Path | None = None  # the user's own tree, on the machine that has it
-    timeout_spans_tries: bool = False  # an attempt has only the time that interrupted ones left
-    owns_gpus: bool = False  # no other job can use the GPUs that it sees
+    project: FollowedFolder | None
+
+    @classmethod
+    def open(cls, environment: JobEnvironment, shutdown: Shutdown) -> Job:
+        """Reads the plan, and makes this process ready to supervise runs."""
+        project = FollowedFolder(environment.root) if environment.root else None
+        records = _retry(environment.open_store, shutdown)
+        plan = _retry(partial(records.plan, environment.plan), shutdown)
+        if plan is None:
+            raise CloudrlError(
+                f"The submission {environment.plan} is missing from {environment.store}. "
+                "Submit again."
+            )
+        plan = _retry(partial(environment.prepare, plan), shutdown)
+        processes.adopt_orphans()
+        processes.return_freed_memory()
+        return cls(environment, shutdown, records, plan, CodeCache(records.backend), project)
+
+    def close(self) -> None:
+        self.code.close()
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        settings = self.plan.settings
+        return Secrets.named(settings.secrets, log_is_read=bool(settings.metrics_pattern))
+
+    @property
+    def root(self) -> Path | None:
+        """The present path of the project's own folder, if this machine has it."""
+        return Path(self.project.path) if self.project else None
 
     def cancel_reason(self, run: Run) -> str | None:
         return self.records.cancel_reason(self.plan.id, run.key, EVERY_RUN)
 
-    def input_fetcher(self, run: Run) -> Fetcher:
+    def input_fetcher(self) -> Fetcher:
         """Returns how a run gets an s3:// input: those of a pack share one download."""
-        plan = self.plan
-        if self.root or (plan.settings.pack or 1) == 1:
+        job = self.environment
+        if self.project or job.pack == 1:
             return download
-        pack = next(job for job in plan.jobs if any(plan.runs[n].id == run.id for n in job))
-        return partial(download_once, f"{plan.id} {self.name} {self.job_try}", len(pack))
+        sharing = len(self.plan.jobs[job.index])
+        return partial(download_once, f"{job.plan} {job.name} {job.job_try}", sharing)
 
     def retry(self, action: Callable[[], Result]) -> Result:
         """Retries through an outage of the store: hours of training may depend on one write."""
@@ -65,24 +92,3 @@ def _retry(action: Callable[[], Result], shutdown: Shutdown) -> Result:
             print(f"cloudrl: {error}; trying again in {pause:g} s", file=sys.stderr, flush=True)
             shutdown.wait(pause)
             pause = min(pause * 2, 30)
-
-
-@contextlib.contextmanager
-def open_job(
-    store: str,
-    project: str,
-    experiment: str,
-    submission: str,
-    *,
-    shutdown: Shutdown,
-    name: str,
-    job_try: int = 1,
-) -> Iterator[Job]:
-    records = ExperimentStore(_retry(lambda: Store(store), shutdown), project, experiment)
-    plan = _retry(lambda: records.plan(submission), shutdown)
-    if plan is None:
-        raise CloudrlError(f"The submission {submission} is missing from {store}. Submit again.")
-    processes.adopt_orphans()
-    processes.return_freed_memory()
-    with contextlib.closing(CodeCache(records.backend)) as code:
-        yield Job(records, plan, name, job_try, shutdown, code)

@@ -9,7 +9,7 @@ from typing import IO, cast
 
 from cloudrl.core.errors import first_few
 from cloudrl.core.metrics.points import Point
-from cloudrl.core.records import Run, Settings
+from cloudrl.core.records import Run
 from cloudrl.core.secrets.redaction import Named, Redactor, secrets_in_environment
 from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.masking import MaskedReader, mask_file
@@ -33,10 +33,6 @@ class Secrets(Redactor):
     def named(cls, variables: Iterable[str], log_is_read: bool = False) -> Secrets:
         own = {name: os.environ.get(name, "") for name in variables}
         return cls(own.values(), own.items(), log_is_read)
-
-    @classmethod
-    def of(cls, settings: Settings) -> Secrets:
-        return cls.named(settings.secrets, log_is_read=bool(settings.metrics_pattern))
 
     def redact_in_points(self, writer: str, points: list[Point]) -> tuple[str, list[Point]]:
         """Hides them in the names of a file and of its metrics."""

@@ -9,6 +9,8 @@ import select
 import signal
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 OWN_SIGNAL = signal.SIGUSR1
 
@@ -17,34 +19,31 @@ class Interrupted(BaseException):
     """A signal that came inside `Shutdown.interruptible()`."""
 
 
+@dataclass
 class Shutdown:
-    """A request to stop: in good order after a signal, at once if the `lifeline` pipe ends."""
+    """A request to stop: in good order after a signal, and at once if the `lifeline` pipe ends."""
 
-    def __init__(
-        self,
-        signal_means: str,
-        lifeline: int | None = None,
-        longest_grace: float = math.inf,
-        signal_lag: float = 0,
-    ) -> None:
-        """Listens for signals. After one, the command may go on for `longest_grace` at most.
+    signal_means: str  # the reason that a run's report gives after a signal
+    wakeups: int  # a pipe that gets a byte for each signal
+    lifeline: int | None = None
+    longest_grace: float = math.inf  # how long the command may go on after a signal
+    signal_lag: float = 0  # how much sooner a scheduler's signal may reach the command than us
+    reason: str | None = None
+    may_have_reached_command: bool = False  # a signal may have gone to every process
+    _deadline: float = math.inf
+    _is_interruptible: bool = False
 
-        Where a scheduler signals every process, the command may get its own `signal_lag` sooner.
-        """
-        self._signal_lag = signal_lag
-        self.reason: str | None = None
-        self.may_have_reached_command = False  # a signal may have gone to every process
-        self._signal_means = signal_means
-        self._longest_grace = longest_grace
-        self._deadline = math.inf
-        self._lifeline = lifeline
-        self._is_interruptible = False
-        self._wakeups, wake = os.pipe()
+    @classmethod
+    def listen(cls, signal_means: str, **options: Any) -> Shutdown:
+        """Installs this process's signal handlers. `options` are further fields."""
+        wakeups, wake = os.pipe()
+        shutdown = cls(signal_means, wakeups, **options)
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)  # only to end a wait
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, self._on_signal)
+            signal.signal(number, shutdown._on_signal)
+        return shutdown
 
     @property
     def is_overdue(self) -> bool:
@@ -61,19 +60,19 @@ class Shutdown:
 
     def wait(self, seconds: float, pipe: int | None = None) -> bool:
         """Sleeps until a signal, a child's exit or the deadline. True if `pipe` can be read."""
-        watched = [fd for fd in (self._wakeups, self._lifeline, pipe) if fd is not None]
+        watched = [fd for fd in (self.wakeups, self.lifeline, pipe) if fd is not None]
         ready, _, _ = select.select(watched, [], [], seconds)
-        if self._wakeups in ready:
-            os.read(self._wakeups, 4096)
-        if self._lifeline in ready:  # nothing is sent during a run, so this is its end
-            self._lifeline = None
+        if self.wakeups in ready:
+            os.read(self.wakeups, 4096)
+        if self.lifeline in ready:  # nothing is sent during a run, so this is its end
+            self.lifeline = None
             self.reason = self.reason or "cloudrl was killed"
             self._deadline = 0
         return pipe in ready
 
     def await_own_signal(self) -> None:
         """Gives a signal that may have ended the command the time to reach this process too."""
-        deadline = time.monotonic() + self._signal_lag
+        deadline = time.monotonic() + self.signal_lag
         while not self.reason and (left := deadline - time.monotonic()) > 0:
             self.wait(left)
 
@@ -89,9 +88,9 @@ class Shutdown:
             self._is_interruptible = False
 
     def _on_signal(self, number: int, frame: object) -> None:
-        self.reason = self._signal_means
+        self.reason = self.signal_means
         self.may_have_reached_command |= number != OWN_SIGNAL
-        self._deadline = min(self._deadline, time.monotonic() + self._longest_grace)
+        self._deadline = min(self._deadline, time.monotonic() + self.longest_grace)
         if self._is_interruptible:
             self._is_interruptible = False
             raise Interrupted

@@ -15,7 +15,7 @@ def die(_, group):
     os.kill(os.getpid(), signal.SIGKILL)
 
 if sys.argv[1] != "with no sweeper":
-    orphans.post_sweeper()
+    orphans.start_sweeper()
 if sys.argv[1] == "before it has armed the guard":
     orphans._arm = die
 command = orphans.spawn_group(["sleep", "600"], contextlib.ExitStack(), stdout=subprocess.DEVNULL)

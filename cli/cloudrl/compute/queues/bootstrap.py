@@ -1,5 +1,5 @@
 # The text of this file starts every job. It fetches the runner that the submitter stored, and
-# calls the function that CLOUDRL_JOB names as its entry.
+# hands it the job that CLOUDRL_JOB describes. A queue's helper programs name another "entry".
 import errno
 import importlib
 import json
@@ -78,5 +78,5 @@ if __name__ == "__main__":
             status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
             fail(cannot_reach(job["store"], error), for_good=status in (403, 404))
         sys.path_importer_cache.pop(bundle, None)  # it was not there when boto3 was imported
-        module, function = job["entry"].split(":")
+        module, function = job.get("entry", "cloudrl.runner.worker:main").split(":")
         sys.exit(getattr(importlib.import_module(module), function)(job))

@@ -5,15 +5,21 @@ import io
 import zipfile
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from cloudrl.core.records import Plan
 from cloudrl.core.store.archives import object_key
 from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.runner.job_environment import JobEnvironment
 
 _PACKAGE = Path(__file__).parents[2]
+_OF_QUEUES = (
+    *("__init__", "bootstrap", "sealing", "*/__init__"),
+    *("batch/node", "slurm/node", "ray/cluster/*"),
+)
 _SHIPPED = (
-    *("core/**/*.py", "runner/**/*.py"),
-    *("compute/__init__.py", "compute/queues/__init__.py", "compute/queues/bootstrap.py"),
+    *("core/**/*.py", "runner/**/*.py", "compute/__init__.py"),
+    *(f"compute/queues/{name}.py" for name in _OF_QUEUES),
 )
 _FIND_PYTHON = (
     'for python in {names}; do if "$python" -c "import importlib.metadata, importlib.util as u; '
@@ -36,25 +42,21 @@ def bootstrap_text() -> str:
     return (_PACKAGE / "compute/queues/bootstrap.py").read_text()
 
 
-def job_variable(records: ExperimentStore, plan: Plan, entry: str, *also: str) -> dict[str, str]:
+def job_variable(
+    records: ExperimentStore, plan: Plan, kind: type[JobEnvironment] = JobEnvironment, **fields: Any
+) -> dict[str, Any]:
     """Describes a job to the bootstrap, which reads this as JSON from CLOUDRL_JOB.
 
-    `entry` is the "module:function" that gets it, and `also` is as for `runner_bundle`.
+    `fields` are those of the job's environment, such as its `index` among the plan's jobs.
     """
-    return {
-        "store": records.store.url,
-        "project": records.project,
-        "experiment": records.name,
-        "id": plan.id,
-        "runner": records.backend.url(runner_bundle(*also)[0]),
-        "entry": entry,
-    }
+    runner = records.backend.url(runner_bundle()[0])
+    return {**kind.describe(records, plan, **fields), "runner": runner}
 
 
 @cache
-def runner_bundle(*also: str) -> tuple[str, bytes]:
-    """Zips this version's runner, with the files that `also` globs. Returns its key and bytes."""
-    files = sorted(path for pattern in _SHIPPED + also for path in _PACKAGE.glob(pattern))
+def runner_bundle() -> tuple[str, bytes]:
+    """Zips this version's runner. Returns its key in a store, and its bytes."""
+    files = sorted(path for pattern in _SHIPPED for path in _PACKAGE.glob(pattern))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as bundle:
         bundle.writestr(zipfile.ZipInfo("cloudrl/__init__.py"), "")

@@ -17,10 +17,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from cloudrl.core.exit_codes import CANNOT_WORK
+from cloudrl.core.records import decode
 from cloudrl.core.store.backend import Missing
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.rereading import retried
-from cloudrl.core.store.root import Store
+from cloudrl.runner.job_environment import JobEnvironment
 
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -43,7 +44,7 @@ def seal(
 def print_exports(job: dict[str, Any]) -> int:
     """Prints the variables for a job's script to evaluate, so that its setup lines have them."""
     try:
-        variables = unsealed(job)
+        variables = unsealed(decode(JobEnvironment, job))
     except Missing:
         print("cloudrl: nothing to do; this submission has ended", file=sys.stderr)
         return CANNOT_WORK
@@ -52,18 +53,19 @@ def print_exports(job: dict[str, Any]) -> int:
     return 0
 
 
-def set_the_rest(job: dict[str, Any]) -> None:
-    """Sets the variables whose names no shell can."""
-    variables = unsealed(job)
+def set_unexportable(environment: JobEnvironment) -> None:
+    """Sets the sealed variables whose names a shell cannot export."""
+    variables = unsealed(environment)
     os.environ.update({k: v for k, v in variables.items() if not _SHELL_NAME.fullmatch(k)})
 
 
-def unsealed(job: dict[str, Any]) -> dict[str, str]:
-    if not job.get("key"):
+def unsealed(environment: JobEnvironment) -> dict[str, str]:
+    """Returns the variables that were sealed for a job. Raises Missing once its plan has ended."""
+    if not environment.key:
         return {}
-    records = ExperimentStore(Store(job["store"]), job["project"], job["experiment"])
-    with records.backend.open(sealed_key(records, job["id"])) as stream:
-        return dict(json.loads(_ciphered(stream.read(), job["key"])))
+    records = environment.open_store()
+    with records.backend.open(sealed_key(records, environment.plan)) as stream:
+        return dict(json.loads(_ciphered(stream.read(), environment.key)))
 
 
 def _ciphered(data: bytes, key: str) -> bytes:

@@ -53,7 +53,7 @@ class FolderStorage:
     def prepare(self, job: Job, note: Callable[[str], None]) -> None:
         run, backend = self._run, self._records.backend
         checkpoint = run.checkpoint_files
-        settings, fetch = job.plan.settings, job.input_fetcher(run)
+        settings, fetch = job.plan.settings, job.input_fetcher()
         name = output_name(self._records.name, run.key) if settings.named_output else None
         kept = job.retry(
             lambda: self.workspace.stage(backend, job.code, settings, checkpoint, fetch, name)
@@ -166,7 +166,7 @@ class BucketStorage(FolderStorage):
     def prepare(self, job: Job, note: Callable[[str], None]) -> None:
         job.retry(self._mirror.restore)
         super().prepare(job, note)
-        works_in_image = not job.plan.settings.code and not job.root
+        works_in_image = not job.plan.settings.code and not job.project
         if works_in_image and os.access(".", os.W_OK):
             self.workspace.link_outputs(Path.cwd() / "runs")
         else:

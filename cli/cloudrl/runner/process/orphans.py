@@ -31,7 +31,7 @@ exec 9<&0
 _swept_by: list[int] = []  # the descriptor by which a sweeper knows this runner's commands
 
 
-def post_sweeper() -> None:
+def start_sweeper() -> None:
     """Makes starts quick, for a runner of many runs. It must come before `adopt_orphans`."""
     if sys.platform != "linux":
         return

@@ -1,16 +1,13 @@
 """The CLI's side, against a dashboard that takes jobs and runs none."""
 
 import json
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from cloudrl.compute.queues.bundle import bootstrap_text, runner_bundle
+from cloudrl.compute.queues.bundle import bootstrap_text
 from cloudrl.compute.queues.ray.cluster.task import run_on_node
-from cloudrl.compute.queues.ray.job import SHIPPED
-from tests.testbed.tools import require
 
 pytestmark = pytest.mark.slow
 
@@ -160,22 +157,14 @@ def test_runs_on_a_silent_cluster_are_held_until_they_are_cancelled(dashboard, s
     assert study.json("submit", "--queue", "local")["runs"][0]["state"] == "succeeded"
 
 
-def test_what_a_node_runs_needs_only_python_38(tmp_path):
-    python = require("python3.8", "run .ci/install-tools", architectures=["x86_64"])
-    (tmp_path / "runner.zip").write_bytes(runner_bundle(*SHIPPED)[1])
-    imports = "from cloudrl.compute.queues.ray.cluster import heartbeat, needs, node, task"
-
-    subprocess.run([python, "-c", imports], env={"PYTHONPATH": tmp_path / "runner.zip"}, check=True)
-
-
 def test_a_typed_credential_reaches_a_node_and_not_rays_record(dashboard, study):
     study.script("tell('given', os.environ['HUB_TOKEN'])")
     study.run("submit", "--queue", "ray", "--env", "HUB_TOKEN=madeUpHubToken")
     (request,) = dashboard.jobs.values()
     job = json.loads(request["runtime_env"]["env_vars"]["CLOUDRL_JOB"])
-    task = {"entry": "cloudrl.compute.queues.ray.cluster.node:main", "index": 0, "try": 1}
+    del job["entry"]  # as the driver does for each task
 
-    code, _ = run_on_node(bootstrap_text(), json.dumps(job | task))
+    code, _ = run_on_node(bootstrap_text(), json.dumps(job))
 
     assert (code, study.told("given")) == (0, ["madeUpHubToken"])
     assert "madeUp" not in json.dumps(request)

@@ -1,4 +1,4 @@
-"""The requests of a Batch submission, as pure functions of its plan."""
+"""Builds the requests of a Batch submission, as pure functions of its plan."""
 
 import json
 import math
@@ -9,6 +9,7 @@ from typing import Any
 
 from cloudrl.compute.queues.base import DEFAULT_TIMEOUT
 from cloudrl.compute.queues.batch.fleet import Host
+from cloudrl.compute.queues.batch.node import BatchEnvironment
 from cloudrl.compute.queues.bundle import bootstrap_command, job_variable
 from cloudrl.compute.queues.packing import needs
 from cloudrl.core.errors import Refused
@@ -38,7 +39,7 @@ RETRY_STRATEGY = {
 
 
 def with_defaults(settings: Settings, base: dict[str, Any], hosts: list[Host]) -> Settings:
-    """Takes what the user left open from a base definition's container properties."""
+    """Fills in the settings that the user left out, from the base job definition's container."""
     amounts = {entry["type"]: entry["value"] for entry in base.get("resourceRequirements", [])}
     image = settings.image or base.get("image")
     if not image:
@@ -144,8 +145,7 @@ def job_name(experiment: str, plan: Plan, number: int) -> str:
 
 def submit_requests(records: ExperimentStore, plan: Plan, definition: str) -> list[dict[str, Any]]:
     """Builds the SubmitJob request of each array."""
-    where = job_variable(records, plan, "cloudrl.runner.worker:on_batch")
-    where["region"] = plan.queue["job_queue"].split(":")[3]
+    for_bootstrap = {"region": plan.queue["job_queue"].split(":")[3], "fetch_tries": FETCH_TRIES}
     settings = plan.settings
     one_try = (settings.timeout or DEFAULT_TIMEOUT) + settings.grace + SET_UP_AND_UPLOAD
     backstop = min(math.ceil(one_try * (settings.retries + 1)), 2**31 - 1)
@@ -154,7 +154,8 @@ def submit_requests(records: ExperimentStore, plan: Plan, definition: str) -> li
     requests = []
     for number, children in enumerate(arrays(plan)):
         first, pack = number * LARGEST_ARRAY, len(children[0])
-        job = json.dumps({**where, "fetch_tries": FETCH_TRIES, "first": first, "pack": pack})
+        where = job_variable(records, plan, BatchEnvironment, index=first, pack=pack)
+        job = json.dumps(where | for_bootstrap)
         requests.append(
             {
                 "jobName": job_name(records.name, plan, number),

@@ -85,7 +85,7 @@ class ContainerSlot:
 
     def _request(self, index: int) -> dict[str, Any]:
         settings = self._plan.settings
-        job = job_variable(self._records, self._plan, "cloudrl.runner.worker:on_this_machine")
+        job = job_variable(self._records, self._plan, index=self._plan.jobs.index([index]))
         memory = settings.memory and f"{settings.memory}m"
         devices = DeviceRequest(device_ids=self._gpus.split(","), capabilities=[["gpu"]])
         # A rootless engine, and Docker Desktop, already make their root the user.
@@ -96,7 +96,7 @@ class ContainerSlot:
             "image": settings.image,
             "command": bootstrap_command(),
             "environment": {
-                "CLOUDRL_JOB": json.dumps({**job, "index": self._plan.jobs.index([index])}),
+                "CLOUDRL_JOB": json.dumps(job),
                 "HOME": "/tmp",  # the image has no home for this user, and libraries want a name
                 "USER": "cloudrl",
                 **secret_values(settings),

@@ -8,6 +8,7 @@ from cloudrl.compute.queues.base import Capabilities, Handle, Layout, Poll, Queu
 from cloudrl.compute.queues.local.allocator import Allocator
 from cloudrl.compute.queues.local.gpus import check_gpu_memory
 from cloudrl.compute.queues.local.machine import Machine, lender, slots
+from cloudrl.compute.queues.local.node import LocalEnvironment
 from cloudrl.compute.queues.local.pool import Pool
 from cloudrl.compute.queues.local.slot import ProcessSlot
 from cloudrl.compute.queues.plan_lock import has_left
@@ -44,8 +45,8 @@ class LocalQueue(Queue):
         secrets = secret_values(plan.settings)
 
         def open_slot(share: dict[str, str]) -> ProcessSlot:
-            where = [records.store.url, records.project, records.name, plan.id, self._root.path]
-            return ProcessSlot(where, share | secrets, lock)
+            job = LocalEnvironment.describe(records, plan, root=self._root.path)
+            return ProcessSlot.start(job, share | secrets, lock)
 
         self._pool = self._pool or Pool(self._lender(plan.settings))
         return self._pool.add(records, plan, open_slot)

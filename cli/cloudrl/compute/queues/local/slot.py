@@ -1,11 +1,13 @@
-"""The CLI's end of one long-lived runner."""
+"""One slot of the local queue: the submitter's end of a long-lived runner."""
 
 import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from cloudrl.compute.queues.local.pool import RunnerDied, RunnerSignalled
 from cloudrl.core.records import State
@@ -13,9 +15,20 @@ from cloudrl.runner.shutdown import OWN_SIGNAL
 
 
 class ProcessSlot:
-    def __init__(self, arguments: list[str], env: dict[str, str], lock: int) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "cloudrl.runner.slot", *arguments],
+    """Sends runs to one runner process. `LocalEnvironment` describes what the two exchange."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        assert isinstance(process.stdin, io.RawIOBase)
+        assert isinstance(process.stdout, io.RawIOBase)
+        self._process = process
+        self._requests, self._answers = process.stdin, io.BufferedReader(process.stdout)
+        self.is_spent = False
+
+    @classmethod
+    def start(cls, job: dict[str, Any], env: dict[str, str], lock: int) -> "ProcessSlot":
+        """Starts a runner, which holds the plan's `lock` for as long as it lives."""
+        process = subprocess.Popen(
+            [sys.executable, "-m", "cloudrl.runner.worker", json.dumps(job)],
             cwd=Path(__file__).parents[4],  # where no file of the user's shadows a module
             env={**os.environ, **env},
             stdin=subprocess.PIPE,
@@ -24,10 +37,7 @@ class ProcessSlot:
             pass_fds=[lock],
             start_new_session=True,  # it must outlive a kill of our group, to clear up
         )
-        assert self._process.stdin
-        assert self._process.stdout
-        self._requests, self._answers = self._process.stdin, self._process.stdout
-        self.is_spent = False
+        return cls(process)
 
     def execute(self, index: int) -> State | None:
         with contextlib.suppress(BrokenPipeError, ValueError):  # dead or hung up: told below

@@ -5,14 +5,11 @@ import shlex
 from typing import Any
 
 from cloudrl.compute.queues.bundle import bootstrap_command, job_variable
+from cloudrl.compute.queues.ray.cluster.node import RayEnvironment
 from cloudrl.core.records import JobState, Plan
 from cloudrl.core.store.layout import ExperimentStore
 
-SHIPPED = (
-    "compute/queues/ray/__init__.py",
-    "compute/queues/ray/cluster/*.py",
-    "compute/queues/sealing.py",
-)
+_DRIVER = "cloudrl.compute.queues.ray.cluster.driver:main"
 FORGOTTEN = JobState("interrupted", "the cluster does not know its job; it may have been restarted")
 _ERROR_PREFIX = "cloudrl: "
 _NO_RAY = (
@@ -27,8 +24,8 @@ def job_name(plan: Plan) -> str:
 
 def job_request(records: ExperimentStore, plan: Plan, key: str | None = None) -> dict[str, Any]:
     """Builds the request. `key` opens the plan's sealed secrets."""
-    job = job_variable(records, plan, "cloudrl.compute.queues.ray.cluster.driver:main", *SHIPPED)
-    job |= {"name": job_name(plan), **({"key": key} if key else {})}
+    job = job_variable(records, plan, RayEnvironment, name=job_name(plan), key=key)
+    job["entry"] = _DRIVER
     command = bootstrap_command("python python3", "ray", _NO_RAY)
     return {
         "submission_id": job_name(plan),

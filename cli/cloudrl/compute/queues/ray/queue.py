@@ -18,7 +18,7 @@ from cloudrl.compute.queues.ray.address import HOW, dashboard_url
 from cloudrl.compute.queues.ray.cluster.heartbeat import Heartbeat
 from cloudrl.compute.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, misfit
 from cloudrl.compute.queues.ray.dashboard import Dashboard, RayError
-from cloudrl.compute.queues.ray.job import FORGOTTEN, SHIPPED, final_state, job_name, job_request
+from cloudrl.compute.queues.ray.job import FORGOTTEN, final_state, job_name, job_request
 from cloudrl.compute.queues.sealing import seal, sealed_key
 from cloudrl.compute.queues.secrets import typed_values
 from cloudrl.compute.queues.unreachable import UnreachableJobs
@@ -98,7 +98,7 @@ class RayQueue(Queue):
         return [{"operation": operation, "request": job_request(records, plan)}]
 
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
-        records.backend.write(*runner_bundle(*SHIPPED))
+        records.backend.write(*runner_bundle())
         typed = typed_values(plan.settings.typed_secrets)  # the nodes have the declared ones
         key = seal(records, plan.id, typed, is_private=False) if typed else None
         try:

@@ -1,4 +1,4 @@
-"""What a Slurm job does on its node. It ships to workers, as the runner does."""
+"""The environment of a Slurm job. It ships to workers, as the runner does."""
 
 from __future__ import annotations
 
@@ -6,15 +6,12 @@ import os
 import signal
 import subprocess
 import sys
-from functools import partial
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
 
-from cloudrl.compute.queues.sealing import set_the_rest
-from cloudrl.core.exit_codes import CANNOT_WORK, TRY_AGAIN
-from cloudrl.core.store.layout import ExperimentStore
-from cloudrl.core.store.root import Store
-from cloudrl.runner import worker
+from cloudrl.compute.queues.sealing import set_unexportable
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.exit_codes import TRY_AGAIN
+from cloudrl.runner.job_environment import JobEnvironment
 from cloudrl.runner.shutdown import Shutdown
 
 MOST_REQUEUES = 10
@@ -23,8 +20,50 @@ _STOPPED = "Slurm stopped its job, for a preemption, its time limit or an scance
 _SIGNAL_LAG = 0.25  # Slurm signals a job's processes one after another
 
 
+@dataclass(frozen=True)
+class SlurmEnvironment(JobEnvironment):
+    """One job of an array, which requeues itself if its runs were cut short."""
+
+    has_srun: bool = False  # in a run's command
+    timeout_spans_tries = True
+
+    def with_scheduler_variables(self) -> JobEnvironment:
+        return replace(
+            self,
+            name=_job_name(),
+            index=self.index + int(os.environ["SLURM_ARRAY_TASK_ID"]),
+            job_try=int(os.environ.get("SLURM_RESTART_COUNT", "0")) + 1,
+        )
+
+    def begin(self) -> None:
+        if self.job_try - 1 > MOST_REQUEUES:
+            raise CloudrlError(OUT_OF_REQUEUES)
+        # Slurm may take a job long after sbatch gave up, when its runs may be another's.
+        if self.open_store().is_closed(self.plan):
+            print("cloudrl: nothing to do; this submission has ended")
+            sys.exit(0)
+        set_unexportable(self)
+
+    def listen_for_shutdown(self) -> Shutdown:
+        reason = _STOPPED if self.job_try <= MOST_REQUEUES else OUT_OF_REQUEUES
+        return (_StepShutdown if self.has_srun else Shutdown).listen(reason, signal_lag=_SIGNAL_LAG)
+
+    def gpu_names(self, numbers: list[int]) -> list[str]:
+        given = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
+        if given and numbers[-1] >= len(given):
+            raise CloudrlError(f"Its job got {len(given)} GPU, too few for its pack. Lower --pack.")
+        return [given[number] if given else str(number) for number in numbers]
+
+    def end(self, exit_code: int) -> None:
+        if exit_code == TRY_AGAIN and self.job_try <= MOST_REQUEUES:
+            try:
+                _requeue(self.name, restarts=self.job_try - 1)
+            except (OSError, subprocess.CalledProcessError) as error:
+                print(f"cloudrl: the job could not be requeued: {error}", file=sys.stderr)
+
+
 class _StepShutdown(Shutdown):
-    """For a command with srun. When a GraceTime begins, Slurm signals only what srun started."""
+    """Also asks Slurm about a preemption, since a GraceTime signals only what srun started."""
 
     def await_own_signal(self) -> None:
         super().await_own_signal()
@@ -33,39 +72,6 @@ class _StepShutdown(Shutdown):
                 self._on_signal(signal.SIGTERM, None)
         except (OSError, subprocess.CalledProcessError) as error:
             print(f"cloudrl: cannot tell whether the job was preempted: {error}", file=sys.stderr)
-
-
-def main(job: dict[str, Any]) -> int:
-    """Executes the runs of one job of an array, and requeues it if they were cut short."""
-    env = os.environ
-    name = _job_name()
-    restarts = int(env.get("SLURM_RESTART_COUNT", "0"))
-    if restarts > MOST_REQUEUES:
-        print(f"cloudrl: {OUT_OF_REQUEUES}")
-        return CANNOT_WORK
-    # As when the controller took a job long after sbatch gave up: its runs may be another's by now.
-    if ExperimentStore(Store(job["store"]), job["project"], job["experiment"]).is_closed(job["id"]):
-        print("cloudrl: nothing to do; this submission has ended")
-        return 0
-    set_the_rest(job)
-    may_requeue = restarts < MOST_REQUEUES
-    shutdown = _StepShutdown if job.get("has_srun") else Shutdown
-    code = worker.main(
-        job,
-        job["first"] + int(env["SLURM_ARRAY_TASK_ID"]),
-        name,
-        restarts + 1,
-        partial(shutdown, _STOPPED if may_requeue else OUT_OF_REQUEUES, signal_lag=_SIGNAL_LAG),
-        devices=list(filter(None, env.get("CUDA_VISIBLE_DEVICES", "").split(","))),
-        root=Path(job["root"]),
-        timeout_spans_tries=True,
-    )
-    if code == TRY_AGAIN and may_requeue:
-        try:
-            _requeue(name, restarts)
-        except (OSError, subprocess.CalledProcessError) as error:
-            print(f"cloudrl: the job could not be requeued: {error}", file=sys.stderr)
-    return code
 
 
 def _job_name() -> str:

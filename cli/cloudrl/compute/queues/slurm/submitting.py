@@ -15,14 +15,10 @@ from cloudrl.compute.queues.sealing import seal
 from cloudrl.compute.queues.slurm import environment, script
 from cloudrl.compute.queues.slurm.client import SlurmError, call, user
 from cloudrl.compute.queues.slurm.listing import Listing, listing_of
+from cloudrl.compute.queues.slurm.node import SlurmEnvironment
 from cloudrl.core.records import Plan, Settings
 from cloudrl.core.store.layout import ExperimentStore
 
-_SHIPPED = (
-    "compute/queues/slurm/__init__.py",
-    "compute/queues/slurm/node.py",
-    "compute/queues/sealing.py",
-)
 _LOG = re.compile(r"(\d+)\+(\d+)\.log")
 _PAUSES = (0, 1, 2, 4)  # before each look for a job whose reply was lost
 
@@ -73,7 +69,7 @@ class Arrays:
 
     def staged(self) -> "Arrays":
         """Stores what the jobs need, and gives the arrays that are ready to send."""
-        self.records.backend.write(*runner_bundle(*_SHIPPED))
+        self.records.backend.write(*runner_bundle())
         self.records.backend.write(self._bootstrap_key(), bootstrap_text().encode())
         secrets = environment.for_sealing(self.plan.settings, self.options.get("export", "ALL"))
         return replace(self, key=seal(self.records, self.plan.id, secrets) if secrets else None)
@@ -118,14 +114,16 @@ class Arrays:
         }
         if previous and self.at_once:  # Slurm throttles each array on its own
             options["dependency"] = f"afterany:{previous}"
-        job: dict[str, Any] = {
-            **job_variable(records, plan, "cloudrl.compute.queues.slurm.node:main", *_SHIPPED),
-            "root": str(self.root),
-            "first": first,
-            "pack": max(map(len, plan.jobs)),
-            "has_srun": any(re.search(r"\bsrun\b", str(run.command)) for run in plan.runs),
-            **({"key": self.key} if self.key else {}),
-        }
+        job = job_variable(
+            records,
+            plan,
+            SlurmEnvironment,
+            index=first,
+            pack=max(map(len, plan.jobs)),
+            root=str(self.root),
+            key=self.key,
+            has_srun=any(re.search(r"\bsrun\b", str(run.command)) for run in plan.runs),
+        )
         bootstrap = records.backend.url(self._bootstrap_key())
         text = script.script(plan.queue["setup"], job, sys.executable, bootstrap)
         return script.sbatch(options), text

@@ -37,7 +37,8 @@ class Driver:
         self._records = records
         self._plan = plan
         self._tasks = tasks
-        self._waiting = deque(plan.start_order)  # runs go by their index in the plan
+        self._runs = [plan.runs[index] for (index,) in plan.jobs]  # by the index of their job
+        self._waiting = deque(range(len(self._runs)))
         self._started: dict[int, Any] = {}
         self._lost: dict[int, tuple[float, str]] = {}  # when and how
         self._tries: Counter[int] = Counter()
@@ -97,7 +98,7 @@ class Driver:
 
     def _record_loss(self, index: int, how: str) -> None:
         """Marks a lost attempt as interrupted, so that it does not seem to run while it waits."""
-        records, run = self._records, self._plan.runs[index]
+        records, run = self._records, self._runs[index]
         attempt, claim = records.latest_claim(run)
         if claim and claim.submission == self._plan.id and not records.end_mark(run, attempt):
             so_far = records.report(run, attempt, "running") or AttemptReport("running")
@@ -111,7 +112,7 @@ class Driver:
         marks = self._records.marks()
 
         def is_unwanted(index: int) -> bool:
-            run = self._plan.runs[index]
+            run = self._runs[index]
             attempts, mark = marks.get(run.key, (0, None))
             is_under_way = index in self._started and attempts > run.after and mark == "running"
             return not is_under_way and (run.key in cancelled or EVERY_RUN in cancelled)
@@ -134,7 +135,7 @@ class Driver:
             self._end(index, state)
 
     def _end(self, index: int, state: JobState) -> None:
-        self._ended[self._plan.runs[index].key] = state
+        self._ended[self._runs[index].key] = state
 
     def _write_heartbeat(self, ended: bool = False) -> None:
         waiting = "waiting for room on a node"

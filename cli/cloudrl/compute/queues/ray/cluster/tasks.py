@@ -19,7 +19,7 @@ _PROBE_TIMEOUT = 120
 
 class Tasks:
     def __init__(self, job: dict[str, Any], settings: Settings) -> None:
-        self._job = job
+        self._job = {name: value for name, value in job.items() if name != "entry"}
         self._settings = settings
         self._bootstrap = (
             pkgutil.get_data("cloudrl.compute.queues", "bootstrap.py") or b""
@@ -53,7 +53,7 @@ class Tasks:
     def start(self, index: int, job_try: int) -> Any:
         amounts = needs(self._settings)
         return self._start(
-            {"entry": f"{__package__}.node:main", "index": index, "try": job_try},
+            {"index": index, "job_try": job_try},
             name=f"{self._job['experiment']}-{index}",
             num_cpus=amounts["CPU"],
             num_gpus=amounts["GPU"],
