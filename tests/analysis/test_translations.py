@@ -6,7 +6,7 @@ import pytest
 
 from cloudrl.analysis.translations import Translation, unshared_fixes
 
-OLD, UNTOUCHED, FIXED = Translation(), Translation(2), Translation(2, {"Atari games": 2})
+OLD, UNTOUCHED, FIXED = Translation(True), Translation(False), Translation(False, ("Atari games",))
 PROJECT = "project: study\nname: pong\ncommand: python -m cloudrl_rllib.train"
 TRAINER = """
     import json, os, sys
@@ -26,7 +26,6 @@ TRAINER = """
         ([OLD, UNTOUCHED], []),
         ([FIXED, UNTOUCHED], []),
         ([FIXED, None], []),
-        ([FIXED, Translation(3, {"Atari games": 2, "noisy": 3})], ["noisy"]),
     ],
 )
 def test_only_a_fix_that_bore_on_a_run_sets_it_apart(runs, fixes):

@@ -18,8 +18,9 @@ from ray import cloudpickle
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
-from cloudrl.integrations.rllib.trainer import ignored, revision
-from cloudrl.integrations.rllib.trainer.configure import WARNING, configure
+from cloudrl.integrations.rllib.trainer import ignored, legacy
+from cloudrl.integrations.rllib.trainer.configure import configure
+from cloudrl.integrations.rllib.trainer.entry import WARNING
 from cloudrl.integrations.rllib.trainer.private_ray import private_ray
 
 
@@ -27,8 +28,9 @@ def built(cases):
     return {name: _built(*case) for name, case in json.loads(cases).items()}
 
 
-def _built(run, settings, number):
-    os.environ[revision._VARIABLE] = json.dumps(revision._fresh(number))
+def _built(run, settings, is_legacy):
+    os.environ[legacy.SWITCH] = "1" if is_legacy else ""
+    legacy.affected.clear()
     with contextlib.redirect_stderr(io.StringIO()) as printed:
         config = configure(run, settings, None)
     env = gymnasium.make(config.env)
@@ -49,7 +51,7 @@ def _built(run, settings, number):
         "batch": config.total_train_batch_size,
         "lambda": getattr(config, "lambda_", None),
         "env": config.env,
-        "fixes": list(revision._current()["fixes"]),
+        "fixes": sorted(legacy.affected),
         "sequence": config.model_config.get("max_seq_len"),
         "warnings": re.findall(f"^{WARNING}(.*)", printed.getvalue(), re.MULTILINE),
         "imports_trainer": _is_by_reference(config),

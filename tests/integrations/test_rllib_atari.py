@@ -20,9 +20,9 @@ def trainer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with mock.patch.dict(os.environ):
         module = importlib.import_module(f"{TRAINER}.configure")
-        importlib.reload(sys.modules[f"{TRAINER}.revision"])
+        importlib.reload(sys.modules[f"{TRAINER}.legacy"])
         yield module
-        importlib.reload(sys.modules[f"{TRAINER}.revision"])
+        importlib.reload(sys.modules[f"{TRAINER}.legacy"])
 
 
 def runner_of(trainer, env, **settings):
@@ -109,32 +109,32 @@ def test_each_agents_rewards_are_clipped(trainer):
 
 @pytest.mark.parametrize("left", ["checkpoint", "result.json", "tune"])
 def test_what_began_before_the_fix_keeps_its_settings(trainer, tmp_path, capsys, left):
-    revision = sys.modules[f"{TRAINER}.revision"]
+    legacy = sys.modules[f"{TRAINER}.legacy"]
     (tmp_path / left).mkdir()
     os.environ["CLOUDRL_ATTEMPT"] = "2"
 
-    revision.begin(tmp_path / left if left == "checkpoint" else None)
-    config = trainer.configure("PPO", {"env": "ALE/Pong-v5", "clip_rewards": True}, None)
+    with legacy.as_begun(tmp_path / left if left == "checkpoint" else None):
+        config = trainer.configure("PPO", {"env": "ALE/Pong-v5", "clip_rewards": True}, None)
 
     assert trainer.find_env(config).shape == (64, 64, 4)
     assert config.env_runner_cls is None
     assert capsys.readouterr().err.count("corrected its handling of Atari games") == 1
-    assert json.loads((tmp_path / revision.RECORD).read_text()) == {"revision": 1, "fixes": {}}
+    assert json.loads((tmp_path / legacy.RECORD).read_text()) == {"revision": 1, "fixes": {}}
 
 
 def test_a_new_run_records_the_fixes_that_bear_on_it_and_keeps_them(trainer, tmp_path):
-    revision = sys.modules[f"{TRAINER}.revision"]
+    legacy = sys.modules[f"{TRAINER}.legacy"]
     (tmp_path / "result.json").touch()  # of the user's project
-    record = tmp_path / revision.RECORD
+    record = tmp_path / legacy.RECORD
 
-    revision.begin(None)
-    trainer.configure("PPO", {"env": "CartPole-v1"}, None)
-    assert "Atari games" not in record.read_text()
-    trainer.configure("PPO", {"env": "Pong-v4"}, None)
+    with legacy.as_begun(None):
+        trainer.configure("PPO", {"env": "CartPole-v1"}, None)
+    assert json.loads(record.read_text()) == {"revision": 2, "fixes": {}}
+    with legacy.as_begun(None):
+        trainer.configure("PPO", {"env": "Pong-v4"}, None)
     os.environ["CLOUDRL_ATTEMPT"] = "2"
-    revision.begin(None)
+    legacy.affected.clear()
 
-    assert json.loads(record.read_text())["fixes"]["Atari games"] == 2
-    record.write_text(json.dumps({"revision": revision.LATEST + 1, "fixes": {}}))
-    with pytest.raises(SystemExit, match="later release"):
-        revision.begin(tmp_path)
+    with legacy.as_begun(None):
+        assert legacy.is_corrected("more")
+    assert list(json.loads(record.read_text())["fixes"]) == ["Atari games", "clip_rewards", "more"]

@@ -21,14 +21,14 @@ OLD_SAC = {
 }
 SMALL = {"model": {"fcnet_hiddens": [6]}}
 CASES = {
-    "dqn": ("DQN", "CartPole-v1", SMALL | OLD_DQN, 2),
-    "dqn from before": ("DQN", "CartPole-v1", SMALL | OLD_DQN, 1),
-    "sac": ("SAC", "Pendulum-v0", OLD_SAC, 2),
-    "sac from before": ("SAC", "Pendulum-v1", {"train_batch_size": 12}, 1),
-    "ppo": ("PPO", "CartPole-v1", {"use_gae": False, "lambda": 0.5}, 2),
-    "ppo from before": ("PPO", "CartPole-v1", {"use_gae": False, "lambda": 0.5}, 1),
-    "lstm": ("PPO", "CartPole-v1", {"model": {"use_lstm": True}}, 2),
-    "usual": ("DQN", "CartPole-v1", {"hiddens": [], "noisy": False, "adam_epsilon": 1e-8}, 2),
+    "dqn": ("DQN", "CartPole-v1", SMALL | OLD_DQN),
+    "dqn from before": ("DQN", "CartPole-v1", SMALL | OLD_DQN),
+    "sac": ("SAC", "Pendulum-v0", OLD_SAC),
+    "sac from before": ("SAC", "Pendulum-v1", {"train_batch_size": 12}),
+    "ppo": ("PPO", "CartPole-v1", {"use_gae": False, "lambda": 0.5}),
+    "ppo from before": ("PPO", "CartPole-v1", {"use_gae": False, "lambda": 0.5}),
+    "lstm": ("PPO", "CartPole-v1", {"model": {"use_lstm": True}}),
+    "usual": ("DQN", "CartPole-v1", {"hiddens": [], "noisy": False, "adam_epsilon": 1e-8}),
     "unread": (
         "DQN",
         "CartPole-v1",
@@ -37,7 +37,6 @@ CASES = {
             "model": {"grayscale": True, "dim": 42, "lstm_use_prev_action": True},
             "replay_buffer_config": {"capacity": 9, "storage_unit": "sequences"},
         },
-        2,
     ),
 }
 
@@ -47,8 +46,8 @@ def built(tmp_path_factory):
     """One process builds all the cases, since importing RLlib takes seconds."""
     folder = tmp_path_factory.mktemp("built")
     cases = {
-        name: (run, todays_config(config | {"env": env}, run, pytest.fail), revision)
-        for name, (run, env, config, revision) in CASES.items()
+        name: (run, todays_config(config | {"env": env}, run, pytest.fail), "before" in name)
+        for name, (run, env, config) in CASES.items()
     }
     probe = [sys.executable, "-m", "tests.integrations.rllib_probe", "built"]
     subprocess.run([*probe, folder / "answer", json.dumps(cases)], cwd=ROOT, check=True)

@@ -1,8 +1,8 @@
-"""Which fixes of cloudrl's RLlib trainer a run got, as `trainer/revision.py` records them."""
+"""Reads whether an RLlib run got the trainer's corrections, as `trainer/legacy.py` records it."""
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cloudrl.core.records import Settings
 from cloudrl.core.store.manifest import RunFiles
@@ -12,28 +12,28 @@ from cloudrl.integrations.rllib import program
 _RECORD = "translation.json"
 
 
-@dataclass(frozen=True)
-class Translation:
-    revision: int = 1  # which left no record
-    fixes: dict[str, int] = field(default_factory=dict)  # that bore on it, each with its revision
+class Translation(NamedTuple):
+    """How the trainer read a run's RLlib settings."""
+
+    is_legacy: bool
+    fixes: tuple[str, ...] = ()  # the corrections that made a difference to it
 
 
 def read_translation(files: RunFiles, attempts: int, settings: Settings) -> Translation | None:
-    """Read a run's record. A run that cloudrl's trainer did not make has no translation."""
+    """Reads a run's record. It returns None for a run that cloudrl's trainer did not make."""
     if not program.is_in(settings.command):
         return None
     if (text := files.output(attempts, _RECORD)) is None:
-        return Translation()
+        return Translation(is_legacy=True)
     try:
         record = json.loads(text)
-        fixes = {subject: int(since) for subject, since in record["fixes"].items()}
-        return Translation(int(record["revision"]), fixes)
+        return Translation(int(record["revision"]) == 1, tuple(record["fixes"].keys()))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise Damaged(f"its {_RECORD} is damaged. Restore it from a checkpoint's") from error
 
 
 def unshared_fixes(translations: Iterable[Translation | None]) -> list[str]:
-    """Name the fixes that bore on one of these runs, and that another predates."""
+    """Names the corrections that some of these runs got, if any of the others is a legacy run."""
     known = list(filter(None, translations))
-    oldest = min((each.revision for each in known), default=0)
-    return sorted({name for each in known for name, since in each.fixes.items() if since > oldest})
+    has_legacy = any(each.is_legacy for each in known)
+    return sorted({name for each in known for name in each.fixes}) if has_legacy else []

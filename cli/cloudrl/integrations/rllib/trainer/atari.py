@@ -13,11 +13,12 @@ from ray import tune
 from ray.rllib.env.wrappers import atari_wrappers as wrappers
 from ray.rllib.models.utils import get_filter_config
 
-from . import revision, runners
-from .models import add_to_model
+from . import runners
+from .legacy import is_corrected
+from .old_settings import add_to_model
 
 MODEL_KEYS = {"dim": 84, "framestack": True}  # of the old models, with their defaults
-_FIX = (2, "Atari games")
+_SUBJECT = "Atari games"
 _FRAMES_AN_ACTION = _STACKED_FRAMES = 4
 _DREAMER, _DREAMER_SIZE = "DreamerV3", 64
 _STYLE = "preprocessing"  # in env_config, since trials share what is registered under a name
@@ -30,17 +31,17 @@ def is_atari(name: str) -> bool:
         importlib.import_module("ale_py")  # which registers its games, such as Pong-v4
     spec = gymnasium.registry.get(name)
     is_game = spec is not None and str(spec.entry_point).startswith("ale_py.")
-    return is_game and revision.has_fix(*_FIX)
+    return is_game and is_corrected(_SUBJECT)
 
 
 def is_prepared(creator: Any) -> bool:
-    """Tells a game that `prepare` registered, as for an earlier trial, from the user's own."""
+    """Tells whether `prepare` registered this environment creator, rather than the user."""
     return getattr(creator, "func", None) is _make
 
 
 def prepare(config: Any) -> Any:
     """Registers the game with its preprocessing, and returns the observation space."""
-    if revision.has_fix(*_FIX):
+    if is_corrected(_SUBJECT):
         model = {key: config.model_config.get(key, usual) for key, usual in MODEL_KEYS.items()}
         config.env_config = {
             **config.env_config,
@@ -59,13 +60,13 @@ def _make(game: str, settings: dict[str, Any]) -> Any:
         settings.setdefault("frameskip", 3 if "SpaceInvaders" in game else _FRAMES_AN_ACTION)
     env = gymnasium.make(game.replace("Deterministic-v", "-v"), **settings)
     if style is None:
-        return _as_in_revision_1(env)
+        return _legacy(env)
     return _for_dreamer(env) if style == _DREAMER else _deepmind(env, **style)
 
 
 def adapt(config: Any, space: Any, is_scripted: bool) -> None:
     """Gives a prepared game the reporting, clipping and network that went with its frames."""
-    is_game = space is not None and is_atari(config.env) and revision.has_fix(*_FIX)
+    is_game = space is not None and is_atari(config.env) and is_corrected(_SUBJECT)
     if not is_game or len(space.shape) < 3 or _is_dreamer(config):
         return
     runners.extend(config, runners.WholeGames)
@@ -103,12 +104,12 @@ def _deepmind(env: Any, dim: int, framestack: bool) -> Any:
 
 
 def _for_dreamer(env: Any) -> Any:
-    """DreamerV3 had its own: small single frames in colour, and an episode a game."""
+    """Preprocesses for DreamerV3: small single frames in colour, and one episode for each game."""
     env = wrappers.WarpFrame(env, _DREAMER_SIZE, grayscale=False)
     return _started_and_skipping(wrappers.NormalizedImageEnv(env))
 
 
-def _as_in_revision_1(env: Any) -> Any:
+def _legacy(env: Any) -> Any:
     frameskip = 1 if _skips_itself(env) else _FRAMES_AN_ACTION
     return wrappers.wrap_atari_for_new_api_stack(
         env, dim=64, frameskip=frameskip, framestack=_STACKED_FRAMES
@@ -142,7 +143,7 @@ class _Scoreboard(gymnasium.Wrapper):  # type: ignore[type-arg]
 
 
 class _Lives(wrappers.EpisodicLifeEnv):  # type: ignore[misc]
-    """RLlib's own never restarts a game that ran out of time."""
+    """Ends an episode with each life and, unlike RLlib's, restarts a game that ran out of time."""
 
     def reset(self, **options: Any) -> Any:
         self.was_real_terminated = self.get_wrapper_attr("game") is None

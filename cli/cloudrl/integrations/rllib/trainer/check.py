@@ -11,7 +11,8 @@ from typing import Any
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from .configure import WARNING, NoEnvironment, Unusable, configure
+from .configure import NoEnvironment, configure
+from .entry import WARNING, Unusable
 
 _NO_GPUS_OR_RECORDING = {"num_gpus_per_learner": 0, "num_gpus_per_env_runner": 0, "output": None}
 _ONE_PROCESS = {"num_env_runners": 0, "num_learners": 0, "num_envs_per_env_runner": 1}

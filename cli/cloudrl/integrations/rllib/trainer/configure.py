@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import importlib
-import sys
-from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
@@ -16,32 +13,20 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry, get_trainable_cls
 
-from . import atari, honoured, ignored, retired, runners
+from . import atari, ignored, old_settings, retired, runners
+from .entry import Unusable, did_you_mean, warn
 from .script import execute
 
-WARNING = "Warning: "
 _DEPRECATED = -1
 _GPU_KEYS = ("num_gpus_per_learner", "num_gpus_per_env_runner")
-
-
-class Unusable(Exception):
-    """The experiment cannot work. The message gives the cause and the fix."""
 
 
 class NoEnvironment(Unusable):
     """The environment cannot be made on this machine."""
 
 
-def warn(message: str) -> None:
-    print(f"{WARNING}{message}", file=sys.stderr)
-
-
-def nearest(word: str, known: Iterable[str]) -> str:
-    found = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean '{found[0]}'?" if found else ""
-
-
 def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
+    """Builds the config of the algorithm `run`, or of a Python file, with `settings` applied."""
     if file:
         config = execute(file).config.copy(copy_frozen=False)
     else:
@@ -61,7 +46,7 @@ def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
     if config.is_offline:
         warn("learning from recorded data is not supported, and no CPUs are set aside to read it.")
     unread = list(ignored.find(config))
-    in_effect = honoured.honour(config, settings)
+    in_effect = old_settings.put_into_effect(config, settings)
     for key in unread:
         if key not in in_effect:
             warn(f"{key} has no effect in today's {config.algo_class.__name__}.")
@@ -74,10 +59,10 @@ def apply(config: Any, settings: dict[str, Any]) -> None:
         if key not in known or getattr(type(config)(), key, None) == _DEPRECATED:
             algorithm = type(config).__name__.replace("Config", "")
             raise Unusable(
-                f"Today's {algorithm} has no setting '{key}'.{nearest(key, known - {key})} "
+                f"Today's {algorithm} has no setting '{key}'.{did_you_mean(key, known - {key})} "
                 "Correct it, or remove it."
             )
-        if key in honoured.SAC_MODELS:
+        if key in old_settings.SAC_MODELS:
             _check_model(value, config)
         if key == "model_config":
             _check_model(value, config)
@@ -94,7 +79,7 @@ def apply(config: Any, settings: dict[str, Any]) -> None:
 
 
 def _whole(value: Any, default: Any, key: str) -> Any:
-    """Counts are often written like 1e5."""
+    """Turns a count that is written like 1e5 into an int."""
     is_count = type(default) is int and not key.startswith(("num_cpus", "num_gpus"))
     return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
 
@@ -108,13 +93,13 @@ def _check_model(model: dict[str, Any], config: Any) -> None:
         model.keys() - known - {*config.model_config, *ignored.OLD_IN_MODEL, *is_off}
     ):
         raise Unusable(
-            f"Today's models have no setting '{key}'.{nearest(key, known)} Remove it; "
+            f"Today's models have no setting '{key}'.{did_you_mean(key, known)} Remove it; "
             "a model of your own is now an RLModule, which a Python config file can name."
         )
 
 
 def _check_recurrent_replay(config: Any) -> None:
-    """RLlib builds this, and then fails in its first update."""
+    """Refuses prioritised replay with an LSTM, on which RLlib fails in its first update."""
     buffer = getattr(config, "replay_buffer_config", {}).get("type")
     if buffer == "PrioritizedEpisodeReplayBuffer" and config.model_config.get("use_lstm"):
         raise Unusable(
@@ -124,7 +109,7 @@ def _check_recurrent_replay(config: Any) -> None:
 
 
 def _fit_fragment(config: Any) -> None:
-    """Today's RLlib rejects a fragment shorter than `n_step`, which old files have."""
+    """Lengthens a fragment that is shorter than `n_step`, which today's RLlib rejects."""
     steps, length = getattr(config, "n_step", 1), config.rollout_fragment_length
     if isinstance(steps, int) and isinstance(length, int) and length < steps:
         warn(f"rollout_fragment_length is raised to {steps}, since it cannot be below n_step.")
@@ -140,7 +125,7 @@ def _fit_gpus(config: Any) -> None:
 
 
 def find_env(config: Any) -> Any:
-    """Returns its observation space, where Gymnasium knows it."""
+    """Resolves the config's environment, and returns its observation space if that is known."""
     name = config.env
     if name is None and config.observation_space is None:
         raise Unusable("The config names no environment. Give one, as in --env CartPole-v1.")
@@ -162,7 +147,7 @@ def find_env(config: Any) -> Any:
 
 
 def _use_creator(config: Any, creator: Any) -> Any:
-    """Takes an environment's class, or a function that makes one, which RLlib no longer does."""
+    """Sets the environment from a class or a function, and returns its observation space."""
 
     class Created(gymnasium.Wrapper):  # type: ignore[type-arg]
         def __init__(self, settings: Any) -> None:
@@ -181,7 +166,7 @@ def _is_users_own(name: str) -> bool:
 
 
 def _connect(config: Any, space: Any, is_scripted: bool) -> None:
-    """RLlib once flattened and filtered observations by itself. Now connectors do."""
+    """Adds connectors that flatten and filter observations, as RLlib once did by itself."""
     kind, config.observation_filter = config.observation_filter, "NoFilter"
     if kind not in ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"):
         raise Unusable(f"There is no observation_filter '{kind}'. Use MeanStdFilter or NoFilter.")

@@ -1,15 +1,29 @@
-"""What the programs share: their flags, W&B, and how they end."""
+"""What the trainer's programs share: flags, errors, warnings, logging to W&B and exiting."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import difflib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
-from .configure import Unusable
+WARNING = "Warning: "
+
+
+class Unusable(Exception):
+    """The experiment cannot work. The message gives the cause and the fix."""
+
+
+def warn(message: str) -> None:
+    print(f"{WARNING}{message}", file=sys.stderr)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    found = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{found[0]}'?" if found else ""
 
 
 def common_flags() -> argparse.ArgumentParser:
@@ -26,7 +40,7 @@ def common_flags() -> argparse.ArgumentParser:
 
 @contextlib.contextmanager
 def wandb_log(flags: argparse.Namespace, config: dict[str, Any]) -> Iterator[Callable[..., Any]]:
-    """The project, the run's id and the key come from the environment."""
+    """Yields a function that logs a row to W&B. The environment has the project, id and key."""
     if not flags.wandb:
         yield lambda _: None
         return

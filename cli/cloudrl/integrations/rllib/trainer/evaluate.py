@@ -9,9 +9,9 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from . import outputs, revision
-from .configure import Unusable, apply, bundles, find_env
-from .entry import run_and_exit
+from . import legacy, outputs
+from .configure import apply, bundles, find_env
+from .entry import Unusable, run_and_exit
 from .private_ray import private_ray
 from .script import execute
 from .session import SCRIPT, note_in
@@ -40,10 +40,10 @@ def main() -> None:
     flags = parser.parse_args()
 
     checkpoint = outputs.checked_checkpoint(flags.checkpoint)
-    revision.begin(checkpoint)
-    config = _config_in(checkpoint, flags.run)
-    apply(config, flags.config | _ONE_PROCESS | {"seed": flags.seed})
-    find_env(config)
+    with legacy.as_begun(checkpoint):
+        config = _config_in(checkpoint, flags.run)
+        apply(config, flags.config | _ONE_PROCESS | {"seed": flags.seed})
+        find_env(config)
     with private_ray(bundles(config), None):
         algorithm = config.build_algo()
         algorithm.restore_from_path(str(checkpoint.resolve()))
@@ -64,7 +64,7 @@ def _config_in(checkpoint: Path, run: str | None) -> Any:
 
 
 def _play(runner: Any, explore: bool, episodes: int, steps: int) -> None:
-    """Whole episodes, until either limit that is not 0 is reached."""
+    """Plays whole episodes until either limit is reached. A limit of 0 is none."""
     returns: list[float] = []
     played = 0
     while not (0 < episodes <= len(returns) or 0 < steps <= played):

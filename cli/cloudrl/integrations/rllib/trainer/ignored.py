@@ -63,7 +63,7 @@ _IN_PRIORITIZED_BUFFER = (*_IN_BUFFER, "alpha", "beta")
 
 
 def find(config: Any) -> Iterator[str]:
-    """Names those to which the config gives another value than their default."""
+    """Yields each ignored setting to which the config gives another value than its default."""
     algorithm, usual = config.algo_class.__name__, config.algo_class.get_default_config()
     for key in (*BY_ALL, *BY_ALGORITHM.get(algorithm, ())):
         if getattr(config, key, None) != getattr(usual, key, None):

@@ -73,7 +73,7 @@ class JoinedInputs(torch.nn.Module):  # type: ignore[misc]
 
 
 class ActorAndCriticCatalog(SACCatalog):  # type: ignore[misc]
-    """Builds SAC's actor from the model's `policy_model_config`, and its critics from the other."""
+    """Builds SAC's actor from `policy_model_config`, and its critics from `q_model_config`."""
 
     def __init__(self, observation_space: Any, action_space: Any, model_config_dict: Any) -> None:
         actor, critic = (

@@ -1,4 +1,4 @@
-"""What a run leaves in its folder: rows of metrics, and checkpoints that are whole or absent."""
+"""Writes a run's rows of metrics and its checkpoints, so that a kill leaves none half done."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .configure import Unusable
+from .entry import Unusable
 
 RESULT = Path("result.json")
 _CHECKPOINTS = Path("checkpoints")

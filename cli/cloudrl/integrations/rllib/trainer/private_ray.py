@@ -1,4 +1,4 @@
-"""A Ray of the run's own, which reaches nothing outside and leaves nothing behind."""
+"""Starts a Ray instance for one run, which reaches nothing outside and leaves nothing behind."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _INHERITED = ("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID", "RAY_O
 
 @contextlib.contextmanager
 def private_ray(bundles: list[dict[str, float]], object_store: int | None) -> Iterator[None]:
-    """It claims to have what the bundles ask for, so that no actor waits for ever."""
+    """Runs Ray with all the resources that the bundles ask for, so that no actor waits for ever."""
     for name in _INHERITED:
         os.environ.pop(name, None)
     # Even with no dashboard, that process would start, and probe clouds' metadata addresses.

@@ -1,4 +1,4 @@
-"""What RLlib's samplers once did and today's do not: clip rewards, and report whole games."""
+"""Mixins for env runners that clip rewards and report whole games, as old RLlib did."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ray import cloudpickle
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from . import revision
+from .legacy import is_corrected
 
 # A checkpoint names its runner's class, and must load where this package is absent.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -37,12 +37,12 @@ def _usual_runner(config: Any) -> Any:
 
 def clip_rewards(config: Any) -> None:
     """Makes `clip_rewards` count, which today's RLlib accepts and never reads."""
-    if config.clip_rewards and revision.has_fix(2, "clip_rewards"):
+    if config.clip_rewards and is_corrected("clip_rewards"):
         extend(config, ClippedRewards)
 
 
 class ClippedRewards:
-    """Hands on copies of its episodes, since the reported returns come from the originals."""
+    """Clips the rewards in copies of the sampled episodes, so reported returns stay unclipped."""
 
     config: Any
 
@@ -78,7 +78,7 @@ class Game:
 
 
 class WholeGames:
-    """Samples an episode a life, and counts and reports an episode a game."""
+    """Samples each life of an Atari game as an episode, but counts and reports whole games."""
 
     env: Any
     games: list[Game]  # those that ended in the last `sample`
@@ -101,4 +101,4 @@ class WholeGames:
         return super()._increase_sampled_metrics(num_steps, len(games))  # type: ignore[misc]
 
     def _log_episode_metrics(self, *life: float) -> None:
-        """Leaves out the lives, for which RLlib calls it."""
+        """Logs nothing, since RLlib calls this for each life."""

@@ -13,7 +13,7 @@ _MODULE = "rllib_experiment"
 
 
 def execute(path: str, beside: str | None = None) -> ModuleType:
-    """`beside` is where its imports are, if that is not its folder."""
+    """Executes the file once, as a module. It imports from its own folder, or from `beside`."""
     if _MODULE in sys.modules:
         return sys.modules[_MODULE]
     folder = os.path.abspath(os.path.dirname(path) if beside is None else beside)

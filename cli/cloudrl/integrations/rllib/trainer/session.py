@@ -1,4 +1,4 @@
-"""One algorithm in training: its iterations as rows of numbers, and its checkpoints."""
+"""Trains an RLlib algorithm one iteration at a time, and saves and restores its checkpoints."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import revision
+from . import legacy
 
 Row = dict[str, float]
 
@@ -22,8 +22,10 @@ _NOT_METRICS = ("config", "pid", "connectors")
 
 
 class Session:
-    def __init__(self, config: Any, file: str | None) -> None:
-        self.algorithm = config.build_algo()
+    """A built algorithm with its latest row of metrics. `file` is its Python config, if any."""
+
+    def __init__(self, algorithm: Any, file: str | None) -> None:
+        self.algorithm = algorithm
         self.row: Row = {}
         self._file = file
 
@@ -37,7 +39,7 @@ class Session:
         self.algorithm.save_to_path(str(folder.resolve()))
         note = {"run": os.environ.get("CLOUDRL_RUN_ID"), "file": self._file, "row": self.row}
         (folder / NOTE).write_text(json.dumps(note))
-        revision.save(folder)
+        legacy.save(folder)
         if self._file:  # it may register the environment, which an evaluation then needs
             shutil.copyfile(self._file, folder / SCRIPT)
 

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import outputs, revision
+from . import legacy, outputs
 from .configure import bundles, configure
 from .entry import common_flags, run_and_exit, wandb_log
 from .private_ray import private_ray
 from .session import RETURN, Row, Session, note_in
-from .stopping import Awaited, is_met
+from .stopping import ExpectedMetrics, is_met
 
 _SECONDS_BETWEEN_CHECKPOINTS = 10
 _SHARE_FOR_CHECKPOINTS = 0.02  # of the time
@@ -35,12 +35,12 @@ def main() -> None:
         outputs.append(outputs.RESULT, note["row"])  # it was killed just short of its end
         return
     start = latest or (flags.restore and outputs.checked_checkpoint(flags.restore))
-    revision.begin(start)
     given = {"seed": flags.seed, "log_level": flags.log_level}
     settings = flags.config | {key: value for key, value in given.items() if value is not None}
-    config = configure(flags.run, settings, flags.file)
+    with legacy.as_begun(start):
+        config = configure(flags.run, settings, flags.file)
     with wandb_log(flags, settings) as log, private_ray(bundles(config), flags.object_store_memory):
-        session = Session(config, flags.file)
+        session = Session(config.build_algo(), flags.file)
         if start:
             session.restore(start)
             print(f"Restored {start}, at iteration {session.algorithm.iteration}")
@@ -51,7 +51,7 @@ def main() -> None:
 
 
 def _train(session: Session, flags: argparse.Namespace, log: Callable[[Row], Any]) -> Row:
-    awaited = Awaited(list(flags.stop), session.algorithm.config.evaluation_interval)
+    expected = ExpectedMetrics(list(flags.stop), session.algorithm.config.evaluation_interval)
     began, next_save = time.monotonic(), 0.0
     while True:
         row = session.iterate()
@@ -66,7 +66,7 @@ def _train(session: Session, flags: argparse.Namespace, log: Callable[[Row], Any
             outputs.write_checkpoint(row["step"], session.save)
             pause = (time.monotonic() - now) / _SHARE_FOR_CHECKPOINTS
             next_save = now + max(pause, _SECONDS_BETWEEN_CHECKPOINTS, _AT_RISK * (now - began))
-        awaited.see(row)
+        expected.check(row)
 
 
 def _summary(row: Row) -> str:

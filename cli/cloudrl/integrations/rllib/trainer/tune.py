@@ -14,9 +14,9 @@ from typing import Any
 from ray import tune
 from ray.tune.schedulers import SCHEDULER_IMPORT
 
-from . import outputs, revision
-from .configure import Unusable, bundles, configure, nearest, warn
-from .entry import common_flags, run_and_exit, wandb_log
+from . import legacy, outputs
+from .configure import bundles, configure
+from .entry import Unusable, common_flags, did_you_mean, run_and_exit, wandb_log, warn
 from .private_ray import private_ray
 from .tuned_trial import Progress, Trial, settings_of
 
@@ -41,14 +41,14 @@ def main() -> None:
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
 
     restore = flags.restore and str(outputs.checked_checkpoint(flags.restore).resolve())
-    revision.begin(Path(restore) if restore else None)
     shared = {"file": flags.file, "restore": restore, "log_level": flags.log_level}
     shared["watched"] = [
         flags.scheduler[key] for key in ("metric", "time_attr") if key in flags.scheduler
     ]
     trials = [trial | shared | {"number": n} for n, trial in enumerate(flags.trials, 1)]
     mutations = flags.scheduler.get("hyperparam_mutations", {})
-    configs = [configure(trial["run"], settings_of(trial), flags.file) for trial in trials]
+    with legacy.as_begun(Path(restore) if restore else None):
+        configs = [configure(trial["run"], settings_of(trial), flags.file) for trial in trials]
     for trial, config in zip(trials, configs):
         for key in mutations.keys() - trial["config"].keys():
             trial["config"][key] = _current(config, key)
@@ -64,7 +64,9 @@ def main() -> None:
 
 def _current(config: Any, key: str) -> Any:
     if not hasattr(config, key):
-        raise Unusable(f"hyperparam_mutations: there is no '{key}'.{nearest(key, vars(config))}")
+        raise Unusable(
+            f"hyperparam_mutations: there is no '{key}'.{did_you_mean(key, vars(config))}"
+        )
     return getattr(config, key)
 
 
@@ -73,7 +75,7 @@ def _is_resumed() -> bool:
 
 
 def _unsynchronised(settings: dict[str, Any]) -> dict[str, Any]:
-    """Tune saves no scheduler's memory, and without it those that pause trials wait for ever."""
+    """Swaps a scheduler that pauses trials for one that does not, since resumed it would hang."""
     if settings["scheduler"] == "hyperband":
         warn("Tune cannot resume HyperBand, so its asynchronous form, ASHA, takes over.")
         return {"max_t": 81, "reduction_factor": 3, **settings, "scheduler": "async_hyperband"}
@@ -123,7 +125,7 @@ def _tune(
 
 
 def _conclude(trials: list[Any], metric: str, mode: str) -> None:
-    """The best trial's checkpoint becomes the run's."""
+    """Prints how each trial ended, and copies the best one's checkpoint as the run's own."""
     for trial in trials:
         last, own = trial.last_result, trial.config["trial"]
         print(

@@ -1,4 +1,4 @@
-"""A trial as Ray Tune runs it, and what is written down of its results."""
+"""The Trainable that Ray Tune runs for each trial, and the callback that records its results."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ray.tune.trainable import trainable
 from . import outputs
 from .configure import configure
 from .session import Session
-from .stopping import Awaited, is_met
+from .stopping import ExpectedMetrics, is_met
 
 
 def settings_of(trial: dict[str, Any]) -> dict[str, Any]:
@@ -27,10 +27,10 @@ class Trial(tune.Trainable):  # type: ignore[misc]
         trial = config["trial"]
         trainable.DEFAULT_STORAGE_PATH = self.logdir  # or the algorithm leaves a folder in ~
         made = configure(trial["run"], settings_of(trial), trial["file"])
-        self._session, self._limits = Session(made, trial["file"]), trial["stop"]
+        self._session, self._limits = Session(made.build_algo(), trial["file"]), trial["stop"]
         self._watched = trial["watched"]
         groups = [list(self._limits), *([metric] for metric in self._watched)]
-        self._awaited = [Awaited(metrics, made.evaluation_interval) for metrics in groups]
+        self._expected = [ExpectedMetrics(metrics, made.evaluation_interval) for metrics in groups]
         if trial["restore"]:
             self._session.restore(Path(trial["restore"]))
 
@@ -38,8 +38,8 @@ class Trial(tune.Trainable):  # type: ignore[misc]
         while True:  # schedulers cannot do without their metric, which waits for an episode's end
             row = self._session.iterate()
             done = is_met(self._limits, row)
-            for awaited in () if done else self._awaited:
-                awaited.see(row)
+            for expected in () if done else self._expected:
+                expected.check(row)
             if done or all(metric in row for metric in self._watched):
                 return {**row, "done": done}
 
@@ -54,7 +54,7 @@ class Trial(tune.Trainable):  # type: ignore[misc]
 
 
 class Progress(tune.Callback):  # type: ignore[misc]
-    """Each trial gets a file of its rows. The run's own curve follows the leading trial."""
+    """Writes each trial's rows to a file, and the leading trial's metric as the run's own curve."""
 
     def __init__(self, metric: str, mode: str, log: Callable[[dict[str, Any]], Any]) -> None:
         self._metric, self._sign, self._log = metric, 1 if mode == "max" else -1, log
