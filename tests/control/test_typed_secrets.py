@@ -13,7 +13,7 @@ from cloudrl.core.records import Settings, encode
 from cloudrl.spec.expand import expand
 from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.typed_secrets import TypedSecrets, by_reference
-from cloudrl.state.shown import Shown
+from cloudrl.state.secret_filter import SecretFilter
 
 SCRIPT = """
     tell("given", json.dumps([os.environ.get("OPENAI_API_KEY"), *sys.argv[1:-2]]))
@@ -98,7 +98,7 @@ def test_a_log_that_was_stored_with_secrets_is_shown_without():
         b"UpOld', 'eos_token': 2}",
     ]
 
-    shown = b"".join(Shown(settings).chunks(chunks))
+    shown = b"".join(SecretFilter(settings).chunks(chunks))
 
     assert shown == b"using ***\n{'AWS_SECRET_ACCESS_KEY': '***', 'eos_token': 2}"
 

@@ -43,7 +43,7 @@ def iqm_curve(
     found = np.full((3, len(columns)), np.nan)
     if has_interval := _are_enough(counts):
         shares = np.hstack(_shares(counts, resamples)) / len(tasks)
-        unseen = _unseen(counts, own_scale, resamples)[:, None]
+        extra = _extra_run_share(counts, own_scale, resamples)[:, None]
     for index in np.flatnonzero(~np.isnan(columns).any(axis=1)):
         order = np.argsort(columns[index])
         scores = columns[index, order]
@@ -53,8 +53,8 @@ def iqm_curve(
             else _trimmed_mean(scores, even[order].cumsum().round(12), round(trimmed, 12))
         )
         if has_interval:
-            up_to = shares[:, order].cumsum(axis=1) * (1 - unseen)
-            low, high = _ends(*(_trimmed_mean(scores, u, trimmed) for u in (up_to + unseen, up_to)))
+            up_to = shares[:, order].cumsum(axis=1) * (1 - extra)
+            low, high = _ends(*(_trimmed_mean(scores, u, trimmed) for u in (up_to + extra, up_to)))
             if not np.isclose(low, high, rtol=1e-12, atol=0):
                 found[1:, index] = min(low, estimate), max(high, estimate)
     return found[0], found[1], found[2]
@@ -68,7 +68,7 @@ def improvement(ours: Sequence[Array], theirs: Sequence[Array]) -> tuple[float, 
         return chance, None
     shares = _shares(tuple(map(len, [*ours, *theirs])), RESAMPLES)
     resampled = [(shares[n] @ w * shares[len(wins) + n]).sum(axis=1) for n, w in enumerate(wins)]
-    low, high = _share_ends(np.array(resampled), _unseen(counts))
+    low, high = _share_ends(np.array(resampled), _extra_run_share(counts))
     return chance, (float(low), float(high))
 
 
@@ -81,7 +81,7 @@ def profile(
     if not _are_enough(counts):
         return fractions, None
     resampled = np.array(list(map(np.matmul, _shares(counts, RESAMPLES), above)))
-    return fractions, _share_ends(resampled, _unseen(counts, own_scale)[:, None])
+    return fractions, _share_ends(resampled, _extra_run_share(counts, own_scale)[:, None])
 
 
 def _are_enough(counts: Sequence[int]) -> bool:
@@ -95,7 +95,9 @@ def _shares(counts: tuple[int, ...], resamples: int) -> list[Array]:
     return [rng.multinomial(n - 1, np.full(n, 1 / n), resamples) / (n - 1) for n in counts]
 
 
-def _unseen(counts: Sequence[int], own_scale: bool = False, resamples: int = RESAMPLES) -> Array:
+def _extra_run_share(
+    counts: Sequence[int], own_scale: bool = False, resamples: int = RESAMPLES
+) -> Array:
     """Draw the one more run's share of all the tasks, in every resample."""
     tasks = min(len(counts), _MOST_TASKS_ON_OWN_SCALE) if own_scale else len(counts)
     return np.random.default_rng(1).beta(1, tasks * harmonic_mean(counts), resamples)
@@ -111,10 +113,10 @@ def _trimmed_mean(ordered: Array, up_to: Array, trimmed: float) -> Array:
     return np.asarray(weights @ ordered / (1 - 2 * trimmed))
 
 
-def _share_ends(by_task: Array, unseen: Array) -> tuple[Array, Array]:
+def _share_ends(by_task: Array, extra: Array) -> tuple[Array, Array]:
     """Bound a mean of shares. The one more run is on the task where it changes most."""
     mean, least, most = by_task.mean(axis=0), by_task.min(axis=0), by_task.max(axis=0)
-    low, high = _ends(mean - unseen * most, mean + unseen * (1 - least))
+    low, high = _ends(mean - extra * most, mean + extra * (1 - least))
     return low.round(12).clip(0, 1), high.round(12).clip(0, 1)
 
 

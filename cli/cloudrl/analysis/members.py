@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,8 +14,10 @@ from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.traits import Traits, reported_traits
 from cloudrl.analysis.translations import read_translation
 from cloudrl.core.metrics.returns import return_candidates
-from cloudrl.core.records import Parent, Run
+from cloudrl.core.records import AttemptReport, Parent, Run
+from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.manifest import RunFiles
+from cloudrl.core.store.metrics import is_tag_of
 from cloudrl.core.store.root import Damaged
 from cloudrl.spec.labels import VARIANT
 from cloudrl.state.points import RunPoints
@@ -26,36 +28,40 @@ from cloudrl.state.status import RunStatus
 _REACHED = re.compile(r"reached ((.+?) [<>]=? [^\s;]+)")
 
 
+@dataclass(eq=False)
 class Member:
-    """`asked` is when the run was first submitted, and `parent` whose checkpoint it took."""
+    """One run of a study. It reads the run's points for whichever metric is scored."""
 
-    def __init__(
-        self,
+    run: ScoredRun
+    parent: Parent | None  # the run whose checkpoint it started from
+    is_evaluation: bool
+    earliest_end: float
+    records: ExperimentStore
+    stored: Run
+    report: AttemptReport | None
+    followed: RunPoints | None  # if the live page has read them already
+
+    @classmethod
+    def read(
+        cls,
         reader: StateReader,
         view: RunView,
         status: RunStatus,
         asked: float = 0,
         parent: Parent | None = None,
-    ) -> None:
+    ) -> "Member":
+        """Reads the run's report. `asked` is when the run was first submitted."""
         records, run, settings = reader.records, view.run, view.plan.settings
-        self.is_evaluation = is_evaluation(run, settings)
-        traits_of = evaluation_traits if self.is_evaluation else reported_traits
+        evaluates = is_evaluation(run, settings)
+        traits_of = evaluation_traits if evaluates else reported_traits
 
         def traits(run: Run) -> Traits:
             variant = {VARIANT: run.variant} if run.variant else {}
             return {**variant, "experiment": reader.name, **traits_of(run, settings)}
 
         base = None if run.base_params is None else traits(replace(run, params=run.base_params))
-        report = reader.report(view) if status.metrics else None
-        self._secondary = report.secondary if report else []
-        self._stepless = report.stepless if report else None
-        self._followed = reader.followed.get(run.key)
-        self._claim_of = partial(records.claimant, run)
-        self.records, self.parent = records, parent
-        self.earliest_end = view.plan.created + (status.seconds or 0)
-        self.files = RunFiles(records, run)
         trained_in = parent.experiment if parent else reader.name.removesuffix("-eval")
-        self.run = ScoredRun(
+        scored = ScoredRun(
             reader.name,
             status,
             settings,
@@ -66,14 +72,21 @@ class Member:
             variant_env=run.env,
             base_traits=base,
             asked=asked,
-            trained_in=trained_in if self.is_evaluation else None,
+            trained_in=trained_in if evaluates else None,
         )
+        report = reader.report(view) if status.metrics else None
+        end, followed = view.plan.created + (status.seconds or 0), reader.followed.get(run.key)
+        return cls(scored, parent, evaluates, end, records, run, report, followed)
+
+    @property
+    def files(self) -> RunFiles:
+        return RunFiles(self.records, self.stored)
 
     @cached_property
     def returns(self) -> list[str]:
         """The names that could be its return, which do not choose between two writers of one."""
         metrics = self.run.status.metrics
-        guesses = return_candidates(metrics, self._secondary)
+        guesses = return_candidates(metrics, self.report.secondary if self.report else [])
         # An older report names a resumed run's logs apart, which are one curve when read.
         shares = [name for name in guesses if any(name.endswith(f"/{tag}") for tag in metrics)]
         with suppress(Damaged):  # `with_points` reports it
@@ -96,8 +109,7 @@ class Member:
         if not series:
             warned = f" ({'; '.join(status.warnings)})" if status.warnings else ""
             return replace(run, left_out=f"it wrote no {metric}{warned}", failed=True)
-        stepless = self._stepless
-
+        tags = self.report.stepless if self.report else None
         rule = _REACHED.match(status.reason or "")
         is_on_metric = rule and (rule[2] in (metric, *series) or self.bare_name(metric, [rule[2]]))
         points = np.concatenate(list(series.values()))
@@ -109,9 +121,7 @@ class Member:
             seconds=np.maximum.accumulate(in_order[2]) if timed else None,
             translation=translation,
             placements=tuple(rows[:, :2].T for rows in placed.get(metric, [])[1:]),
-            stepless=None
-            if stepless is None
-            else any(f"/{metric}".endswith(f"/{n}") for n in stepless),
+            stepless=None if tags is None else any(is_tag_of(metric, tag) for tag in tags),
             writers=() if metric in series else tuple(series),
             stopped_by=rule[1] if rule and is_on_metric else None,
         )
@@ -128,7 +138,7 @@ class Member:
         return list(self._points(metric).curves(metric))
 
     def _points(self, metric: str, timed: bool = False) -> RunPoints:
-        if self._followed:
-            return self._followed
-        points = RunPoints(self.files, metric, self._claim_of if timed else None)
-        return points.update(self.run.status.attempts)
+        if self.followed:
+            return self.followed
+        claim_of = partial(self.records.claimant, self.stored) if timed else None
+        return RunPoints(self.files, metric, claim_of).update(self.run.status.attempts)

@@ -42,35 +42,43 @@ class Study:
     def __init__(
         self,
         views: Mapping[StateReader, Sequence[RunView]],
-        settings: ReportSettings,
-        from_file: Collection[str] = (),
+        members: list[Member],
+        parents: dict[StateReader, Parents],
+        grouping: Grouping,
     ) -> None:
-        self.views, self._readers = views, list(views)
-        self._settings = settings
-        self._grouping = Grouping(settings, from_file)
-        self._parents = {reader: Parents(reader) for reader in views}
-        members = [each for reader, own in views.items() for each in self._read(reader, own)]
-        self._members = list(compress(members, self._grouping.takes([m.run for m in members])))
+        self.views, self._parents, self._grouping = views, parents, grouping
+        self._settings = settings = grouping.settings
+        self._members = list(compress(members, grouping.takes([m.run for m in members])))
         keys = differing([member.run.traits for member in self._members])
         self._differing = [key for key in keys if key != "experiment"]
         # An evaluation's points are episodes of one agent, so it has no final stretch.
         if settings.last is None and all(member.is_evaluation for member in self._members):
-            self._grouping.settings = settings.model_copy(update={"last": DEFAULT_LAST})
+            grouping.settings = settings.model_copy(update={"last": DEFAULT_LAST})
 
-    def _read(self, reader: StateReader, views: Sequence[RunView]) -> list[Member]:
-        asked = {run.key: plan.created for plan in reversed(reader.plans) for run in plan.runs}
-        members = [
-            Member(reader, view, status, asked.get(view.run.key, 0), self._parents[reader].of(view))
-            for view, status in zip(views, reader.details(views), strict=True)
-        ]
-        kept = without_superseded(members)
-        _count_only_ended(kept)
-        _count_picks(kept, reader, views[0].run.generation if views else 0)
-        if dropped := len(members) - len(kept):
-            self._grouping.notes.append(
-                f"{dropped:,} runs of '{reader.name}' are left out, as later ones took their place."
-            )
-        return kept
+    @classmethod
+    def read(
+        cls,
+        views: Mapping[StateReader, Sequence[RunView]],
+        settings: ReportSettings,
+        from_file: Collection[str] = (),
+    ) -> "Study":
+        """Reads the runs' reports. `from_file` names the settings that no flag gave."""
+        grouping, members = Grouping(settings, from_file), []
+        parents = {reader: Parents(reader) for reader in views}
+        for reader, own in views.items():
+            asked = {run.key: plan.created for plan in reversed(reader.plans) for run in plan.runs}
+            found = [
+                Member.read(reader, v, status, asked.get(v.run.key, 0), parents[reader].of(v))
+                for v, status in zip(own, reader.details(own), strict=True)
+            ]
+            kept = without_superseded(found)
+            _count_only_ended(kept)
+            _count_picks(kept, reader, own[0].run.generation if own else 0)
+            if dropped := len(found) - len(kept):
+                note = f"{dropped:,} runs of '{reader.name}' are left out"
+                grouping.notes.append(f"{note}, as later ones took their place.")
+            members += kept
+        return cls(views, members, parents, grouping)
 
     def labelled(self) -> list[ScoredRun]:
         """Gives every run, however it stands, with its configuration and task but no points."""
@@ -185,7 +193,7 @@ class Study:
     def _map(self, read: Callable[[Member], Result], members: list[Member]) -> list[Result]:
         return [
             result
-            for reader in self._readers
+            for reader in self.views
             for result in reader.map(read, [m for m in members if m.records is reader.records])
         ]
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.manage.checkout import Checkout, check_out
+from cloudrl.manage.checkout import check_out
 from cloudrl.spec.snapshot.rules import IGNORE_FILE
 from cloudrl.spec.types import Region
+from cloudrl.state.checkout import Checkout
 from cloudrl.state.locate import Locator
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from cloudrl.manage.deletion.gc import collect
 from cloudrl.manage.deletion.rm import Remover
 from cloudrl.spec import parsing
 from cloudrl.spec.types import Region, Word
-from cloudrl.state.freed import Garbage, Removal
+from cloudrl.state.deletion_summary import Garbage, Removal
 from cloudrl.state.locate import Locator, store_from_environment
 from cloudrl.state.recent import notes
 from cloudrl.state.resets import ARCHIVE_MARK
@@ -46,7 +46,8 @@ def rm(
     locator = Locator(store, stack, project, region)
     reader = locator.open(name)
     _check_is_meant(locator, reader.records, store or stack or store_from_environment(), project)
-    remover = Remover(reader, runs, archived, [owner] if isinstance(owner, str) else owner)
+    owners = [owner] if isinstance(owner, str) else owner
+    remover = Remover.prepare(reader, runs, archived, owners)
     return remover.preview() if dry_run else remover.remove(confirm)
 
 
@@ -76,8 +77,8 @@ def _check_is_meant(
 ) -> None:
     """Keeps an `rm` that is given twice from going on to another experiment of that name."""
     for note in (note for note in notes(locator.project) if note.name == found.name):
-        is_elsewhere = os.path.normpath(note.store) != os.path.normpath(found.store.url)
-        if (is_elsewhere and not store) or (note.project != found.project and not project):
+        is_other_store = os.path.normpath(note.store) != os.path.normpath(found.store.url)
+        if (is_other_store and not store) or (note.project != found.project and not project):
             flags = shlex.join(["--store", found.store.url, "--project", found.project])
             raise Refused(
                 f"This folder last submitted '{note.project}/{note.name}' to {note.store}, and "

@@ -18,7 +18,7 @@ from cloudrl.core.store.root import Store
 from cloudrl.state.leases import new_lease
 from cloudrl.state.reader import StateReader
 from cloudrl.state.status import Status
-from cloudrl.ui.terminal.progress import Board
+from cloudrl.ui.terminal.progress import ProgressDisplay
 from cloudrl.ui.terminal.status import print_outcome
 
 
@@ -32,7 +32,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # runs get their grace period
     logging.getLogger("cloudrl").addHandler(logging.StreamHandler())
     logging.getLogger("cloudrl").setLevel(logging.INFO)
-    caller, board = open(int(sys.argv[1]), "w"), Board()  # noqa: SIM115 (it is closed below)
+    caller, display = open(int(sys.argv[1]), "w"), ProgressDisplay()  # noqa: SIM115 (it is closed below)
 
     def release_caller() -> None:
         if not caller.closed:
@@ -41,7 +41,7 @@ def main() -> None:
 
     def show(status: Status) -> None:
         release_caller()
-        board.update(status)
+        display.update(status)
 
     submissions = [_take_up(**place) for place in json.loads(sys.argv[2])]
     try:

@@ -47,7 +47,7 @@ def launch(
         return drive(submissions, wait, progress, rows)
     for submission in submissions:  # the other process does not have the files to store again
         for lane in submission.lanes:
-            submission.retired.refresh()
+            submission.removed_runs.refresh()
             restore_archives(submission, lane.plan())
     path = submissions[0].project.local_store / "_driving" / f"{submissions[0].reader.name}.log"
     pid = _hand_over(submissions, path)

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import PositiveInt
-
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.spreadsheet import write_csv
 from cloudrl.analysis.study import Study
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.compute.queues.registry import full_spec
+from cloudrl.control.cleanup import clear_up, record_outcomes
 from cloudrl.control.policies.search.stored_result import search_summary
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import decode
@@ -20,7 +19,6 @@ from cloudrl.spec.project import Project
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.spec.snapshot.own_files import remember_written
 from cloudrl.spec.types import Region
-from cloudrl.state.cleanup import clear_up
 from cloudrl.state.locate import Locator
 from cloudrl.state.reader import StateReader
 from cloudrl.state.tuning import SearchSummary
@@ -37,11 +35,6 @@ log = logging.getLogger(__name__)
 @guarded
 def report(
     *names: str,
-    metric: str | None = None,
-    mode: Literal["max", "min"] | None = None,
-    last: PositiveInt | None = None,
-    task: str | None = None,
-    normalize: PathLike | None = None,
     html: PathLike | None = None,
     plot: PathLike | None = None,
     table: PathLike | None = None,
@@ -55,7 +48,7 @@ def report(
 ) -> Report:
     """Groups the runs by configuration, and compares the groups.
 
-    The keywords up to `normalize`, and `settings`, are the keys under `report:`, and beat the file.
+    `settings` are the keys under `report:`, such as `metric` and `task`, and beat the file.
     `html`, `plot`, `table` and `csv` name files to write; `rows` says what the CSV has a row for.
 
     >>> report("study", score="auc", baseline="PPO", where={"env-id": "Pong-v5"}).overall
@@ -64,7 +57,6 @@ def report(
         plotting.check_can_plot(Path(plot))
     if table:
         paper_table.check_can_write(Path(table))
-    settings |= {"metric": metric, "mode": mode, "last": last, "task": task, "normalize": normalize}
     study = _study(Locator(store, stack, project, region), names, settings)
     result = study.report()
     for reader, views in study.views.items():
@@ -111,9 +103,6 @@ def figure(report: Report) -> "Figure":
 def results(
     *names: str,
     points: bool = False,
-    metric: str | None = None,
-    last: PositiveInt | None = None,
-    task: str | None = None,
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
@@ -124,7 +113,6 @@ def results(
 
     >>> pandas.DataFrame(results("ppo")).groupby("learning-rate").score.mean()
     """
-    settings |= {"metric": metric, "last": last, "task": task}
     study = _study(Locator(store, stack, project, region), names, settings)
     return list(study.point_rows()) if points else study.run_rows()
 
@@ -132,17 +120,17 @@ def results(
 def _study(locator: Locator, names: tuple[str, ...], flags: Mapping[str, Any]) -> Study:
     load_report_settings(None, flags)  # a mistake in these is told before any store is read
     readers = [locator.open_to_read(name) for name in dict.fromkeys(names) or [None]]
-    views = [list(reader.read().values()) for reader in readers]
+    views = [list(record_outcomes(reader, reader.read()).values()) for reader in readers]
     settings, from_file = settings_for(locator.project, readers[0], flags)
     for reader in readers:
         clear_up(reader)
-    return Study(dict(zip(readers, views, strict=True)), settings, from_file)
+    return Study.read(dict(zip(readers, views, strict=True)), settings, from_file)
 
 
 def settings_for(
     project: Project, reader: StateReader, flags: Mapping[str, Any]
 ) -> tuple[ReportSettings, list[str]]:
-    """Gives the report's settings of an experiment that is read, and the keys that no flag gave."""
+    """Returns an experiment's report settings, and the keys that no flag or plan gave."""
     archives = reader.archive_numbers
     own = [p for p in reader.plans if any(archives.get(r.key) == reader.archive for r in p.runs)]
     planned = next((p.settings.scoring for p in reversed(own) if p.settings.scoring), {})

@@ -14,19 +14,18 @@ from pydantic import NonNegativeInt
 
 from cloudrl.api.guard import PathLike, guarded
 from cloudrl.control import cancel as cancelling
+from cloudrl.control.cleanup import clear_up, read_and_clear_up, record_outcomes
 from cloudrl.control.waiting import until_ended
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.store.rereading import repeated
+from cloudrl.manage.listing import archive_overviews, overviews, overviews_by_owner, with_sizes
 from cloudrl.manage.pull import Pull
-from cloudrl.manage.sizes import with_sizes
 from cloudrl.spec.labels import title, varying
 from cloudrl.spec.types import Region
-from cloudrl.state.cleanup import clear_up, read_and_clear_up
 from cloudrl.state.cost import added
 from cloudrl.state.locate import Locator
-from cloudrl.state.logs import Logs
+from cloudrl.state.logs import LogReader
 from cloudrl.state.other_stores import warn_of_live_runs
-from cloudrl.state.overview import archive_overviews, overviews, overviews_by_owner
 from cloudrl.state.owners import Confirm
 from cloudrl.state.requests import Requests
 from cloudrl.state.spending import cost_by_plan
@@ -61,7 +60,8 @@ def status(
             report(list(reading.values()))
     except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
-    planned, requests = read_and_clear_up(reader), repeated(lambda: Requests(reader))
+    planned = record_outcomes(reader, read_and_clear_up(reader))
+    requests = repeated(lambda: Requests(reader))
     views = list(requests.with_unplanned(planned).values())
     found = repeated(lambda: with_inventory(status_of(reader, views, rows), reader, views, rows))
     costs = cost_by_plan(reader, views)
@@ -137,7 +137,7 @@ def logs(
     `output` takes it piece by piece instead, with the run's title if there are several runs.
     """
     reader = Locator(store, stack, project, region).open_to_read(name)
-    printed = Logs(reader, runs)
+    printed = LogReader(reader, reader.read(), runs)
     keys, texts = varying(printed.runs), {run.id: bytearray() for run in printed.runs}
     for run, chunk in printed.read(follow):
         if output:
@@ -167,7 +167,7 @@ def pull(
     """
     reader = Locator(store, stack, project, region).open_to_read(name)
     pulled, tell = status_of(reader, []), progress or id
-    copying = Pull(reader, runs, Path(to) if to else None)
+    copying = Pull(reader, reader.read(), runs, Path(to) if to else None)
     if total:
         total(len(copying.views))
     tell(pulled)

@@ -39,7 +39,8 @@ def view(
     for reader in readers:
         confine(reader.records)
     readers[0].read()
-    viewer = Viewer(Watcher(readers, *settings_for(locator.project, readers[0], settings)), port)
+    watcher = Watcher.open(readers, *settings_for(locator.project, readers[0], settings))
+    viewer = Viewer.start(watcher, port)
     if browser:
         viewer.open_browser()
     return viewer

@@ -3,11 +3,11 @@
 from pydantic import NonNegativeInt
 
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.control.cleanup import read_and_clear_up
 from cloudrl.control.waiting import outcome, until_ended
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.store.rereading import repeated
 from cloudrl.spec.types import Region
-from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.locate import Locator
 from cloudrl.state.requests import Requests
 from cloudrl.state.status import Status

@@ -19,18 +19,18 @@ def launch(
     """Calls a function of the API that starts or waits for runs, and shows how they go."""
     from cloudrl.state.status import Status
     from cloudrl.ui.terminal import status as terminal
-    from cloudrl.ui.terminal.progress import Board
+    from cloudrl.ui.terminal.progress import ProgressDisplay
 
     if keywords.get("confirm") and "reuse" in keywords and not as_json:
         keywords["ask"] = _ask
-    board = Board(columns)
+    display = ProgressDisplay(columns)
     try:
-        with board:
+        with display:
             rows = None if as_json else terminal.MOST_ROWS
-            status = start(*args, **keywords, progress=board.update, rows=rows)
+            status = start(*args, **keywords, progress=display.update, rows=rows)
     except KeyboardInterrupt:
-        if board.latest:
-            terminal.print_outcome(Status.joined(board.latest), as_json, columns)
+        if display.latest:
+            terminal.print_outcome(Status.joined(display.latest), as_json, columns)
         raise
     terminal.print_outcome(status, as_json, columns)
     waited = [each for each in status.experiments or [status] if not each.detached]

@@ -22,12 +22,12 @@ def status(show_all: bool, columns: list[str], as_json: bool, **flags: Any) -> N
     Example:
       cloudrl status ppo --watch
     """
-    from cloudrl.ui.terminal.progress import Board
+    from cloudrl.ui.terminal.progress import ProgressDisplay
     from cloudrl.ui.terminal.status import MOST_ROWS, print_json, print_status
 
     rows = None if show_all or as_json else MOST_ROWS
-    with Board(columns) as board:
-        found = api.status(**flags, progress=board.update, rows=rows)
+    with ProgressDisplay(columns) as display:
+        found = api.status(**flags, progress=display.update, rows=rows)
     if as_json:
         print_json(found.to_json())
     else:

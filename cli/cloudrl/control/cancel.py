@@ -12,7 +12,7 @@ from cloudrl.core.store.layout import EVERY_RUN
 from cloudrl.core.store.requests import RequestStore
 from cloudrl.spec.labels import select
 from cloudrl.state.owners import Confirm, announce, current_owner, others_runs
-from cloudrl.state.pace import readings
+from cloudrl.state.polling import readings
 from cloudrl.state.reader import StateReader
 from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView

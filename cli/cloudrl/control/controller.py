@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cloudrl.control.cleanup import read_and_clear_up
 from cloudrl.control.dispatcher import Dispatcher
 from cloudrl.control.lease import renewing
 from cloudrl.control.policies.base import Decision, Policy
@@ -15,8 +16,7 @@ from cloudrl.control.submission import Submission
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.store.layout import EVERY_RUN
 from cloudrl.core.store.requests import Outcome, RequestStore, Result
-from cloudrl.state.cleanup import read_and_clear_up
-from cloudrl.state.pace import Pace
+from cloudrl.state.polling import Poller
 from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RequestStatus, Status
@@ -64,14 +64,14 @@ class Controller:
     def drive(self, wait: bool = True) -> None:
         """Returns once no run is live, or without `wait` once the jobs can go on alone."""
         dispatcher, last_busy = self._dispatcher, time.monotonic()
-        pace = Pace(self._reader, 0.02 if self.submission.adds_runs else 0.1)
+        poller = Poller(self._reader, 0.02 if self.submission.adds_runs else 0.1)
         try:
             while True:
                 decision = self._decide()
                 if dispatcher.carry_out(decision, self._views):
                     self._is_current = False
                 if dispatcher.is_needed:
-                    pace.pause(self._attend)
+                    poller.pause(self._attend)
                 elif not wait:
                     return
                 elif self._is_current:
@@ -79,13 +79,13 @@ class Controller:
                         last_busy = time.monotonic()
                     elif self._have_jobs_ended() or time.monotonic() - last_busy > _LINGER:
                         return
-                    pace.pause()
-                elif pace.is_failing:
-                    pace.pause()
+                    poller.pause()
+                elif poller.is_failing:
+                    poller.pause()
                 # To give up on the store, as when credentials expire, would stop the local runs.
-                with pace.reading(never_give_up=dispatcher.is_needed):
+                with poller.reading(never_give_up=dispatcher.is_needed):
                     self._save_progress()
-                    if pace.must_read(has_acted=not self._is_current):
+                    if poller.must_read(has_acted=not self._is_current):
                         self._read()
                     self._report(own_runs(self._views, self._result.summary))
         finally:

@@ -31,7 +31,7 @@ def protect_plan(submission: Submission, plan: Plan) -> None:
 
 def _check_not_removed(submission: Submission, plan: Plan) -> None:
     keys = {run.key for run in plan.runs}
-    if any(new.whole or not keys.isdisjoint(new.keys) for new in submission.retired.refresh()):
+    if any(new.whole or not keys.isdisjoint(new.keys) for new in submission.removed_runs.refresh()):
         raise Refused(
             f"`cloudrl rm` removed runs of '{submission.reader.records.name}' meanwhile, so these "
             "were not started. Submit again to start them over."
@@ -41,9 +41,9 @@ def _check_not_removed(submission: Submission, plan: Plan) -> None:
 def restore_archives(submission: Submission, plan: Plan) -> None:
     """Stores again any of a stored plan's archives that a `gc` took before it saw the plan."""
     reader, store, needed = submission.reader, submission.reader.records.store, _archives(plan)
-    retired = submission.retired
-    if _has_collected(store, needed, retired.first_listing, retired.listing):
-        _stop_collecting(store, needed, retired.listing)
+    removed_runs = submission.removed_runs
+    if _has_collected(store, needed, removed_runs.first_listing, removed_runs.listing):
+        _stop_collecting(store, needed, removed_runs.listing)
         staged = {each.id: each for each in submission.archives if each.id in needed}
         reader.map(lambda archive: archive.save(store), staged.values())
     submission.archives = [each for each in submission.archives if each.id not in needed]

@@ -108,7 +108,8 @@ class Dispatcher:
         plan = part.plan(submission.request)
         with contextlib.ExitStack() as lock:
             descriptor = lock.enter_context(present(records, plan))
-            self._reader.write_plan(plan)
+            self._reader.records.write_plan(plan)
+            self._reader.remember(plan)
             protect_plan(submission, plan)
             self.plans.append(plan)
             if self._is_cancelled(plan):

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from cloudrl.control.cleanup import read_and_clear_up
 from cloudrl.control.planning.companions import of_path
 from cloudrl.control.submission import Lane, Submission
 from cloudrl.core.records import Run
@@ -14,7 +15,6 @@ from cloudrl.core.store.layout import new_submission_id
 from cloudrl.core.store.paths import remove, scratch_folder
 from cloudrl.core.store.requests import RequestStore
 from cloudrl.spec.snapshot.archive import Archive, snapshot_input
-from cloudrl.state.cleanup import read_and_clear_up
 from cloudrl.state.leases import new_lease
 from cloudrl.state.recent import remember
 

@@ -19,7 +19,7 @@ from cloudrl.spec.snapshot.archive import Archive
 from cloudrl.spec.typed_secrets import by_reference, passing_typed_secrets, plan_by_reference
 from cloudrl.state.cost import Quote
 from cloudrl.state.reader import StateReader
-from cloudrl.state.removed_runs import Retired
+from cloudrl.state.removed_runs import RemovedRuns
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.summary import status_of
@@ -94,7 +94,7 @@ class Submission:
     request: str = ""  # its id, once it is stored
 
     def __post_init__(self) -> None:
-        self.retired = Retired(self.reader.records)  # as it was when the runs were planned
+        self.removed_runs = RemovedRuns.read(self.reader.records)  # as when the runs were planned
 
     @classmethod
     def of(cls, request: RequestRecord, reader: StateReader) -> "Submission":
@@ -115,7 +115,7 @@ class Submission:
 
     def with_free_keys(self, runs: list[Run]) -> list[Run]:
         """Moves runs that `rm` took to their next keys. A search numbers its runs itself."""
-        return runs if self.policy == "search" else [*map(self.retired.unretired, runs)]
+        return runs if self.policy == "search" else [*map(self.removed_runs.with_free_key, runs)]
 
     @property
     def adds_runs(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from cloudrl.control.policies.search.stored_result import search_summary
-from cloudrl.state.pace import readings
+from cloudrl.state.polling import readings
 from cloudrl.state.reader import StateReader
 from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView

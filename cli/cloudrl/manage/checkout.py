@@ -3,9 +3,7 @@
 import itertools
 import json
 import os
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Run, Settings
@@ -17,39 +15,12 @@ from cloudrl.core.store.root import Store
 from cloudrl.manage.draft_folder import filling
 from cloudrl.manage.run_script import run_script
 from cloudrl.spec.labels import select
+from cloudrl.state.checkout import Checkout
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.software import software_of
 
 NOTES = "cloudrl-run"
-
-
-@dataclass(frozen=True)
-class Checkout:
-    """What a run was made from. What was not recorded is None."""
-
-    experiment: str
-    run: str
-    attempt: int  # 0 if it has made none
-    path: str  # of the code
-    script: str  # which runs the command there
-    requirements: str | None
-    command: list[str]
-    env: dict[str, str]
-    secrets: list[str]  # their names
-    commit: str | None
-    uncommitted: list[str] | None
-    image: str | None
-    python: str | None
-    packages: dict[str, str] | None
-    inputs: dict[str, str]  # each one's source, by name
-    mounts: dict[str, str]
-    checkpoint: list[str]  # the files that it started from
-    has_code: bool
-    has_inputs: bool  # whether they and the checkpoint were written too
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def check_out(

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cloudrl.analysis.spreadsheet import write_csv
@@ -21,7 +22,7 @@ from cloudrl.core.store.layout import FILES, LOG, METRICS
 from cloudrl.core.store.manifest import RunFiles, StoredFile
 from cloudrl.core.store.paths import inside, locked, remove, replacing
 from cloudrl.core.store.workspace import Workspace, parent_folders
-from cloudrl.manage.pull_cache import Copies
+from cloudrl.manage.pull_cache import CachedRunFiles
 from cloudrl.spec.labels import SHORT_ID, select
 from cloudrl.spec.names import as_name
 from cloudrl.state.inventory import take_inventory
@@ -43,54 +44,59 @@ _ONE_LARGE_HISTORY = threading.Lock()  # parsed points take many times their byt
 class Pull:
     """A copying of those of the named runs that have made an attempt."""
 
-    def __init__(self, reader: StateReader, names: Sequence[str], folder: Path | None) -> None:
+    def __init__(
+        self,
+        reader: StateReader,
+        views: dict[str, RunView],
+        names: Sequence[str],
+        folder: Path | None,
+    ) -> None:
         self._reader = reader
         self._folder = folder or Path(DEFAULT_FOLDER, reader.name)
-        views = reader.read()
         chosen = select([view.run for view in views.values()], names)
         self.views = [views[run.id] for run in chosen if views[run.id].attempts]
-        self._in_bucket = reader.records.backend.local_path("") is None
-        # One listing serves them all, unless it would be mostly of other runs.
-        lists_all = self._in_bucket and len(self.views) > max(1, len(views) / 10)
-        self._versions = reader.records.file_versions() if lists_all else None
+        # One listing of a bucket serves them all, unless it would be mostly of other runs.
+        self._lists_all = len(self.views) > max(1, len(views) / 10)
         self._abandoned = threading.Event()
 
     def runs(self) -> Generator[RunStatus, None, None]:
         """Yields the runs in order, each once it is in its folder, which is its `path`."""
+        records = self._reader.records
+        is_listed = self._lists_all and not records.backend.local_path("")
+        copy = partial(self._copy, records.file_versions() if is_listed else None)
         try:
             described = zip(self.views, self._reader.details(self.views), strict=True)
-            for status in self._reader.stream(lambda pair: self._copy(*pair), described):
+            for status in self._reader.stream(lambda pair: copy(*pair), described):
                 for warning in status.warnings:
                     log.warning("%s: %s.", Path(status.path).name, warning.rstrip("."))
                 yield status
         finally:
             self._abandoned.set()
 
-    def _copy(self, view: RunView, status: RunStatus) -> RunStatus:
-        target = self._folder / _folder_name(view.run)
+    def _copy(
+        self, listing: dict[str, dict[str, str]] | None, view: RunView, status: RunStatus
+    ) -> RunStatus:
+        records, run = self._reader.records, view.run
+        target, files = self._folder / _folder_name(run), RunFiles(records, run)
         with _writing(target):
-            return self._copy_into(target, view, status)
-
-    def _copy_into(self, target: Path, view: RunView, status: RunStatus) -> RunStatus:
-        records = self._reader.records
-        files = RunFiles(records, view.run)
-        if self._in_bucket:
-            files = Copies(records, view, target, self._versions_of(view.run), self._abandoned)
-        inventory = take_inventory(self._reader, view, files)
-        # What is gone from the store must not wipe out the copy that an earlier pull made.
-        if isinstance(files, Copies):
-            _from_bucket(files, view.attempts, target, inventory.gone)
-        else:
-            _from_folder(files, view.attempts, target, inventory.gone)
-        status = replace(status, warnings=[*status.warnings, *inventory.warnings])
-        with _draft(target, "run.json") as draft:
-            draft.write_text(json.dumps(vars(status), indent=2) + "\n")
+            if not records.backend.local_path(""):
+                versions = (
+                    records.backend.versions(records.run_prefix(run))
+                    if listing is None
+                    else listing.get(run.key, {})
+                )
+                files = CachedRunFiles(records, view, target, versions, self._abandoned)
+                files.load_receipt()
+            inventory = take_inventory(self._reader, view, files)
+            # What is gone from the store must not wipe out the copy that an earlier pull made.
+            if isinstance(files, CachedRunFiles):
+                _from_bucket(files, view.attempts, target, inventory.gone)
+            else:
+                _from_folder(files, view.attempts, target, inventory.gone)
+            status = replace(status, warnings=[*status.warnings, *inventory.warnings])
+            with _draft(target, "run.json") as draft:
+                draft.write_text(json.dumps(vars(status), indent=2) + "\n")
         return replace(status, path=str(target))
-
-    def _versions_of(self, run: Run) -> dict[str, str]:
-        if self._versions is None:
-            return self._reader.records.backend.versions(self._reader.records.run_prefix(run))
-        return self._versions.get(run.key, {})
 
 
 @contextmanager
@@ -119,7 +125,7 @@ def _folder_name(run: Run) -> str:
     return as_name(seed + run.key.replace(run.id, run.id[:SHORT_ID]))
 
 
-def _from_bucket(files: Copies, attempts: int, target: Path, gone: set[str]) -> None:
+def _from_bucket(files: CachedRunFiles, attempts: int, target: Path, gone: set[str]) -> None:
     try:
         if FILES not in gone:
             _download_outputs(files, attempts, target, gone)
@@ -135,10 +141,10 @@ def _from_bucket(files: Copies, attempts: int, target: Path, gone: set[str]) -> 
                 if is_whole:
                     files.remember(name, sources)
     finally:
-        files.save()
+        files.save_receipt()
 
 
-def _download_outputs(files: Copies, attempts: int, target: Path, gone: set[str]) -> None:
+def _download_outputs(files: CachedRunFiles, attempts: int, target: Path, gone: set[str]) -> None:
     def done(name: str) -> None:
         files.remember(name, [stored[name]])
 

@@ -17,7 +17,7 @@ from cloudrl.state.run_view import RunView
 _RECEIPT = ".pulled.json"
 
 
-class Copies(RunFiles):
+class CachedRunFiles(RunFiles):
     """A run's files, with a listing of them in the bucket and a receipt for those in a folder."""
 
     def __init__(
@@ -35,11 +35,13 @@ class Copies(RunFiles):
         self._is_live = view.held
         self._manifests: dict[str, dict[str, StoredFile]] = {}  # by their version
         self._copies: dict[str, Any] = {}
-        # Without a sound receipt, everything is fetched.
+
+    def load_receipt(self) -> None:
+        """Reads what the last pull copied. Without a sound receipt, everything is fetched."""
         with contextlib.suppress(
             FileNotFoundError, ValueError, TypeError, KeyError, AttributeError
         ):
-            receipt = json.loads((folder / _RECEIPT).read_bytes())
+            receipt = json.loads((self._folder / _RECEIPT).read_bytes())
             for version, files in receipt["manifests"].items():
                 self._manifests[version] = {n: decode(StoredFile, f) for n, f in files.items()}
             self._copies = dict(receipt["copies"])
@@ -67,7 +69,7 @@ class Copies(RunFiles):
     def remember(self, name: str, sources: Sequence[StoredFile]) -> None:
         self._copies[name] = self._fingerprint(name, sources)
 
-    def save(self) -> None:
+    def save_receipt(self) -> None:
         receipt = {"manifests": self._manifests, "copies": self._copies}
         (self._folder / _RECEIPT).write_bytes(encode(receipt))
 

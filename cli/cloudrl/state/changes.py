@@ -14,7 +14,7 @@ _PLANS_AT_ONCE = 6
 _CALLS_FOR_A_LOCK = 4
 
 
-class Changes:
+class ChangeDetector:
     """Watches the folders whose names hold the state, and the queues of the open plans in turn."""
 
     def __init__(self, reader: StateReader, backend: FolderBackend) -> None:
@@ -27,17 +27,20 @@ class Changes:
     def quiet_for(self) -> float:
         return time.monotonic() - self._last
 
-    def note(self) -> None:
+    def mark_changed(self) -> None:
         """Has the state read in full for a while."""
         self._last, self._open = time.monotonic(), None
 
-    def in_attempts(self) -> bool:
+    def have_attempts_changed(self) -> bool:
         """Tells whether an attempt has begun or ended since the last look."""
-        return self._in_folder("state")
+        return self._has_folder_changed("state")
 
-    def are_possible(self) -> bool:
+    def may_have_changed(self) -> bool:
         """Tells whether the last reading may be out of date. If so, the caller must read anew."""
-        if self.in_attempts() | self._in_folder("submissions") or self.quiet_for < _SETTLING:
+        if (
+            self.have_attempts_changed() | self._has_folder_changed("submissions")
+            or self.quiet_for < _SETTLING
+        ):
             return True
         if self._open is None:
             marks, plans = self._records.marks(), self._reader.plans
@@ -52,15 +55,15 @@ class Changes:
             self._open.rotate()
             plan, runs, seen = self._open[0]
             if self._look(plan, runs) != seen:
-                self.note()
+                self.mark_changed()
                 return True
         return False
 
-    def _in_folder(self, name: str) -> bool:
+    def _has_folder_changed(self, name: str) -> bool:
         before = self._times.get(name)
         self._times[name] = self._backend.changed(self._records.key(name))
         if has_changed := self._times[name] != before:
-            self.note()
+            self.mark_changed()
         return has_changed
 
     def _look(self, plan: Plan, runs: list[Run]) -> tuple[int | None, Poll]:

@@ -18,13 +18,13 @@ from cloudrl.spec.snapshot.missing import MissingFiles, shows_missing
 from cloudrl.state.full_disk import UNRECORDED, is_unrecorded
 from cloudrl.state.remedies import remedy
 from cloudrl.state.run_view import RunView
-from cloudrl.state.shown import Shown
+from cloudrl.state.secret_filter import SecretFilter
 from cloudrl.state.status import RunStatus
 
 _MOST_JOB_LOGS = 10  # a broken image fails every job alike
 
 
-class Details:
+class RunDescriber:
     """Describes runs. It keeps what cannot change, so that describing again costs little."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Details:
         self._records = records
         self._root = root
         self._missing: dict[str, MissingFiles] = {}
-        self._shown: dict[str, Shown] = {}
+        self._filters: dict[str, SecretFilter] = {}
         self._queue = queue
         self._reports: dict[tuple[str, int], AttemptReport | None] = {}
         self._job_logs: dict[str, list[str]] = {}
@@ -42,25 +42,26 @@ class Details:
         state, job = view.state, view.job
         stored = self.report(view)
         report = stored or AttemptReport(state)
-        is_runners_word = view.settled or (view.begun and stored and stored.state == state)
+        is_from_runner = view.settled or (view.begun and stored and stored.state == state)
         exit_code, reason, lines = report.exit_code, report.reason, report.last_lines
-        if not is_runners_word:
+        if not is_from_runner:
             exit_code, reason = job.exit_code if job else None, self._reason(view)
             lines = self._job_log(view) if state == "failed" else []
             reason = reason and explained(reason, *lines)
         elif state == "failed" and (hint := self._missing_file(view.plan, lines)):
             reason = f"{reason}. {hint}"
         since = job.since if job and state == "pending" else None
+        hidden = self.secret_filter(view.plan).text
         return replace(
             self.brief(view),
             exit_code=exit_code,
-            reason=reason and self._hidden(view.plan, reason),
+            reason=reason and hidden(reason),
             seconds=report.seconds if view.begun else None,
             step=report.step,
             metrics=report.metrics,
-            last_lines=[self._hidden(view.plan, line) for line in lines],
+            last_lines=[hidden(line) for line in lines],
             checkpoints=report.checkpoints,
-            warnings=[self._hidden(view.plan, each) for each in report.warnings],
+            warnings=[hidden(each) for each in report.warnings],
             usage=report.usage if view.begun else {},
             requested=_requested(view.plan.settings),
             steps_per_second=report.steps_per_second if state == "running" else None,
@@ -69,6 +70,7 @@ class Details:
         )
 
     def brief(self, view: RunView) -> RunStatus:
+        """Describes a run by its state alone, without reading anything."""
         run = view.run
         return RunStatus(
             *(run.id, run.seed, run.params, run.argv(), view.state, view.attempts),
@@ -87,6 +89,7 @@ class Details:
         )
 
     def report(self, view: RunView) -> AttemptReport | None:
+        """Returns the report of a run's latest attempt, which is read once if that has ended."""
         if view.mark is None:
             return None
         key = (view.run.key, view.attempts)
@@ -100,10 +103,10 @@ class Details:
             self._reports[key] = report
         return report
 
-    def _hidden(self, plan: Plan, text: str) -> str:
-        if plan.id not in self._shown:
-            self._shown[plan.id] = Shown(plan.settings)
-        return self._shown[plan.id].text(text)
+    def secret_filter(self, plan: Plan) -> SecretFilter:
+        if plan.id not in self._filters:
+            self._filters[plan.id] = SecretFilter(plan.settings)
+        return self._filters[plan.id]
 
     def _missing_file(self, plan: Plan, lines: list[str]) -> str | None:
         """Gives the fix, if the run failed for want of something that the project has."""

@@ -1,9 +1,5 @@
 """Tells which runs a full disk has left without an outcome of their own."""
 
-import contextlib
-from collections.abc import Iterable
-
-from cloudrl.core.errors import CloudrlError
 from cloudrl.core.store import unrecorded
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.root import Damaged
@@ -29,14 +25,3 @@ def lacked_room(records: ExperimentStore, view: RunView) -> bool:
     except Damaged:  # which its status tells
         return False
     return bool(report and report.full_disk)
-
-
-def record_outcomes(records: ExperimentStore, views: Iterable[RunView]) -> bool:
-    """Records those that wait for room, if there is room now. Returns whether any waited."""
-    waiting = [view for view in views if is_unrecorded(records, view)]
-    for view in waiting:
-        from cloudrl.compute.queues.unrecorded import record_outcome  # the runner is slow to import
-
-        with contextlib.suppress(CloudrlError):  # its status names `resume`, which tells why
-            record_outcome(records, view.plan, view.run, view.attempts)
-    return bool(waiting)

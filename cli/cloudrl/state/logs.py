@@ -4,26 +4,27 @@ import itertools
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
-from cloudrl.core.records import Plan, Run
+from cloudrl.core.records import Run
 from cloudrl.core.store.layout import LOG
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.spec.labels import select
-from cloudrl.state.pace import readings
+from cloudrl.state.polling import readings
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
-from cloudrl.state.shown import Shown
 
 _RUNS_AHEAD = 32
 _HEAD = 2**19
 
 
-class Logs:
-    def __init__(self, reader: StateReader, names: Sequence[str]) -> None:
-        self._reader = reader
-        self._first_reading = reader.read()
-        self.runs = select([view.run for view in self._first_reading.values()], names)
+class LogReader:
+    """Reads the logs of the named runs among `views`, with their secrets hidden."""
+
+    def __init__(
+        self, reader: StateReader, views: dict[str, RunView], names: Sequence[str]
+    ) -> None:
+        self._reader, self._first_reading = reader, views
+        self.runs = select([view.run for view in views.values()], names)
         self._positions: dict[str, tuple[int, int]] = {}  # the attempt, and the bytes read of it
-        self._shown: dict[str, Shown] = {}
 
     def read(self, follow: bool = False) -> Iterator[tuple[Run, bytes]]:
         """With `follow`, until the runs have ended."""
@@ -33,18 +34,13 @@ class Logs:
             heads = self._reader.stream(self._head, views, _RUNS_AHEAD)
             for view, head in zip(views, heads, strict=True):
                 rest = self._new_output(view) if len(head) >= _HEAD else ()
-                chunks = self._shown_for(view.plan).chunks(itertools.chain([head], rest))
+                chunks = self._reader.secret_filter(view.plan).chunks(itertools.chain([head], rest))
                 yield from ((view.run, chunk) for chunk in chunks)
                 if not (follow and view.held):
-                    yield from ((view.run, line) for line in self._queues_account(view))
+                    yield from ((view.run, line) for line in self._queue_log(view))
             unfinished = [view.run for view in views if view.held]
             if not (follow and unfinished):
                 return
-
-    def _shown_for(self, plan: Plan) -> Shown:
-        if plan.id not in self._shown:
-            self._shown[plan.id] = Shown(plan.settings)
-        return self._shown[plan.id]
 
     def _head(self, view: RunView) -> bytes:
         """Reads the start of what is new ahead of its turn, and leaves no download open."""
@@ -67,7 +63,7 @@ class Logs:
                 self._positions[view.run.key] = (attempt, offset)
                 yield f"\n[cloudrl] attempt {attempt}\n".encode()
 
-    def _queues_account(self, view: RunView) -> Iterator[bytes]:
+    def _queue_log(self, view: RunView) -> Iterator[bytes]:
         """Where the runner never started or never finished, the queue knows more."""
         if view.settled or view.state == "running":
             return

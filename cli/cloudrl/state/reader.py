@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cloudrl.compute.queues.base import Poll, Queue
 from cloudrl.compute.queues.registry import open_queue
-from cloudrl.core.records import AttemptReport, JobState, Mark, Plan, Run, decode
+from cloudrl.core.records import JobState, Mark, Plan, Run, decode
 from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore, Markers
 from cloudrl.core.store.root import Damaged
 from cloudrl.spec.stored_params import with_typed_params
 from cloudrl.spec.typed_secrets import TypedSecrets, plan_by_reference
-from cloudrl.state.details import Details
-from cloudrl.state.removed_runs import Retired
+from cloudrl.state.details import RunDescriber
+from cloudrl.state.removed_runs import RemovedRuns
 from cloudrl.state.resets import archive_name, archive_numbers
 from cloudrl.state.run_view import RunView, is_settled
 from cloudrl.state.status import RunStatus
@@ -47,10 +47,12 @@ class StateReader:
         self._unclosed: list[tuple[Plan, Poll]] = []
         self._plans: dict[str, Plan | None] = {}
         self._labels_read: set[str] = set()
-        self._retired: tuple[object, Retired] | None = None  # with the traces of `rm` back then
+        self._removed: tuple[object, RemovedRuns] | None = None  # with the traces of `rm` back then
         self._ended: dict[str, Poll] = {}
         self._queues: dict[str, Queue] = {}
-        self._details = Details(records, root, self.queue)
+        self._describer = RunDescriber(records, root, self.queue)
+        self.report, self.brief = self._describer.report, self._describer.brief
+        self.secret_filter = self._describer.secret_filter
 
     @property
     def name(self) -> str:
@@ -69,8 +71,8 @@ class StateReader:
         """The plans as of the last `read`, oldest first."""
         return [plan for _, plan in sorted(self._plans.items()) if plan]
 
-    def write_plan(self, plan: Plan) -> None:
-        self.records.write_plan(plan)
+    def remember(self, plan: Plan) -> None:
+        """Takes a plan that the caller has just stored, so that it need not be read back."""
         self._plans[plan.id] = plan
 
     def has_ended(self, plan: Plan) -> bool:
@@ -126,7 +128,10 @@ class StateReader:
 
     def next_archive(self) -> str:
         """Names the archive that a reset would make, as of the last `read`."""
-        numbers = [*self.archive_numbers.values(), *Retired(self.records).archives.values()]
+        numbers = [
+            *self.archive_numbers.values(),
+            *RemovedRuns.read(self.records).archives.values(),
+        ]
         return archive_name(self.records.name, max(numbers, default=0) + 1)
 
     def _number_archives(self, plans: list[Plan], markers: dict[str, Markers]) -> dict[str, int]:
@@ -134,29 +139,21 @@ class StateReader:
             return {}
         marked = {id_: each.removed for id_, each in markers.items() if each.removed}
         traces = marked, self._plans.keys() - markers.keys()  # each `rm` changes one or the other
-        if not self._retired or self._retired[0] != traces:
-            self._retired = traces, Retired(self.records)
-        retired = self._retired[1]
+        if not self._removed or self._removed[0] != traces:
+            self._removed = traces, RemovedRuns.read(self.records)
+        removed = self._removed[1]
 
         def as_submitted(plan: Plan) -> Plan:
             """Leaves out the runs of a plan that was withdrawn, which replaced none."""
             hides = markers[plan.id].hides
-            runs = [run for run in plan.runs if run.key in retired.keys or not hides(run.key)]
+            runs = [run for run in plan.runs if run.key in removed.keys or not hides(run.key)]
             return replace(plan, runs=runs)
 
-        return archive_numbers(map(as_submitted, plans), retired.archives, retired.times)
+        return archive_numbers(map(as_submitted, plans), removed.archives, removed.times)
 
     def details(self, views: Iterable[RunView]) -> list[RunStatus]:
         """Describes runs in full, at a read for each."""
-        return self.map(self._details.of, views)
-
-    def report(self, view: RunView) -> AttemptReport | None:
-        """Returns the report of a run's latest attempt, which is read once if that has ended."""
-        return self._details.report(view)
-
-    def brief(self, view: RunView) -> RunStatus:
-        """Describes a run by its state alone, at no read."""
-        return self._details.brief(view)
+        return self.map(self._describer.of, views)
 
     def _load_plans(self, markers: dict[str, Markers]) -> list[Plan]:
         def load(submission: str) -> None:

@@ -6,7 +6,6 @@ notice each other: each writes first, and then looks for what the other has writ
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -20,7 +19,7 @@ GC_FLAG = "_gc.{}.json"  # announces any archive, on a disk too full for a list 
 
 
 @dataclass(frozen=True)
-class Retirement:
+class RemovalRecord:
     """One use of `rm`."""
 
     keys: list[str]
@@ -29,34 +28,40 @@ class Retirement:
     archives: dict[str, int] = field(default_factory=dict)
 
 
-class Retired:
+class RemovedRuns:
     """An experiment's retired keys, as of when this was made or last refreshed."""
 
     def __init__(self, records: ExperimentStore) -> None:
         self._records, self._store = records, records.store
-        self._prefix = hashlib.sha256(records.key().encode()).hexdigest()[:16] + "."
+        self._prefix = _prefix(records)
         self.listing: set[str] = set()  # of the whole folder
         self.keys: set[str] = set()
-        self.times: dict[str, str] = {}  # when each key was retired, to compare with a plan's id
+        self.times: dict[str, str] = {}  # when each key was removed, to compare with a plan's id
         self.archives: dict[str, int] = {}
-        if not self._store.is_unused:
-            self.refresh()
-        self.first_listing = self.listing
+        self.first_listing: set[str] = set()
 
-    def refresh(self) -> list[Retirement]:
+    @classmethod
+    def read(cls, records: ExperimentStore) -> "RemovedRuns":
+        removed = cls(records)
+        if not records.store.is_unused:
+            removed.refresh()
+            removed.first_listing = removed.listing
+        return removed
+
+    def refresh(self) -> list[RemovalRecord]:
         """Returns the retirements that are new."""
         unrecorded = self._unrecorded() - self.keys  # first: a marker goes only once recorded
         listing = set(self._store.backend.keys(FOLDER))
         names = (name for name in listing - self.listing if name.startswith(self._prefix))
         new = []
         for name in sorted(names):
-            if record := self._store.read(f"{FOLDER}/{name}", partial(decode, Retirement)):
+            if record := self._store.read(f"{FOLDER}/{name}", partial(decode, RemovalRecord)):
                 new.append(record)
                 time = name.removeprefix(self._prefix)
                 self.times = dict.fromkeys(record.keys, time) | self.times
                 self.archives = record.archives | self.archives
         if unrecorded:  # which do not say how much more is to go
-            new.append(Retirement(sorted(unrecorded), whole=True))
+            new.append(RemovalRecord(sorted(unrecorded), whole=True))
         self.listing = listing
         self.keys.update(*(each.keys for each in new))
         return new
@@ -66,13 +71,7 @@ class Retired:
         markers = self._records.submissions() if self._store.backend.local_path("") else {}
         return {key for each in markers.values() for key in each.removed - each.cancelled}
 
-    def add(self, keys: Iterable[str], whole: bool, archives: Mapping[str, int]) -> str:
-        """Retires keys, and returns the key of the record."""
-        record = f"{FOLDER}/{self._prefix}{new_submission_id()}.json"
-        self._store.write(record, Retirement(sorted(keys), whole, dict(archives)))
-        return record
-
-    def unretired(self, run: Run) -> Run:
+    def with_free_key(self, run: Run) -> Run:
         """Gives the run as it is, or from its start under the next key that is free."""
         while run.key in self.keys:
             run = replace(run, generation=run.generation + 1, after=0)
@@ -82,3 +81,12 @@ class Retired:
         """Gives a generation in which no run is retired."""
         numbers = (key.partition("-")[2] or "0" for key in self.keys)
         return max((int(number) + 1 for number in numbers if number.isdecimal()), default=0)
+
+
+def new_record_key(records: ExperimentStore) -> str:
+    """Returns the key under which `rm` stores its next RemovalRecord for this experiment."""
+    return f"{FOLDER}/{_prefix(records)}{new_submission_id()}.json"
+
+
+def _prefix(records: ExperimentStore) -> str:
+    return hashlib.sha256(records.key().encode()).hexdigest()[:16] + "."

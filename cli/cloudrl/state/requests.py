@@ -10,7 +10,7 @@ from cloudrl.core.store.requests import PolicyName, RequestRecord, RequestStore,
 from cloudrl.core.store.root import Damaged
 from cloudrl.state.leases import has_expired, is_live
 from cloudrl.state.reader import StateReader
-from cloudrl.state.removed_runs import Retired
+from cloudrl.state.removed_runs import RemovedRuns
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RequestStatus
 
@@ -97,5 +97,5 @@ class Requests:
                     if run.id not in views or views[run.id].run.generation < run.generation:
                         is_cancelled = not markers.cancelled.isdisjoint((run.id, EVERY_RUN))
                         unplanned[run.id] = RunView(run, lane, 0, None, None, True, is_cancelled)
-        removed = Retired(self._reader.records).keys if unplanned else set()
+        removed = RemovedRuns.read(self._reader.records).keys if unplanned else set()
         return {**views, **{k: v for k, v in unplanned.items() if v.run.key not in removed}}

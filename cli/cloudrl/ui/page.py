@@ -9,11 +9,10 @@ from cloudrl.analysis.curves import curves, profile_curves
 from cloudrl.analysis.number_text import number
 from cloudrl.analysis.report import Report
 from cloudrl.spec.labels import SHORT_ID
-from cloudrl.ui import charts
+from cloudrl.ui import charts, search_text
+from cloudrl.ui.run_text import clock, state_and_reason
 from cloudrl.ui.scatters import scatters
-from cloudrl.ui.terminal import search, tables
-from cloudrl.ui.terminal.tables import clock
-from cloudrl.ui.terminal.usage import time_left
+from cloudrl.ui.usage import time_left
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -41,5 +40,7 @@ def _environment() -> "Environment":
     environment.filters.update(clock=clock, number=number, quote=shlex.quote, time_left=time_left)
     environment.globals.update(charts=charts, verdicts=verdicts, SHORT_ID=SHORT_ID)
     environment.globals.update(curves=curves, profile_curves=profile_curves)
-    environment.globals.update(search=search, scatters=scatters, tables=tables)
+    environment.globals.update(
+        search=search_text, scatters=scatters, state_and_reason=state_and_reason
+    )
     return environment

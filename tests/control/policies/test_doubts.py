@@ -8,7 +8,7 @@ from cloudrl.control.policies.search.history import Facts, History, Key, Outcome
 from cloudrl.control.policies.search.proposer import Proposer
 from cloudrl.control.policies.search.strategy import Design, Strategy
 from cloudrl.core.pruning import value_at
-from cloudrl.ui.terminal.search import outcome
+from cloudrl.ui.search_text import outcome
 
 BATCHES = [16, 64, 128, 256, 512]
 

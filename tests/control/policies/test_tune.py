@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import cloudrl
-from cloudrl.ui.terminal.search import outcome
+from cloudrl.ui.search_text import outcome
 
 pytestmark = pytest.mark.slow
 

@@ -280,7 +280,7 @@ def test_a_run_that_is_removed_and_submitted_again_between_readings_is_new(study
     study.script('log(step=1, episodic_return=float(os.environ["LEVEL"]))')
     monkeypatch.setenv("LEVEL", "1")
     cloudrl.submit(seeds=1)
-    watching = watcher.Watcher(
+    watching = watcher.Watcher.open(
         [Locator(None, None, None, None).open_to_read(None)], ReportSettings(), ()
     )
     watching.update()
@@ -290,7 +290,7 @@ def test_a_run_that_is_removed_and_submitted_again_between_readings_is_new(study
 
     watching.update()
 
-    (run,) = watching.scene.runs.values()
+    (run,) = watching.dashboard.runs.values()
     assert run.status.metrics == {"episodic_return": 2}
-    assert list(watching.scene.results.scores.values()) == [2]
+    assert list(watching.dashboard.results.scores.values()) == [2]
     watching.close()

@@ -128,7 +128,7 @@ class AddSeeds(Policy):
             return {}
         settings, reader = ReportSettings(**self._settings.scoring), self._submission.reader
         try:
-            report = Study({reader: views}, settings).report()
+            report = Study.read({reader: views}, settings).report()
         except Refused as error:
             raise CloudrlError(f"No seeds can be added. {error}") from error
         configuration = {view.run.id: view.run.configuration for view in views}

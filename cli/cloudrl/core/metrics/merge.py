@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cloudrl.core.metrics.placement import Witnesses, placed
+from cloudrl.core.metrics.placement import ReadAll, placed
 from cloudrl.core.metrics.points import Point, Segment
 from cloudrl.core.metrics.writers import is_named, logs_of
 
@@ -17,7 +17,7 @@ def merged(segments: Iterable[Segment]) -> dict[str, dict[str, list[Point]]]:
 
 
 def placements(
-    segments: Iterable[Segment], witnesses: Witnesses
+    segments: Iterable[Segment], read_all: ReadAll
 ) -> dict[str, dict[str, list[list[Point]]]]:
     """Like `merged`, but gives each metric as `placed` does."""
     tags: dict[str, dict[int, dict[str, list[Point]]]] = {}
@@ -27,7 +27,7 @@ def placements(
     return {
         tag: {
             name: [
-                curve if name == tag else _named(name, curve) for curve in placed(logs, witnesses)
+                curve if name == tag else _named(name, curve) for curve in placed(logs, read_all)
             ]
             for name, logs in _over_attempts(tag, attempts).items()
         }

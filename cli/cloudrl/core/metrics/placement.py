@@ -18,7 +18,7 @@ from cloudrl.core.metrics.extents import (
 from cloudrl.core.metrics.files import MONITOR, family_of, format_of
 from cloudrl.core.metrics.points import Counted, Point, Recounted, Segment
 
-Witnesses = Callable[[], Iterable[Segment]]  # all of a run's points, read only if they are needed
+ReadAll = Callable[[], Iterable[Segment]]  # all of a run's points, read only if they are needed
 
 _SAME_LENGTH = 0.1
 
@@ -31,7 +31,7 @@ class _Start(NamedTuple):
     latest: int | None = None
 
 
-def placed(logs: Sequence[Segment], witnesses: Witnesses = tuple) -> list[list[Point]]:
+def placed(logs: Sequence[Segment], read_all: ReadAll = tuple) -> list[list[Point]]:
     """Joins logs, each of which replaces those before it from its first step on.
 
     Returns the likely curve and, if its steps are uncertain, the earliest and the latest.
@@ -42,7 +42,7 @@ def placed(logs: Sequence[Segment], witnesses: Witnesses = tuple) -> list[list[P
         is_counted, starts = isinstance(extent.last, Counted), None
         origin = _origin(before, log) if is_counted else 0
         if is_counted or starts_again(so_far, extent):
-            starts = _start(so_far, before, log, origin, witnesses)
+            starts = _start(so_far, before, log, origin, read_all)
         # Of two files that merely meet at a step, neither redid it.
         is_other = log.attempt == before.attempt and family_of(log.writer) != family_of(before[1])
         is_other &= extent.first.step >= before.points[-1].step
@@ -76,9 +76,7 @@ def _origin(before: Segment, log: Segment) -> int:
     return min(last, first - 1) if log.writer == before.writer and is_higher else 0
 
 
-def _start(
-    so_far: Extent, before: Segment, log: Segment, origin: int, witnesses: Witnesses
-) -> _Start:
+def _start(so_far: Extent, before: Segment, log: Segment, origin: int, read_all: ReadAll) -> _Start:
     extent, is_retry = Extent.of(log.points), log.attempt != before.attempt
     began, again = ([point.value for point in each.head] for each in (so_far, extent))
     if began == again and len(set(began)) > 2:  # a seeded script repeats itself
@@ -87,17 +85,19 @@ def _start(
         return _Start(0, 0, 0)
     is_trained = looks_trained(so_far, extent)
     if not isinstance(extent.last, Counted):
-        # Stable-Baselines3 counts from 0 after a reload, unless it is told not to.
+        # Stable-Baselines3 counts from 0 after a reload, unless it is inferred not to.
         if is_trained:
             return _Start(0 if is_retry else None)
         return _Start(0) if may_be_trained(so_far, extent) else _Start(0, 0, 0)
-    told = _told(before, log, origin, witnesses()) if is_retry else None
-    if told and told.likely:
-        return told
-    return _Start(None if is_trained or (origin and not told) else 0)
+    inferred = _start_by_other_logs(before, log, origin, read_all()) if is_retry else None
+    if inferred and inferred.likely:
+        return inferred
+    return _Start(None if is_trained or (origin and not inferred) else 0)
 
 
-def _told(before: Segment, log: Segment, origin: int, others: Iterable[Segment]) -> _Start | None:
+def _start_by_other_logs(
+    before: Segment, log: Segment, origin: int, others: Iterable[Segment]
+) -> _Start | None:
     """Finds where an attempt began by the logs in it that have steps."""
     logs: dict[tuple[str, str], dict[int, list[Point]]] = {}
     for attempt, writer, points in others:

@@ -22,9 +22,9 @@ from cloudrl.core.store.layout import SUBMISSION_ID, new_submission_id
 from cloudrl.core.store.root import Store
 from cloudrl.manage.deletion.consent import Consent, get_consent
 from cloudrl.manage.deletion.full_disk import has_room_for, set_flag
-from cloudrl.manage.deletion.own_files import OWN_DRAFT, is_own_archive
+from cloudrl.manage.deletion.ownership import DRAFT_NAME, is_cloudrl_archive
 from cloudrl.manage.deletion.references import ARCHIVE, READS_AT_ONCE, archives_in_use
-from cloudrl.state.freed import Garbage, in_units
+from cloudrl.state.deletion_summary import Garbage, in_units
 from cloudrl.state.removed_runs import FOLDER, GC_FLAG, GC_PREFIX
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def _survey(store: Store, older_than: float) -> tuple[Garbage, Files]:
     """Finds what may be deleted."""
 
     def is_own(name: str) -> bool:
-        return bool(OWN_DRAFT.fullmatch(name)) or is_own_archive(store, name)
+        return bool(DRAFT_NAME.fullmatch(name)) or is_cloudrl_archive(store, name)
 
     found = _unused(store)
     with ThreadPoolExecutor(READS_AT_ONCE) as pool:
@@ -79,7 +79,7 @@ def _unused(store: Store) -> Files:
     unused: Files = {}
     for entry in store.backend.entries(OBJECTS):
         name, _, kind = entry.key.partition(".")
-        if OWN_DRAFT.fullmatch(entry.key) and time.time() - entry.written > _LONGEST_PAUSE:
+        if DRAFT_NAME.fullmatch(entry.key) and time.time() - entry.written > _LONGEST_PAUSE:
             unused[entry.key] = [entry]
         elif ARCHIVE.fullmatch(name) and kind in ("json", "tar") and name not in in_use:
             unused.setdefault(name, []).append(entry)
@@ -98,7 +98,7 @@ def _size(found: Files) -> int:
 def _sweep(store: Store, agreed: Garbage, files: Files, older_than: float) -> Garbage:
     """Deletes what was agreed to and is still unused. Returns what it deleted."""
     backend = store.backend
-    deleted = [name for name in files if OWN_DRAFT.fullmatch(name)]  # which no plan can name
+    deleted = [name for name in files if DRAFT_NAME.fullmatch(name)]  # which no plan can name
     backend.delete(map(object_key, deleted))
     left = [name for name in agreed.objects if ARCHIVE.fullmatch(name)]
     while left:

@@ -14,21 +14,27 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
+from cloudrl.control.cleanup import clear_up, read_and_clear_up
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.records import Plan, Run
-from cloudrl.core.store.layout import EVERY_RUN, REMOVED, SUBMISSION_ID
+from cloudrl.core.store.layout import EVERY_RUN, REMOVED, SUBMISSION_ID, ExperimentStore, Markers
 from cloudrl.manage.deletion.consent import Consent, get_consent
 from cloudrl.manage.deletion.dependents import dependents
-from cloudrl.manage.deletion.full_disk import has_room_for
-from cloudrl.manage.deletion.making_room import make_room
-from cloudrl.manage.deletion.own_files import FOLDERS, linked_experiment, list_files, own_files
+from cloudrl.manage.deletion.full_disk import has_room_for, make_room
+from cloudrl.manage.deletion.ownership import (
+    FOLDERS,
+    Listing,
+    linked_experiment,
+    list_files,
+    written_by_cloudrl,
+)
 from cloudrl.spec.labels import select
-from cloudrl.state.cleanup import clear_up, read_and_clear_up
-from cloudrl.state.freed import Removal, counted, in_units
+from cloudrl.state.deletion_summary import Removal, counted, in_units
 from cloudrl.state.owners import current_owner
 from cloudrl.state.reader import StateReader
-from cloudrl.state.removed_runs import FOLDER, Retired
+from cloudrl.state.removed_runs import FOLDER, RemovalRecord, RemovedRuns, new_record_key
 from cloudrl.state.requests import Requests
+from cloudrl.state.run_view import RunView
 
 log = logging.getLogger(__name__)
 
@@ -40,39 +46,30 @@ class Remover:
     """Works out what would go, and refuses what must not. Only `remove` changes the store."""
 
     def __init__(
-        self,
-        reader: StateReader,
-        names: Sequence[str],
-        only_archived: bool,
-        owners: Collection[str],
+        self, reader: StateReader, views: dict[str, RunView], markers: dict[str, Markers]
     ) -> None:
         self._reader, self._records = reader, reader.records
-        self._check_links()
-        listing = list_files(self._records)  # first: a file is only ever written after its plan
-        self._views = reader.read()
-        self._markers = self._records.submissions()
-        self._plans = [plan for plan in reader.plans if plan.id in self._markers]
-        unread = self._markers.keys() - {plan.id for plan in self._plans}
-        for id_ in filter(SUBMISSION_ID.fullmatch, unread):
-            self._records.plan(id_)  # which says how it is damaged
-            raise self._submitted_to()
-        self._stored = own_files(self._records, listing, self._plans)
-        self._check_exists()
-        self._shown = {
-            run.key: (run, plan) for plan in self._plans for run in self._still_in(plan)
-        }  # by key, with the last plan that asked for it
-        with_files = self._stored["runs"].keys() | self._stored["state"].keys() - {""}
-        self._leftovers = with_files - self._shown.keys()  # of a removal that was killed
-        self._current = {view.run.key for view in self._views.values()}
-        self._keys = self._choose(names, only_archived)
-        self._is_whole = self._shown.keys() <= self._keys
-        if self._is_whole:
-            self._keys |= self._leftovers
-        self._emptied = list(filter(self._is_emptied, self._plans))
-        self._check_not_live()
-        self._check_owners({None, current_owner(reader.root), *owners})
-        self._check_policy()
-        self._stranded = self._check_dependents()
+        self._views, self._markers = views, markers
+        self._plans = [plan for plan in reader.plans if plan.id in markers]
+        # By key, each run that still shows, with the last plan that asked for it.
+        self._shown = {run.key: (run, plan) for plan in self._plans for run in self._still_in(plan)}
+        self._current = {view.run.key for view in views.values()}
+        self._stranded = ""  # sentences on the runs that could not resume afterwards
+
+    @classmethod
+    def prepare(
+        cls, reader: StateReader, names: Sequence[str], only_archived: bool, owners: Collection[str]
+    ) -> "Remover":
+        """Reads the store and chooses the runs. Raises Refused if they must not be removed."""
+        _check_links(reader.records)
+        listing = list_files(reader.records)  # first: a file is only ever written after its plan
+        remover = cls(reader, reader.read(), reader.records.submissions())
+        remover._select(listing, names, only_archived)
+        remover._check_not_live()
+        remover._check_owners({None, current_owner(reader.root), *owners})
+        remover._check_policy()
+        remover._stranded = remover._check_dependents()
+        return remover
 
     def preview(self) -> Removal:
         records, plans = self._records, {plan.id for plan in self._emptied}
@@ -105,6 +102,21 @@ class Remover:
 
     # What would go
 
+    def _select(self, listing: Listing, names: Sequence[str], only_archived: bool) -> None:
+        unread = self._markers.keys() - {plan.id for plan in self._plans}
+        for id_ in filter(SUBMISSION_ID.fullmatch, unread):
+            self._records.plan(id_)  # which says how it is damaged
+            raise self._submitted_to()
+        self._stored = written_by_cloudrl(self._records, listing, self._plans)
+        self._check_exists()
+        with_files = self._stored["runs"].keys() | self._stored["state"].keys() - {""}
+        self._leftovers = with_files - self._shown.keys()  # of a removal that was killed
+        self._keys = self._choose(names, only_archived)
+        self._is_whole = self._shown.keys() <= self._keys
+        if self._is_whole:
+            self._keys |= self._leftovers
+        self._emptied = list(filter(self._is_emptied, self._plans))
+
     def _still_in(self, plan: Plan) -> list[Run]:
         return [run for run in plan.runs if not self._markers[plan.id].hides(run.key)]
 
@@ -128,19 +140,12 @@ class Remover:
 
     # What must not
 
-    def _check_links(self) -> None:
-        if other := linked_experiment(self._records):
-            where = ["--store", str(other.parents[1]), "--project", other.parent.name]
-            raise Refused(
-                f"A link leads from '{self._records.name}' into the experiment at {other}, so "
-                "nothing was removed. Delete the link, or remove that experiment with "
-                f"`{shlex.join(['cloudrl', 'rm', other.name, *where])}`."
-            )
-
     def _check_exists(self) -> None:
         """Refuses a folder that is no experiment. A removal that was killed may leave one empty."""
         records = self._records
-        if not any(self._stored.values()) and (self._has_files() or not Retired(records).keys):
+        if not any(self._stored.values()) and (
+            self._has_files() or not RemovedRuns.read(records).keys
+        ):
             raise Refused(
                 f"There is no experiment '{records.name}': cloudrl wrote nothing that is in "
                 f"{records.backend.url(records.key())}."
@@ -211,7 +216,8 @@ class Remover:
         """Retires the keys and hides their runs, unless a plan has asked for one of them since."""
         records, planned = self._records, {run.key for plan in self._plans for run in plan.runs}
         archives = {key: n for key, n in self._reader.archive_numbers.items() if key in planned}
-        record = Retired(records).add(self._keys, self._is_whole, archives)
+        record = new_record_key(records)
+        records.store.write(record, RemovalRecord(sorted(self._keys), self._is_whole, archives))
         try:
             self._check_no_new_plan()
         except Refused:
@@ -301,4 +307,14 @@ class Remover:
         ends = (f"/{REMOVED}{EVERY_RUN}", f"/cancel-{EVERY_RUN}", "/closed.json")
         return any(entry.key.endswith(ends) for entry in entries) or all(
             time.time() - entry.written > _LONGEST_START for entry in entries
+        )
+
+
+def _check_links(records: ExperimentStore) -> None:
+    if other := linked_experiment(records):
+        where = ["--store", str(other.parents[1]), "--project", other.parent.name]
+        raise Refused(
+            f"A link leads from '{records.name}' into the experiment at {other}, so "
+            "nothing was removed. Delete the link, or remove that experiment with "
+            f"`{shlex.join(['cloudrl', 'rm', other.name, *where])}`."
         )

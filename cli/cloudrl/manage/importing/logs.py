@@ -15,34 +15,34 @@ _CHUNK = 2**20
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedLogs:
     metrics: bytes  # as an attempt records them
     report: AttemptReport
 
 
-class Logs:
+class RunLogs:
     """A run's folder, or the one file that is the whole run."""
 
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.names: list[str] = []  # of the files that may hold metrics
         self.skipped: list[str] = []  # what `read` could not, and why
-        self._patterns = settings.metrics_pattern
+        self._folder, self._patterns = folder, settings.metrics_pattern
         self._links: list[str] = []  # to folders, which may well be other runs'
-        files: list[Path] = []
+        self._reader = MetricReader(str(folder), self.skipped.append, settings)
+
+    @classmethod
+    def find(cls, path: Path, settings: Settings) -> "RunLogs":
+        """Lists the logs in a run's folder, or takes one file as the whole run."""
         if path.is_dir():
-            self._folder = path
+            logs, files = cls(path, settings), list[str]()
             for top, folders, names in os.walk(path):
-                files += (Path(top, name) for name in names)
+                files += (str(Path(top, name).relative_to(path)) for name in names)
                 links = filter(Path.is_symlink, (Path(top, name) for name in folders))
-                self._links += (str(link.relative_to(path)) for link in links)
+                logs._links += (str(link.relative_to(path)) for link in links)
         else:
-            self._folder, files, settings = (
-                path.parent,
-                [path],
-                replace(settings, metrics_file=["*"]),
-            )
-        self._reader = MetricReader(str(self._folder), self.skipped.append, settings)
-        relative = (str(file.relative_to(self._folder)) for file in files)
-        self.names = sorted(filter(self._reader.wants, relative))
+            logs, files = cls(path.parent, replace(settings, metrics_file=["*"])), [path.name]
+        logs.names = sorted(filter(logs._reader.wants, files))
+        return logs
 
     def fingerprint(self, *labels: object) -> str:
         """Hashes what the files hold and how they are read, whatever their place."""
@@ -53,7 +53,7 @@ class Logs:
                     digest.update(chunk)
         return digest.hexdigest()[:32]
 
-    def read(self) -> Reading | None:
+    def read(self) -> ParsedLogs | None:
         """Reads every point. None if there is none."""
         began, last_values, lines, times = time.time(), LastValues(None), [], []
         for writer, points in self._reader.read(self.names, final=True):
@@ -72,4 +72,4 @@ class Logs:
         seconds, secondary = round(max(times) - min(times), 3), last_values.secondary
         report = AttemptReport("succeeded", seconds, step, metrics, secondary=secondary)
         report = replace(report, stepless=last_values.stepless, warnings=self.skipped)
-        return Reading(b"".join(lines), report)
+        return ParsedLogs(b"".join(lines), report)

@@ -14,9 +14,9 @@ from cloudrl.core.metrics.files import no_metric_note
 from cloudrl.core.records import Plan, Run, Settings
 from cloudrl.core.store.layout import LOG, METRICS, ExperimentStore, new_submission_id
 from cloudrl.core.store.manifest import RunFiles, StoredFile
-from cloudrl.manage.importing.earlier import Earlier
-from cloudrl.manage.importing.logs import Logs, Reading
+from cloudrl.manage.importing.logs import ParsedLogs, RunLogs
 from cloudrl.manage.importing.paths import SEED, find
+from cloudrl.manage.importing.previous import PreviousImports, import_mark
 from cloudrl.spec.identity import run_id
 from cloudrl.spec.labels import VARIANT
 from cloudrl.spec.values import as_numbers, scalar
@@ -37,26 +37,28 @@ def import_logs(reader: StateReader, patterns: Sequence[str], settings: Settings
             f"'{records.name}' has runs that were submitted. Import under another name; "
             f"`cloudrl report {records.name} OTHER` compares the two."
         )
-    fits = _less_companions(_matches(patterns), settings)
+    fits = _without_companions(_matches(patterns), settings)
     places = {path: _place(path, reader.root) for path in fits}
     attempts = {id_: number for id_, (number, _) in records.marks().items()}
-    earlier = Earlier(records, {id_: attempts.get(id_, 0) for id_ in views}, set(places.values()))
-    runs = {path: _run(earlier.id_at(places[path]), values) for path, values in fits.items()}
+    latest = {id_: attempts.get(id_, 0) for id_ in views}
+    previous = PreviousImports(records.imported(), latest, set(places.values()))
+    runs = {path: _run(previous.id_at(places[path]), values) for path, values in fits.items()}
     empty, stored, kept, causes = [], {}, {}, {}
 
     def take(path: Path) -> None:
-        run, logs = runs[path], Logs(path, settings)
+        run, logs = runs[path], RunLogs.find(path, settings)
         fingerprint = logs.fingerprint(run.variant, as_numbers(run.params), run.seed)
-        if earlier.has(run.id, fingerprint):
+        if previous.has(run.id, fingerprint):
             kept[path] = run
-        elif run.id not in views and (moved := earlier.claim(fingerprint)):
+        elif run.id not in views and (moved := previous.claim(fingerprint)):
             kept[path] = replace(run, id=moved)
-            earlier.note(views[moved].run, attempts[moved], fingerprint, places[path])
+            mark = import_mark(attempts[moved], fingerprint, places[path])
+            records.record_import(views[moved].run, mark)
         elif reading := logs.read():
             records.store.prepare()
             attempt = attempts.get(run.id, 0) + 1
             _store(records, run, attempt, path, reading)
-            stored[path] = attempt, fingerprint, places[path]
+            stored[path] = import_mark(attempt, fingerprint, places[path])
         else:
             empty.append(path)
             causes[path] = logs.skipped
@@ -81,7 +83,7 @@ def import_logs(reader: StateReader, patterns: Sequence[str], settings: Settings
     if new := [run for path, run in runs.items() if path in stored] + renamed:
         _write_plan(reader, new, settings)
         # Last, so that an import that is cut short is done again.
-        reader.map(lambda path: earlier.note(runs[path], *stored[path]), stored)
+        reader.map(lambda path: records.record_import(runs[path], stored[path]), stored)
     return len(new)
 
 
@@ -102,7 +104,7 @@ def _matches(patterns: Sequence[str]) -> dict[Path, dict[str, str]]:
     return fits
 
 
-def _less_companions(
+def _without_companions(
     fits: dict[Path, dict[str, str]], settings: Settings
 ) -> dict[Path, dict[str, str]]:
     """Drops a file such as run.json or run.pt that lies beside the folder with the run's logs."""
@@ -110,7 +112,7 @@ def _less_companions(
     def is_companion(path: Path) -> bool:
         folder = path.parent / path.stem
         is_beside = folder in fits and path.is_file() and folder.is_dir()
-        return is_beside and bool(Logs(folder, settings).names)
+        return is_beside and bool(RunLogs.find(folder, settings).names)
 
     return {path: values for path, values in fits.items() if not is_companion(path)}
 
@@ -126,7 +128,9 @@ def _run(id_: str, values: dict[str, str]) -> Run:
     return Run(id_, seed, params, [], variant=values.get(VARIANT))
 
 
-def _store(records: ExperimentStore, run: Run, attempt: int, path: Path, reading: Reading) -> None:
+def _store(
+    records: ExperimentStore, run: Run, attempt: int, path: Path, reading: ParsedLogs
+) -> None:
     """Records an attempt, and empties those before it, which it does not continue."""
     files, note = RunFiles(records, run), f"[cloudrl] imported from {path.absolute()}\n"
     _write(files, attempt, {LOG: os.fsencode(note), METRICS: reading.metrics})
@@ -148,7 +152,7 @@ def _write_plan(reader: StateReader, runs: list[Run], settings: Settings) -> Non
     id_, jobs = new_submission_id(), [list(range(len(runs)))]
     plan = Plan(id_, time.time(), _QUEUE, socket.gethostname(), None, settings, runs, jobs)
     reader.records.close(id_, {})
-    reader.write_plan(replace(plan, owner=current_owner(reader.root)))
+    reader.records.write_plan(replace(plan, owner=current_owner(reader.root)))
 
 
 def _warn_of_repeats(runs: dict[Path, Run]) -> None:

@@ -1,4 +1,4 @@
-"""Turns a scene into the charts that the reader has asked for."""
+"""Turns a dashboard into the charts that the reader has asked for."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -34,50 +34,52 @@ class Chart:
     left_out: int  # configurations that it has no room for
 
 
-class Drawing:
+class ChartBuilder:
     """Keeps each run's thinned points, until that run has more."""
 
     def __init__(self) -> None:
         self._traces = WeakKeyDictionary[RunPoints, tuple[int, dict[object, Array]]]()
 
-    def charts(self, scene: DashboardState, choices: Choices) -> list[Chart]:
+    def charts(self, dashboard: DashboardState, choices: Choices) -> list[Chart]:
         """Draws the picked metric, on each task."""
-        metric, tasks = choices.metric or scene.main_metric or "", _tasks(scene, choices)
+        metric, tasks = choices.metric or dashboard.main_metric or "", _tasks(dashboard, choices)
         found = []
         for task in tasks:
-            groups = self._groups(scene, choices, task)
+            groups = self._groups(dashboard, choices, task)
             drawn = list(groups.values())[:MOST_CURVES]
             lines = sum(map(len, drawn)) if choices.seeds else len(drawn)
             count = int(
                 np.clip(_POINTS_IN_ALL / len(tasks) / (lines or 1), _FEWEST_POINTS, _POINTS)
             )
             title = task if len(tasks) > 1 else metric
-            found.append(self._chart(scene, choices, title, metric, groups, MOST_CURVES, count))
+            found.append(self._chart(dashboard, choices, title, metric, groups, MOST_CURVES, count))
         return found
 
-    def other_charts(self, scene: DashboardState, choices: Choices) -> list[Chart]:
+    def other_charts(self, dashboard: DashboardState, choices: Choices) -> list[Chart]:
         """Draws the other metrics of the best configurations, if one task is shown."""
-        if len(tasks := _tasks(scene, choices)) != 1:
+        if len(tasks := _tasks(dashboard, choices)) != 1:
             return []
-        groups = self._groups(scene, choices, tasks[0])
-        others = [name for name in scene.metrics if name != (choices.metric or scene.main_metric)]
+        groups = self._groups(dashboard, choices, tasks[0])
+        others = [
+            name for name in dashboard.metrics if name != (choices.metric or dashboard.main_metric)
+        ]
         return [
-            self._chart(scene, choices, name, name, groups, MOST_BANDS, _FEWEST_POINTS)
+            self._chart(dashboard, choices, name, name, groups, MOST_BANDS, _FEWEST_POINTS)
             for name in others[:MOST_SMALL_CHARTS]
         ]
 
     def _groups(
-        self, scene: DashboardState, choices: Choices, task: str
+        self, dashboard: DashboardState, choices: Choices, task: str
     ) -> dict[str, list[WatchedRun]]:
         """Groups the runs that are shown, with those first whose main metric stands best."""
         groups: dict[str, list[WatchedRun]] = {}
-        for each in scene.runs.values():
+        for each in dashboard.runs.values():
             if (each.run.task or "") == task and each.points.version:
                 groups.setdefault(each.run.label, []).append(each)
-        sign, whole = -1 if scene.mode == "max" else 1, Choices()
+        sign, whole = -1 if dashboard.mode == "max" else 1, Choices()
 
         def rank(label: str) -> float:
-            traces = self._traces_of(scene, whole, scene.main_metric or "", groups[label])
+            traces = self._traces_of(dashboard, whole, dashboard.main_metric or "", groups[label])
             numbers = [values[~np.isnan(values)] for _, values in traces if len(values)]
             ends = [values[-len(values) // 10 :].mean() for values in numbers]
             return sign * sum(ends) / len(ends) if ends else math.inf
@@ -88,7 +90,7 @@ class Drawing:
 
     def _chart(
         self,
-        scene: DashboardState,
+        dashboard: DashboardState,
         choices: Choices,
         title: str,
         metric: str,
@@ -101,7 +103,7 @@ class Drawing:
         for label, runs in groups.items():
             if len(traces) == most:
                 left_out += 1
-            elif any(map(np.size, own := self._traces_of(scene, choices, metric, runs))):
+            elif any(map(np.size, own := self._traces_of(dashboard, choices, metric, runs))):
                 traces[label] = own
         unit, x_label = 1, "step"
         if choices.x == "time":
@@ -114,7 +116,7 @@ class Drawing:
         return Chart(title, curves, x_label, unit, left_out)
 
     def _traces_of(
-        self, scene: DashboardState, choices: Choices, metric: str, runs: Iterable[WatchedRun]
+        self, dashboard: DashboardState, choices: Choices, metric: str, runs: Iterable[WatchedRun]
     ) -> list[Array]:
         """Gives each run's trace. It is empty if the run has no number there."""
         found = []
@@ -122,7 +124,7 @@ class Drawing:
             version, known = self._traces.get(run.points, (-1, {}))
             if version != run.points.version or len(known) > _MOST_TRACES:
                 _, known = self._traces[run.points] = run.points.version, {}
-            name = own_name(scene, run, metric)
+            name = own_name(dashboard, run, metric)
             if (key := (name, choices.x, choices.zoom)) not in known:
                 traces = _traces(run.points, name, choices)
                 known |= {(name, x, choices.zoom): trace for x, trace in traces.items()}
@@ -130,17 +132,17 @@ class Drawing:
         return found
 
 
-def own_name(scene: DashboardState, run: WatchedRun, metric: str) -> str:
+def own_name(dashboard: DashboardState, run: WatchedRun, metric: str) -> str:
     """Finds what a run calls a metric. As in a report, each script's return counts as the same."""
     own = run.status.metrics
-    is_guessed = not scene.settings.metric and metric == scene.main_metric
+    is_guessed = not dashboard.settings.metric and metric == dashboard.main_metric
     if metric in own or not (is_guessed and may_be_return(metric)):
         return metric
     return return_metric(own) or metric
 
 
-def _tasks(scene: DashboardState, choices: Choices) -> Sequence[str]:
-    return [choices.task] if choices.task and choices.task in scene.tasks else scene.tasks
+def _tasks(dashboard: DashboardState, choices: Choices) -> Sequence[str]:
+    return [choices.task] if choices.task and choices.task in dashboard.tasks else dashboard.tasks
 
 
 def _traces(points: RunPoints, metric: str, choices: Choices) -> dict[str, Array]:

@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from cloudrl.core.store.layout import FILES, LOG
 from cloudrl.core.store.manifest import StoredFile
 from cloudrl.core.store.workspace import Workspace
-from cloudrl.state.shown import Shown
+from cloudrl.state.secret_filter import SecretFilter
 from cloudrl.ui.live.dashboard_state import WatchedRun
-from cloudrl.ui.terminal.tables import plain
+from cloudrl.ui.run_text import without_codes
 
 # None of these can hold a script, as SVG and HTML can.
 VIDEO_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".ogv": "video/ogg", ".gif": "image/gif"}
@@ -35,11 +35,11 @@ class LogTail:
         start = max(self.offset, file.size - _TAIL_BYTES)
         new = b"".join(run.files.chunks(file, start))
         self.offset, self.data = start + len(new), (self.data + new)[-_TAIL_BYTES:]
-        text = Shown(run.run.settings).data(self.data).decode(errors="replace")
+        text = SecretFilter(run.run.settings).data(self.data).decode(errors="replace")
         lines = text.removesuffix("\n").split("\n")
         # A progress bar draws over itself, so only its last state is kept.
         shown = (line.rstrip("\r").rpartition("\r")[2] for line in lines[-_TAIL_LINES:])
-        return "\n".join(plain(line).plain for line in shown)
+        return "\n".join(map(without_codes, shown))
 
 
 def video_type(name: str) -> str | None:

@@ -12,12 +12,12 @@ from cloudrl.ui.charts import Style
 from cloudrl.ui.live import table
 from cloudrl.ui.live.choices import ROWS, Choices, code
 from cloudrl.ui.live.dashboard_state import DashboardState
-from cloudrl.ui.live.drawing import MOST_SMALL_CHARTS, Drawing
+from cloudrl.ui.live.drawing import MOST_SMALL_CHARTS, ChartBuilder
 from cloudrl.ui.live.files import LogTail, video_type, videos
 from cloudrl.ui.live.watcher import Watcher, cause_of
 from cloudrl.ui.page import render_template
-from cloudrl.ui.terminal import tables
-from cloudrl.ui.terminal.usage import oversized_requests
+from cloudrl.ui.run_text import warnings
+from cloudrl.ui.usage import oversized_requests
 
 _MOST_NOTICES = 8
 _HELPERS = {
@@ -40,47 +40,43 @@ class Part(NamedTuple):
 class Parts:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
-        self._drawing = Drawing()
+        self._charts = ChartBuilder()
         self._latest: dict[str, Part] = {}
         self._earlier: dict[str, Part] = {}
         self._tail, self._tail_lock = LogTail(), threading.Lock()
 
     @property
-    def scene(self) -> DashboardState:
-        return self._watcher.scene
+    def dashboard(self) -> DashboardState:
+        return self._watcher.dashboard
 
     def page(self, query: Mapping[str, str], nonce: str) -> str:
         """Renders the frame, whose script asks for the parts."""
         choices = Choices.model_validate(query)
-        return render_template("live/page.html", scene=self.scene, choices=choices, nonce=nonce)
+        context = {"dashboard": self.dashboard, "choices": choices, "nonce": nonce}
+        return render_template("live/page.html", **context)
 
     def changed(
         self, query: Mapping[str, str], have: Collection[str]
     ) -> dict[str, tuple[str, Lines]]:
         """Gives the tag and lines of each part, by its name, unless the browser has that tag."""
-        scene, choices = self._watcher.look(), Choices.model_validate(query)
-        part = partial(self._part, scene, choices)
-        drawn = choices.model_dump(exclude={"sort", "filter", "rows", "run"})
-        listed = choices.model_dump(include={"metric", "sort", "filter", "rows"})
-        drawing = self._drawing
+        state, choices = self._watcher.look(), Choices.model_validate(query)
+        drawn = state, choices.model_dump(exclude={"sort", "filter", "rows", "run"})
+        listed = state, choices.model_dump(include={"metric", "sort", "filter", "rows"})
+        part, charts = partial(self._part, state, choices), self._charts
         with self._watcher.spill.lock:
             parts = [
-                part("head", scene, lambda: _head(scene)),
-                part("pickers", (scene, choices.metric, choices.task), dict),
-                part("legend", (scene, choices.hide), lambda: _legend(scene)),
-                part("curves", (scene, drawn), lambda: {"drawn": drawing.charts(scene, choices)}),
-                part(
-                    "others",
-                    (scene, drawn),
-                    lambda: {"drawn": drawing.other_charts(scene, choices)},
-                ),
-                part("search", scene.results, dict),
-                part("trials", scene.results, dict),
-                part("verdicts", (scene.results, choices.width), lambda: _verdicts(scene)),
-                part("runs", (scene, listed), lambda: {"shown": table.runs_table(scene, choices)}),
+                part("head", state, lambda: _head(state)),
+                part("pickers", (state, choices.metric, choices.task), dict),
+                part("legend", (state, choices.hide), lambda: _legend(state)),
+                part("curves", drawn, lambda: {"drawn": charts.charts(state, choices)}),
+                part("others", drawn, lambda: {"drawn": charts.other_charts(state, choices)}),
+                part("search", state.results, dict),
+                part("trials", state.results, dict),
+                part("verdicts", (state.results, choices.width), lambda: _verdicts(state)),
+                part("runs", listed, lambda: {"shown": table.runs_table(state, choices)}),
             ]
         with self._tail_lock:  # it reads the store, which the rest must not wait for
-            parts.append(part("run", (scene, choices.run), lambda: self._run(scene, choices)))
+            parts.append(part("run", (state, choices.run), lambda: self._run(state, choices)))
         lacking = ((name, each) for name, each in parts if each.tag not in have)
         return {name: (each.tag, self._new_in(name, each, have)) for name, each in lacking}
 
@@ -93,7 +89,7 @@ class Parts:
 
     def _part(
         self,
-        scene: DashboardState,
+        dashboard: DashboardState,
         choices: Choices,
         name: str,
         inputs: object,
@@ -102,9 +98,8 @@ class Parts:
         part = self._latest.get(name)
         if not part or part.inputs != inputs:
             try:
-                html = render_template(
-                    f"live/{name}.html", scene=scene, choices=choices, **_HELPERS, **context()
-                ).strip()
+                given = {"dashboard": dashboard, "choices": choices, **_HELPERS, **context()}
+                html = render_template(f"live/{name}.html", **given).strip()
             except Exception as error:  # noqa: BLE001 (it is told in place, and the rest is shown)
                 html = render_template("live/problem.html", part=name, cause=cause_of(error))
             if part and part.tag != code(name + html):
@@ -112,10 +107,10 @@ class Parts:
             part = self._latest[name] = Part(inputs, code(name + html), html.split("\n"))
         return name, part
 
-    def _run(self, scene: DashboardState, choices: Choices) -> dict[str, object]:
-        if not (run := scene.runs.get(choices.run)):
+    def _run(self, dashboard: DashboardState, choices: Choices) -> dict[str, object]:
+        if not (run := dashboard.runs.get(choices.run)):
             return {"open": None}
-        cells = table.cells_of(scene, run, "")
+        cells = table.cells_of(dashboard, run, "")
         found: dict[str, object] = {"open": run, "cells": cells, "log": "", "videos": {}}
         try:
             found["log"] = self._tail.read(run)
@@ -125,32 +120,31 @@ class Parts:
         return found | {"problem": run.points.damage}
 
 
-def _head(scene: DashboardState) -> dict[str, object]:
-    runs = [each.status for each in scene.runs.values()]
-    notices = [scene.problem] if scene.problem else []
+def _head(dashboard: DashboardState) -> dict[str, object]:
+    runs = [each.status for each in dashboard.runs.values()]
+    notices = [dashboard.problem] if dashboard.problem else []
     notices += oversized_requests(runs)
-    notices += [str(each.points.damage) for each in scene.runs.values() if each.points.damage]
+    notices += [str(each.points.damage) for each in dashboard.runs.values() if each.points.damage]
     if any(run.warnings for run in runs):
-        notices += [text.plain for text in tables.warnings(runs, varying(runs))]
+        notices += warnings(runs, varying(runs))
     if (more := len(notices) - _MOST_NOTICES) > 1:
         notices[_MOST_NOTICES:] = [f"And {more:,} more, which `cloudrl status --all` shows."]
     return {"states": Counter(run.state for run in runs), "notices": notices}
 
 
-def _legend(scene: DashboardState) -> dict[str, object]:
-    runs = scene.runs.values()
+def _legend(dashboard: DashboardState) -> dict[str, object]:
+    runs = dashboard.runs.values()
     return {
         "counts": Counter(each.run.label for each in runs),
         "running": Counter(each.run.label for each in runs if each.status.state == "running"),
     }
 
 
-def _verdicts(scene: DashboardState) -> dict[str, object]:
+def _verdicts(dashboard: DashboardState) -> dict[str, object]:
     """Gives the report's configurations the colours of their curves, whatever it calls them."""
-    report = scene.results.report
-    colours = {
-        (e.run.experiment, e.status.id): scene.palette[e.run.label] for e in scene.runs.values()
-    }
+    report = dashboard.results.report
+    runs, styles = dashboard.runs.values(), dashboard.palette
+    colours = {(e.run.experiment, e.status.id): styles[e.run.label] for e in runs}
     groups = report.groups if report else []
     palette = {g.label: colours.get((g.experiment, g.runs[0]), Style.of(0)) for g in groups}
     return {"report": report, "palette": palette}

@@ -112,7 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _video(self, run_name: str, wanted: str) -> None:
         """Sends a video that the page lists, or the range of it that a player asks for."""
-        run = self.server.parts.scene.runs.get(run_name)
+        run = self.server.parts.dashboard.runs.get(run_name)
         listed = videos(run) if run else {}
         if not run or not (name := next((each for each in listed if code(each) == wanted), None)):
             raise Missing("There is no such video.")

@@ -12,8 +12,8 @@ from cloudrl.spec.labels import SHORT_ID, meant, shown, values_of
 from cloudrl.ui.live.choices import Choices
 from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun
 from cloudrl.ui.live.drawing import own_name
-from cloudrl.ui.terminal.tables import clock, plain
-from cloudrl.ui.terminal.usage import HEADINGS, time_left, usage_cells
+from cloudrl.ui.run_text import clock, without_codes
+from cloudrl.ui.usage import HEADINGS, time_left, usage_cells
 
 TEXT_COLUMNS = ("run", "configuration", "task", "state")
 LATEST = "latest"  # the heading of the picked metric's last value
@@ -46,10 +46,11 @@ class Table:
     matches: int
 
 
-def runs_table(scene: DashboardState, choices: Choices) -> Table:
-    metric = choices.metric or scene.main_metric or ""
+def runs_table(dashboard: DashboardState, choices: Choices) -> Table:
+    metric = choices.metric or dashboard.main_metric or ""
     rows = [
-        Row(run, cells_of(scene, run, metric), _cause(scene, run)) for run in scene.runs.values()
+        Row(run, cells_of(dashboard, run, metric), _cause(dashboard, run))
+        for run in dashboard.runs.values()
     ]
     names = rows[0].cells if rows else {}
     columns = [name for name in names if any(row.cells[name].text for row in rows)]
@@ -62,14 +63,14 @@ def runs_table(scene: DashboardState, choices: Choices) -> Table:
     return Table(columns, rows[: choices.rows], len(rows))
 
 
-def cells_of(scene: DashboardState, watched: WatchedRun, metric: str) -> dict[str, Cell]:
+def cells_of(dashboard: DashboardState, watched: WatchedRun, metric: str) -> dict[str, Cell]:
     run, status = watched.run, watched.status
-    score = scene.results.scores.get((run.experiment, status.id))
-    latest = status.metrics.get(own_name(scene, watched, metric))
-    task, usage = run.task or "" if scene.tasks[1:] else "", usage_cells(status.usage)
+    score = dashboard.results.scores.get((run.experiment, status.id))
+    latest = status.metrics.get(own_name(dashboard, watched, metric))
+    task, usage = run.task or "" if dashboard.tasks[1:] else "", usage_cells(status.usage)
     return {
         "run": Cell(status.id, status.id[:SHORT_ID]),
-        "configuration": Cell(scene.palette[run.label].key, run.label),
+        "configuration": Cell(dashboard.palette[run.label].key, run.label),
         "task": Cell(task, task),
         "state": Cell(status.state, status.state.replace("_", " ")),
         "seed": Cell(status.seed, "" if status.seed is None else str(status.seed)),
@@ -84,13 +85,13 @@ def cells_of(scene: DashboardState, watched: WatchedRun, metric: str) -> dict[st
     }
 
 
-def _cause(scene: DashboardState, watched: WatchedRun) -> str:
+def _cause(dashboard: DashboardState, watched: WatchedRun) -> str:
     status = watched.status
-    if why := scene.results.unscored.get((watched.run.experiment, status.id)):
+    if why := dashboard.results.unscored.get((watched.run.experiment, status.id)):
         return f"no score: {why}"
     # An exit code says little, and the last line is as a rule the exception.
     last = status.last_lines[-1:] if status.state == "failed" else []
-    return ": ".join(filter(None, [status.reason, *(plain(line).plain for line in last)]))
+    return ": ".join(filter(None, [status.reason, *map(without_codes, last)]))
 
 
 def _fits(row: Row, word: str) -> bool:

@@ -20,22 +20,25 @@ log = logging.getLogger(__name__)
 class Viewer:
     """Serves the page at `url` until it is closed, or Python ends. It is a context manager."""
 
-    def __init__(self, watcher: Watcher, port: int) -> None:
-        self._watcher, self._closed = watcher, threading.Event()
+    def __init__(self, watcher: Watcher, server: Server) -> None:
+        self.url = server.url
+        self._watcher, self._server, self._closed = watcher, server, threading.Event()
+
+    @classmethod
+    def start(cls, watcher: Watcher, port: int) -> "Viewer":
+        """Starts to serve the page in the background. Raises Refused if the port is not free."""
         try:
-            self._server = Server(port, Parts(watcher))
+            server = Server(port, Parts(watcher))
         except OSError as error:
             watcher.close()
-            why = (
-                "is in use" if error.errno == errno.EADDRINUSE else f"is refused ({error.strerror})"
-            )
-            raise Refused(
-                f"Port {port} {why}. Give another --port, or none for any free one."
-            ) from None
-        self.url = self._server.url
-        _in_background(watcher.keep_up)
-        _in_background(lambda: self._server.serve_forever(0.05))
+            is_taken = error.errno == errno.EADDRINUSE
+            why = "is in use" if is_taken else f"is refused ({error.strerror})"
+            fix = "Give another --port, or none for any free one."
+            raise Refused(f"Port {port} {why}. {fix}") from None
+        _in_background(watcher.update_until_closed)
+        _in_background(lambda: server.serve_forever(0.05))
         watcher.look()
+        return cls(watcher, server)
 
     def open_browser(self) -> None:
         """Opens the page in a browser, unless that would be one in this terminal."""

@@ -1,4 +1,4 @@
-"""Keeps a scene up to date with the store, which it never changes."""
+"""Keeps a dashboard up to date with the store, which it never changes."""
 
 import logging
 import threading
@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from cloudrl.analysis.study import Study
 from cloudrl.control.policies.search.stored_result import search_summary
@@ -31,7 +32,7 @@ _LONGEST_PAUSE = 20
 _SHOW_EVERY = 1.5  # seconds, while much is being read
 
 
-class Experiment:
+class WatchedExperiment:
     """One experiment that is watched."""
 
     def __init__(self, reader: StateReader, spill: SpillFile) -> None:
@@ -41,7 +42,7 @@ class Experiment:
 
     def read(self) -> None:
         before, views = self.views, self.reader.read()
-        if not all(_goes_on(view, views.get(id_)) for id_, view in before.items()):
+        if not all(_is_same_run(view, views.get(id_)) for id_, view in before.items()):
             # What the reader keeps may be of a run that was removed, and since submitted again.
             fresh = StateReader(self.reader.records, self.reader.root)
             fresh.archive, fresh.followed = self.reader.archive, self.reader.followed
@@ -57,15 +58,15 @@ class Experiment:
                 self._read_at.pop(id_, None)
         self.reader.followed, self.views = followed, views
 
-    def behind(self) -> list[RunView]:
+    def outdated(self) -> list[RunView]:
         """Lists the runs that may have new points, so that every group soon has a curve."""
-        views = (v for v in self.views.values() if self._read_at.get(v.run.id) != _standing(v))
+        views = (v for v in self.views.values() if self._read_at.get(v.run.id) != _version(v))
         return sorted((view for view in views if view.attempts), key=lambda v: v.run.seed or 0)
 
-    def catch_up(self, view: RunView) -> None:
+    def fetch_points(self, view: RunView) -> None:
         self.reader.followed[view.run.key].update(view.attempts)
         if view.state != "running":
-            self._read_at[view.run.id] = _standing(view)
+            self._read_at[view.run.id] = _version(view)
 
     def search(self) -> SearchProgress | None:
         if not (data := search_summary(self.reader, self.views)):
@@ -75,39 +76,48 @@ class Experiment:
         return SearchProgress(tuning, summary.ranked_trials, summary.has_pick, summary.scores)
 
 
-def _goes_on(before: RunView, now: RunView | None) -> bool:
+def _is_same_run(before: RunView, now: RunView | None) -> bool:
     return now is not None and now.plan.id == before.plan.id and now.attempts >= before.attempts
 
 
-def _standing(view: RunView) -> object:
+def _version(view: RunView) -> object:
     return view.plan.id, view.attempts, view.state, view.run.labels
 
 
 class Watcher:
-    """Its first scene has the runs' states. Points and results come with each `update`."""
+    """Its first dashboard has the runs' states. Points and results come with each `update`."""
 
     def __init__(
         self, readers: Sequence[StateReader], settings: ReportSettings, from_file: Collection[str]
     ) -> None:
         self.spill = SpillFile()
-        self._experiments = [Experiment(reader, self.spill) for reader in readers]
+        self._experiments = [WatchedExperiment(reader, self.spill) for reader in readers]
         # Verdicts do not depend on it, and the page has its own.
         self._scoring = settings.model_copy(update={"x_axis": "steps"})
         self._settings, self._from_file = settings, from_file
         self._wanted, self._closed = threading.Event(), threading.Event()
         self._shown: object = None
         self._judged: object = None
-        self._read()
-        unread = sum(len(experiment.behind()) for experiment in self._experiments)
-        self.scene = replace(self._scene(self._study(), Results()), unread=unread)
+        self.dashboard = DashboardState({}, settings)
+
+    @classmethod
+    def open(
+        cls, readers: Sequence[StateReader], settings: ReportSettings, from_file: Collection[str]
+    ) -> "Watcher":
+        """Reads the runs' states. Their points and the results come with the first `update`."""
+        watcher = cls(readers, settings, from_file)
+        watcher._read()
+        unread = sum(len(experiment.outdated()) for experiment in watcher._experiments)
+        watcher.dashboard = replace(watcher._dashboard(watcher._study(), Results()), unread=unread)
+        return watcher
 
     def look(self) -> DashboardState:
-        """Gives the latest scene. The store is read only while someone looks."""
+        """Gives the latest dashboard. The store is read only while someone looks."""
         self._wanted.set()
-        return self.scene
+        return self.dashboard
 
-    def keep_up(self) -> None:
-        """Updates the scene until `close`, and through any outage."""
+    def update_until_closed(self) -> None:
+        """Updates the dashboard until `close`, and through any outage."""
         in_folders = all(e.reader.records.backend.local_path("") for e in self._experiments)
         shortest = _PAUSE_IN_FOLDER if in_folders else _PAUSE_IN_BUCKET
         while self._wanted.wait() and not self._closed.is_set():
@@ -116,7 +126,7 @@ class Watcher:
             try:
                 self.update()
             except Exception as error:  # noqa: BLE001 (the page and the terminal both tell of it)
-                self._tell_of(error)
+                self._show_error(error)
             spent = 0 if was_loading else time.thread_time() - began
             self._closed.wait(min(max(shortest, spent / _SHARE), _LONGEST_PAUSE))
 
@@ -128,21 +138,25 @@ class Watcher:
     def update(self) -> None:
         self._read()
         views = [view for each in self._experiments for view in each.views.values()]
-        shown = [(view.run.key, _standing(view)) for view in views]
+        shown = [(view.run.key, _version(view)) for view in views]
         parents = [Parents(each.reader).plans_of(each.views.values()) for each in self._experiments]
         searches = list(filter(None, (each.search() for each in self._experiments)))
-        if searches != self.scene.results.searches:  # a result is stored after its runs have ended
-            self.scene = replace(self.scene, results=replace(self.scene.results, searches=searches))
+        # A search stores its result after its runs have ended.
+        if searches != self.dashboard.results.searches:
+            self._publish(results=replace(self.dashboard.results, searches=searches))
         if (shown, parents) == self._shown and not any(view.held for view in views):
-            if self.scene.problem:
-                self.scene = replace(self.scene, problem=None)
+            if self.dashboard.problem:
+                self._publish(problem=None)
             return
         study = self._study()
-        self._catch_up(self._scene(study, self.scene.results))
+        self._fetch_points(self._dashboard(study, self.dashboard.results))
         judged = [each for each, view in zip(shown, views, strict=True) if not view.held]
         if (judged, len(views), parents) != self._judged:
-            self.scene = replace(self.scene, results=self._results(study))
+            self._publish(results=self._results(study))
         self._shown, self._judged = (shown, parents), (judged, len(views), parents)
+
+    def _publish(self, **changes: Any) -> None:
+        self.dashboard = replace(self.dashboard, **changes)
 
     def _read(self) -> None:
         for experiment in self._experiments:
@@ -150,9 +164,9 @@ class Watcher:
 
     def _study(self) -> Study:
         views = {each.reader: list(each.views.values()) for each in self._experiments}
-        return Study(views, self._scoring, self._from_file)
+        return Study.read(views, self._scoring, self._from_file)
 
-    def _scene(self, study: Study, results: Results) -> DashboardState:
+    def _dashboard(self, study: Study, results: Results) -> DashboardState:
         labelled, runs, remaining = study.labelled(), {}, None
         for experiment in self._experiments:
             records, followed = experiment.reader.records, experiment.reader.followed
@@ -161,27 +175,25 @@ class Watcher:
             statuses, remaining = with_estimates([run.status for run in own], views)
             for run, view, status in zip(own, views, statuses, strict=True):
                 name, files = f"{run.experiment}.{status.id}", RunFiles(records, view.run)
-                runs[name] = WatchedRun(
-                    name, replace(run, status=status), files, followed[view.run.key]
-                )
-        # Several experiments may take turns.
-        return DashboardState(
-            runs, self._settings, None if self._experiments[1:] else remaining, results
-        )
+                points = followed[view.run.key]
+                runs[name] = WatchedRun(name, replace(run, status=status), files, points)
+        remaining = None if self._experiments[1:] else remaining  # several may take turns
+        return DashboardState(runs, self._settings, remaining, results)
 
-    def _catch_up(self, scene: DashboardState) -> None:
-        """Fetches the new points, and shows the scene: on the way too, if that takes long."""
-        behind = {experiment: experiment.behind() for experiment in self._experiments}
-        unread, due = sum(map(len, behind.values())), time.monotonic() + _SHOW_EVERY / 3
-        for experiment, views in behind.items():
-            for _ in experiment.reader.stream(experiment.catch_up, views):
+    def _fetch_points(self, dashboard: DashboardState) -> None:
+        """Fetches the new points, and shows the dashboard: on the way too, if that takes long."""
+        outdated = {experiment: experiment.outdated() for experiment in self._experiments}
+        unread, due = sum(map(len, outdated.values())), time.monotonic() + _SHOW_EVERY / 3
+        for experiment, views in outdated.items():
+            for _ in experiment.reader.stream(experiment.fetch_points, views):
                 unread -= 1
                 if time.monotonic() > due and self._judged is None:
-                    self.scene, due = replace(scene, unread=unread), time.monotonic() + _SHOW_EVERY
-        self.scene = scene
+                    self.dashboard = replace(dashboard, unread=unread)
+                    due = time.monotonic() + _SHOW_EVERY
+        self.dashboard = dashboard
 
     def _results(self, study: Study) -> Results:
-        searches = self.scene.results.searches
+        searches = self.dashboard.results.searches
         if not any(v.state == "succeeded" for e in self._experiments for v in e.views.values()):
             return Results(refusal="No run has succeeded yet.", searches=searches)
         try:
@@ -195,13 +207,13 @@ class Watcher:
         report.members = []
         return Results(report, None, searches)
 
-    def _tell_of(self, error: Exception) -> None:
+    def _show_error(self, error: Exception) -> None:
         if self._closed.is_set():
             return
         problem = f"{cause_of(error)}. Trying again; the page may be out of date."
-        if problem != self.scene.problem:
+        if problem != self.dashboard.problem:
             log.warning("%s", problem)
-        self.scene = replace(self.scene, problem=problem)
+        self._publish(problem=problem)
 
 
 def cause_of(error: Exception) -> str:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from cloudrl.ui.terminal.tables import plain
+from cloudrl.ui.run_text import without_codes
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -43,7 +43,7 @@ _ACCENTED = re.compile("[A-Za-z][\u0300-\u0303\u0308\u030a\u030c\u0327]")
 
 
 def latex(text: str) -> str:
-    escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", str(plain(text)))))
+    escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", without_codes(text))))
     # Two dashes would become one, and a rule or a row's end would take a [, ( or * for its own.
     return re.sub(r"(?<=-)(?=-)|^(?=\s*[\[(*])", "{}", escaped)
 
@@ -63,4 +63,4 @@ def _latex_character(character: str) -> str:
 def markdown(text: str) -> str:
     # An underscore inside a word means nothing, so names like learning_rate stay readable.
     special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-]"
-    return re.sub(special, r"\\\g<0>", str(plain(text)))
+    return re.sub(special, r"\\\g<0>", without_codes(text))

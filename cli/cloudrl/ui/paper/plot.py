@@ -16,7 +16,7 @@ from cloudrl.analysis.thinning import unbroken
 from cloudrl.core.errors import Refused
 from cloudrl.ui.charts import BANDS, COLOURS, GAPS, MOST_BANDS, Style, compact
 from cloudrl.ui.paper.notes import NORMALISED_IQM, SeedCounts, which_is_better
-from cloudrl.ui.terminal.tables import plain
+from cloudrl.ui.run_text import without_codes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -103,16 +103,16 @@ def draw(report: Report) -> "Figure":
             left = panels[index - 1] if index % columns else None
             below = panels[index + columns] if index + columns < len(panels) else None
             if not (left and left.y_label == panel.y_label):
-                axes.set_ylabel(_text(panel.y_label))
+                axes.set_ylabel(without_codes(panel.y_label))
             if not (below and below.x_label == panel.x_label):
                 axes.set_xlabel(panel.x_label)
         if settings.title:
-            figure.suptitle(_text(settings.title))
+            figure.suptitle(without_codes(settings.title))
         drawn, entries = {curve.label for panel in panels for curve in panel.curves}, {}
         for label, style in styles.items():
             if (mark := seeds.mark(label, *seeds.tasks)) or label in drawn:
                 name = f"{label} ({mark})" if mark else label
-                entries[_text(name)] = Line2D([], [], **_line_style(style))
+                entries[without_codes(name)] = Line2D([], [], **_line_style(style))
         fitting.add_legend(figure, entries, _note(report, panels), may_grow=not height)
         fitting.fit_text(figure)
     return figure
@@ -188,7 +188,7 @@ def _draw_panel(axes: "Axes", panel: _Panel, styles: dict[str, Style]) -> None:
     count = len(panel.curves)
     for curve in panel.curves:
         style, x = styles[curve.label], curve.steps / panel.x_unit
-        (line,) = axes.plot(x, curve.mean, label=_text(curve.label), **_line_style(style))
+        (line,) = axes.plot(x, curve.mean, label=without_codes(curve.label), **_line_style(style))
         parts = unbroken(~np.isnan(curve.mean))
         if curve.is_point:
             line.set(marker="o", clip_on=False)  # the axis has no margin
@@ -208,7 +208,7 @@ def _draw_panel(axes: "Axes", panel: _Panel, styles: dict[str, Style]) -> None:
         axes.legend(blanks, marks, labelcolor=colours, **_MARKS_STYLE).set_in_layout(False)
     if not panel.curves:
         axes.tick_params(labelcolor="none")
-    axes.set_title(_text(panel.title))
+    axes.set_title(without_codes(panel.title))
     if axes.get_ylim()[0] < panel.floor:
         axes.set_ylim(panel.floor, max(1, axes.dataLim.y1) + 0.1)
     start, end = axes.get_xlim()
@@ -223,7 +223,3 @@ def _draw_panel(axes: "Axes", panel: _Panel, styles: dict[str, Style]) -> None:
 
 def _tick(number: str) -> str:
     return number.replace("-", "\N{MINUS SIGN}")
-
-
-def _text(text: str) -> str:
-    return str(plain(text))

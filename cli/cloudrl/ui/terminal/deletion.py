@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from cloudrl.state.freed import Garbage, Removal, in_units
+from cloudrl.state.deletion_summary import Garbage, Removal, in_units
 from cloudrl.ui.terminal.tables import plain
 
 

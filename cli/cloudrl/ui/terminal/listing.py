@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cloudrl.state.cost import NOT_COUNTED, added, span
-from cloudrl.state.freed import in_units
+from cloudrl.state.deletion_summary import in_units
 from cloudrl.state.status import Overview
 from cloudrl.ui.terminal.tables import PLAIN_TABLE, plain, summary
 

@@ -12,11 +12,13 @@ from cloudrl.core.records import State
 from cloudrl.spec.labels import title, varying
 from cloudrl.state.status import RunStatus, Status, most_urgent
 from cloudrl.state.tuning import Tuning
-from cloudrl.ui.terminal import search, tables
+from cloudrl.ui.run_text import state_and_reason, without_codes
+from cloudrl.ui.search_text import standing
+from cloudrl.ui.terminal import tables
 from cloudrl.ui.terminal.status import MOST_ROWS, err, estimate_text, states_text
 
 
-class Board:
+class ProgressDisplay:
     """Shows progress: on a terminal a live table, and elsewhere a line for each change of state."""
 
     def __init__(self, columns: Sequence[str] = ()) -> None:
@@ -24,7 +26,7 @@ class Board:
         self._live = Live(console=err, transient=True, auto_refresh=False, redirect_stdout=False)
         self._latest: dict[tuple[str, str, str], Status] = {}
 
-    def __enter__(self) -> "Board":
+    def __enter__(self) -> "ProgressDisplay":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -40,14 +42,14 @@ class Board:
         before, self._latest[which] = self._latest.get(which), status
         if err.is_interactive:
             self._live.start()
-            standing = [tables.plain(search.standing(status))] if isinstance(status, Tuning) else []
-            self._live.update(Renderables(self._table(status, keys), *standing), refresh=True)
+            leader = [tables.plain(standing(status))] if isinstance(status, Tuning) else []
+            self._live.update(Renderables(self._table(status, keys), *leader), refresh=True)
             return
         # At first, what had ended before we came is no change.
         earlier = before.runs if before else [run for run in status.runs if not run.held]
         seen: dict[str, tuple[State, int]] = {run.id: (run.state, run.attempts) for run in earlier}
         lines = [
-            f"{tables.without_codes(_line(run, keys, self._columns))}\n"
+            f"{without_codes(_line(run, keys, self._columns))}\n"
             for run in status.runs
             if (run.state, run.attempts) != seen.get(run.id, ("pending", 0))
         ]
@@ -63,7 +65,7 @@ class Board:
             ProgressBar(len(runs), ended, width=20), states_text(runs), estimate_text(status)
         )
         waits = {row.reason: row for row in rows if row.state == "pending" and row.reason}
-        notes = [tables.plain(tables.story([row]), "dim") for row in list(waits.values())[:2]]
+        notes = [tables.plain(state_and_reason([row]), "dim") for row in list(waits.values())[:2]]
         return Renderables(tables.runs_table(rows, keys, err.width, self._columns), footer, *notes)
 
 

@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from cloudrl.analysis import verdict_text as verdicts
 from cloudrl.analysis.number_text import number
 from cloudrl.analysis.report import Aggregate, Group, Report
-from cloudrl.ui.terminal import search
+from cloudrl.ui.search_text import configuration
 from cloudrl.ui.terminal.tables import plain
 
 _MOST_TRIALS = 5
@@ -34,7 +34,7 @@ def report_text(report: Report) -> Iterator[RenderableType]:
                 f"The best of {len(report.trials):,} trials, on the seeds that chose them", "bold"
             ),
         )
-        rows = ((search.configuration(t.params), [str(t.seeds), number(t.score)]) for t in best)
+        rows = ((configuration(t.params), [str(t.seeds), number(t.score)]) for t in best)
         yield _table(["seeds", "score"], rows)
     if verdicts.is_open(report):
         yield from _paragraph([verdicts.how_to_settle(report)], "dim")

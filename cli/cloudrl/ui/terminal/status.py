@@ -18,7 +18,8 @@ from cloudrl.spec.labels import SHORT_ID, label, varying
 from cloudrl.state.cost import NOT_COUNTED, span
 from cloudrl.state.status import RunStatus, Status, most_urgent
 from cloudrl.state.tuning import Tuning
-from cloudrl.ui.terminal import search, tables, usage
+from cloudrl.ui import run_text, search_text, usage
+from cloudrl.ui.terminal import tables
 
 _MOST_FAILED_TRIALS = 3
 MOST_ROWS = 50
@@ -67,7 +68,7 @@ def print_status(
         named |= {run.id for run in status.runs if run.state in ("failed", "timed_out")}
     listed, unlisted = ([r for r in status.runs if (r.id in named) is it] for it in (True, False))
     (problems_to or console).print(tables.explanations(listed, keys, unlisted))
-    if warnings := tables.warnings(status.runs, keys):
+    if warnings := _warnings(status.runs, keys):
         (problems_to or console).print(Renderables(Text(), *warnings))
     for line in _remedies(status):
         (problems_to or console).print(line)
@@ -115,10 +116,10 @@ def _print_search(tuning: Tuning, console: Console) -> None:
         err.print(
             tables.explanations(failed[-_MOST_FAILED_TRIALS:], keys, failed[:-_MOST_FAILED_TRIALS])
         )
-    if warnings := tables.warnings(tuning.runs, keys):
+    if warnings := _warnings(tuning.runs, keys):
         err.print(Renderables(*warnings))
     console.print(Text.assemble(f"\n{tuning.experiment}: ", states_text(tuning.runs)))
-    for line in search.outcome(tuning):
+    for line in search_text.outcome(tuning):
         console.print(tables.plain(line))
     if tuning.problem:
         err.print(tables.plain(f"The search stopped: {tuning.problem}.", "red"))
@@ -126,6 +127,10 @@ def _print_search(tuning: Tuning, console: Console) -> None:
         err.print(tables.plain(tuning.remedy))
     elif not tuning.succeeded:
         err.print(f"The same command, or `cloudrl resume {tuning.experiment}`, goes on from here.")
+
+
+def _warnings(runs: Sequence[RunStatus], keys: Sequence[str]) -> list[Text]:
+    return [Text(line, "yellow") for line in run_text.warnings(runs, keys)]
 
 
 def _remedies(status: Status) -> Iterator[str]:

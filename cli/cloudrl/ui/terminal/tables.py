@@ -1,7 +1,6 @@
 """Runs as a terminal shows them. Users' text is never read as markup or as control codes."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
@@ -17,7 +16,8 @@ from cloudrl.core.records import State
 from cloudrl.spec.labels import SHORT_ID, shown, title, values_of
 from cloudrl.state.estimates import total_steps
 from cloudrl.state.status import UNSUCCESSFUL, RunStatus
-from cloudrl.ui.terminal.usage import HEADINGS, time_left, usage_cells
+from cloudrl.ui.run_text import clock, state_and_reason, without_codes
+from cloudrl.ui.usage import HEADINGS, time_left, usage_cells
 
 _STYLES = {
     "pending": "dim",
@@ -29,11 +29,10 @@ _STYLES = {
     "interrupted": "yellow",
     "pruned": "dim",
 }
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
 PLAIN_TABLE: dict[str, Any] = {"box": None, "pad_edge": False}
 _FAILURES = ("failed", "timed_out")
 _MOST_METRICS = 3
-_MOST_STORIES = 10
+_MOST_REASONS = 10
 _WIDEST_VALUE = 24
 _FOLDED_HEADER = 8
 
@@ -42,10 +41,6 @@ _Column = tuple[str, list[Text]]
 
 def plain(text: str, style: str = "") -> Text:
     return Text(without_codes(text), style)
-
-
-def without_codes(text: str) -> str:
-    return _CONTROL.sub(lambda code: "" if len(code[0]) > 1 else " ", text)
 
 
 def summary(states: Iterable[State]) -> Text:
@@ -107,55 +102,36 @@ def explanations(
 
     `unlisted` runs are counted, but not named.
     """
-    stories: dict[tuple[State, str | None, tuple[str, ...]], list[RunStatus]] = {}
-    for run in filter(_has_story, runs):
+    alike: dict[tuple[State, str | None, tuple[str, ...]], list[RunStatus]] = {}
+    for run in filter(_needs_explaining, runs):
         lines = run.last_lines if run.state in _FAILURES else []
-        stories.setdefault((run.state, run.reason, tuple(lines)), []).append(run)
+        alike.setdefault((run.state, run.reason, tuple(lines)), []).append(run)
     others: dict[tuple[State, str | None], list[RunStatus]] = {}
-    for run in filter(_has_story, unlisted):
+    for run in filter(_needs_explaining, unlisted):
         others.setdefault((run.state, run.reason), []).append(run)
 
     texts = []
-    for (state, reason, last_lines), told in stories.items():
+    for (state, reason, last_lines), told in alike.items():
         texts.append(Text())
         if state not in _FAILURES:
             told += others.pop((state, reason), [])
-        outcome = plain(story(told), _STYLES[state])
+        outcome = plain(state_and_reason(told), _STYLES[state])
         if len(told) > 1 and state not in _FAILURES:
             texts.append(Text.assemble(f"{len(told)} runs ", outcome))
         else:
             texts += [Text.assemble(plain(title(run, keys)), " ", outcome) for run in told]
         texts += [plain(f"    {line}") for line in last_lines]
     commonest = sorted(others.values(), key=len, reverse=True)
-    for told in commonest[:_MOST_STORIES]:
-        outcome = plain(story(told), _STYLES[told[0].state])
+    for told in commonest[:_MOST_REASONS]:
+        outcome = plain(state_and_reason(told), _STYLES[told[0].state])
         texts += [Text(), Text.assemble(f"{len(told)} of the runs not shown ", outcome)]
-    if rest := sum(map(len, commonest[_MOST_STORIES:])):
+    if rest := sum(map(len, commonest[_MOST_REASONS:])):
         texts += [Text(), Text(f"{rest} more have other reasons (`cloudrl status --all`)")]
     return Renderables(*texts)
 
 
-def warnings(runs: Sequence[RunStatus], keys: Sequence[str]) -> list[Text]:
-    """Gives each warning once, with the run or the number of runs that it is about."""
-    about: dict[str, list[RunStatus]] = {}
-    for run in runs:
-        for warning in run.warnings:
-            about.setdefault(warning, []).append(run)
-    return [
-        plain(f"{title(first, keys) if not rest else f'{len(rest) + 1} runs'}: {warning}", "yellow")
-        for warning, (first, *rest) in about.items()
-    ]
-
-
-def _has_story(run: RunStatus) -> bool:
+def _needs_explaining(run: RunStatus) -> bool:
     return (bool(run.reason) and run.state != "pruned") or run.state in UNSUCCESSFUL
-
-
-def story(runs: Sequence[RunStatus]) -> str:
-    """Of runs with the same state and reason."""
-    waited = max(run.waited or 0 for run in runs)
-    state = runs[0].state.replace("_", " ") + (f" for {clock(waited)}" if waited else "")
-    return f"{state}: {runs[0].reason}" if runs[0].reason else state
 
 
 def chosen_metrics(runs: Sequence[RunStatus]) -> list[str]:
@@ -164,15 +140,6 @@ def chosen_metrics(runs: Sequence[RunStatus]) -> list[str]:
     # The return comes first, then other outcomes, then losses.
     others = sorted(names, key=lambda name: ["max", "min", None].index(mode_of(name)))
     return list(dict.fromkeys([*returns, *others]))[:_MOST_METRICS]
-
-
-def clock(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60}h{minutes % 60:02}m"
-    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
 
 
 def _parameter(run: RunStatus, key: str) -> Text:

@@ -72,4 +72,4 @@ def read_outcome(
 
 
 def _member(reader: StateReader, view: RunView) -> Member:
-    return Member(reader, view, reader.details([view])[0])
+    return Member.read(reader, view, reader.details([view])[0])

@@ -147,7 +147,7 @@ def plan_search(
         asked = replace(asked, design=design)
     if choice == "reset":
         asked = replace(asked, experiment=concealed)
-    unused = submission.retired.unused_generation()
+    unused = submission.removed_runs.unused_generation()
     generation = stored.generation + (choice == "reset") if stored else unused
     return _as_search(submission, replace(asked, generation=generation))
 

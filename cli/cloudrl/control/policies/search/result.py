@@ -156,7 +156,7 @@ def _score_together(search: Search, views: Mapping[Key, RunView]) -> Report | No
     if not finished:
         return None
     settings = search.settings.model_copy(update={"metric": search.history.facts.metric})
-    report = Study({search.reader: list(views.values())}, settings).report()
+    report = Study.read({search.reader: list(views.values())}, settings).report()
     for run in report.runs:
         if run.score is not None and (key := finished.get(run.status.id)):
             score = run.score if report.maximises else -run.score

@@ -2,15 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from cloudrl.control.cleanup import read_and_clear_up
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Plan
-from cloudrl.state.cleanup import read_and_clear_up
+from cloudrl.manage.deletion.ownership import list_files, written_by_cloudrl
 from cloudrl.state.cost import added
 from cloudrl.state.reader import StateReader
-from cloudrl.state.resets import archive_name
+from cloudrl.state.resets import ARCHIVE_MARK, archive_name
 from cloudrl.state.run_view import RunView
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview
@@ -23,7 +24,7 @@ def overviews(readers: Iterable[StateReader]) -> list[Overview]:
     found = []
     for reader in readers:
         if views := list(read_and_clear_up(reader).values()):
-            found.append(_overview(reader, [view.plan for view in views], views, []))
+            found.append(_overview(reader, views))
     return sorted(found, key=lambda overview: overview.submitted)
 
 
@@ -33,8 +34,7 @@ def archive_overviews(readers: Iterable[StateReader]) -> list[Overview]:
     for reader in readers:
         read_and_clear_up(reader)
         for number, archive in reader.archives.items():
-            views = list(archive.values())
-            overview = _overview(reader, [view.plan for view in views], views, [])
+            overview = _overview(reader, list(archive.values()))
             name = archive_name(reader.name, number)
             found.append(replace(overview, experiment=name, archives=[]))
     return sorted(found, key=lambda overview: overview.submitted)
@@ -57,15 +57,19 @@ def overviews_by_owner(
         for owner in {plan.owner: 0 for plan in reader.plans}:
             plans = [plan for plan in reader.plans if plan.owner == owner]
             own = [view for view in views if view.plan.owner == owner]
-            part = _overview(reader, plans, own, [costs[p.id] for p in plans if p.id in costs])
+            part = _overview(reader, own, plans, [costs[p.id] for p in plans if p.id in costs])
             if (part.held or not running) and (part.billed or not spend):
                 found.append(part)
     return sorted(found, key=lambda each: (each.owner or "", each.project, each.submitted))
 
 
 def _overview(
-    reader: StateReader, plans: list[Plan], views: list[RunView], costs: list[list[float] | None]
+    reader: StateReader,
+    views: list[RunView],
+    plans: Sequence[Plan] = (),
+    costs: Sequence[list[float] | None] = (),
 ) -> Overview:
+    plans = plans or [view.plan for view in views]
     records, latest = reader.records, max(plans, key=lambda plan: plan.created)
     return Overview(
         experiment=records.name,
@@ -80,3 +84,32 @@ def _overview(
         billed=bool(costs),
         archives=[archive_name(reader.name, number) for number in sorted(reader.archives)],
     )
+
+
+def with_sizes(overviews: Sequence[Overview], readers: Sequence[StateReader]) -> list[Overview]:
+    """Adds up the files of each. The readers must be those that the overviews were read from."""
+    listed = {(o.store, o.project, o.experiment.partition(ARCHIVE_MARK)[0]) for o in overviews}
+    sizes: dict[tuple[str, str, str], int] = {}
+    for reader in readers:
+        home = reader.records.store.url, reader.records.project
+        if (*home, reader.name) in listed:
+            sizes |= {(*home, name): size for name, size in _sizes(reader).items()}
+    return [replace(o, size=sizes.get((o.store, o.project, o.experiment))) for o in overviews]
+
+
+def _sizes(reader: StateReader) -> dict[str, int]:
+    """Gives the bytes of the whole experiment, and of each archive's runs, by their names."""
+    try:
+        own = written_by_cloudrl(reader.records, list_files(reader.records), reader.plans)
+    except PermissionError as error:
+        log.warning(
+            "The size of '%s' is unknown: you may not read %s.", reader.name, error.filename
+        )
+        return {}
+    total = sum(file.size for each in own.values() for files in each.values() for file in files)
+    return {reader.name: total} | {
+        archive_name(reader.name, number): sum(
+            file.size for view in views.values() for file in own["runs"].get(view.run.key, ())
+        )
+        for number, views in reader.archives.items()
+    }

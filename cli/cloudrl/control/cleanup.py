@@ -1,8 +1,10 @@
-"""Clears up after plans whose jobs have ended. Reading the state never does."""
+"""Finishes what ended jobs left undone. It is apart from `state`, which never writes."""
 
+import contextlib
 import logging
 
 from cloudrl.core.errors import CloudrlError
+from cloudrl.state.full_disk import is_unrecorded
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 
@@ -33,3 +35,14 @@ def read_and_clear_up(
     if any(not reader.queue(unsettled[id_]).can.remote for id_ in cleared & unsettled.keys()):
         return reader.read()
     return views
+
+
+def record_outcomes(reader: StateReader, views: dict[str, RunView]) -> dict[str, RunView]:
+    """Records the attempts that ended on a full disk, if there is room, and returns the state."""
+    waiting = [view for view in views.values() if is_unrecorded(reader.records, view)]
+    for view in waiting:
+        from cloudrl.compute.queues.unrecorded import record_outcome  # the runner is slow to import
+
+        with contextlib.suppress(CloudrlError, OSError):  # `resume` says why, as its status tells
+            record_outcome(reader.records, view.plan, view.run, view.attempts)
+    return reader.read() if waiting else views

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from cloudrl.core.errors import listed
-from cloudrl.manage.checkout import Checkout
 from cloudrl.spec.labels import SHORT_ID
+from cloudrl.state.checkout import Checkout
 from cloudrl.ui.terminal.tables import plain
 
 _KEY_WIDTH = 12

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.store.folder import FolderBackend
-from cloudrl.core.store.rereading import is_passing
-from cloudrl.state.changes import Changes
+from cloudrl.core.store.rereading import is_transient
+from cloudrl.state.changes import ChangeDetector
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 
@@ -16,13 +16,13 @@ log = logging.getLogger(__name__)
 
 _MOST_FAILURES = 20  # in a row
 # A cluster's users share one server for metadata, so a quiet wait asks little of it.
-_CALMING = (20, 45)  # the seconds without a change over which looks at a folder grow rare
+_BACK_OFF = (20, 45)  # the seconds without a change over which looks at a folder grow rare
 _QUIET_CALLS = 1.5  # a second, for those looks
-_GLANCE_EVERY = 1.25  # seconds between the two calls that see an attempt begin or end
+_CHECK_EVERY = 1.25  # seconds between the two calls that see an attempt begin or end
 _OWN_CALLS = 6  # what a caller may need for each look, outside the store
 
 
-class Pace:
+class Poller:
     """Spaces readings: close at first, and never so close that they slow the runs."""
 
     def __init__(self, reader: StateReader, share: float = 0.1, may_rest: bool = True) -> None:
@@ -33,7 +33,7 @@ class Pace:
         self._share, self._may_rest = share, may_rest
         backend = reader.records.backend
         self._folder = backend if isinstance(backend, FolderBackend) else None
-        self._changes = self._folder and Changes(reader, self._folder)
+        self._changes = self._folder and ChangeDetector(reader, self._folder)
         self._pause, self._longest = (0.2, 0.5) if self._folder else (1.0, 15.0)
         self._cpu_time = 0.0
         self._calls = 0  # those that the folder had counted after the last pause
@@ -47,8 +47,8 @@ class Pace:
     def must_read(self, has_acted: bool = False) -> bool:
         """Tells whether the last reading may be out of date."""
         if self._changes and (has_acted or self.is_failing):
-            self._changes.note()
-        self._has_read = not self._changes or self._changes.are_possible()
+            self._changes.mark_changed()
+        self._has_read = not self._changes or self._changes.may_have_changed()
         return self._has_read
 
     def pause(self, wait: Callable[[float], bool | None] = time.sleep) -> None:
@@ -58,11 +58,11 @@ class Pace:
         left = self._quiet_pause() - least
         is_over = wait(least)
         while self._changes and left > 0 and not is_over:
-            is_over = wait(min(left, _GLANCE_EVERY))
-            left -= _GLANCE_EVERY
+            is_over = wait(min(left, _CHECK_EVERY))
+            left -= _CHECK_EVERY
             if left > 0 and not is_over:
-                with self._outlasting(never_give_up=True):
-                    is_over = self._changes.in_attempts()
+                with self._tolerating_outages(never_give_up=True):
+                    is_over = self._changes.have_attempts_changed()
             is_over = is_over or self.is_failing
         self._calls = self._folder.calls if self._folder else 0
 
@@ -71,7 +71,7 @@ class Pace:
         """Passes over an outage: a wait of hours must outlast a laptop's change of network."""
         began = time.thread_time()
         pinned = self._folder.pinned() if self._folder else contextlib.nullcontext()
-        with self._outlasting(never_give_up), pinned:
+        with self._tolerating_outages(never_give_up), pinned:
             yield
         self._cpu_time = time.thread_time() - began
 
@@ -79,16 +79,16 @@ class Pace:
         """Gives the pause at which looks like the last one keep within their share of calls."""
         if not (self._may_rest and self._folder and self._changes) or self._has_read:
             return 0
-        calm = (self._changes.quiet_for - _CALMING[0]) / (_CALMING[1] - _CALMING[0])
+        calm = (self._changes.quiet_for - _BACK_OFF[0]) / (_BACK_OFF[1] - _BACK_OFF[0])
         return min(calm, 1) * (self._folder.calls - self._calls + _OWN_CALLS) / _QUIET_CALLS
 
     @contextlib.contextmanager
-    def _outlasting(self, never_give_up: bool) -> Iterator[None]:
+    def _tolerating_outages(self, never_give_up: bool) -> Iterator[None]:
         try:
             yield
             self._failures = 0
         except (CloudrlError, OSError) as error:
-            if not isinstance(error, CloudrlError) and not is_passing(error):
+            if not isinstance(error, CloudrlError) and not is_transient(error):
                 raise
             self._failures = min(self._failures + 1, _MOST_FAILURES)
             may_pass = error.transient if isinstance(error, CloudrlError) else True
@@ -99,10 +99,10 @@ class Pace:
 
 def readings(reader: StateReader, may_rest: bool = False) -> Iterator[dict[str, RunView]]:
     """Yields the state now, and again after each pause, without end."""
-    pace, views = Pace(reader, may_rest=may_rest), dict[str, RunView]()
+    poller, views = Poller(reader, may_rest=may_rest), dict[str, RunView]()
     while True:
-        with pace.reading():
-            if pace.must_read():
+        with poller.reading():
+            if poller.must_read():
                 views = reader.read()
             yield views
-        pace.pause()
+        poller.pause()

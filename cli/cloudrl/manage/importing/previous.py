@@ -3,19 +3,16 @@
 import threading
 from collections.abc import Collection, Mapping
 
-from cloudrl.core.records import Run
-from cloudrl.core.store.layout import ExperimentStore
 
-
-class Earlier:
+class PreviousImports:
     def __init__(
-        self, records: ExperimentStore, attempts: Mapping[str, int], places: Collection[str]
+        self, marks: Mapping[str, str], attempts: Mapping[str, int], places: Collection[str]
     ) -> None:
-        """Takes each stored run's latest attempt, and the places at which logs are found now."""
-        self._records, self._lock = records, threading.Lock()
+        """Takes the stored marks, each run's latest attempt, and where logs are found now."""
+        self._lock = threading.Lock()
         self._fingerprints: dict[str, str] = {}
         moved_to: dict[str, str] = {}
-        for mark, id_ in sorted(records.imported().items()):
+        for mark, id_ in sorted(marks.items()):
             fingerprint, _, rest = mark.partition(".")
             attempt, _, place = rest.partition(".")
             if attempt == str(attempts.get(id_)):
@@ -23,10 +20,10 @@ class Earlier:
                 if place in places and id_ not in places:
                     moved_to[id_] = place
         self._ids = {place: id_ for id_, place in moved_to.items()}
-        self._unseen: dict[str, list[str]] = {}  # the runs at none of these places, by fingerprint
+        self._missing: dict[str, list[str]] = {}  # by fingerprint, the runs at no such place
         for id_, fingerprint in self._fingerprints.items():
             if id_ not in places and id_ not in moved_to:
-                self._unseen.setdefault(fingerprint, []).append(id_)
+                self._missing.setdefault(fingerprint, []).append(id_)
 
     def id_at(self, place: str) -> str:
         return self._ids.get(place, place)
@@ -37,7 +34,9 @@ class Earlier:
     def claim(self, fingerprint: str) -> str | None:
         """Finds the run whose logs these are, if they were imported from somewhere else."""
         with self._lock:
-            return ids.pop() if (ids := self._unseen.get(fingerprint)) else None
+            return ids.pop() if (ids := self._missing.get(fingerprint)) else None
 
-    def note(self, run: Run, attempt: int, fingerprint: str, place: str) -> None:
-        self._records.record_import(run, f"{fingerprint}.{attempt}.{place}")
+
+def import_mark(attempt: int, fingerprint: str, place: str) -> str:
+    """Returns the mark that tells later imports which logs an attempt was made from."""
+    return f"{fingerprint}.{attempt}.{place}"

@@ -15,10 +15,10 @@ from cloudrl.core.store.requests import RequestStore
 from cloudrl.core.store.root import FORMAT_KEY, Store
 from cloudrl.spec.snapshot.archive import Archive
 from cloudrl.spec.snapshot.index import FORMAT
-from cloudrl.state.removed_runs import Retired
+from cloudrl.state.removed_runs import RemovedRuns
 
 FOLDERS = ("submissions", "state", "runs", "jobs", "requests", "policy", "reused", "imported")
-OWN_DRAFT = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}")
+DRAFT_NAME = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}")
 
 # An experiment's files by their folder, and then by the run, plan or record that they are of.
 Listing = dict[str, dict[str, list[Entry]]]
@@ -40,11 +40,13 @@ def list_files(records: ExperimentStore) -> Listing:
     return listing
 
 
-def own_files(records: ExperimentStore, listing: Listing, plans: Sequence[Plan]) -> Listing:
+def written_by_cloudrl(
+    records: ExperimentStore, listing: Listing, plans: Sequence[Plan]
+) -> Listing:
     """Keeps what the records account for. The folder of a run or of a plan counts whole."""
     marks = (STATE_KEY.fullmatch(e.key) for each in listing["state"].values() for e in each)
     keys = {mark[1] for mark in marks if mark and _RUN_KEY.fullmatch(mark[1])}
-    keys |= Retired(records).keys | {run.key for plan in plans for run in plan.runs}
+    keys |= RemovedRuns.read(records).keys | {run.key for plan in plans for run in plan.runs}
     ids = {*(plan.id for plan in plans), *filter(SUBMISSION_ID.fullmatch, listing["submissions"])}
     whole = {"runs": keys, "submissions": ids, "jobs": ids}
     names = {
@@ -56,7 +58,7 @@ def own_files(records: ExperimentStore, listing: Listing, plans: Sequence[Plan])
     }
 
     def is_own(folder: str, child: str, name: str) -> bool:
-        if folder in names and OWN_DRAFT.fullmatch(name.rpartition("/")[2]):
+        if folder in names and DRAFT_NAME.fullmatch(name.rpartition("/")[2]):
             return True
         is_known = folder != "state" or child in keys
         return folder in names and is_known and bool(re.fullmatch(names[folder], name))
@@ -101,7 +103,7 @@ def linked_experiment(records: ExperimentStore) -> Path | None:
     return None
 
 
-def is_own_archive(store: Store, name: str) -> bool:
+def is_cloudrl_archive(store: Store, name: str) -> bool:
     """Tells whether its index hashes to its name, or else its tar file is as cloudrl makes them."""
     index = store.read_note(index_key(name), dict) or {}
     if Archive({k: v for k, v in index.items() if k not in FORMAT}, {}).id == name:

@@ -13,7 +13,7 @@ from cloudrl.core.store import rereading
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.root import Store
 from cloudrl.state import changes
-from cloudrl.state.pace import Pace
+from cloudrl.state.polling import Poller
 from cloudrl.state.reader import StateReader
 from cloudrl.state.summary import reporter
 
@@ -39,8 +39,8 @@ class Waiter:
         self.records.claim(RUNS[100], 1, Claim("live", "live", 1, "host", 0))
 
     def begin(self):
-        self._ledger = StateReader(self.records, self.records.backend.local_path(""))
-        self._pace, self._report = Pace(self._ledger), reporter(self._ledger, id)
+        self._reader = StateReader(self.records, self.records.backend.local_path(""))
+        self._poller, self._report = Poller(self._reader), reporter(self._reader, id)
 
     def go_on(self, until, event=None):
         """Has the event happen in its next pause. Returns how long it went on."""
@@ -52,10 +52,10 @@ class Waiter:
                 events.pop()()
 
         while not until(self.now - began):
-            self._pace.pause(sleep)
-            with self._pace.reading():
-                if self._pace.must_read():
-                    self.views = self._ledger.read()
+            self._poller.pause(sleep)
+            with self._poller.reading():
+                if self._poller.must_read():
+                    self.views = self._reader.read()
                 self._report(list(self.views.values()))
         return self.now - began
 

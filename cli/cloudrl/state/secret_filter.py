@@ -11,7 +11,7 @@ from cloudrl.spec.typed_secrets import TypedSecrets
 _LONGEST_LINE = 2**20
 
 
-class Shown:
+class SecretFilter:
     """Hides a plan's credentials, this shell's, and any that a line names, as in `TOKEN=...`."""
 
     def __init__(self, settings: Settings) -> None:
