@@ -1,4 +1,4 @@
-"""CleanRL's launchers. Their other keywords are `cloudrl.submit`'s."""
+"""The functions that replace CleanRL's launchers. Their other keywords are `cloudrl.submit`'s."""
 
 import logging
 import os
@@ -16,9 +16,9 @@ from cloudrl.compute.queues.registry import implied_queue, queue_class
 from cloudrl.compute.queues.secrets import WANDB_KEY
 from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import Refused
-from cloudrl.integrations.cleanrl import SubmitExp
 from cloudrl.integrations.cleanrl.benchmark import Benchmark
 from cloudrl.integrations.cleanrl.slurm_template import SlurmFlags, Template
+from cloudrl.integrations.cleanrl.submit_exp import SubmitExp
 from cloudrl.integrations.wandb.settings import use_typed_key
 from cloudrl.spec.experiment import DEFAULT_QUEUE
 from cloudrl.spec.project import Project

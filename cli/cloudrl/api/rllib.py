@@ -20,7 +20,7 @@ from cloudrl.integrations.rllib import program, sources
 from cloudrl.integrations.rllib.algorithms import algorithm
 from cloudrl.integrations.rllib.config import todays_config
 from cloudrl.integrations.rllib.flags import TrainFlags, with_named
-from cloudrl.integrations.rllib.interpreter import python_with_rllib
+from cloudrl.integrations.rllib.program import python_with_rllib
 from cloudrl.integrations.rllib.selection import select
 from cloudrl.integrations.rllib.translate import Translator
 from cloudrl.integrations.wandb.settings import use_typed_key

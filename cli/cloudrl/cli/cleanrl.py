@@ -49,7 +49,7 @@ def submit(
     """
     from dataclasses import fields
 
-    from cloudrl.integrations.cleanrl import SubmitExp
+    from cloudrl.integrations.cleanrl.submit_exp import SubmitExp
     from cloudrl.ui.terminal.status import err, print_json
 
     asked = SubmitExp(**{each.name: flags.pop(each.name) for each in fields(SubmitExp)})

@@ -1,4 +1,4 @@
-"""Flat YAML configs, whose keys are a script's parameters. Each file is an experiment."""
+"""Reads flat YAML configs, whose keys are a script's parameters. Each file is an experiment."""
 
 import logging
 import shlex
@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused
-from cloudrl.spec.experiment import Experiment, Script
+from cloudrl.integrations.defaults import load_with_defaults
+from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.flags import as_flag, spell
-from cloudrl.spec.load import load_experiment
+from cloudrl.spec.keys import Scope
 from cloudrl.spec.names import as_name
 from cloudrl.spec.placeholders import takes_all_params
 from cloudrl.spec.project import FILE_NAME, Project, read_settings
@@ -24,7 +24,7 @@ OUTPUT_KEY = "output_dir"
 
 
 def from_configs(files: list[Path], project: Project, flags: Mapping[str, Any]) -> list[Request]:
-    """Turn each config into a request. Flags beat a config, which beats cloudrl.yaml."""
+    """Turns each config into a request. Flags beat a config, which beats cloudrl.yaml."""
     stems = [file.stem for file in files]
     if len(set(stems)) < len(stems) and not flags.get("name"):
         log.warning("Configs with the same name go into the same experiment.")
@@ -40,18 +40,17 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
     seed = params.pop("seed", None)
     if params.pop(OUTPUT_KEY, None):
         log.warning("%s: %s is replaced by each run's own output folder.", file, OUTPUT_KEY)
-    given = {key: value for key, value in flags.items() if value is not None}
-    params = {key: value for key, value in params.items() if key not in given.get("grid", ())}
+    params = {key: value for key, value in params.items() if key not in (flags.get("grid") or ())}
     defaults = {
         "name": as_name(file.stem),
         **({} if project.setting("flag_style") else {"flag_style": "hf"}),
         **({} if project.setting("named_output") else {"named_output": True}),
         **({"seeds": [seed.text]} if seed and seed.content is not None else {}),
-        **({} if "command" in given else _script(file, project)),
+        **({} if flags.get("command") is not None else _script(file, project)),
     }
-    settings = defaults | given | {"params": params | given.get("params", {})}
+    flags = {**flags, "params": params | (flags.get("params") or {})}
     try:
-        experiment = load_experiment(full_spec(), project, project.file, settings)
+        experiment = load_with_defaults(project, defaults, flags, Scope.TRAINING)
     except Refused as error:
         raise Refused(f"With {file}: {error}") from error
     if OUTPUT_KEY in experiment.params | experiment.grid:
@@ -69,7 +68,7 @@ def _experiment(file: Path, project: Project, flags: Mapping[str, Any]) -> Exper
 
 
 def _warn_of_misread(file: Path, written: dict[str, Value], experiment: Experiment) -> None:
-    """Warn of the values that HfArgumentParser will not get as their author meant."""
+    """Warns of the values that HfArgumentParser will not get as their author meant."""
     for key, axis in (experiment.params | experiment.grid).items():
         if any(f"{{{key}}}" in word for word in experiment.command):
             continue
@@ -102,12 +101,10 @@ def _list_fix(key: str, value: Value) -> str:
 
 
 def _script(file: Path, project: Project) -> dict[str, Any]:
-    """Find the entry of `scripts` with the longest prefix of the file's name."""
+    """Finds the entry of `scripts` with the longest prefix of the file's name."""
     if not (project.file and "scripts" in read_settings(project.file)):
         return {}
-    scripts: dict[str, Script] = load_experiment(
-        full_spec(), project, project.file, {"command": "-"}
-    ).scripts
+    scripts = load_with_defaults(project, {"command": "-"}, {}, Scope.TRAINING).scripts
     prefix = max(filter(file.name.startswith, scripts), key=len, default=None)
     if prefix is not None:
         return scripts[prefix].model_dump(exclude_none=True)

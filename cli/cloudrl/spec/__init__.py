@@ -1,1 +1,1 @@
-"""The experiment spec, and its expansion into runs. No I/O but reading the file."""
+"""Reads an experiment from its file and flags, expands it into runs, and snapshots its code."""

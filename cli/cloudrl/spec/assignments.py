@@ -1,4 +1,4 @@
-"""The KEY=VALUE arguments of the command line."""
+"""Parses the KEY=VALUE arguments of the command line."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -28,7 +28,7 @@ def assignments(
 
 
 def split_values(text: str) -> list[Value]:
-    """Commas split, except inside brackets or quotes."""
+    """Splits text into values at each comma that is outside brackets and quotes."""
     pieces, start, depth = [], 0, 0
     for token in _TOKEN.finditer(text):
         if token[0] in ("(", "[", "{"):

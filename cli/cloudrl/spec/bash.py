@@ -103,7 +103,7 @@ def _end_of_word(script: str, at: int) -> int:
 
 
 def _step(script: str, at: int, in_quotes: bool) -> int:
-    """Passes one character, or all that it opens."""
+    """Returns the place after one character, or after the quotes or brackets that it opens."""
     if whole := _ESCAPE.match(script, at) or (None if in_quotes else _QUOTED.match(script, at)):
         return whole.end()
     if opener := (_OPENER_IN_QUOTES if in_quotes else _OPENER).match(script, at):

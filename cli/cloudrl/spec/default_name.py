@@ -21,7 +21,7 @@ class DefaultName:
 
     @classmethod
     def read(cls, root: Path, local: Store) -> "DefaultName":
-        """Read the recorded name, or infer it from the notes of earlier submissions from here."""
+        """Reads the recorded name, or infers it from the notes of earlier submissions from here."""
         if recorded := local.read_note(_KEY, partial(decode, cls)):
             return recorded
         keys = (f"{RECENT}/{name}" for name in local.backend.keys(RECENT))

@@ -19,7 +19,7 @@ from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.flags import as_flag, spell
 from cloudrl.spec.identity import identity, run_id, with_other_id
 from cloudrl.spec.parsing import MOST_RUNS
-from cloudrl.spec.placeholders import all_params, as_json, fill_command, takes_all_params
+from cloudrl.spec.placeholders import all_params, fill_command, takes_all_params
 from cloudrl.spec.search import draw
 from cloudrl.spec.typed_secrets import by_reference
 from cloudrl.spec.types import NO_SEED_FLAG
@@ -43,7 +43,7 @@ class Checkpoint(NamedTuple):
 def expand(
     experiment: Experiment, checkpoint: Checkpoint | None = None, default_seed: int | None = 1
 ) -> list[Run]:
-    """List a run for each variant, sample, point of the grid and seed."""
+    """Lists a run for each variant, sample, point of the grid and seed."""
     overrides = Overrides(experiment)
     runs: dict[tuple[str, str], Run] = {}
     for name, own in variants_of(experiment).items():
@@ -74,7 +74,7 @@ def expand_variant(
     checkpoint: Checkpoint | None,
     default_seed: int | None,
 ) -> list[Run]:
-    """List one variant's runs. Those of `3.1` and `3.10` still share an id."""
+    """Lists one variant's runs. Those of `3.1` and `3.10` still share an id."""
     for key in experiment.params.keys() & experiment.grid.keys():
         raise Refused(f"'{key}' is both fixed and in the grid. Keep one of the two.")
     for key in (*experiment.params, *experiment.grid):
@@ -116,11 +116,11 @@ def expand_variant(
 
 
 def _params(command: list[str], values: dict[str, Value]) -> dict[str, Any]:
-    """Give a run's parameters as its script gets them."""
+    """Gives a run's parameters as its script gets them."""
     if not takes_all_params(command):
         return {key: value.meaning for key, value in values.items()}
     line = " ".join(command)
-    return {k: v.meaning if f"{{{k}}}" in line else as_json(v) for k, v in values.items()}
+    return {k: v.meaning if f"{{{k}}}" in line else v.as_json for k, v in values.items()}
 
 
 def _as_key(params: dict[str, Any]) -> str:
@@ -161,7 +161,7 @@ def seeds_of(experiment: Experiment, default: int | None) -> Sequence[int | None
 
 
 def _seed_key(experiment: Experiment) -> str | None:
-    """Return the parameter that the seed is appended as, if any."""
+    """Returns the parameter that the seed is appended as, if any."""
     flag = experiment.seed_flag
     if flag == NO_SEED_FLAG:
         return None

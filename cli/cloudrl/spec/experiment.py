@@ -41,7 +41,7 @@ def _last_glob(flag: str, globs: tuple[str, ...]) -> dict[str, str]:
 
 
 class Resources(Section):
-    """What each run gets."""
+    """The CPUs, memory and GPUs that each run gets."""
 
     cpus: PositiveFloat | None = _resource(None, "CPUs for each run.  [default: 1]", "N")
     memory: Size | None = _resource(None, "For each run, such as 2GiB.", "SIZE")
@@ -57,7 +57,7 @@ class Resources(Section):
 
     @property
     def amounts(self) -> dict[str, Any]:
-        """Gives them as `Settings` has them. An amount given outright beats one for each GPU."""
+        """The amounts as `Settings` has them, where `cpus` beats `cpus_per_gpu`, and so on."""
         gpus = self.gpus or 1
         per_gpu = {
             "cpus": self.cpus or (self.cpus_per_gpu and self.cpus_per_gpu * gpus),
@@ -92,7 +92,7 @@ class CheckpointSettings(Section):
 
 
 class Script(Section):
-    """What runs the flat configs whose names have some prefix."""
+    """The command for the flat configs whose file names start with some prefix."""
 
     command: types.ScriptCommand
     launcher: types.Launcher | None = None
@@ -106,7 +106,7 @@ _ScriptEntry = Annotated[
 
 
 class Variant(Section):
-    """What sets one named configuration apart."""
+    """A named configuration, with the keys in which it differs from its experiment."""
 
     command: types.Command | None = None
     params: types.Params = Field({})

@@ -45,7 +45,7 @@ def spell(key: str, value: Value, style: FlagStyle) -> list[str]:
 
 
 def with_bare_flags(words: list[str]) -> list[str]:
-    """Spell each `--k True` as `--k`, so that the two notations compare as equal."""
+    """Spells each `--k True` as `--k`, so that the two notations compare as equal."""
     pairs = zip(["", *words], words, strict=False)
     return [word for flag, word in pairs if not (word.lower() == "true" and is_like_a_flag(flag))]
 
@@ -55,19 +55,19 @@ def as_flag(key: str) -> str:
 
 
 def is_like_a_flag(text: str) -> bool:
-    """Tell whether argparse may take this word for a flag."""
+    """Tells whether argparse may take this word for a flag."""
     return bool(_LIKE_A_FLAG.fullmatch(text))
 
 
 def with_value(flag: str, text: str) -> list[str]:
-    """Spell a flag and its value as two words, or one if the value would be taken for a flag."""
+    """Spells a flag and its value as two words, or one if the value would be taken for a flag."""
     if not is_like_a_flag(text):
         return [flag, text]
     return [f"{flag}{text}" if re.fullmatch(r"-\w", flag) else f"{flag}={text}"]
 
 
 def standing_alone(value: Value) -> str:
-    """Spell a number so that argparse takes it for a value. Anything else stays as typed."""
+    """Spells a number so that argparse takes it for a value. Anything else stays as typed."""
     if not is_like_a_flag(value.text):
         return value.text
     if isinstance(value.content, int | float):
@@ -88,7 +88,7 @@ def _list_item(key: str, item: Value) -> str:
 
 
 def _for_absl(key: str, value: Value) -> str:
-    """Spell a value for absl, where a list is CSV, or a tuple in an ml_collections config."""
+    """Spells a value for absl, where a list is CSV, or a tuple in an ml_collections config."""
     content = value.content
     if isinstance(content, bool):
         return json.dumps(content)

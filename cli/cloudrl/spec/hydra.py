@@ -18,7 +18,7 @@ _KEY = re.compile(r"[A-Za-z_$][\w$.-]*|0|[1-9]\d*", re.ASCII)
 
 
 def overrides(key: str, value: Value) -> list[str]:
-    """Spell a parameter as an override, or a mapping as one for each value if its keys allow."""
+    """Spells a parameter as an override, or a mapping as one for each value if its keys allow."""
     content = value.content
     if isinstance(content, dict) and content and all(map(_KEY.fullmatch, content)):
         return [word for name, item in content.items() for word in overrides(f"{key}.{name}", item)]
@@ -26,7 +26,7 @@ def overrides(key: str, value: Value) -> list[str]:
 
 
 def element(value: Value, nested: bool = False) -> str:
-    """Spell a value so that Hydra reads the same one, and as it was typed where that does."""
+    """Spells a value so that Hydra reads the same one, and as it was typed where that does."""
     content = value.content
     if isinstance(content, bool | None):
         return json.dumps(content)
@@ -49,13 +49,13 @@ def needs_quotes(text: str) -> bool:
 
 
 def quoted(text: str) -> str:
-    """Quote text for Hydra, which doubles backslashes only before a quote, the closing one too."""
+    """Quotes text for Hydra, which doubles backslashes only before a quote, the closing one too."""
     doubled = re.sub(r'(\\+)(?="|\Z)', r"\1\1", text)
     return '"' + doubled.replace('"', '\\"') + '"'
 
 
 def with_quoted_output(command: list[str | list[str]]) -> list[str | list[str]]:
-    """Quote the overrides that hold {output}, for a store whose path Hydra could not read."""
+    """Quotes the overrides that hold {output}, for a store whose path Hydra could not read."""
 
     def with_quotes(parts: list[str]) -> list[str]:
         start = OVERRIDE.match(parts[0])

@@ -1,4 +1,4 @@
-"""A run's id. Stored runs are found by it, so what it hashes must never change."""
+"""Computes a run's id. Stored runs are found by it, so what it hashes must never change."""
 
 import hashlib
 import json
@@ -36,5 +36,5 @@ def run_id(identity: dict[str, Any]) -> str:
 
 
 def with_other_id(run: Run) -> Run:
-    """Switch between a run's two ids. `3.1` and `3.10` share their first, but not their second."""
+    """Swaps a run's id for its second one, which tells apart values such as `3.1` and `3.10`."""
     return replace(run, id=f"{int(run.id, 16) ^ int(run_id(run.params), 16):016x}")

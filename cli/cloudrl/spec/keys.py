@@ -1,4 +1,4 @@
-"""How a key of cloudrl.yaml is declared: once, as a field that `key` makes."""
+"""Declares each key of cloudrl.yaml once, as a field that also gives its flag and its help."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ AnySection = TypeVar("AnySection", bound="Section")
 
 
 class Scope(IntEnum):
-    """What a key describes. A command inherits the keys from some scope up, and has their flags."""
+    """How widely a key applies. A command takes the keys of one scope and of all higher ones."""
 
     TRAINING = 1  # which runs there are; only `submit` takes these
     SCRIPT = 2  # how the project's script is called; `evaluate` inherits these too
@@ -39,7 +39,7 @@ class Heading(str, Enum):
 
 @dataclass(frozen=True)
 class Key:
-    """What a field's type and default do not say of a key."""
+    """A key's help, flags and other properties, beside the type and default of its field."""
 
     help: str
     metavar: str | None  # None for a switch, --KEY/--no-KEY
@@ -56,7 +56,7 @@ class Key:
     selects_queue: bool = False  # for a queue's own key: as a flag, it implies that queue
 
     def spellings(self, name: str) -> tuple[str, ...]:
-        """The flags of the key of that name."""
+        """Returns this key's flags, which by default come from its `name`."""
         return (f"--{name.replace('_', '-')}",) if self.flags is None else self.flags
 
     def __call__(self, schema: dict[str, Any]) -> None:
@@ -70,7 +70,7 @@ def key(default: Any, help: str, metavar: str | None, **facts: Any) -> Any:
 
 
 def as_list(flag: str, values: tuple[str, ...]) -> list[str]:
-    """Is the `repeated` of a key that takes its flag's values as they are."""
+    """Collects a repeated flag's values into a list, for a key's `repeated`."""
     return list(values)
 
 
@@ -81,7 +81,7 @@ class Section(BaseModel):
 
     @classmethod
     def declared(cls) -> Iterator[tuple[str, Key, FieldInfo]]:
-        """Yields each key. Those of a section with no `Key` of its own count as this one's."""
+        """Yields each key's name, `Key` and field, and those of sections such as `resources`."""
         for name, field in cls.model_fields.items():
             if isinstance(field.json_schema_extra, Key):
                 yield name, field.json_schema_extra, field
@@ -90,7 +90,7 @@ class Section(BaseModel):
 
     @classmethod
     def keys_with(cls, test: Callable[[Key], object]) -> dict[str, Key]:
-        """Picks keys by what is declared of them."""
+        """Returns the keys that pass a test, by name."""
         return {name: key for name, key, _ in cls.declared() if test(key)}
 
     @classmethod

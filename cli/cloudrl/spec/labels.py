@@ -1,4 +1,4 @@
-"""The names of runs: an id prefix, or what sets them apart, as in `lr=0.01,seed=3`."""
+"""Names and selects runs, by an id prefix or by their values, as in `lr=0.01,seed=3`."""
 
 import json
 import re
@@ -35,7 +35,7 @@ def values_of(run: Labelled) -> dict[str, Any]:
 
 
 def varying(runs: Sequence[Labelled]) -> list[str]:
-    """List what tells these runs apart: their variant, and what differs within one."""
+    """Lists what tells these runs apart: their variant, and what differs within one."""
     by_variant: dict[str | None, list[dict[str, Any]]] = {}
     for run in runs:
         by_variant.setdefault(run.variant, []).append(run.params)
@@ -59,7 +59,7 @@ def shown(value: Any) -> str:
 
 
 def meant(text: str, known: Collection[str]) -> str | None:
-    """Find the shown value that a user's text names. `1` names 1.0 unless there is a 1 too."""
+    """Finds the shown value that a user's text names. `1` names 1.0 unless there is a 1 too."""
     if text in known:
         return text
     own = shown(one_value(text).meaning)
@@ -82,7 +82,7 @@ def title(run: Labelled, keys: Sequence[str]) -> str:
 
 
 def select(runs: Sequence[AnyRun], names: Sequence[str]) -> list[AnyRun]:
-    """Select the runs that any of these names fits, or all if there is no name."""
+    """Selects the runs that any of these names fits, or all if there is no name."""
     chosen: dict[str, AnyRun] = {}
     for name in names:
         found = [run for run in runs if name and run.id.startswith(name)]

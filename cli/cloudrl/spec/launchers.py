@@ -1,4 +1,4 @@
-"""The line that starts a script under accelerate or torchrun."""
+"""Builds the command that starts a script under accelerate or torchrun."""
 
 import math
 import os
@@ -13,7 +13,7 @@ from cloudrl.spec.experiment import Experiment
 
 
 def launched(experiment: Experiment, run: Run) -> Run:
-    """Put the launcher before a run's command. Like the resources, it is no part of the id."""
+    """Puts the launcher before a run's command. Like the resources, it is no part of the id."""
     if experiment.launcher == "none":
         return run
     python, *script = run.command
@@ -34,14 +34,14 @@ def launched(experiment: Experiment, run: Run) -> Run:
 
 
 def script_arguments(command: list[str | list[str]]) -> list[str | list[str]]:
-    """Strip a command of its program, and of what `launched` adds or drops."""
+    """Strips a command of its program, and of what `launched` adds or drops."""
     start = command.index(PORT) + 1 if PORT in command else 1
     words = command[start:]
     return [word for word in words[:2] if word not in ("-u", "--")] + words[2:]
 
 
 def variables(experiment: Experiment) -> dict[str, str]:
-    """Return the launcher's variables: unless told, accelerate puts several processes on GPUs."""
+    """Returns the launcher's variables: unless told, accelerate puts several processes on GPUs."""
     on_cpus = _processes(experiment) > 1 and not experiment.resources.gpus
     return {"ACCELERATE_USE_CPU": "true"} if experiment.launcher == "accelerate" and on_cpus else {}
 

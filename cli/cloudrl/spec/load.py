@@ -118,7 +118,7 @@ def _load_section(file: Path | None, name: str, model: type[AnySection]) -> AnyS
 
 
 def _first_variants_command(settings: Mapping[str, Any]) -> Any:
-    """Finds a command to stand for a study whose variants each have their own."""
+    """Returns the first variant's command, for a study whose variants each have their own."""
     variants = settings.get("variants")
     if not isinstance(variants, Mapping) or not variants:
         return None

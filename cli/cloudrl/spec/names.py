@@ -21,7 +21,7 @@ def as_name(text: str) -> str:
 
 
 def name_for(command: list[str]) -> str:
-    """Name a command after its script, else its module after -m, else its program."""
+    """Names a command after its script, else its module after -m, else its program."""
     for before, word in zip(["", *command], command, strict=False):
         if before == "-m":
             return as_name(word)

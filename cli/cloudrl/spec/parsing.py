@@ -1,4 +1,4 @@
-"""The small languages of the spec. Each parser raises ValueError with the cause and the fix."""
+"""Parses durations, sizes, seeds and stop rules. A ValueError gives the cause and the fix."""
 
 import math
 import re
@@ -27,7 +27,7 @@ _ALREADY_AVERAGED = re.compile(
 
 
 def duration(value: Any, *, may_be_zero: bool = False) -> float:
-    """Parse a duration into seconds, which is also what a bare number means."""
+    """Parses a duration into seconds, which is also what a bare number means."""
     text = str(value).strip().lower()
     parts = re.findall(rf"{_AMOUNT}\s*([a-z]+)", text)
     if re.fullmatch(_AMOUNT, text):
@@ -44,7 +44,7 @@ def duration(value: Any, *, may_be_zero: bool = False) -> float:
 
 
 def size(value: Any) -> int:
-    """Parse a size into MiB, which a bare number also means. As in Docker, G, GB, GiB are alike."""
+    """Parses a size into MiB, the unit of a bare number. As in Docker, G, GB and GiB are alike."""
     match = re.fullmatch(rf"{_AMOUNT}\s*(?:([kmgt])i?b?)?", str(value).strip().lower())
     if not match:
         raise ValueError(f"'{value}' is not a size; write it like 512MiB or 2GiB")
@@ -55,7 +55,7 @@ def size(value: Any) -> int:
 
 
 def seeds(value: Any) -> int | list[int]:
-    """Parse a count of seeds, or the seeds themselves."""
+    """Parses a count of seeds, or the seeds themselves."""
     if isinstance(value, str):
         value = re.sub(r"(?<=\d)_(?=\d)", "", value)
     if isinstance(value, str | int) and re.fullmatch(r"\s*\d+\s*", str(value)):

@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from cloudrl.spec import hydra
 from cloudrl.spec.flags import is_like_a_flag, standing_alone, with_value
@@ -17,7 +16,7 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 def fill_command(
     words: list[str], values: dict[str, Value], style: FlagStyle = "value"
 ) -> tuple[list[str | list[str]], set[str]]:
-    """Fill a command's placeholders, and tell which values had one."""
+    """Fills a command's placeholders, and tells which values had one."""
     command: list[str | list[str]] = []
     for before, word, after in zip(["", *words], words, [*words[1:], "--"], strict=False):
         whole = PLACEHOLDER.fullmatch(word)
@@ -42,19 +41,9 @@ def takes_all_params(words: list[str]) -> bool:
 
 
 def all_params(values: dict[str, Value]) -> dict[str, Value]:
-    """Give the value of {params-json}, which is one object."""
-    text = json.dumps({key: as_json(value) for key, value in values.items()}, ensure_ascii=False)
+    """Gives the value of {params-json}, which is one object."""
+    text = json.dumps({key: value.as_json for key, value in values.items()}, ensure_ascii=False)
     return {ALL_PARAMS.strip("{}"): Value(text, text)}
-
-
-def as_json(value: Value) -> Any:
-    """Give a value as {params-json} has it: `1.0` is still a float, and `3.10` is 3.1."""
-    content = value.content
-    if isinstance(content, list):
-        return list(map(as_json, content))
-    if isinstance(content, dict):
-        return {key: as_json(item) for key, item in content.items()}
-    return float(content) if type(content) is int and set(value.text) & set(".eE") else content
 
 
 def _fill(word: str, values: dict[str, Value]) -> str | list[str]:
@@ -73,7 +62,7 @@ def _fill(word: str, values: dict[str, Value]) -> str | list[str]:
 
 
 def _fill_override(word: str, values: dict[str, Value]) -> str | list[str]:
-    """Fill a Hydra override: `k={a}`, `k=[{a},{b}]` or `k=runs/{a}`."""
+    """Fills a Hydra override: `k={a}`, `k=[{a},{b}]` or `k=runs/{a}`."""
     key, _, template = word.partition("=")
     used = {name: values[name] for name in PLACEHOLDER.findall(template) if name in values}
     outline = PLACEHOLDER.sub("x", template)

@@ -20,14 +20,14 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
-        """Find the nearest folder at or above this one with a cloudrl.yaml, or else this one."""
+        """Finds the nearest folder at or above this one with a cloudrl.yaml, or else this one."""
         folder = folder.resolve()
         roots = (parent for parent in (folder, *folder.parents) if (parent / FILE_NAME).is_file())
         return cls(next(roots, folder))
 
     @classmethod
     def of(cls, file: Path) -> "Project":
-        """Find the project that an experiment file belongs to."""
+        """Finds the project that an experiment file belongs to."""
         folder, here = file.resolve().parent, Path.cwd().resolve()
         project = cls.around(folder)
         return cls(here) if project.file is None and folder.is_relative_to(here) else project
@@ -50,7 +50,7 @@ class Project:
         return self.root / STORE_FOLDER
 
     def moved_here(self, path: Path) -> Path | None:
-        """Find in this project what was at `path`, under a root that no longer exists."""
+        """Finds in this project what was at `path`, under a root that no longer exists."""
         gone = (root for root in reversed(path.parents) if not os.path.exists(root))
         places = (self.root / path.relative_to(root) for root in gone)
         return next(filter(os.path.exists, places), None)
@@ -61,7 +61,7 @@ class Project:
 
 
 def read_settings(file: Path) -> dict[str, Value]:
-    """Read the file's top-level keys, which may be spelled like their flags (`stop-window`)."""
+    """Reads the file's top-level keys, which may be spelled like their flags (`stop-window`)."""
     content = read_yaml(file).content or {}
     if not isinstance(content, dict):
         raise Refused(f"{file} must hold keys and values, such as `command: python train.py`.")

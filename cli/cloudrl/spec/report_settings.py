@@ -23,7 +23,7 @@ Panel = Literal["tasks", "aggregate", "profile"]
 
 
 class ScoreRule(NamedTuple):
-    """How a curve becomes a score."""
+    """The rule that turns a run's curve into its score."""
 
     kind: str = "final"
     number: float = 0  # the step of `at`, or the value of `steps-to`
@@ -136,7 +136,7 @@ class ReportSettings(Section):
         return self.model_copy(update=objective._asdict())
 
     def over(self, *others: "ReportSettings") -> "ReportSettings":
-        """Takes what these settings do not give from the first of the others that does."""
+        """Fills in each setting that is not given here from the first of `others` that gives it."""
         layers = (self, *others)
         given = {k: getattr(each, k) for each in layers[::-1] for k in each.model_fields_set}
         given["label"] = [text for each in layers[::-1] for text in each.label]
@@ -153,7 +153,7 @@ class ReportSettings(Section):
 
     @property
     def scoring(self) -> dict[str, Any]:
-        """Those that decide scores and are not the defaults, as JSON data."""
+        """The settings that decide scores and differ from their defaults, as JSON data."""
         given = {
             k: v
             for k, v in self

@@ -12,6 +12,8 @@ from cloudrl.spec.report_settings import ReportSettings
 
 @dataclass(frozen=True)
 class Request:
+    """An experiment to submit, with its project and what its format adds to cloudrl.yaml."""
+
     project: Project
     experiment: Experiment
     runs: list[Run] | None = None  # where they are not simply the grid's

@@ -1,4 +1,4 @@
-"""Axes that are drawn at random, the same way on every machine and in every version."""
+"""Draws the values of random axes, the same way on every machine and in every version."""
 
 import bisect
 import difflib
@@ -74,7 +74,7 @@ class Distribution:
 
 
 def check_not_misspelt(axis: list[Value], is_listed: bool) -> None:
-    """Refuse text that is meant as a distribution. In a list, quotes say that it is not."""
+    """Refuses text that is meant as a distribution. In a list, quotes say that it is not."""
     is_among_numbers = any(type(value.content) in (int, float) for value in axis)
     for value in axis:
         is_quoted = is_listed and isinstance(value.content, str) and not value.bare
@@ -107,7 +107,7 @@ def _shaped(kind: str, first: float, second: float, quantile: float) -> float:
 
 
 def draw(axes: dict[str, Distribution], count: int) -> list[dict[str, Value]]:
-    """Draw distinct samples until the choices run out. A larger count keeps the first ones."""
+    """Draws distinct samples until the choices run out. A larger count keeps the first ones."""
     samples: dict[str, dict[str, Value]] = {}
     for index in range(count):
         for attempt in range(_REDRAWS):

@@ -26,7 +26,7 @@ ReadFile = Callable[[str], str]  # the text of a file of the project, or nothing
 
 @dataclass(frozen=True)
 class ShellScript:
-    """A shell's line or file, and the words of its command that it reads."""
+    """A shell script or `-c` line, and which of the command's arguments it uses."""
 
     file: str | None  # None for the line of `-c`
     commands: list[bash.Command]
@@ -44,7 +44,7 @@ class ShellScript:
         return words if self.file else [_LOG_NAME.sub("", word) for word in words]
 
     def passes_on(self, places: range) -> bool:
-        """Tells whether a parameter arrives: all its words, or by number those of its value."""
+        """Tells whether the script uses the parameter whose words are at these places."""
         is_picked = all(place - self.zero in self.numbered for place in places[1:] or places)
         return is_picked or all(map(self.reads, places))
 
@@ -68,7 +68,7 @@ def shell_script(command: Sequence[str], read: ReadFile) -> ShellScript | None:
 
 
 def _after_options(command: Sequence[str], place: int) -> tuple[bool, int]:
-    """Passes a shell's own options. Returns whether -c is one, and the place after them."""
+    """Skips a shell's own options. Returns whether -c is among them, and the next place."""
     has_line = False
     while place < len(command) and command[place].startswith(("-", "+")):
         has_line |= bool(re.fullmatch(r"-\w*c\w*", command[place]))

@@ -1,4 +1,4 @@
-"""A quick trial of an experiment, to see that each configuration starts."""
+"""Shortens an experiment to a smoke test, which shows that each configuration starts."""
 
 from cloudrl.core.records import Run
 from cloudrl.core.stop_rule import TIME

@@ -1,4 +1,4 @@
-"""An experiment as JSON data, from which any machine can make more of its runs."""
+"""Converts an experiment to JSON data and back, so that any machine can add runs to it."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from cloudrl.spec.typed_secrets import TypedSecrets
 from cloudrl.spec.types import STORED
 from cloudrl.spec.values import Value
 
-# Those that decide a run's id and its command, apart from its launcher.
+# The keys that decide a run's id and its command, apart from its launcher.
 _DEFINING = (
     "command",
     "params",
@@ -45,7 +45,7 @@ def from_data(data: dict[str, Any]) -> Experiment:
 
 
 def revealed_experiment(experiment: Experiment, typed: TypedSecrets) -> Experiment:
-    """Puts known values in the place of its references."""
+    """Replaces the references to secrets in an experiment with the values that are known."""
     if not typed.values:
         return experiment
     real = from_data(typed.reveal(to_data(experiment)))

@@ -15,7 +15,7 @@ _PLAIN_WORD = re.compile(r"\S*?(?<![\w.+])(0|[1-9]\d*)")  # ends in a whole numb
 
 
 def with_typed_params(plan: Plan) -> Plan:
-    """Gives each run of a plan the parameters that it would have if it were asked for today."""
+    """Gives each run of a plan the parameters that it would have if it were submitted today."""
     typed: dict[str, dict[str, Any]] = {}  # once for all the seeds of a configuration
     runs = []
     for run in plan.runs:
@@ -41,7 +41,7 @@ def _by_number(params: dict[str, Any]) -> dict[tuple[str, str], Any]:
 
 
 def typed_params(run: Run, settings: Settings) -> dict[str, Any]:
-    """Walks along a command: its own words with their placeholders, and then what was appended."""
+    """Returns a stored run's parameters, with each number as its command line spells it."""
     line, placed = _Line(" ".join(run.argv()), settings.flag_style == "hydra"), {}
     for word in (run.template or settings.command)[1:]:
         first, *pieces = PLACEHOLDER.split(word)
@@ -65,13 +65,13 @@ class _Line:
         self._text, self._is_hydra, self._at = text, is_hydra, 0
 
     def skip(self, text: str) -> bool:
-        """Passes this text, if it is still to come."""
+        """Moves past this text, and tells whether it was found."""
         found = self._text.find(text, self._at)
         self._at = self._at if found < 0 else found + len(text)
         return found >= 0
 
     def read(self, value: Any, before: str = "") -> Any:
-        """Passes a value that stands `before` some text, and returns it as it is typed here."""
+        """Moves past a value that stands `before` some text, and returns it as it is typed here."""
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Prepares a file's keys for validation, and takes from its variants what flags beat."""
+"""Prepares a file's keys for validation, and removes from its variants what flags override."""
 
 import logging
 from collections.abc import Mapping

@@ -33,7 +33,7 @@ _ASSIGNMENT = re.compile(r"""(-+[\w.-]+)=(?!["'])(.+)|\+*([\w.-]+)=(?!["'])(\S+)
 
 
 class Variable(str):
-    """The variable of a reference. Its value goes with it in memory, and is never written."""
+    """The name of a secret's variable. It carries the value in memory, but is stored without it."""
 
     value: str
 
@@ -45,7 +45,7 @@ class Variable(str):
 
 
 def look_up(variable: str) -> str | None:
-    """Finds a reference's value: as typed, in its own variable, or in any other that has it."""
+    """Finds a secret's value in memory, in its own variable, or in any with its fingerprint."""
     if isinstance(variable, Variable):
         return variable.value
     values = (*os.environ.values(), *(value for _, value in secrets_in_environment()))
@@ -54,7 +54,7 @@ def look_up(variable: str) -> str | None:
 
 
 class TypedSecrets:
-    """The typed credentials that are known, starting with those of these `variables`."""
+    """Finds, conceals and reveals typed credentials. At first it knows those of `variables`."""
 
     def __init__(self, variables: Iterable[str] = ()) -> None:
         self.values = {str(each): value for each in variables if (value := look_up(each))}
@@ -64,7 +64,7 @@ class TypedSecrets:
         return [(name_in(variable), value) for variable, value in self.values.items()]
 
     def find(self, data: Any, declared: Iterable[str] = ()) -> None:
-        """Learns those that are named like credentials, or that are one of this shell's."""
+        """Remembers each value in `data` that is named like a credential or is a secret here."""
         texts = dict.fromkeys(_named_texts(data, ""))
         found = [each for name, text in texts for each in credentials_of(name, text)]
         own = [*((name, os.environ.get(name, "")) for name in declared), *secrets_in_environment()]
@@ -93,7 +93,7 @@ class TypedSecrets:
         return [replace(run, **own) for run, own in zip(runs, fields, strict=True)]
 
     def conceal_settings(self, settings: Settings, used: Any) -> Settings:
-        """Conceals them, and lists the references in them and in `used`, which is concealed."""
+        """Conceals the settings, and lists in them each reference that they or `used` hold."""
         fields = self.conceal({key: getattr(settings, key) for key in _OF_SETTINGS})
         names = {
             name: Variable.holding(name, self.values[name]) if name in self.values else name
@@ -122,7 +122,7 @@ class TypedSecrets:
 def by_reference(
     settings: Settings, runs: list[Run], typed: TypedSecrets | None = None
 ) -> tuple[Settings, list[Run]]:
-    """Gives settings and runs as they may be stored or shown. `typed` has some that are known."""
+    """Returns settings and runs with references for credentials, safe to store or show."""
     typed = typed or TypedSecrets(
         each for each in settings.typed_secrets if isinstance(each, Variable)
     )
@@ -133,13 +133,13 @@ def by_reference(
 
 
 def passing_typed_secrets(settings: Settings) -> Settings:
-    """Has a queue pass the references' variables on, as it does other secrets."""
+    """Adds the typed credentials' variables to the secrets that a queue passes to its runs."""
     declared = [name for name in settings.secrets if name not in settings.typed_secrets]
     return replace(settings, secrets=[*declared, *map(str, settings.typed_secrets)])
 
 
 def plan_by_reference(plan: Plan) -> Plan:
-    """Conceals what a stored plan may hold. Its settings keep the values, for a resume."""
+    """Conceals the credentials in a stored plan, and keeps their values in memory for a resume."""
     settings, runs = by_reference(plan.settings, plan.runs)
     return replace(plan, settings=settings, runs=runs)
 

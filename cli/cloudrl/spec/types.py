@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import shlex
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -27,7 +27,7 @@ FlagStyle = Literal["equals", "value", "argparse", "tyro", "hydra", "hf"]
 Launcher = Literal["none", "accelerate", "torchrun"]
 WandbMode = Literal["online", "offline", "disabled", "shared"]
 NO_SEED_FLAG = "none"
-STORED = object()  # the context in which to validate what a store holds, which must open as it is
+STORED = object()  # the validation context for a stored experiment, which skips newer checks
 
 
 def _words(command: Any) -> Any:
@@ -78,7 +78,7 @@ def _checked_axis(values: Any, info: ValidationInfo) -> list[Value] | Distributi
 
 
 def is_random(axis: Any) -> bool:
-    """Tells whether an axis, as yet unchecked, is meant as a distribution."""
+    """Tells whether an axis that has not been validated yet is meant as a distribution."""
     try:
         return isinstance(_axis(axis), Distribution)
     except ValueError:  # validation reports it
@@ -217,7 +217,9 @@ def written_as(*types: str) -> WithJsonSchema:
 
 
 _ONE_OR_MORE = written_as("string", "array")
+_Item = TypeVar("_Item")
 
+OneOrMore = Annotated[list[_Item], BeforeValidator(_listed), _ONE_OR_MORE]
 Name = Annotated[str, AfterValidator(checked_name)]
 Duration = Annotated[float, BeforeValidator(parsing.duration), written_as("string", "number")]
 Size = Annotated[int, BeforeValidator(parsing.size), written_as("string", "number")]
@@ -226,10 +228,9 @@ VariableName = Annotated[str, AfterValidator(_variable_name)]
 Text = Annotated[str, BeforeValidator(_text), written_as("string", "number", "boolean", "null")]
 Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words), _ONE_OR_MORE]
 Word = Annotated[str, Field(min_length=1)]
-Words = Annotated[list[Word], BeforeValidator(_listed), _ONE_OR_MORE]
-DependencySet = Annotated[str, AfterValidator(_dependency_set)]
-DependencySets = Annotated[list[DependencySet], BeforeValidator(_listed), _ONE_OR_MORE]
-VariableNames = Annotated[list[VariableName], BeforeValidator(_listed), _ONE_OR_MORE]
+Words = OneOrMore[Word]
+DependencySets = OneOrMore[Annotated[str, AfterValidator(_dependency_set)]]
+VariableNames = OneOrMore[VariableName]
 ScriptCommand = Annotated[Command, AfterValidator(_with_python)]
 Params = dict[ParameterName, Annotated[Value, PlainValidator(from_python), WithJsonSchema({})]]
 Axis = Annotated[list[Value] | Distribution, PlainValidator(_checked_axis), WithJsonSchema({})]
@@ -239,21 +240,14 @@ Seeds = Annotated[
     int | list[int], PlainValidator(parsing.seeds), written_as("integer", "string", "array")
 ]
 SeedFlag = Annotated[str, PlainValidator(_seed_flag), written_as("string", "boolean", "null")]
-Inputs = dict[
-    Annotated[str, AfterValidator(_input_name)], Annotated[str, AfterValidator(_input_source)]
-]
-Mounts = dict[
-    Annotated[str, AfterValidator(_input_name)], Annotated[str, AfterValidator(_mount_source)]
-]
-Rules = Annotated[
-    list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_listed), _ONE_OR_MORE
-]
+InputName = Annotated[str, AfterValidator(_input_name)]
+Inputs = dict[InputName, Annotated[str, AfterValidator(_input_source)]]
+Mounts = dict[InputName, Annotated[str, AfterValidator(_mount_source)]]
+Rules = OneOrMore[Annotated[str, AfterValidator(_rule)]]
 Region = Annotated[str, AfterValidator(_region)]
 Glob = Annotated[str, AfterValidator(_glob)]
-Globs = Annotated[list[Glob], BeforeValidator(_listed), _ONE_OR_MORE]
-MetricPatterns = Annotated[
-    list[Annotated[str, AfterValidator(_metric_pattern)]], BeforeValidator(_listed), _ONE_OR_MORE
-]
+Globs = OneOrMore[Glob]
+MetricPatterns = OneOrMore[Annotated[str, AfterValidator(_metric_pattern)]]
 Gpus = Annotated[float, Field(ge=0), AfterValidator(_gpus)]
 GpuMemory = Annotated[Size, AfterValidator(_gpu_memory)]
 WandbProject = Annotated[str, AfterValidator(_wandb_project)]

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -29,23 +29,25 @@ class Numeral(str):
 
 @dataclass(frozen=True)
 class Value:
+    """A parameter's value, with the `text` that was typed and the `content` that it parses to."""
+
     text: str
     content: "bool | int | float | str | list[Value] | dict[str, Value] | None"
     line: int | None = field(default=None, compare=False)
     bare: bool = field(default=False, compare=False)  # text that was typed without quotes
 
+    def as_data(self, convert: "Callable[[Value], Any]") -> Any:
+        """Gives the value as lists and dictionaries, with each scalar as `convert` gives it."""
+        if isinstance(self.content, list):
+            return [item.as_data(convert) for item in self.content]
+        if isinstance(self.content, dict):
+            return {key: item.as_data(convert) for key, item in self.content.items()}
+        return convert(self)
+
     @property
     def meaning(self) -> Any:
         """The value as JSON data, in which `1e-3` is 0.001, but `3.10` is no 3.1 and `1.0` no 1."""
-        if isinstance(self.content, list):
-            return [item.meaning for item in self.content]
-        if isinstance(self.content, dict):
-            return {key: item.meaning for key, item in self.content.items()}
-        if type(self.content) not in (int, float):
-            return self.content
-        if is_numeral(self.text):
-            return Numeral(self.text)
-        return float(self.text) if self.text.endswith(".0") else self.content
+        return self.as_data(_meaning)
 
     @property
     def plain(self) -> Any:
@@ -55,15 +57,29 @@ class Value:
     @property
     def as_typed(self) -> Any:
         """The value as plain data whose scalars are all text, or None."""
-        if isinstance(self.content, list):
-            return [item.as_typed for item in self.content]
-        if isinstance(self.content, dict):
-            return {key: item.as_typed for key, item in self.content.items()}
-        return None if self.content is None else self.text
+        return self.as_data(lambda each: None if each.content is None else each.text)
+
+    @property
+    def as_json(self) -> Any:
+        """The value as Python would read it: `1.0` and `1e3` are floats, and `3.10` is 3.1."""
+        return self.as_data(_as_python)
+
+
+def _meaning(value: Value) -> Any:
+    if type(value.content) not in (int, float):
+        return value.content
+    if is_numeral(value.text):
+        return Numeral(value.text)
+    return float(value.text) if value.text.endswith(".0") else value.content
+
+
+def _as_python(value: Value) -> Any:
+    content = value.content
+    return float(content) if type(content) is int and set(value.text) & set(".eE") else content
 
 
 def scalar(text: str, line: int | None = None) -> Value:
-    """Read unquoted text as YAML 1.2 does: `010` is ten, and `no` is a word."""
+    """Reads unquoted text as YAML 1.2 does: `010` is ten, and `no` is a word."""
     if text in _WORDS:
         return Value(text, _WORDS[text], line)
     if NUMBER.fullmatch(text) and math.isfinite(float(text)):
@@ -74,7 +90,7 @@ def scalar(text: str, line: int | None = None) -> Value:
 
 @lru_cache(maxsize=4096)
 def is_numeral(text: str) -> bool:
-    """Tell whether text reads as a number that would lose some of it: a zero, or last digits."""
+    """Tells whether text reads as a number that would lose some of it: a zero, or last digits."""
     number = scalar(text).content
     if type(number) not in (int, float):
         return False
@@ -86,7 +102,7 @@ def _significant(number: str) -> str:
 
 
 def as_numbers(meaning: Any) -> Any:
-    """Give each number by its value alone: `3.10` as 3.1, and `1.0` as 1."""
+    """Gives each number by its value alone: `3.10` as 3.1, and `1.0` as 1."""
     if isinstance(meaning, list):
         return list(map(as_numbers, meaning))
     if isinstance(meaning, dict):
@@ -97,12 +113,12 @@ def as_numbers(meaning: Any) -> Any:
 
 
 def plain_number(number: float) -> float:
-    """Turn a whole float into an int, so that `1.0`, `1e0` and `1` hash alike."""
+    """Turns a whole float into an int, so that `1.0`, `1e0` and `1` hash alike."""
     return int(number) if number.is_integer() and abs(number) < _LARGEST_EXACT else number
 
 
 def collection(content: list[Value] | dict[str, Value], line: int | None = None) -> Value:
-    """Spell as JSON a list or mapping that was not typed on one line."""
+    """Spells as JSON a list or mapping that was not typed on one line."""
 
     def spelled(item: Value) -> str:
         is_json = isinstance(item.content, str | bool | None)

@@ -23,9 +23,7 @@ def variants_of(experiment: Experiment) -> dict[str | None, Experiment]:
     for name in names:
         _check_name(name, variants)
     found: dict[str | None, Experiment] = {n: _applied(experiment, variants[n]) for n in names}
-    if any(
-        map(_has_random_axis, (experiment, *(_applied(experiment, v) for v in variants.values())))
-    ):
+    if any(map(_has_random_axis, (experiment, *variants.values()))):
         for key, own in found.items():
             found[key] = own if _has_random_axis(own) else own.model_copy(update={"samples": None})
     return found
@@ -51,8 +49,8 @@ def _applied(experiment: Experiment, variant: Variant) -> Experiment:
     return experiment.model_copy(update=changes | {"env": experiment.env | variant.env})
 
 
-def _has_random_axis(experiment: Experiment) -> bool:
-    return not all(isinstance(axis, list) for axis in experiment.grid.values())
+def _has_random_axis(part: Experiment | Variant) -> bool:
+    return not all(isinstance(axis, list) for axis in part.grid.values())
 
 
 def _check_name(name: str, variants: Mapping[str, Variant]) -> None:
@@ -62,7 +60,7 @@ def _check_name(name: str, variants: Mapping[str, Variant]) -> None:
 
 
 class Overrides:
-    """An experiment's overrides. Making it refuses a condition that no run could meet."""
+    """Applies an experiment's overrides. It refuses a condition that no run could meet."""
 
     def __init__(self, experiment: Experiment) -> None:
         self._all = experiment.overrides
@@ -83,7 +81,7 @@ class Overrides:
                 raise Refused(f"An override is for '{key}', which is no parameter.{hint}")
 
     def of(self, variant: str | None, values: Mapping[str, Value]) -> dict[str, Value]:
-        """Returns what they set for a run with these parameters. A later one beats an earlier."""
+        """Returns the parameters that overrides set for a run. A later one beats an earlier."""
         named = {VARIANT: Value(variant, variant)} if variant else {}
         fitting = [each for each in self._all if self._fits(each, {**values, **named})]
         self._unused = [each for each in self._unused if each not in fitting]

@@ -1,15 +1,17 @@
-"""The flags of CleanRL's `benchmark`."""
+"""Translates the flags of CleanRL's `benchmark` into a request."""
 
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from cloudrl.compute.queues.slurm.options import SlurmOptions
 from cloudrl.integrations.cleanrl.command import without_comments
-from cloudrl.integrations.cleanrl.request import request_for
 from cloudrl.integrations.cleanrl.slurm_template import Template
+from cloudrl.integrations.defaults import load_with_defaults
+from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.keys import Scope
 from cloudrl.spec.project import Project
 from cloudrl.spec.request import Request
 
@@ -35,19 +37,20 @@ class Benchmark:
             "seed_start": self.start_seed,
         }
         if not self.template:
-            return request_for(project, settings, flags)
+            return Request(project, load_with_defaults(project, settings, flags, Scope.PLACE))
         if _FOR_A_SHELL.search(command):
             log.warning("No shell runs --command, so its $, ` and ~ reach the script as they are.")
         settings |= self.template.directives.resources()
         settings["command"] = self.template.around(command)
         if flags.get("cpus_per_gpu"):
             del settings["cpus"]
-        return _with_the_rest(request_for(project, settings, flags), self.template)
+        experiment = load_with_defaults(project, settings, flags, Scope.PLACE)
+        return Request(project, _with_slurm_options(experiment, self.template))
 
 
-def _with_the_rest(request: Request, template: Template) -> Request:
-    """Adds what follows from a run's CPUs and GPUs, now that flags have had their say in those."""
-    experiment, directives = request.experiment, template.directives
+def _with_slurm_options(experiment: Experiment, template: Template) -> Experiment:
+    """Adds the template's memory, options and set-up, which depend on the final CPUs and GPUs."""
+    directives = template.directives
     own, amounts = SlurmOptions.of(experiment), experiment.resources.amounts
     cpus, gpus = amounts["cpus"], amounts["gpus"] or 0
     has_memory = amounts["memory"] or own.slurm.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}
@@ -57,4 +60,4 @@ def _with_the_rest(request: Request, template: Template) -> Request:
         "slurm": directives.sbatch_options(gpus) | own.slurm,
         "setup": [*template.setup, *own.setup],
     }
-    return replace(request, experiment=experiment.model_copy(update=changes))
+    return experiment.model_copy(update=changes)

@@ -18,7 +18,7 @@ _PIECES = re.compile(
 
 
 def around_the_seed(line: str) -> tuple[str, str]:
-    """Cuts a line for bash at the end of its last command that is no mere helper, such as tee.
+    """Splits a bash line where `--seed` goes: after its last command, not counting tee and such.
 
     A line that ends with that command is kept to the letter, since runs' ids hash it.
     """
@@ -47,7 +47,7 @@ def around_the_seed(line: str) -> tuple[str, str]:
 
 
 def without_comments(line: str) -> str:
-    """Takes the comments, and any `;`, `&` or backslash at its end, off a line for no shell."""
+    """Removes comments and a final `;`, `&` or backslash from a line that no shell will run."""
     for comment in filter(None, (piece["comment"] for piece in _PIECES.finditer(line))):
         log.warning("`%s` is left out of --command. If it is no comment, quote the #.", comment)
     return _without("ending", _without("comment", line))

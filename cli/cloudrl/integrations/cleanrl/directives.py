@@ -40,7 +40,7 @@ class Directives:
     _gpu_model: str = ""
 
     def read(self, line: str) -> list[tuple[str, str]]:
-        """Takes what follows #SBATCH. Returns the options that it drops, each with the reason."""
+        """Reads the text after #SBATCH, and returns the dropped options, each with the reason."""
         dropped = []
         for name, value in _options(line):
             if name not in _DROPPED:
@@ -54,7 +54,7 @@ class Directives:
         return self._amounts.get("ntasks") or self._amounts.get("ntasks-per-node") or 1
 
     def resources(self) -> dict[str, Any]:
-        """Gives a run all that the job had, but for its memory, which may follow from these."""
+        """Returns the job's GPUs, CPUs and time limit as keys of cloudrl.yaml."""
         amount = self._amounts.get
         gpus = amount("gpus") or amount("gpus-per-node") or amount("gpus-per-task", 0) * self.tasks
         cpus = amount("cpus-per-task", 0) * self.tasks or amount("cpus-per-gpu", 0) * (gpus or 1)
@@ -62,12 +62,12 @@ class Directives:
         return {"gpus": gpus or None, "cpus": cpus or self.tasks, "timeout": limit and limit * 60}
 
     def memory(self, cpus: float, gpus: float) -> int | None:
-        """Gives the MiB for a run that has these."""
+        """Returns the MiB of memory for a run with these CPUs and GPUs, if the job asks for any."""
         each = dict(zip(_SIZES, (1, cpus, gpus), strict=True))
         return math.ceil(max(self._amounts.get(name, 0) * each[name] for name in _SIZES)) or None
 
     def sbatch_options(self, gpus: float) -> dict[str, str]:
-        """Adds the model of GPU, for which cloudrl has no key."""
+        """Returns the options for sbatch, with the model of GPU, for which cloudrl has no key."""
         if not (self._gpu_model and gpus):
             return self.options
         gres = [self.options.get("gres"), f"gpu:{self._gpu_model}:{math.ceil(gpus)}"]

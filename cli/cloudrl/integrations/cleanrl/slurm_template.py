@@ -41,7 +41,7 @@ class SlurmFlags(NamedTuple):
         return [flag for flag, value in zip(_PLACEHOLDERS, self, strict=True) if value is not None]
 
     def fill(self, text: str) -> str:
-        """Fills in the numbers as CleanRL does. Those that it cannot do without are 1 here."""
+        """Fills in a template's numbers as CleanRL does. One that is needed and not given is 1."""
         gpus = 1 if self.gpus_per_task is None else self.gpus_per_task
         tasks = self.ntasks or 1
         values = {
@@ -65,7 +65,7 @@ class _Line(NamedTuple):
 
 @dataclass
 class Template:
-    """What a template asks for. Each line that has no part in it gets a warning."""
+    """A Slurm template's directives, set-up lines and command. Other lines get a warning."""
 
     path: Path
     directives: Directives = field(default_factory=Directives)

@@ -1,15 +1,16 @@
-"""The flags of CleanRL's `submit_exp`."""
+"""Translates the flags of CleanRL's `submit_exp` into a request or a Docker script."""
 
 import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from cloudrl.integrations.cleanrl.command import around_the_seed
-from cloudrl.integrations.cleanrl.request import request_for
+from cloudrl.integrations.defaults import load_with_defaults
+from cloudrl.spec.keys import Scope
 from cloudrl.spec.names import name_for
 from cloudrl.spec.project import Project
 from cloudrl.spec.request import Request
@@ -45,11 +46,11 @@ class SubmitExp:
             "timeout": f"{self.num_hours * 3600:f}",
             "retries": self.aws_num_retries - 1,
         }
-        request = request_for(project, settings, flags)
-        return replace(request, uses_wandb="--track" in words)
+        experiment = load_with_defaults(project, settings, flags, Scope.PLACE)
+        return Request(project, experiment, uses_wandb="--track" in words)
 
     def docker_script(self, cores: int) -> str:
-        """Docker takes the W&B key from the environment of whoever runs it."""
+        """Writes a script that starts a container for each seed, with the W&B key of the shell."""
         lines = ["#!/bin/sh"]
         for index in range(self.num_seed):
             own = {(index * self.num_vcpu + n) % cores for n in range(self.num_vcpu)}

@@ -39,7 +39,7 @@ class Checker:
     is_where_runs_are: bool  # otherwise they may have an environment that is missing here
 
     def check(self, candidates: list[Candidate], request: Request) -> None:
-        """Refuses the first that cannot start. All share the request's project and variables."""
+        """Refuses the first config that RLlib cannot build, with the request's variables."""
         distinct = list({(c.name, json.dumps(c.question)): c for c in candidates}.values())
         log.info("Building the configs with RLlib. --no-check skips this.")
         # A run's inputs, mounts and secrets are only in the run.
@@ -64,7 +64,7 @@ class Checker:
     def _ask(
         self, candidates: list[Candidate], request: Request
     ) -> list[tuple[Candidate | None, dict[str, Any]]]:
-        """Pairs each answer with its config. A death outside any config is none's fault."""
+        """Pairs each config with RLlib's answer. A crash outside any config is paired with None."""
         root, env = request.project.root, request.experiment.env
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "question.json")

@@ -1,4 +1,4 @@
-"""Today's names for RLlib's algorithms and settings. What has no equal is named in a warning."""
+"""Renames RLlib's old settings to today's, and warns of those that have no equivalent."""
 
 from collections.abc import Callable
 from typing import Any
@@ -153,7 +153,7 @@ def todays_config(written: Config, run: str, warn: Warn) -> Config:
 
 
 def _renamed(section: Config, names: dict[str, str]) -> Config:
-    """Copy a section two levels deep, with its keys renamed."""
+    """Copies a section two levels deep, with its keys renamed."""
     renamed: Config = {}
     for key, value in section.items():
         name = names.get(key, key)
@@ -199,7 +199,7 @@ def _check_number(key: str, value: Any) -> None:
 
 
 def trial_resources(config: Config, run: str) -> tuple[float, float]:
-    """Count the CPUs and GPUs that a trial keeps busy."""
+    """Counts the CPUs and GPUs that a trial keeps busy."""
 
     def amount(key: str, default: float = 0) -> float:
         value = config.get(key)

@@ -1,4 +1,4 @@
-"""The flags of `rllib train` that are no keys of cloudrl.yaml, and what they come to."""
+"""Declares and translates the flags of `rllib train` that are not keys of cloudrl.yaml."""
 
 import logging
 import math
@@ -11,7 +11,7 @@ from cloudrl.compute.queues.base import Capabilities
 from cloudrl.compute.queues.local.machine import Machine
 from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib.check import Checker
-from cloudrl.integrations.rllib.interpreter import find_python
+from cloudrl.integrations.rllib.program import find_python
 from cloudrl.integrations.rllib.scheduler import scheduler
 from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.integrations.rllib.translate import Options
@@ -26,7 +26,7 @@ _WITHOUT_EFFECT = {
 
 
 class SpecFlags(BaseModel):
-    """Those that beat the keys of the same name in RLlib's file."""
+    """The flags that override the keys of the same name in RLlib's file."""
 
     num_samples: PositiveInt | None = None
     resources_per_trial: dict[str, Any] | None = None
@@ -64,7 +64,7 @@ class TrainFlags(SpecFlags):
     trace: bool = False
 
     def store(self, given: Any) -> Any:
-        """Picks the store, of which `given` is the word of --store."""
+        """Picks the store from --upload-dir, --local-dir or `given`, the value of --store."""
         folder = self.upload_dir or self.local_dir
         if folder and given:
             raise Refused("--upload-dir and --local-dir name the store, as --store does. Give one.")
@@ -75,7 +75,7 @@ class TrainFlags(SpecFlags):
         return folder.removeprefix("file://") if folder else given
 
     def options(self, can: Capabilities, python: str, wants_wandb: bool) -> Options:
-        """Translates the flags for a queue that `can` do that much."""
+        """Translates the flags for a queue with these capabilities, and warns of unused ones."""
         for key, why in _WITHOUT_EFFECT.items():
             if getattr(self, key):
                 log.warning("--%s has no effect: %s.", key.replace("_", "-"), why)

@@ -1,4 +1,4 @@
-"""Ray Tune's `grid_search`, which may stand anywhere, even inside another's values."""
+"""Expands Ray Tune's `grid_search`, which may stand anywhere, even inside another's values."""
 
 import itertools
 import math
@@ -41,7 +41,7 @@ def variants(value: Any, place: KeyPath = ()) -> list[GridPoint]:
 
 
 def fixed(value: Any) -> Any:
-    """Return what all variants share."""
+    """Returns what all variants share."""
     if isinstance(value, dict):
         return {key: fixed(item) for key, item in value.items() if not is_grid(item)}
     if isinstance(value, list):

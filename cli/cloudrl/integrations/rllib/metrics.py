@@ -1,4 +1,4 @@
-"""Today's names for RLlib's metrics."""
+"""Renames RLlib's old metrics to today's."""
 
 import math
 import re
@@ -28,7 +28,7 @@ def todays_name(metric: str) -> str:
 
 
 def stop_limits(stop: Any, prefix: str = "") -> dict[str, float]:
-    """Flatten `stop` into a limit for each metric. A trial stops when any one is reached."""
+    """Flattens `stop` into a limit for each metric. A trial stops when any one is reached."""
     if not isinstance(stop, dict):
         raise Refused('`stop` must map metrics to numbers, as in {"timesteps_total": 100000}.')
     limits: dict[str, float] = {}

@@ -1,15 +1,21 @@
-"""The trainer, as a run finds it in its folder, and as the submitter questions it."""
+"""Ships the trainer with a run's code, and runs its modules here in a Python that has RLlib."""
 
+import importlib.util
 import json
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cloudrl.core.errors import Refused
+
 PACKAGE = "cloudrl_rllib"
 FOLDER = Path(__file__).with_name("trainer")
+_LIBRARIES = ("ray", "torch", "gymnasium")
 
 
 class NoAnswer(Exception):
@@ -26,6 +32,22 @@ def is_in(command: list[str]) -> bool:
 
 def shipped() -> dict[str, Path]:
     return {f"{PACKAGE}/{path.name}": path for path in FOLDER.glob("*.py")}
+
+
+def find_python() -> str | None:
+    """Picks cloudrl's own Python, or else the one on the PATH."""
+    if all(map(importlib.util.find_spec, _LIBRARIES)):
+        return sys.executable
+    probe = f"import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, {_LIBRARIES})))"
+    is_usable = shutil.which("python") and not subprocess.call(["python", "-c", probe])
+    return "python" if is_usable else None
+
+
+def python_with_rllib(needed: bool) -> str:
+    found = find_python()
+    if needed and not found:
+        raise Refused("This needs the `rllib` extra. Run `pip install 'ray[rllib]' torch`.")
+    return found or "python"
 
 
 def ask(python: str, module: str, path: str, root: Path, env: Mapping[str, str]) -> Any:

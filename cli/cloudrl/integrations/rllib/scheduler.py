@@ -17,7 +17,7 @@ _SCHEDULERS = {
 
 
 def scheduler(name: str | None, config: dict[str, Any]) -> dict[str, Any] | None:
-    """Return a scheduler's settings, or None for FIFO, whose trials are independent."""
+    """Returns a scheduler's settings, or None for FIFO, whose trials are independent."""
     spelling = (name or "fifo").lower().replace("_", "").replace("-", "").removesuffix("scheduler")
     if spelling not in _SCHEDULERS:
         raise Refused(

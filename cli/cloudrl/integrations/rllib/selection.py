@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def select(experiments: list[RllibExperiment], only: Sequence[str]) -> list[RllibExperiment]:
-    """Keeps those that `only` names, or else all, less any whose algorithm cannot be had."""
+    """Returns the experiments that `only` names, or else all whose algorithm can be trained."""
     names = [written.name for written in experiments]
     known = {*names, *map(as_name, names)}
     for name in only:

@@ -54,7 +54,7 @@ def _checkpoints(spec: dict[str, Any], warn: Warn) -> dict[str, Any]:
 def per_trial(
     written: RllibExperiment, trials: list[Trial], here: Capacity, warn: Warn
 ) -> dict[str, Any]:
-    """Size a trial by `resources_per_trial`, or else by the largest one's needs and by `here`."""
+    """Returns a trial's resources: `resources_per_trial`, or the most needed that fit `here`."""
     sizes = written.script.sizes if written.script else {}
     needs = (trial_resources(sizes | trial.config, trial.run) for trial in trials)
     cpus, gpus = map(max, zip(*needs, strict=True))
@@ -82,13 +82,13 @@ def per_trial(
 
 
 def at_once(each: dict[str, Any], room: Capacity) -> float:
-    """Count the trials of that size that fit: at least one."""
+    """Counts the trials of that size that fit: at least one."""
     ratios = [room.cpus / each["cpus"], room.gpus / each["gpus"] if each["gpus"] else math.inf]
     return max(1, min(ratios) // 1) if min(ratios) < math.inf else math.inf
 
 
 def for_tune(each: dict[str, Any], count: int, room: Capacity) -> dict[str, Any]:
-    """Size the one run that holds all the trials."""
+    """Sizes the one run that holds all the trials."""
     fitting = at_once(each, room)
     times = min(count, _TUNED_AT_ONCE if fitting == math.inf else fitting)
     whole = {key: amount and amount * times for key, amount in each.items()}

@@ -32,7 +32,7 @@ class RllibExperiment:
 
 
 def fetch(source: str, folder: Path) -> Path:
-    """Return a file's path, downloading a URL into the folder first."""
+    """Returns a file's path, downloading a URL into the folder first."""
     if "://" not in source:
         return Path(source)
     import http.client

@@ -1,4 +1,4 @@
-"""RLlib's experiments -> requests: a run a trial, or under a scheduler one run for them all."""
+"""Turns RLlib's experiments into requests. Each trial is a run, unless a scheduler runs them."""
 
 import json
 import logging
@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
-from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Run
+from cloudrl.integrations.defaults import load_with_defaults
 from cloudrl.integrations.rllib import grid, program, settings
 from cloudrl.integrations.rllib.check import Candidate, Checker
 from cloudrl.integrations.rllib.config import Warn
@@ -22,7 +22,6 @@ from cloudrl.spec.expand import LONGEST_ARGUMENT, Checkpoint, check_count, expan
 from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.identity import identity, run_id
 from cloudrl.spec.keys import Scope
-from cloudrl.spec.load import load_experiment
 from cloudrl.spec.names import as_name
 from cloudrl.spec.project import Project
 from cloudrl.spec.request import Request
@@ -33,7 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line says besides the keys of cloudrl.yaml."""
+    """The flags of `rllib train` that are not keys of cloudrl.yaml, in translated form."""
 
     spec: dict[str, Any] = field(default_factory=dict)  # beats the file's keys
     config: dict[str, Any] = field(default_factory=dict)  # beats its config's
@@ -48,6 +47,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Translator:
+    """Makes a request of each of RLlib's experiments, with one command's flags and options."""
+
     project: Project
     flags: Mapping[str, Any]
     options: Options
@@ -127,12 +128,9 @@ class Translator:
         if options.wants_wandb and not self.project.setting("wandb_project"):
             own["wandb_project"] = written.name
         own |= {"name": written.name, "command": _template(written, shared, options.scheduler)}
-        given = {key: value for key, value in self.flags.items() if value is not None}
         if written.spec.get("resources_per_trial"):
             own |= each
-        experiment = load_experiment(
-            full_spec(), self.project, self.project.file, own | given, Scope.RUN
-        )
+        experiment = load_with_defaults(self.project, own, self.flags, Scope.RUN)
         amounts = experiment.resources.amounts
         unsaid = {key: amount for key, amount in each.items() if amounts[key] is None}
         resources = experiment.resources.model_copy(update=unsaid)
@@ -140,7 +138,7 @@ class Translator:
 
 
 def _template(written: RllibExperiment, shared: dict[str, Any], scheduler: Any) -> list[str]:
-    """What the trials have in common, a flag a setting, so that reports can name a difference."""
+    """Spells the settings that all trials share as flags, so that reports can name a difference."""
     named = {
         "run": shared.get("run"),
         **{f"config.{k}": v for k, v in shared.get("config", {}).items()},
@@ -167,7 +165,7 @@ def _run(
     held: list[Trial],
     seed: int | None,
 ) -> Run:
-    """Build the run of one trial, or under a scheduler of them all."""
+    """Builds the run of one trial, or under a scheduler of them all."""
     training: dict[str, Any]
     if options.scheduler:
         listed = [asdict(trial if seed is None else replace(trial, seed=seed)) for trial in held]

@@ -38,7 +38,7 @@ class Trial:
 
 
 def flattened(spec: dict[str, Any], warn: Warn) -> dict[str, Any]:
-    """Put each of an experiment's settings under one name, and the env in the config."""
+    """Puts each of an experiment's settings under one name, and the env in the config."""
     spec = {key: value for key, value in spec.items() if value is not None}
     for key in spec.keys() - set(_KEYS):
         warn(f"The key '{key}' has no effect here.{did_you_mean(str(key), _KEYS)}")

@@ -15,7 +15,7 @@ _KEYS = ("mode", "base_url", "project", "entity", "organization")
 
 
 def saved_variables(root: Path) -> dict[str, str]:
-    """Read the user's settings and then the project's as variables, as a run sees neither file."""
+    """Reads the user's settings and then the project's as variables, as a run sees neither file."""
     config = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
     workspace = root / (".wandb" if (root / ".wandb").exists() else "wandb")
     saved = _read(config / "settings") | _read(workspace / "settings")

@@ -35,7 +35,7 @@ def with_variables(settings: Settings, experiment: Experiment, root: Path) -> Se
 def with_wandb(
     settings: Settings, experiment: Experiment, root: Path, queue: Queue, script_logs: bool = False
 ) -> Settings:
-    """Adds the variables, and the key where runs need it. With `script_logs` they surely do."""
+    """Adds W&B's variables, and its key if runs need it, as they do when the `script_logs`."""
     settings = with_variables(settings, experiment, root)
     has_key, file = bool(wandb_key(settings)), settings.wandb_key_file
     mode = experiment.env.get("WANDB_MODE") or settings.wandb.get("WANDB_MODE")
@@ -64,7 +64,7 @@ def with_wandb(
 
 
 def with_resumers_key(settings: Settings, project: Project, queue: Queue) -> Settings:
-    """Passes on the key of whoever resumes. One that was only found is dropped if they lack it."""
+    """Passes on the W&B key of whoever resumes, or drops an optional key if they have none."""
     is_local = queue.can.environment == "submitter"
     file = settings.wandb_key_file
     if file and not os.path.exists(file):
@@ -96,7 +96,7 @@ def use_typed_key(key: str) -> None:
 
 
 def key_notice(settings: Settings, queue: Queue, verb: str) -> str | None:
-    """Says that the key is passed on, if it is."""
+    """Returns a notice that the W&B key is passed to the runs, or None if it is not."""
     if WANDB_KEY not in settings.secrets:
         return None
     notice = f"Your W&B key {verb} passed on to the runs on {queue.name}, as a secret."

@@ -1,4 +1,4 @@
-"""A set of files, named by its content."""
+"""Indexes code or an input by its content, and stores it as a tar file."""
 
 import hashlib
 import heapq
@@ -33,6 +33,8 @@ _LARGEST_SOURCE = 2**19
 
 @dataclass(frozen=True)
 class Archive:
+    """A set of files, whose id is the hash of their names and contents."""
+
     index: Index
     sources: Mapping[str, Path | bytes]
     # These go with the files, but are no part of their id.
@@ -45,7 +47,7 @@ class Archive:
         return hashlib.sha256(json.dumps(self.index, sort_keys=True).encode()).hexdigest()[:32]
 
     def text(self, name: str) -> str:
-        """Read a file that may be source code. Any other, or one that it lacks, is empty."""
+        """Reads a file that may be source code. Any other, or one that it lacks, is empty."""
         source = self.sources.get(name)
         if not isinstance(source, Path) or source.stat().st_size > _LARGEST_SOURCE:
             return ""
@@ -89,6 +91,7 @@ class Archive:
 def snapshot_code(
     root: Path, leave_out: Iterable[str] = (), screen: Screen | None = None
 ) -> Archive:
+    """Indexes a project's code. It refuses too much of it, and withholds files with secrets."""
     selection, screen = Selection(IgnoreRules(root, leave_out)), screen or Screen(root)
     sizes: dict[str, int] = {}
     links: dict[str, str] = {}
@@ -115,7 +118,7 @@ def snapshot_code(
 
 
 def snapshot_input(name: str, path: Path, screen: Screen | None = None) -> Archive:
-    """Index an input, with its files named as they will appear in a run's folder.
+    """Indexes an input, with its files named as they will appear in a run's folder.
 
     A checkpoint has no `screen`, since it is of use only if it is whole.
     """
@@ -130,7 +133,7 @@ def snapshot_input(name: str, path: Path, screen: Screen | None = None) -> Archi
 
 
 def _without_their_history(archive: Archive, name: str, path: Path) -> Archive:
-    """Leave out each repository in an input that tracks a withheld file, and so holds it too."""
+    """Leaves out each repository in an input that tracks a withheld file, and so holds it too."""
     ending = "/.git/HEAD"
     for top in [each.removesuffix(ending) for each in archive.index if each.endswith(ending)]:
         tracked = tracked_files(path / os.path.relpath(top, name)) if archive.withheld else []
@@ -145,6 +148,7 @@ def _without_their_history(archive: Archive, name: str, path: Path) -> Archive:
 
 
 def stored_index(store: Store, archive: str) -> Index:
+    """Reads an archive's index from the store. It is empty if the archive is gone."""
     return store.read(archives.index_key(archive), dict) or {}
 
 
@@ -174,7 +178,7 @@ def index_files(
 
 
 def _chunks(stream: IO[bytes], hash_: Callable[[bytes], None]) -> Iterator[bytes]:
-    """Read a file. A large one is hashed on another core while the caller looks at it."""
+    """Reads a file. A large one is hashed on another core while the caller looks at it."""
     hash_(data := stream.read(CHUNK))
     yield data
     if len(data) == CHUNK:

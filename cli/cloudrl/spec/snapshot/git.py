@@ -15,7 +15,7 @@ def git_commit(root: Path) -> str | None:
 
 
 def git_changes(root: Path) -> dict[str, bool]:
-    """Map each name below `root` that differs from the commit to whether git tracks it."""
+    """Maps each name below `root` that differs from the commit to whether git tracks it."""
     prefix = git_answer(root, "rev-parse", "--show-prefix") or ""
     options = ("--untracked-files=all", "--no-renames", "--ignore-submodules=untracked")
     lines = os.fsdecode(git_output(root, "status", "--porcelain", "-z", *options, ".")).split("\0")
@@ -23,7 +23,7 @@ def git_changes(root: Path) -> dict[str, bool]:
 
 
 def git_files(folder: Path) -> list[str] | None:
-    """List what git tracks or would track, or None outside a repository or in an ignored folder."""
+    """Lists what git tracks or would track. It is None outside git or in an ignored folder."""
     ignored = _git(folder, "check-ignore", "--quiet", ".")
     if ignored.returncode == _NOT_INSTALLED or b"not a git repository" in ignored.stderr:
         return None
@@ -34,18 +34,18 @@ def git_files(folder: Path) -> list[str] | None:
 
 
 def tracked_files(folder: Path) -> list[str]:
-    """List what the repository at `folder` tracks, which is nothing if git cannot read it."""
+    """Lists what the repository at `folder` tracks, which is nothing if git cannot read it."""
     return os.fsdecode(_git(folder, "ls-files", "-z").stdout).split("\0")
 
 
 def git_answer(folder: Path, *arguments: str) -> str | None:
-    """Return the line that git prints, or None if it has no answer or is not installed."""
+    """Returns the line that git prints, or None if it has no answer or is not installed."""
     result = _git(folder, *arguments)
     return None if result.returncode else os.fsdecode(result.stdout).removesuffix("\n")
 
 
 def git_output(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    """Return what git prints in a folder that is known to lie in a repository."""
+    """Returns what git prints in a folder that is known to lie in a repository."""
     result = _git(folder, *arguments, stdin=stdin)
     if result.returncode:
         problem = result.stderr.decode(errors="replace").strip()

@@ -1,7 +1,7 @@
-"""An archive's index, and which files differ between two.
+"""Defines an archive's index, and finds the files that differ between two indexes.
 
-An entry is "link:TARGET", or a file's SHA-256, behind "executable:" if it is. In code, one of
-SAVED and WIDER may come first.
+An entry is "link:TARGET" or a file's SHA-256, which for an executable file follows "executable:".
+In a snapshot of code, an entry may begin with SAVED or WIDER.
 """
 
 import hashlib
@@ -21,13 +21,13 @@ _EMPTY = hashlib.sha256().hexdigest()
 
 
 def differing(before: Index, after: Index) -> set[str]:
-    """Return the names that differ between two indexes, as `stored_index` gives them."""
+    """Returns the names that differ between two indexes, as `stored_index` gives them."""
     names = (before.keys() | after.keys()) - FORMAT.keys()
     return {name for name in names if before.get(name) != after.get(name)}
 
 
 def changed_code(before: Index, after: Index) -> set[str]:
-    """Return the names that differ, but for settings, notes, saved output and the format."""
+    """Returns the names that differ, except cloudrl.yaml, Markdown and saved --json output."""
 
     def is_excused(name: str, one: Index, other: Index) -> bool:
         entry = one.get(name, "")

@@ -31,7 +31,7 @@ _NO_PATH = re.compile(r"""\w+://\S+|["']\w+["']\s*:|(?<=[\w\])])\[["']\w+["']\]"
 
 
 def warn_of_left_out_data(rules: IgnoreRules, code: Archive, typed: Sequence[str]) -> None:
-    """Name each such folder, with the fix. `typed` are the words of the command."""
+    """Warns of each ignored folder that the code or the `typed` command may read data from."""
     present = {*code.folders, *parent_folders([*code.index, *code.folders])}
     lines: list[str] = []
     for folder in _without_content(rules, code):
@@ -50,7 +50,7 @@ def warn_of_left_out_data(rules: IgnoreRules, code: Archive, typed: Sequence[str
 
 
 def _without_content(rules: IgnoreRules, code: Archive) -> Iterator[str]:
-    """List the topmost folders of which the snapshot has nothing, or only the likes of a README."""
+    """Lists the topmost folders of which the snapshot has nothing, or only files like a README."""
     content = (name for name in code.index if not _NO_DATA.fullmatch(os.path.basename(name)))
     filled = parent_folders(content) | {""}
     for parent in sorted(filled):
@@ -61,7 +61,7 @@ def _without_content(rules: IgnoreRules, code: Archive) -> Iterator[str]:
 
 
 def _data_in(rules: IgnoreRules, folder: str) -> str | None:
-    """Find a file that may be data, and so is in no folder that looks like a run's output."""
+    """Finds a file that may be data, and so is in no folder that looks like a run's output."""
     for parent, folders, files in os.walk(rules.root / folder):
         name = os.path.relpath(parent, rules.root)
         if _is_no_place_for_data(rules, name) or any(map(known_format, files)):
@@ -96,7 +96,7 @@ def _source_lines(code: Archive) -> Iterator[str]:
 
 
 def _before_mentions(folder: str, lines: list[str]) -> Iterator[str]:
-    """Find where lines name a folder as a path, and give what comes before that."""
+    """Finds where lines name a folder as a path, and gives what comes before that."""
     own = os.path.basename(folder)
     name = re.escape(own)
     path = re.compile(rf"""["'/]{name}["'/]|(?<![\w.-]){name}/|(=|: |/){name}\s*$""")

@@ -35,7 +35,7 @@ def shows_missing(lines: list[str]) -> bool:
 
 
 def how_to_include(root: Path, name: str) -> str:
-    """Say why runs do not get a file or folder, named from the root, and give the fix."""
+    """Says why runs do not get a file or folder, named from the root, and gives the fix."""
     if _is_above(name):
         top = os.path.commonpath([root, os.path.normpath(root / name)])
         return (
@@ -55,7 +55,7 @@ def how_to_include(root: Path, name: str) -> str:
 
 
 class MissingFiles:
-    """The files that a project has and one snapshot of it lacks."""
+    """Explains failures that come from a file which the project has and its snapshot lacks."""
 
     def __init__(self, root: Path, files: Collection[str], settings: Settings) -> None:
         self._root = root
@@ -67,7 +67,7 @@ class MissingFiles:
         self._explain_once = cache(self._explain)  # many runs end in the same lines
 
     def explain(self, lines: list[str]) -> str | None:
-        """Give the cause and the fix, if a run's last lines name what the snapshot lacks."""
+        """Gives the cause and the fix, if a run's last lines name what the snapshot lacks."""
         explanations = (self._explain_once(line.replace("\0", "")) for line in reversed(lines))
         try:
             return next(filter(None, explanations), None)
@@ -99,7 +99,7 @@ class MissingFiles:
         return not is_held and os.path.exists(self._root / name)
 
     def _name(self, path: str) -> str:
-        """Name a path that the run saw from the root, through the project's own links."""
+        """Turns a path in a run's output into a name from the project's root, following links."""
         if match := _RUN_HOME.match(path):
             path = os.path.relpath(match[1], FILES)
         elif os.path.isabs(path):
@@ -109,7 +109,7 @@ class MissingFiles:
         return str(real.relative_to(self._root)) if is_within else os.path.normpath(path)
 
     def _module_files(self, line: str) -> Iterator[str]:
-        """Find what in or above the project could be the module that a line misses."""
+        """Finds what in or above the project could be the module that a line misses."""
         if match := _NO_MODULE.search(line):
             module = match[1].replace(".", "/")
         elif match := _NO_NAME.search(line):

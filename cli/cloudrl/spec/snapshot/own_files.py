@@ -18,7 +18,7 @@ def remember_written(project: Project, path: Path) -> None:
 
 
 def written(project: Project) -> set[str]:
-    """Return the files that cloudrl wrote and that nobody has changed since."""
+    """Returns the files that cloudrl wrote and that nobody has changed since."""
     times: dict[str, float] = Store(str(project.local_store)).read_note(_KEY, dict) or {}
     present = (name for name in times if (project.root / name).exists())
     return {name for name in present if (project.root / name).stat().st_mtime == times[name]}

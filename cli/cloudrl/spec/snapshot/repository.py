@@ -34,7 +34,7 @@ class _Entry(NamedTuple):
 
 
 def repository_files(root: Path, code: Container[str], screen: Screen) -> dict[str, bytes]:
-    """Build the files of a run's `.git`, or none outside git. `code` has the snapshot's names."""
+    """Builds the files of a run's `.git`, or none outside git. `code` has the snapshot's names."""
     prefix = git_answer(root, "rev-parse", "--show-prefix")
     if prefix is None:
         return {}
@@ -56,8 +56,8 @@ def repository_files(root: Path, code: Container[str], screen: Screen) -> dict[s
             (top,) = _lines(root, "rev-parse", f"{commit}^{{tree}}")
             refs |= {f"refs/replace/{top}": tree} if top != tree else {}
         edited = _edited(root, prefix)
-        unseen = (e for e in entries if e.kind == "blob" and e.name in code and e.name in edited)
-        secret = _with_secrets(root, screen, {entry.name: entry.id for entry in unseen})
+        replaced = (e for e in entries if e.kind == "blob" and e.name in code and e.name in edited)
+        secret = _with_secrets(root, screen, {entry.name: entry.id for entry in replaced})
         held = {entry.name for entry in entries if entry.name in code} - secret
         index, blobs = _index(root, entries, held, edited, algorithm)
         trees = [entry.id for entry in entries if entry.kind == "tree"]
@@ -71,7 +71,7 @@ def repository_files(root: Path, code: Container[str], screen: Screen) -> dict[s
 
 
 def _with_secrets(root: Path, screen: Screen, objects: dict[str, str]) -> set[str]:
-    """Pick the names whose git objects must not be stored."""
+    """Picks the names whose git objects must not be stored."""
     if not objects:
         return set()
     listing = "".join(f"{id_}\n" for id_ in objects.values()).encode()
@@ -96,7 +96,7 @@ def _lines(root: Path, *arguments: str, end: str = "\n") -> list[str]:
 def _description_as_tag(
     root: Path, commit: str, algorithm: str
 ) -> tuple[dict[str, str], dict[str, bytes]]:
-    """Build a tag like `v1-3-gabc1234` and its files, as `git describe` fails without history."""
+    """Builds a tag like `v1-3-gabc1234` and its files, as `git describe` fails without history."""
     name = git_answer(root, "describe", commit)
     if name is None:  # plain `describe` sees only annotated tags
         name = git_answer(root, "describe", "--tags", commit)
@@ -120,7 +120,7 @@ def _edited(root: Path, prefix: str) -> set[str]:
 def _index(
     root: Path, entries: list[_Entry], code: Container[str], edited: set[str], algorithm: str
 ) -> tuple[bytes, list[str]]:
-    """Write the commit as an index (see gitformat-index), and list the blobs a diff may need.
+    """Writes the commit as an index (see gitformat-index), and lists the blobs a diff may need.
 
     git cannot write it, since it must hold the times that the files will have in a run.
     """

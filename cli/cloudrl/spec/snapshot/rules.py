@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path
 
@@ -16,9 +16,9 @@ from cloudrl.spec.text_file import read_text
 
 IGNORE_FILE = ".cloudrlignore"
 
-# Not even when git tracks them, or a `!` line names them.
+# These are never code, even if git tracks them or a `!` line names them.
 _FORBIDDEN = GitIgnoreSpec.from_lines([".git", ".cloudrl", "/cloudrl-results", f"/{OUTPUT}"])
-# Not even when git tracks them.
+# These are code only if a `!` line names them.
 _BY_PRODUCTS = GitIgnoreSpec.from_lines(
     ["*.pyc", ".DS_Store", "*.log", "nohup.out", "cloudrl.schema.json"]
 )
@@ -30,13 +30,19 @@ class IgnoreRules:
     def __init__(self, root: Path, leave_out: Iterable[str] = ()) -> None:
         self.root = root
         self._left_out = set(leave_out)
-        self._spec = read_ignores(root / IGNORE_FILE)
-        lines = _lines(root / IGNORE_FILE)
-        self._negations = [line[1:].rstrip().rstrip("/") for line in lines if line.startswith("!")]
         self.includes_folder = cache(lambda name: not name or self.includes(name, is_folder=True))
 
+    @cached_property
+    def _spec(self) -> GitIgnoreSpec:
+        return read_ignores(self.root / IGNORE_FILE)
+
+    @cached_property
+    def _negations(self) -> list[str]:
+        lines = _lines(self.root / IGNORE_FILE)
+        return [line[1:].rstrip().rstrip("/") for line in lines if line.startswith("!")]
+
     def includes(self, name: str, is_folder: bool) -> bool:
-        """Tell whether a name that git lists is code."""
+        """Tells whether a name that git lists is code."""
         return (
             self.includes_folder(os.path.dirname(name))
             and name not in self._left_out
@@ -48,11 +54,11 @@ class IgnoreRules:
         return self._spec.check_file(as_pattern(name, is_folder)).include is False
 
     def ignores_folder(self, name: str) -> bool:
-        """Tell whether the ignore file names a folder as a whole."""
+        """Tells whether the ignore file names a folder as a whole."""
         return self._spec.match_file(as_pattern(name, is_folder=True))
 
     def forbids(self, name: str, is_folder: bool) -> bool:
-        """Tell whether a name is, or lies in, a store or what is to be left out."""
+        """Tells whether a name is, or lies in, a store or what is to be left out."""
         return bool(name) and (
             name in self._left_out
             or _is_forbidden(self.root, name, is_folder)
@@ -60,11 +66,11 @@ class IgnoreRules:
         )
 
     def names_explicitly(self, folder: str) -> bool:
-        """Tell whether a `!` line has this folder's own name, and not just a wildcard that fits."""
+        """Tells whether a `!` line has this folder's own name, not just a wildcard that fits."""
         return any(os.path.basename(folder) in line.split("/") for line in self._negations)
 
     def may_reinclude_from(self, folder: str) -> bool:
-        """Tell whether a `!` line could match in a folder, to spare a walk through data."""
+        """Tells whether a `!` line could match in a folder, to spare a walk through data."""
         for line in self._negations:
             parts = line.lstrip("/").split("/") if "/" in line else []
             literal = takewhile(lambda part: not re.search(r"[*?\[\\]", part), parts)
@@ -74,7 +80,7 @@ class IgnoreRules:
 
 
 def is_never_code(root: Path, name: str, is_folder: bool) -> bool:
-    """Tell whether a name is left out even if git tracks it."""
+    """Tells whether a name is left out even if git tracks it."""
     return (
         _is_forbidden(root, name, is_folder)
         or _BY_PRODUCTS.match_file(as_pattern(name, is_folder))
@@ -94,7 +100,7 @@ def as_pattern(name: str, is_folder: bool) -> str:
 
 
 def including_line(name: str, is_folder: bool) -> str:
-    """Write the line of the ignore file that brings a name back."""
+    """Writes the line of the ignore file that brings a name back."""
     return "!/" + re.sub(r"[*?\[\\]", r"\\\g<0>", as_pattern(name, is_folder))
 
 

@@ -23,7 +23,7 @@ _LISTINGS = (
 
 
 def content_mark(path: Path) -> str | None:
-    """Return SAVED for saved output, and WIDER for what the first format mistook for it."""
+    """Returns SAVED for saved output, and WIDER for what the first format mistook for it."""
     with path.open("rb") as stream:
         head = stream.read(1024)
     if _START.match(head) and _is_saved_output(path):

@@ -20,11 +20,11 @@ CLUTTER = GitIgnoreSpec.from_lines(
 )
 _PLACEHOLDERS = (".gitkeep", ".keep")
 
-Ignores = list[tuple[str, GitIgnoreSpec]]  # each with the folder that it speaks for
+Ignores = list[tuple[str, GitIgnoreSpec]]  # each with the folder that it applies to
 
 
 class Selection:
-    """A walk through a project. Names are relative to its root."""
+    """Lists the files and empty folders of a project's code, by their names from its root."""
 
     def __init__(self, rules: IgnoreRules) -> None:
         self._rules = rules
@@ -32,11 +32,11 @@ class Selection:
         self._seen_folders: set[str] = set()
 
     def files(self) -> Iterator[str]:
-        """List what git tracks or would track, less what is ignored."""
+        """Lists what git tracks or would track, less what is ignored."""
         return self._visit("", [("", CLUTTER)])
 
     def reincluded(self, folder: str = "") -> Iterator[str]:
-        """List what `!` lines match, whatever git says of it."""
+        """Lists what `!` lines match, whatever git says of it."""
         rules, root = self._rules, self._root
         if not rules.may_reinclude_from(folder) or not os.access(root / folder, os.R_OK | os.X_OK):
             return
@@ -58,7 +58,7 @@ class Selection:
                 yield from self.reincluded(name)
 
     def empty_folders(self, files: Collection[str]) -> list[str]:
-        """List the folders that hold none of `files`, yet that a script may expect to write into.
+        """Lists the folders that hold none of `files`, yet that a script may expect to write into.
 
         A folder of ignored data is not among them: an empty one would pass for the data.
         """
@@ -106,7 +106,7 @@ class Selection:
 
 
 def input_files(path: Path) -> tuple[list[str], list[str]]:
-    """List the files and the empty folders below a folder, through links too."""
+    """Lists the files and the empty folders below a folder, through links too."""
     files, empty = [], []
     for parent, folders, names in os.walk(path, followlinks=True):
         below = Path(parent).relative_to(path)
@@ -119,7 +119,7 @@ def input_files(path: Path) -> tuple[list[str], list[str]]:
 
 
 def link_within(root: Path, name: str) -> str | None:
-    """Return the relative target of a link that stays in the project.
+    """Returns the relative target of a link that stays in the project.
 
     Any other link is followed and its content copied: kept, it would dangle on a worker, and
     here it would let a run write outside its folder.
@@ -132,7 +132,7 @@ def link_within(root: Path, name: str) -> str | None:
 
 
 def _kept_empty(root: Path, name: str) -> list[str]:
-    """List a folder that has a placeholder, or the folders of a tree that has no file."""
+    """Lists a folder that has a placeholder, or the folders of a tree that has no file."""
     if any(os.path.exists(root / name / each) for each in _PLACEHOLDERS):
         return [name]
     folders = []
@@ -152,7 +152,7 @@ def _is_ignored(name: str, is_folder: bool, ignores: Ignores) -> bool:
 
 
 def _is_own_output_stream(file: Path) -> bool:
-    """Tell whether this process is printing into a file, so that it changes as it is stored."""
+    """Tells whether this process is printing into a file, so that it changes as it is stored."""
     status = file.stat()
     return any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
 

@@ -58,10 +58,10 @@ def _is_key_folder(folder: str) -> bool:
 
 
 class Screen:
-    """Judges files by name, by where they lead and by content. It gives a reason or None.
+    """Finds secrets in files. Its methods return the reason to withhold a file, or None.
 
-    It knows the `declared` secrets, the `typed` ones, and those in this process's variables. Of
-    the last two it passes over plain words, which as a rule stand in for a key that is not needed.
+    It looks for the `declared` secrets, the `typed` ones, and those in this process's variables.
+    Of the last two it skips plain words, which are usually placeholders for an unneeded key.
     """
 
     def __init__(self, root: Path, declared: Named = (), typed: Named = ()) -> None:
@@ -72,7 +72,7 @@ class Screen:
         self._secrets = Redactor([*found, *declared])
 
     def by_name(self, name: str, path: Path) -> str | None:
-        """Judges the file at `path`, which would go by `name`."""
+        """Checks the name that the file at `path` would have in a run, and where a link leads."""
         if is_named_like_a_key(name):
             return None if _is_public(path) else "is named like a key or a `.env` file"
         folder, _, own = str(path).rpartition("/")
@@ -85,7 +85,7 @@ class Screen:
         return None
 
     def by_content(self, name: str, chunks: Iterator[bytes]) -> str | None:
-        """Judges a file's chunks of CHUNK bytes. Of a binary file it takes only the first."""
+        """Checks a file's chunks of CHUNK bytes. Of a binary file it reads only the first."""
         data = next(chunks, b"")
         if len(data) < CHUNK:  # a key in a larger one is an item of a data set
             if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -135,7 +135,7 @@ def _key_in(data: bytes) -> str | None:
 
 
 def _setting_in(name: str, data: bytes) -> str | None:
-    """Finds a credential that nobody has told of, in a small file of settings."""
+    """Finds an undeclared credential in a small file of settings."""
     if len(data) > _LARGEST_SETTINGS or b"\0" in data:
         return None
     if len(words := data.split(None, 1)) == 1:  # as Hugging Face's `token` file is

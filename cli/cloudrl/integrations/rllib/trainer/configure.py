@@ -25,6 +25,12 @@ class NoEnvironment(Unusable):
     """The environment cannot be made on this machine."""
 
 
+def settings_of(trial: dict[str, Any]) -> dict[str, Any]:
+    """Returns a trial's `config`, with its `seed` and `log_level` if it has them."""
+    given = {key: trial[key] for key in ("seed", "log_level") if trial[key] is not None}
+    return {**trial["config"], **given}
+
+
 def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
     """Builds the config of the algorithm `run`, or of a Python file, with `settings` applied."""
     if file:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import legacy, outputs
-from .configure import bundles, configure
+from .configure import bundles, configure, settings_of
 from .entry import common_flags, run_and_exit, wandb_log
 from .private_ray import private_ray
 from .session import RETURN, Row, Session, note_in
@@ -35,8 +35,7 @@ def main() -> None:
         outputs.append(outputs.RESULT, note["row"])  # it was killed just short of its end
         return
     start = latest or (flags.restore and outputs.checked_checkpoint(flags.restore))
-    given = {"seed": flags.seed, "log_level": flags.log_level}
-    settings = flags.config | {key: value for key, value in given.items() if value is not None}
+    settings = settings_of(vars(flags))
     with legacy.as_begun(start):
         config = configure(flags.run, settings, flags.file)
     with wandb_log(flags, settings) as log, private_ray(bundles(config), flags.object_store_memory):

@@ -15,10 +15,10 @@ from ray import tune
 from ray.tune.schedulers import SCHEDULER_IMPORT
 
 from . import legacy, outputs
-from .configure import bundles, configure
+from .configure import bundles, configure, settings_of
 from .entry import Unusable, common_flags, did_you_mean, run_and_exit, wandb_log, warn
 from .private_ray import private_ray
-from .tuned_trial import Progress, Trial, settings_of
+from .tuned_trial import Progress, Trial
 
 _FOLDER = Path("tune")
 _TUNE_SETTINGS = {

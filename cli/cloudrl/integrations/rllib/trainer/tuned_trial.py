@@ -12,14 +12,9 @@ from ray import tune
 from ray.tune.trainable import trainable
 
 from . import outputs
-from .configure import configure
+from .configure import configure, settings_of
 from .session import Session
 from .stopping import ExpectedMetrics, is_met
-
-
-def settings_of(trial: dict[str, Any]) -> dict[str, Any]:
-    given = {key: trial[key] for key in ("seed", "log_level") if trial[key] is not None}
-    return {**trial["config"], **given}
 
 
 class Trial(tune.Trainable):  # type: ignore[misc]
