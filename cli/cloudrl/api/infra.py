@@ -1,6 +1,6 @@
-"""The stack on AWS. `output` gets Pulumi's lines, and `confirm` a question that it may refuse.
+"""The functions that deploy, inspect and destroy the stack on AWS.
 
-`confirm=True` is a yes to every question.
+`output` gets Pulumi's lines. `confirm` gets each question, and `confirm=True` is a yes to all.
 `config` is a YAML file of settings, by default those of the last `up`. `changes` sets some of them,
 as in {"queues.gpu.maxVcpus": 64}.
 """

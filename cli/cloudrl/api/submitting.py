@@ -96,9 +96,6 @@ def evaluate(
     command: str | Sequence[Any] | None,
     *runs: str,
     checkpoint: PathLike | None = None,
-    wait: bool = False,
-    reuse: bool = False,
-    reset: bool = False,
     store: PathLike | None = None,
     stack: str | None = None,
     project: str | None = None,
@@ -116,8 +113,7 @@ def evaluate(
     reader.read()
     scored_by = settings_for(locator.project, reader, {})[0].objective
     path = None if checkpoint is None else str(checkpoint)
-    settings |= {"wait": wait, "reuse": reuse, "reset": reset, "store": store}
-    settings |= {"stack": stack, "region": region}
+    settings |= {"store": store, "stack": stack, "region": region}
 
     def translate(keys: dict[str, Any]) -> list[Request]:
         return [evaluation(reader, runs, keys | {"command": command}, path, scored_by)]

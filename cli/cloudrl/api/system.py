@@ -6,7 +6,7 @@ from cloudrl.core.errors import Refused
 
 
 def require_posix() -> None:
-    """Call it before importing the rest of cloudrl, which needs `fcntl` and process groups."""
+    """Raises Refused on Windows. It must run before any module that needs `fcntl` is imported."""
     if sys.platform == "win32":
         raise Refused(
             "cloudrl runs on Linux and macOS. On Windows, use WSL: run `wsl --install`, then "

@@ -80,7 +80,7 @@ def tune(
 
 
 def _sweeping(path: Path, sweep: Sweep, flags: Mapping[str, Any]) -> Request:
-    """Flags beat the sweep, which takes from cloudrl.yaml what any run gets."""
+    """Makes the request of a W&B sweep file. Flags beat the sweep, which beats cloudrl.yaml."""
     project, keys = Project.around(Path.cwd()), dict(sweep.keys)
     given = {key: value for key, value in flags.items() if value is not None}
     named = {*given.get("params", ()), *given.get("grid", ())}

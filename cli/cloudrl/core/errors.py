@@ -21,7 +21,7 @@ class Refused(CloudrlError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append that names the nearest known word, or nothing."""
+    """Returns a sentence to append that names the nearest known word, or else nothing."""
     import difflib  # every start of cloudrl imports this module
 
     nearest = difflib.get_close_matches(word, list(known), n=1)

@@ -1,4 +1,4 @@
-"""How a job's runner ends. The last two are verdicts, after which another try would be in vain."""
+"""The exit codes of a job's runner. A queue tries the job again only after the first."""
 
 TRY_AGAIN = 1
 RUN_FAILED = 90  # or timed out, or was cancelled; the store has its report

@@ -1,4 +1,4 @@
-"""Plain words for what Batch, Docker and training scripts say when they fail."""
+"""Explains in plain words the failure messages of Batch, Docker and training scripts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Globs over the names of a run's files."""
+"""Matches globs against the names of a run's files."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import fnmatch
 
 
 def fits(glob: str, path: str) -> bool:
-    """Tells whether a path ends as the glob says. `*` stays within a folder, and `**` does not."""
+    """Tells whether the end of a path matches. `*` stays within a folder, and `**` does not."""
     return _fits(["**", *glob.split("/")], path.split("/"))
 
 
 def fits_whole(glob: str, path: str) -> bool:
-    """Tells whether a path is as the glob says from its first folder on."""
+    """Tells whether the whole path matches the glob."""
     return _fits(glob.split("/"), path.split("/"))
 
 

@@ -1,4 +1,4 @@
-"""How often a runner speaks to a bucket, in seconds. Requests are a real share of a run's price."""
+"""The seconds between a runner's requests to a bucket, which are a real share of its cost."""
 
 LONG_RUN = 600  # from this age on, an attempt is polled and synced less often
 POLL_EVERY = 10  # it looks for a cancel, and stores its progress

@@ -1,4 +1,4 @@
-"""How a command's words find their programs, alike when it is checked and when it runs."""
+"""Finds a command's programs and modules, in the same way for the checks and for the run."""
 
 from __future__ import annotations
 

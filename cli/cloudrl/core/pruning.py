@@ -1,4 +1,4 @@
-"""The values that a run must show on the way, or be ended as hopeless."""
+"""The cutoffs of a search: the values that a run must reach by given steps, or be pruned."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Pruning:
 def value_at(points: Iterable[Sequence[float]], step: float, window: float) -> float | None:
     """Averages (step, value) pairs over the window, up to the first that reaches the step.
 
-    None if none does yet, or if they begin past it, as a resumed attempt's may.
+    Returns None if none does yet, or if they begin past it, as a resumed attempt's may.
     """
     values, has_begun = [], False
     for own_step, value in points:

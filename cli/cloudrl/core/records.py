@@ -79,22 +79,22 @@ class Run:
 
     @property
     def key(self) -> str:
-        """Its name in the store. A reset takes a new name, which leaves the old one archived."""
+        """The run's name in the store. A reset takes a new one, and so archives the old files."""
         return run_key(self.id, self.generation)
 
     @property
     def labels(self) -> dict[str, Any]:
-        """What a later submission may change without running it again."""
+        """The fields that a later submission may change without repeating the run."""
         return {"variant": self.variant, "base_params": self.base_params}
 
     @property
     def configuration(self) -> str:
-        """What it shares with its other seeds."""
+        """A text that is equal for runs that differ only in their seed."""
         return json.dumps([self.variant, self.params], sort_keys=True)
 
     @property
     def checkpoint_files(self) -> list[list[str]]:
-        """The path and source of each file that it starts from."""
+        """The path and source of each file of the checkpoint that the run starts from."""
         return [self.checkpoint, *self.companions] if self.checkpoint else []
 
     def argv(self, output: str = "{output}") -> list[str]:
@@ -172,7 +172,7 @@ class Plan:
 
     @property
     def start_order(self) -> list[int]:
-        """The indexes of the runs, as they should start."""
+        """The indexes of the runs, in the order in which they should start."""
         return [index for job in self.jobs for index in job]
 
     @classmethod
@@ -231,7 +231,7 @@ class AttemptReport:
 
 @dataclass(frozen=True)
 class JobState:
-    """A queue's account of a job. It decides a run's state where the runner left no report."""
+    """What a queue reports of a job. It decides a run's state where the runner left no report."""
 
     state: State  # pending or running while the job lives
     reason: str | None = None

@@ -1,4 +1,4 @@
-"""Dividing CPUs and GPUs among runs."""
+"""Divides CPUs and GPUs among runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which store and which experiment a command means."""
+"""Finds the store and the experiment that a command means."""
 
 import contextlib
 import logging
@@ -63,7 +63,7 @@ class Locator:
         return StateReader(self._find(name), self.project.root)
 
     def open_to_read(self, name: str | None) -> StateReader:
-        """Like `open`, for a command that only reads, and so takes an archive's name too."""
+        """Opens an experiment, or an archive such as `ppo@1`, for a command that only reads."""
         experiment, mark, number = (name or "").partition(ARCHIVE_MARK)
         reader = self.open(experiment or None)
         if not mark:

@@ -1,4 +1,4 @@
-"""Names the other stores in which an experiment has live runs, so that none is overlooked."""
+"""Warns of the other stores in which an experiment has live runs, so that none is overlooked."""
 
 import logging
 import shlex
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def warn_of_live_runs(
     locator: Locator, shown: Sequence[StateReader], command: str, runs: Sequence[str] = ()
 ) -> None:
-    """Warns of those outside the `shown` stores, with the `command` that reaches them."""
+    """Warns of live runs outside the `shown` stores, and gives the `command` that reaches them."""
     project = locator.project
     seen = {(each.records.name, each.records.store.url, each.records.project) for each in shown}
     regions = {each.records.name: each.records.store.region for each in shown}

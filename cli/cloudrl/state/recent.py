@@ -1,4 +1,4 @@
-"""The notes in a project's `.cloudrl` of where each experiment was submitted to."""
+"""Keeps a note in the project's `.cloudrl` of where each experiment was submitted to."""
 
 import os
 import time
@@ -25,6 +25,7 @@ class Note:
 
 
 def store_url(text: str, start: Path) -> str:
+    """Returns a URL as it is, and a folder's path made absolute from `start`."""
     return text if "://" in text else str(start / os.path.expanduser(text))
 
 
@@ -56,7 +57,7 @@ def forget_store(project: Project, name: str, url: str) -> None:
 
 
 def notes(project: Project) -> list[Note]:
-    """Reads them all, the latest first, each with its store's whole URL."""
+    """Reads every experiment's note, the latest first, each with its store's whole URL."""
     local = Store(str(project.local_store))
     keys = (f"{RECENT}/{name}" for name in local.backend.keys(RECENT))
     found = filter(None, (local.read_note(key, partial(decode, Note)) for key in keys))

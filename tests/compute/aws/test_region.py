@@ -96,6 +96,25 @@ def test_naming_the_stack_does_not_lose_its_region(study, command):
     assert "train" in study.run(*command, "--stack", "dev").stdout
 
 
+def test_a_new_experiment_follows_the_region_of_the_one_that_it_starts_from(study):
+    study.script("Path('1.pt').touch()")
+    study.run(*ON_CPU, "--region", HERE)
+    study.run("submit", "--checkpoints", "*.pt")
+    evaluate = ("evaluate", "train", "--queue", "cpu", "--dry-run", "--", "cat", "{checkpoint}")
+
+    assert f":batch:{HERE}:" in study.run(*evaluate).stdout
+
+
+def test_the_flag_reaches_the_store_and_the_inputs(study, aws, stack, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", AWAY)  # whatever fell back on these two would warn
+    monkeypatch.setenv("AWS_REGION", HERE)
+    url = f"s3://{stack.bucket}/start.pt"
+    aws.client("s3", recorded=False).put_object(Bucket=stack.bucket, Key="start.pt", Body=b"")
+    given = ("--input", f"data={url}", "--restore", url, "--", "python", "train.py", "{checkpoint}")
+
+    assert "Using the region" not in study.run(*ON_CPU, "--region", HERE, *given).stderr
+
+
 def test_one_files_region_is_not_the_next_ones(study, monkeypatch):
     monkeypatch.setenv("AWS_DEFAULT_REGION", HERE)
     study.write("a.yaml", f"name: a\ncommand: python train.py\nregion: {AWAY}")

@@ -19,7 +19,7 @@ from cloudrl.state.locate import Locator
 
 
 def listing(records):
-    return records.backend.times("study")
+    return records.backend.versions("study")
 
 
 class OneThenAnother(Policy):

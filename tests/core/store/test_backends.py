@@ -4,8 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cloudrl.core.aws import AwsNotSetUp
 from cloudrl.core.errors import Refused
 from cloudrl.core.store.backend import Missing
+from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.root import FORMAT_KEY, Store, open_backend
 
 
@@ -72,5 +74,20 @@ def test_a_claim_in_s3_survives_a_lost_reply_and_a_conflict(aws, stack):
 def test_a_store_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / FORMAT_KEY).write_text('{"format": 2}')
 
-    with pytest.raises(Refused, match="Upgrade cloudrl"):
-        Store(str(tmp_path))
+    store = Store(str(tmp_path))
+    records = ExperimentStore(store, "study", "train")
+    uses = store.projects, store.prepare, records.submissions, lambda: store.write("key", {})
+
+    for use in (*uses, lambda: Store.open(str(tmp_path))):
+        with pytest.raises(Refused, match="Upgrade cloudrl"):
+            use()
+    assert [each.name for each in tmp_path.iterdir()] == [FORMAT_KEY]
+
+
+def test_a_bucket_needs_no_credentials_until_it_is_used(monkeypatch):
+    monkeypatch.setenv("AWS_PROFILE", "missing")
+    records = ExperimentStore(Store("s3://bucket/runs/"), "study", "train")
+
+    assert records.store.url == "s3://bucket/runs"
+    with pytest.raises(AwsNotSetUp):
+        records.submissions()

@@ -45,7 +45,7 @@ def use(backend):
     backend.delete(["a/b"])
     with backend.open("a/deep/c", 1) as whole, backend.open("a/claim") as parts:
         texts = whole.read(), parts.read(2), parts.read(2)
-    names = sorted(backend.keys("a")), sorted(backend.times("a")), backend.folders("a")
+    names = sorted(backend.keys("a")), sorted(backend.versions("a")), backend.folders("a")
     return claims, texts, names, backend.exists("a/claim")
 
 
@@ -53,6 +53,7 @@ def use(backend):
 @pytest.mark.parametrize("code", [errno.ESTALE, errno.EIO])
 def test_no_single_error_changes_an_answer(tmp_path, fail, name, code):
     backend = open_backend(str(tmp_path))
+    backend.url()  # the first use opens the folder, and no later one repeats that
     calls = fail(name, ())
     expected = use(backend)
     assert expected[:2] == ((True, False), (b"irst", b"ou", b"rs"))

@@ -10,7 +10,7 @@ UPGRADE = "Upgrade the account to the paid plan, in the Billing console."
 
 
 def is_on_free_plan(region: str | None) -> bool:
-    """Tells whether AWS says so. An older account has no plan, and a user may not read it."""
+    """Tells whether the account is on the free plan. It is False if the plan cannot be read."""
     client = aws.client("freetier", region)
     if not hasattr(client, "get_account_plan_state"):  # in an older botocore
         return False

@@ -1,16 +1,13 @@
-"""What a stack publishes in its SSM parameter, /cloudrl/<stack>/config."""
+"""Finds a stack, and reads the settings in its SSM parameter, /cloudrl/STACK/config."""
 
 import os
 import re
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ValidationError
 
+from cloudrl.compute.aws import parameters
 from cloudrl.core import aws
 from cloudrl.core.errors import Refused, did_you_mean
-
-if TYPE_CHECKING:
-    from mypy_boto3_ssm import SSMClient
 
 VERSION = 1
 
@@ -38,10 +35,11 @@ class StackConfig(BaseModel):
 def find_stack(name: str | None, region: aws.RegionChoice) -> tuple[str, StackConfig] | None:
     """Finds the named stack, or else the region's only one. None if the region has none."""
     name = name or os.environ.get("CLOUDRL_STACK")
-    ssm: SSMClient = aws.client("ssm", region.name)
-    if name and (config := _read(ssm, name)):
+    if name and (config := read_stack(name, region.name)):
         return name, config
-    stacks = _published(ssm)
+    published = parameters.names_under("/cloudrl/", region.name, "look for a stack")
+    matches = (re.fullmatch(r"/cloudrl/([^/]+)/config", each) for each in published)
+    stacks = sorted(match[1] for match in matches if match)
     listed = ", ".join(stacks) or "none"
     if name:
         raise Refused(
@@ -52,29 +50,13 @@ def find_stack(name: str | None, region: aws.RegionChoice) -> tuple[str, StackCo
         raise Refused(
             f"There are several stacks: {listed}. Pick one with --stack or CLOUDRL_STACK."
         )
-    config = _read(ssm, stacks[0]) if stacks else None
+    config = read_stack(stacks[0], region.name) if stacks else None
     return (stacks[0], config) if config else None
 
 
-def read_stack(name: str, region: str) -> StackConfig | None:
-    """Reads the stack that a stored plan names. None if it is gone."""
-    return _read(aws.client("ssm", region), name)
-
-
-def _published(ssm: "SSMClient") -> list[str]:
-    # Not GetParametersByPath: the right to call that would open every stack's secrets.
-    with aws.attempting("look for a stack"):
-        pages = ssm.get_paginator("describe_parameters").paginate(
-            ParameterFilters=[{"Key": "Name", "Option": "BeginsWith", "Values": ["/cloudrl/"]}],
-            PaginationConfig={"PageSize": 50},
-        )
-        names = [parameter["Name"] for page in pages for parameter in page["Parameters"]]
-    matches = (re.fullmatch(r"/cloudrl/([^/]+)/config", name) for name in names)
-    return sorted(match[1] for match in matches if match)
-
-
-def _read(ssm: "SSMClient", name: str) -> StackConfig | None:
-    text = None
+def read_stack(name: str, region: str | None) -> StackConfig | None:
+    """Reads a stack's settings, or returns None if there is no such stack."""
+    ssm, text = aws.client("ssm", region), None
     with aws.attempting(f"read the stack '{name}'", ("ParameterNotFound", "ValidationException")):
         text = ssm.get_parameter(Name=f"/cloudrl/{name}/config")["Parameter"]["Value"]
     if text is None:

@@ -36,7 +36,7 @@ class Build:
     tags: list[str]  # for the result; the first is the one to show
 
     def load(self, architectures: Sequence[str]) -> Built:
-        """Build into this machine's engine, which holds one architecture under a name."""
+        """Builds into this machine's engine, which holds one architecture under a name."""
         missing = [a for a in architectures if not docker_cli.local_image_id(self.part(a))]
         self._build_all(missing, push=False)
         native = docker_cli.native_architecture()
@@ -58,6 +58,7 @@ class Build:
         return [f"{self.repository}:{tag}" for tag in self.tags]
 
     def part(self, architecture: str) -> str:
+        """Returns the name of the image for one architecture."""
         return f"{self.repository}:{self.recipe.tag}-{architecture}"
 
     def _is_pushed(self, architecture: str) -> bool:
@@ -110,7 +111,7 @@ class Build:
             )
 
     def _push_index(self, needed: Sequence[str], built: Sequence[str]) -> Built:
-        """Push an index of every architecture that is there, so that a later push drops none."""
+        """Pushes an index of every architecture that is there, so that a later push drops none."""
         found = {each: registry.look_up(self.part(each)) for each in ARCHITECTURES}
         parts = {each: manifest.digest for each, manifest in found.items() if manifest}
         for architecture in needed:

@@ -1,4 +1,4 @@
-"""The files that a Dockerfile takes from its project. A build sees only these."""
+"""Finds the files that a Dockerfile takes from its project. A build sees only these."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from cloudrl.spec.text_file import read_text
 
 
 def context_files(dockerfile: str, root: Path) -> list[str]:
-    """List the files it names, less `.dockerignore`. No folder or wildcard brings the store."""
+    """Lists the files that a Dockerfile names, less `.dockerignore`'s and never the store."""
     names: set[str] = set()
     for pattern in set(sources(dockerfile)):
         for path in [root] if pattern == "." else root.glob(pattern):
@@ -27,7 +27,7 @@ def context_files(dockerfile: str, root: Path) -> list[str]:
 
 
 def sources(dockerfile: str) -> Iterator[str]:
-    """List the patterns in COPY, ADD and bind mounts. One with a variable could be anything."""
+    """Lists the patterns in COPY, ADD and bind mounts. One with a variable could be anything."""
     lines = (line for line in dockerfile.splitlines() if not line.lstrip().startswith("#"))
     for line in re.sub(r"\\[ \t]*\n", " ", "\n".join(lines)).splitlines():
         match = re.match(r"\s*(COPY|ADD|RUN)\s+((?:--\S+\s+)*)(.*)", line, re.IGNORECASE)
@@ -58,7 +58,7 @@ def _mounted(flags: str) -> Iterator[str]:
 
 
 def _is_passed_over(root: Path, match: Path) -> bool:
-    """Tell whether a wildcard's match is, or lies in, a folder such as `.git` or the store."""
+    """Tells whether a wildcard's match is, or lies in, a folder such as `.git` or the store."""
     folders = [*match.parents, *([match] if match.is_dir() else [])]
     below = (os.path.relpath(each, root) for each in folders if root in each.parents)
     return any(is_never_code(root, name, is_folder=True) for name in below)

@@ -1,4 +1,4 @@
-"""The docker command, and what to do when part of it is missing."""
+"""Runs the `docker` command, and tells the user what to install when part of it is missing."""
 
 import platform
 import re
@@ -34,7 +34,7 @@ def run(*arguments: str, stdin: str = "") -> str:
 
 
 def build(*arguments: str) -> None:
-    """Run a build, with its progress on stderr."""
+    """Runs a build, with its progress on stderr."""
     command = ["docker", "buildx", "build", *arguments]
     if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.__stderr__).returncode:
         raise CloudrlError("The build failed; Docker's output above gives the step and the cause.")

@@ -1,4 +1,4 @@
-"""An image's recipe, and the tags that follow from it."""
+"""Gathers the Dockerfile, files and arguments of an image, and derives its tags from them."""
 
 import hashlib
 import json
@@ -78,7 +78,7 @@ class Recipe:
 
     @property
     def latest_tag(self) -> str:
-        """The tag that moves to the last build of this state of the project, whatever its flags."""
+        """The tag of the latest build of these files, whatever flags that build was given."""
         return f"for-{self.tag}"
 
     @property
@@ -86,7 +86,7 @@ class Recipe:
         return self.is_supplied and {*self.files, *self._needed_secrets} <= {".python-version"}
 
     def check(self, settings: BuildSettings) -> None:
-        """Refuse secrets that the image would keep, and extras and groups that it would lack."""
+        """Refuses secrets that the image would keep, and extras and groups that it would lack."""
         fix = (
             "Read it with `RUN --mount=type=secret` in a Dockerfile of yours, and give it with "
             "`cloudrl build --secret NAME` or `--secret id=ID,src=FILE`."
@@ -112,7 +112,7 @@ class Recipe:
                 )
 
     def warnings(self) -> Iterator[str]:
-        """Warn of what would build, and then disappoint."""
+        """Yields a warning for each thing that would build, but not work as the user expects."""
         if withheld := self._context.withheld:
             yield (
                 f"The image does not get {described(withheld)}. Give a build its secrets with "
@@ -149,7 +149,7 @@ class Recipe:
         return file.is_file() and bool(re.search(pattern.encode(), file.read_bytes(), re.MULTILINE))
 
     def stage(self, folder: Path) -> None:
-        """Copy exactly what the tag hashes into a build context."""
+        """Copies exactly what the tag hashes into a build context."""
         for name in self.files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(self.root / name, folder / name)
@@ -157,7 +157,7 @@ class Recipe:
 
 
 def _selections(variant: Variant, settings: BuildSettings) -> dict[str, str]:
-    """Turn the variant's extras and groups into build arguments, which the tag then hashes."""
+    """Turns the variant's extras and groups into build arguments, which the tag then hashes."""
     args = {}
     for key, argument in _ARGUMENTS.items():
         names = {name.removeprefix(f"{variant}:") for name in getattr(settings, key)}

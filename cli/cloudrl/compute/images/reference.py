@@ -1,4 +1,4 @@
-"""An image's name, taken apart."""
+"""Splits an image's name into its repository, tag and digest."""
 
 import re
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Reference:
 
 
 def same_image(one: str | None, other: str | None) -> bool:
-    """Tell whether two names are one image, by the repository alone if only one is pinned."""
+    """Tells whether two names are one image, by the repository alone if only one is pinned."""
     if one and other and ("@" in one) != ("@" in other):
         return Reference.parse(one).repository == Reference.parse(other).repository
     return one == other

@@ -32,7 +32,7 @@ class Manifest:
 
 
 def look_up(image: str) -> Manifest | None:
-    """Fetch an image's manifest. ECR is asked through its API, so submitting needs no Docker."""
+    """Returns an image's manifest, or None. ECR is asked through its API, which needs no Docker."""
     reference = Reference.parse(image)
     if ecr := _ECR.fullmatch(reference.repository):
         return _from_ecr(ecr, reference)
@@ -47,7 +47,7 @@ def look_up(image: str) -> Manifest | None:
 
 
 def architecture_of(repository: str, manifest: Manifest) -> str | None:
-    """Read a lone image's architecture, which only its config names."""
+    """Reads a single-platform image's architecture, which only its config names."""
     if ecr := _ECR.fullmatch(repository):
         if not manifest.config:
             return None
@@ -68,7 +68,7 @@ def architecture_of(repository: str, manifest: Manifest) -> str | None:
 
 
 def log_in(repository: str) -> None:
-    """Log in to ECR. For any other registry, the user's own `docker login` serves."""
+    """Logs in to ECR. For any other registry, the user's own `docker login` serves."""
     if ecr := _ECR.fullmatch(repository):
         with aws.attempting("get a login for ECR"):
             reply = aws.client("ecr", ecr["region"]).get_authorization_token()

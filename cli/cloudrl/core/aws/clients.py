@@ -1,4 +1,4 @@
-"""boto3 clients, and their failures in plain words.
+"""Makes boto3 clients, and puts their failures into plain words.
 
 boto3 is imported on first use: that takes longer than a short local run.
 """
@@ -82,7 +82,7 @@ def _session(*circumstances: object) -> Any:
 
 @contextlib.contextmanager
 def attempting(action: str, ignore: tuple[str, ...] = ()) -> Iterator[None]:
-    """Turns botocore's errors into "Could not <action>", but for the codes to `ignore`."""
+    """Turns botocore's errors into "Could not <action>", and skips the codes in `ignore`."""
     from botocore import exceptions
 
     try:

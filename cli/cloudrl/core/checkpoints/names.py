@@ -1,4 +1,4 @@
-"""Reads the numbers in a checkpoint's name: steps, epochs, times, scores, shards, seeds. Pure."""
+"""Reads the numbers in a checkpoint's name: steps, epochs, times, scores, shards and seeds."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ _SEED = re.compile(r"seed[-_=]?(\d+)", re.IGNORECASE)
 
 @lru_cache(maxsize=2**16)
 def parse(path: str) -> Name:
-    """Finds a path's numbers. Its folders' count only if its own name tells no progress."""
+    """Finds a path's numbers. Those in its folders count only if the file's name has no step."""
     folder, slash, base = path.rpartition("/")
     suffix = "".join(_SUFFIX.findall(base))
     above, own = _parse(folder + slash), _parse(base[: len(base) - len(suffix)])
@@ -78,7 +78,7 @@ def parse(path: str) -> Name:
 
 
 def role(path: str) -> str | None:
-    """Returns the word, such as best or last, by which the script marks it."""
+    """Returns the word, such as best or last, by which the script marks a checkpoint."""
     found = _ROLE.search(posixpath.basename(path).lower())
     if found:
         return found[1]
@@ -86,12 +86,12 @@ def role(path: str) -> str | None:
 
 
 def is_draft(path: str) -> bool:
-    """Returns whether it is the temporary name of a checkpoint that is being written."""
+    """Returns whether a path is the temporary name of a checkpoint that is being written."""
     return bool(_DRAFT.search(posixpath.basename(path)))
 
 
 def is_auxiliary(path: str) -> bool:
-    """Returns whether it is named like a model's accessory, such as a replay buffer."""
+    """Returns whether a file is named like a model's companion, such as a replay buffer."""
     return bool(_AUXILIARY.search(posixpath.basename(path).lower()))
 
 

@@ -1,4 +1,4 @@
-"""Sorts saved files into checkpoints, and checkpoints into series, by names and times. Pure."""
+"""Sorts saved files into checkpoints, and checkpoints into series, by their names and times."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Family:
 
 
 class Series:
-    """Families that were saved together, like an actor's and a critic's. It may yet prove none."""
+    """Successive checkpoints, from families saved together, like an actor's and a critic's."""
 
     def __init__(self, families: list[Family]) -> None:
         self.families = families
@@ -110,7 +110,7 @@ def counter_columns(alike: list[Saved], most_parts: float = math.inf) -> list[tu
 
 
 def is_index(values: Collection[float]) -> bool:
-    """Returns whether they are 0, 1, 2... or 1, 2, 3..., as agents are numbered."""
+    """Returns whether the values are 0, 1, 2... or 1, 2, 3..., as agents are numbered."""
     return min(values) in (0, 1) and max(values) - min(values) == len(set(values)) - 1
 
 
@@ -148,7 +148,7 @@ def _are_parts(files: list[Saved]) -> bool:
 
 
 def _are_companions(one: Family, other: Family) -> bool:
-    """Returns whether they share numbers, and each saved those before the other moved on."""
+    """Returns whether two families share numbers, and saved each at about the same time."""
 
     def keeps_pace(leader: Family, follower: Family) -> bool:
         numbers = list(leader.files)

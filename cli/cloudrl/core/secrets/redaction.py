@@ -96,7 +96,7 @@ def is_distinctive(value: str) -> bool:
 
 
 class Redactor:
-    """Knows some secrets. Those in `anywhere` count wherever they stand, however plain."""
+    """Finds and hides secrets. Those in `anywhere` count wherever they stand, however plain."""
 
     def __init__(self, secrets: Named, anywhere: Iterable[str] = (), encoded: bool = False) -> None:
         secrets = list(secrets)
@@ -146,7 +146,7 @@ class Redactor:
         return self.redact(data, masked=True).decode(errors="surrogatepass")
 
     def possible_start(self, data: bytes) -> int:
-        """Finds where a secret may begin that the data cuts off; its length if nowhere."""
+        """Returns where a secret that the data cuts off may begin, or else the data's length."""
         earliest = len(data)
         for text, _, _ in self._all:
             start = data.find(text[:1], max(0, len(data) - len(text) + 1), earliest)
@@ -179,7 +179,7 @@ class Redactor:
 
 
 def _parts(value: str) -> Iterator[tuple[str, bool]]:
-    """Yields what of a secret may be printed by itself, and whether that is distinctive."""
+    """Yields each part of a secret that may be printed alone, and whether it is distinctive."""
     inner = (each for _, part in credentials_in(value) for each in (part, unquote(part)))
     for text in (value, value.strip(), unquote(value), *inner):
         if len(text) >= _SHORTEST:
@@ -190,7 +190,7 @@ def _parts(value: str) -> Iterator[tuple[str, bool]]:
 
 
 def _in_base64(value: str) -> Iterator[bytes]:
-    """Yields the letters that a value becomes whatever surrounds it, for each alignment."""
+    """Yields a value's base64 text for each of its three alignments in longer data."""
     data = os.fsencode(value)
     for skipped in range(3):
         whole = data[skipped:]

@@ -1,4 +1,4 @@
-"""Code and local inputs, stored once by content: a tar file and an index of what is in it."""
+"""Locates and unpacks archives. Code and local inputs are stored once each, as a tar file."""
 
 from __future__ import annotations
 

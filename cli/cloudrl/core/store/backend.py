@@ -10,7 +10,7 @@ from cloudrl.core.errors import CloudrlError
 
 
 class Missing(CloudrlError):
-    """A key with nothing under it."""
+    """Nothing is stored under the key."""
 
 
 class Entry(NamedTuple):
@@ -20,33 +20,37 @@ class Entry(NamedTuple):
 
 
 class Backend(Protocol):
-    """Bytes under keys, which are relative paths with `/`. A reader never sees half a write."""
+    """Stores bytes under keys, which are relative paths. A reader never sees half a write.
 
-    def url(self, key: str = "") -> str: ...
+    Any method that reaches the store may raise OSError for a folder, or AwsError for a bucket.
+    """
+
+    def url(self, key: str = "") -> str:
+        """Returns the key's path or s3:// URL."""
 
     def local_path(self, key: str) -> Path | None:
-        """Returns where the key is on this machine, if the store is a folder."""
+        """Returns the key's path on this machine, or None if the store is a bucket."""
 
-    def exists(self, key: str) -> bool: ...
+    def exists(self, key: str) -> bool:
+        """Returns whether something is stored under the key."""
 
     def open(self, key: str, start: int = 0) -> IO[bytes]:
-        """Streams from byte `start` on. Raises Missing."""
+        """Returns a stream of the key's bytes from `start` on. Raises Missing if it has none."""
 
     def keys(self, folder: str) -> list[str]:
-        """Lists every key below `folder`, relative to it."""
-
-    def times(self, folder: str) -> dict[str, float]:
-        """Maps each key below `folder` to when it was written."""
+        """Lists every key below `folder`, relative to it. A missing folder has none."""
 
     def versions(self, folder: str) -> dict[str, str]:
         """Maps each key below `folder` to a text that changes with its content."""
 
-    def folders(self, folder: str) -> list[str]: ...
+    def folders(self, folder: str) -> list[str]:
+        """Lists the names of the folders directly below `folder`."""
 
     def entries(self, folder: str) -> Iterator[Entry]:
-        """Lists all that takes room below `folder`. It follows no link and hides no error."""
+        """Yields each file below `folder`, half-written ones too. It follows no link."""
 
-    def write(self, key: str, data: bytes) -> None: ...
+    def write(self, key: str, data: bytes) -> None:
+        """Stores the bytes, and replaces any that the key had."""
 
     def create(self, key: str, data: bytes) -> bool:
         """Writes only if the key is new. Of several writers at once, exactly one gets True."""
@@ -54,19 +58,21 @@ class Backend(Protocol):
     def upload(self, key: str, stream: IO[bytes], size: int) -> None:
         """Stores the next `size` bytes of a stream."""
 
-    def copy(self, source: str, key: str) -> None: ...
+    def copy(self, source: str, key: str) -> None:
+        """Stores the bytes of the key `source` under `key` too."""
 
-    def delete(self, keys: Iterable[str]) -> None: ...
+    def delete(self, keys: Iterable[str]) -> None:
+        """Deletes the keys. One that is missing is no error."""
 
     def delete_folder(self, folder: str) -> None:
         """Deletes everything below `folder`. A link goes, and what it leads to stays."""
 
     def rehearse_delete(self, folder: str) -> bool:
-        """Tells whether what is deleted there is kept as a version. Refuses if it may not be."""
+        """Returns whether deleted files stay as old versions. Raises Refused if none may go."""
 
 
 class Slice:
-    """At most `size` bytes of a stream, for reading a file that is still growing."""
+    """Reads at most `size` bytes of a stream, such as a file that is still growing."""
 
     def __init__(self, stream: IO[bytes], size: int) -> None:
         self._stream = stream

@@ -17,7 +17,7 @@ _SMALL = 2**20
 
 
 class CodeCache:
-    """Snapshots that are unpacked once, for all the runs that one runner serves."""
+    """Unpacks each snapshot once, for all the runs that one runner serves."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -40,12 +40,12 @@ class CodeCache:
 
 
 def staged_mtime(name: str) -> int:
-    """Returns a staged file's own time in 2001, so that a write or a copy over it shows."""
+    """Returns the mtime in 2001 that a staged file gets, so that any later write shows."""
     return 10**9 + 2 * (zlib.crc32(os.fsencode(name)) % 2**22)
 
 
 def copy_files(source: Path, names: list[str], target: Path) -> None:
-    """Copies in as few system calls as may be: it is most of what a short run costs."""
+    """Copies files in few system calls, since copying is most of what a short run costs."""
     for folder in {name.rpartition("/")[0] for name in names} - {""}:
         os.makedirs(f"{target}/{folder}", exist_ok=True)
     for name in names:

@@ -1,4 +1,4 @@
-"""A store in a folder."""
+"""The backend of a store in a folder, which may be on NFS and may be renamed while in use."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ Result = TypeVar("Result")
 
 class FolderBackend:
     def __init__(self, root: str) -> None:
-        self.calls = 0  # for metadata so far, roughly
+        self.calls = 0  # roughly how many metadata calls it has made
         self._root = FollowedFolder(root)
         self._last_root = os.path.abspath(root)
         self._pinned: dict[int, str] = {}  # the root, by thread
 
     @contextlib.contextmanager
     def pinned(self) -> Iterator[None]:
-        """Looks once for a rename of the store, and not for each URL that this thread asks for."""
+        """Checks once for a rename of the store, in place of each time that this thread reads."""
         self._pinned[threading.get_ident()] = self._locate("")
         try:
             yield
@@ -60,7 +60,7 @@ class FolderBackend:
             raise Missing(f"{self.url(key)} is missing from the store.") from None
 
     def changed(self, folder: str) -> int | None:
-        """Tells when a name in the folder last came or went. None if there is no such folder."""
+        """Returns when a file was last added to the folder or removed, or None if it is absent."""
         self.calls += 2
         try:  # with no look for a rename: that is a change too, and the next reading follows it
             return retried(_fresh_status, os.path.join(self._last_root, folder)).st_mtime_ns
@@ -78,11 +78,8 @@ class FolderBackend:
                     keys.append(below + name)
         return keys
 
-    def times(self, folder: str) -> dict[str, float]:
-        return {key: self._at(f"{folder}/{key}", os.path.getmtime) for key in self.keys(folder)}
-
     def versions(self, folder: str) -> dict[str, str]:
-        return {key: str(time) for key, time in self.times(folder).items()}
+        return {k: str(self._at(f"{folder}/{k}", os.path.getmtime)) for k in self.keys(folder)}
 
     def folders(self, folder: str) -> list[str]:
         return [name for name, is_folder, _ in self._children(folder) if is_folder]
@@ -137,7 +134,7 @@ class FolderBackend:
         return False
 
     def _locate(self, key: str) -> str:
-        """Finds where a key is now, which costs a call."""
+        """Returns the key's path after checking whether the store was renamed."""
         self.calls += 1
         root = self._last_root = self._root.path
         return os.path.join(root, key) if key else root
@@ -182,7 +179,7 @@ def _fresh_status(folder: str) -> os.stat_result:
 
 
 def _put(content: IO[bytes] | Slice, path: str, place: Callable[[str, str], bool]) -> bool:
-    """Writes under a private name beside the path, then places the whole file."""
+    """Writes a temporary file beside the path, and has `place` put it there whole."""
     folder = os.path.dirname(path)
     if not os.path.isdir(folder):
         with contextlib.suppress(FileExistsError):  # if that is no folder, `open` says so
@@ -203,7 +200,7 @@ def _replace(draft: str, path: str) -> bool:
 
 
 def _link(draft: str, path: str) -> bool:
-    """Never replaces. Where a reply was lost, the link that is in the way is our own."""
+    """Links the file unless the path is taken. After a lost NFS reply, ours has taken it."""
     try:
         retried(partial(os.link, draft), path)
     except FileExistsError:

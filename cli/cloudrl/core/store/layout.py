@@ -1,4 +1,4 @@
-"""Where one experiment's records are in a store."""
+"""Reads and writes one experiment's records, and knows their keys in the store."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ REMOVED = "removed-"
 
 @dataclass
 class Markers:
-    """The markers that a listing shows of one submission."""
+    """What the names of a submission's marker files say: closed, cancelled or removed."""
 
     closed: bool = False
     cancelled: set[str] = field(default_factory=set)
@@ -53,7 +53,7 @@ class Markers:
 
 
 def new_submission_id() -> str:
-    """Sorts by time, and is valid in a Batch name."""
+    """Returns a new id, which sorts by time and is valid in a Batch name."""
     return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S-%f}-{os.urandom(3).hex()}"
 
 
@@ -99,7 +99,7 @@ class ExperimentStore:
         return self.store.read(self.submission_key(submission, "plan.json"), Plan.decode)
 
     def close(self, submission: str, jobs: dict[str, JobState]) -> None:
-        """Records that all its jobs have ended, and how, for the runs that left no report."""
+        """Records that a submission's jobs have ended, and how, for runs that left no report."""
         self.backend.create(self.submission_key(submission, "closed.json"), encode(jobs))
 
     def is_closed(self, submission: str) -> bool:
@@ -173,7 +173,7 @@ class ExperimentStore:
     def attempt_times(self) -> dict[tuple[str, int], tuple[float, float | None]]:
         """Returns when each attempt was claimed and reported on, from a listing alone."""
         began, ended = {}, {}
-        for key, when in self.backend.times(f"{self._prefix}/state").items():
+        for key, _, when in self.backend.entries(f"{self._prefix}/state"):
             match = STATE_KEY.fullmatch(key)
             if match and match[3] == "running":
                 began[match[1], int(match[2])] = when
@@ -182,13 +182,14 @@ class ExperimentStore:
         return {attempt: (when, ended.get(attempt)) for attempt, when in began.items()}
 
     def claim(self, run: Run, attempt: int, claim: Claim) -> bool:
+        """Tries to take an attempt. Of all the jobs that try, exactly one gets True."""
         return self.backend.create(self._state_key(run, attempt, "running"), encode(claim))
 
     def claimant(self, run: Run, attempt: int) -> Claim | None:
         return self.store.read(self._state_key(run, attempt, "running"), partial(decode, Claim))
 
     def latest_claim(self, run: Run) -> tuple[int, Claim | None]:
-        """Returns the last attempt since the run's plan, or else the first, with any claim."""
+        """Returns the number and any claim of the run's latest attempt since it was planned."""
         attempt = run.after + 1
         while self.claimant(run, attempt + 1):
             attempt += 1

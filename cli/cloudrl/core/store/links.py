@@ -23,7 +23,7 @@ class Links:
         return [name for name in names if os.path.islink(self._workspace.path(name))]
 
     def leads_to(self, link: str) -> str | None:
-        """Returns the name of a link's target. None if that is outside the run's folder."""
+        """Returns the stored name of a link's target, or None if that is not the run's."""
         target = self._target(link)
         return self._workspace.name_of(target) or self._workspace.name_of(os.path.realpath(target))
 
@@ -36,7 +36,7 @@ class Links:
         return text if is_direct else self._target(link)
 
     def needed(self, outputs: Iterable[str]) -> set[str]:
-        """Finds the files of code, inputs and caches that these lead to, through any links."""
+        """Finds the files of code, inputs and caches that links among the outputs lead to."""
         known = set(outputs)
         needed: set[str] = set()
         waiting = self.among(known)

@@ -1,4 +1,4 @@
-"""Reading what an attempt stored: its log, its metrics and the run's outputs.
+"""Reads what an attempt stored: its log, its metrics and the run's outputs.
 
 In a bucket, a file may be in several parts, and the attempt's manifest says which make one
 whole upload. In a folder there is no manifest, because the files are simply there.

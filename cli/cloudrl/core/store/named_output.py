@@ -1,4 +1,4 @@
-"""The output folder under a name of its run's own, which it has while an attempt lasts.
+"""Gives the output folder a name that is unique to its run, for as long as an attempt lasts.
 
 Scripts name a Hub repository after that folder, and some resolve its path first. So the folder
 itself is renamed, and its usual name is the link.
@@ -28,11 +28,11 @@ class NamedOutput:
 
     @property
     def is_linked(self) -> bool:
-        """False if a script has removed the link. The folder is then an output like any other."""
+        """Whether the link is there. If a script removed it, the folder is a plain output."""
         return self._usual.is_symlink() and os.readlink(self._usual) == self.name
 
     def begin(self) -> None:
-        """Gives the folder its own name. It takes up wherever a killed runner left off."""
+        """Gives the folder its own name. It also finishes what a killed runner began."""
         if not os.path.lexists(self.path):
             if os.path.lexists(self._usual) and not self.is_linked:
                 os.rename(self._usual, self.path)

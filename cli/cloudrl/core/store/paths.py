@@ -1,4 +1,4 @@
-"""Careful handling of files on this machine."""
+"""Places, replaces, locks and deletes files on this machine safely."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class FollowedFolder:
 
     @property
     def path(self) -> str:
-        """Its path now, or its last one if it is deleted or not made yet."""
+        """The folder's path now, or its last one if it is deleted or not made yet."""
         if self._descriptor is None:
             self._hold()
         elif not self._is_at(self._path):
@@ -65,7 +65,7 @@ def _path_of(descriptor: int) -> str:
 
 
 def inside(folder: Path, name: str) -> Path:
-    """Places a stored name in a folder and makes its parents. It cannot lead outside."""
+    """Returns a stored name's path in a folder and makes its parents. Raises if it leads out."""
     path = folder / name
     top = os.path.realpath(folder)
     parent = os.path.realpath(path.parent)
@@ -77,7 +77,7 @@ def inside(folder: Path, name: str) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
-    """Gives a draft, beside the path or in `drafts`, which takes its place if it is finished."""
+    """Yields a temporary path, beside `path` or in `drafts`, which replaces it on success."""
     draft = (drafts or path.parent) / f".partial-{os.urandom(8).hex()}"
     try:
         yield draft

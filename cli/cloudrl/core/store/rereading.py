@@ -1,4 +1,4 @@
-"""Outlasts the errors that a network file system gives for a moment.
+"""Retries after the errors that a network file system gives for a moment.
 
 On NFS, a file that another host has just replaced gives ESTALE until it is opened by name again.
 """
@@ -28,7 +28,7 @@ class FileSystemDown(CloudrlError, OSError):
     transient = True
 
 
-def is_passing(error: OSError) -> bool:
+def is_transient(error: OSError) -> bool:
     return error.errno in (errno.ESTALE, errno.EIO)
 
 
@@ -38,13 +38,13 @@ def retried(action: Callable[[str], Result], path: str | os.PathLike[str]) -> Re
 
 
 def repeated(action: Callable[[], Result], place: object = None) -> Result:
-    """Like `retried`, for a piece of work on several files that may safely be done twice."""
+    """Calls `action` again after ESTALE or EIO, so it must be safe to do twice."""
     pauses = iter(_PAUSES)
     while True:
         try:
             return action()
         except OSError as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
             if (pause := next(pauses, None)) is None:
                 place = place or error.filename
@@ -109,7 +109,7 @@ class Rereader(io.RawIOBase):
         super().close()
 
     def use(self, action: Callable[[int], Result]) -> Result:
-        """Acts on its descriptor, and on a new one after ESTALE or EIO."""
+        """Calls `action` on the file's descriptor, and on a new one after ESTALE or EIO."""
 
         def attempt(path: str) -> Result:
             try:

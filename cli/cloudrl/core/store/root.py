@@ -1,4 +1,4 @@
-"""A whole store: its format version, and its projects."""
+"""Opens a store, checks its format version, and lists its projects."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ FORMAT_KEY = "_cloudrl-store.json"  # no project's name starts with an underscor
 
 
 class Damaged(CloudrlError):
-    """A record that cannot be understood."""
+    """A stored record cannot be parsed."""
 
     @classmethod
     def at(cls, url: str, cause: Exception) -> Damaged:

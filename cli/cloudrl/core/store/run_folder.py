@@ -1,4 +1,4 @@
-"""Where a run's folder lies: as `files/`, or below folders of its own while an attempt lasts.
+"""Moves a run's folder from `files/` to a deeper place while an attempt lasts, and back.
 
 Scripts write to `../results`. From `files/` that would lead to the store's records, and from
 `../..` on to other runs. Whichever of the two places is not the folder is a link to the other, so
@@ -38,25 +38,25 @@ class RunFolder:
         return self._working if self.is_working else self._stored
 
     def levels(self) -> list[tuple[Path, str]]:
-        """Lists the folders on the way up from it, each with the prefix of the names there."""
+        """Lists the folders above the run's, each with the prefix of its files' stored names."""
         return self._levels if self.is_working else []
 
     def above(self, name: str) -> Path | None:
-        """Returns the place above the folder that a name stands for, if any."""
+        """Returns the path of a stored name that lies above the run's folder, or else None."""
         for folder, prefix in reversed(self.levels()) if name.startswith(ABOVE) else ():
             if f"{name}/".startswith(prefix):
                 return folder / name[len(prefix) :]
         return None
 
     def name_of(self, real_path: str) -> str | None:
-        """Returns the name of a place in or above the folder, and None for any other."""
+        """Returns the stored name of a path in or above the run's folder, or else None."""
         parts = os.path.relpath(real_path, os.path.realpath(self.path)).split("/")
         if parts.count("..") > len(self.levels()):
             return None
         return "/".join(ABOVE if part == ".." else part for part in parts)
 
     def begin_work(self) -> None:
-        """Moves the folder down, if there is one yet."""
+        """Moves the folder, if it exists yet, to its deeper place, and leaves a link."""
         if not self.is_working:
             self._working.parent.mkdir(parents=True, exist_ok=True)
             remove(self._working)  # the link, or what a copy of the store has made of it

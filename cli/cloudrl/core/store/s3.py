@@ -1,4 +1,4 @@
-"""A store under an S3 prefix."""
+"""The backend of a store under an S3 prefix."""
 
 from __future__ import annotations
 
@@ -74,10 +74,6 @@ class S3Backend:
 
     def keys(self, folder: str) -> list[str]:
         return [key for key, _ in self._list(folder, "Contents", "Key")]
-
-    def times(self, folder: str) -> dict[str, float]:
-        items = self._list(folder, "Contents", "Key")
-        return {key: item["LastModified"].timestamp() for key, item in items}
 
     def versions(self, folder: str) -> dict[str, str]:
         return {key: item["ETag"] for key, item in self._list(folder, "Contents", "Key")}
@@ -181,7 +177,7 @@ class S3Backend:
 
 
 class _Download(io.RawIOBase):
-    """A response body whose failures, which come long after the request, are ours too."""
+    """Wraps a response body, so that a failure while it is read raises AwsError too."""
 
     def __init__(self, body: Any, action: str) -> None:
         self._body = body

@@ -1,4 +1,4 @@
-"""Marks an attempt that ended on a full disk, before all that it found could be recorded.
+"""Records how an attempt ended when the disk is too full to write its report.
 
 The file for its outcome is made as it begins, and is then renamed to say how it ended. That takes
 neither a block nor an inode.

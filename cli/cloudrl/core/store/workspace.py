@@ -1,4 +1,4 @@
-"""A run's folder: code and inputs go in, and whatever the command makes or changes is output."""
+"""Stages code and inputs in a run's folder, and finds the outputs: all that is new or changed."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Workspace:
 
     @property
     def folder(self) -> Path:
-        """Where it lies now. `path` also finds the outputs that lie above it."""
+        """The command's working folder. `path` also finds the outputs that lie above it."""
         return self._place.path
 
     @property
@@ -130,7 +130,7 @@ class Workspace:
         self._linked.add(folder.name)
 
     def adopt_leftovers(self) -> None:
-        """Learns what another runner staged here."""
+        """Reads which files an earlier runner staged here, which are not outputs."""
         self._place = RunFolder(self.home)
         # A receipt is written before anything is staged, so a cut-off one has nothing to tell.
         with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
@@ -144,7 +144,7 @@ class Workspace:
                 self._opaque = receipt["inputs"]
 
     def outputs(self, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
-        """Yields the names that they are stored under, if they are `wanted`."""
+        """Yields the stored name of each output that `wanted` accepts."""
         return (name for name, is_output in self._everything(wanted) if is_output)
 
     def kept(self) -> list[str]:
@@ -169,7 +169,7 @@ class Workspace:
         return found and self.as_stored(found)
 
     def files_at(self, name: str) -> list[str]:
-        """Lists the files and links that are, or lie below, a name, be they outputs or not."""
+        """Lists the files and links at or below a stored name, whether or not they are outputs."""
         path, prefix = self.path(name), "" if name == "." else f"{name}/"
         is_own_link = name in self._linked or (name == OUTPUT and self._named)
         names = [name]
@@ -188,7 +188,7 @@ class Workspace:
         return self._named.as_stored(name) if self._named else name
 
     def settle(self) -> list[str]:
-        """Puts what is `kept` where it is stored, with links that hold there. Returns its names."""
+        """Moves the `kept` files to their stored places, mends their links, and lists them."""
         kept = self.kept()
         targets = {name: self.links.portable(name) for name in self.links.among(kept)}
         for name, target in targets.items():
@@ -202,7 +202,7 @@ class Workspace:
         return kept
 
     def clear(self) -> None:
-        """Removes all that is not `kept`."""
+        """Deletes the staged files and caches, and leaves the `kept` files."""
         if not self._receipt.exists():
             return
         kept = set(self.settle())
@@ -221,13 +221,13 @@ class Workspace:
         self._receipt.unlink()
 
     def _remove_empty(self, folders: list[str], files: list[str]) -> None:
-        """Removes those of the folders, and of all above them and the files, that are empty."""
+        """Removes the empty ones among these folders and the parents of both lists."""
         for name in sorted({*folders, *parent_folders([*folders, *files])}, reverse=True):
             with contextlib.suppress(OSError):  # it holds outputs, or the command removed it
                 os.rmdir(self.folder / name)
 
     def _begin_work(self) -> None:
-        """Moves the folder down, and what earlier attempts wrote above it back up."""
+        """Moves the folder to its working place, and restores the outputs that lay above it."""
         has_above = (self.folder / ABOVE).is_dir()
         names = self.files_at(".") if has_above else []
         targets = {name: self.links.leads_to(name) for name in self.links.among(names)}
@@ -239,7 +239,7 @@ class Workspace:
                 repoint(link, os.path.relpath(self.path(target), link.parent))
 
     def _move_up(self, names: Iterable[str]) -> None:
-        """Puts those that belong above the folder there, unless an output has their place."""
+        """Moves the files that belong above the folder there, unless an output has their place."""
         places = {name: above for name in names if (above := self._place.above(name))}
         for name, above in places.items():
             if os.path.lexists(above):
@@ -297,7 +297,7 @@ class Workspace:
         self._is_staged = True
 
     def _move_draft_in(self) -> set[str]:
-        """Moves the draft's files in. Returns the names whose place an output has."""
+        """Moves the staged files into the folder. Returns those that an output hides."""
         if not self.folder.exists():  # as a whole, which is far quicker than file by file
             os.rename(self._draft, self.folder)
             return set()

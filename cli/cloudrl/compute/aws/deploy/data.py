@@ -1,4 +1,4 @@
-"""Which results, images and job logs a change of the stack deletes, going by Pulumi's state.
+"""Tells from Pulumi's state which results, images and job logs a change of the stack deletes.
 
 The stack's outputs cannot tell: an `up` that fails may change resources and leave the outputs.
 """

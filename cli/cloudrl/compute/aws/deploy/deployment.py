@@ -1,4 +1,4 @@
-"""Which stack is meant, and the settings that it was last brought up with."""
+"""Identifies the stack that a command means, and keeps the settings of its last `up`."""
 
 import contextlib
 import json
@@ -50,7 +50,7 @@ class Deployment:
 
     @property
     def saved(self) -> Path | None:
-        """The settings of the last `up`."""
+        """The file with the settings of the last `up`, if there was one."""
         file = self.folder / "settings.json"
         return file if file.exists() else None
 

@@ -122,7 +122,7 @@ class SharedState:
             )
 
     def _drop_dead_locks(self) -> None:
-        """Deletes those that a killed Pulumi left, for which it would refuse every later change."""
+        """Deletes the locks that a killed Pulumi left, which would block every later change."""
         for lock in self._folder.glob(".pulumi/locks/**/*.json"):
             try:
                 os.kill(json.loads(lock.read_bytes())["pid"], 0)

@@ -1,7 +1,8 @@
-"""What Pulumi does not know of a stack: its jobs, what they leave behind, and its hosts' image."""
+"""Handles what Pulumi does not know of: a stack's jobs, their leftovers and its hosts' image."""
 
 from typing import Any
 
+from cloudrl.compute.aws import parameters
 from cloudrl.core import aws
 from cloudrl_infra.names import STACK_TAG, Names
 
@@ -39,13 +40,9 @@ def update_host_images(names: Names) -> None:
 
 def remove_leftovers(names: Names) -> None:
     """Deletes the secrets and the transient job definitions of the stack's submissions."""
-    batch, ssm = aws.client("batch", names.region), aws.client("ssm", names.region)
-    ours = {"Key": "Name", "Option": "BeginsWith", "Values": [f"/cloudrl/{names.stack}/secrets/"]}
-    with aws.attempting("delete the stack's secrets"):
-        pages = ssm.get_paginator("describe_parameters").paginate(ParameterFilters=[ours])
-        secrets = list(pages.search("Parameters[].Name"))
-        for first in range(0, len(secrets), 10):  # the most that a request takes
-            ssm.delete_parameters(Names=secrets[first : first + 10])
+    batch, action = aws.client("batch", names.region), "delete the stack's secrets"
+    secrets = parameters.names_under(f"/cloudrl/{names.stack}/secrets/", names.region, action)
+    parameters.delete(secrets, names.region, action)
     with aws.attempting("deregister the stack's transient job definitions"):
         pages = batch.get_paginator("describe_job_definitions").paginate(status="ACTIVE")
         for definition in list(pages.search("jobDefinitions")):

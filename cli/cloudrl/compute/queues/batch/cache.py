@@ -1,4 +1,4 @@
-"""Keeps what AWS seldom changes, in this user's temporary folder."""
+"""Caches AWS's answers that seldom change, such as prices, in this user's temporary folder."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ Answer = TypeVar("Answer")
 
 
 def cached(question: Any, seconds: float, ask: Callable[[], Answer]) -> Answer:
-    """Returns a recent answer, or else asks. Both are JSON data; an empty answer is not kept."""
+    """Returns the cached answer to a JSON question, or calls `ask`. An empty one is not cached."""
     cache = Store(str(scratch_folder() / "cache"))
     key = hashlib.sha256(json.dumps(question).encode()).hexdigest()[:32]
     kept = cache.read_note(key, lambda entry: (time.time() - entry["time"], entry["answer"]))

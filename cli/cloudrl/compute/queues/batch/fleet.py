@@ -1,4 +1,4 @@
-"""The hosts that a Batch queue can start."""
+"""Reads which instance types a Batch queue can start, and why it may start none."""
 
 import logging
 import math
@@ -42,7 +42,7 @@ class Host:
 @dataclass(frozen=True)
 class Fleet:
     faults: list[str] = field(default_factory=list)  # why no job can start
-    hosts: list[Host] = field(default_factory=list)  # empty if there is no telling
+    hosts: list[Host] = field(default_factory=list)  # empty if they are unknown
 
     def smallest_for(self, needs: Needs) -> list[Host]:
         """Picks the smallest host of each family and market that holds such a job."""
@@ -51,7 +51,7 @@ class Fleet:
         return list({(host.family, host.spot): host for host in fitting}.values())[::-1]
 
 
-def survey(job_queue: str, region: str) -> Fleet:
+def read_fleet(job_queue: str, region: str) -> Fleet:
     """Reads a queue's hosts and faults. What cannot be read is a warning: the jobs may well run."""
     try:
         batch = aws.client("batch", region)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
+from cloudrl.compute.aws import parameters
 from cloudrl.compute.aws.stack import StackConfig
 from cloudrl.compute.queues.batch.cache import WEEK, cached
 from cloudrl.compute.queues.batch.requests import secrets_folder
@@ -19,7 +20,7 @@ Place = list[str]  # a store's URL, a project and an experiment
 _LISTINGS_AT_ONCE = 16
 
 
-def suspects(
+def leftover_plans(
     service: BatchService,
     queue: dict[str, Any],
     stack: StackConfig,
@@ -32,7 +33,8 @@ def suspects(
     """
     prefix, folder = f"{queue['prefix']}_", secrets_folder(queue)
     ids = {name[len(prefix) :] for name in service.definition_names() if name.startswith(prefix)}
-    ids |= {name[len(folder) :].partition("/")[0] for name in service.secret_names(folder)}
+    secrets = parameters.names_under(folder, service.region, "list the secrets")
+    ids |= {name[len(folder) :].partition("/")[0] for name in secrets}
     ids -= live
 
     ended: dict[str, str] = {}  # a job's id, by its plan's
@@ -51,7 +53,7 @@ def suspects(
     search = cache(lambda: {k: v for url in urls for k, v in _places(open_store(url)).items()})
 
     def searched(id_: str) -> Place | None:
-        """Keeps a miss too: a plan is stored before anything is made for it, so it stays one."""
+        """Finds a plan. A miss is cached too, as a plan is stored before its definition exists."""
         return cached(["place", urls, id_], WEEK, lambda: [search().get(id_)])[0]
 
     for id_ in sorted(ids):
@@ -61,7 +63,7 @@ def suspects(
 
 
 def _place_of(job: dict[str, Any]) -> Place | None:
-    """Reads where a job's plan is from what its bootstrap was told."""
+    """Reads the place of a job's plan from the job's CLOUDRL_JOB variable."""
     variables = {v["name"]: v["value"] for v in job.get("container", {}).get("environment", [])}
     try:
         told = json.loads(variables["CLOUDRL_JOB"])
@@ -71,7 +73,7 @@ def _place_of(job: dict[str, Any]) -> Place | None:
 
 
 def _places(store: Store) -> dict[str, Place]:
-    """Locates every plan of a store, at a request for each project and experiment."""
+    """Locates every plan of a store. It takes one request for each project and experiment."""
     every = every_experiment(store)
     with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
         listed = zip(every, pool.map(ExperimentStore.submissions, every), strict=True)

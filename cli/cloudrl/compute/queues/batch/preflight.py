@@ -26,6 +26,7 @@ _QUOTAS = {
 
 
 def check(queue: str, fleet: Fleet, settings: Settings, count: int, region: str) -> None:
+    """Checks `count` runs against the queue's health, its hosts and the account's quotas."""
     needs, gpu_memory = packing.needs(settings, count), settings.gpu_memory
     if fleet.faults:
         raise Refused(
@@ -38,7 +39,7 @@ def check(queue: str, fleet: Fleet, settings: Settings, count: int, region: str)
         return
     hosts = fleet.smallest_for(needs)
     if not hosts:
-        raise Refused(_misfit(queue, fleet.hosts, needs))
+        raise Refused(_why_no_host_fits(queue, fleet.hosts, needs))
     most = max(host.max_vcpus for host in hosts)
     if needs.vcpus > most:
         raise Refused(
@@ -70,7 +71,7 @@ def check_account_plan(queue: str, fleet: Fleet, region: str) -> None:
         raise Refused(f"AWS's free plan launches no instance type of '{queue}'. {UPGRADE}")
 
 
-def _misfit(queue: str, hosts: list[Host], needs: Needs) -> str:
+def _why_no_host_fits(queue: str, hosts: list[Host], needs: Needs) -> str:
     job = f"A pack of {needs.runs} runs" if needs.runs > 1 else "A run"
     problem = f"{job} needs {needs}, which no instance type of the queue '{queue}' has."
     with_gpus = [host for host in hosts if host.gpus >= needs.gpus]

@@ -1,4 +1,4 @@
-"""What a job costs by the hour, from AWS's own price lists."""
+"""Works out what a job costs by the hour, from AWS's own price lists."""
 
 import json
 import logging
@@ -21,7 +21,7 @@ Prices = dict[str, list[float]]  # by instance type; spot has one for each zone
 def hourly_range(
     fleet: Fleet, needs: Needs, jobs: int, partition: str, region: str
 ) -> list[float] | None:
-    """Prices one job on the cheapest and on the dearest host. None unless all have a price."""
+    """Returns a job's price on the cheapest and the dearest host, or None if one is unknown."""
     hosts = fleet.smallest_for(needs)
     if partition not in _PRICE_LISTS and not all(host.spot for host in hosts):
         log.warning("AWS has no list of on-demand prices to ask in %s.", region)

@@ -1,4 +1,4 @@
-"""A submission on Batch is one transient job definition and one array job, with a child a pack."""
+"""The AWS Batch queue. A plan is one job definition and an array job with a child for each pack."""
 
 import contextlib
 import logging
@@ -8,13 +8,14 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from cloudrl.compute.aws import parameters
 from cloudrl.compute.aws.stack import StackConfig, read_stack
 from cloudrl.compute.queues import packing
 from cloudrl.compute.queues.base import Capabilities, Handle, Layout, Poll, Queue, Registry
 from cloudrl.compute.queues.batch import preflight, prices, requests, states
-from cloudrl.compute.queues.batch.fleet import Fleet, survey
+from cloudrl.compute.queues.batch.fleet import Fleet, read_fleet
 from cloudrl.compute.queues.batch.image_tag import keep_image
-from cloudrl.compute.queues.batch.leftovers import suspects
+from cloudrl.compute.queues.batch.leftovers import leftover_plans
 from cloudrl.compute.queues.batch.lookup import look_up
 from cloudrl.compute.queues.batch.service import BatchService, Unconfirmed
 from cloudrl.compute.queues.batch.states import FORGOTTEN, has_ended, job_state
@@ -35,7 +36,7 @@ _JOBS = "jobs.json"
 _ON_DEMAND = "-on-demand"
 _LONGEST_SUBMISSION = 900  # after this, a submitter that we cannot see is taken for dead
 _UNSENT = JobState("interrupted", "its job was never submitted")
-_LENT = ("jobRoleArn", "executionRoleArn", "logConfiguration")
+_ROLE_FIELDS = ("jobRoleArn", "executionRoleArn", "logConfiguration")
 
 
 class BatchOptions(Section):
@@ -114,7 +115,7 @@ class BatchQueue(Queue):
             records.backend.write(*runner_bundle())
             keep_image(plan.settings.image, self.description.get("repository"), self.region)
             for name, value in secret_values(plan.settings).items():
-                self._service.put_secret(requests.secret_parameters(plan)[name], value)
+                parameters.put_secret(requests.secret_parameters(plan)[name], value, self.region)
             definition = self._service.register(requests.register_request(plan, self._base))
             for request in requests.submit_requests(records, plan, definition):
                 job_ids.append(self._service.submit(request))
@@ -138,7 +139,7 @@ class BatchQueue(Queue):
             time.sleep(3)
             parents = self._service.describe(sent)
         placed = _placements(plan, job_ids)
-        # While a large array waits as a whole, its first child speaks for the rest.
+        # While a large array waits as a whole, only its first child is described.
         waiting = {id_ for id_, job in parents.items() if states.is_large_and_waiting(job)}
         placed |= {key: (id_, f"{id_}:0") for key, (id_, _) in placed.items() if id_ in waiting}
         wanted = {placed[run.key] for run in runs if run.key in placed}
@@ -158,7 +159,7 @@ class BatchQueue(Queue):
             if child in jobs and states.may_have_passed_over(jobs[child], plan):
                 claim = records.claimant(run, run.after + 1)
                 if claim and claim.job != child:  # ours found the run taken, and did nothing
-                    return self._rival(plan, claim)
+                    return self._claimant_state(plan, claim)
             if child in jobs and (parent not in waiting or not has_ended(jobs[child])):
                 return job_state(jobs[child], parents.get(parent), is_too_large)
             lives = parent in parents and not has_ended(parents[parent])
@@ -185,15 +186,17 @@ class BatchQueue(Queue):
         for arn in {definition, *(revision["jobDefinitionArn"] for revision in revisions)}:
             if arn:
                 self._service.deregister(arn)
-        self._service.delete_secrets(list(requests.secret_parameters(plan).values()))
+        secrets = list(requests.secret_parameters(plan).values())
+        parameters.delete(secrets, self.region, "delete the submission's secrets")
 
     def sweep(self, records: ExperimentStore) -> None:
-        with _or_later():
+        with _warning_on_failure():
             if not self._stack:
                 return
-            found = suspects(self._service, self.description, self._stack, records, self._started)
-            for owner, id_, was_listed in found:
-                with _or_later():
+            for owner, id_, was_listed in leftover_plans(
+                self._service, self.description, self._stack, records, self._started
+            ):
+                with _warning_on_failure():
                     plan = owner.plan(id_)
                     is_new = plan and time.time() - plan.created < states.SHOWS_WITHIN
                     if plan and (was_listed or not is_new) and self.poll(owner, plan, []).ended:
@@ -224,7 +227,7 @@ class BatchQueue(Queue):
 
     @cached_property
     def fleet(self) -> Fleet:
-        return survey(self.description["job_queue"], self.region)
+        return read_fleet(self.description["job_queue"], self.region)
 
     @cached_property
     def _base(self) -> dict[str, Any]:
@@ -234,16 +237,17 @@ class BatchQueue(Queue):
         if description.get("base"):
             base = self._service.newest_definition(description["base"])
         elif description.get("roles_from"):
-            lender = self._service.newest_definition(description["roles_from"])
-            container = lender["containerProperties"]
-            base = {"containerProperties": {k: container[k] for k in _LENT if k in container}}
+            other = self._service.newest_definition(description["roles_from"])[
+                "containerProperties"
+            ]
+            base = {"containerProperties": {k: other[k] for k in _ROLE_FIELDS if k in other}}
         for option, field in (("job_role", "jobRoleArn"), ("execution_role", "executionRoleArn")):
             if role := description.get(option):
                 by_name = f"arn:{self._partition}:iam::{self._account}:role/{role}"
                 base["containerProperties"][field] = role if role.startswith("arn:") else by_name
         return base
 
-    def _rival(self, plan: Plan, claim: Claim) -> JobState:
+    def _claimant_state(self, plan: Plan, claim: Claim) -> JobState:
         """Gives the state of a run that another job took: a duplicate of ours, or another's."""
         if claim.submission != plan.id:
             return JobState("interrupted", "another submission took the run and did not finish it")
@@ -254,7 +258,7 @@ class BatchQueue(Queue):
         records.store.write(records.submission_key(plan.id, _JOBS), {"jobs": job_ids})
 
     def _job_ids(self, records: ExperimentStore, plan: Plan) -> list[str | None] | None:
-        """Finds the id of each array that was sent. None while they are still being sent."""
+        """Returns the id of each array that was sent, or None while they are being sent."""
         presence = is_present(records, plan)  # first: it records the jobs before it leaves
         key = records.submission_key(plan.id, _JOBS)
         recorded = records.store.read(key, lambda data: list(data["jobs"]))
@@ -269,7 +273,7 @@ class BatchQueue(Queue):
 
 
 @contextlib.contextmanager
-def _or_later() -> Iterator[None]:
+def _warning_on_failure() -> Iterator[None]:
     try:
         yield
     except (CloudrlError, OSError) as error:

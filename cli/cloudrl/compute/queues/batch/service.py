@@ -1,4 +1,4 @@
-"""Every call that cloudrl makes to Batch, to its logs and to its secrets."""
+"""Makes the requests to AWS Batch about job definitions, jobs and their logs."""
 
 import logging
 import time
@@ -12,22 +12,21 @@ from cloudrl.core.errors import CloudrlError, Refused
 log = logging.getLogger(__name__)
 
 _IDS_PER_DESCRIBE = 100
-_NAMES_PER_DELETE = 10
 _SENDS = 4
 
 
 class Unconfirmed(CloudrlError):
-    """A job was sent, and there is no telling whether it arrived."""
+    """A job was sent, and it is unknown whether Batch received it."""
 
 
 class BatchService:
     def __init__(self, region: str) -> None:
-        self._region = region
+        self.region = region
         self._may_tag = True
 
     @cached_property
     def _batch(self) -> Any:
-        return aws.client("batch", self._region)
+        return aws.client("batch", self.region)
 
     # Definitions
 
@@ -60,7 +59,7 @@ class BatchService:
     # Jobs
 
     def submit(self, request: dict[str, Any]) -> str:
-        """Submits a job; without its tags, if it is denied with them."""
+        """Submits a job and returns its id. If the user may not tag jobs, it goes untagged."""
         if self._may_tag:
             try:
                 return self._send(request)
@@ -76,7 +75,7 @@ class BatchService:
 
     def _send(self, request: dict[str, Any]) -> str:
         """Sends SubmitJob. It has no idempotency token, so this looks before sending again."""
-        once = aws.client("batch", self._region, resend=False)
+        once = aws.client("batch", self.region, resend=False)
         sends = 0
         while True:
             try:
@@ -105,7 +104,7 @@ class BatchService:
         return str(jobs[0]["jobId"]) if jobs else None
 
     def jobs_of(self, queue: str, definitions: str) -> list[dict[str, Any]]:
-        """Lists a queue's jobs, in any state, whose definitions' names begin so."""
+        """Lists a queue's jobs, in any state, whose definitions' names have this prefix."""
         with aws.attempting("list the jobs"):
             pages = self._batch.get_paginator("list_jobs").paginate(
                 jobQueue=queue, filters=[{"name": "JOB_DEFINITION", "values": [f"{definitions}*"]}]
@@ -126,7 +125,7 @@ class BatchService:
             self._batch.terminate_job(jobId=job_id, reason="Cancelled with `cloudrl cancel`")
 
     def log_lines(self, group: str, stream: str) -> Iterator[str]:
-        logs = aws.client("logs", self._region)
+        logs = aws.client("logs", self.region)
         request = {"logGroupName": group, "logStreamName": stream, "startFromHead": True}
         absent = ("ResourceNotFoundException",)  # it never started, or has expired
         with aws.attempting(f"read the log stream {stream}", ignore=absent):
@@ -136,31 +135,6 @@ class BatchService:
                 if page["nextForwardToken"] == request.get("nextToken"):  # an empty page is no end
                     return
                 request["nextToken"] = page["nextForwardToken"]
-
-    # Secrets
-
-    def secret_names(self, folder: str) -> list[str]:
-        with aws.attempting("list the secrets"):
-            pages = (
-                aws.client("ssm", self._region)
-                .get_paginator("describe_parameters")
-                .paginate(
-                    ParameterFilters=[{"Key": "Name", "Option": "BeginsWith", "Values": [folder]}],
-                    PaginationConfig={"PageSize": 50},
-                )
-            )
-            return list(pages.search("Parameters[].Name"))
-
-    def put_secret(self, name: str, value: str) -> None:
-        ssm = aws.client("ssm", self._region)
-        with aws.attempting(f"store the secret {name}"):
-            ssm.put_parameter(Name=name, Value=value, Type="SecureString", Overwrite=True)
-
-    def delete_secrets(self, names: list[str]) -> None:
-        for first in range(0, len(names), _NAMES_PER_DELETE):
-            ssm = aws.client("ssm", self._region)
-            with aws.attempting("delete the submission's secrets"):
-                ssm.delete_parameters(Names=names[first : first + _NAMES_PER_DELETE])
 
 
 @cache  # so once, however many queues a command submits to

@@ -1,4 +1,4 @@
-"""What a Batch job's description means for its run."""
+"""Turns Batch's description of a job into the state of its runs."""
 
 import time
 from collections.abc import Callable
@@ -28,7 +28,7 @@ def has_ended(job: dict[str, Any]) -> bool:
 
 
 def is_large_and_waiting(job: dict[str, Any]) -> bool:
-    """Tells whether describing its children would take many requests, to learn nothing."""
+    """Tells whether an array has many children, of which none has started."""
     array = job.get("arrayProperties", {})
     statuses = {status for status, count in (array.get("statusSummary") or {}).items() if count}
     return array.get("size", 0) > 100 and statuses <= set(_WAITING) and not has_ended(job)
