@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pytest
 
-from cloudrl.core.metrics.merge import merged
 from cloudrl.core.metrics.points import Counted, Point, Recounted
 from cloudrl.core.records import Claim, Run
 from cloudrl.core.store.layout import METRICS, ExperimentStore
@@ -15,6 +14,7 @@ from cloudrl.core.store.metrics import as_lines, stored_segments
 from cloudrl.core.store.root import Damaged, Store
 from cloudrl.state.points import RunPoints, exported_points
 from cloudrl.state.spill import SpillFile
+from tests.testbed.joining import merged
 
 RUN = Run("id", 1, {}, ["train"])
 

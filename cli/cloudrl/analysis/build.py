@@ -24,6 +24,7 @@ from cloudrl.analysis.significance import Share
 from cloudrl.analysis.statistics import Pair
 from cloudrl.analysis.tasks import NO_TASK
 from cloudrl.core.errors import first_few
+from cloudrl.core.group_by import group_by
 from cloudrl.spec.report_settings import ReportSettings
 
 _MOST_COMPARISONS = 50_000
@@ -36,9 +37,8 @@ def scored_report(runs: list[ScoredRun], metric: str, grouping: Grouping) -> Rep
     """Start a report, with its tasks and its runs' scores and nothing compared yet."""
     settings = grouping.settings
     runs, task, keys = grouping.named(runs)
-    report = Report(
-        metric, settings.objective.direction, settings.last or DEFAULT_LAST, task, runs, keys
-    )
+    last = settings.last or DEFAULT_LAST
+    report = Report(metric, settings.objective.direction, last, task, runs, keys)
     report.settings, tasks = settings, [run.task for run in runs]
     if settings.score.kind == "final":
         report.runs, report.stretches = score_runs(runs, tasks, metric, settings.last)
@@ -56,11 +56,9 @@ def build_report(
 ) -> Report:
     """Make a whole report. Each of the `doubts` may withhold verdicts, before they are worded."""
     report = scored_report(runs, metric, grouping)
-    by_traits: dict[str, list[ScoredRun]] = {}
-    for run in report.runs:
-        values = [run.traits.get(key) for key in (report.task or "", *report.keys)]
-        by_traits.setdefault(json.dumps(values, sort_keys=True), []).append(run)
-    members = [runs for runs in by_traits.values() if any(run.score is not None for run in runs)]
+    keys = report.task or "", *report.keys
+    alike = group_by(report.runs, lambda r: json.dumps([*map(r.traits.get, keys)], sort_keys=True))
+    members = [runs for runs in alike.values() if any(run.score is not None for run in runs)]
     members = grouping.in_order(members)
     report.members = [
         sorted((run for run in runs if run.score is not None), key=lambda run: run.status.seed or 0)
@@ -72,9 +70,7 @@ def build_report(
     judge, fixed_judge = _judges(report, members)
     # Verdicts that are yet to come keep their part of the chance of error.
     waiting = {(run.label, run.task) for run in report.runs if run.is_unfinished}
-    expected = list(
-        dict.fromkeys([*((g.label, g.task) for g in report.groups), *sorted(waiting, key=str)])
-    )
+    expected = list(waiting.union((group.label, group.task) for group in report.groups))
     within = _share(report, expected, set() if report.is_planned else waiting)
     if len({task for _, task in expected}) > 1:
         within = within.of(error_budget.WITHIN_TASKS)
@@ -134,10 +130,9 @@ def _overall(report: Report, judge: Judge) -> list[Overall]:
         )
         return []
     # A task on which nothing has finished has no group, so the judge cannot know of it.
-    waiting: dict[str, list[ScoredRun]] = {}
-    for run in report.runs:
-        if run.is_unfinished and _is_in_first_round(run):
-            waiting.setdefault(run.label, []).append(run)
+    unfinished = (run for run in report.runs if run.is_unfinished)
+    first = (run for run in unfinished if _is_in_first_round(run, run.settings.rounds))
+    waiting = group_by(first, lambda run: run.label)
     places: list[Place] = [(label, None) for label in dict.fromkeys([*labels, *waiting])]
     share = _share(report, places, {(label, None) for label in waiting})
     pairs = compared_pairs(labels, report.baseline)
@@ -151,8 +146,7 @@ def _overall(report: Report, judge: Judge) -> list[Overall]:
     return found
 
 
-def _is_in_first_round(run: ScoredRun) -> bool:
-    plan = run.settings.rounds
+def _is_in_first_round(run: ScoredRun, plan: dict[str, list[int]] | None) -> bool:
     return not plan or run.status.seed in plan["seeds"][: plan["looks"][0]]
 
 
@@ -164,7 +158,7 @@ def _judges(report: Report, members: list[list[ScoredRun]]) -> tuple[Judge, Judg
         return (Judge(members, tasks, measure),) * 2
 
     def first_round(runs: list[ScoredRun], plan: dict[str, list[int]] | None) -> list[ScoredRun]:
-        first = [r for r in runs if not plan or r.status.seed in plan["seeds"][: plan["looks"][0]]]
+        first = [run for run in runs if _is_in_first_round(run, plan)]
         return first if any(run.score is not None for run in first) else runs
 
     fixed = Judge(list(map(first_round, members, plans)), tasks, measure)
@@ -210,9 +204,7 @@ def _group(runs: list[ScoredRun], with_unscored: list[ScoredRun]) -> Group:
 
 
 def _pairs(report: Report) -> list[Pair]:
-    by_task: dict[str | None, list[int]] = {}
-    for index, group in enumerate(report.groups):
-        by_task.setdefault(group.task, []).append(index)
+    by_task = group_by(range(len(report.groups)), lambda index: report.groups[index].task)
     if report.baseline:
         bases = (index for index, g in enumerate(report.groups) if g.label == report.baseline)
         return [(a, b) for b in bases for a in by_task[report.groups[b].task] if a != b]

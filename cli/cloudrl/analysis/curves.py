@@ -78,7 +78,7 @@ def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
     members = {id(group): runs for group, runs in zip(report.groups, report.members, strict=True)}
     found = []
     for group in groups:
-        steps, values = _on_one_grid(list(map(_thinned, members[id(group)])))
+        steps, values = _on_one_grid([run.curve for run in members[id(group)]])
         values = _smoothed(steps, values, report.settings.smooth)
         mean = values.mean(axis=0)
         band = np.where(np.isnan(mean), np.nan, _band(values))
@@ -92,7 +92,7 @@ def aggregate_curves(report: Report) -> AggregateCurves:
     Where scores are final ones, each point is the score had the runs ended there.
     """
     whole = [[report.members[index] for index in each] for each in on_every_task(report).values()]
-    thinned = {id(run): _thinned(run) for tasks in whole for runs in tasks for run in runs}
+    thinned = {id(run): run.curve for tasks in whole for runs in tasks for run in runs}
     by_task = [
         [_numbers(thinned[id(run)]) for runs in own for run in runs]
         for own in zip(*whole, strict=True)
@@ -137,12 +137,6 @@ def profile_curves(report: Report) -> list[Curve]:
         band = [each.low, each.high] if each.low else np.full((2, len(each.fractions)), np.nan)
         found.append(Curve(each.label, *np.array([each.thresholds, each.fractions, *band])))
     return found
-
-
-def _thinned(run: ScoredRun) -> Array:
-    curve = run.curve
-    assert curve is not None
-    return curve
 
 
 def _numbers(curve: Array) -> Array:

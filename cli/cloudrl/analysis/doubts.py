@@ -29,7 +29,7 @@ def doubt_return(report: Report, rivals: Sequence[str], report_on: Callable[[str
 
 def doubt_direction(report: Report) -> None:
     """Name no winner if higher is only assumed to be better, and training lowers the metric."""
-    curves = [r.points[1] for r in report.runs if r.score is not None and r.points is not None]
+    curves = [r.points[1] for r in report.scored if r.points is not None]
     if not report.settings.objective.is_direction_known and mostly_fall(curves):
         report.withhold(to_direction(report.metric))
 

@@ -8,6 +8,7 @@ from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.tasks import find_tasks
 from cloudrl.analysis.traits import Traits, differing
 from cloudrl.core.errors import Refused, did_you_mean
+from cloudrl.core.group_by import group_by
 from cloudrl.spec.assignments import split_values
 from cloudrl.spec.labels import VARIANT, meant, shown
 from cloudrl.spec.report_settings import ReportSettings
@@ -132,14 +133,11 @@ class Grouping:
                     f"--label gives two groups the name '{names_now[0]}'"
                     f"{f' on {names_now[1]}' if names_now[1] else ''}. --ignore merges groups."
                 )
-        return (
-            [
-                replace(r, label=new.get(r.label, r.label), task=new.get(r.task, r.task))
-                for r in runs
-            ]
-            if new
-            else runs
-        )
+        if not new:
+            return runs
+        return [
+            replace(r, label=new.get(r.label, r.label), task=new.get(r.task, r.task)) for r in runs
+        ]
 
     def _unknown(self, setting: str, name: str, what: str, known: Iterable[str]) -> None:
         names = list(dict.fromkeys(known))
@@ -196,13 +194,8 @@ def _before_overrides(runs: Sequence[ScoredRun], ignored: Collection[str]) -> li
 
 def _labelled(runs: list[ScoredRun], keys: list[str]) -> list[ScoredRun]:
     """Name each run by its variant, and by whatever else differs within that."""
-    variants = list(map(_variant, runs))
-    within = {
-        variant: set(
-            differing([r.traits for r, v in zip(runs, variants, strict=True) if v == variant])
-        )
-        for variant in set(variants)
-    }
+    by_variant = group_by(runs, _variant).items()
+    within = {variant: set(differing([r.traits for r in own])) for variant, own in by_variant}
 
     def label(run: ScoredRun, variant: str | None) -> str:
         own = [key for key in keys if key in within[variant]]
@@ -210,4 +203,4 @@ def _labelled(runs: list[ScoredRun], keys: list[str]) -> list[ScoredRun]:
         pairs = (value if key in _UNNAMED else f"{key}={value}" for key, value in values.items())
         return ",".join(filter(None, [variant, *pairs])) or ("default" if own else run.experiment)
 
-    return [replace(run, label=label(run, v)) for run, v in zip(runs, variants, strict=True)]
+    return [replace(run, label=label(run, _variant(run))) for run in runs]

@@ -116,11 +116,9 @@ class Measure:
             return False
         _, comparison, value = run.stopped_by.rsplit(" ", 2)
         beyond = float(value) - self.rule.number
-        return (
-            comparison[0] == ">" and beyond >= 0
-            if self.maximise
-            else comparison[0] == "<" and beyond <= 0
-        )
+        if self.maximise:
+            return comparison[0] == ">" and beyond >= 0
+        return comparison[0] == "<" and beyond <= 0
 
 
 def _common_span(curves: list[Array]) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from cloudrl.analysis.judge import Judge
 from cloudrl.analysis.objections import FEW_SEEDS
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import UNEQUAL_STEPS
+from cloudrl.core.group_by import group_by
 
 _MOST_NAMED = 5
 
@@ -18,11 +19,9 @@ def withheld_notes(report: Report, judge: Judge) -> Iterator[str]:
     own_faults = set(concerned)
     for each in report.comparisons:
         # The remedy for few seeds is short, and stands in the pair's own line.
-        if (
-            each.withheld not in (None, FEW_SEEDS)
-            and (each.withheld, each.remedy) not in own_faults
-        ):
-            concerned.setdefault((each.withheld, each.remedy), set()).update((each.a, each.b))
+        reason = each.withheld, each.remedy
+        if each.withheld not in (None, FEW_SEEDS) and reason not in own_faults:
+            concerned.setdefault(reason, set()).update((each.a, each.b))
     for (why, what_to_do), indexes in concerned.items():
         groups = [report.groups[index] for index in sorted(indexes)]
         names = [f"{g.label} on {g.task}" if len(report.tasks) > 1 else g.label for g in groups]
@@ -36,15 +35,8 @@ def first_few(names: Sequence[str], most: int = _MOST_NAMED) -> str:
 
 def scoring_notes(report: Report) -> Iterator[str]:
     kind = report.settings.score.kind
-    spans = [
-        f"{each.start:,} to {each.end:,}" + (f" on {each.task}" if each.task else "")
-        for each in report.stretches
-    ]
-    gaps = [
-        f"{start:,} to {end:,}" + (f" on {each.task}" if each.task else "")
-        for each in report.stretches
-        for start, end in each.gaps
-    ]
+    spans = [_span(each.start, each.end, each.task) for each in report.stretches]
+    gaps = [_span(*gap, each.task) for each in report.stretches for gap in each.gaps]
     if gaps:
         yield f"Every area leaves out the steps where some run is NaN: {first_few(gaps)}."
     if spans and kind != "final":
@@ -62,14 +54,15 @@ def scoring_notes(report: Report) -> Iterator[str]:
         )
     if kind == "at" or (report.counts_steps and not never):
         return
-    steps: dict[str | None, list[int]] = {}
-    for run in report.runs:
-        if run.score is not None:
-            steps.setdefault(run.task, []).append(run.last_step or 0)
-    for task, last in steps.items():
+    for task, runs in group_by(report.scored, lambda run: run.task).items():
+        last = [run.last_step or 0 for run in runs]
         if max(last) > min(last) * UNEQUAL_STEPS:
             yield (
                 f"Runs{f' on {task}' if task else ''} "
                 f"{'are compared' if kind == 'final' else 'end'} at unequal steps, "
                 f"from {min(last):,} to {max(last):,}."
             )
+
+
+def _span(start: int, end: int, task: str | None) -> str:
+    return f"{start:,} to {end:,}" + (f" on {task}" if task else "")

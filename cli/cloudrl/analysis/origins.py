@@ -1,16 +1,14 @@
 """A report's warnings of runs that differ in what they were made with."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
 
 from cloudrl.analysis.notes import first_few
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.versions import CodeVersions
 from cloudrl.core.errors import listed
-
-Kind = TypeVar("Kind", bound=Hashable)
+from cloudrl.core.group_by import group_by
 
 _MOST_KINDS = 4
 _MOST_GROUPS = 3
@@ -20,7 +18,7 @@ _TELLING = ("torch", "jax", "tensorflow", "gym", "mujoco", "ale-py", "stable-", 
 
 
 def unlike_origins(report: Report, code: CodeVersions) -> Iterator[str]:
-    runs = [run for run in report.runs if run.score is not None]
+    runs = report.scored
     if files := code.differences(run.settings.code for run in runs):
         yield f"The runs were made by different code: {files}."
     images = {run.settings.image or "none" for run in runs}
@@ -32,10 +30,10 @@ def unlike_origins(report: Report, code: CodeVersions) -> Iterator[str]:
 
 def _unlike_edits(runs: Sequence[ScoredRun], report: Report) -> Iterator[str]:
     known = [run for run in runs if run.settings.uncommitted is not None]
-    kinds = _by_kind(known, lambda run: frozenset(run.settings.uncommitted or ()))
+    kinds = group_by(known, lambda run: frozenset(run.settings.uncommitted or ()))
     if len(kinds) > 1:
         facts = [(listed(set(names)) or "none", own) for names, own in kinds.items()]
-        yield f"The runs differ in their uncommitted edits: {_told(facts, report)}."
+        yield f"The runs differ in their uncommitted edits: {_with_groups(facts, report)}."
 
 
 def _unlike_software(runs: Sequence[ScoredRun], report: Report) -> Iterator[str]:
@@ -43,7 +41,7 @@ def _unlike_software(runs: Sequence[ScoredRun], report: Report) -> Iterator[str]
         assert run.software
         return frozenset({"Python": run.software.python, **run.software.packages}.items())
 
-    kinds = _by_kind([run for run in runs if run.software], versions)
+    kinds = group_by([run for run in runs if run.software], versions)
     if len(kinds) < 2:
         return
     tables = list(map(dict, kinds))
@@ -62,27 +60,18 @@ def _unlike_software(runs: Sequence[ScoredRun], report: Report) -> Iterator[str]
         for table, own in zip(tables, kinds.values(), strict=True)
     ]
     rest = f" `cloudrl checkout` gives whole lists, with {more:,} more that differ."
-    note = f"The runs differ in their Python or packages: {_told(facts, report)}."
+    note = f"The runs differ in their Python or packages: {_with_groups(facts, report)}."
     yield note + rest if more > 0 else note
 
 
-def _by_kind(
-    runs: Sequence[ScoredRun], kind: Callable[[ScoredRun], Kind]
-) -> dict[Kind, list[ScoredRun]]:
-    kinds: dict[Kind, list[ScoredRun]] = {}
-    for run in runs:
-        kinds.setdefault(kind(run), []).append(run)
-    return kinds
-
-
-def _told(facts: list[tuple[str, list[ScoredRun]]], report: Report) -> str:
+def _with_groups(facts: list[tuple[str, list[ScoredRun]]], report: Report) -> str:
     """Says of each fact which groups it holds for, and for how many runs where not for all."""
     has_tasks = len(report.tasks) > 1
 
     def group(run: ScoredRun) -> str:
         return f"{run.label} on {run.task}" if has_tasks else run.label
 
-    sizes = Counter(group(run) for run in report.runs if run.score is not None)
+    sizes = Counter(map(group, report.scored))
 
     def groups(runs: list[ScoredRun]) -> str:
         counts = Counter(map(group, runs)).items()

@@ -14,6 +14,12 @@ from cloudrl.state.tuning import Trial
 References = dict[str, tuple[float, float]]  # by task, the scores that count as 0 and as 1
 Win = tuple[str, ...]  # the winner's label and the loser's, then the task unless it is across them
 
+_JSON_VALUES = ("metric", "mode", "last", "task", "baseline", "looks", "follow_up")
+_JSON_LISTS = (
+    *("groups", "comparisons", "aggregates", "improvements"),
+    *("stretches", "overall", "profiles", "trials"),
+)
+
 
 @dataclass(frozen=True)
 class Group:
@@ -121,6 +127,10 @@ class Report:
         return list(dict.fromkeys(group.task for group in self.groups))
 
     @property
+    def scored(self) -> list[ScoredRun]:
+        return [run for run in self.runs if run.score is not None]
+
+    @property
     def left_out(self) -> list[ScoredRun]:
         return [run for run in self.runs if run.score is None]
 
@@ -147,30 +157,14 @@ class Report:
         loser = self.groups[verdict.a + verdict.b - verdict.winner]
         return winner.label, loser.label, winner.task or ""
 
-    def label_of(self, run: ScoredRun) -> str:
-        return run.label
-
-    def task_of(self, run: ScoredRun) -> str | None:
-        return run.task
-
     def name_of(self, run: ScoredRun) -> str:
-        parts = (title(run.status, []), self.label_of(run), self.task_of(run))
-        return " ".join(filter(None, parts))
+        return " ".join(filter(None, (title(run.status, []), run.label, run.task)))
 
     def to_json(self) -> dict[str, Any]:
-        lists: tuple[str, ...] = (
-            "groups",
-            "comparisons",
-            "aggregates",
-            "improvements",
-            "stretches",
-        )
-        lists += ("overall", "profiles", "trials")
         return {
-            **{key: getattr(self, key) for key in ("metric", "mode", "last", "task", "baseline")},
-            **{key: getattr(self, key) for key in ("looks", "follow_up")},
+            **{key: getattr(self, key) for key in _JSON_VALUES},
             "score": str(self.settings.score),
-            **{key: [vars(each) for each in getattr(self, key)] for key in lists},
+            **{key: [vars(each) for each in getattr(self, key)] for key in _JSON_LISTS},
             "left_out": [
                 {
                     "experiment": run.experiment,

@@ -66,9 +66,10 @@ class ScoredRun:
     training_version: str | None = None  # the `code_version` of that training
 
     @property
-    def curve(self) -> Array | None:
+    def curve(self) -> Array:
         """Its steps or seconds and its values, thinned for drawing."""
-        return None if self.points is None else downsampled(self.points, self.seconds)
+        assert self.points is not None
+        return downsampled(self.points, self.seconds)
 
     @property
     def is_imported(self) -> bool:

@@ -21,6 +21,7 @@ from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
 from cloudrl.analysis.traits import differing
 from cloudrl.analysis.versions import CodeVersions
 from cloudrl.core.errors import Refused, listed
+from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.points import Point
 from cloudrl.spec.labels import values_of
 from cloudrl.spec.report_settings import ReportSettings
@@ -107,7 +108,7 @@ class Study:
 
         doubts = doubt_direction, partial(doubt_return, rivals=chosen.rivals, report_on=report_on)
         report = build_report([*runs, *lost], chosen.name, self._grouping, references, doubts)
-        report.same_code = code.alike(r.settings.code for r in report.runs if r.score is not None)
+        report.same_code = code.alike(r.settings.code for r in report.scored)
         report.warnings[:0] = unlike_origins(report, code)
         if len(names := {run.metric for run in runs if run.metric}) > 1:
             report.warnings.append(f"The scripts name their return differently ({listed(names)}).")
@@ -127,10 +128,8 @@ class Study:
         """Gives a row a run: its parameters, its score and the last value of each metric."""
         runs = [each.run for each in self._members]
         if self._chosen.exists:
-            with_points, grouping = (
-                self._with_points(self._members),
-                replace(self._grouping, notes=[]),
-            )
+            grouping = replace(self._grouping, notes=[])
+            with_points = self._with_points(self._members)
             scored = scored_report(with_points, self._chosen.name, grouping).runs
             runs = [replace(run, score=new.score) for run, new in zip(runs, scored, strict=True)]
         rows = []
@@ -156,10 +155,8 @@ class Study:
     def _identity(self, run: ScoredRun) -> Row:
         status = run.status
         apart = {key: run.traits[key] for key in self._differing if key in run.traits}
-        params = {
-            f"param.{k}" if k in _OWN_COLUMNS else k: v
-            for k, v in (apart | values_of(status)).items()
-        }
+        values = apart | values_of(status)
+        params = {f"param.{k}" if k in _OWN_COLUMNS else k: v for k, v in values.items()}
         own: Row = {"experiment": run.experiment, "run": status.id, "seed": status.seed}
         own |= {"role": status.role, "trial": status.trial} if status.role else {}
         return {**own, "state": status.state, **params}
@@ -200,10 +197,8 @@ class Study:
 
 def _count_only_ended(members: Sequence[Member]) -> None:
     """Moves a run that had not ended when more seeds were asked for to the look that those make."""
-    groups: dict[str, list[Member]] = {}
-    for member in (each for each in members if not each.run.is_imported):
-        groups.setdefault(json.dumps(member.run.traits, sort_keys=True), []).append(member)
-    for group in groups.values():
+    submitted = (each for each in members if not each.run.is_imported)
+    for group in group_by(submitted, lambda m: json.dumps(m.run.traits, sort_keys=True)).values():
         times = {member.run.asked for member in group}
         for member in group if len(times) > 1 else ():
             passed = [time for time in times if time <= member.earliest_end]

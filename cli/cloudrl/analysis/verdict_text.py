@@ -34,9 +34,8 @@ def scored_by(report: Report) -> str:
         where = f"step {value:,.12g}"
         return f"the mean of the {last} points up to {where}" if last else f"the value at {where}"
     if kind == "steps-to":
-        return (
-            f"the steps until it {'reaches' if report.mode == 'max' else 'falls to'} {value:.12g}"
-        )
+        verb = "reaches" if report.mode == "max" else "falls to"
+        return f"the steps until it {verb} {value:.12g}"
     points = f"last {report.last} points"
     if stretched := {stretch.task for stretch in report.stretches}:
         points = "final stretch" if stretched >= {*report.tasks} else f"{points} or final stretch"
@@ -58,14 +57,8 @@ def ranked(report: Report, task: str | None) -> list[int]:
 
 
 def group_columns(report: Report) -> list[str]:
-    return [
-        "n",
-        *(["reach it"] if report.counts_steps else []),
-        "mean",
-        "95% interval",
-        "median",
-        "IQM",
-    ]
+    counts = ["n", "reach it"] if report.counts_steps else ["n"]
+    return [*counts, "mean", "95% interval", "median", "IQM"]
 
 
 def group_rows(report: Report, task: str | None) -> list[tuple[Group, list[str]]]:
@@ -100,11 +93,8 @@ def is_open(report: Report) -> bool:
 
 
 def how_to_settle(report: Report) -> str:
-    return (
-        f"{NO_PEEKING} This adds them in rounds: {report.follow_up}"
-        if report.follow_up
-        else NO_PEEKING
-    )
+    command = f" This adds them in rounds: {report.follow_up}" if report.follow_up else ""
+    return NO_PEEKING + command
 
 
 def improvements(report: Report) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import product
 
+from cloudrl.core.group_by import group_by
 from cloudrl.core.records import Parent, Run, decode
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.root import Store
@@ -96,10 +97,8 @@ class Parents:
 
     def _index(self, name: str) -> dict[int | None, list[RunView]]:
         reader, views = self._read(None, name)
-        found: dict[int | None, list[RunView]] = {}
-        for view in (v for each in (views, *reader.archives.values()) for v in each.values()):
-            found.setdefault(view.run.seed, []).append(view)
-        return found
+        every = (view for each in (views, *reader.archives.values()) for view in each.values())
+        return group_by(every, lambda view: view.run.seed)
 
 
 def _recorded(view: RunView) -> Parent | None:

@@ -3,7 +3,7 @@
 import json
 import logging
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
+from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.extents import END, Extent, starts_again
 from cloudrl.core.metrics.files import preferred
 from cloudrl.core.metrics.merge import placements
@@ -95,10 +96,8 @@ class RunPoints:
             rows, all_segments = self._rows(only), cache(self._all_segments)
             if timed:
                 self._to_training_time(rows)
-            by_tag: dict[str, dict[Source, Rows]] = {}
-            for source, each in rows.items():
-                by_tag.setdefault(source.tag, {})[source] = each
-            for tag, own in by_tag.items():
+            for tag, sources in group_by(rows, lambda source: source.tag).items():
+                own = {source: rows[source] for source in sources}
                 if (joined := _join_simple_logs(own)) is not None:
                     metrics = {tag: [joined]}
                 else:
@@ -138,8 +137,8 @@ class RunPoints:
 
     def _to_training_time(self, rows: dict[Source, Rows]) -> None:
         before = 0.0
-        for attempt in sorted({source.attempt for source in rows}):
-            times = [each[:, 2] for source, each in rows.items() if source.attempt == attempt]
+        for attempt, sources in _by_attempt(rows):
+            times = [rows[source][:, 2] for source in sources]
             began = min(*map(np.fmin.reduce, times), self._started.get(attempt, np.inf))
             shift, before = before - began, before + max(map(np.fmax.reduce, times)) - began
             for each in times:
@@ -160,8 +159,7 @@ def exported_points(files: RunFiles, attempts: int, only: str | None = None) -> 
 def _join_simple_logs(rows: dict[Source, Rows]) -> Rows | None:
     """Joins a tag quickly if each attempt has one log that continues the last, or returns None."""
     joined = np.empty((0, 3))
-    for attempt in sorted({source.attempt for source in rows}):
-        sources = [source for source in rows if source.attempt == attempt]
+    for _, sources in _by_attempt(rows):
         writers = preferred(source.writer for source in sources)
         source, *others = (source for source in sources if source.writer in writers)
         new = rows[source]
@@ -173,6 +171,10 @@ def _join_simple_logs(rows: dict[Source, Rows]) -> Rows | None:
         earlier = joined[joined[:, 0] < new[0, 0]]
         joined = np.concatenate([earlier, new]) if len(earlier) else new
     return joined
+
+
+def _by_attempt(sources: Iterable[Source]) -> list[tuple[int, list[Source]]]:
+    return sorted(group_by(sources, lambda source: source.attempt).items())
 
 
 def _loads(line: bytes) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from cloudrl.core.group_by import group_by
 from cloudrl.core.records import Run, decode
 from cloudrl.core.software import Software
 from cloudrl.core.store.layout import SOFTWARE, ExperimentStore
@@ -18,10 +19,8 @@ def software_of(records: ExperimentStore, run: Run, attempt: int) -> Software | 
 
 def software_by_run(reader: StateReader, views: Sequence[RunView]) -> dict[str, Software]:
     """Gives that of each run's last attempt, by its id, at one read for all that are alike."""
-    alike: dict[str, list[RunView]] = {}
-    for view in views:
-        if (report := reader.report(view)) and report.software:
-            alike.setdefault(report.software, []).append(view)
+    digests = {v.run.id: report.software for v in views if (report := reader.report(v))}
+    alike = group_by((v for v in views if digests.get(v.run.id)), lambda v: digests[v.run.id])
 
     def read(views: list[RunView]) -> Software | None:
         found = (software_of(reader.records, view.run, view.attempts) for view in views)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from cloudrl.core.group_by import group_by
 from cloudrl.state.status import RunStatus
 
 HEADINGS = {"peak_memory": "memory", "cpus": "cpus", "gpu": "gpu", "gpu_memory": "gpu memory"}
@@ -41,14 +42,10 @@ def time_left(seconds: float | None) -> str:
 
 def oversized_requests(runs: Sequence[RunStatus]) -> list[str]:
     """Tells of each request that is far above what any run with it has used."""
-    alike: dict[tuple[tuple[str, float], ...], list[RunStatus]] = {}
-    for run in runs:
-        if run.usage and run.requested:
-            alike.setdefault(tuple(run.requested.items()), []).append(run)
+    measured = (run for run in runs if run.usage and run.requested)
+    alike = group_by(measured, lambda run: tuple(run.requested.items())).values()
     # Only a run that got to its end has shown all that it needs.
-    return [
-        note for group in alike.values() if any(map(_is_whole, group)) for note in _notes(group)
-    ]
+    return [note for group in alike if any(map(_is_whole, group)) for note in _notes(group)]
 
 
 def _is_whole(run: RunStatus) -> bool:

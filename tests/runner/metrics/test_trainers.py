@@ -8,12 +8,12 @@ import sys
 import numpy as np
 import pytest
 
-from cloudrl.core.metrics.merge import merged
 from cloudrl.core.metrics.points import Segment
 from cloudrl.core.metrics.returns import return_metric
 from cloudrl.core.records import Settings
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.last_values import LastValues
+from tests.testbed.joining import merged
 
 MONITOR = '#{"t_start": 1700000000.0, "env_id": "E-v0"}\nr,l,t\r\n'
 

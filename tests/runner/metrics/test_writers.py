@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 import cloudrl
-from cloudrl.core.metrics.merge import merged
 from cloudrl.core.metrics.points import Point, Segment
 from cloudrl.runner.monitor.last_values import LastValues
 from tests.cli import outputs
+from tests.testbed.joining import merged
 
 EVENTS = "events.out.tfevents.1.host"
 

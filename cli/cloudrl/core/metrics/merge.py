@@ -9,17 +9,13 @@ from cloudrl.core.metrics.points import Point, Segment
 from cloudrl.core.metrics.writers import is_named, logs_of
 
 
-def merged(segments: Iterable[Segment]) -> dict[str, dict[str, list[Point]]]:
-    """Returns each tag's metrics by name: several if writers logged it over the same steps."""
-    segments = list(segments)
-    found = placements(segments, lambda: segments)
-    return {tag: {name: each[0] for name, each in own.items()} for tag, own in found.items()}
-
-
 def placements(
     segments: Iterable[Segment], read_all: ReadAll
 ) -> dict[str, dict[str, list[list[Point]]]]:
-    """Like `merged`, but gives each metric as `placed` does."""
+    """Returns each tag's metrics by name, and each metric's curves as `placed` does.
+
+    A tag has several metrics if different writers logged it over the same steps.
+    """
     tags: dict[str, dict[int, dict[str, list[Point]]]] = {}
     for attempt, writer, points in segments:
         writers = tags.setdefault(points[0].metric, {}).setdefault(attempt, {})

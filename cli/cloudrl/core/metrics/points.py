@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Iterable, NamedTuple
+
+from cloudrl.core.group_by import group_by
 
 # Best first; matched whatever their case, and with spaces for underscores.
 STEP_KEYS: tuple[str, ...] = (
@@ -61,7 +64,4 @@ class Segment(NamedTuple):
 
 
 def by_metric(points: Iterable[Point]) -> dict[str, list[Point]]:
-    found: dict[str, list[Point]] = {}
-    for point in points:
-        found.setdefault(point.metric, []).append(point)
-    return found
+    return group_by(points, attrgetter("metric"))

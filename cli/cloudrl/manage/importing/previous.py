@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Collection, Mapping
 
+from cloudrl.core.group_by import group_by
+
 
 class PreviousImports:
     def __init__(
@@ -20,10 +22,8 @@ class PreviousImports:
                 if place in places and id_ not in places:
                     moved_to[id_] = place
         self._ids = {place: id_ for id_, place in moved_to.items()}
-        self._missing: dict[str, list[str]] = {}  # by fingerprint, the runs at no such place
-        for id_, fingerprint in self._fingerprints.items():
-            if id_ not in places and id_ not in moved_to:
-                self._missing.setdefault(fingerprint, []).append(id_)
+        missing = (id_ for id_ in self._fingerprints if id_ not in places and id_ not in moved_to)
+        self._missing = group_by(missing, self._fingerprints.get)  # their logs may have moved
 
     def id_at(self, place: str) -> str:
         return self._ids.get(place, place)

@@ -10,6 +10,7 @@ import numpy as np
 from cloudrl.analysis.curves import LiveCurve, live_curve
 from cloudrl.analysis.significance import Array
 from cloudrl.analysis.thinning import downsampled
+from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.returns import may_be_return, return_metric
 from cloudrl.state.points import RunPoints
 from cloudrl.ui.charts import MOST_BANDS
@@ -48,9 +49,8 @@ class ChartBuilder:
             groups = self._groups(dashboard, choices, task)
             drawn = list(groups.values())[:MOST_CURVES]
             lines = sum(map(len, drawn)) if choices.seeds else len(drawn)
-            count = int(
-                np.clip(_POINTS_IN_ALL / len(tasks) / (lines or 1), _FEWEST_POINTS, _POINTS)
-            )
+            room = _POINTS_IN_ALL / len(tasks) / (lines or 1)
+            count = int(np.clip(room, _FEWEST_POINTS, _POINTS))
             title = task if len(tasks) > 1 else metric
             found.append(self._chart(dashboard, choices, title, metric, groups, MOST_CURVES, count))
         return found
@@ -60,9 +60,8 @@ class ChartBuilder:
         if len(tasks := _tasks(dashboard, choices)) != 1:
             return []
         groups = self._groups(dashboard, choices, tasks[0])
-        others = [
-            name for name in dashboard.metrics if name != (choices.metric or dashboard.main_metric)
-        ]
+        picked = choices.metric or dashboard.main_metric
+        others = [name for name in dashboard.metrics if name != picked]
         return [
             self._chart(dashboard, choices, name, name, groups, MOST_BANDS, _FEWEST_POINTS)
             for name in others[:MOST_SMALL_CHARTS]
@@ -72,10 +71,8 @@ class ChartBuilder:
         self, dashboard: DashboardState, choices: Choices, task: str
     ) -> dict[str, list[WatchedRun]]:
         """Groups the runs that are shown, with those first whose main metric stands best."""
-        groups: dict[str, list[WatchedRun]] = {}
-        for each in dashboard.runs.values():
-            if (each.run.task or "") == task and each.points.version:
-                groups.setdefault(each.run.label, []).append(each)
+        on_task = (each for each in dashboard.runs.values() if (each.run.task or "") == task)
+        groups = group_by((e for e in on_task if e.points.version), lambda each: each.run.label)
         sign, whole = -1 if dashboard.mode == "max" else 1, Choices()
 
         def rank(label: str) -> float:

@@ -1,10 +1,10 @@
 """What the page shows of a run's files: the end of its log, and its videos."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from cloudrl.core.metrics.files import naturally
 from cloudrl.core.store.layout import FILES, LOG
 from cloudrl.core.store.manifest import StoredFile
 from cloudrl.core.store.workspace import Workspace
@@ -58,7 +58,7 @@ def videos(run: WatchedRun) -> dict[str, StoredFile]:
         found = {name.removeprefix(f"{FILES}/"): file for name, file in stored if video_type(name)}
     return {
         name: file
-        for name in sorted(found, key=_by_numbers)
+        for name in sorted(found, key=naturally)
         if (file := found[name]) and file.size and not file.partial
         if not any(".." in key.split("/") for key, _ in file.parts)
     }
@@ -71,7 +71,3 @@ def _local(run: WatchedRun, name: str) -> StoredFile | None:
         return None
     is_inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(backend.url()))
     return StoredFile([(name, path.stat().st_size)] if is_inside and path.is_file() else [])
-
-
-def _by_numbers(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

@@ -91,10 +91,7 @@ def draw(report: Report) -> "Figure":
     columns = _columns(len(panels), width)
     rows = math.ceil(len(panels) / columns)
     with matplotlib.rc_context(_STYLE):
-        size = (
-            width,
-            height[0] if height else rows * (0.45 + 0.57 * min(width / columns, _COLUMN)),
-        )
+        size = width, height[0] if height else rows * (0.45 + 0.57 * min(width / columns, _COLUMN))
         figure = fitting.PaperFigure(figsize=size, dpi=300, layout="constrained")
         for index, panel in enumerate(panels):
             axes = figure.add_subplot(rows, columns, index + 1)

@@ -33,12 +33,11 @@ class PaperFigure(Figure):
 
 def add_legend(figure: Figure, entries: Mapping[str, Any], note: str, may_grow: bool) -> None:
     """Puts a legend and a note below the panels, in as few rows as fit."""
+    labels = [f" {label}" if label.startswith("_") else label for label in entries]  # or it hides
     for columns in sorted({math.ceil(len(entries) / n) for n in range(1, len(entries) + 1)})[::-1]:
         legend = figure.legend(
             list(entries.values()),
-            [
-                f" {label}" if label.startswith("_") else label for label in entries
-            ],  # or it is hidden
+            labels,
             loc="outside lower center",
             ncols=columns,
             frameon=False,

@@ -28,12 +28,8 @@ def report_text(report: Report) -> Iterator[RenderableType]:
         yield from _paragraph(verdicts.improvements(report))
     best = [trial for trial in report.trials if trial.score is not None][:_MOST_TRIALS]
     if best and report.has_best_trial:
-        yield from (
-            "",
-            plain(
-                f"The best of {len(report.trials):,} trials, on the seeds that chose them", "bold"
-            ),
-        )
+        heading = f"The best of {len(report.trials):,} trials, on the seeds that chose them"
+        yield from _paragraph([heading], "bold")
         rows = ((configuration(t.params), [str(t.seeds), number(t.score)]) for t in best)
         yield _table(["seeds", "score"], rows)
     if verdicts.is_open(report):

@@ -63,19 +63,19 @@ def print_status(
     console.print(Text.assemble(f"{status.experiment}: ", states_text(status.runs), by))
     if status.remaining is not None:
         console.print(estimate_text(status))
-    named = {row.id for row in rows}
+    notes, named = problems_to or console, {row.id for row in rows}
     if problems_to:
         named |= {run.id for run in status.runs if run.state in ("failed", "timed_out")}
     listed, unlisted = ([r for r in status.runs if (r.id in named) is it] for it in (True, False))
-    (problems_to or console).print(tables.explanations(listed, keys, unlisted))
+    notes.print(tables.explanations(listed, keys, unlisted))
     if warnings := _warnings(status.runs, keys):
-        (problems_to or console).print(Renderables(Text(), *warnings))
+        notes.print(Renderables(Text(), *warnings))
     for line in _remedies(status):
-        (problems_to or console).print(line)
+        notes.print(line)
     for note in usage.oversized_requests(status.runs):
-        (problems_to or console).print(tables.plain(note, "yellow"))
+        notes.print(tables.plain(note, "yellow"))
     if (request := status.request) and request.is_cut_short and not status.succeeded:
-        (problems_to or console).print(tables.plain(f"The work stopped: {request.reason}.", "red"))
+        notes.print(tables.plain(f"The work stopped: {request.reason}.", "red"))
     if status.billed:
         so_far = f"{span(status.spent)}, without {NOT_COUNTED}" if status.spent else "unknown"
         console.print(f"Cost so far: {so_far}.")

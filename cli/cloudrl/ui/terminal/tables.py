@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cloudrl.analysis.number_text import number
+from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.mode import mode_of
 from cloudrl.core.metrics.returns import return_candidates
 from cloudrl.core.records import State
@@ -102,29 +103,27 @@ def explanations(
 
     `unlisted` runs are counted, but not named.
     """
-    alike: dict[tuple[State, str | None, tuple[str, ...]], list[RunStatus]] = {}
-    for run in filter(_needs_explaining, runs):
-        lines = run.last_lines if run.state in _FAILURES else []
-        alike.setdefault((run.state, run.reason, tuple(lines)), []).append(run)
-    others: dict[tuple[State, str | None], list[RunStatus]] = {}
-    for run in filter(_needs_explaining, unlisted):
-        others.setdefault((run.state, run.reason), []).append(run)
 
+    def cause(run: RunStatus) -> tuple[State, str | None, tuple[str, ...]]:
+        return run.state, run.reason, tuple(run.last_lines if run.state in _FAILURES else ())
+
+    alike = group_by(filter(_needs_explaining, runs), cause)
+    others = group_by(filter(_needs_explaining, unlisted), lambda run: (run.state, run.reason))
     texts = []
-    for (state, reason, last_lines), told in alike.items():
+    for (state, reason, last_lines), group in alike.items():
         texts.append(Text())
         if state not in _FAILURES:
-            told += others.pop((state, reason), [])
-        outcome = plain(state_and_reason(told), _STYLES[state])
-        if len(told) > 1 and state not in _FAILURES:
-            texts.append(Text.assemble(f"{len(told)} runs ", outcome))
+            group += others.pop((state, reason), [])
+        outcome = plain(state_and_reason(group), _STYLES[state])
+        if len(group) > 1 and state not in _FAILURES:
+            texts.append(Text.assemble(f"{len(group)} runs ", outcome))
         else:
-            texts += [Text.assemble(plain(title(run, keys)), " ", outcome) for run in told]
+            texts += [Text.assemble(plain(title(run, keys)), " ", outcome) for run in group]
         texts += [plain(f"    {line}") for line in last_lines]
     commonest = sorted(others.values(), key=len, reverse=True)
-    for told in commonest[:_MOST_REASONS]:
-        outcome = plain(state_and_reason(told), _STYLES[told[0].state])
-        texts += [Text(), Text.assemble(f"{len(told)} of the runs not shown ", outcome)]
+    for group in commonest[:_MOST_REASONS]:
+        outcome = plain(state_and_reason(group), _STYLES[group[0].state])
+        texts += [Text(), Text.assemble(f"{len(group)} of the runs not shown ", outcome)]
     if rest := sum(map(len, commonest[_MOST_REASONS:])):
         texts += [Text(), Text(f"{rest} more have other reasons (`cloudrl status --all`)")]
     return Renderables(*texts)
