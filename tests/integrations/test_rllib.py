@@ -3,6 +3,7 @@
 import ast
 import functools
 import http.server
+import inspect
 import json
 import logging
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 import cloudrl
+from cloudrl.api import submitting
 from cloudrl.cli.main import cli
 from cloudrl.cli.rllib import rllib
 from cloudrl.control.planning.requests import with_environment
@@ -23,6 +25,7 @@ from cloudrl.integrations.rllib.flags import _checker
 from cloudrl.integrations.rllib.metrics import RETURN, stop_limits
 from cloudrl.integrations.rllib.settings import Capacity
 
+NOT_KEYS = inspect.signature(submitting.submit).parameters.keys()
 PPO = ("run", "--algo", "PPO", "--env", "CartPole-v1", "--stop", '{"timesteps_total": 9}')
 SWEEP = """
     sweep:
@@ -47,8 +50,8 @@ def translate(study, monkeypatch, caplog):
     def requests(*arguments):
         made = []
 
-        def submit(translate, dry_run, wait, build, reuse, reset, smoke, progress, rows, **keys):
-            del keys["confirm"]
+        def submit(translate, **given):
+            keys = {key: given[key] for key in given.keys() - NOT_KEYS}
             made.extend(translate(with_environment(keys)))
             return cloudrl.Status("", "", "", [], dry_run=True)
 

@@ -120,11 +120,11 @@ def _compose(text: str, source: str) -> Any:
             )
         return yaml.compose(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        hint = " Use spaces, not tabs." if text.startswith("\t", mark.index) else ""
+        place = (error.problem_mark or error.context_mark).index
+        line = text.count("\n", 0, place) + 1
+        hint = " Use spaces, not tabs." if text.startswith("\t", place) else ""
         hint += " Replace its no-break spaces with plain ones." if "\xa0" in text else ""
-        problem = f"not valid YAML: {error.problem}.{hint}"
-        raise Refused(f"{source}, line {mark.line + 1}: {problem}") from error
+        raise Refused(f"{source}, line {line}: not valid YAML: {error.problem}.{hint}") from error
 
 
 class _Loader(_FastLoader, yaml.composer.Composer):  # type: ignore[misc]
