@@ -1,1 +1,1 @@
-"""Scores, statistics and comparisons. Pure once the points are read."""
+"""Scores runs and compares them. `study.py` reads what is needed, and `build.py` does the rest."""

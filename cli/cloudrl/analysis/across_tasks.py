@@ -1,4 +1,4 @@
-"""Aggregates over tasks, after Agarwal et al., NeurIPS 2021. Pure.
+"""Aggregates scores over tasks, after Agarwal et al., NeurIPS 2021.
 
 A configuration's scores are a list of arrays, one for each task, with a normalised score a seed.
 Every task weighs the same, however many seeds it has.
@@ -36,7 +36,7 @@ def iqm_with_interval(
 def iqm_curve(
     tasks: Sequence[Array], own_scale: bool, resamples: int
 ) -> tuple[Array, Array, Array]:
-    """Return the IQM of each column of scores, and the ends of its interval, or NaN for none."""
+    """Returns the IQM of each column of scores, and the ends of its interval, or NaN for none."""
     columns, counts = np.concatenate(tasks).T, tuple(map(len, tasks))
     trimmed = sum(counts) // 4 / sum(counts)
     even = np.repeat(1 / np.array(counts), counts) / len(tasks)
@@ -61,7 +61,7 @@ def iqm_curve(
 
 
 def improvement(ours: Sequence[Array], theirs: Sequence[Array]) -> tuple[float, Interval | None]:
-    """Estimate the chance that a run of ours beats one of theirs, on a task drawn at random."""
+    """Estimates the chance that a run of ours beats one of theirs, on a task drawn at random."""
     wins = [(np.sign(a[:, None] - b) + 1) / 2 for a, b in zip(ours, theirs, strict=True)]
     chance, counts = float(np.mean([each.mean() for each in wins])), [min(w.shape) for w in wins]
     if not _are_enough(counts):
@@ -75,7 +75,7 @@ def improvement(ours: Sequence[Array], theirs: Sequence[Array]) -> tuple[float, 
 def profile(
     tasks: Sequence[Array], thresholds: Array, own_scale: bool = False
 ) -> tuple[Array, tuple[Array, Array] | None]:
-    """Return the share of runs above each threshold, on a task drawn at random, and its band."""
+    """Returns the share of runs above each threshold, on a task drawn at random, and its band."""
     above, counts = [scores[:, None] > thresholds for scores in tasks], tuple(map(len, tasks))
     fractions = np.mean([each.mean(axis=0) for each in above], axis=0)
     if not _are_enough(counts):
@@ -90,7 +90,7 @@ def _are_enough(counts: Sequence[int]) -> bool:
 
 @lru_cache(maxsize=2)  # most of a report's configurations have the same counts
 def _shares(counts: tuple[int, ...], resamples: int) -> list[Array]:
-    """Draw, for each task, each seed's share of it in every resample."""
+    """Draws, for each task, each seed's share of it in every resample."""
     rng = np.random.default_rng(0)  # the same runs must give the same report
     return [rng.multinomial(n - 1, np.full(n, 1 / n), resamples) / (n - 1) for n in counts]
 
@@ -98,15 +98,15 @@ def _shares(counts: tuple[int, ...], resamples: int) -> list[Array]:
 def _extra_run_share(
     counts: Sequence[int], own_scale: bool = False, resamples: int = RESAMPLES
 ) -> Array:
-    """Draw the one more run's share of all the tasks, in every resample."""
+    """Draws, for every resample, the share of all the tasks that the one extra run gets."""
     tasks = min(len(counts), _MOST_TASKS_ON_OWN_SCALE) if own_scale else len(counts)
     return np.random.default_rng(1).beta(1, tasks * harmonic_mean(counts), resamples)
 
 
 def _trimmed_mean(ordered: Array, up_to: Array, trimmed: float) -> Array:
-    """Average scores less a share at each end, given the share of runs up to each of them.
+    """Returns a trimmed mean of sorted scores, given the cumulative share of runs up to each.
 
-    What those shares leave of the whole goes to the last score.
+    Whatever those shares leave of the whole goes to the last score.
     """
     edges = np.clip(up_to[..., :-1], trimmed, 1 - trimmed)
     weights = np.diff(edges, prepend=trimmed, append=1 - trimmed)
@@ -114,7 +114,7 @@ def _trimmed_mean(ordered: Array, up_to: Array, trimmed: float) -> Array:
 
 
 def _share_ends(by_task: Array, extra: Array) -> tuple[Array, Array]:
-    """Bound a mean of shares. The one more run is on the task where it changes most."""
+    """Returns the interval of a mean of shares, with the extra run where it changes most."""
     mean, least, most = by_task.mean(axis=0), by_task.min(axis=0), by_task.max(axis=0)
     low, high = _ends(mean - extra * most, mean + extra * (1 - least))
     return low.round(12).clip(0, 1), high.round(12).clip(0, 1)

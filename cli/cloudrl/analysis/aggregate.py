@@ -1,4 +1,4 @@
-"""Adds to a report its figures across tasks. Pure."""
+"""Adds to a report its figures across tasks."""
 
 import itertools
 import math
@@ -53,7 +53,7 @@ def aggregate(report: Report, references: References | None) -> None:
 
 
 def compared_pairs(labels: list[str], baseline: str | None) -> list[tuple[int, int]]:
-    """List every pair of these configurations, or each with the baseline, by index."""
+    """Lists every pair of these configurations, or each with the baseline, by index."""
     if baseline is None:
         return list(itertools.combinations(range(len(labels)), 2))
     bases = [index for index, label in enumerate(labels) if label == baseline]
@@ -61,7 +61,7 @@ def compared_pairs(labels: list[str], baseline: str | None) -> list[tuple[int, i
 
 
 def on_every_task(report: Report) -> dict[str, list[int]]:
-    """Find, by label, the group for each task of the configurations that have them all."""
+    """Returns the groups of each configuration that has one on every task, by its label."""
     index_of = {(group.label, group.task): index for index, group in enumerate(report.groups)}
     tasks = report.tasks
     return {
@@ -85,7 +85,7 @@ def worst_and_best(values: Iterable[float], maximise: bool) -> tuple[float, floa
 
 
 def scale(report: Report, task: str | None) -> tuple[float, float]:
-    """Return the scores that become 0 and 1, where 1 is the better."""
+    """Returns the scores that become 0 and 1, where 1 is the better."""
     if report.references is not None:
         return worst_and_best(report.references[task or ""], report.maximises)
     scores = (score for group in report.groups if group.task == task for score in group.scores)
@@ -93,7 +93,7 @@ def scale(report: Report, task: str | None) -> tuple[float, float]:
 
 
 def _by_shown_name(report: Report, references: References) -> References:
-    """Look each task up under its own name or, if it was renamed, under its new one."""
+    """Looks each task up under its own name or, if it was renamed, under its new one."""
     found = {}
     for runs in report.members:
         own, new = shown(runs[0].traits.get(report.task or "", "")), runs[0].task or ""

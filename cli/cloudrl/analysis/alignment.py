@@ -1,4 +1,4 @@
-"""Scores two groups again on equal axes, so that unequal ones make no winner. Pure."""
+"""Scores two groups again on equal axes, so that a difference of axes alone makes no winner."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ Runs = Sequence[ScoredRun]
 
 
 class Alignment(NamedTuple):
-    """Two groups' scores on an equal axis, or None if theirs is equal already."""
+    """Holds two groups' scores on an equal axis, which are None if theirs is equal already."""
 
     scores: Scores | None
     objection: Objection  # if the lead does not hold in them
@@ -28,7 +28,7 @@ class Alignment(NamedTuple):
 
 
 def alignments(measure: Measure, leader: Runs, other: Runs) -> Iterator[Alignment]:
-    """Yield each way to line the groups up. Every pair of groups gets the same ways, in order."""
+    """Yields each way to line the groups up. Every pair of groups gets the same ways, in order."""
     groups, kind = (leader, other), measure.rule.kind
     runs = [*leader, *other]
     ends = [_end(run) for run in runs]
@@ -55,7 +55,7 @@ def alignments(measure: Measure, leader: Runs, other: Runs) -> Iterator[Alignmen
 
 
 def _at_same_steps(measure: Measure, groups: Sequence[Runs], furthest: bool) -> Scores | None:
-    """Score up to a step that half of each group reaches, or else one run of each.
+    """Scores up to a step that half of each group reaches, or else one run of each.
 
     Runs that end sooner are left out, since nothing says how they would have gone on.
     """
@@ -87,7 +87,7 @@ def _at_same_steps(measure: Measure, groups: Sequence[Runs], furthest: bool) -> 
 
 
 def _at_same_shares(groups: Sequence[Runs], from_zero: bool) -> Scores | None:
-    """Score each group at the same shares of each run's own length, if the lengths differ.
+    """Scores each group at the same shares of each run's own length, if the lengths differ.
 
     Steps may count rows or batches, and then one side only seems longer. A run's first point may
     be from the very start of training, or else that lies at step zero.
@@ -108,7 +108,7 @@ def _at_same_shares(groups: Sequence[Runs], from_zero: bool) -> Scores | None:
 
 
 def _stretched(measure: Measure, groups: Sequence[Runs]) -> Scores | None:
-    """Score with the groups stretched to one length, if their steps may not measure training.
+    """Scores with the groups stretched to one length, if their steps may not measure training.
 
     They may not where they are row numbers. Nor, for an area, where both log as many points over
     unequal steps, as they do when a batch size changes the steps in an epoch.
@@ -127,7 +127,7 @@ def _stretched(measure: Measure, groups: Sequence[Runs]) -> Scores | None:
 
 
 def _where_both_have_values(measure: Measure, groups: Sequence[Runs]) -> Scores | None:
-    """Score without the steps that half of the other's runs lack, in a gap or before their logs.
+    """Scores without the steps that half of the other's runs lack, in a gap or before their logs.
 
     An area and a value at a step leave those out already.
     """
@@ -144,7 +144,7 @@ def _where_both_have_values(measure: Measure, groups: Sequence[Runs]) -> Scores 
 
 
 def _at_worst_placement(measure: Measure, leader: Runs, other: Runs) -> Scores | None:
-    """Score the runs whose steps are uncertain where they do least for the leader."""
+    """Scores the runs whose steps are uncertain where they do least for the leader."""
     runs = [*leader, *other]
     if not any(run.placements for run in runs):
         return None
@@ -156,7 +156,7 @@ def _at_worst_placement(measure: Measure, leader: Runs, other: Runs) -> Scores |
 
 
 def _stopped_early(measure: Measure, runs: Runs) -> bool:
-    """Tell whether all these runs ended equally many points after their best, as patience does.
+    """Returns whether all these runs ended equally many points after their best, as patience does.
 
     Their best is then known, however short they are.
     """
@@ -176,7 +176,7 @@ def _end(run: ScoredRun) -> float:
 
 
 def _until(points: Array, end: float) -> Array:
-    """Keep the points up to a step, and the first in any case."""
+    """Keeps the points up to a step, and the first in any case."""
     return points[:, : max(int(np.searchsorted(points[0], end, "right")), 1)]
 
 

@@ -1,4 +1,4 @@
-"""The level at which each of several looks at growing data may test. Pure.
+"""Finds the significance level for each of several looks at growing data.
 
 A look is given by its size: the number of seeds, or anything in proportion to that.
 """
@@ -16,13 +16,13 @@ _CELLS = 201
 
 @cache
 def pocock_level(looks: tuple[int, ...], alpha: float) -> float:
-    """Find the one two-sided level at which these looks together err `alpha` of the time."""
+    """Finds the two-sided level at which these looks together err at the rate `alpha`."""
     return _solve(lambda z: sum(_crossings(looks, [z] * len(looks))), alpha)
 
 
 @cache
 def spending_level(looks: tuple[float, ...], spent: tuple[float, ...]) -> float:
-    """Find the last look's level, where each look adds what is `spent` on it to the error."""
+    """Finds the last look's level, given the chance of error that is `spent` on each look."""
     from scipy.special import ndtri  # type: ignore[import-untyped]
 
     if len(looks) == 1:
@@ -33,7 +33,7 @@ def spending_level(looks: tuple[float, ...], spent: tuple[float, ...]) -> float:
 
 
 def _solve(error: Callable[[float], float], wanted: float) -> float:
-    """Find, by bisection, the level of the z at which `error` is as wanted."""
+    """Finds, by bisection, the level of the z at which `error` is as wanted."""
     low, high = 1.0, 8.0
     while high - low > 1e-4:
         middle = (low + high) / 2
@@ -42,7 +42,7 @@ def _solve(error: Callable[[float], float], wanted: float) -> float:
 
 
 def _crossings(looks: Sequence[float], zs: Sequence[float]) -> Iterator[float]:
-    """Yield for each look the chance that a tie first passes its z there."""
+    """Yields for each look the chance that equal groups first pass its z there."""
     for paths, size, z in zip(_paths(looks, zs), looks, zs, strict=True):
         yield _crossing(*paths, z * math.sqrt(size))
 
@@ -53,7 +53,7 @@ def _crossing(sums: Array, chances: Array, deviation: float, bound: float) -> fl
 
 
 def _paths(looks: Sequence[float], zs: Sequence[float]) -> Iterator[tuple[Array, Array, float]]:
-    """Yield, before each look, the sums that passed no z, their chances and the next step's SD."""
+    """Yields, before each look, the sums that passed no z, their chances and the next step's SD."""
     from scipy.special import ndtr
 
     sums, chances = np.zeros(1), np.ones(1)

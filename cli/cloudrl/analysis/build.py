@@ -1,4 +1,4 @@
-"""Turns runs into a report: scores, groups, verdicts and warnings. Pure."""
+"""Turns runs into a report: scores, groups, verdicts and warnings."""
 
 import itertools
 import json
@@ -34,7 +34,7 @@ Place = tuple[str, str | None]  # a configuration and a task
 
 
 def scored_report(runs: list[ScoredRun], metric: str, grouping: Grouping) -> Report:
-    """Start a report, with its tasks and its runs' scores and nothing compared yet."""
+    """Starts a report: it names the runs' tasks and scores them, but compares nothing yet."""
     settings = grouping.settings
     runs, task, keys = grouping.named(runs)
     last = settings.last or DEFAULT_LAST
@@ -54,7 +54,7 @@ def build_report(
     references: References | None = None,
     doubts: Iterable[Callable[[Report], None]] = (),
 ) -> Report:
-    """Make a whole report. Each of the `doubts` may withhold verdicts, before they are worded."""
+    """Builds a whole report. Each of the `doubts` is a check that may withhold verdicts."""
     report = scored_report(runs, metric, grouping)
     keys = report.task or "", *report.keys
     alike = group_by(report.runs, lambda r: json.dumps([*map(r.traits.get, keys)], sort_keys=True))
@@ -96,7 +96,7 @@ def build_report(
 
 
 def _share(report: Report, groups: Sequence[Place], waiting: Collection[Place]) -> Share:
-    """Give the share of the pairs within tasks that wait for no run."""
+    """Returns the share of the error budget that goes to the pairs whose runs have all ended."""
 
     def pairs(places: Sequence[Place]) -> int:
         sizes = Counter(task for _, task in places).values()
@@ -108,7 +108,7 @@ def _share(report: Report, groups: Sequence[Place], waiting: Collection[Place]) 
 
 
 def _unplanned_looks(report: Report, judge: Judge) -> list[int]:
-    """List the seeds at each look of the comparison that has had the most, if that is several."""
+    """Lists the seeds at each look of the comparison with the most looks, if it had several."""
     found = (judge.looks([each.a], [each.b]) for each in report.comparisons)
     looks = [round(size) for size in max(found, key=len, default=())]
     if len(looks) < 2:
@@ -151,7 +151,7 @@ def _is_in_first_round(run: ScoredRun, plan: dict[str, list[int]] | None) -> boo
 
 
 def _judges(report: Report, members: list[list[ScoredRun]]) -> tuple[Judge, Judge]:
-    """Return the judge within tasks, and one that sees no seed that was added for a result."""
+    """Returns the judge within tasks, and one that sees only the first round of seeds."""
     tasks, measure = [group.task for group in report.groups], _measure(report.settings)
     plans = [next((r.settings.rounds for r in runs if r.settings.rounds), None) for runs in members]
     if not any(plans):

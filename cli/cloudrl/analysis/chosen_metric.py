@@ -13,7 +13,7 @@ _MOST_METRICS = 30
 
 
 class ChosenMetric:
-    """The metric that was named, or one that the runs were made for, or else their return.
+    """Picks the metric that was named, else one that the runs were made for, else their return.
 
     `returns` has, for each member, the names that could be its return. It is only needed, and
     only read, if no metric was named.
@@ -37,7 +37,7 @@ class ChosenMetric:
 
     @property
     def name(self) -> str:
-        """What the report calls it. Raises Refused if the runs have no such metric."""
+        """Returns the metric's name in the report. Raises Refused if no run has that metric."""
         named, logged = self.objective.metric, self._logged
         if not named and self._guess:
             return self._guess
@@ -62,12 +62,12 @@ class ChosenMetric:
 
     @property
     def rivals(self) -> list[str]:
-        """The other names that could as well be some run's return."""
+        """Returns the other names that could just as well be some run's return."""
         names = (n for m in self._members for n in self._candidates(m) if n != self.name_in(m))
         return list(dict.fromkeys(names))
 
     def name_in(self, member: Member, preferred: str | None = None) -> str:
-        """Give what a run calls it, which is `preferred` if that could be its return."""
+        """Returns the metric's name in one run, which is `preferred` if that may be its return."""
         if self.objective.metric:
             own = (name for name in self._names if name in member.run.status.metrics)
             return next(own, self._names[0])
@@ -77,7 +77,7 @@ class ChosenMetric:
 
     @property
     def _names(self) -> list[str]:
-        """The named metric, or each of `A,B` for scripts that name one thing differently."""
+        """Returns the named metric, or each name in `A,B` for scripts that name it differently."""
         named = self.objective.metric or ""
         parts = named.split(",")
         return parts if all(part in self._logged for part in parts) else [named]
@@ -87,5 +87,5 @@ class ChosenMetric:
 
 
 def why_unread(runs: Sequence[RunStatus]) -> str:
-    """Quote the first of these runs' warnings, which name any log that could not be read."""
+    """Returns the warnings of the first run that has any, since they name unreadable logs."""
     return next(("; ".join(run.warnings).rstrip(".") for run in runs if run.warnings), "")

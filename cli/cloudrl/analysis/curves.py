@@ -1,4 +1,4 @@
-"""The curves that the pages and the plot draw. Where one has no value, it is NaN."""
+"""Computes the curves that the pages and the plot draw. A curve is NaN where it has no value."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -37,14 +37,14 @@ class Curve:
 
 @dataclass(frozen=True)
 class LiveCurve(Curve):
-    """The curve of runs that need not have come equally far."""
+    """Holds the mean curve of runs that may not have come equally far."""
 
     seeds: Array  # a row a run, which is NaN where that run has no value
     counts: Array  # of the runs in the mean, at each step
 
     @property
     def lacks_seeds(self) -> Array:
-        """Whether, at each step, the mean is of only some of its runs."""
+        """Returns, for each step, whether the mean there is of only some of the runs."""
         return np.asarray((self.counts > 0) & (self.counts < len(self.seeds)))
 
     @property
@@ -59,7 +59,7 @@ class AggregateCurves(NamedTuple):
 
 
 def live_curve(label: str, runs: Sequence[Array], smooth: float, count: int) -> LiveCurve:
-    """Average, at each of `count` steps, the thinned runs that cover it. One must have points."""
+    """Averages, at each of `count` steps, the thinned runs that cover it. One must have points."""
     begun = [run for run in runs if run.size]
     start, end = min(run[0, 0] for run in begun), max(run[0, -1] for run in begun)
     steps, slack = np.linspace(start, end, count), (end - start) * _SLACK
@@ -74,7 +74,7 @@ def live_curve(label: str, runs: Sequence[Array], smooth: float, count: int) -> 
 
 
 def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
-    """Average each group over the steps at which all its seeds have values, so none is made up."""
+    """Averages each group over the steps at which all its seeds have values."""
     members = {id(group): runs for group, runs in zip(report.groups, report.members, strict=True)}
     found = []
     for group in groups:
@@ -87,7 +87,7 @@ def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
 
 
 def aggregate_curves(report: Report) -> AggregateCurves:
-    """Return each configuration's IQM over all tasks, on the scale of the report's own.
+    """Returns each configuration's IQM over all tasks, on the scale of the report's own.
 
     Where scores are final ones, each point is the score had the runs ended there.
     """
@@ -150,7 +150,7 @@ def _band(seeds: Array) -> tuple[Array, Array]:
 
 
 def _curve_scale(report: Report, task: str | None, runs: list[Array]) -> tuple[float, float]:
-    """Return the values that become 0 and 1. A score that counts steps has none in their unit."""
+    """Returns the values that become 0 and 1. A score that counts steps has none in their unit."""
     if not report.counts_steps:
         return scale(report, task)
     extremes = (pick(run[1]) for run in runs for pick in (np.min, np.max))
@@ -158,7 +158,7 @@ def _curve_scale(report: Report, task: str | None, runs: list[Array]) -> tuple[f
 
 
 def _scored_span(run: ScoredRun) -> Array:
-    """Return the x of the first and the last step in a final score, and NaN for another kind."""
+    """Returns the x of the first and the last step in a final score, and NaN for another kind."""
     if run.scored_steps is None or run.points is None:
         return np.full(2, np.nan)
     span = run.scored_steps[[0, -1]]
@@ -166,7 +166,7 @@ def _scored_span(run: ScoredRun) -> Array:
 
 
 def _running_score(run: ScoredRun, steps: Array, values: Array, span: Array) -> Array:
-    """Average, up to each step, over as long a stretch as the run's score does."""
+    """Returns at each step the mean over a window as long as the one that scores the run."""
     ago = steps[:, None] - steps
     running = _averaged(values, (ago >= 0) & (ago <= span[1] - span[0]))
     running[steps == steps[-1]] = run.score
@@ -174,7 +174,7 @@ def _running_score(run: ScoredRun, steps: Array, values: Array, span: Array) -> 
 
 
 def _on_one_grid(runs: list[Array]) -> tuple[Array, Array]:
-    """Read the thinned runs at the same steps, which all of them reached."""
+    """Reads the thinned runs at the same steps, which all of them reached."""
     spans = np.array([_numbers(run)[0, [0, -1]] for run in runs])
     start, end = spans[:, 0].max(), spans[:, 1].min()
     if start >= end:  # they share no stretch, so only where they end can be drawn
@@ -188,7 +188,7 @@ def _on_one_grid(runs: list[Array]) -> tuple[Array, Array]:
 
 
 def _smoothed(steps: Array, runs: Array, smooth: float, keep_end: bool = False) -> Array:
-    """Take a moving average of each row. It is centred, so that it delays nothing."""
+    """Takes a moving average of each row. It is centred, so that it delays nothing."""
     if not smooth:
         return runs
     at = steps[:, None]
@@ -198,7 +198,7 @@ def _smoothed(steps: Array, runs: Array, smooth: float, keep_end: bool = False) 
 
 
 def _averaged(values: Array, window: Array) -> Array:
-    """Average each value with those that its row of the window marks, but not across a gap."""
+    """Averages each value with those that its row of the window marks, but not across a gap."""
     averaged = values.copy()
     for part in unbroken(~np.isnan(values)):
         averaged[part] = window[part, part] @ values[part] / window[part, part].sum(axis=1)

@@ -1,4 +1,4 @@
-"""Withholds the verdicts that rest on a guess about the metric. Pure."""
+"""Withholds the verdicts that rest on a guess about the metric."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,7 @@ _FEWEST_FOR_A_TREND = 4  # points
 
 
 def doubt_return(report: Report, rivals: Sequence[str], report_on: Callable[[str], Report]) -> None:
-    """Keep only the winners that every candidate for the return would name."""
+    """Withholds each win that does not hold for every metric which could be the return."""
     if rivals:
         names = first_few([report.metric, *rivals], _MOST_NAMED)
         report.warnings.append(
@@ -28,7 +28,7 @@ def doubt_return(report: Report, rivals: Sequence[str], report_on: Callable[[str
 
 
 def doubt_direction(report: Report) -> None:
-    """Name no winner if higher is only assumed to be better, and training lowers the metric."""
+    """Withholds all wins if higher is only assumed to be better, but training lowers the metric."""
     curves = [r.points[1] for r in report.scored if r.points is not None]
     if not report.settings.objective.is_direction_known and mostly_fall(curves):
         report.withhold(to_direction(report.metric))
@@ -49,7 +49,7 @@ def to_direction(metric: str) -> Objection:
 
 
 def mostly_fall(curves: Sequence[Array]) -> bool:
-    """Tell whether over half of these curves end lower than they began, by more than their SD."""
+    """Returns whether most of these curves end lower than they began, by more than their SD."""
 
     def falls(values: Array) -> bool:
         values = values[is_finite(values)]

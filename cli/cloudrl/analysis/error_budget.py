@@ -1,4 +1,4 @@
-"""Divides a report's 5% chance of a false winner among its verdicts and its looks. Pure."""
+"""Divides a report's 5% chance of a false winner among its verdicts and its looks."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ Asked = tuple[float, ...]  # when each of a group's seeds was first submitted, i
 
 @lru_cache(maxsize=4096)
 def looks(tasks: tuple[tuple[Asked, Asked], ...]) -> tuple[float, ...]:
-    """Give the size of each state of a comparison that could have had a verdict, up to today's.
+    """Returns the size of a comparison at each time so far when it could have had a verdict.
 
-    It has two groups on each task. A size is the seeds a side, or their harmonic mean.
+    A comparison has two groups on each task. A size is the seeds a side, or their harmonic mean.
     """
     sizes = []
     for time in sorted({time for pair in tasks for asked in pair for time in asked}):
@@ -30,7 +30,7 @@ def looks(tasks: tuple[tuple[Asked, Asked], ...]) -> tuple[float, ...]:
 
 
 def of_look(sizes: Sequence[float]) -> Share:
-    """Give the share of the last of these looks, each of which had more seeds."""
+    """Returns the share of the error budget for the last of these looks, which grow in size."""
     if len(sizes) < 2:
         return of_pick(0)
     spent = tuple(ALPHA * _spent(number) for number in range(len(sizes)))
@@ -39,7 +39,7 @@ def of_look(sizes: Sequence[float]) -> Share:
 
 
 def of_pick(earlier: int) -> Share:
-    """Give the share of a search's pick, which was confirmed after this many others.
+    """Returns the share of a search's pick, which was confirmed after this many others.
 
     The shuffle test keeps its level, since five seeds a side could pass no lower one.
     """
@@ -47,5 +47,5 @@ def of_pick(earlier: int) -> Share:
 
 
 def _spent(earlier: int) -> float:
-    """Give what a look may add to the error. Over any number of looks, these sum to 1."""
+    """Returns the share of the error that a look may add. All looks together sum to 1."""
     return (1 - _FIRST_LOOK) / (earlier * (earlier + 1)) if earlier else _FIRST_LOOK

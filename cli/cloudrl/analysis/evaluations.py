@@ -1,4 +1,4 @@
-"""An evaluation's traits: those of its training, under those of the command that ran. Pure."""
+"""Derives an evaluation's traits from those of its training and of its own command."""
 
 import re
 from dataclasses import replace
@@ -19,7 +19,7 @@ def is_evaluation(run: Run, settings: Settings) -> bool:
 
 
 def evaluation_traits(run: Run, settings: Settings) -> Traits:
-    """Where the command gives another value than training had, that becomes `KEY-trained`."""
+    """Merges the two. Where they differ on a key, training's value becomes `KEY-trained`."""
     trained = {key: value for key, value in run.params.items() if key != RESETS}
     own = reported_traits(replace(run, params={}), settings)
     found = reported_traits(replace(run, params=trained), settings)
@@ -37,7 +37,7 @@ def evaluation_traits(run: Run, settings: Settings) -> Traits:
 
 
 def _on_task(traits: Traits, key: str, trained: list[str]) -> Traits:
-    """Make `key` the task, where training called its own task by other names."""
+    """Makes `key` the task, where training called its own task by other names."""
     found = dict(traits)
     for other in trained:
         if is_environment_key(key) and is_environment_key(other):

@@ -1,4 +1,4 @@
-"""The submission that would settle a report's open comparisons. Pure."""
+"""Suggests the submission that would settle a report's open comparisons."""
 
 import itertools
 import re
@@ -17,7 +17,7 @@ Values = dict[str, list[str]]  # each parameter's, as text
 
 
 def follow_up(report: Report) -> str | None:
-    """Write it, under a new name and with fresh seeds, if one `submit` could make these runs."""
+    """Returns the command, with a new name and fresh seeds, if one `submit` could make the runs."""
     pairs = [
         c for c in report.comparisons if c.winner is None and c.seeds_needed and not c.next_seeds
     ]
@@ -51,7 +51,7 @@ def follow_up(report: Report) -> str | None:
 
 
 def _is_submitted_alike(run: ScoredRun, other: ScoredRun) -> bool:
-    """Tell whether a plain `submit` made a run, with the same flags as another but for its axes."""
+    """Returns whether a plain `submit` made both runs, with the same flags apart from the grid."""
     ours = run.settings
     is_foreign = ours.file is None and set(ours.experiment_files) - {FILE_NAME}
     has_parent = ours.restore or run.trained_in is not None
@@ -64,7 +64,7 @@ def _is_submitted_alike(run: ScoredRun, other: ScoredRun) -> bool:
 
 
 def _study_values(runs: Sequence[ScoredRun]) -> Values:
-    """Give the variants, and the parameters that they share, since flags may have set those."""
+    """Returns a study's variants, and the parameters that all share, which flags may have set."""
     variants = dict.fromkeys(run.status.variant for run in runs)
     by_variant = [_values([r for r in runs if r.status.variant == name]) for name in variants]
     overridden = {

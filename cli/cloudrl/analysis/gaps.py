@@ -1,4 +1,4 @@
-"""Finds where a curve has no value, since its run logged NaN or diverged there. Pure."""
+"""Finds where a curve has no value, since its run logged NaN or diverged there."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def is_finite(values: Array) -> Array:
 
 
 def by_step(points: Array) -> tuple[Array, Array]:
-    """Return the distinct steps of the finite points, and the mean value at each."""
+    """Returns the distinct steps of the finite points, and the mean value at each."""
     usable = is_finite(points[1])
     steps, values = points if usable.all() else points[:, usable]
     if (steps[1:] > steps[:-1]).all():  # as is usual, and this runs for every pair of groups
@@ -26,7 +26,7 @@ def by_step(points: Array) -> tuple[Array, Array]:
 
 
 def gaps(points: Array) -> Array:
-    """Return a row for each stretch of NaN: the steps of the numbers before and after it.
+    """Returns a row for each stretch of NaN: the steps of the numbers before and after it.
 
     A stretch at either end of the curve goes on to infinity. NaN between numbers that come at
     their usual pace is no gap, since some loggers write it on every row that has no reading.
@@ -43,7 +43,7 @@ def gaps(points: Array) -> Array:
 
 
 def long_gaps(points: Array, start: float) -> Array:
-    """Return the long stretches with no value from this step on, but none that ends the curve."""
+    """Returns the long stretches with no value from this step on, but none that ends the curve."""
     first = points[0, is_finite(points[1]).argmax()]
     between = gaps(points)
     found = np.vstack([[start - 1, first], between[np.isfinite(between).all(axis=1)]])
@@ -52,7 +52,7 @@ def long_gaps(points: Array, start: float) -> Array:
 
 
 def is_reading(points: Array) -> Array:
-    """Tell for each point whether it counts, and is not a NaN that stands for "not measured"."""
+    """Returns for each point whether it counts. A NaN that only means "not measured" does not."""
     is_nan, steps = np.isnan(points[1]), points[0]
     measured = np.unique(steps[~is_nan])
     if not is_nan.any() or len(measured) < _FEWEST_FOR_A_PACE:
@@ -67,13 +67,13 @@ def is_reading(points: Array) -> Array:
 
 
 def is_within(stretches: Array, steps: Array) -> Array:
-    """Tell for each step whether it lies strictly inside one of these stretches."""
+    """Returns for each step whether it lies strictly inside one of these stretches."""
     starts, ends = np.sort(stretches, axis=0).T
     return np.asarray(np.searchsorted(starts, steps) > np.searchsorted(ends, steps, "right"))
 
 
 def values_at(points: Array, steps: Array) -> Array:
-    """Read a curve at these steps, along straight lines between its points. In a gap it is NaN."""
+    """Reads a curve at these steps, along straight lines between its points. In a gap it is NaN."""
     known = by_step(points)
     if not len(known[0]):
         return np.full(len(steps), np.nan)

@@ -1,4 +1,4 @@
-"""Decides which runs a report takes, which configuration each is of, and its name. Pure."""
+"""Decides which runs a report takes, which configuration each is of, and its name."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -34,7 +34,7 @@ class Grouping:
     _variants: dict[str, str | None] = field(default_factory=dict)  # by old label
 
     def takes(self, runs: Sequence[ScoredRun]) -> list[bool]:
-        """Tell for each run whether it meets every `where`."""
+        """Returns for each run whether it meets every `where`."""
         taken = [True] * len(runs)
         if not self.settings.where:
             return taken
@@ -53,7 +53,7 @@ class Grouping:
         return taken
 
     def named(self, runs: Sequence[ScoredRun]) -> tuple[list[ScoredRun], str | None, list[str]]:
-        """Return the runs with their labels and tasks, the task's key, and the other keys."""
+        """Returns the runs with their labels and tasks, the task's key, and the other keys."""
         known = {key: 0 for run in runs for key in run.traits}
         ignored = {key for text in self.settings.ignore for key in _items(text, known)}
         for key in ignored - known.keys():
@@ -67,7 +67,7 @@ class Grouping:
         return self._renamed(_labelled(runs, keys)), task, keys
 
     def in_order(self, groups: list[list[ScoredRun]]) -> list[list[ScoredRun]]:
-        """Sort groups so that the configurations and tasks in `order` come first."""
+        """Sorts groups so that the configurations and tasks in `order` come first."""
         labels, tasks = {g[0].label: 0 for g in groups}, {g[0].task or "": 0 for g in groups}
         known = {*labels, *tasks, *self._old_labels, *self._old_tasks}
         given = (name for text in self.settings.order for name in _items(text, known))
@@ -88,13 +88,13 @@ class Grouping:
         return None
 
     def _current(self, name: str, names: Collection[str]) -> str:
-        """Find which of these is meant, by its name now or by that before any `label`."""
+        """Returns which of `names` is meant, by its present name or by that before any `label`."""
         renamed = self._old_labels | self._old_tasks
         found = [name] if name in names else [renamed[old] for old in self._meant(name)]
         return found[0] if len(found) == 1 and found[0] in names else name
 
     def _meant(self, name: str) -> list[str]:
-        """List the old names that this is, or is a part of."""
+        """Lists the original labels or tasks that this name equals, or is a part of."""
         if name in self._old_labels or name in self._old_tasks:
             return [name]
         return [label for label, own in self._variants.items() if _is_part(name, label, own)]
@@ -150,7 +150,7 @@ class Grouping:
 
 
 def _items(text: str, known: Collection[str]) -> list[str]:
-    """Split at commas, except those inside a known name."""
+    """Splits at commas, except those inside a known name."""
     parts, items = text.split(","), []
     while parts:
         joined = (n for n in range(len(parts), 0, -1) if ",".join(parts[:n]).strip() in known)
@@ -161,7 +161,7 @@ def _items(text: str, known: Collection[str]) -> list[str]:
 
 
 def _is_part(name: str, label: str, variant: str | None) -> bool:
-    """A variant's name counts only as a whole: `PPO` is no part of `PPO, no clipping`."""
+    """Returns whether a name is part of a label, in which a variant's name counts only whole."""
     head = variant or ""
     is_start = len(name) >= len(head) and f"{label},".startswith(f"{name},")
     return is_start or f",{name}," in f"{label.removeprefix(head)},"
@@ -172,7 +172,7 @@ def _variant(run: ScoredRun) -> str | None:
 
 
 def _before_overrides(runs: Sequence[ScoredRun], ignored: Collection[str]) -> list[Traits]:
-    """Give each run's traits without what overrides set, so that those split no configuration.
+    """Returns each run's traits without what overrides set, so that those split no configuration.
 
     Where the overrides were changed between submissions, the earlier runs are told apart.
     """
@@ -193,7 +193,7 @@ def _before_overrides(runs: Sequence[ScoredRun], ignored: Collection[str]) -> li
 
 
 def _labelled(runs: list[ScoredRun], keys: list[str]) -> list[ScoredRun]:
-    """Name each run by its variant, and by whatever else differs within that."""
+    """Names each run by its variant, and by whatever else differs within that."""
     by_variant = group_by(runs, _variant).items()
     within = {variant: set(differing([r.traits for r in own])) for variant, own in by_variant}
 

@@ -1,4 +1,4 @@
-"""The 95% intervals of a mean and of a difference of means. Pure.
+"""Computes the 95% intervals of a mean and of a difference of means.
 
 They are Student's and Welch's, except that an end reaches further where the scores are skewed
 towards it. `benchmarks/coverage.py` measures how often they hold the truth.
@@ -26,7 +26,7 @@ _CANTELLI = math.sqrt(2 / ALPHA - 1)  # standard errors, which bound one tail of
 
 
 class _Errors(NamedTuple):
-    """Means, with their standard errors for each end. Those are NaN where there is no interval."""
+    """Holds means and a standard error for each end, which is NaN where there is no interval."""
 
     n: Array
     mean: Array
@@ -35,21 +35,21 @@ class _Errors(NamedTuple):
 
 
 def iqm(scores: ArrayLike) -> Array:
-    """Average the middle half, along the last axis."""
+    """Returns the interquartile mean: that of the middle half, along the last axis."""
     ordered = np.sort(scores)
     cut = ordered.shape[-1] // 4
     return np.asarray(ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1))
 
 
 def mean_interval(scores: Sequence[float]) -> Interval | None:
-    """Give the mean's interval, or None if the scores are too few or all equal."""
+    """Returns the mean's interval, or None if the scores are too few or all equal."""
     if len(scores) < FEWEST_FOR_INTERVAL:
         return None
     return _intervals(*mean_intervals(np.array([scores], float)))[0]
 
 
 def mean_intervals(rows: Array) -> tuple[Array, Array]:
-    """Give the ends of each row's interval, or NaN for none. A row may lack scores, as NaN."""
+    """Returns the ends of each row's interval, or NaN for none. A row may lack scores, as NaN."""
     n, mean, below, above = _errors(rows)
     return mean - margin(below, n - 1), mean + margin(above, n - 1)
 
@@ -57,7 +57,7 @@ def mean_intervals(rows: Array) -> tuple[Array, Array]:
 def difference_intervals(
     groups: Sequence[Sequence[float]], a: Array, b: Array
 ) -> list[Interval | None]:
-    """Give the interval of each mean in `a` less its counterpart in `b`, for that pair alone."""
+    """Returns the interval of each mean in `a` less its counterpart in `b`, for that pair alone."""
     moments = Moments.of(groups)
     rows = np.full((len(groups), moments.n.max()), np.nan)
     rows[np.arange(rows.shape[1]) < moments.n[:, None]] = np.concatenate(groups)

@@ -1,4 +1,4 @@
-"""Gives or withholds each verdict of a report. Pure."""
+"""Gives or withholds each verdict of a report."""
 
 import math
 from collections.abc import Sequence
@@ -30,6 +30,8 @@ class Verdict(NamedTuple):
 
 
 class Judge:
+    """Names the winner of each pair of groups, unless there is a reason to withhold that."""
+
     def __init__(
         self,
         groups: Sequence[Sequence[ScoredRun]],
@@ -37,7 +39,7 @@ class Judge:
         measure: Measure,
         rounds: Rounds | None = None,
     ) -> None:
-        """Take each group's runs, with those that have no score, and each group's task."""
+        """Takes each group's runs, with those that have no score, and each group's task."""
         self._by_ranks = measure.rule.kind == "steps-to"
         self._maximise = maximise = measure.maximise and not self._by_ranks
         self._measure = measure
@@ -62,12 +64,12 @@ class Judge:
         ]
 
     def looks(self, ours: Sequence[int], theirs: Sequence[int]) -> tuple[float, ...]:
-        """Give the size of each look at two configurations, which have a group for each task."""
+        """Returns the size of each look at two configurations, which have a group for each task."""
         tasks = zip(ours, theirs, strict=True)
         return error_budget.looks(tuple((self._asked[a], self._asked[b]) for a, b in tasks))
 
     def within_tasks(self, pairs: Sequence[Pair], share: Share) -> list[Comparison]:
-        """Judge pairs of groups, which together may spend this share of ALPHA."""
+        """Judges pairs of groups, which together may spend this share of ALPHA."""
         barred = {pair: objection for pair in pairs if (objection := self._objection(*pair))}
         shares = {(a, b): self._share([a], [b]).of(share) for a, b in pairs}
 
@@ -101,7 +103,7 @@ class Judge:
         barred: dict[Pair, Objection],
         share: Share,
     ) -> list[Comparison]:
-        """Replace the verdicts of a single look with those of the planned ones."""
+        """Replaces the verdicts of a single look with those of the planned ones."""
         groups = []
         for runs in self._groups:
             ended = {r.status.seed: r.score for r in runs if r.score is not None or r.failed}
@@ -126,7 +128,7 @@ class Judge:
     def across_tasks(
         self, configurations: Sequence[Sequence[int]], pairs: Sequence[Pair], share: Share
     ) -> list[Verdict]:
-        """Judge pairs of configurations, each of which has a group for every task."""
+        """Judges pairs of configurations, each of which has a group for every task."""
 
         def scores(index: int, of: Scores = self._scores) -> Scores:
             return [of[group] for group in configurations[index]]
@@ -163,7 +165,7 @@ class Judge:
         return [verdicts[pair] for pair in pairs]
 
     def _share(self, ours: Sequence[int], theirs: Sequence[int]) -> Share:
-        """Give what is left of ALPHA for this look at two configurations."""
+        """Returns the share of ALPHA that this look at two configurations may spend."""
         if picks := max(self._picks[group] for group in (*ours, *theirs)):
             return error_budget.of_pick(picks)
         return error_budget.of_look(() if self._rounds else self.looks(ours, theirs))
@@ -179,14 +181,14 @@ class Judge:
         return unfinished or self._few_seeds[a] or self._few_seeds[b]
 
     def _lost(self, cause: str, groups: Sequence[int]) -> Objection:
-        """Object for this cause, with the remedy for the group that lost the most seeds."""
+        """Returns an objection with this cause, and a remedy for the group that lost most seeds."""
         worst = max(groups, key=lambda group: len(self._groups[group]) - len(self._runs[group]))
         return objections.to_lost_seeds(cause, self._groups[worst])
 
     def _objection_to_lead(
         self, leaders: Sequence[int], others: Sequence[int], level: float
     ) -> Objection | None:
-        """Object to a win, on one task or several, that rests on failures or on unequal axes."""
+        """Returns an objection to a win that rests on failures or on unequal axes."""
         if self._half_failed(leaders):
             return self._lost(objections.HALF_FAILED, leaders)
         groups = list(zip(leaders, others, strict=True))
@@ -203,7 +205,7 @@ class Judge:
         return None
 
     def _first_leads(self, tasks: Sequence[Scores], level: float) -> bool:
-        """Test the two lists of scores that each task has."""
+        """Returns whether the first of each task's two lists of scores wins at this level."""
         ours, theirs = zip(*tasks, strict=True)
         if not all((*ours, *theirs)):
             return False

@@ -1,4 +1,4 @@
-"""What a report must know of the training behind runs that start from another's checkpoint."""
+"""Checks the training behind runs that start from another run's checkpoint."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from cloudrl.state.run_view import RunView
 
 
 def without_superseded(members: Sequence[Member]) -> list[Member]:
-    """Drop the runs of one experiment that a later run has made again from the same parent."""
+    """Drops the runs of one experiment that a later run has made again from the same parent."""
     newest: dict[object, tuple[int, int]] = {}
     latest: dict[str, Member] = {}
     children = [(each, each.parent) for each in members if each.parent]
@@ -39,7 +39,7 @@ def without_superseded(members: Sequence[Member]) -> list[Member]:
 
 
 def staleness(member: Member, parents: Parents) -> Objection | None:
-    """Object to a run whose checkpoint is no longer the one that its training stands for."""
+    """Returns an objection if the run's checkpoint came from training that has changed since."""
     if not (parent := member.parent):
         return None
     name = parent.experiment
@@ -59,7 +59,7 @@ def staleness(member: Member, parents: Parents) -> Objection | None:
 
 
 def unevaluated(members: Sequence[Member], parents: Parents) -> Iterator[ScoredRun]:
-    """Yield a run for each evaluated configuration's seeds that failed or are still in training.
+    """Yields a run for each evaluated configuration's seeds that failed or are still in training.
 
     Otherwise only the seeds that survived, or finished first, would be compared.
     """
@@ -76,7 +76,7 @@ def unevaluated(members: Sequence[Member], parents: Parents) -> Iterator[ScoredR
 
 
 def inherit_objections(members: Sequence[Member], parents: Parents) -> None:
-    """Tell evaluations which code trained their agents, and if that ignored its seed."""
+    """Records in each evaluation which code trained its agent, and if that ignored its seed."""
     versions: dict[StateReader, Versions] = {}
     for reader, views, group in _trainings(members, parents):
         if reader not in versions:
@@ -96,7 +96,7 @@ def inherit_objections(members: Sequence[Member], parents: Parents) -> None:
 def _trainings(
     members: Sequence[Member], parents: Parents
 ) -> Iterator[tuple[StateReader, dict[str, RunView], dict[Member, RunView]]]:
-    """Yield, for each group of evaluations, all the runs of its training and each one's own."""
+    """Yields for each group of evaluations its training's reader, all runs, and each parent."""
     groups: dict[tuple[StateReader, str], dict[Member, RunView]] = {}
     all_views = {}
     for member in members:
@@ -125,7 +125,7 @@ def _configuration(view: RunView) -> object:
 
 
 def _question(member: Member) -> str:
-    """Describe what a run does with its parent's checkpoint, whichever version that is."""
+    """Returns a key for what a run does with its parent's checkpoint, whatever the version."""
     run, parent, settings = member.run, member.parent, member.run.settings
     assert parent
     asked = run.status.params.get(CHECKPOINT_PATH) if run.trained_in else run.traits

@@ -1,4 +1,4 @@
-"""Scores other than the final one: `auc`, `best`, `at:STEP` and `steps-to:VALUE`. Pure."""
+"""Computes the scores other than the final one: `auc`, `best`, `at:STEP` and `steps-to:VALUE`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class Measure:
     def score(
         self, runs: Sequence[ScoredRun], tasks: Sequence[str | None], metric: str
     ) -> tuple[list[ScoredRun], list[Stretch]]:
-        """Score the runs that have points, each task's over the same steps."""
+        """Scores the runs that have points, each task's over the same steps."""
         scored, stretches = list(runs), []
         by_task: dict[str | None, dict[int, Array]] = {}
         for index, run in enumerate(runs):
@@ -51,13 +51,13 @@ class Measure:
         return scored, stretches
 
     def at_same_rate(self, *groups: Sequence[ScoredRun]) -> Scores | None:
-        """Score with as many points in every curve, since a noisier bin has higher peaks."""
+        """Scores with equally many points in every curve, since a noisier bin has higher peaks."""
         curves = [[run.points for run in runs if run.points is not None] for runs in groups]
         is_needed = self._thinned(list(chain(*curves)))
         return self.of_groups(curves, at_same_rate=True) if is_needed else None
 
     def of_groups(self, groups: Sequence[Sequence[Array]], at_same_rate: bool = False) -> Scores:
-        """Score these groups' curves together, and leave out those that get no score."""
+        """Scores these groups' curves together, and leaves out those that get no score."""
         groups = [[each for each in own if is_finite(each[1]).any()] for own in groups]
         if not all(groups):
             return [[] for _ in groups]
@@ -67,7 +67,7 @@ class Measure:
         return [each[~np.isnan(each)].tolist() for each in parts]
 
     def _can_score(self, points: Array) -> bool:
-        """An area needs numbers over half of the steps, and any other score needs one."""
+        """Returns whether a curve has a number or, for an area, numbers over half of its steps."""
         steps = points[0, is_finite(points[1])]
         if self.rule.kind != "auc" or not len(steps):
             return bool(len(steps))
@@ -81,7 +81,7 @@ class Measure:
         return [_nearest(each, grid) for each in curves]
 
     def _of(self, curves: list[Array]) -> Array:
-        """Score curves together. NaN is no score, and infinity a value that was never reached."""
+        """Scores curves together. NaN is no score, and infinity a value that was never reached."""
         start, end = _common_span(curves)
         if self.rule.kind == "auc":
             shared = _long_gaps(curves)
@@ -143,30 +143,30 @@ def _long_gaps(curves: list[Array]) -> Array:
 
 
 def _beyond(curves: list[Array]) -> float:
-    """Return a step that is later than any at which a run can be said to reach a value."""
+    """Returns a step that is later than any at which a run can be said to reach a value."""
     end = max(each[0, -1] for each in curves)
     return float(end + max(1, *(_interval(each[0]) for each in curves)))
 
 
 def _interval(steps: Array) -> float:
-    """Give the mean distance between these steps, which are in order and may repeat."""
+    """Returns the mean distance between these steps, which are in order and may repeat."""
     return float((steps[-1] - steps[0]) / max(np.count_nonzero(steps[1:] != steps[:-1]), 1))
 
 
 def _has_diverged_by(points: Array, step: float) -> bool:
-    """Tell whether a run has logged NaN by this step, and no number since."""
+    """Returns whether a run has logged NaN by this step, and no number since."""
     since = max(int(np.searchsorted(points[0], step, "right")) - 1, 0)
     return not is_finite(points[1, since:]).any()
 
 
 def _diverged_in_common_span(curves: dict[int, Array]) -> list[int]:
-    """List the runs that end in NaN at the last step that all cover."""
+    """Lists the runs that end in NaN at the last step that all cover."""
     end = min((each[0, -1] for each in curves.values()), default=0)
     return [n for n, each in curves.items() if each[0, -1] == end and not is_finite(each[1, -1])]
 
 
 def _mean_over(points: Array, start: float, end: float, shared_gaps: Array) -> float:
-    """Average the curve over steps, not over points, so that the rate of logging has no say."""
+    """Averages the curve over steps, not over points, so that the logging rate has no effect."""
     if _has_diverged_by(points, end) or start > end:
         return np.nan
     steps, values = by_step(points)
@@ -189,7 +189,7 @@ def _value_at(points: Array, step: float, last: int | None) -> float:
 
 
 def _sparsest_steps(curves: list[Array], end: float) -> Array:
-    """Return the steps of the run that logs least often, continued at its pace up to `end`."""
+    """Returns the steps of the run that logs least often, continued at its pace up to `end`."""
     steps = np.unique(max((each[0] for each in curves), key=_interval))
     pace = _interval(steps) or np.inf
     more = np.arange(1, (end - steps[-1]) // pace + 1) * pace + steps[-1]
@@ -197,7 +197,7 @@ def _sparsest_steps(curves: list[Array], end: float) -> Array:
 
 
 def _bin_edges(curves: list[Array], start: float, end: float) -> Array:
-    """Return the last step of each bin. No bin is narrower than the sparsest run's interval."""
+    """Returns the last step of each bin. No bin is narrower than the sparsest run's interval."""
     steps = _sparsest_steps(curves, end)
     steps = steps[(steps >= start) & (steps < end)]
     if len(steps) >= _MOST_BINS:
@@ -207,7 +207,7 @@ def _bin_edges(curves: list[Array], start: float, end: float) -> Array:
 
 
 def _binned(points: Array, edges: Array) -> Array:
-    """Average the points in each bin. One with none is NaN."""
+    """Averages the points in each bin. One with none is NaN."""
     usable = is_finite(points[1])
     steps, values = points if usable.all() else points[:, usable]
     where = np.searchsorted(edges, steps)
@@ -216,7 +216,7 @@ def _binned(points: Array, edges: Array) -> Array:
 
 
 def _nearest(points: Array, grid: Array) -> Array:
-    """Keep, for each step of the grid that the run covers, only its nearest point."""
+    """Keeps, for each step of the grid that the run covers, only its nearest point."""
     steps = points[0]
     grid = grid[grid <= steps[-1] + _interval(grid) / 2]
     if not len(grid):

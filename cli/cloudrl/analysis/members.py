@@ -1,4 +1,4 @@
-"""A study's runs, each of which reads the points that it is scored by."""
+"""Wraps each run of a study, and reads the points that it is scored by."""
 
 import re
 from collections.abc import Iterable
@@ -30,11 +30,10 @@ _REACHED = re.compile(r"reached ((.+?) [<>]=? [^\s;]+)")
 
 @dataclass(eq=False)
 class Member:
-    """One run of a study. It reads the run's points for whichever metric is scored."""
+    """Holds one run of a study, and reads its points for whichever metric is scored."""
 
     run: ScoredRun
     parent: Parent | None  # the run whose checkpoint it started from
-    is_evaluation: bool
     earliest_end: float
     records: ExperimentStore
     stored: Run
@@ -76,7 +75,7 @@ class Member:
         )
         report = reader.report(view) if status.metrics else None
         end, followed = view.plan.created + (status.seconds or 0), reader.followed.get(run.key)
-        return cls(scored, parent, evaluates, end, records, run, report, followed)
+        return cls(scored, parent, end, records, run, report, followed)
 
     @property
     def files(self) -> RunFiles:
@@ -84,7 +83,7 @@ class Member:
 
     @cached_property
     def returns(self) -> list[str]:
-        """The names that could be its return, which do not choose between two writers of one."""
+        """Lists the metrics that could be the run's return. A tag of two writers is listed once."""
         metrics = self.run.status.metrics
         guesses = return_candidates(metrics, self.report.secondary if self.report else [])
         # An older report names a resumed run's logs apart, which are one curve when read.
@@ -94,7 +93,7 @@ class Member:
         return list(dict.fromkeys(self.bare_name(name, metrics) or name for name in guesses))
 
     def with_points(self, metric: str, timed: bool = False) -> ScoredRun:
-        """Give the run its points of this metric, or the reason why it is left out."""
+        """Returns the run with its points of this metric, or with the reason why it is left out."""
         run, status = self.run, self.run.status
         if status.state != "succeeded":
             why = f"{status.state} ({status.reason})" if status.reason else status.state
@@ -127,7 +126,7 @@ class Member:
         )
 
     def bare_name(self, metric: str, tags: Iterable[str]) -> str | None:
-        """Find the tag that several writers log in this run, of which `metric` is one's share."""
+        """Finds the tag behind a metric such as `eval/return`, if several writers log that tag."""
         try:
             tags = (tag for tag in tags if metric.endswith(f"/{tag}"))
             return next((tag for tag in tags if metric in self._names_for(tag)), None)

@@ -1,4 +1,4 @@
-"""A report's warnings on its scores and its withheld verdicts. Pure."""
+"""Words a report's warnings about its scores and its withheld verdicts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ _MOST_NAMED = 5
 
 
 def withheld_notes(report: Report, judge: Judge) -> Iterator[str]:
-    """Write a note for each cause of a withheld verdict, as the text shows only some pairs."""
+    """Writes a note for each cause of a withheld verdict, as the text shows only some pairs."""
     concerned: dict[tuple[str | None, str | None], set[int]] = {}
     for index, (cause, remedy, _) in judge.barred.items():
         concerned.setdefault((cause, remedy), set()).add(index)

@@ -8,7 +8,7 @@ def number(value: float | str | None) -> str:
 
 
 def interval(ci: tuple[float, float] | None) -> str:
-    """Word an interval, with enough digits that its ends differ."""
+    """Words an interval, with enough digits that its ends differ."""
     if not ci:
         return "none"
     precise = ([f"{end:.{digits}g}" for end in ci] for digits in range(5, 18))

@@ -1,4 +1,4 @@
-"""Reasons to withhold a verdict that lie in how the runs were made, not in their scores. Pure."""
+"""Finds reasons to withhold a verdict that lie in how the runs were made, not in their scores."""
 
 import shlex
 from collections import Counter
@@ -68,7 +68,7 @@ def _how_to_line_up(runs: Sequence[ScoredRun], measure: Measure) -> str:
 
 
 def to_unfinished(runs: Sequence[ScoredRun]) -> Objection | None:
-    """Object while a run is yet to end, since the first to finish are no fair sample."""
+    """Returns an objection if a run is unfinished, since the first to end are no fair sample."""
     if not (unfinished := [run for run in runs if run.is_unfinished]):
         return None
     run = next((each for each in unfinished if not each.status.held), unfinished[0])
@@ -84,7 +84,7 @@ def to_unfinished(runs: Sequence[ScoredRun]) -> Objection | None:
 
 
 def to_few_seeds(runs: Sequence[ScoredRun]) -> Objection | None:
-    """Object to a group that has too few scores. `runs` includes those with none."""
+    """Returns an objection to a group that has too few scores. `runs` includes those with none."""
     scored = sum(run.score is not None for run in runs)
     if scored >= FEWEST_SEEDS:
         return None
@@ -95,7 +95,7 @@ def to_few_seeds(runs: Sequence[ScoredRun]) -> Objection | None:
 
 
 def to_lost_seeds(cause: str, runs: Sequence[ScoredRun]) -> Objection:
-    """Word the remedy for the runs without a score among these, which are one configuration's."""
+    """Returns an objection whose remedy suits the unscored runs of this one configuration."""
     lost = [run for run in runs if run.score is None]
     seeds = len({run.status.seed for run in runs})
     more = _how_to_add_seeds(runs[0], max(seeds, FEWEST_SEEDS) + FEWEST_SEEDS)
@@ -120,7 +120,7 @@ def _how_to_add_seeds(run: ScoredRun, count: int) -> str:
 
 
 def to_unlike_metrics(runs: Sequence[ScoredRun]) -> Objection | None:
-    """Object if it is only a guess that the runs' metrics of different names are one thing."""
+    """Returns an objection if it is only a guess that differently named metrics are the same."""
     names = sorted({run.metric for run in runs if run.metric})
     if len(names) < 2 or all(map(is_episode_return, names)):
         return None
@@ -131,7 +131,7 @@ def to_unlike_metrics(runs: Sequence[ScoredRun]) -> Objection | None:
 
 
 def to_unlike_code(runs: Sequence[ScoredRun]) -> Objection | None:
-    """Object if different code made runs of one experiment, or the agents that they evaluate."""
+    """Returns an objection if different code made one experiment's runs, or their agents."""
     if len({run.experiment for run in runs}) == 1 < len({run.code_version for run in runs}):
         return DIFFERENT_CODE
     versions = {run.training_version for run in runs if run.training_version}
@@ -146,7 +146,7 @@ def in_training(objection: Objection, evaluation: ScoredRun) -> Objection:
 
 
 def to_translations(runs: Sequence[ScoredRun]) -> Objection | None:
-    """Object if one of the runs got a fix of cloudrl's RLlib trainer that another predates."""
+    """Returns an objection if cloudrl's RLlib trainer treated some of the runs differently."""
     if subjects := unshared_fixes(run.translation for run in runs):
         return Objection(
             f"some runs began before cloudrl corrected its handling of {' and '.join(subjects)}",
@@ -156,7 +156,7 @@ def to_translations(runs: Sequence[ScoredRun]) -> Objection | None:
 
 
 def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
-    """Find what bars a group from every verdict, if anything does."""
+    """Returns an objection that bars a group from every verdict, if there is one."""
     if of_training := next(filter(None, (run.stale or run.inherited for run in runs)), None):
         return of_training
     if mixed := to_translations(runs):
@@ -183,7 +183,7 @@ def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
 
 
 def has_copies(curves: list[Array]) -> bool:
-    """Tell whether all the curves are one varying curve, or any two are one rich curve."""
+    """Returns whether seeds gave identical curves that vary too much for that to be chance."""
     if len(curves) < 2:
         return False
     shared = min(map(len, curves))  # a limit on time cuts copies at different points
@@ -196,5 +196,5 @@ def has_copies(curves: list[Array]) -> bool:
 
 
 def variety(values: Array) -> int:
-    """Count a curve's different values."""
+    """Counts a curve's different values."""
     return len(np.unique(values[np.isfinite(values)]))

@@ -1,4 +1,4 @@
-"""A report's warnings of runs that differ in what they were made with."""
+"""Warns of runs that differ in their code, image, uncommitted edits or packages."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -65,7 +65,7 @@ def _unlike_software(runs: Sequence[ScoredRun], report: Report) -> Iterator[str]
 
 
 def _with_groups(facts: list[tuple[str, list[ScoredRun]]], report: Report) -> str:
-    """Says of each fact which groups it holds for, and for how many runs where not for all."""
+    """Words each fact with the groups that it holds for, and how many of their runs if not all."""
     has_tasks = len(report.tasks) > 1
 
     def group(run: ScoredRun) -> str:

@@ -1,4 +1,4 @@
-"""An exact rank-sum test, on one task or stratified over several. Pure.
+"""Computes an exact rank-sum test, on one task or stratified over several.
 
 Its null is every way to deal each task's scores between the two sides, so ties cost it nothing.
 """
@@ -31,7 +31,7 @@ class _Stratum(NamedTuple):
 
 
 def rank_test(ours: Sequence[Scores], theirs: Sequence[Scores]) -> RankTest:
-    """Test two configurations, each given as its scores on every task."""
+    """Tests two configurations, each given as its scores on every task."""
     # Tasks with the very same scores are one piece of evidence: the script may ignore the task.
     tasks = dict.fromkeys(zip(map(tuple, ours), map(tuple, theirs), strict=True))
     found = [each for a, b in tasks for each in _strata(a, b)]
@@ -42,7 +42,7 @@ def rank_test(ours: Sequence[Scores], theirs: Sequence[Scores]) -> RankTest:
 
 
 def _strata(a: Scores, b: Scores) -> Iterator[tuple[_Stratum, int]]:
-    """Yield a task's strata, each with the sum of our ranks in it."""
+    """Yields a task's strata, each with the sum of our ranks in it."""
     count = math.ceil(min(len(a), len(b)) / _MOST_SEEDS)
     for ours, theirs in ((a[first::count], b[first::count]) for first in range(count)):
         ordered = sorted([*ours, *theirs])
@@ -58,7 +58,7 @@ def _strata(a: Scores, b: Scores) -> Iterator[tuple[_Stratum, int]]:
 
 @lru_cache(maxsize=256)
 def _tail(strata: tuple[_Stratum, ...], scale: int) -> Array:
-    """Return, for each size of lead, the chance of one at least as large for either side."""
+    """Returns, for each size of lead, the chance of one at least as large for either side."""
     chances = reduce(np.convolve, (_scaled_null(stratum, scale) for stratum in strata))
     sizes = np.abs(np.arange(len(chances)) - len(chances) // 2)
     return np.cumsum(np.bincount(sizes, chances)[::-1])[::-1]
@@ -66,7 +66,7 @@ def _tail(strata: tuple[_Stratum, ...], scale: int) -> Array:
 
 @lru_cache(maxsize=4096)
 def _scaled_null(stratum: _Stratum, scale: int) -> Array:
-    """Return the chance of each scaled rank sum, with zero in the middle."""
+    """Returns the chance of each scaled rank sum, with zero in the middle."""
     ranks, ours, divisor = stratum
     drawn, most = min(ours, len(ranks) - ours), ours * (len(ranks) - ours)
     ways = np.zeros((drawn + 1, 2 * most + 1))  # by how many ranks are drawn, and their sum

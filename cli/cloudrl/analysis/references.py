@@ -73,7 +73,7 @@ def _rows(path: Path) -> Iterator[tuple[int | None, str, Any]]:
 
 
 def _layout(lines: list[str]) -> tuple[int, str]:
-    """Count the lines above the table, and find its delimiter."""
+    """Counts the lines above the table, and finds its delimiter."""
     stated = re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE) if lines else None
     split = [[cell.strip('" ') for cell in re.split("[,;\t|]", line)] for line in lines]
     with_scores = (n for n, cells in enumerate(split) if sum(map(_is_number, cells[1:])) > 1)
@@ -90,7 +90,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _columns(names: list[str], rows: list[list[str]]) -> list[int] | None:
-    """Find the columns of the task and of the two scores."""
+    """Finds the columns of the task and of the two scores."""
     ends = _low_and_high(names) or []
     filled = {n for row in rows for n, cell in enumerate(row[: len(names)]) if cell}
     others = sorted(filled - {*ends}, key=lambda n: (not _TASK.search(names[n]), not names[n], n))

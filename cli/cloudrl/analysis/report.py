@@ -1,4 +1,4 @@
-"""A report and its parts."""
+"""Defines a report and its parts."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ _JSON_LISTS = (
 
 @dataclass(frozen=True)
 class Group:
-    """The seeds of one configuration on one task."""
+    """Holds the scores of one configuration's seeds on one task."""
 
     label: str
     task: str | None
@@ -42,7 +42,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Aggregate:
-    """One configuration over all tasks, in normalised scores."""
+    """Holds one configuration's result over all tasks, in normalised scores."""
 
     label: str
     iqm: float
@@ -59,7 +59,7 @@ class Improvement:
 
 @dataclass(frozen=True)
 class Overall:
-    """The verdict across tasks on two configurations, which it names by their labels."""
+    """Holds the verdict across tasks on two configurations, which it names by their labels."""
 
     a: str
     b: str
@@ -72,7 +72,7 @@ class Overall:
 
 @dataclass(frozen=True)
 class Profile:
-    """The share of a configuration's runs whose normalised score is above each threshold."""
+    """Holds the share of a configuration's runs that score above each normalised threshold."""
 
     label: str
     thresholds: list[float]
@@ -111,7 +111,7 @@ class Report:
 
     @property
     def maximises(self) -> bool:
-        """Whether a higher score is the better."""
+        """Returns whether a higher score is better."""
         return self.settings.maximises
 
     @property
@@ -139,7 +139,7 @@ class Report:
         return set(filter(None, [*map(self._win, self.comparisons), *map(self._win, self.overall)]))
 
     def withhold(self, objection: Objection, unless: Collection[Win] = ()) -> None:
-        """Take back every win, except for those given."""
+        """Withholds every win for this objection, except the wins in `unless`."""
 
         def falls(verdict: Comparison | Overall) -> bool:
             return (win := self._win(verdict)) is not None and win not in unless

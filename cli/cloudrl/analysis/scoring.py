@@ -1,4 +1,4 @@
-"""Turns each run's points into its score. Pure."""
+"""Turns each run's points into its score."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +30,8 @@ Scores = list[list[float]]  # by group
 
 @dataclass(frozen=True)
 class ScoredRun:
+    """Holds what a report knows of one run: its traits, its points and then its score."""
+
     experiment: str
     status: RunStatus
     settings: Settings
@@ -67,7 +69,7 @@ class ScoredRun:
 
     @property
     def curve(self) -> Array:
-        """Its steps or seconds and its values, thinned for drawing."""
+        """Returns the run's steps or seconds and its values, downsampled for drawing."""
         assert self.points is not None
         return downsampled(self.points, self.seconds)
 
@@ -81,20 +83,20 @@ class ScoredRun:
 
     @cached_property
     def counts_rows(self) -> bool:
-        """Whether its steps are, or may be, only the numbers of rows."""
+        """Returns whether the run's steps are, or may be, only the numbers of rows."""
         if self.stepless is not None or self.points is None:
             return bool(self.stepless)
         return np.array_equal(self.points[0], np.arange(1, self.points.shape[1] + 1))
 
     @property
     def env(self) -> dict[str, str]:
-        """The variables that it was given."""
+        """Returns the environment variables that the run was given."""
         return self.settings.env | self.variant_env
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """The steps over which a task's runs are scored, where that is not their last points."""
+    """Holds the steps over which a task's runs are scored, if not over their last points."""
 
     task: str | None
     start: int
@@ -105,7 +107,7 @@ class Stretch:
 def score_runs(
     runs: Sequence[ScoredRun], tasks: Sequence[str | None], metric: str, last: int | None
 ) -> tuple[list[ScoredRun], list[Stretch]]:
-    """Score the runs that have points: by their `last` ones, or else as suits their task."""
+    """Scores the runs that have points: by their `last` ones, or else as suits their task."""
     points = {index: run.points for index, run in enumerate(runs) if run.points is not None}
     by_task: dict[str | None, dict[int, Array]] = {}
     for index, (steps, values) in points.items():
@@ -133,7 +135,7 @@ def are_alike(amounts: Sequence[float], within: float = UNEQUAL_STEPS) -> bool:
 
 
 def mean_at(points: Array, steps: Array) -> float:
-    """Average the curve at these steps, less its gaps, so that the rate of logging has no say."""
+    """Averages the curve at these steps, outside its gaps, whatever the rate of logging."""
     values = values_at(points, steps)
     return float(np.nanmean(values)) if is_finite(values).any() else np.nan
 
@@ -166,7 +168,7 @@ def _scored(
 
 
 def _last_points_are_sound(runs: list[Array]) -> bool:
-    """Tell whether the last points cover like spans in all the runs, and little of training."""
+    """Returns whether the last points cover like spans in all the runs, and little of training."""
     ends = np.array([steps[-1] for steps in runs])
     spans = ends - [steps[-DEFAULT_LAST:][0] for steps in runs]
     are_alike = spans.max() <= spans.min() * _UNLIKE_SPANS
@@ -174,7 +176,7 @@ def _last_points_are_sound(runs: list[Array]) -> bool:
 
 
 def _cohorts(steps_of: dict[int, Array]) -> Iterator[list[int]]:
-    """Group the runs that end together, so that a short run does not cut the others."""
+    """Groups the runs that end together, so that a short run does not cut the others."""
     cohort: list[int] = []
     for index in sorted(steps_of, key=lambda index: -steps_of[index][-1]):
         steps, longest = steps_of[index], steps_of[cohort[0] if cohort else index][-1]
@@ -191,7 +193,7 @@ def _stretch_start(end: float) -> float:
 
 
 def _final_steps(runs: list[Array], end: float) -> Array:
-    """Return the final stretch's steps in the run that logs least there, and is least known."""
+    """Returns the steps of the final stretch in the run that logs least often there."""
     runs = sorted(runs, key=len)  # of two with as few there, the sparser
     inside = (np.unique(steps[(steps > _stretch_start(end)) & (steps <= end)]) for steps in runs)
     fewest = min(inside, key=len)

@@ -1,4 +1,4 @@
-"""Verdicts on seeds that were added in rounds, with a look after each. Pure.
+"""Gives verdicts on seeds that were added in rounds, with a look after each round.
 
 Every look at every pair runs at Pocock's level over the number of pairs, so that stopping at the
 first winner names no more false ones than a single test would.
@@ -48,7 +48,7 @@ def follow(
     by_ranks: bool = False,
     share: float = 1,
 ) -> list[Standing]:
-    """Judge each pair at the looks that it has had.
+    """Judges each pair at the looks that it has had.
 
     A group has the scores of the seeds that have ended, in order, with NaN for a failure. A lead
     must hold with the leader's failures scored as its `worst`. All may spend `share` of ALPHA.
@@ -88,7 +88,7 @@ def _test(
     b: Array,
     by_ranks: bool,
 ) -> tuple[Array, Array, Array]:
-    """Return each pair's lead, p and size of t. With too few seeds, it stays open."""
+    """Returns each pair's lead, p and size of t. With too few seeds, it stays open."""
     from scipy.special import ndtri
 
     one, other = (

@@ -1,4 +1,4 @@
-"""The tests behind a verdict, on all pairs of groups at once. Pure.
+"""Runs the tests behind a verdict, on all pairs of groups at once.
 
 Welch's t alone is not enough. Where each seed either solves its task or does not, a large sweep
 holds five lucky seeds and five unlucky ones, and no correction offsets that pair's tiny p. So a
@@ -27,7 +27,7 @@ Array = NDArray[Any]
 
 
 class Share(NamedTuple):
-    """The part of ALPHA that a verdict may spend: in its t or rank test, and in its shuffle."""
+    """Holds the parts of ALPHA that a verdict may spend in its main test and in its shuffle."""
 
     test: float = 1
     shuffle: float = 1
@@ -37,7 +37,7 @@ class Share(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The count, mean and variance of each group's scores."""
+    """Holds the count, mean and variance of each group's scores."""
 
     n: Array
     mean: Array
@@ -65,7 +65,7 @@ class Welch(NamedTuple):
 
 
 def welch(a: Moments, b: Moments) -> Welch:
-    """Test each group in `a` against its counterpart in `b`, with Welch's t."""
+    """Tests each group in `a` against its counterpart in `b`, with Welch's t."""
     gap = np.where(np.isclose(a.mean, b.mean, rtol=1e-12, atol=0), 0.0, a.mean - b.mean)
     squared_error = a.variance / a.n + b.variance / b.n
     share = _ratio(a.variance / a.n, squared_error)
@@ -75,21 +75,21 @@ def welch(a: Moments, b: Moments) -> Welch:
 
 
 def margin(error: ArrayLike, freedom: ArrayLike) -> Array:
-    """Return half the width of Student's 95% interval, for a standard error."""
+    """Returns half the width of Student's 95% interval, for a standard error."""
     from scipy.special import stdtrit  # type: ignore[import-untyped]
 
     return np.asarray(stdtrit(freedom, 1 - ALPHA / 2) * error)
 
 
 def normal_p(z: ArrayLike) -> Array:
-    """Return the two-sided p of a z that is not negative."""
+    """Returns the two-sided p of a z that is not negative."""
     from scipy.special import ndtr
 
     return np.asarray(2 * ndtr(np.negative(z)))
 
 
 def holm(p: Array) -> Array:
-    """Apply Holm's step-down correction."""
+    """Applies Holm's step-down correction."""
     order, corrected = np.argsort(p), np.empty(len(p))
     corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
     return np.asarray(np.minimum(corrected, 1))
@@ -98,7 +98,7 @@ def holm(p: Array) -> Array:
 def corrected_p(
     groups: Moments, tasks: Array, a: Array, b: Array, shares: ArrayLike = (1, 1)
 ) -> tuple[Array, Array]:
-    """Return Holm's p for the pairs of groups `a` and `b`, and their p after every correction.
+    """Returns Holm's p for the pairs of groups `a` and `b`, and their p after every correction.
 
     `tasks` has a number for each group, and `shares` a Share for each pair, or one for all. A
     pair has a winner if its second p is below ALPHA.
@@ -123,7 +123,7 @@ def corrected_p(
 
 
 def pair_p(a: Moments, b: Moments) -> Array:
-    """Test each pair as if it were a report's only one, by both its t and its shuffle."""
+    """Tests each pair as if it were a report's only one, by both its t and its shuffle."""
     test, count = welch(a, b), a.n + b.n
     p = np.where(a.n == b.n, test.p, np.maximum(test.p, _pooled_p(a, b)))
     squares = (a.n - 1) * a.variance + (b.n - 1) * b.variance + a.n * b.n / count * test.gap**2
@@ -132,7 +132,7 @@ def pair_p(a: Moments, b: Moments) -> Array:
 
 
 def _shuffle_p(groups: Moments) -> Array:
-    """Approximate a step-down permutation test of one task's groups, given in order of mean.
+    """Approximates a step-down permutation test of one task's groups, given in order of mean.
 
     Entry [i, j], for i < j, is the corrected chance that shuffling the scores of the groups from
     i to j leaves two of them as far apart as i and j are.
@@ -163,7 +163,7 @@ def _shuffle_p(groups: Moments) -> Array:
 
 
 def _pooled_p(a: Moments, b: Moments) -> Array:
-    """Test with the pooled t, as Welch's trusts a small group whose seeds agree by chance."""
+    """Tests with the pooled t, as Welch's trusts a small group whose seeds agree by chance."""
     freedom = a.n + b.n - 2
     variance = ((a.n - 1) * a.variance + (b.n - 1) * b.variance) / np.maximum(freedom, 1)
     return _t_test(a.mean - b.mean, np.sqrt(variance * (1 / a.n + 1 / b.n)), freedom)
@@ -177,5 +177,5 @@ def _t_test(gap: Array, error: Array, freedom: Array) -> Array:
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
-    """Divide, giving zero where `bottom` is not positive."""
+    """Divides, giving zero where `bottom` is not positive."""
     return np.asarray(np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0))

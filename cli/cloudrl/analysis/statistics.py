@@ -1,4 +1,4 @@
-"""Compares groups of scores, with 95% intervals. Pure."""
+"""Compares groups of scores, with 95% intervals."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ Pair = tuple[int, int]
 
 
 class Objection(NamedTuple):
-    """The cause of a withheld verdict, and what would settle it."""
+    """Holds the cause of a withheld verdict, and what would settle it."""
 
     cause: str
     remedy: str
@@ -67,7 +67,7 @@ def compare(
     shares: Mapping[Pair, Share] | None = None,
     by_ranks: bool = False,
 ) -> list[Comparison]:
-    """Judge pairs within tasks, correcting over those without `objections`, which get no verdict.
+    """Judges pairs within tasks, correcting over those without `objections`, which get no verdict.
 
     `shares` gives the part of ALPHA that each may spend, which is otherwise all of it.
     """
@@ -115,7 +115,7 @@ def _by_ranks(groups: Sequence[Sequence[float]], pairs: Sequence[Pair]) -> list[
 
 
 def _uncorrected(groups: Sequence[Sequence[float]], a: Array, b: Array) -> list[Comparison]:
-    """Compare each pair as if it were the only one, with no verdict."""
+    """Compares each pair as if it were the only one, with no verdict."""
     moments = Moments.of(groups)
     ours, theirs = moments.at(a), moments.at(b)
     test, intervals = welch(ours, theirs), difference_intervals(groups, a, b)
@@ -130,7 +130,7 @@ def _uncorrected(groups: Sequence[Sequence[float]], a: Array, b: Array) -> list[
 
 
 def _seeds_needed(gap: float, summed_variance: float) -> int | None:
-    """Estimate the seeds for 80% power: the normal approximation, with an allowance for t."""
+    """Estimates the seeds for 80% power: the normal approximation, with an allowance for t."""
     z_alpha, z_power = 2.005, 0.8416  # at the level of a first look
     if not gap:
         return None

@@ -1,4 +1,4 @@
-"""The runs of some experiments, read for a report, a CSV file or a notebook."""
+"""Reads the runs of some experiments for a report, a CSV file or a notebook."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -38,7 +38,7 @@ _OWN_COLUMNS = ("experiment", "run", "seed", "state", "score", "metric", "step",
 
 
 class Study:
-    """The runs that `where` picks. `from_file` are the settings that no flag gave."""
+    """Holds the runs that the report's `where` picks, and makes a report or rows of them."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Study:
         keys = differing([member.run.traits for member in self._members])
         self._differing = [key for key in keys if key != "experiment"]
         # An evaluation's points are episodes of one agent, so it has no final stretch.
-        if settings.last is None and all(member.is_evaluation for member in self._members):
+        if settings.last is None and all(m.run.trained_in is not None for m in self._members):
             grouping.settings = settings.model_copy(update={"last": DEFAULT_LAST})
 
     @classmethod
@@ -82,7 +82,7 @@ class Study:
         return cls(views, members, parents, grouping)
 
     def labelled(self) -> list[ScoredRun]:
-        """Gives every run, however it stands, with its configuration and task but no points."""
+        """Returns every run, whatever its state, with its label and task but no points."""
         return replace(self._grouping, notes=[]).named([each.run for each in self._members])[0]
 
     def report(self) -> Report:
@@ -125,7 +125,7 @@ class Study:
                 yield from () if "seed" in self._settings.where else unevaluated(own, parents)
 
     def run_rows(self) -> list[Row]:
-        """Gives a row a run: its parameters, its score and the last value of each metric."""
+        """Returns a row for each run: its parameters, its score and each metric's last value."""
         runs = [each.run for each in self._members]
         if self._chosen.exists:
             grouping = replace(self._grouping, notes=[])
@@ -140,7 +140,7 @@ class Study:
         return rows
 
     def point_rows(self) -> Iterator[Row]:
-        """Yields a row a point, of the named metric or of all."""
+        """Yields a row for each point of the named metric, or of all metrics."""
         is_named = self._settings.metric and self._chosen.name
         for member in self._members:
             identity, only = self._identity(member.run), is_named and self._chosen.name_in(member)
@@ -196,7 +196,7 @@ class Study:
 
 
 def _count_only_ended(members: Sequence[Member]) -> None:
-    """Moves a run that had not ended when more seeds were asked for to the look that those make."""
+    """Counts a run that was unfinished when more seeds were submitted with those later seeds."""
     submitted = (each for each in members if not each.run.is_imported)
     for group in group_by(submitted, lambda m: json.dumps(m.run.traits, sort_keys=True)).values():
         times = {member.run.asked for member in group}
@@ -206,7 +206,7 @@ def _count_only_ended(members: Sequence[Member]) -> None:
 
 
 def _count_picks(members: Sequence[Member], reader: StateReader, generation: int) -> None:
-    """Counts a search's looks by its picks, since it sends one pick's seeds in several plans."""
+    """Tells each confirming run how many of its search's picks had a verdict before it."""
     planned = (run for plan in reader.plans for run in plan.runs if run.role == "confirming")
     trials = list(dict.fromkeys(run.trial for run in planned if run.generation == generation))
     for member in members:

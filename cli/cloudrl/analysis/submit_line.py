@@ -46,9 +46,9 @@ def submit_line(
     values: Mapping[str, Sequence[str]],
     command: Sequence[str] = (),
 ) -> str:
-    """`argv` is what one of the runs executed, and `values` has each parameter's, as text.
+    """Returns the line. `argv` is what one run executed, and `values` are the parameters as text.
 
-    With no `command`, the file says what runs.
+    Without a `command`, the experiment's file says what runs.
     """
     words = ["cloudrl", "submit", *filter(None, {settings.file} - {FILE_NAME}), *flags]
     for key, texts in values.items():
@@ -104,7 +104,7 @@ def _options(settings: Settings) -> Iterator[Option]:
 
 
 def _launcher(argv: Sequence[str]) -> Iterator[Option]:
-    """Read the launcher's settings back from a run's command, which alone records them."""
+    """Reads the launcher's settings back from a run's command, which alone records them."""
     if PORT in argv:
         yield "launcher", os.path.basename(argv[0])
         own = pairwise(argv[: argv.index(PORT)])

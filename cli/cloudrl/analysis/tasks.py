@@ -1,4 +1,4 @@
-"""Finds which of a run's traits say what task it is on. Pure."""
+"""Finds which of a run's traits say what task it is on."""
 
 import re
 from collections.abc import Sequence
@@ -31,12 +31,12 @@ def is_usual_task_key(key: str) -> bool:
 
 
 def is_environment_key(key: str) -> bool:
-    """Tell whether it is one of the spellings of `env`, which all name the same thing."""
+    """Returns whether it is one of the spellings of `env`, which all name the same thing."""
     return any(name.fullmatch(key) for name in _USUAL_NAMES[:3])
 
 
 def find_tasks(all_traits: Sequence[Traits], named: str | None) -> tuple[str | None, list[Traits]]:
-    """Return the task's key, and the traits with each run's whole task under that key.
+    """Returns the task's key, and the traits with each run's whole task under that key.
 
     Several keys can make up a task, as `domain_name` and `task_name` do.
     """
@@ -62,7 +62,7 @@ def find_tasks(all_traits: Sequence[Traits], named: str | None) -> tuple[str | N
 
 
 def _filled_in(traits: Traits, keys: list[str]) -> Traits:
-    """Fill the task's placeholders, as in `ALE/{game}-v5`, and drop the traits that fill them."""
+    """Fills the task's placeholders, as in `ALE/{game}-v5`, and drops the traits that fill them."""
     used = set()
 
     def value(placeholder: re.Match[str]) -> str:
@@ -79,7 +79,7 @@ def _filled_in(traits: Traits, keys: list[str]) -> Traits:
 
 
 def _under_one_name(traits: Traits, usual: list[str]) -> Traits:
-    """Move the task to the first usual key, since one script's --env is another's --env-id."""
+    """Moves the task to the first usual key, since one script's --env is another's --env-id."""
     own = next((key for key in usual if key in traits), None)
     return {usual[0] if key == own else key: value for key, value in traits.items()}
 

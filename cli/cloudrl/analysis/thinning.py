@@ -1,4 +1,4 @@
-"""Reduces a curve to as many points as a chart can show, and keeps its gaps. Pure.
+"""Reduces a curve to as many points as a chart can show, and keeps its gaps.
 
 A thinned curve has a row of x and a row of values. In each gap it has one point that is NaN.
 """
@@ -19,7 +19,7 @@ def downsampled(
     count: int = CURVE_POINTS,
     within: tuple[float, float] = (-np.inf, np.inf),
 ) -> Array:
-    """Average the points in each of `count` equal stretches of x, and never across a gap.
+    """Averages the points in each of `count` equal stretches of x, and never across a gap.
 
     x is the step, unless the points' `times` are given. Points not `within` a range are dropped.
     """
@@ -49,7 +49,7 @@ def downsampled(
 
 
 def read_at(curve: Array, grid: Array) -> Array:
-    """Read a thinned curve at these x. A gap that falls between them takes the nearest one."""
+    """Reads a thinned curve at these x. A gap that falls between them takes the nearest one."""
     values = np.interp(grid, *curve)
     if np.isnan(curve[1]).any() and grid[-1] > grid[0]:
         x, own = curve[:, (curve[0] >= grid[0]) & (curve[0] <= grid[-1])]
@@ -61,6 +61,6 @@ def read_at(curve: Array, grid: Array) -> Array:
 
 
 def unbroken(is_drawn: Array) -> list[slice]:
-    """List the stretches over which this is true."""
+    """Lists the stretches over which `is_drawn` is true."""
     edges = np.flatnonzero(np.diff(is_drawn, prepend=False, append=False))
     return [slice(start, end) for start, end in edges.reshape(-1, 2).tolist()]

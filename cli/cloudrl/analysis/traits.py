@@ -1,4 +1,4 @@
-"""A run's traits: what sets it apart from others, its seed aside."""
+"""Derives a run's traits: everything that sets it apart from other runs, except its seed."""
 
 import re
 import shlex
@@ -15,12 +15,12 @@ Traits = dict[str, Any]
 
 
 def traits(run: Run, settings: Settings) -> Traits:
-    """Return the traits that an evaluation takes over. Run ids hash them, so they never change."""
+    """Returns the traits that an evaluation takes over. Run ids hash them, so they never change."""
     return _traits(run, settings, *_split_flags(run.template or settings.command, ends_flags=False))
 
 
 def reported_traits(run: Run, settings: Settings) -> Traits:
-    """Return the traits that group a report, with the command read more closely."""
+    """Returns the traits that group a report's runs. It parses the command more closely."""
     words, flags = _split_flags(_shell_words(run.template or settings.command), ends_flags=True)
     # In `--game {game}-v5`, the parameter would hide the rest of its flag's value.
     filled = {
@@ -33,7 +33,7 @@ def reported_traits(run: Run, settings: Settings) -> Traits:
 
 
 def _traits(run: Run, settings: Settings, words: list[str], flags: Traits) -> Traits:
-    """Merge settings, flags and parameters, so that `--env-id` is a task wherever it is."""
+    """Merges settings, flags and parameters, so that `--env-id` is a task wherever it is."""
     others = {
         "stop": " or ".join(f"{r['metric']}{r['comparison']}{r['value']}" for r in settings.stop),
         "restore": settings.restore,
@@ -50,7 +50,7 @@ def differing(all_traits: list[Traits]) -> list[str]:
 
 
 def _shell_words(command: list[str]) -> list[str]:
-    """Split a shell's line, as in `bash -c "..."`, into words of the command."""
+    """Splits a shell's line, as in `bash -c "..."`, into words of the command."""
     if len(command) < 3 or not re.fullmatch(r"(.*/)?(ba|z|da)?sh -\w*c", " ".join(command[:2])):
         return command
     line = shlex.shlex(command[2], posix=True, punctuation_chars=True)
@@ -62,7 +62,7 @@ def _shell_words(command: list[str]) -> list[str]:
 
 
 def _split_flags(command: list[str], ends_flags: bool) -> tuple[list[str], Traits]:
-    """Split a command into words and flags. Without `ends_flags`, only a long flag ends one."""
+    """Splits a command into words and flags. Without `ends_flags`, only a long flag ends one."""
     words: list[str] = []
     values: dict[str, list[str]] = {}
     current = words

@@ -1,4 +1,4 @@
-"""A report in sentences and rows of figures, for the terminal and the page alike."""
+"""Puts a report into sentences and rows of figures, for the terminal and the page alike."""
 
 import math
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ def method(report: Report) -> str:
 
 
 def ranked(report: Report, task: str | None) -> list[int]:
-    """List the indexes of the task's groups, the best mean first."""
+    """Lists the indexes of the task's groups, the best mean first."""
     indexes = (index for index, group in enumerate(report.groups) if group.task == task)
     return sorted(indexes, key=lambda i: report.groups[i].mean, reverse=report.maximises)
 
@@ -76,7 +76,7 @@ def aggregate_rows(report: Report) -> list[tuple[Aggregate, list[str]]]:
 
 
 def verdicts(report: Report, task: str | None) -> Iterator[str]:
-    """Word the verdict on every pair, or among many on the best against its nearest rivals."""
+    """Words each pair's verdict or, if there are many, those of the best and its nearest rivals."""
     places = {index: place for place, index in enumerate(ranked(report, task))}
     pairs = [each for each in report.comparisons if each.a in places]
     pairs.sort(key=lambda each: sorted((places[each.a], places[each.b])))

@@ -14,7 +14,7 @@ Versions = dict[str | None, str | None]
 
 
 class CodeVersions:
-    """A comparer of snapshots, which reads each index at most once and none for a lone one."""
+    """Compares snapshots. It reads each index at most once, and none for a lone snapshot."""
 
     def __init__(self, origins: Iterable[tuple[ExperimentStore, Settings]]) -> None:
         origins = list(origins)
@@ -23,18 +23,18 @@ class CodeVersions:
         self._index = cache(lambda code: stored_index(stores[code], code) if code else {})
 
     def alike(self, snapshots: Iterable[str | None]) -> Versions:
-        """Map each snapshot to the first that has the same code."""
+        """Maps each snapshot to the first that has the same code."""
         distinct = dict.fromkeys(snapshots)
         pairs = (pair for pair in combinations(distinct, 2) if not self._changed(*pair))
         return _merged({code: code for code in distinct}, pairs)
 
     def of(self, records: ExperimentStore, snapshots: Iterable[str | None]) -> Versions:
-        """Map each snapshot to one that stands for all that are alike or that `--reuse` joined."""
+        """Maps each snapshot to one that stands for all that are alike or that `--reuse` joined."""
         version = self.alike(snapshots)
         return _merged(version, records.reused()) if len(version) > 1 else version
 
     def differences(self, snapshots: Iterable[str | None]) -> str:
-        """Name the files that differ among these snapshots."""
+        """Names the files that differ among these snapshots."""
         pairs = combinations(set(snapshots), 2)
         return listed(set().union(*(self._changed(*pair) for pair in pairs)))
 

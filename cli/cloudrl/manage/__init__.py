@@ -1,1 +1,1 @@
-"""Commands that look after a project and its store: init, doctor, import, pull, rm and gc."""
+"""Looks after a project and its store: init, doctor, list, import, pull, checkout, rm and gc."""

@@ -101,7 +101,7 @@ def _write_code(
 
 
 def _notes_folder(folder: Path) -> Path:
-    """Makes one that the code lacks, as it may itself have been a checkout."""
+    """Makes a folder for the notes, under a name that the code does not use already."""
     names = itertools.chain([NOTES], (f"{NOTES}-{number}" for number in itertools.count(2)))
     notes = next(folder / name for name in names if not os.path.lexists(folder / name))
     notes.mkdir()
@@ -118,7 +118,7 @@ def _write_notes(notes: Path, checkout: Checkout, script: str, software: Softwar
 
 
 def _requirements(software: Software) -> str:
-    """Pins the packages. An index may know another by the name of one that it did not give."""
+    """Writes a requirements file. Packages that came from no index are only comments in it."""
     pins = {name: f"{name}=={version}" for name, version in software.packages.items()}
     lines = [f"# Python {software.python}"]
     lines += [pin for name, pin in pins.items() if name not in software.unindexed]

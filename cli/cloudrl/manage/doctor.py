@@ -33,7 +33,7 @@ _FREE_PLAN = (
 
 @dataclass(frozen=True)
 class Finding:
-    """What one check found."""
+    """Holds what one check found."""
 
     check: str
     verdict: Verdict

@@ -1,4 +1,4 @@
-"""Fills an empty folder so that a killed command can be given again."""
+"""Fills an empty folder in such a way that a killed command can simply be run again."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ _MOVING = ".cloudrl-unfinished.json"  # the names that move out of the draft
 
 @contextlib.contextmanager
 def filling(folder: Path) -> Iterator[Path]:
-    """Gives a draft to fill, whose content moves into the folder once it is whole.
+    """Yields a draft folder, whose content moves into `folder` once it is complete.
 
     The draft lies inside, since the folder may be a mount point or somebody's working directory.
     """

@@ -15,9 +15,9 @@ PIPELINE = ".github/workflows/cloudrl.yml"
 
 
 def init(folder: Path, *, ci: bool = False) -> dict[str, bool]:
-    """Writes the starter's files, except those that exist. Tells for each whether it did.
+    """Writes the starter files that do not exist yet, and returns for each whether it did.
 
-    With `ci`, the pipeline is among them, and is all that an existing project gets.
+    With `ci` it also writes the pipeline, which is all that an existing project gets.
     """
     if folder.exists() and not folder.is_dir():
         raise Refused(f"{folder} is a file. Name a folder.")
@@ -46,7 +46,7 @@ def repository_root(folder: Path) -> Path:
 
 
 def example_can_run(env: dict[str, str]) -> bool:
-    """Tells whether the `python` that a run would get has what the example imports."""
+    """Returns whether the `python` that a run would get has what the example imports."""
     python = which("python", path=search_path(env))
     probe = "import importlib.util as u, sys; sys.exit(not u.find_spec('gymnasium'))"
     return bool(python) and subprocess.run([str(python), "-c", probe]).returncode == 0

@@ -1,4 +1,4 @@
-"""One line's worth about each experiment."""
+"""Summarises each experiment for `cloudrl list`, with its cost and size if they are asked for."""
 
 import logging
 from collections import Counter
@@ -87,7 +87,7 @@ def _overview(
 
 
 def with_sizes(overviews: Sequence[Overview], readers: Sequence[StateReader]) -> list[Overview]:
-    """Adds up the files of each. The readers must be those that the overviews were read from."""
+    """Adds the size of each experiment. `readers` must be those that the overviews came from."""
     listed = {(o.store, o.project, o.experiment.partition(ARCHIVE_MARK)[0]) for o in overviews}
     sizes: dict[tuple[str, str, str], int] = {}
     for reader in readers:
@@ -98,7 +98,7 @@ def with_sizes(overviews: Sequence[Overview], readers: Sequence[StateReader]) ->
 
 
 def _sizes(reader: StateReader) -> dict[str, int]:
-    """Gives the bytes of the whole experiment, and of each archive's runs, by their names."""
+    """Returns the bytes of the whole experiment, and of each archive's runs, by their names."""
     try:
         own = written_by_cloudrl(reader.records, list_files(reader.records), reader.plans)
     except PermissionError as error:

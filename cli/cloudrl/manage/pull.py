@@ -42,7 +42,7 @@ _ONE_LARGE_HISTORY = threading.Lock()  # parsed points take many times their byt
 
 
 class Pull:
-    """A copying of those of the named runs that have made an attempt."""
+    """Copies the named runs among `views` to a folder, except those that never started."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Pull:
 
 @contextmanager
 def _writing(target: Path) -> Iterator[None]:
-    """Gives a run's folder one place for drafts, which the next pull clears if this is killed."""
+    """Locks a run's folder and gives it a place for drafts, which the next pull clears."""
     target.mkdir(parents=True, exist_ok=True)
     with locked(target):
         remove(target / _DRAFTS)
@@ -120,7 +120,7 @@ def _draft(target: Path, name: str) -> AbstractContextManager[Path]:
 
 
 def _folder_name(run: Run) -> str:
-    """Stays the same as the experiment grows, so that pulling again updates in place."""
+    """Returns a name that never changes, so that pulling again updates the same folder."""
     seed = "" if run.seed is None else f"seed-{run.seed}-"
     return as_name(seed + run.key.replace(run.id, run.id[:SHORT_ID]))
 
@@ -189,7 +189,7 @@ def _from_folder(files: RunFiles, attempts: int, target: Path, gone: set[str]) -
 
 
 def _make_way(target: Path, names: Iterable[str]) -> None:
-    """Sets aside an earlier pull's file or link where a folder now goes, and the reverse."""
+    """Renames whatever an earlier pull left as a file where a folder now goes, or the reverse."""
     files = {name for name in names if ".." not in name.split("/")}  # which `inside` refuses
     folders = parent_folders(files) - {FILES}
     for name in sorted(files | folders):  # outer ones first, so that no link is followed
@@ -209,7 +209,7 @@ def _write_log(files: RunFiles, attempts: int, path: Path) -> bool:
 
 
 def _write_metrics(files: RunFiles, attempts: int, path: Path) -> bool:
-    """Returns whether there were any. Damaged ones give none, and are warned of at each pull."""
+    """Writes the points as CSV, and returns whether there were any. Damaged ones give none."""
     from cloudrl.state.points import exported_points  # `status` must not wait for NumPy to load
 
     points = exported_points(files, attempts)

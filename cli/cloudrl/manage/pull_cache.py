@@ -18,7 +18,7 @@ _RECEIPT = ".pulled.json"
 
 
 class CachedRunFiles(RunFiles):
-    """A run's files, with a listing of them in the bucket and a receipt for those in a folder."""
+    """Reads a run's files from a bucket, and keeps a receipt of those that are copied already."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class CachedRunFiles(RunFiles):
         return self._manifests[version]
 
     def is_current(self, name: str, sources: Sequence[StoredFile]) -> bool:
-        """Tells whether the copy was made of these very sources, and is untouched since."""
+        """Returns whether the copy was made of these very sources, and is untouched since."""
         try:
             return bool(self._copies.get(name) == self._fingerprint(name, sources))
         except (FileNotFoundError, NotADirectoryError):

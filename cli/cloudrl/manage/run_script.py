@@ -1,4 +1,4 @@
-"""A shell script that starts a run's command by hand, in a checkout of its code."""
+"""Writes a shell script that starts a run's command by hand, in a checkout of its code."""
 
 import math
 import shlex
@@ -13,7 +13,7 @@ _USUAL_PORT = "29500"  # torch.distributed's
 
 
 def run_script(run: Run, settings: Settings, folder: Path) -> str:
-    """Writes it for a folder below the code. Every word of the user's is quoted."""
+    """Returns the script, which must lie one folder below the code. The user's words are quoted."""
     gpus = str(math.ceil(settings.gpus or 0))
     variables = {
         "OMP_NUM_THREADS": str(math.ceil(settings.cpus or 1)),  # which can change a sum's rounding
@@ -50,7 +50,7 @@ def run_script(run: Run, settings: Settings, folder: Path) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Quotes a word. A reference takes its own variable, or else the one that it is named for."""
+    """Quotes a word for the shell. A reference to a secret becomes a variable to expand."""
     pieces, done = [], 0
     for match in REFERENCE.finditer(text):
         variable = PREFIX + match[1]

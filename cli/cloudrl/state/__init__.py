@@ -1,1 +1,1 @@
-"""What became of each run: finding, reading, cancelling and clearing up."""
+"""Finds experiments and reads what became of each run. Nothing here writes to a store."""

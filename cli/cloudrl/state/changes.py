@@ -1,4 +1,4 @@
-"""Tells in a few calls whether a reading of a folder store would show anything new."""
+"""Detects with a few system calls whether anything has changed in a folder store."""
 
 import time
 from collections import deque
@@ -15,7 +15,7 @@ _CALLS_FOR_A_LOCK = 4
 
 
 class ChangeDetector:
-    """Watches the folders whose names hold the state, and the queues of the open plans in turn."""
+    """Watches the times of the folders that hold the state, and polls open plans in turn."""
 
     def __init__(self, reader: StateReader, backend: FolderBackend) -> None:
         self._reader, self._backend, self._records = reader, backend, reader.records
@@ -28,15 +28,15 @@ class ChangeDetector:
         return time.monotonic() - self._last
 
     def mark_changed(self) -> None:
-        """Has the state read in full for a while."""
+        """Records a change, after which the state is read in full for a while."""
         self._last, self._open = time.monotonic(), None
 
     def have_attempts_changed(self) -> bool:
-        """Tells whether an attempt has begun or ended since the last look."""
+        """Returns whether an attempt has begun or ended since the last look."""
         return self._has_folder_changed("state")
 
     def may_have_changed(self) -> bool:
-        """Tells whether the last reading may be out of date. If so, the caller must read anew."""
+        """Returns whether the last reading may be out of date, and must be made again."""
         if (
             self.have_attempts_changed() | self._has_folder_changed("submissions")
             or self.quiet_for < _SETTLING

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Checkout:
-    """What a run was made from. What was not recorded is None."""
+    """Describes what a run was made from. Whatever was not recorded is None."""
 
     experiment: str
     run: str

@@ -1,4 +1,4 @@
-"""What runs cost. Amounts are USD; a pair is on the cheapest and the dearest host."""
+"""Works out what runs cost, in USD. A pair of amounts is for the cheapest and the dearest host."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ NOT_COUNTED = (
 
 @dataclass(frozen=True)
 class Quote:
-    """What jobs that are yet to start would cost. None is unknown."""
+    """Says what jobs that are yet to start would cost. None means unknown."""
 
     jobs: int
     hourly: list[float] | None  # of one job
@@ -39,7 +39,7 @@ class Quote:
 def spent(
     plans: Sequence[Plan], seconds: dict[str, dict[int, float]]
 ) -> dict[str, list[float] | None]:
-    """Prices the `seconds` of each run's attempts, by plan. `plans` are oldest first."""
+    """Returns each plan's cost, given the `seconds` of each attempt. `plans` are oldest first."""
     costs: dict[str, list[float] | None] = {}
     counted_from: dict[str, float] = {}
     for plan in reversed(plans):  # an attempt is the last plan's that could make it
@@ -57,7 +57,7 @@ def spent(
 
 
 def added(costs: Iterable[list[float] | None]) -> list[float] | None:
-    """Adds amounts up. None if there are none, or one is unknown."""
+    """Returns the sum of these costs, or None if there are none or one is unknown."""
     costs = list(costs)
     known = list(filter(None, costs))
     return [sum(each) for each in zip(*known, strict=True)] if costs and known == costs else None

@@ -1,11 +1,11 @@
-"""What `rm` and `gc` return."""
+"""Defines what `rm` and `gc` return."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Removal:
-    """The runs that `rm` removed, or in a dry run would remove."""
+    """Describes the runs that `rm` removed, or in a dry run would remove."""
 
     experiment: str
     project: str
@@ -25,7 +25,7 @@ class Removal:
 
 @dataclass(frozen=True)
 class Garbage:
-    """The snapshots and inputs of one store that `gc` deleted, or in a dry run would delete."""
+    """Describes the snapshots and inputs that `gc` deleted from a store, or would delete."""
 
     store: str
     objects: list[str] = field(default_factory=list)  # their names in `_objects`
@@ -43,7 +43,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def in_units(size: float) -> str:
-    """Spells a number of bytes, as in 1.5 GiB."""
+    """Formats a number of bytes, as in 1.5 GiB."""
     if size < 1024:
         return f"{size:.0f} B"
     for unit in ("KiB", "MiB", "GiB", "TiB"):  # noqa: B007

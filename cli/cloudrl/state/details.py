@@ -1,4 +1,4 @@
-"""What there is to tell of a run, from its report or else from its queue."""
+"""Describes a run from its stored report or, if its runner left none, from its queue."""
 
 import time
 from collections import deque
@@ -25,7 +25,7 @@ _MOST_JOB_LOGS = 10  # a broken image fails every job alike
 
 
 class RunDescriber:
-    """Describes runs. It keeps what cannot change, so that describing again costs little."""
+    """Turns views into RunStatus objects, and caches whatever cannot change."""
 
     def __init__(
         self, records: ExperimentStore, root: Path, queue: Callable[[Plan], Queue]
@@ -109,7 +109,7 @@ class RunDescriber:
         return self._filters[plan.id]
 
     def _missing_file(self, plan: Plan, lines: list[str]) -> str | None:
-        """Gives the fix, if the run failed for want of something that the project has."""
+        """Returns the fix if the run failed because its snapshot lacks a file of the project."""
         settings = plan.settings
         if not settings.code or not shows_missing(lines):
             return None
@@ -125,12 +125,12 @@ class RunDescriber:
         return self._missing[plan.id].explain(lines)
 
     def _reason(self, view: RunView) -> str | None:
-        """Explains the state of a run whose runner did not."""
+        """Explains the state of a run whose runner has not reported it."""
         if is_unrecorded(self._records, view):
             return UNRECORDED
         if view.state == "cancelled" and view.cancel_marked:
             return self._records.cancel_reason(view.plan.id, view.run.key, EVERY_RUN)
-        if view.job:  # whose word that it waits may be older than the run's start
+        if view.job:  # whose reason for waiting may be older than the run's start
             return None if view.state == "running" and view.job.since else view.job.reason
         if view.held:
             return None

@@ -17,7 +17,7 @@ _ALIKE = 1.5  # configurations whose lengths are within this factor stand for th
 
 
 def total_steps(command: Sequence[str]) -> float | None:
-    """Guesses a run's length from its flags. `--num-steps` and `n_steps` are a rollout's."""
+    """Guesses a run's total steps from its flags. A small `--num-steps` is only a rollout's."""
     totals = [
         float(value.replace("_", ""))
         for word, time, value in _STEPS_FLAG.findall(" ".join(command))
@@ -47,7 +47,7 @@ def with_estimates(
 
 
 def _remaining(run: RunStatus, view: RunView, succeeded: list[RunStatus]) -> float | None:
-    """Estimates by the run's own pace, or else by how long its other seeds took."""
+    """Estimates the seconds left from the run's speed, or else from its other seeds."""
     if run.seconds is None:
         return None
     lengths = [each.seconds or 0 for each in succeeded if each.attempts == 1]
@@ -77,7 +77,7 @@ def _limits(view: RunView, metrics: frozenset[str] | set[str]) -> list[float]:
 
 
 def _until_all_end(pairs: list[tuple[RunStatus, RunView]]) -> float | None:
-    """Plays the waiting runs through as many places as are busy now."""
+    """Simulates the waiting runs on as many slots as are busy now, to find when the last ends."""
     live = [(run, view) for run, view in pairs if run.held]
     if any(view.plan.settings.is_search or view.plan.settings.rounds for _, view in live):
         return None  # more runs will be added
@@ -101,7 +101,7 @@ def _until_all_end(pairs: list[tuple[RunStatus, RunView]]) -> float | None:
 
 
 def _lengths(pairs: list[tuple[RunStatus, RunView]]) -> dict[str, float]:
-    """Gives the seconds that a whole run of each configuration takes, as far as that is known."""
+    """Returns the seconds that a whole run of each configuration takes, as far as that is known."""
     seen: dict[str, list[float]] = defaultdict(list)
     for run, view in pairs:
         left = 0 if run.state == "succeeded" else run.remaining
@@ -111,5 +111,5 @@ def _lengths(pairs: list[tuple[RunStatus, RunView]]) -> dict[str, float]:
 
 
 def _work(view: RunView) -> str:
-    """Names what a run shares with those that should take as long."""
+    """Returns a key that is shared by the runs which should take equally long."""
     return f"{view.run.configuration} {view.run.template or view.plan.settings.command}"

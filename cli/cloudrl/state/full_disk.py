@@ -1,4 +1,4 @@
-"""Tells which runs a full disk has left without an outcome of their own."""
+"""Finds the runs whose outcome a full disk has hidden or caused."""
 
 from cloudrl.core.store import unrecorded
 from cloudrl.core.store.layout import ExperimentStore
@@ -9,7 +9,7 @@ UNRECORDED = "it ended on a full disk; with room again, `cloudrl resume` records
 
 
 def is_unrecorded(records: ExperimentStore, view: RunView) -> bool:
-    """Tells whether its last attempt has ended, and waits for room to be recorded."""
+    """Returns whether the run's last attempt has ended, but had no room to record that."""
     if view.held or view.mark != "running":
         return False
     folder = records.backend.local_path(f"{records.run_prefix(view.run)}/{view.attempts}")
@@ -17,7 +17,7 @@ def is_unrecorded(records: ExperimentStore, view: RunView) -> bool:
 
 
 def lacked_room(records: ExperimentStore, view: RunView) -> bool:
-    """Tells whether a full disk has had the last word on it, and not its script."""
+    """Returns whether the run ended badly because of a full disk, and not because of its script."""
     if view.mark != "failed":
         return is_unrecorded(records, view)
     try:

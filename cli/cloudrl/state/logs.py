@@ -1,4 +1,4 @@
-"""What runs printed, attempt after attempt."""
+"""Reads what runs printed, attempt after attempt."""
 
 import itertools
 from collections.abc import Generator, Iterator, Sequence
@@ -27,7 +27,7 @@ class LogReader:
         self._positions: dict[str, tuple[int, int]] = {}  # the attempt, and the bytes read of it
 
     def read(self, follow: bool = False) -> Iterator[tuple[Run, bytes]]:
-        """With `follow`, until the runs have ended."""
+        """Yields the logs piece by piece. With `follow`, it goes on until the runs have ended."""
         unfinished = self.runs
         for reading in itertools.chain([self._first_reading], readings(self._reader)):
             views = [reading[run.id] for run in unfinished]
@@ -43,7 +43,7 @@ class LogReader:
                 return
 
     def _head(self, view: RunView) -> bytes:
-        """Reads the start of what is new ahead of its turn, and leaves no download open."""
+        """Prefetches the start of a run's new output, and leaves no download open."""
         head = b""
         with closing(self._new_output(view)) as chunks:
             while len(head) < _HEAD and (chunk := next(chunks, b"")):
@@ -64,7 +64,7 @@ class LogReader:
                 yield f"\n[cloudrl] attempt {attempt}\n".encode()
 
     def _queue_log(self, view: RunView) -> Iterator[bytes]:
-        """Where the runner never started or never finished, the queue knows more."""
+        """Yields what the queue knows of a run whose runner never started or never finished."""
         if view.settled or view.state == "running":
             return
         if view.job and not view.begun:

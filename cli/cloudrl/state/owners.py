@@ -1,4 +1,4 @@
-"""Whose runs are whose, where people share a store."""
+"""Tells whose runs are whose, for people who share a store."""
 
 import getpass
 import logging
@@ -24,7 +24,7 @@ _SHARED_LOGINS = {
 
 
 def current_owner(root: Path) -> str:
-    """Names the person at work: by CLOUDRL_OWNER, their login, or where that is shared, by git."""
+    """Names the user by CLOUDRL_OWNER, else by their login, or by git if that login is generic."""
     if chosen := os.environ.get("CLOUDRL_OWNER", "").strip():
         return chosen
     try:
@@ -37,14 +37,14 @@ def current_owner(root: Path) -> str:
 
 
 def others_runs(views: Iterable[RunView], owner: str) -> str | None:
-    """Counts the runs that are other people's, as in "3 runs of alice". None if there are none."""
+    """Counts other people's runs, as in "3 runs of alice". Returns None if there are none."""
     counts = Counter(view.plan.owner for view in views if view.plan.owner not in (None, owner))
     parts = [f"{n} run{'s' if n > 1 else ''} of {other}" for other, n in counts.items()]
     return " and ".join(parts) or None
 
 
 def announce(fact: str, confirm: Confirm | None) -> None:
-    """Has the user confirm what is about to happen, or else warns of it."""
+    """Asks the user to confirm what is about to happen, or warns of it if nobody can be asked."""
     if confirm is None:
         log.warning("%s", fact)
     elif not confirm(f"{fact} Go ahead?"):

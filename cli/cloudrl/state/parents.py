@@ -1,4 +1,4 @@
-"""Finds the run that another took its checkpoint from, and tells whether that still stands."""
+"""Finds the run that another took its checkpoint from, and whether it has changed since."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
@@ -15,7 +15,7 @@ from cloudrl.state.run_view import RunView
 
 
 class Parents:
-    """The parents of one experiment's runs. It reads each of their experiments once."""
+    """Looks up the parents of one experiment's runs, and reads each of their experiments once."""
 
     def __init__(self, reader: StateReader) -> None:
         self._reader = reader
@@ -27,15 +27,15 @@ class Parents:
         return _recorded(view) or (self._from_id(view) if is_evaluation else None)
 
     def runs_beside(self, parent: Parent) -> tuple[StateReader, dict[str, RunView]]:
-        """Reads the runs of a parent's experiment as they are now, or as they were archived."""
+        """Returns a reader of the parent's experiment and its runs, or no runs for an archive."""
         name, is_archive, _ = parent.experiment.partition(ARCHIVE_MARK)
         reader, views = self._read(parent.store, name)
         return reader, {} if is_archive else views
 
     def replaced(self, parent: Parent) -> Parent | None:
-        """Finds the ancestor, from this one up, that was reset or has trained on.
+        """Returns the nearest ancestor that was reset or has trained further, if there is one.
 
-        One that was only removed still stands.
+        An ancestor that was only removed does not count.
         """
         reader, views = self.runs_beside(parent)
         if not (now := views.get(parent.id)):
@@ -45,7 +45,7 @@ class Parents:
         return self._above(reader).replaced(above) if (above := _recorded(now)) else None
 
     def plans_of(self, views: Iterable[RunView]) -> list[list[str]]:
-        """Lists the plans of these runs' parents, at a request each. A reset adds one."""
+        """Lists the plan ids of the parents' experiments, which change whenever a parent does."""
         named = filter(None, map(_recorded, views))
         places = dict.fromkeys(
             (each.store, each.experiment.partition(ARCHIVE_MARK)[0]) for each in named
@@ -62,7 +62,7 @@ class Parents:
         return reader, reader.read()
 
     def _from_id(self, view: RunView) -> Parent | None:
-        """Finds the parent of an evaluation whose plan names none, since its id hashes that."""
+        """Finds the parent of an evaluation that an earlier release stored, by its id's hash."""
         run, settings = view.run, view.plan.settings
         assert run.checkpoint
         identity = {
@@ -82,7 +82,7 @@ class Parents:
         return None
 
     def _candidates(self, run: Run) -> Iterator[Parent]:
-        """Yields every version of the runs with its seed, the likeliest first."""
+        """Yields every version of the runs that have this run's seed, the likeliest first."""
         for fits, name in product((True, False), self._names):
             for view in self._by_seed(name).get(run.seed, []):
                 if (view.run.params.items() <= run.params.items()) == fits:

@@ -1,4 +1,4 @@
-"""How often to read the state again while waiting."""
+"""Decides how often to read the state again while a command waits."""
 
 import contextlib
 import logging
@@ -23,12 +23,12 @@ _OWN_CALLS = 6  # what a caller may need for each look, outside the store
 
 
 class Poller:
-    """Spaces readings: close at first, and never so close that they slow the runs."""
+    """Times the readings: frequent at first, but never so frequent that they slow the runs."""
 
     def __init__(self, reader: StateReader, share: float = 0.1, may_rest: bool = True) -> None:
-        """`share` is the most of a core that readings may take.
+        """Limits the readings to a `share` of one core.
 
-        With `may_rest`, looks at a folder grow rare while no run begins or ends.
+        With `may_rest`, a folder store is checked less often while no run begins or ends.
         """
         self._share, self._may_rest = share, may_rest
         backend = reader.records.backend
@@ -45,14 +45,14 @@ class Poller:
         return self._failures > 0
 
     def must_read(self, has_acted: bool = False) -> bool:
-        """Tells whether the last reading may be out of date."""
+        """Returns whether the last reading may be out of date."""
         if self._changes and (has_acted or self.is_failing):
             self._changes.mark_changed()
         self._has_read = not self._changes or self._changes.may_have_changed()
         return self._has_read
 
     def pause(self, wait: Callable[[float], bool | None] = time.sleep) -> None:
-        """Passes the time until the next look. `wait` may cut that short by returning True."""
+        """Waits until the next check is due. `wait` may end the pause early by returning True."""
         self._pause = min(self._pause * 1.05, self._longest)
         least = min(max(self._pause * 2**self._failures, self._cpu_time / self._share), 60.0)
         left = self._quiet_pause() - least
@@ -68,7 +68,7 @@ class Poller:
 
     @contextlib.contextmanager
     def reading(self, never_give_up: bool = False) -> Iterator[None]:
-        """Passes over an outage: a wait of hours must outlast a laptop's change of network."""
+        """Wraps a reading, and tolerates outages such as a laptop's change of network."""
         began = time.thread_time()
         pinned = self._folder.pinned() if self._folder else contextlib.nullcontext()
         with self._tolerating_outages(never_give_up), pinned:
@@ -76,7 +76,7 @@ class Poller:
         self._cpu_time = time.thread_time() - began
 
     def _quiet_pause(self) -> float:
-        """Gives the pause at which looks like the last one keep within their share of calls."""
+        """Returns the pause that keeps checks like the last within their rate of system calls."""
         if not (self._may_rest and self._folder and self._changes) or self._has_read:
             return 0
         calm = (self._changes.quiet_for - _BACK_OFF[0]) / (_BACK_OFF[1] - _BACK_OFF[0])

@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 
 
 class StateReader:
-    """The state of one experiment. It keeps what cannot change, so reading again costs little."""
+    """Reads the state of one experiment, and caches whatever cannot change."""
 
     def __init__(self, records: ExperimentStore, root: Path) -> None:
         self.records = records
@@ -56,7 +56,7 @@ class StateReader:
 
     @property
     def name(self) -> str:
-        """What commands call these runs."""
+        """Returns the name that commands use for these runs, such as `ppo` or `ppo@1`."""
         name = self.records.name
         return name if self.archive is None else archive_name(name, self.archive)
 
@@ -68,7 +68,7 @@ class StateReader:
 
     @property
     def plans(self) -> list[Plan]:
-        """The plans as of the last `read`, oldest first."""
+        """Returns the plans as of the last `read`, oldest first."""
         return [plan for _, plan in sorted(self._plans.items()) if plan]
 
     def remember(self, plan: Plan) -> None:
@@ -76,15 +76,15 @@ class StateReader:
         self._plans[plan.id] = plan
 
     def has_ended(self, plan: Plan) -> bool:
-        """Tells whether a plan's jobs had ended at the last `read`."""
+        """Returns whether a plan's jobs had ended at the last `read`."""
         return plan.id in self._ended
 
     def is_open(self) -> bool:
-        """Tells, at one request, whether any plan's jobs may still go on."""
+        """Returns whether any plan's jobs may still be running. It costs one request."""
         return not all(markers.closed for markers in self.records.submissions().values())
 
     def take_unclosed(self) -> list[tuple[Plan, Poll]]:
-        """Hands over the plans that were found ended, and that nobody has cleared up after."""
+        """Returns, only once, the plans that were found ended but not yet cleared up."""
         taken, self._unclosed = self._unclosed, []
         return taken
 
@@ -152,7 +152,7 @@ class StateReader:
         return archive_numbers(map(as_submitted, plans), removed.archives, removed.times)
 
     def details(self, views: Iterable[RunView]) -> list[RunStatus]:
-        """Describes runs in full, at a read for each."""
+        """Describes runs in full, which costs one read for each."""
         return self.map(self._describer.of, views)
 
     def _load_plans(self, markers: dict[str, Markers]) -> list[Plan]:
@@ -195,7 +195,7 @@ class StateReader:
     def stream(
         self, function: Callable[[Item], Result], items: Iterable[Item], ahead: float = math.inf
     ) -> Generator[Result, None, None]:
-        """Like `map`, but yields the results in order as they come, and holds `ahead` at most."""
+        """Works like `map`, but yields results as they come, and holds at most `ahead` of them."""
         if self.records.backend.local_path(""):
             yield from map(function, items)
             return
@@ -212,7 +212,7 @@ class StateReader:
 
 
 def _decoded(data: dict[str, Any]) -> Plan:
-    """Decodes a plan. One from before there were references may hold credentials."""
+    """Decodes a plan, and hides any credentials that an earlier release stored in it."""
     plan = with_typed_params(Plan.decode(data))
     return plan if "typed_secrets" in data["settings"] else plan_by_reference(plan)
 

@@ -1,4 +1,4 @@
-"""The flags of `resume` that would help a run which ran out of memory, time or luck."""
+"""Suggests the flags of `resume` for a run that ran out of memory or time, or lost its host."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def remedy(view: RunView, reason: str | None, queue: Callable[[], Queue]) -> str
     if view.state == "failed" and OUT_OF_MEMORY in (reason or "") and settings.memory:
         whole, rest = divmod(2 * settings.memory, 1024)
         return f"--memory {2 * settings.memory}MiB" if rest else f"--memory {whole}GiB"
-    # The job's word, since a runner is not told why it must stop. It ends only after its last try.
+    # Only the queue knows why a runner had to stop. Its job ends only after its last try.
     ended = view.state == "interrupted" and view.job and view.job.reason
     steadier = (ended or "").startswith((HOST_LOST, NO_CAPACITY)) and queue().steadier
     return f"--queue {steadier}" if steadier else None

@@ -1,8 +1,8 @@
-"""The keys of removed runs, which no later run takes.
+"""Reads the keys of removed runs, which no later run may take.
 
-An evaluation or a restore knows a checkpoint by its run's key, so a run that took a removed one's
-key would pass for it. The record outlasts the experiment, and is also how `rm` and a submission
-notice each other: each writes first, and then looks for what the other has written.
+An evaluation or a restore knows a checkpoint by its run's key, so a run that reused a removed
+key would be mistaken for the removed run. The records outlast the experiment. They also let `rm`
+and a submission notice each other: each writes first, and then looks for what the other wrote.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ GC_FLAG = "_gc.{}.json"  # announces any archive, on a disk too full for a list 
 
 @dataclass(frozen=True)
 class RemovalRecord:
-    """One use of `rm`."""
+    """Records one use of `rm`."""
 
     keys: list[str]
     whole: bool  # it took the whole experiment
@@ -29,7 +29,7 @@ class RemovalRecord:
 
 
 class RemovedRuns:
-    """An experiment's retired keys, as of when this was made or last refreshed."""
+    """Holds the keys that `rm` has removed from an experiment, as of the last `refresh`."""
 
     def __init__(self, records: ExperimentStore) -> None:
         self._records, self._store = records, records.store
@@ -49,7 +49,7 @@ class RemovedRuns:
         return removed
 
     def refresh(self) -> list[RemovalRecord]:
-        """Returns the retirements that are new."""
+        """Reads the records again, and returns those that are new."""
         unrecorded = self._unrecorded() - self.keys  # first: a marker goes only once recorded
         listing = set(self._store.backend.keys(FOLDER))
         names = (name for name in listing - self.listing if name.startswith(self._prefix))
@@ -72,13 +72,13 @@ class RemovedRuns:
         return {key for each in markers.values() for key in each.removed - each.cancelled}
 
     def with_free_key(self, run: Run) -> Run:
-        """Gives the run as it is, or from its start under the next key that is free."""
+        """Returns the run itself or, if its key was removed, a fresh run with the next free key."""
         while run.key in self.keys:
             run = replace(run, generation=run.generation + 1, after=0)
         return run
 
     def unused_generation(self) -> int:
-        """Gives a generation in which no run is retired."""
+        """Returns a generation from which no run has been removed."""
         numbers = (key.partition("-")[2] or "0" for key in self.keys)
         return max((int(number) + 1 for number in numbers if number.isdecimal()), default=0)
 

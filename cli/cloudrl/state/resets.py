@@ -1,4 +1,4 @@
-"""The archives of an experiment: `NAME@N` is the runs that its Nth reset set aside. Pure."""
+"""Numbers an experiment's archives: `NAME@N` holds the runs that its Nth reset set aside."""
 
 from collections.abc import Iterable, Mapping
 
@@ -16,10 +16,10 @@ def archive_numbers(
     recorded: Mapping[str, int] | None = None,
     removed: Mapping[str, str] | None = None,
 ) -> dict[str, int]:
-    """Numbers the reset that archived each run, by the run's key. `plans` are oldest first.
+    """Returns the number of the reset that archived each run, by key. `plans` are oldest first.
 
-    `rm` may have deleted some of them. The numbers that it `recorded` stand, and are not given
-    again. `removed` has when it took each key, in the form of a plan's id.
+    `rm` may have deleted some plans, so the numbers that it `recorded` are kept and never reused.
+    `removed` says when it removed each key, in the form of a plan's id.
     """
     numbers, removed = dict(recorded or {}), removed or {}
     current: dict[str, Run] = {}

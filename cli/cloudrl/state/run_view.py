@@ -1,4 +1,4 @@
-"""Where a run stands, given what the store and its queue say. Pure."""
+"""Derives a run's state from what the store and its queue say."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +8,7 @@ from cloudrl.core.records import FINISHED, JobState, Mark, Plan, Run, State
 
 @dataclass(frozen=True)
 class RunView:
-    """One run, as one plan asked for it and as the store and that plan's queue show it."""
+    """Shows one run as a plan asked for it, with what the store and the queue say of it."""
 
     run: Run
     plan: Plan  # the one that asked for it
@@ -20,16 +20,16 @@ class RunView:
 
     @classmethod
     def queued(cls, run: Run, plan: Plan) -> "RunView":
-        """Views a run as it would stand just after that plan had started."""
+        """Returns the view that a run would have just after this plan had started."""
         return cls(run, plan, run.after, None, None, submission_ended=False, cancel_marked=False)
 
     def continued(self, run: Run) -> Run:
-        """Gives the run as a new plan must ask for it, to go on with its files."""
+        """Returns the run as a new plan must list it in order to continue with its files."""
         return replace(run, generation=self.run.generation, after=self.attempts)
 
     @property
     def precedence(self) -> tuple[int, int, bool]:
-        """The rank of this plan's word: the last to ask wins, and of two at once the one alive."""
+        """Ranks the plans that ask for one run: the latest wins, and in a tie the live one."""
         return self.run.generation, self.run.after, self.held
 
     @property
@@ -38,12 +38,12 @@ class RunView:
 
     @property
     def abandoned(self) -> bool:
-        """Whether its job has gone, and left it unfinished through no fault of its own."""
+        """Returns whether the run's job is gone and left it unfinished, though it did not fail."""
         return not self.held and self.state in ("pending", "interrupted")
 
     @property
     def begun(self) -> bool:
-        """Whether an attempt was made since the plan."""
+        """Returns whether an attempt has started since the plan was made."""
         return self.attempts > self.run.after
 
     @property
@@ -60,7 +60,7 @@ class RunView:
 
     @property
     def held(self) -> bool:
-        """Whether a job is executing it, or is going to."""
+        """Returns whether a job is executing the run, or is going to."""
         return self.job_alive and self.state in ("pending", "running")
 
     @cached_property
@@ -84,6 +84,6 @@ class RunView:
 
 
 def is_settled(run: Run, attempts: int, mark: Mark | None) -> bool:
-    """Whether the runner has had the last word, so that its job no longer matters."""
+    """Returns whether the runner has recorded a final outcome, which the job cannot change."""
     is_last_word = mark in ("failed", "timed_out", "cancelled")
     return mark in FINISHED or (is_last_word and attempts > run.after)

@@ -29,7 +29,7 @@ class SecretFilter:
         return self.data(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Cuts them anew at the ends of lines, so that no secret is split."""
+        """Filters a stream, which it cuts at the ends of lines so that no secret is split."""
         held = b""
         for chunk in chunks:
             data = held + chunk

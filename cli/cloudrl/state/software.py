@@ -12,13 +12,13 @@ from cloudrl.state.run_view import RunView
 
 
 def software_of(records: ExperimentStore, run: Run, attempt: int) -> Software | None:
-    """Returns None for an attempt that ran no Python, or that an earlier release stored."""
+    """Reads an attempt's Python and packages, or returns None if it recorded none."""
     key = f"{records.run_prefix(run)}/{attempt}/{SOFTWARE}"
     return records.store.read_note(key, partial(decode, Software))
 
 
 def software_by_run(reader: StateReader, views: Sequence[RunView]) -> dict[str, Software]:
-    """Gives that of each run's last attempt, by its id, at one read for all that are alike."""
+    """Returns the software of each run's last attempt by its id, and reads each list once."""
     digests = {v.run.id: report.software for v in views if (report := reader.report(v))}
     alike = group_by((v for v in views if digests.get(v.run.id)), lambda v: digests[v.run.id])
 

@@ -16,12 +16,12 @@ _MOST_LIVE_ROWS = 50  # read in full at every reading
 
 
 def status_of(reader: StateReader, views: Sequence[RunView], rows: int | None = None) -> Status:
-    """Describes the runs. Past the `rows` most urgent, those that plainly go well are brief."""
+    """Describes the runs. Beyond the `rows` most urgent, healthy ones are described briefly."""
     return _status(reader, views, rows, {v.run.id for v in views if _may_have_reason(v)})
 
 
 def reporter(reader: StateReader, progress: Progress | None) -> Callable[[Sequence[RunView]], None]:
-    """Makes a function that passes each reading on, with urgent and changed runs in full."""
+    """Returns a function that gives `progress` a Status, with urgent and changed runs in full."""
     seen: dict[str, tuple[State, int]] = {}
 
     def report(views: Sequence[RunView]) -> None:
@@ -49,7 +49,7 @@ def _status(
 def with_inventory(
     status: Status, reader: StateReader, views: Sequence[RunView], rows: int | None = None
 ) -> Status:
-    """Warns of stored files that are gone. Of more runs than `rows`, the oldest stands for all."""
+    """Adds warnings of missing files. With more runs than `rows`, it checks only the oldest."""
     if rows is not None and len(views) > rows:
         views = [view for view in views if view.settled][:1]
     inventories = reader.map(lambda view: take_inventory(reader, view), views)
@@ -64,7 +64,7 @@ def with_inventory(
 def _may_have_reason(view: RunView) -> bool:
     settings = view.plan.settings
     if view.state == "pruned":
-        return False  # it has, but that is no story to tell of each
+        return False  # it has one, but that is not worth showing
     if view.state == "succeeded":
         return bool(settings.stop or settings.checkpoints)
     return not (view.state == "running" and view.begun)

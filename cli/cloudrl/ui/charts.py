@@ -1,4 +1,4 @@
-"""The colours and axes of charts."""
+"""Defines the colours and axes of charts, and turns curves into points to draw."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -51,7 +51,7 @@ class Axis:
         return f"{self.start + share * (self.end - self.start):.1f}"
 
     def pixels(self, values: Array) -> Array:
-        """Places many values. Those beyond the axis lie on its ends."""
+        """Returns the pixel of each value. Values beyond the axis lie on its ends."""
         return np.asarray(np.interp(values, [self.low, self.high], [self.start, self.end]))
 
     def ticks(self, most: float = 7) -> list[float]:
@@ -64,7 +64,7 @@ class Axis:
 
 
 class LogAxis(Axis):
-    """An axis whose `low` and `high` are powers of ten."""
+    """Draws values in logarithms. Its `low` and `high` are exponents of ten."""
 
     def __call__(self, value: float) -> str:
         return super().__call__(math.log10(value) if value > 0 else self.low)
@@ -87,7 +87,7 @@ def palette(report: Report) -> dict[str, Style]:
 
 
 def compact(value: float) -> str:
-    """Spell a tick like 20k or 1.5M."""
+    """Formats a tick's value, as in 20k or 1.5M."""
     sizes = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
     size, unit = next((each for each in sizes if abs(value) >= each[0]), (1, ""))
     return f"{round(value / size, 12) + 0:.10g}{unit}"
@@ -100,7 +100,7 @@ def step_axis(curves: Sequence[Curve], start: float, end: float) -> Axis:
 def value_axis(
     curves: Sequence[Curve], start: float, end: float, log: bool = False, seeds: bool = False
 ) -> Axis:
-    """Fits the means, and the bands or the seeds. With no value above 0, it is not `log`."""
+    """Returns an axis that fits the means, and the bands or seeds. `log` needs a positive value."""
     drawn = [curve.mean for curve in curves]
     for curve in curves if seeds else curves[:MOST_BANDS]:
         # The band of a few seeds can be far wider than they are apart, and would flatten all.
@@ -119,13 +119,13 @@ def bar_axis(scores: Iterable[float], rows: Iterable[Group | Aggregate]) -> Axis
 def lines(
     x: Axis, y: Axis, steps: Array, values: Array, where: Array | bool = True
 ) -> list[list[str]]:
-    """Gives the points of each unbroken part of a line."""
+    """Returns the points of each unbroken part of a line."""
     parts = unbroken(~np.isnan(values) & where)
     return [_points(x, y, steps[part], values[part]) for part in parts]
 
 
 def mean_lines(x: Axis, y: Axis, curve: Curve) -> list[tuple[bool, list[str]]]:
-    """Gives the parts of a mean, each with whether it lacks seeds. Those join their neighbours."""
+    """Returns the parts of a mean's line, each with whether some seeds are missing from it."""
     lacking = curve.lacks_seeds if isinstance(curve, LiveCurve) else np.zeros(len(curve.mean), bool)
     joined = np.convolve(lacking, np.ones(3))[1:-1] > 0
     return [
@@ -136,7 +136,7 @@ def mean_lines(x: Axis, y: Axis, curve: Curve) -> list[tuple[bool, list[str]]]:
 
 
 def bands(x: Axis, y: Axis, curve: Curve) -> list[list[str]]:
-    """Gives the outline of each unbroken part of a band."""
+    """Returns the outline of each unbroken part of a band."""
     tops, bottoms = (lines(x, y, curve.steps, end) for end in (curve.high, curve.low))
     return [top + bottom[::-1] for top, bottom in zip(tops, bottoms, strict=True)]
 
@@ -147,7 +147,7 @@ def _points(x: Axis, y: Axis, steps: Array, values: Array) -> list[str]:
 
 
 def readings(curve: LiveCurve) -> str:
-    """Lists at each step the mean, its band's reach either way, and the runs, for a pointer."""
+    """Lists the mean, the band and the number of runs at each step, for the page's tooltip."""
     reaches = curve.mean - curve.low, curve.high - curve.mean
     figures = np.nan_to_num(np.column_stack([curve.mean, *reaches, curve.counts]))
     return ("%.5g,%.2g,%.2g,%d " * len(figures) % tuple(figures.ravel().tolist())).rstrip()

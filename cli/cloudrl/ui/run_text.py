@@ -23,7 +23,7 @@ def clock(seconds: float | None) -> str:
 
 
 def state_and_reason(runs: Sequence[RunStatus]) -> str:
-    """Of runs with the same state and reason."""
+    """Words the state and the reason that these runs share."""
     waited = max(run.waited or 0 for run in runs)
     state = runs[0].state.replace("_", " ") + (f" for {clock(waited)}" if waited else "")
     return f"{state}: {runs[0].reason}" if runs[0].reason else state

@@ -1,4 +1,4 @@
-"""A search's trials as the points of charts."""
+"""Places a search's trials on scatter charts, one for each parameter."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ class Scatter(NamedTuple):
 
 
 def scatters(trials: Sequence[Trial], start: float, end: float) -> Iterator[Scatter]:
-    """Places the trials along each axis that they differ in."""
+    """Yields a chart for each parameter that the trials differ in."""
     for name in trials[0].params:
         values = [trial.params[name] for trial in trials]
         if len(set(map(shown, values))) > 1:

@@ -1,4 +1,4 @@
-"""A search in words."""
+"""Describes a search's progress and outcome in sentences."""
 
 from collections.abc import Iterator
 from typing import Any

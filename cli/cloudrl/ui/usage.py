@@ -29,7 +29,7 @@ def mebibytes(size: float) -> str:
 
 
 def time_left(seconds: float | None) -> str:
-    """Formats an estimate, no more finely than it deserves."""
+    """Formats an estimate of the time left, rounded as coarsely as it is uncertain."""
     if seconds is None:
         return ""
     if seconds < 55:
@@ -41,7 +41,7 @@ def time_left(seconds: float | None) -> str:
 
 
 def oversized_requests(runs: Sequence[RunStatus]) -> list[str]:
-    """Tells of each request that is far above what any run with it has used."""
+    """Returns a note for each resource request that is far above what its runs used."""
     measured = (run for run in runs if run.usage and run.requested)
     alike = group_by(measured, lambda run: tuple(run.requested.items())).values()
     # Only a run that got to its end has shown all that it needs.

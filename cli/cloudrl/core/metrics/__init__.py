@@ -1,1 +1,1 @@
-"""The points of a run's metrics, and what a metric's name says about it."""
+"""Joins a run's points into curves, and infers from a metric's name what it measures."""

@@ -1,6 +1,6 @@
-"""Judges from the ends of two logs of one tag whether the later goes on from the earlier. Pure.
+"""Decides from the ends of two logs of one tag whether the later one continues the earlier.
 
-The runner keeps no more of a log than its ends, so it and a report come to the same answer.
+The runner keeps only the ends of a log, so it and a report reach the same answer.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _FAR_FALLS = 3
 
 
 class Extent(NamedTuple):
-    """The first and last few points of a stretch whose steps do not fall."""
+    """Holds the first and the last few points of a stretch whose steps never fall."""
 
     head: Sequence[Point]
     tail: Sequence[Point]
@@ -38,7 +38,7 @@ class Extent(NamedTuple):
 
     @property
     def gap(self) -> float:
-        """The usual number of steps between its first points."""
+        """Returns the usual number of steps between the first points."""
         return (self.head[-1].step - self.first.step) / max(len(self.head) - 1, 1)
 
     def plus(self, points: Sequence[Point]) -> Extent:
@@ -46,13 +46,13 @@ class Extent(NamedTuple):
         return Extent(head[:END], tail[-END:], self.size + len(points))
 
     def then(self, later: Extent) -> Extent:
-        """Gives the extent of the curve in which `later` has taken over."""
+        """Returns the extent of the curve that results when `later` takes over from this one."""
         head = self.head if self.first.step < later.first.step else later.head
         return Extent(head, later.tail, self.size + later.size)
 
 
 def starts_again(earlier: Extent, later: Extent) -> bool:
-    """Returns whether the later log's steps say nothing of the training before it."""
+    """Returns whether the later log counts its steps from the beginning again."""
     lead = later.first.step - earlier.first.step
     return isinstance(later.first, Counted) or lead <= 0 or lead < max(earlier.gap, later.gap)
 
@@ -67,7 +67,7 @@ def was_cut_short(earlier: Extent, later: Extent) -> bool:
 
 
 def may_be_trained(earlier: Extent, later: Extent) -> bool:
-    """Returns whether the later log begins, on average, with much of the earlier's progress."""
+    """Returns whether the later log begins with much of the progress that the earlier made."""
     half = (earlier.size + 1) // 2
     began, ended, again = map(_values, (earlier.head[:half], earlier.tail[-half:], later.head))
     start, end, restart = (sum(values) / len(values) for values in (began, ended, again))
@@ -76,7 +76,7 @@ def may_be_trained(earlier: Extent, later: Extent) -> bool:
 
 
 def looks_trained(earlier: Extent, later: Extent) -> bool:
-    """Guesses that the later log begins with what the earlier had learnt, and not from scratch."""
+    """Guesses whether the later log begins with a trained agent, and not from scratch."""
     began, again = _values(earlier.head[: (earlier.size + 1) // 2]), _values(later.head)
     is_apart = min(again) > max(began) or max(again) < min(began)
     return is_apart and may_be_trained(earlier, later)
@@ -94,10 +94,10 @@ def pieces(points: Sequence[Point]) -> list[Sequence[Point]]:
 
 
 class Outline:
-    """What one file gave of one tag, and what it means that its steps fall, if they do.
+    """Summarises what one file logged of one tag, to explain why its steps fall, if they do.
 
-    The script was resumed in the file (`is_in_turn`), or what it calls a step does not count
-    training (`is_stepless`), or else some points merely came late.
+    Either the script was resumed in the same file (`is_in_turn`), or its steps do not count
+    training (`is_stepless`), or some points merely came late.
     """
 
     def __init__(self, points: Sequence[Point]) -> None:
@@ -124,19 +124,19 @@ class Outline:
 
     @property
     def is_in_turn(self) -> bool:
-        """Whether each of its `pieces` takes over from those before."""
+        """Returns whether each of the log's `pieces` takes over from those before it."""
         before = self._before
         return self._was_in_turn and (before is None or _redoes(before, self._piece))
 
     @property
     def is_stepless(self) -> bool:
-        """Whether its steps fall far, again and again, as an episode's own steps do."""
+        """Returns whether the steps fall far and often, as the steps within episodes do."""
         far = [fall for fall in self._falls if 4 * fall > self._highest.step - self._lowest.step]
         return len(far) == _FAR_FALLS and not self.is_in_turn
 
     @property
     def extent(self) -> Extent:
-        """That of the curve which its points make."""
+        """Returns the extent of the curve that the log's points make."""
         if self.is_in_turn:
             return self._so_far()
         if self.is_stepless:

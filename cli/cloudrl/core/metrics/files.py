@@ -71,25 +71,25 @@ def rank_of(writer: str) -> int:
 
 
 def preferred(writers: Iterable[str]) -> list[str]:
-    """Keeps the writers of the first rank among these."""
+    """Keeps the writers whose format has the best rank among these."""
     ranks = {writer: rank_of(writer) for writer in writers}
     return [writer for writer, rank in ranks.items() if rank == min(ranks.values())]
 
 
 def writer_of(path: str) -> str:
-    """Gives one name to files that make one log: workers' monitors, or checkpoints' states."""
+    """Returns one name for files that make one log, such as the monitors of several workers."""
     return _NUMBERED_PART.sub("", path)
 
 
 @lru_cache(maxsize=4096)
 def family_of(writer: str) -> str:
-    """Gives one name to the files that a script may write in turn, as PPO_1 and PPO_2."""
+    """Returns one name for files that a script may write one after another, as PPO_1 and PPO_2."""
     name = format_of(writer)
     return name if name == WANDB else re.sub(r"\d+", "", f"{posixpath.dirname(writer)}/{name}")
 
 
 def naturally(path: str) -> list[str]:
-    """Sorts version 2 before version 10."""
+    """Returns a sort key that puts version 2 before version 10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
 
 

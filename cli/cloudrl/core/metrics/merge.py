@@ -1,4 +1,4 @@
-"""Joins the points of a run's files and attempts into its metrics. Pure."""
+"""Joins the points of a run's files and attempts into its metrics."""
 
 from __future__ import annotations
 

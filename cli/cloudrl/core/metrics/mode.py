@@ -1,4 +1,4 @@
-"""Which way is better for a metric, as far as its name says."""
+"""Infers from a metric's name whether higher or lower values are better."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _PREPOSITIONS = vocabulary("per to until at on vs with without under before afte
 
 
 def mode_of(name: str) -> Literal["min", "max"] | None:
-    """Goes by the head word: the last one that is no mere qualifier. None if that does not say."""
+    """Returns "min" or "max" by the name's last word that is not a qualifier, or else None."""
     if may_be_return(name):
         return "max"
     parts = [_subject(words_of(part)) for part in _SPELT_OUT_LOSS.sub("_loss_", name).split("/")]

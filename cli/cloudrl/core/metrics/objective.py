@@ -1,4 +1,4 @@
-"""A metric together with the direction in which it is better."""
+"""Pairs a metric with the direction in which it is better."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Mode = Literal["max", "min"]
 
 
 class Objective(NamedTuple):
-    """What runs or checkpoints are scored by, as far as the user has said."""
+    """Says what runs or checkpoints are scored by, as far as the user has chosen."""
 
     metric: str | None = None  # None is the return
     mode: Mode | None = None  # None leaves it to the metric's name
@@ -29,7 +29,7 @@ class Objective(NamedTuple):
         return bool(self.mode or mode_of(self.metric or "return"))
 
     def over(self, others: Iterable[Objective]) -> Objective:
-        """Takes what this does not give from the first of the others that does."""
+        """Fills in a missing metric or mode from the first of the others that has one."""
         others = list(others)
         metric = next((each.metric for each in (self, *others) if each.metric), None)
         return Objective(metric, self.mode).with_mode_from(others)

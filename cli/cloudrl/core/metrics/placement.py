@@ -1,7 +1,7 @@
-"""Puts the logs that follow one another in a run on one axis of steps. Pure.
+"""Puts the logs that follow one another in a run on one axis of steps.
 
-A log that counts its own steps does not say whether its script went on from a checkpoint, redid
-some steps or started over. So it has a likely place, an earliest and a latest.
+A log that counts its own steps does not say whether its script continued from a checkpoint,
+repeated some steps or started over. So it has a likely place, an earliest and a latest.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _SAME_LENGTH = 0.1
 
 
 class _Start(NamedTuple):
-    """The step from which a log went on. None stands for the end of the curve before it."""
+    """Holds the step from which a log continued. None means the end of the curve before it."""
 
     likely: int | None
     earliest: int = 0
@@ -98,7 +98,7 @@ def _start(so_far: Extent, before: Segment, log: Segment, origin: int, read_all:
 def _start_by_other_logs(
     before: Segment, log: Segment, origin: int, others: Iterable[Segment]
 ) -> _Start | None:
-    """Finds where an attempt began by the logs in it that have steps."""
+    """Infers where an attempt began from its other logs, which have real steps."""
     logs: dict[tuple[str, str], dict[int, list[Point]]] = {}
     for attempt, writer, points in others:
         if not isinstance(points[-1], Counted):
@@ -126,7 +126,7 @@ def _rows_match(*pairs: tuple[list[Point], Segment]) -> bool:
 
 
 def _by_steps(oldest: Extent, now: Extent, counted: int) -> list[_Start]:
-    """Reads the start off a log of steps, if those are the steps that the episodes add up to."""
+    """Infers the start from a log with real steps, if the episodes' lengths add up to those."""
     first, lag = now.first.step, oldest.first.step
     gap = max(lag, *(b.step - a.step for a, b in zip(now.head, now.head[1:])))
     if abs(now.last.step - (first - lag) - counted) > gap + _SAME_LENGTH * counted:

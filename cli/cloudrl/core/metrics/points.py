@@ -1,4 +1,4 @@
-"""A metric's points, and the keys that give their steps."""
+"""Defines a metric's points, and the names under which scripts log their steps."""
 
 from __future__ import annotations
 
@@ -44,19 +44,19 @@ class Point(NamedTuple):
 
 
 class Counted(Point):
-    """A point whose step was not logged, but counted from the top of its file."""
+    """Is a point whose step was not logged, so it was counted from the top of its file."""
 
     __slots__ = ()
 
 
 class Recounted(Counted):
-    """The first point of a script that began again in the same file, whose count goes on."""
+    """Marks the first counted point after the script began again in the same file."""
 
     __slots__ = ()
 
 
 class Segment(NamedTuple):
-    """Points of one tag that one file gave in one attempt."""
+    """Holds points of one tag that one file logged in one attempt."""
 
     attempt: int
     writer: str  # the file's name among the outputs; empty if it was not recorded

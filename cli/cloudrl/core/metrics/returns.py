@@ -1,4 +1,4 @@
-"""Which of a script's metrics is its return."""
+"""Guesses which of a script's metrics is its return."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from cloudrl.core.metrics.words import vocabulary, words_of
 
 
 class _Known(NamedTuple):
-    """A library's own name for its return."""
+    """Describes the name under which a library logs the return."""
 
     pattern: str
     beside: str = ""  # another name that it logs, where the first could be anybody's
@@ -72,7 +72,7 @@ _OTHER_QUANTITY = (
 
 
 class _Reading(NamedTuple):
-    """What a return's name says. The likelier of two sorts first."""
+    """Holds what a name says about being the return. The likelier of two sorts first."""
 
     has_owner: bool  # an unknown namespace or a number may make it one task's or agent's
     is_held_out: bool
@@ -103,7 +103,7 @@ def return_metric(names: Iterable[str], secondary: Collection[str] = ()) -> str 
 
 
 def may_be_return(name: str) -> bool:
-    """Returns whether the name is a candidate in any log."""
+    """Returns whether this name could be taken for the return in some log."""
     return bool(_read(name) or _known_as(name))
 
 
@@ -125,7 +125,7 @@ def _first_known(table: Iterable[_Known], among: list[str], logged: list[str]) -
 
 
 def _by_words(names: Iterable[str]) -> list[str]:
-    """In training, and again in evaluation, an episode's return displaces what may be a step's."""
+    """Picks names by their words. An episode's return rules out what may be a step's reward."""
     read = sorted((reading, name) for name in names if (reading := _read(name)))
     settled = {
         each.is_held_out for each, _ in read if each.wording == _OF_EPISODE and not each.has_owner
@@ -174,6 +174,6 @@ def _is_label(part: str) -> bool:
 
 
 def _names_a_quantity(part: str) -> bool:
-    """Of words run together only the last counts: `StepTime` is a time, and `TimePilot` a game."""
+    """Returns whether a namespace is a quantity, as `StepTime` is and `TimePilot` is not."""
     words = [*words_of(part.lower()), words_of(part)[-1]]
     return bool(_QUANTILE.fullmatch(part)) or not _OTHER_QUANTITY.isdisjoint(words)

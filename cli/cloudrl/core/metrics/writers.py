@@ -1,4 +1,4 @@
-"""Decides whether the files that log one tag are one metric or several. Pure."""
+"""Decides whether the files that log one tag are one metric or several."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def is_named(name: str, writer: str, tag: str) -> bool:
 
 
 def chains(spans: Mapping[str, Span]) -> list[list[str]]:
-    """Groups the writers that continue one another. Two over the same steps are never together."""
+    """Groups the writers that continue one another. Two that overlap are never grouped."""
     found: list[list[str]] = []
     for writer in sorted(spans, key=lambda writer: (spans[writer], writer)):
         first, last = spans[writer]
@@ -79,7 +79,7 @@ def named_chains(tag: str, spans: Mapping[str, Span]) -> dict[str, list[str]]:
 
 
 def resumptions(extents: Mapping[str, Extent]) -> dict[str, list[str]]:
-    """Groups the files of a run that was resumed, in the order of writing, under the last one."""
+    """Groups the files that a resumed run wrote one after another, under the last one's name."""
     found: dict[str, list[str]] = {}
     so_far: dict[str, Extent] = {}
     for writer in sorted(extents, key=naturally):
@@ -106,7 +106,7 @@ def _goes_on(earlier: Extent, later: Extent) -> bool:
 
 
 def _resumes(earlier: Extent, later: Extent, before: str, writer: str) -> bool:
-    """Tells a log that takes over from another from one that a second worker keeps beside it."""
+    """Returns whether the later log takes over, and is not a second worker's parallel log."""
     began, ended, again = earlier.first.time, earlier.last.time, later.first.time
     is_after = began < ended <= again
     # Files that were written in one burst may have been filled side by side.
@@ -129,7 +129,7 @@ def _version(writer: str) -> list[str]:
 
 
 def logs_of(tag: str, attempt: int, written: Mapping[str, list[Point]]) -> dict[str, list[Segment]]:
-    """Sorts one attempt's points of a tag, by writer, into its metrics and their logs in turn."""
+    """Splits one attempt's points of a tag into metrics, each with its logs in order."""
     outlines = {writer: Outline(written[writer]) for writer in preferred(written)}
     logs = {
         chain[0]: [

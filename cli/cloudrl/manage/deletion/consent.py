@@ -1,4 +1,4 @@
-"""How `rm` and `gc` get leave to delete."""
+"""Asks the user before `rm` or `gc` deletes anything."""
 
 import logging
 from collections.abc import Callable

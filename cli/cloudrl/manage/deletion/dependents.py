@@ -1,4 +1,4 @@
-"""Finds the unfinished runs that read another run's files where they lie, and have no copy."""
+"""Finds the unfinished runs that read another run's files in place, and have no copy of them."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def dependents(reader: StateReader, keys: Collection[str]) -> dict[str, list[RunView]]:
-    """Lists those that need the runs with these keys, by their `PROJECT/EXPERIMENT`."""
+    """Lists the unfinished runs that need the runs with these keys, by `PROJECT/EXPERIMENT`."""
     own, store = reader.records, reader.records.store
     home = own.backend.url(own.key())
     runs = f"{home}/runs/"

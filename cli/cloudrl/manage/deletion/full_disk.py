@@ -16,7 +16,7 @@ from cloudrl.core.store.layout import LOG, REMOVED, SOFTWARE, ExperimentStore
 
 
 def has_room_for(write: Callable[[], object]) -> bool:
-    """Makes the write. Returns False if the disk or the user's quota is full."""
+    """Tries the write, and returns False if the disk or the user's quota is full."""
     try:
         write()
     except OSError as error:
@@ -28,17 +28,17 @@ def has_room_for(write: Callable[[], object]) -> bool:
 
 @dataclass(frozen=True)
 class Flag:
-    """A file of which only the name counts.
+    """Is a marker file, of which only the name matters.
 
-    An empty one takes no block. If no inode is free either, a file that is about to be deleted
-    is renamed, which takes nothing.
+    An empty file needs no disk block. If no inode is free either, a file that is about to be
+    deleted is renamed instead.
     """
 
     path: Path
     borrowed: Path | None = None
 
     def withdraw(self) -> None:
-        """Deletes it, or gives a borrowed file its name back."""
+        """Deletes the flag, or gives a borrowed file its own name back."""
         with contextlib.suppress(FileNotFoundError):
             if self.borrowed:
                 self.path.rename(self.borrowed)
@@ -47,7 +47,7 @@ class Flag:
 
 
 def set_flag(path: Path, spare: list[Path]) -> Flag | None:
-    """Creates a flag if it can, taking the last of the `spare` files if it must."""
+    """Creates a flag, by renaming the last `spare` file if need be. Returns None if it cannot."""
     if has_room_for(path.touch):
         return Flag(path)
     if spare and has_room_for(partial(spare[-1].rename, path)):
@@ -89,7 +89,7 @@ def make_room(
 def _hide(
     records: ExperimentStore, key: str, plans: Sequence[str], files: Sequence[Entry]
 ) -> list[Flag] | None:
-    """Marks a run in all its plans, or in none."""
+    """Marks a run as removed in all its plans, or in none. Returns the flags, or None."""
     # The script's own files are never borrowed: a run that is resumed just now needs them.
     spare = [
         Path(records.backend.url(records.key(f"runs/{file.key}")))

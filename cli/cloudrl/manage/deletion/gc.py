@@ -142,7 +142,7 @@ def _announced(store: Store, archives: list[str]) -> Iterator[str]:
 
 
 def _withdraw(store: Store, announcement: str) -> None:
-    """Leaves a mark in the announcement's place, and in that of what earlier ones left."""
+    """Replaces the announcement with a `.done` mark, and deletes what earlier ones left."""
     earlier = [
         f"{FOLDER}/{each.key}"
         for each in store.backend.entries(FOLDER)

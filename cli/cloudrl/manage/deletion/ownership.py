@@ -43,7 +43,7 @@ def list_files(records: ExperimentStore) -> Listing:
 def written_by_cloudrl(
     records: ExperimentStore, listing: Listing, plans: Sequence[Plan]
 ) -> Listing:
-    """Keeps what the records account for. The folder of a run or of a plan counts whole."""
+    """Keeps the files that the records account for. A run's or a plan's folder counts whole."""
     marks = (STATE_KEY.fullmatch(e.key) for each in listing["state"].values() for e in each)
     keys = {mark[1] for mark in marks if mark and _RUN_KEY.fullmatch(mark[1])}
     keys |= RemovedRuns.read(records).keys | {run.key for plan in plans for run in plan.runs}
@@ -74,7 +74,7 @@ def written_by_cloudrl(
 
 
 def _policy_names(records: ExperimentStore, present: Collection[str], plans: Sequence[Plan]) -> str:
-    """Gives the pattern of a search's or rounds' records, which are written before any plan."""
+    """Returns the pattern of a search's or rounds' records, which are written before any plan."""
 
     def has(name: str, field: str) -> bool:
         return name in present and bool(
@@ -104,7 +104,7 @@ def linked_experiment(records: ExperimentStore) -> Path | None:
 
 
 def is_cloudrl_archive(store: Store, name: str) -> bool:
-    """Tells whether its index hashes to its name, or else its tar file is as cloudrl makes them."""
+    """Returns whether cloudrl wrote an archive, judging by its index or else by its tar file."""
     index = store.read_note(index_key(name), dict) or {}
     if Archive({k: v for k, v in index.items() if k not in FORMAT}, {}).id == name:
         return True

@@ -1,4 +1,4 @@
-"""What the plans of a whole store refer to. Whatever cannot be read here is an error."""
+"""Finds what the plans of a whole store refer to. Anything that cannot be read is an error."""
 
 import json
 import os

@@ -1,8 +1,8 @@
 """Removes runs, or a whole experiment.
 
-It retires their keys, marks them in their plans, deletes their files, and deletes last the plans
-that have no run left. So a run is whole for as long as it shows, and a removal that was killed
-still finds what is left of it.
+It records their keys, marks them in their plans, deletes their files, and lastly deletes the plans
+that have no run left. So a run is complete for as long as it is listed, and a removal that was
+killed can be finished later.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ _LONGEST_START = 3600  # seconds between a submission's lock and its plan
 
 
 class Remover:
-    """Works out what would go, and refuses what must not. Only `remove` changes the store."""
+    """Works out what `rm` would delete, and deletes it. Only `remove` changes the store."""
 
     def __init__(
         self, reader: StateReader, views: dict[str, RunView], markers: dict[str, Markers]
@@ -133,7 +133,7 @@ class Remover:
         return keys - self._current if only_archived else keys
 
     def _is_emptied(self, plan: Plan) -> bool:
-        """Tells whether nothing will be left that the plan is needed for."""
+        """Returns whether the plan has ended, and all of its runs are being removed."""
         needed = {run.key for run in self._still_in(plan)}
         needed |= self._leftovers.intersection(run.key for run in plan.runs)
         return needed <= self._keys and self._reader.has_ended(plan)
@@ -180,7 +180,7 @@ class Remover:
             raise Refused(f"This would remove {whose}. If you mean to, add {flags}.")
 
     def _check_policy(self) -> None:
-        """Refuses to take from a search or rounds the results that they decided by."""
+        """Refuses to remove some of the runs that a search or added seeds decided by."""
         for view in () if self._is_whole else self._views.values():
             settings, name = view.plan.settings, self._records.name
             if view.run.key in self._keys and (settings.is_search or settings.rounds):
@@ -191,7 +191,7 @@ class Remover:
                 )
 
     def _check_dependents(self) -> str:
-        """Refuses if live runs need these. Returns sentences on those that could not resume."""
+        """Refuses if live runs need these files. Returns a warning of any that cannot resume."""
         found = dependents(self._reader, self._keys)
         for other, views in found.items():
             if live := sum(view.held for view in views):
@@ -213,7 +213,7 @@ class Remover:
     # Removing
 
     def _record(self) -> None:
-        """Retires the keys and hides their runs, unless a plan has asked for one of them since."""
+        """Records the keys and hides their runs, unless a new plan has asked for one of them."""
         records, planned = self._records, {run.key for plan in self._plans for run in plan.runs}
         archives = {key: n for key, n in self._reader.archive_numbers.items() if key in planned}
         record = new_record_key(records)
@@ -264,7 +264,7 @@ class Remover:
 
     def _mark(self) -> None:
         emptied = {plan.id for plan in self._emptied}
-        for plan in self._plans:  # the latest last, so that no earlier one's word comes to count
+        for plan in self._plans:  # oldest first, or an older plan would show the run again
             keys = [run.key for run in self._still_in(plan) if run.key in self._keys]
             mark = partial(self._records.mark_removed, plan.id)
             self._reader.map(mark, [EVERY_RUN] if plan.id in emptied else keys)
@@ -302,7 +302,7 @@ class Remover:
                     folder.rmdir()
 
     def _is_debris(self, submission: str) -> bool:
-        """Tells whether a folder without a plan is an old one's, and not that of one to come."""
+        """Returns whether a folder without a plan is left over, and is not a new submission's."""
         entries = self._stored["submissions"][submission]
         ends = (f"/{REMOVED}{EVERY_RUN}", f"/cancel-{EVERY_RUN}", "/closed.json")
         return any(entry.key.endswith(ends) for entry in entries) or all(

@@ -1,4 +1,4 @@
-"""Reads the logs of one run that is to be imported. It only reads."""
+"""Reads the logs of one run that is to be imported."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ class ParsedLogs:
 
 
 class RunLogs:
-    """A run's folder, or the one file that is the whole run."""
+    """Reads the logs in a run's folder, or the one file that is the whole run."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.names: list[str] = []  # of the files that may hold metrics
@@ -54,7 +54,7 @@ class RunLogs:
         return digest.hexdigest()[:32]
 
     def read(self) -> ParsedLogs | None:
-        """Reads every point. None if there is none."""
+        """Parses every point, or returns None if there is none."""
         began, last_values, lines, times = time.time(), LastValues(None), [], []
         for writer, points in self._reader.read(self.names, final=True):
             # A row with no time of its own got that of this reading, which says nothing.

@@ -1,4 +1,4 @@
-"""What earlier imports read, so that no log is stored twice, even after it has moved."""
+"""Remembers what earlier imports read, so that no log is stored twice, even after it has moved."""
 
 import threading
 from collections.abc import Collection, Mapping

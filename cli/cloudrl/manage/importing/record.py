@@ -118,7 +118,7 @@ def _without_companions(
 
 
 def _place(path: Path, root: Path) -> str:
-    """Gives the id of a run that is first found here."""
+    """Returns the id that a run gets if it is first found at this path."""
     return run_id({"imported": os.path.relpath(path.resolve(), root)})
 
 
@@ -131,7 +131,7 @@ def _run(id_: str, values: dict[str, str]) -> Run:
 def _store(
     records: ExperimentStore, run: Run, attempt: int, path: Path, reading: ParsedLogs
 ) -> None:
-    """Records an attempt, and empties those before it, which it does not continue."""
+    """Stores an attempt, and empties the earlier attempts, since it replaces them."""
     files, note = RunFiles(records, run), f"[cloudrl] imported from {path.absolute()}\n"
     _write(files, attempt, {LOG: os.fsencode(note), METRICS: reading.metrics})
     records.write_report(run, attempt, reading.report)

@@ -1,1 +1,1 @@
-"""The live page: a watcher reads the store into scenes, and a server renders their parts."""
+"""Serves the live page: a watcher keeps a DashboardState current, and a server renders it."""

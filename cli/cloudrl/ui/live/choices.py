@@ -1,4 +1,4 @@
-"""What the reader has picked. It is the page's query string, so a link keeps it."""
+"""Parses what the user has picked on the page. It is in the query string, so a link keeps it."""
 
 import hashlib
 from typing import Annotated, Literal
@@ -29,5 +29,5 @@ class Choices(BaseModel):
 
 
 def code(text: str) -> str:
-    """Gives a short name for a text, which is safe in a URL and as an element's id."""
+    """Returns a short name for a text, which is safe in a URL and as an element's id."""
     return hashlib.blake2s(text.encode(errors="backslashreplace"), digest_size=6).hexdigest()

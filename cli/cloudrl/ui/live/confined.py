@@ -1,4 +1,4 @@
-"""Reading a folder store without following a script's links out of it."""
+"""Reads a folder store without following any link that a script made out of it."""
 
 import os
 import stat
@@ -40,6 +40,6 @@ class ConfinedFolder(FolderBackend):
 
 
 def confine(records: ExperimentStore) -> None:
-    """Has every later read of an experiment stay inside its store. A bucket has no links."""
+    """Makes every later read of an experiment stay inside its store. A bucket has no links."""
     if records.backend.local_path(""):
         records.backend = records.store.backend = ConfinedFolder(records.backend.url())

@@ -1,4 +1,4 @@
-"""How the watched experiments stood at one reading."""
+"""Holds everything that the live page shows, as of one reading of the store."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,7 +36,7 @@ class SearchProgress:
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """What the runs that have ended show."""
+    """Holds the report and the searches, which rest on the runs that have ended."""
 
     report: Report | None = None
     refusal: str | None = None  # why there is no report
@@ -44,7 +44,7 @@ class Results:
 
     @cached_property
     def scores(self) -> dict[tuple[str, str], float | None]:
-        """Each run's, by its experiment and id."""
+        """Returns each run's score, by its experiment and id."""
         runs = self.report.runs if self.report else []
         choosing = {
             (search.tuning.experiment, id_): score
@@ -55,7 +55,7 @@ class Results:
 
     @cached_property
     def unscored(self) -> dict[tuple[str, str], str]:
-        """Why each run that succeeded has no score."""
+        """Returns why each run that succeeded has no score."""
         runs = self.report.runs if self.report else []
         return {
             (run.experiment, run.status.id): run.left_out
@@ -66,6 +66,8 @@ class Results:
 
 @dataclass(frozen=True, eq=False)
 class DashboardState:
+    """Holds the watched runs and their results. Each update replaces it whole."""
+
     runs: dict[str, WatchedRun]
     settings: ReportSettings
     remaining: float | None = None  # seconds until the last run ends, estimated
@@ -79,7 +81,7 @@ class DashboardState:
 
     @cached_property
     def palette(self) -> dict[str, Style]:
-        """A configuration keeps its colour as later ones are added."""
+        """Returns each configuration's colour, which stays the same as others are added."""
         labels = dict.fromkeys(each.run.label for each in self.runs.values())
         return {label: Style.of(key) for key, label in enumerate(labels)}
 
@@ -89,13 +91,13 @@ class DashboardState:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """Their names. A run's points may be stored before the report that names them."""
+        """Returns the names of all metrics, even of runs whose report does not name them yet."""
         names = (name for e in self.runs.values() for name in e.status.metrics or e.points.tags)
         return sorted(set(names))
 
     @property
     def mode(self) -> str:
-        """Whether the main metric is better at its `max` or its `min`."""
+        """Returns `max` or `min`, whichever is better for the main metric."""
         report = self.results.report
         return report.mode if report else self.settings.objective.direction
 

@@ -1,4 +1,4 @@
-"""Turns a dashboard into the charts that the reader has asked for."""
+"""Builds the live page's charts, as the user has asked for them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ class Chart:
 
 
 class ChartBuilder:
-    """Keeps each run's thinned points, until that run has more."""
+    """Builds charts, and caches each run's downsampled points until that run has more."""
 
     def __init__(self) -> None:
         self._traces = WeakKeyDictionary[RunPoints, tuple[int, dict[object, Array]]]()
@@ -70,7 +70,7 @@ class ChartBuilder:
     def _groups(
         self, dashboard: DashboardState, choices: Choices, task: str
     ) -> dict[str, list[WatchedRun]]:
-        """Groups the runs that are shown, with those first whose main metric stands best."""
+        """Groups the shown runs by configuration. Of many groups, the best come first."""
         on_task = (each for each in dashboard.runs.values() if (each.run.task or "") == task)
         groups = group_by((e for e in on_task if e.points.version), lambda each: each.run.label)
         sign, whole = -1 if dashboard.mode == "max" else 1, Choices()
@@ -115,7 +115,7 @@ class ChartBuilder:
     def _traces_of(
         self, dashboard: DashboardState, choices: Choices, metric: str, runs: Iterable[WatchedRun]
     ) -> list[Array]:
-        """Gives each run's trace. It is empty if the run has no number there."""
+        """Returns each run's downsampled curve, which is empty if the run has no such values."""
         found = []
         for run in (run for run in runs if not run.points.damage):
             version, known = self._traces.get(run.points, (-1, {}))
@@ -143,7 +143,7 @@ def _tasks(dashboard: DashboardState, choices: Choices) -> Sequence[str]:
 
 
 def _traces(points: RunPoints, metric: str, choices: Choices) -> dict[str, Array]:
-    """Thins a metric's points, by x axis: for both at one reading, unless it is zoomed."""
+    """Downsamples a metric's points for each x axis, or only for the chosen one if it is zoomed."""
     series = points.curves(metric, timed=True)
     rows = series.get(metric, next(iter(series.values()), np.empty((0, 3)))).T
     axes = {"steps": None, "time": np.maximum.accumulate(rows[2])}

@@ -1,4 +1,4 @@
-"""What the page shows of a run's files: the end of its log, and its videos."""
+"""Reads what the page shows of a run's files: the end of its log, and its videos."""
 
 import os
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _TAIL_LINES = 300
 
 @dataclass
 class LogTail:
-    """The end of the log of a run's latest attempt. It fetches only what was added."""
+    """Keeps the end of the log of a run's latest attempt, and fetches only what was added."""
 
     source: object = None
     offset: int = 0
@@ -47,7 +47,7 @@ def video_type(name: str) -> str | None:
 
 
 def videos(run: WatchedRun) -> dict[str, StoredFile]:
-    """Finds the videos among a run's outputs, by name, in the order of the numbers in those."""
+    """Finds the videos among a run's outputs, and sorts them by the numbers in their names."""
     if home := run.files.backend.local_path(run.files.key("")):
         workspace = Workspace(home)
         workspace.adopt_leftovers()  # a run in progress still has its code there

@@ -1,4 +1,4 @@
-"""Renders the page's parts, and tells a browser of only those that it lacks."""
+"""Renders the live page in parts, and sends a browser only the parts that it lacks."""
 
 import threading
 from collections import Counter
@@ -58,7 +58,7 @@ class Parts:
     def changed(
         self, query: Mapping[str, str], have: Collection[str]
     ) -> dict[str, tuple[str, Lines]]:
-        """Gives the tag and lines of each part, by its name, unless the browser has that tag."""
+        """Returns the tag and lines of each part by its name, unless the browser has that tag."""
         state, choices = self._watcher.look(), Choices.model_validate(query)
         drawn = state, choices.model_dump(exclude={"sort", "filter", "rows", "run"})
         listed = state, choices.model_dump(include={"metric", "sort", "filter", "rows"})
@@ -81,7 +81,7 @@ class Parts:
         return {name: (each.tag, self._new_in(name, each, have)) for name, each in lacking}
 
     def _new_in(self, name: str, part: Part, have: Collection[str]) -> Lines:
-        """Spells out only the lines that are new, such as one curve's among fifty."""
+        """Replaces each line that the browser has already with that line's number."""
         earlier = self._earlier.get(name)
         known = earlier.lines if earlier and earlier.tag in have else []
         numbers = {line: number for number, line in enumerate(known)}
@@ -141,7 +141,7 @@ def _legend(dashboard: DashboardState) -> dict[str, object]:
 
 
 def _verdicts(dashboard: DashboardState) -> dict[str, object]:
-    """Gives the report's configurations the colours of their curves, whatever it calls them."""
+    """Returns the report, with the colours that its configurations have in the charts."""
     report = dashboard.results.report
     runs, styles = dashboard.runs.values(), dashboard.palette
     colours = {(e.run.experiment, e.status.id): styles[e.run.label] for e in runs}

@@ -54,7 +54,7 @@ class Server(ThreadingHTTPServer):
         return self._url(self.token)
 
     def one_time_url(self) -> str:
-        """Gives an address that leads to the page once, for a command line, which all can see."""
+        """Returns an address that works once, since anyone can read a browser's command line."""
         ticket = secrets.token_urlsafe(24)
         self.tickets[ticket] = time.monotonic() + _TICKET_LIFE
         return self._url(ticket)

@@ -1,4 +1,4 @@
-"""The table of runs: its columns, and the rows that the reader's filter and order leave."""
+"""Builds the live page's table of runs, filtered and sorted as the user has chosen."""
 
 import math
 import operator
@@ -95,7 +95,7 @@ def _cause(dashboard: DashboardState, watched: WatchedRun) -> str:
 
 
 def _fits(row: Row, word: str) -> bool:
-    """A word is a condition such as `seed=3` or `score>400`, or else a part of the row's text."""
+    """Returns whether a row meets a condition such as `score>400`, or else contains the word."""
     status = row.run.status
     if condition := _CONDITION.fullmatch(word):
         values = {name: cell.value for name, cell in row.cells.items()}

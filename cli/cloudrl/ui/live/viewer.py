@@ -1,4 +1,4 @@
-"""A live page that is being served."""
+"""Starts and stops the live page."""
 
 import contextvars
 import errno
@@ -70,5 +70,5 @@ class Viewer:
 
 
 def _in_background(work: Callable[[], object]) -> None:
-    """Starts a thread that knows the region, and does not keep Python from ending."""
+    """Starts a daemon thread that has this thread's context variables."""
     threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()

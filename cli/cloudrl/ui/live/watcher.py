@@ -1,4 +1,4 @@
-"""Keeps a dashboard up to date with the store, which it never changes."""
+"""Keeps the live page's state up to date with the store, which it never changes."""
 
 import logging
 import threading
@@ -33,7 +33,7 @@ _SHOW_EVERY = 1.5  # seconds, while much is being read
 
 
 class WatchedExperiment:
-    """One experiment that is watched."""
+    """Follows the runs and points of one experiment."""
 
     def __init__(self, reader: StateReader, spill: SpillFile) -> None:
         self.reader, self._spill = reader, spill
@@ -85,7 +85,7 @@ def _version(view: RunView) -> object:
 
 
 class Watcher:
-    """Its first dashboard has the runs' states. Points and results come with each `update`."""
+    """Reads the store again and again, and publishes each new state as `dashboard`."""
 
     def __init__(
         self, readers: Sequence[StateReader], settings: ReportSettings, from_file: Collection[str]
@@ -112,7 +112,7 @@ class Watcher:
         return watcher
 
     def look(self) -> DashboardState:
-        """Gives the latest dashboard. The store is read only while someone looks."""
+        """Returns the latest state, and asks for an update. The store is read only on request."""
         self._wanted.set()
         return self.dashboard
 
@@ -181,7 +181,7 @@ class Watcher:
         return DashboardState(runs, self._settings, remaining, results)
 
     def _fetch_points(self, dashboard: DashboardState) -> None:
-        """Fetches the new points, and shows the dashboard: on the way too, if that takes long."""
+        """Fetches the new points and publishes the state, also on the way if that takes long."""
         outdated = {experiment: experiment.outdated() for experiment in self._experiments}
         unread, due = sum(map(len, outdated.values())), time.monotonic() + _SHOW_EVERY / 3
         for experiment, views in outdated.items():

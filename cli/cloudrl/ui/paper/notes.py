@@ -1,4 +1,4 @@
-"""What a paper's table and figure both tell: which way is better, and where seeds are lost."""
+"""Words what a paper's table and figure both say: which way is better, and which seeds are lost."""
 
 from collections import Counter
 
@@ -8,14 +8,14 @@ NORMALISED_IQM = "Normalised IQM"
 
 
 def which_is_better(maximises: bool, is_normalised: bool) -> str:
-    """`is_normalised` says that normalised scores are shown too, of which more is always better."""
+    """Says which way is better. If normalised scores are shown too, higher is better for those."""
     if maximises:
         return "Higher is better."
     return "Lower is better; normalised, higher is." if is_normalised else "Lower is better."
 
 
 class SeedCounts:
-    """Also lists the configurations and tasks that have no group, as none of their runs scored."""
+    """Counts the scored and the lost seeds, even of configurations that have no score at all."""
 
     def __init__(self, report: Report) -> None:
         self._scored = Counter({(group.label, group.task): group.n for group in report.groups})

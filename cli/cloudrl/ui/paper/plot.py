@@ -148,7 +148,7 @@ def _panels(report: Report, seeds: SeedCounts) -> list[_Panel]:
 
 
 def _note(report: Report, panels: list[_Panel]) -> str:
-    """Says what the figure would be misread without."""
+    """Returns the note below the legend, without which the figure could be misread."""
     of_tasks = [panel for panel in panels if not panel.is_normalised]
     maximises = report.mode == "max" or not of_tasks
     sentences = [which_is_better(maximises, is_normalised=len(of_tasks) < len(panels))]
@@ -162,13 +162,13 @@ def _note(report: Report, panels: list[_Panel]) -> str:
 
 
 def _y_label(report: Report) -> str:
-    """Words a library's name for the training return as a paper would."""
+    """Returns the y axis's label, which for a library's training return is "Episodic return"."""
     is_return = not report.settings.metric and _TRAINING_RETURN.fullmatch(report.metric)
     return "Episodic return" if is_return else report.metric
 
 
 def _columns(count: int, width: float) -> int:
-    """Takes the fewest rows in which the panels fit, and fills them evenly."""
+    """Returns the number of columns that fills the fewest rows evenly."""
     most = max(1, int(width / _NARROWEST_PANEL))
     return math.ceil(count / math.ceil(count / most))
 

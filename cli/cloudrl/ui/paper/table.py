@@ -1,4 +1,4 @@
-"""A report's scores as a table for a paper, with a row for each task."""
+"""Writes a report's scores as a table for a paper, with a row for each task."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -96,7 +96,7 @@ def _winner_label(report: Report, comparison: Comparison) -> str | None:
 
 
 def _winners(results: list[Result], entrants: set[str], baseline: str | None) -> set[str]:
-    """Finds those that beat the baseline, or else every other, even one that has no score."""
+    """Finds the configurations that beat the baseline or, without one, every other entrant."""
     wins = {(winner, b if winner == a else a) for a, b, winner, _ in results if winner is not None}
 
     def rivals(label: str) -> set[str]:
@@ -110,7 +110,7 @@ def _spread(values: Sequence[float]) -> float:
 
 
 def _decimals(figures: dict[str, tuple[float, float]], results: list[Result]) -> int:
-    """Takes enough for a row, whose figures come by label and each with its spread.
+    """Returns how many decimals a row needs, given each label's figure and its spread.
 
     That is two or three digits of the largest, and one of each spread and of each winner's lead.
     """

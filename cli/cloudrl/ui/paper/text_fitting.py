@@ -20,7 +20,7 @@ _WORD = re.compile(r".{1,16}?(?:[ /_,-]+|(?<=[a-z])(?=[A-Z][a-z])|$)|.{16}")  # 
 
 
 class PaperFigure(Figure):
-    """A figure that is saved without Type 3 fonts, which journals refuse."""
+    """Saves a figure without Type 3 fonts, which journals refuse."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Formats the result of `cloudrl checkout` for the terminal."""
+"""Formats a checkout for the terminal."""
 
 import shlex
 from collections.abc import Iterator

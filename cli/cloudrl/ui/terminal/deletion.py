@@ -1,4 +1,4 @@
-"""What `rm` and `gc` say that they did."""
+"""Formats what `rm` and `gc` did for the terminal."""
 
 from collections.abc import Sequence
 

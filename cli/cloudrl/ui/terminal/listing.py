@@ -1,4 +1,4 @@
-"""Experiments as a terminal lists them, with totals by person and by project."""
+"""Formats the list of experiments for the terminal, with totals by person and by project."""
 
 import time
 from collections import Counter

@@ -19,7 +19,7 @@ from cloudrl.ui.terminal.status import MOST_ROWS, err, estimate_text, states_tex
 
 
 class ProgressDisplay:
-    """Shows progress: on a terminal a live table, and elsewhere a line for each change of state."""
+    """Shows a live table on a terminal, and otherwise a line for each change of state."""
 
     def __init__(self, columns: Sequence[str] = ()) -> None:
         self._columns = columns
@@ -34,7 +34,7 @@ class ProgressDisplay:
 
     @property
     def latest(self) -> list[Status]:
-        """The last status of each experiment that it was told of."""
+        """Returns the last status that it was given of each experiment."""
         return list(self._latest.values())
 
     def update(self, status: Status) -> None:

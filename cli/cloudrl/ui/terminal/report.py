@@ -1,4 +1,4 @@
-"""A report as a terminal shows it."""
+"""Formats a report for the terminal."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Runs as a terminal shows them. Users' text is never read as markup or as control codes."""
+"""Formats runs for the terminal. Users' text is never read as markup or as control codes."""
 
 import math
 from collections import Counter
@@ -56,9 +56,9 @@ def summary(states: Iterable[State]) -> Text:
 def runs_table(
     runs: Sequence[RunStatus], keys: Sequence[str], width: int, columns: Sequence[str] = ()
 ) -> Table:
-    """`keys` are the parameters to show. Short of room, the first metric is the last to go.
+    """Builds the table of runs, with the parameters `keys`, and drops columns to fit the width.
 
-    `columns` are metrics to show whatever the room, in place of those that it would choose.
+    `columns` are metrics to show whatever the width, in place of those that it would choose.
     """
     run_id = ("run", [Text(run.id[:SHORT_ID], "dim") for run in runs])
     params = [(key, [_parameter(run, key) for run in runs]) for key in keys]
@@ -99,7 +99,7 @@ def runs_table(
 def explanations(
     runs: Sequence[RunStatus], keys: Sequence[str], unlisted: Sequence[RunStatus] = ()
 ) -> Renderables:
-    """Why runs wait, stopped or failed. Runs with the same story share it.
+    """Explains why runs wait, stopped or failed. Runs with the same cause share an explanation.
 
     `unlisted` runs are counted, but not named.
     """
@@ -155,7 +155,7 @@ def _progress(run: RunStatus) -> str:
 
 
 def _width(columns: list[_Column], headers: bool) -> int:
-    """Without `headers`, long ones are taken to fold onto more lines."""
+    """Returns a table's width. Without `headers`, long headers are taken to wrap."""
     longest = math.inf if headers else _FOLDED_HEADER
     widths = (
         max([min(len(name), longest), *(c.cell_len for c in cells)]) for name, cells in columns
