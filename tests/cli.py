@@ -13,9 +13,11 @@ import psutil
 import pytest
 
 from tests.testbed.environment import closed_port
+from tests.testbed.fork_server import ForkServer
 from tests.testbed.waiting import wait_until
 
-_NOWHERE = f"http://127.0.0.1:{closed_port()}"
+# Or an image's name would be looked up on Docker Hub. Loopback is not proxied.
+_NO_WAY_OUT = dict.fromkeys(("https_proxy", "HTTPS_PROXY"), f"http://127.0.0.1:{closed_port()}")
 
 # Scripts get these, to tell the test what happened and to wait for its word.
 _PRELUDE = """\
@@ -42,9 +44,10 @@ def log(**row):
 
 
 class Study:
-    def __init__(self, root, board):
+    def __init__(self, root, board, fork_server=None):
         self.root = root
         self._board = board
+        self._fork_server = fork_server
         self._processes = []
 
     def write(self, name, text):
@@ -73,8 +76,7 @@ class Study:
         process = subprocess.Popen(
             [sys.executable, "-m", "cloudrl", *arguments],
             cwd=cwd or self.root,
-            # Or an image's name would be looked up on Docker Hub. Loopback is not proxied.
-            env=os.environ | dict.fromkeys(("https_proxy", "HTTPS_PROXY"), _NOWHERE),
+            env=os.environ | _NO_WAY_OUT,
             encoding="utf-8",
             start_new_session=True,
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -85,11 +87,15 @@ class Study:
 
     def finish(self, process, code=0):
         stdout, stderr = process.communicate()
-        assert process.returncode == code, f"exit code {process.returncode}\n{stdout}\n{stderr}"
-        return subprocess.CompletedProcess(process.args, code, stdout, stderr)
+        ended = subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+        return _checked(ended, code)
 
-    def run(self, *arguments, code=0, **options):
-        return self.finish(self.start(*arguments, **options), code)
+    def run(self, *arguments, code=0, cwd=None, **options):
+        """Runs a command to its end. Unlike `start`, it need not import cloudrl anew."""
+        may_fork, env = self._fork_server and not options, os.environ | _NO_WAY_OUT
+        if may_fork and (ended := self._fork_server.run(arguments, cwd or self.root, env)):
+            return _checked(ended, code)
+        return self.finish(self.start(*arguments, cwd=cwd, **options), code)
 
     def answer(self, reply, *arguments, code=0):
         """Runs it on a terminal, with a reply typed ahead. Returns what the terminal shows."""
@@ -118,6 +124,11 @@ class Study:
             process.wait()
 
 
+def _checked(ended, code):
+    assert ended.returncode == code, f"exit code {ended.returncode}\n{ended.stdout}\n{ended.stderr}"
+    return ended
+
+
 def outputs(run):
     """The files of a run in a folder store, with their text."""
     folder = Path(run["path"])
@@ -132,8 +143,14 @@ def is_alive(pid):
         return False
 
 
+@pytest.fixture(scope="session")
+def _fork_server():
+    with contextlib.closing(ForkServer()) as server:
+        yield server
+
+
 @pytest.fixture
-def study(tmp_path, monkeypatch):
+def study(tmp_path, monkeypatch, _fork_server):
     root, board, scratch = (tmp_path / name for name in ("study", "board", "scratch"))
     for folder in (root, board, scratch):
         folder.mkdir()
@@ -142,7 +159,7 @@ def study(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    study = Study(root, board)
+    study = Study(root, board, _fork_server)
     yield study
     study.close()
 
