@@ -45,8 +45,8 @@ def cancel(
     unplanned = {id_ for id_ in chosen if views[id_] is not planned.get(id_)}
     live = [views[id_] for id_ in chosen if views[id_].held or id_ in unplanned]
     owner, records = current_owner(reader.root), map(requests.record, [] if names else ended)
-    owners = {record.lanes[0].owner for record in records if record} - {None, owner}
-    if others := others_runs(live, owner) or (owners and f"the work of {listed(map(str, owners))}"):
+    owners = {record.lanes[0].owner or owner for record in records if record} - {owner}
+    if others := others_runs(live, owner) or (owners and f"the work of {listed(owners)}"):
         announce(f"This cancels {others} in '{reader.records.name}'.", confirm)
     unplanned = {id_ for id_ in unplanned if not views[id_].cancel_marked}
     # A request whose lease has expired is told too, since its process may only be asleep.
