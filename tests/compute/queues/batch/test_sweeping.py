@@ -16,7 +16,7 @@ def submit(study, batch, monkeypatch):
     def submit(project, queue="cpu", **keys):
         cloudrl.submit(project=project, queue=queue, secrets=["TOKEN"], **keys)
         job = batch.job(batch.job_ids(queue)[0])
-        return job["jobId"], json.loads(job["container"]["environment"][0]["value"])["id"]
+        return job["jobId"], json.loads(job["container"]["environment"][0]["value"])["plan"]
 
     return submit
 
