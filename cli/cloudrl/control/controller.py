@@ -89,6 +89,7 @@ class Controller:
                         self._read()
                     self._report(own_runs(self._views, self._result.summary))
         finally:
+            self._is_current &= not dispatcher.is_needed  # whose runs are about to be stopped
             dispatcher.close()
 
     def finish(self, error: BaseException | None = None) -> None:
