@@ -7,7 +7,7 @@ import pytest
 from cloudrl.core.metrics.mode import mode_of
 from cloudrl.core.metrics.points import Point
 from cloudrl.core.metrics.returns import is_episode_return, return_candidates, return_metric
-from cloudrl.runner.checkpoints.curve import CurveBuilder, Doubt
+from cloudrl.runner.checkpoints.curve import CurveBuilder, Unscorable
 
 
 def names(text):
@@ -186,5 +186,5 @@ def test_checkpoints_are_scored_only_by_a_lone_candidate():
     assert checkpoint_curve(f"{VERL} critic/rewards/mean").metric == "critic/rewards/mean"
     assert checkpoint_curve("return reward response_length").metric == "reward"
     assert checkpoint_curve("timing_s/reward critic/score/mean") is None
-    with pytest.raises(Doubt, match="train/episode_return or eval/reward could be the return"):
+    with pytest.raises(Unscorable, match="train/episode_return or eval/reward could be the return"):
         checkpoint_curve("eval/reward train/episode_return")

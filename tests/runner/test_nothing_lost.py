@@ -296,8 +296,8 @@ def test_a_kill_between_the_last_deletion_and_the_report_changes_no_score(study,
         Path("done").touch()
     """)
     fault = """
-        import os, cloudrl.runner.attempt as module
-        module.Attempt._warn_of_secrets = lambda self: os.kill(os.getpid(), 9)
+        import os, cloudrl.runner.secrets as module
+        module.Secrets.mask_outputs = lambda *_: os.kill(os.getpid(), 9)
     """
     site = study.write("../site/sitecustomize.py", fault).parent
     with pytest.MonkeyPatch.context() as patch:

@@ -38,7 +38,6 @@ if any("cloudrl.runner.worker" in word for word in sys.orig_argv):
                         time.sleep(0.02)
             return super().wait(0.05 if pause >= 60 else 0)  # for the script to write more
 
-    timers._YOUNG = 0  # the clock of the thread that starts them stands still
     timers.time = types.SimpleNamespace(monotonic=now)
     timers.threading = types.SimpleNamespace(**{{**vars(threading), "Event": Stopping}})
 """

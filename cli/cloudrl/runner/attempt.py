@@ -1,4 +1,4 @@
-"""One claimed attempt at a run: prepare its folder, watch its command, store what it made."""
+"""Executes one claimed attempt: prepares its folder, watches its command and stores its files."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from cloudrl.core.store.layout import LOG
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.core.store.metrics import stored_segments
 from cloudrl.core.store.root import Damaged
-from cloudrl.runner import earlier
+from cloudrl.runner import earlier_attempts
 from cloudrl.runner.job import Job
 from cloudrl.runner.monitor import gpu_usage, usage
 from cloudrl.runner.monitor.backoff import Backoff
@@ -29,11 +29,10 @@ from cloudrl.runner.monitor.observers import Observers
 from cloudrl.runner.monitor.schedule import Tasks, scheduled
 from cloudrl.runner.monitor.step_rate import StepRate
 from cloudrl.runner.monitor.stop import may_be_crashing
-from cloudrl.runner.monitor.timers import Timers
 from cloudrl.runner.outputs.container import Container
 from cloudrl.runner.outputs.full_disk import complains_of_room, has_room, is_full
-from cloudrl.runner.outputs.storage import storage_for
-from cloudrl.runner.process import processes, wandb
+from cloudrl.runner.outputs.storage import FolderStorage, storage_for
+from cloudrl.runner.process import processes
 from cloudrl.runner.process.command import Command
 from cloudrl.runner.process.display import virtual_display
 from cloudrl.runner.process.environment import arguments, environment
@@ -43,36 +42,42 @@ from cloudrl.runner.process.software import SoftwareRecorder
 from cloudrl.runner.salvage import no_room
 from cloudrl.runner.shutdown import Interrupted
 
+_MONITOR_AFTER = 0.05  # seconds; a command that ends sooner needs no monitoring threads
+
 
 class Attempt:
-    def __init__(self, job: Job, run: Run, number: int, spent: float = 0) -> None:
-        """`spent` is the part of the timeout that earlier attempts have used."""
+    def __init__(
+        self, job: Job, run: Run, number: int, storage: FolderStorage, log: Log, spent: float
+    ) -> None:
         self._job = job
         self._spent = spent
         self._run = run
         self._number = number
         self._settings = job.plan.settings
         self._secrets = job.secrets
-        self._storage = storage_for(job.records, run, number, self._secrets)
-        self._storage.begin()
-        self._workspace = self._storage.workspace
-        self._log = Log(self._storage.attempt_folder / LOG, self._secrets)
-        self._observers = Observers(
-            self._settings, run, self._storage, self._secrets, self._log.note
-        )
-        self._software = SoftwareRecorder(
-            RunFiles(job.records, run), number, self._storage.attempt_folder, self._workspace.home
-        )
+        self._storage = storage
+        self._workspace = storage.workspace
+        self._log = log
+        self._observers = Observers(self._settings, run, storage, job.secrets, log.note)
+        self._files = files = RunFiles(job.records, run)
+        self._software = SoftwareRecorder(files, number, storage.attempt_folder)
         self._gpus = gpu_usage.GpuMeter(self._settings, job.environment.owns_gpus, self._log.note)
         self._meter = usage.Meter(self._gpus)
         self._step_rate = StepRate()
         self._backoff = Backoff()
         self._container: Container | None = None
         self._cancelled: str | None = None
-        # Outside a container of its own, the count would be of other runs too.
-        self._earlier_kills = math.inf if job.project else processes.out_of_memory_kills()
+        self._earlier_kills = math.inf  # for want of memory, as counted before the command
         self._torn: set[str] = set()
         self._began = time.monotonic()
+
+    @classmethod
+    def open(cls, job: Job, run: Run, number: int, spent: float) -> Attempt:
+        """Makes the attempt's folder and log. Earlier attempts have `spent` part of the timeout."""
+        storage = storage_for(job.records, run, number, job.secrets)
+        storage.begin()
+        log = Log.open(storage.attempt_folder / LOG, job.secrets)
+        return cls(job, run, number, storage, log, spent)
 
     def execute(self, may_retry: bool) -> AttemptReport:
         """Runs the command, and returns once the outputs and the report are stored."""
@@ -103,7 +108,9 @@ class Attempt:
             with self._job.shutdown.interruptible():
                 self._storage.prepare(self._job, self._log.note)
                 self._observers.continue_from(self._number - 1, *self._job.retry(self._history))
-                if self._observers.stop.met and self._job.retry(self._was_crashing):
+                if self._observers.stop.met and self._job.retry(
+                    lambda: earlier_attempts.was_crashing(self._files, self._number - 1)
+                ):
                     self._observers.stop.forget()
             if self._observers.stop.met:  # by an attempt whose runner did not live to see it
                 self._observers.read(final=True)
@@ -117,7 +124,8 @@ class Attempt:
             return replace(report, full_disk=is_full(error))
         return self._supervise(command)
 
-    def _supervise(self, command: Command) -> AttemptReport:
+    def _monitored(self) -> contextlib.AbstractContextManager[None]:
+        """Repeats the monitoring tasks on threads of their own, until the context ends."""
         tasks = Tasks(
             read_metrics=self._read_metrics,
             has_a_metric_file_changed=self._observers.has_a_file_changed,
@@ -129,9 +137,17 @@ class Attempt:
             gpus=self._gpus,
         )
         context = (self._backoff, self._settings, self._run, self._storage, self._log.note)
-        with scheduled(tasks, *context) as timers:
+        return scheduled(tasks, *context)
+
+    def _supervise(self, command: Command) -> AttemptReport:
+        with contextlib.ExitStack() as monitoring:
             try:
-                state, reason = self._watch(command, timers)
+                is_monitored = False
+                while not (ending := self._watch(command)):
+                    if not is_monitored and self._seconds() >= _MONITOR_AFTER:
+                        is_monitored = True
+                        monitoring.enter_context(self._monitored())
+                state, reason = ending
                 if state == "timed_out":
                     self._log_stacks(command)
                 is_crashing = may_be_crashing(self._log.last_lines())
@@ -141,11 +157,12 @@ class Attempt:
                     state, reason = self._why_shut_down()
             finally:
                 command.end(self._settings.grace)
-                timers.stop()
+                monitoring.close()
                 self._meter.finish()
                 self._log.flush()
         lost = self._rescue_outputs() or self._lost_to_full_disk()
         self._torn = command.torn_files
+        self._workspace.note_command_ended()
         self._observers.read(final=True, finished=command.returncode == 0, torn=self._torn)
         self._tell_where_outputs_are()
         self._record_software()
@@ -175,8 +192,7 @@ class Attempt:
         folder = self._workspace.folder if self._settings.code else root or Path.cwd()
         for name, text in self._run.files.items():
             (folder / name).write_text(filled(text), "utf-8")
-        for_wandb = self._job.retry(lambda: wandb.variables(self._job, self._run, self._number))
-        env = environment(self._run, self._number, self._settings, self._workspace, root, for_wandb)
+        env = environment(self._job, self._run, self._number, self._workspace, root)
         env.update(self._software.variables)
         server = None
         if self._settings.virtual_display:
@@ -185,45 +201,46 @@ class Attempt:
             argv = with_project_programs(argv, root)
         argv = with_pipefail(argv, folder)
         if self._settings.image and not root:
-            self._container = Container(self._workspace, self._settings)
+            self._container = Container.survey(self._workspace, self._settings)
             if "HOME" in env:
                 env["HOME"] = self._container.lasting_home(env["HOME"])
         shutdown, on_exit = self._job.shutdown, self._meter.see_exit
         if shutdown.is_due():  # preparing may have taken long
             raise Interrupted
+        if not root:  # outside a container of its own, the count would be of other runs too
+            self._earlier_kills = processes.out_of_memory_kills()
         self._began = time.monotonic()
         self._meter.begin()
         self._backoff.wake()
-        return Command(argv, str(folder), env, self._see_output, shutdown, server, on_exit)
+        return Command.start(argv, str(folder), env, self._see_output, shutdown, server, on_exit)
 
     def _see_output(self, data: bytes) -> None:
         self._backoff.wake()
         self._log.write(data)
 
-    def _watch(self, command: Command, timers: Timers) -> tuple[State, str | None]:
+    def _watch(self, command: Command) -> tuple[State, str | None] | None:
+        """Waits a moment. Returns the attempt's state and reason if it must end now."""
         timeout, stop = self._settings.timeout, self._observers.stop
-        while True:
-            command.wait()
-            if command.returncode is None:
-                timers.start()
-            else:
-                self._job.shutdown.await_own_signal()
-            stop.see_time(self._seconds())
-            if self._log.error and self._settings.metrics_pattern:
-                return "failed", f"its log could not be written: {self._log.error}"
-            # Before the exit code: a script that is told to stop may well exit with 0.
-            if self._job.shutdown.reason:
-                return self._why_shut_down()
-            if command.returncode == 0 or stop.met:
-                return "succeeded", None
-            if self._cancelled:
-                return "cancelled", self._cancelled
-            if command.returncode is not None:
-                return "failed", self._why_failed(command.returncode)
-            if self._observers.pruner.reason:
-                return "pruned", self._observers.pruner.reason
-            if timeout is not None and self._spent + self._seconds() >= timeout:
-                return "timed_out", f"still running after its timeout of {timeout:g} s"
+        command.wait()
+        if command.returncode is not None:
+            self._job.shutdown.await_own_signal()
+        stop.see_time(self._seconds())
+        if self._log.error and self._settings.metrics_pattern:
+            return "failed", f"its log could not be written: {self._log.error}"
+        # Before the exit code: a script that is told to stop may well exit with 0.
+        if self._job.shutdown.reason:
+            return self._why_shut_down()
+        if command.returncode == 0 or stop.met:
+            return "succeeded", None
+        if self._cancelled:
+            return "cancelled", self._cancelled
+        if command.returncode is not None:
+            return "failed", self._why_failed(command.returncode)
+        if self._observers.pruner.reason:
+            return "pruned", self._observers.pruner.reason
+        if timeout is not None and self._spent + self._seconds() >= timeout:
+            return "timed_out", f"still running after its timeout of {timeout:g} s"
+        return None
 
     def _log_stacks(self, command: Command) -> None:
         def announce(pid: int) -> None:
@@ -245,7 +262,7 @@ class Attempt:
         return f"killed by signal {-returncode} ({signal.strsignal(-returncode)})"
 
     def _why_shut_down(self) -> tuple[State, str | None]:
-        """Tells a cancel from a dying host by its marker, since both come as a signal."""
+        """Returns the state after a signal: cancelled if a marker exists, or else interrupted."""
         try:
             cancelled = self._cancelled or self._job.cancel_reason(self._run)
         except CloudrlError as error:
@@ -268,13 +285,10 @@ class Attempt:
         return self._storage.sync()
 
     def _history(self) -> tuple[AttemptReport | None, list[Segment], list[bytes]]:
-        """Reads the last report and, where they are needed, the earlier points and saves."""
-        records, before = self._job.records, self._number - 1
-        report, files = (
-            earlier.last_report(records, self._run, before),
-            RunFiles(records, self._run),
-        )
-        saves = earlier.saves(files, before) if self._settings.checkpoints else []
+        """Returns the last report and, if they are needed, earlier attempts' points and saves."""
+        files, before = self._files, self._number - 1
+        report = earlier_attempts.last_report(self._job.records, self._run, before)
+        saves = earlier_attempts.saves(files, before) if self._settings.checkpoints else []
         segments = stored_segments(files, before)
         try:
             if self._settings.checkpoints or report is None or report.exit_code is None:
@@ -284,11 +298,8 @@ class Attempt:
             self._log.note(str(error))
         return report, [], saves
 
-    def _was_crashing(self) -> bool:
-        return earlier.was_crashing(RunFiles(self._job.records, self._run), self._number - 1)
-
     def _rescue_outputs(self) -> str | None:
-        """Returns why the run must fail, if some of what it wrote cannot be kept."""
+        """Keeps what it wrote elsewhere in its container. Returns the error, if that fails."""
         try:
             if self._container:
                 self._container.rescue()

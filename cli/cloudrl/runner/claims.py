@@ -1,4 +1,4 @@
-"""Takes a run through its attempts, unless it is another job's to execute."""
+"""Claims and executes a run's attempts, unless another job has claimed the run."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cloudrl.runner.salvage import salvage
 
 
 def execute(job: Job, run: Run) -> AttemptReport | None:
-    """Executes a run's attempts. Returns the last report that this call made or stored."""
+    """Executes a run, with its retries. Returns its last report, or None if it did nothing."""
     records, where = job.records, job.environment
     if run.after:  # that attempt may have succeeded, and only failed to store its outputs
         job.retry(partial(salvage, records, run, run.after, job.secrets))
@@ -26,7 +26,7 @@ def execute(job: Job, run: Run) -> AttemptReport | None:
         mark: Mark | None
         if job.retry(partial(records.claim, run, number, claim)):
             may_retry = failures < job.plan.settings.retries
-            report = Attempt(job, run, number, spent).execute(may_retry)
+            report = Attempt.open(job, run, number, spent).execute(may_retry)
             mark = "retrying" if report.retrying else None
         else:
             mark = job.retry(partial(_left_by_earlier_try, job, run, number))
@@ -40,14 +40,14 @@ def execute(job: Job, run: Run) -> AttemptReport | None:
 
 
 def _seconds_of(job: Job, run: Run, number: int) -> float:
-    """Returns how long an interrupted attempt ran, as far as its runner lived to say."""
+    """Returns how long an interrupted attempt ran, according to its last report."""
     records = job.records
     report = records.report(run, number, "interrupted") or records.report(run, number, "running")
     return report.seconds if report else 0
 
 
 def _left_by_earlier_try(job: Job, run: Run, number: int) -> Mark | None:
-    """Returns how an attempt ended, if it is this very job's: no other is known to have ended."""
+    """Returns how an earlier try of this job ended the attempt, or None if another job has it."""
     owner, where = job.records.claimant(run, number), job.environment
     if owner is None or owner.job != where.name or owner.job_try >= where.job_try:
         return None

@@ -1,4 +1,4 @@
-"""Speaks for a runner that died, from the process that started it."""
+"""Records the failure of a run whose runner died. The runner's parent process calls it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from cloudrl.runner.secrets import Secrets
 def record_death(
     records: ExperimentStore, run: Run, job: str, reason: str, secrets: Secrets
 ) -> State | None:
-    """Ends the attempt that the job had under way, with all that it left. None if it had none."""
+    """Fails the attempt that a dead runner was executing, and stores the files that it left.
+
+    Returns the run's state, or None if the job had no attempt under way.
+    """
     attempt, claim = records.latest_claim(run)
     if claim is None or claim.job != job:
         return None
@@ -52,7 +55,10 @@ def record_death(
 def record_death_before_claim(
     records: ExperimentStore, run: Run, submission: str, reason: str
 ) -> State | None:
-    """Fails the attempt that a killed runner was about to claim. None if another has it."""
+    """Fails the attempt that a killed runner was about to claim.
+
+    Returns the run's state, or None if another submission has the run.
+    """
     attempt, claim = records.latest_claim(run)
     if claim and claim.submission != submission:
         return None

@@ -1,7 +1,8 @@
-"""A job as one runner has opened it: its store, its plan, and what all of its runs share."""
+"""Opens a job in one runner: its store, its plan, and what all of its runs share."""
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -38,7 +39,7 @@ class Job:
     @classmethod
     def open(cls, environment: JobEnvironment, shutdown: Shutdown) -> Job:
         """Reads the plan, and makes this process ready to supervise runs."""
-        project = FollowedFolder(environment.root) if environment.root else None
+        project = FollowedFolder.open(environment.root) if environment.root else None
         records = _retry(environment.open_store, shutdown)
         plan = _retry(partial(records.plan, environment.plan), shutdown)
         if plan is None:
@@ -53,6 +54,11 @@ class Job:
 
     def close(self) -> None:
         self.code.close()
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """The runner's own variables, as they are when its first run starts."""
+        return dict(os.environ)
 
     @cached_property
     def secrets(self) -> Secrets:

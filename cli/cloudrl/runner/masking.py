@@ -25,7 +25,7 @@ _MOST_NEIGHBOURS = 1000
 
 
 class MaskedReader:
-    """Reads on from where an open file stands, with its secrets masked."""
+    """Reads an open file from its current position, and masks the secrets in it."""
 
     def __init__(self, stream: IO[bytes], secrets: Redactor) -> None:
         self._stream = stream
@@ -45,12 +45,12 @@ class MaskedReader:
 
 
 def splits_a_secret(stream: IO[bytes], offset: int, secrets: Redactor) -> bool:
-    """Tells whether an upload that ended at `offset` had only the start of one, unmasked."""
+    """Tells whether an upload that ended at `offset` cut a secret in two, leaving it unmasked."""
     return any(at < offset for at, _ in _edits(stream.fileno(), offset, offset + 1, secrets))
 
 
 def mask_file(path: Path, secrets: Redactor, undo: bool = False) -> bool:
-    """Masks a text file where it lies, or undoes that. Returns whether it changed."""
+    """Masks the secrets in a text file in place, or undoes that. Returns whether it changed."""
     status = path.lstat()
     if not stat.S_ISREG(status.st_mode):
         return False
@@ -73,7 +73,7 @@ def mask_file(path: Path, secrets: Redactor, undo: bool = False) -> bool:
 def _edits(
     file: int, start: int, end: int, secrets: Redactor, undo: bool = False
 ) -> Iterator[tuple[int, bytes]]:
-    """Yields what to write where, for each secret that lies at least partly in a range."""
+    """Yields the offset and replacement of each secret that overlaps a range of the file."""
     if b"\0" in os.pread(file, _HEAD, 0):
         return
     margin = secrets.longest + CONTEXT
@@ -87,6 +87,7 @@ def _edits(
 
 
 def _has_checksum(path: Path) -> bool:
+    """Tells whether a small file nearby holds this file's checksum, which masking would break."""
     digests, crc = [hashlib.new(name) for name in ("md5", "sha1", "sha256", "sha512")], 0
     with path.open("rb") as stream:
         while chunk := stream.read(_CHUNK):

@@ -1,4 +1,4 @@
-"""The runners of one job, a process each: a runner takes all its descendants for its run's."""
+"""Forks a runner for each run of a pack, since a runner counts all its descendants as its run's."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cloudrl.runner.process import processes
 
 
 def fork_each(tasks: list[Callable[[], int]]) -> Iterator[tuple[int, int]]:
-    """Yields each task's position and exit code as it ends. A negative code is a signal."""
+    """Forks each task, and yields its position and exit code (negative for a signal) at its end."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # until there is a handler
     children = {_fork(task): position for position, task in enumerate(tasks)}
 

@@ -1,4 +1,4 @@
-"""How a runner learns that it must stop."""
+"""Tells a runner that it must stop, after a signal or the death of its parent."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ OWN_SIGNAL = signal.SIGUSR1
 
 
 class Interrupted(BaseException):
-    """A signal that came inside `Shutdown.interruptible()`."""
+    """A signal arrived inside `Shutdown.interruptible()`."""
 
 
 @dataclass
 class Shutdown:
-    """A request to stop: in good order after a signal, and at once if the `lifeline` pipe ends."""
+    """Listens for a signal, which allows a grace period, or the end of the `lifeline` pipe."""
 
     signal_means: str  # the reason that a run's report gives after a signal
     wakeups: int  # a pipe that gets a byte for each signal
@@ -50,16 +50,16 @@ class Shutdown:
         return time.monotonic() >= self._deadline
 
     def listen_for_own_signal(self) -> None:
-        """Also heeds the signal that cloudrl sends to this process and to no other."""
+        """Also handles OWN_SIGNAL, which cloudrl sends to the runner and never to its command."""
         signal.signal(OWN_SIGNAL, self._on_signal)
 
     def is_due(self) -> bool:
-        """Tells whether there is a reason to stop. Only a wait would else notice the lifeline."""
+        """Tells whether the runner must stop, after checking the lifeline."""
         self.wait(0)
         return bool(self.reason)
 
     def wait(self, seconds: float, pipe: int | None = None) -> bool:
-        """Sleeps until a signal, a child's exit or the deadline. True if `pipe` can be read."""
+        """Sleeps until a signal, a child's exit or the timeout. Returns whether `pipe` has data."""
         watched = [fd for fd in (self.wakeups, self.lifeline, pipe) if fd is not None]
         ready, _, _ = select.select(watched, [], [], seconds)
         if self.wakeups in ready:

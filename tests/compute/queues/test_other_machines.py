@@ -11,7 +11,7 @@ import pytest
 
 import cloudrl
 from cloudrl.compute.queues import holder
-from cloudrl.compute.queues.holder import locked, read_lock
+from cloudrl.compute.queues.holder import Holder, is_holder_alive, locked
 from cloudrl.control import cancel
 from tests.cli import is_alive
 from tests.testbed.waiting import wait_until
@@ -35,29 +35,27 @@ ELSEWHERE = {"host": "login2", "boot": "another", "birth": None, "on_own_disk": 
     ],
 )
 def test_a_free_lock_means_death_only_here(tmp_path, monkeypatch, facts, is_our_disk, expected):
-    with locked(tmp_path / "lock"):
-        ours = read_lock(tmp_path / "lock", "").holder
+    with locked(tmp_path / "lock") as file:
+        ours = Holder.of(file)
     dead = replace(ours, **{"birth": None, "on_own_disk": False} | facts)
     (tmp_path / "lock").write_text(json.dumps(vars(dead)))
     monkeypatch.setattr(holder, "_on_own_disk", lambda file: is_our_disk)
 
-    assert read_lock(tmp_path / "lock", "").is_alive is expected
+    assert is_holder_alive(tmp_path / "lock", "") is expected
 
 
 def test_a_process_that_can_be_seen_lives_whatever_its_lock_says(tmp_path):
     with locked(tmp_path / "lock"):
         pass
-    assert read_lock(tmp_path / "lock", "").is_alive
+    assert is_holder_alive(tmp_path / "lock", "")
 
 
-@pytest.mark.parametrize(("text", "expected"), [("", False), ("7@login2 a1-2\n", None)])
-def test_an_earlier_versions_file_is_judged_by_its_host(tmp_path, monkeypatch, text, expected):
-    (tmp_path / "lock").write_text(text)
+@pytest.mark.parametrize(("host", "expected"), [(socket.gethostname(), False), ("login2", None)])
+def test_an_empty_file_is_judged_by_its_plans_host(tmp_path, monkeypatch, host, expected):
+    (tmp_path / "lock").touch()
     monkeypatch.setattr(holder, "_on_own_disk", lambda file: False)
 
-    lock = read_lock(tmp_path / "lock", socket.gethostname())
-
-    assert (lock.is_alive, lock.words) == (expected, text.split()[1:])
+    assert is_holder_alive(tmp_path / "lock", host) is expected
 
 
 def test_another_machines_runs_are_left_alone_until_they_are_cancelled(study, monkeypatch, caplog):
@@ -69,11 +67,11 @@ def test_another_machines_runs_are_left_alone_until_they_are_cancelled(study, mo
     command.kill()
     wait_until(lambda: not is_alive(runner) and command.poll())
     store = study.root / ".cloudrl"
-    locks = [*store.glob("*/*/submissions/*/lock"), *store.glob("_driving/train/*")]
+    locks = list(store.glob("*/*/submissions/*/lock"))
     for path in locks:
         first, _, rest = path.read_text().partition("\n")
         path.write_text(f"{json.dumps(json.loads(first) | ELSEWHERE, separators=',:')}\n{rest}")
-    wait_until(lambda: all(read_lock(path, "").is_alive is None for path in locks))
+    wait_until(lambda: all(is_holder_alive(path, "") is None for path in locks))
 
     assert [run.state for run in cloudrl.status().runs] == ["running"]
     assert "`cloudrl cancel train` frees them" in caplog.text

@@ -146,7 +146,7 @@ def test_what_would_vanish_with_a_container_is_brought_in(attempt, tmp_path, mon
     image = tmp_path / "image"
     write(image / "app/old.py")
     monkeypatch.chdir(image / "app")
-    container = Container(workspace, Settings(), image)
+    container = Container.survey(workspace, Settings(), image)
     monkeypatch.setattr(container, "_began", os.stat("old.py").st_ctime + 1e-6)
     while not Path("model").exists() or os.stat("model").st_ctime <= os.stat("old.py").st_ctime:
         write("model")
@@ -167,7 +167,7 @@ def test_what_it_wrote_by_an_absolute_path_is_kept_and_not_scored(attempt, tmp_p
     write(top / "data/old")
     (top / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(top / "tmp"))
-    container = Container(workspace, Settings(code="hash"), top)
+    container = Container.survey(workspace, Settings(code="hash"), top)
     home = container.lasting_home(str(top / "tmp"))
     old = os.stat(top / "data/old").st_ctime
     monkeypatch.setattr(container, "_began", old + 1e-6)

@@ -24,7 +24,7 @@ def turns(every, rest, wakes=(), answers=()):
         return answer
 
     backoff = Backoff(lambda: now)
-    turn = backoff.thinned(task, lambda: rest)
+    turn = backoff.throttled(task, lambda: rest)
     for now in range(1, 601):
         if now in wakes:
             backoff.wake()

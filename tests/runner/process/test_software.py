@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import cloudrl
-from cloudrl.runner.process.software import _main, _Sighting
+from cloudrl.runner.process.software import _Interpreter, _main
 from tests.runner.process.test_environments import make_venv
 from tests.testbed.git import commit, git
 
@@ -36,9 +36,9 @@ def recorded(study, name="train", run="seed=1", **where):
     ],
 )
 def test_of_several_interpreters_the_one_that_trains_counts(spans):
-    sightings = [_Sighting(*span, "3", program, "") for program, span in spans.items()]
+    interpreters = [_Interpreter(*span, "3", program, "") for program, span in spans.items()]
 
-    assert _main(sightings, "/run/").program.endswith("main")
+    assert _main(interpreters, "/run/").program.endswith("main")
 
 
 @pytest.mark.slow
@@ -68,7 +68,7 @@ def test_names_and_versions_are_read_from_every_kind_of_install(study, tmp_path)
     ]
     (attempt,) = study.root.glob(".cloudrl/*/*/runs/*/1")
     assert "token" not in (attempt / "software.json").read_text()
-    assert not (attempt / "sightings").exists()
+    assert not (attempt / "interpreters").exists()
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The contract of a queue: what it says of itself, and what it does."""
+"""Defines the contract of a queue: what it says of itself, and what it does."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ DEFAULT_TIMEOUT = 16 * 3600  # on a remote queue, where nobody would notice a ru
 
 @dataclass(frozen=True)
 class Capabilities:
-    """All that code outside `queues` may know of a kind of queue."""
+    """The facts about a kind of queue that code outside `queues` may rely on."""
 
     remote: bool  # its jobs outlive the command that starts them
     environment: Literal["submitter", "image", "node"]  # whose programs a run uses
@@ -46,7 +46,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Poll:
-    """The state of a plan's jobs. A run with no entry is held until they have all ended."""
+    """The state of a plan's jobs. A run with no entry counts as held until every job has ended."""
 
     ended: bool
     jobs: dict[str, JobState] = field(default_factory=dict)  # by run key
@@ -54,7 +54,7 @@ class Poll:
 
 @dataclass(frozen=True)
 class Registry:
-    """Where a remote queue's hosts pull images from, and which they can run."""
+    """The repository from which a remote queue's hosts pull images, and which images they run."""
 
     repository: str | None = None
     architecture: str | None = None
@@ -63,13 +63,13 @@ class Registry:
 
 
 class Handle:
-    """This process's part in a plan that it started. Jobs that a scheduler has taken need none."""
+    """The work that a started plan still needs from this process. By default it needs none."""
 
     def __init__(self, started: set[str]) -> None:
         self.started = started  # the ids of the runs that it has set going
 
     def wait(self, seconds: float) -> bool:
-        """Waits at most this long. True once nothing depends on this process any more."""
+        """Waits at most this long. Returns True once nothing depends on this process any more."""
         return True
 
     def close(self) -> None:
@@ -101,19 +101,19 @@ class Queue(ABC):
     def find(
         cls, description: dict[str, Any], experiment: Experiment, root: Path, region: RegionChoice
     ) -> "Queue":
-        """Opens the queue that an experiment names, adding to the description that all share."""
+        """Opens the queue that an experiment names, and adds its own options to `description`."""
         return cls(description | cls.Options.of(experiment).model_dump(mode="json"), root)
 
     def resolve(self, settings: Settings) -> Settings:
-        """Fills in this queue's defaults, and refuses settings that it cannot run."""
+        """Returns the settings with this queue's defaults. Raises Refused if it cannot run them."""
         return settings
 
     def layout(self, settings: Settings, count: int) -> Layout:
-        """Divides this many runs among jobs. Refuses jobs that would be taken and never start."""
+        """Divides this many runs among jobs. Raises Refused if those jobs would never start."""
         return Layout.job_each(count)
 
     def capacity(self, settings: Settings) -> int | None:
-        """Counts the runs that go at once, if that is known."""
+        """Returns how many runs can go at once, or None if that is not known."""
         return None
 
     def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
@@ -122,18 +122,23 @@ class Queue(ABC):
 
     @abstractmethod
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
-        """Starts a stored plan's jobs, and returns without waiting for them.
+        """Starts a stored plan's jobs, and returns their handle without waiting for them.
 
-        It takes further plans with the same settings while it works. `lock` is the descriptor
-        that shows the submitter to be alive; it stays open until the handle is done.
+        It may be called again, for further plans with the same settings. `lock` is the descriptor
+        that shows the submitter to be alive, and stays open until the handle is done. Raises
+        CloudrlError if the jobs cannot be submitted.
         """
 
     @abstractmethod
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
-        """Tells the state of the jobs of `runs`, which have no outcome yet. Changes nothing."""
+        """Returns the state of the jobs of `runs`, which have no outcome yet. It changes nothing.
+
+        Raises CloudrlError if the scheduler cannot be asked, unless `UnreachableJobs` answers for
+        it.
+        """
 
     def cancel(self, records: ExperimentStore, plan: Plan, runs: list[Run] | None) -> None:
-        """Ends the jobs of these runs, or of all. Runners obey the markers, which are written."""
+        """Ends the jobs of these runs, or of all runs. Their cancel markers are already stored."""
         return
 
     def release(self, plan: Plan) -> None:
@@ -141,7 +146,7 @@ class Queue(ABC):
         return
 
     def release_stored(self, records: ExperimentStore, plan: Plan) -> None:
-        """Like `release`, for what its jobs needed in the store."""
+        """Removes what an ended plan's jobs needed in the store. It may be called again."""
         return
 
     def sweep(self, records: ExperimentStore) -> None:
@@ -149,10 +154,10 @@ class Queue(ABC):
         return
 
     def job_log(self, job: JobState) -> Iterator[str]:
-        """Yields what a job printed itself, for when its runner never started."""
+        """Yields the lines of a job's own output, for a runner that never started."""
         return iter(())
 
     def diagnose(self, settings: Settings) -> str:
-        """Checks for `doctor` that runs could start, and says what it found."""
+        """Checks for `doctor` that runs could start. Returns what it found, or raises Refused."""
         self.layout(settings, settings.pack or 1)
         return "a run fits"

@@ -1,4 +1,4 @@
-"""What a worker needs in order to become a runner: the bundle, and the bootstrap to fetch it."""
+"""Builds what a worker needs to become a runner: the zipped runner, and the command to fetch it."""
 
 import hashlib
 import io

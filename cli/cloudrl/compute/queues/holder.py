@@ -1,4 +1,4 @@
-"""Who holds a file's lock, and whether it still lives.
+"""Records which process holds a file's lock, and tells whether that process is alive.
 
 A lock that is held proves life anywhere. One that is free proves nothing about another machine,
 since GPFS, BeeGFS and Lustre may keep each node's locks to itself.
@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from cloudrl.core.records import decode, encode
 from cloudrl.core.store.paths import is_locked
@@ -39,19 +39,19 @@ class Holder:
 
     @classmethod
     def of(cls, file: IO[Any]) -> "Holder":
-        """Describes this process."""
+        """Describes this process as the holder of a file."""
         pid = os.getpid()
         return cls(socket.gethostname(), pid, _birth(pid), _boot(), time.time(), _on_own_disk(file))
 
     def is_alive(self, file: IO[Any]) -> bool | None:
-        """Judges by the file that it locked. None if that cannot be known from here."""
+        """Tells whether the holder of this file is alive, or None if this machine cannot know."""
         # Even on one machine, a second mount of a folder may have locks of its own.
         if is_locked(file) or (self.birth and self.birth == _birth(self.pid)):
             return True
         return False if self._was_here(file) else None
 
     def _was_here(self, file: IO[Any]) -> bool:
-        """Tells whether it ran on this machine, in any container and under any name."""
+        """Tells whether the holder ran on this machine, in any container and under any name."""
         if (self.boot and self.boot == _boot()) or (self.on_own_disk and _on_own_disk(file)):
             return True
         # Another kernel of this name is this machine only if it came before this one.
@@ -59,23 +59,16 @@ class Holder:
         return self.host == socket.gethostname() and not is_twin
 
 
-class Lock(NamedTuple):
-    holder: Holder
-    is_alive: bool | None  # None if that cannot be known from here
-    words: list[str]  # what else the holder wrote
-
-
 @contextlib.contextmanager
-def locked(path: Path, *words: str) -> Iterator[IO[str]]:
-    """Makes a locked file that names this process, and gives it to add to."""
+def locked(path: Path) -> Iterator[IO[str]]:
+    """Makes a file that describes this process, and holds its lock."""
 
     def begin(name: str) -> IO[str]:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as on_failure:
-            file = on_failure.enter_context(open(name, "a"))  # a cancel may add to it too
-            file.truncate(0)
+            file = on_failure.enter_context(open(name, "w"))
             fcntl.flock(file, fcntl.LOCK_EX)
-            print(encode(Holder.of(file)).decode(), *words, sep="\n", file=file, flush=True)
+            print(encode(Holder.of(file)).decode(), file=file, flush=True)
             on_failure.pop_all()
         return file
 
@@ -83,15 +76,12 @@ def locked(path: Path, *words: str) -> Iterator[IO[str]]:
         yield file
 
 
-def read_lock(path: Path, host: str) -> Lock:
-    """Reads such a file. `host` stands in for the holder of one that names none."""
+def is_holder_alive(path: Path, host: str) -> bool | None:
+    """Tells whether the maker of a `locked` file lives. It is on `host` if the file names none."""
 
-    def read(name: str) -> Lock:
+    def read(name: str) -> bool | None:
         with io.BufferedReader(Rereader(name)) as file:
-            holder = _holder_in(file.read().decode(errors="replace"), host)
-            is_alive = holder.is_alive(file)
-            file.seek(0)  # it may have written its last words meanwhile
-            return Lock(holder, is_alive, file.read().decode(errors="replace").split()[1:])
+            return _holder_in(file.read().decode(errors="replace"), host).is_alive(file)
 
     return retried(read, path)
 
@@ -99,10 +89,8 @@ def read_lock(path: Path, host: str) -> Lock:
 def _holder_in(text: str, host: str) -> Holder:
     try:
         return decode(Holder, json.loads(text.partition("\n")[0]))
-    except (ValueError, TypeError, AttributeError):  # earlier versions wrote PID@HOST, or nothing
-        named = re.match(r"(\d+)@(\S+)", text)
-        host, pid = (named[2], int(named[1])) if named else (host, 0)
-        return Holder(host, pid, on_own_disk=True)  # so that our own view of the disk decides
+    except (ValueError, TypeError, AttributeError):  # it was killed before it wrote anything
+        return Holder(host, on_own_disk=True)  # so that our own view of the disk decides
 
 
 def _proc(name: str) -> str:
@@ -124,7 +112,7 @@ def _boot_time() -> float:
 
 
 def _birth(pid: int) -> str | None:
-    """Gives the clock tick at which a live process began."""
+    """Returns the clock tick at which a process started, or None if it is gone."""
     fields = _proc(f"{pid}/stat").rpartition(")")[2].split()
     return fields[19] if fields and fields[0] != "Z" else None
 

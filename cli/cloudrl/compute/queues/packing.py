@@ -1,4 +1,4 @@
-"""Several runs in one job, since Batch and Slurm give out only whole CPUs and GPUs."""
+"""Packs several runs into one job, since Batch and Slurm give out only whole CPUs and GPUs."""
 
 import math
 from dataclasses import replace
@@ -23,7 +23,7 @@ class Needs(NamedTuple):
 
 
 def pack_size(settings: Settings) -> int:
-    """Counts a job's runs: as asked, or else as many as share a GPU or, with no GPU, a CPU."""
+    """Returns the runs in a job: as many as were asked for, or as share one GPU or CPU."""
     return settings.pack or max(1, times_into(1, settings.gpus or settings.cpus or 1))
 
 
@@ -43,7 +43,7 @@ def packs(settings: Settings, count: int) -> list[list[int]]:
 
 
 def needs(settings: Settings, count: int) -> Needs:
-    """Sizes the fullest job among `count` runs, since one definition serves them all."""
+    """Returns the resources of the fullest job of `count` runs, as one definition serves all."""
     runs = min(pack_size(settings), count)
     return Needs(
         vcpus=math.ceil(round(runs * (settings.cpus or 1), 6)),

@@ -1,4 +1,4 @@
-"""Whether a plan's submitter still lives. It locks a file, and removes that when it leaves."""
+"""Tells whether a plan's submitter is alive, by a file that it locks and removes when it exits."""
 
 import contextlib
 import logging
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
-from cloudrl.compute.queues.holder import locked, read_lock
+from cloudrl.compute.queues.holder import is_holder_alive, locked
 from cloudrl.core.records import Plan
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.paths import scratch_folder
@@ -21,14 +21,14 @@ _told: ContextVar[frozenset[tuple[str, str]]] = ContextVar("told")
 
 
 def lock_outside_store(records: ExperimentStore, submission: str) -> str | None:
-    """Picks a path on the submitter's machine for the lock of a bucket, which cannot hold one."""
+    """Returns a local path for a plan's lock if the store is a bucket, or else None."""
     in_folder = records.backend.local_path("")
     return None if in_folder else str(scratch_folder() / f"{submission}.lock")
 
 
 @contextlib.contextmanager
 def present(records: ExperimentStore, plan: Plan) -> Iterator[int]:
-    """Holds the lock. A child that inherits the descriptor holds it too."""
+    """Holds a plan's lock, and yields its descriptor. A child that inherits that holds it too."""
     with locked(_lock_path(records, plan)) as lock:
         _ours.add(plan.id)
         try:
@@ -40,11 +40,11 @@ def present(records: ExperimentStore, plan: Plan) -> Iterator[int]:
 
 
 def is_present(records: ExperimentStore, plan: Plan) -> bool | None:
-    """Tells whether a plan's submitter is alive. None if that cannot be known from here."""
+    """Tells whether a plan's submitter is alive. Returns None if this machine cannot know."""
     if plan.id in _ours:
         return True
     try:
-        return read_lock(_lock_path(records, plan), plan.host).is_alive
+        return is_holder_alive(_lock_path(records, plan), plan.host)
     except FileNotFoundError:
         return False if plan.lock is None or plan.host == socket.gethostname() else None
     except PermissionError:
@@ -60,7 +60,7 @@ def has_left(records: ExperimentStore, plan: Plan) -> bool:
 
 
 def warn_of_unknown(experiment: str, host: str) -> None:
-    """Says, once in a command, that what another machine holds is left alone."""
+    """Warns, once in a command, that runs are held by a submitter on another machine."""
     told = _told.get(frozenset())
     if (experiment, host) not in told:
         _told.set(told | {(experiment, host)})

@@ -1,4 +1,4 @@
-"""The kinds of queue: cloudrl's own, and those that other packages add by an entry point."""
+"""Finds the kinds of queue: cloudrl's own, and those that other packages add by an entry point."""
 
 import logging
 import pkgutil
@@ -30,7 +30,7 @@ CATCH_ALL = "batch"  # the kind of any queue whose name is no kind's
 
 @cache
 def kinds() -> dict[str, type[Queue]]:
-    """Loads every kind of queue. One that another package offers and is broken is left out."""
+    """Loads every kind of queue, and leaves out another package's broken one with a warning."""
     from importlib.metadata import entry_points  # slow, and reading a store seldom needs it
 
     found = {kind: pkgutil.resolve_name(path) for kind, path in _BUILT_IN.items()}

@@ -1,4 +1,4 @@
-"""Carries secrets to a job in two parts, neither of which tells anything alone.
+"""Carries secrets to a job in two parts, neither of which reveals anything alone.
 
 Slurm and Ray may keep all that a job was submitted with, and others may read the store. So the
 job has a random key, and the store has the secrets encrypted with it until the jobs have ended.
@@ -33,7 +33,7 @@ def sealed_key(records: ExperimentStore, submission: str) -> str:
 def seal(
     records: ExperimentStore, submission: str, variables: Mapping[str, str], is_private: bool = True
 ) -> str:
-    """Stores the variables encrypted. Returns the key."""
+    """Stores the variables encrypted with a new key, and returns that key."""
     key, place = os.urandom(32).hex(), sealed_key(records, submission)
     records.backend.write(place, _ciphered(json.dumps(variables).encode(), key))
     if is_private:  # the job runs as the same user, from a folder
@@ -69,6 +69,6 @@ def unsealed(environment: JobEnvironment) -> dict[str, str]:
 
 
 def _ciphered(data: bytes, key: str) -> bytes:
-    """Encrypts or decrypts. Workers have no cipher, but SHAKE makes a pad of a key used once."""
+    """Encrypts or decrypts with a SHAKE pad, since workers have no cipher. Use a key only once."""
     pad = hashlib.shake_256(key.encode()).digest(len(data))
     return bytes(byte ^ pad[place] for place, byte in enumerate(data))

@@ -1,4 +1,4 @@
-"""The values of secrets, which are looked up on the submitter's machine and never stored."""
+"""Looks up the values of secrets on the submitter's machine. They are never stored."""
 
 import logging
 import netrc
@@ -20,6 +20,7 @@ _WANDB_HOSTS = ["api.forge.coreweave.com", "api.wandb.ai"]  # since wandb 0.31, 
 
 
 def secret_values(settings: Settings) -> dict[str, str]:
+    """Returns the value of each secret that the runs need. Raises Refused if one is not set."""
     values = available_secrets(settings) | typed_values(settings.typed_secrets)
     for name in settings.secrets:
         if name not in values:
@@ -29,7 +30,7 @@ def secret_values(settings: Settings) -> dict[str, str]:
 
 
 def available_secrets(settings: Settings) -> dict[str, str]:
-    """Gives the values of those declared secrets that are set here."""
+    """Returns the values of those declared secrets that are set on this machine."""
     values = {
         name: wandb_key(settings) if name == WANDB_KEY else os.environ.get(name)
         for name in settings.secrets
@@ -39,7 +40,7 @@ def available_secrets(settings: Settings) -> dict[str, str]:
 
 
 def typed_values(variables: Sequence[str]) -> dict[str, str]:
-    """Gives the values of references, by their variables, or says what to set."""
+    """Returns the values of secrets that were stored by reference, or raises Refused."""
     values = TypedSecrets(variables).values
     if missing := [variable for variable in variables if variable not in values]:
         raise Refused(

@@ -1,4 +1,4 @@
-"""The answer for jobs that cannot be seen. They may live, so only a cancel frees their runs."""
+"""Answers polls for jobs that cannot be reached. They may live, so only a cancel frees them."""
 
 import logging
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 class UnreachableJobs:
-    """Gives runs this `reason`, and warns once. `if_gone` begins the sentence with the way out."""
+    """Shows such runs with `reason`, and warns once. `if_gone` begins the warning's advice."""
 
     def __init__(self, reason: str, if_gone: str) -> None:
         self._unknown, self._if_gone = JobState("running", reason), if_gone
@@ -25,7 +25,7 @@ class UnreachableJobs:
         why: Exception,
         known: Mapping[str, JobState] = {},
     ) -> Poll:
-        """`known` holds the states that the store gives of some of the jobs."""
+        """Returns each run as running, unless it is cancelled or `known` has its state."""
         cancelled = records.submissions()[plan.id].cancelled
         states = {
             run.key: known.get(run.key)

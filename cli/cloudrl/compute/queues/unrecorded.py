@@ -1,4 +1,4 @@
-"""Records the outcome of an attempt that ended on a full disk, from the command line's side."""
+"""Records the outcome of an attempt that ended on a full disk, once there is room again."""
 
 from cloudrl.compute.queues.secrets import secret_values
 from cloudrl.core.records import Plan, Run

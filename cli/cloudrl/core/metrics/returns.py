@@ -85,7 +85,12 @@ def return_candidates(names: Iterable[str], secondary: Collection[str] = ()) -> 
 
     A name in `secondary` is taken only if no other will do. The order of `names` has no effect.
     """
-    names = sorted(set(names))
+    return list(_candidates(frozenset(names), frozenset(secondary)))
+
+
+@lru_cache(maxsize=256)  # the runs of an experiment mostly log the same names
+def _candidates(logged: frozenset[str], secondary: frozenset[str]) -> list[str]:
+    names = sorted(logged)
     for group in ([name for name in names if name not in secondary], names):
         found = (
             _first_known(_KNOWN, group, names)

@@ -23,7 +23,12 @@ LEVELS = WORKING.count("/")
 class RunFolder:
     def __init__(self, home: Path) -> None:
         self._stored, self._working = home / FILES, home / WORKING
-        self._levels = [(self._working.parents[n], f"{ABOVE}/" * (n + 1)) for n in range(LEVELS)]
+        self.is_bare_above = False  # the folders above it are known to hold nothing else
+
+    @cached_property
+    def _levels(self) -> list[tuple[Path, str]]:
+        parents = zip(range(1, LEVELS + 1), self._working.parents)
+        return [(folder, f"{ABOVE}/" * height) for height, folder in parents]
 
     @cached_property
     def is_working(self) -> bool:
@@ -58,7 +63,8 @@ class RunFolder:
     def begin_work(self) -> None:
         """Moves the folder, if it exists yet, to its deeper place, and leaves a link."""
         if not self.is_working:
-            self._working.parent.mkdir(parents=True, exist_ok=True)
+            for folder, _ in reversed(self._levels):  # from the top, so that no call fails
+                folder.mkdir(parents=True, exist_ok=True)
             remove(self._working)  # the link, or what a copy of the store has made of it
             with contextlib.suppress(FileNotFoundError):
                 os.rename(self._stored, self._working)
@@ -66,13 +72,20 @@ class RunFolder:
         with contextlib.suppress(FileExistsError):
             self._stored.symlink_to(WORKING)
 
+    def look_above(self) -> None:
+        """Spares later walks the folders above, if they are bare. No command may be at work."""
+        folders = [folder for folder, _ in self.levels()]
+        with contextlib.suppress(OSError):  # the command may have deleted them
+            pairs = zip(folders, [self._working, *folders])
+            self.is_bare_above = all(os.listdir(each) == [inner.name] for each, inner in pairs)
+
     def end_work(self) -> None:
         """Moves the folder back, and deletes what is left above it."""
         if not self.is_working:
             return
         self._working.mkdir(parents=True, exist_ok=True)  # the command may have deleted it
         below = self._working
-        for folder, _ in self.levels():
+        for folder, _ in () if self.is_bare_above else self.levels():
             for name in set(os.listdir(folder)) - {below.name}:
                 remove(folder / name)
             below = folder

@@ -143,6 +143,10 @@ class Workspace:
             else:  # that runner did not list the inputs' files
                 self._opaque = receipt["inputs"]
 
+    def note_command_ended(self) -> None:
+        """Learns that nothing more is written here, which makes later walks shorter."""
+        self._place.look_above()
+
     def outputs(self, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
         """Yields the stored name of each output that `wanted` accepts."""
         return (name for name, is_output in self._everything(wanted) if is_output)
@@ -318,7 +322,7 @@ class Workspace:
 
     def _above(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
         below = self.folder
-        for folder, prefix in self._place.levels():
+        for folder, prefix in () if self._place.is_bare_above else self._place.levels():
             yield from self._walk(
                 [e for e in _entries(folder) if e.name != below.name], prefix, wanted
             )

@@ -1,4 +1,4 @@
-"""Collects the points that score checkpoints, and says when they make no single curve."""
+"""Collects the points that score checkpoints into one curve."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _READ_TOGETHER = 0.1  # seconds; a row with no time of its own has that of its r
 _FILE_CLOCK_LAG = 0.01  # seconds
 
 
-class Doubt(Exception):
-    """The reason why the points cannot score checkpoints, and what would settle it."""
+class Unscorable(Exception):
+    """The points cannot score checkpoints. The message says why, and which setting would help."""
 
 
 class Sample(NamedTuple):
@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
 
 class Curve:
-    """One metric in step order. A position on it is a count of points."""
+    """One metric's points in step order. A position on the curve is a count of points."""
 
     def __init__(self, metric: str, samples: list[Sample], is_whole: bool) -> None:
         self.metric = metric
@@ -76,7 +76,7 @@ class Curve:
 
 
 class CurveBuilder:
-    """The points of the rule's metric, or of whatever may be the return, by metric and file."""
+    """Collects the points of the rule's metric, or of any that may be the return, by file."""
 
     def __init__(self, metric: str | None) -> None:
         self._metric = metric
@@ -89,7 +89,7 @@ class CurveBuilder:
         return {writer for _, writer in self._wanted}
 
     def add(self, writer: str, points: Iterable[Point], began: float = math.inf) -> None:
-        """`began` is when the reading that brought these points did, if that is known."""
+        """Adds a file's points. `began` is when the reading that found them started, if known."""
         reading = (None, math.inf) if "tfevents" in writer else (self._reading, began)
         for metric, step, value, time in points:
             key = (metric, writer)
@@ -105,17 +105,17 @@ class CurveBuilder:
         self._reading += 1
 
     def _return(self) -> str | None:
-        """Guesses the return as a report does. Raises Doubt if several names could be it."""
+        """Guesses the return as a report does. Raises Unscorable if several names could be it."""
         names = {name for name, _ in self._wanted}
         primary = {name for name, writer in self._wanted if rank_of(writer) <= PRIMARY}
         found = return_candidates(names, names - primary)
         if len(found) > 1:
             either = " or ".join(found[:_MOST_NAMED] + ["another"] * (len(found) > _MOST_NAMED))
-            raise Doubt(f"{either} could be the return. Set `checkpoints.metric` to one")
+            raise Unscorable(f"{either} could be the return. Set `checkpoints.metric` to one")
         return found[0] if found else None
 
     def curve(self) -> Curve | None:
-        """Builds the curve, once there is a point. Raises Doubt if there is more than one."""
+        """Returns the curve, or None before any point. Raises Unscorable if there are several."""
         found = {key: list(samples) for key, samples in self._wanted.items() if samples}
         if not found:
             return None
@@ -127,7 +127,7 @@ class CurveBuilder:
         files = {key: each for key, each in files.items() if key[1] in writers}
         for (name, writer), samples in files.items():
             if any(b.step < a.step and b.step <= a.step / 2 for a, b in zip(samples, samples[1:])):
-                raise Doubt(
+                raise Unscorable(
                     f"the steps of {name} start over in {os.path.basename(writer)}. Set "
                     "`checkpoints.metric` to a metric that follows one training"
                 )
@@ -138,7 +138,7 @@ class CurveBuilder:
             if format_of(one[1]) != format_of(other[1]) and _counts_rows(files[one], files[other]):
                 del files[one]
             elif _disagree(files[one], files[other]):
-                raise Doubt(
+                raise Unscorable(
                     f"{_qualified(*one)} and {_qualified(*other)} are logged by two files over the "
                     "same steps. Set `checkpoints.metric` to one, named by its folder"
                 )

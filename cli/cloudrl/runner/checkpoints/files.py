@@ -1,7 +1,7 @@
-"""Follows the outputs that the checkpoints' glob matches, and journals each save.
+"""Finds the outputs that the checkpoints' glob matches, and records each save in a journal.
 
-A checkpoint's points begin where those of the one before it end. So a later attempt needs to
-know of the deleted ones too, however this one ends.
+A checkpoint's points begin where those of the one before it end. So a later attempt needs to know
+of the deleted checkpoints too, however this attempt ends.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class SavedFiles:
         self._link_targets: set[str] = set()
 
     def continue_from(self, journal: Iterable[bytes], attempt: int) -> dict[int, list[Saved]]:
-        """Begins an attempt. Returns the saves of each earlier one that came as far as this."""
+        """Begins an attempt. Returns the saves in the journal, by the attempt that made them."""
         saves: dict[int, list[Saved]] = {0: []}
         for entry in map(json.loads, journal):
             if "attempt" in entry:
@@ -53,7 +53,7 @@ class SavedFiles:
         return saves
 
     def scan(self) -> bool:
-        """Finds the outputs that match, or folders of them. Returns whether any has changed."""
+        """Finds the files and folders that match the glob. Returns whether any has changed."""
         matches = {path for path in self._workspace.glob(self._glob) if not path.startswith(ROOT)}
         matches = {path for path in matches if self._secrets.redact_in_text(path) == path}
         times: dict[str, float] = {}
@@ -83,12 +83,12 @@ class SavedFiles:
         return has_changed
 
     def holding(self, files: Collection[str], paths: Iterable[str]) -> list[str]:
-        """Picks the paths that are, or hold, one of the files, which are given by real paths."""
+        """Returns those of `paths` that are or contain one of `files`, which are real paths."""
         tops = {path: self._real(path) + "/" for path in paths} if files else {}
         return [path for path, top in tops.items() if any(f"{f}/".startswith(top) for f in files)]
 
     def are_in_use(self, paths: list[str], metric_files: Iterable[str]) -> bool:
-        """Returns whether a link leads to one of them, or one holds a metric file."""
+        """Tells whether a link leads to one of these paths, or one of them holds a metric file."""
         return bool(self.holding([*self._link_targets, *map(self._real, metric_files)], paths))
 
     def delete(self, path: str) -> None:

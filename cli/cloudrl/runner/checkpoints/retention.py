@@ -14,7 +14,7 @@ from cloudrl.core.errors import first_few
 from cloudrl.core.metrics.objective import Objective
 from cloudrl.core.metrics.points import Segment
 from cloudrl.core.metrics.returns import may_be_return
-from cloudrl.runner.checkpoints.curve import CurveBuilder, Doubt
+from cloudrl.runner.checkpoints.curve import CurveBuilder, Unscorable
 from cloudrl.runner.checkpoints.files import SAME_TIME, SavedFiles
 from cloudrl.runner.checkpoints.scores import Score, score_alone, score_series
 
@@ -51,7 +51,7 @@ class Checkpoints:
         listed: list[dict[str, Any]],
         history: Iterable[Segment],
     ) -> None:
-        """Scores each earlier attempt's saves by its own points. Settled listed scores stand."""
+        """Scores each earlier attempt's saves by its own points, and keeps their settled scores."""
         saves = self._files.continue_from(journal, attempt)
         points = {number: CurveBuilder(self._metric) for number in saves}
         for number, writer, segment in history:
@@ -84,7 +84,7 @@ class Checkpoints:
                 self._scores[file] = Score(entry.get("step"), value)
 
     def update(self, final: bool = False, torn: Collection[str] = ()) -> None:
-        """Scans, scores and prunes. `final` once the command has ended by itself."""
+        """Scans, scores and prunes the checkpoints. `final` means that the command succeeded."""
         self.points.end_reading()
         if changed := self._files.scan():
             self._regroup(self._files.saved.values())
@@ -102,7 +102,7 @@ class Checkpoints:
                 self._explain_extras(self._keep)
 
     def listed(self) -> list[dict[str, Any]]:
-        """Lists them for a report: the best first; without scores, the latest."""
+        """Lists the checkpoints for a report: the best first, or with no scores the latest."""
         found = [*self._others, *(each for series in self._series for each in series.members)]
         whole = sorted(self._usable(found), key=self._merit, reverse=True)
         # Listed last, so that the next attempt does not take them for whole ones.
@@ -137,7 +137,7 @@ class Checkpoints:
         return metric == self._metric if self._metric else may_be_return(metric)
 
     def _awaits_points(self) -> bool:
-        """Returns whether new points may bear on the newest save. Scoring is not cheap."""
+        """Tells whether new points may change the newest save's score, since scoring is costly."""
         newest = max((self._files.saved[path].time for path in self._files.present), default=0)
         has_new_points = self.points.count > self._points_scored
         return has_new_points and not self._doubt and self._scored_until < newest + _READING_LAG
@@ -148,12 +148,12 @@ class Checkpoints:
         self._doubt, self._points_scored = None, self.points.count
         try:
             if len({names.seeds(path) for path in self._files.present} - {()}) > 1:
-                raise Doubt(
+                raise Unscorable(
                     "they are of several seeds, which one metric cannot score. Train a seed a run, "
                     "or set `checkpoints.glob` to one seed's files"
                 )
             curve = points.curve()
-        except Doubt as doubt:
+        except Unscorable as doubt:
             self._doubt = str(doubt)
             self._scores = {file: s for file, s in self._scores.items() if file.attempt != attempt}
             return
@@ -212,7 +212,7 @@ class Checkpoints:
                 self._files.delete(path)
 
     def _explain_extras(self, keep: int) -> None:
-        """Says why more are kept than the rule asks for."""
+        """Notes in the log why more checkpoints are kept than the rule asks for."""
         unsure = [each for each in self._usable(self._others) if not names.role(each.model.path)]
         for series in self._series:
             members = self._usable(series.members)
@@ -243,7 +243,7 @@ class Checkpoints:
         return self._scores.get(checkpoint.model, Score())
 
     def _bounds(self, checkpoint: Checkpoint) -> list[float]:
-        """Returns the worst and the best that it may be, where higher is better."""
+        """Returns a checkpoint's worst and best possible score, signed so that higher is better."""
         score = self._score_of(checkpoint)
         return sorted([self._sign * score.low, self._sign * score.high])
 

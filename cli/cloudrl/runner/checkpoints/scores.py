@@ -1,4 +1,4 @@
-"""Places checkpoints on the curve, and scores each with the range that its score may have. Pure."""
+"""Places checkpoints on a metric's curve, and gives each a score and the range that it may have."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ class Place(NamedTuple):
 
 
 class Score(NamedTuple):
+    """A checkpoint's likeliest step and score, with the lowest and highest possible score."""
+
     step: int | None = None
     value: float | None = None
     low: float = -math.inf
@@ -33,13 +35,14 @@ class Score(NamedTuple):
         return self.low == self.high
 
     def in_doubt(self) -> Score:
+        """Returns this score with no bounds, so that it can justify no deletion."""
         return Score(self.step, self.value)
 
 
 def score_series(
     members: list[Checkpoint], kind: Kind, curve: Curve, final: bool, has_rough_times: bool
 ) -> tuple[list[Score], bool]:
-    """Returns their scores, and whether they are shown to be stages of one training."""
+    """Returns each member's score, and whether they are proven to be stages of one training."""
     spans = [curve.at_time(each.time) for each in members]
     numbers = [each.number for each in members]
     by_step = _by_step(numbers, _shifts(numbers, curve, final), kind, spans, curve)
@@ -61,14 +64,14 @@ def score_series(
 
 
 def score_alone(checkpoint: Checkpoint, others: list[int], curve: Curve) -> Score:
-    """Scores one that is in no series by its time. `others` are the steps of those that are."""
+    """Scores a checkpoint that is in no series by its time. `others` are the series' steps."""
     (place,) = _by_time([checkpoint], [curve.at_time(checkpoint.time)], curve)
     start = max((n for n in map(curve.at_step, others) if n < place.likely), default=0)
     return _score(place, _exactly(start), curve).in_doubt()
 
 
 def _shifts(numbers: list[float], curve: Curve, final: bool) -> tuple[int, ...]:
-    """Lists what a name's number may lack of its step, likeliest first: either may start at 0."""
+    """Lists the likely offsets from a file name's number to its step, as either may start at 0."""
     first, steps = numbers[0], curve.steps
     shift = -1 if first - 1 == steps[0] else int(first not in steps and first + 1 in steps)
     if final and steps[-1] - numbers[-1] in (0, -1, shift):
@@ -83,7 +86,7 @@ def _by_step(
     spans: list[tuple[int, int]],
     curve: Curve,
 ) -> list[Place] | None:
-    """Takes the numbers for steps, if both their size and the files' times bear that out."""
+    """Places checkpoints by taking their numbers as steps, or returns None if that does not fit."""
     options = ([curve.at_step(number + shift) for shift in shifts] for number in numbers)
     places = [Place(each[0], min(each), max(each)) for each in options]
     counts = [place.likely for place in places]
@@ -114,7 +117,7 @@ def _by_step(
 
 
 def _evenly(spans: list[tuple[int, int]], curve: Curve, final: bool) -> list[Place] | None:
-    """Gives each as many points as the next, if the files' times bear that out."""
+    """Places checkpoints at equal distances, or returns None if their times contradict that."""
     # Midway, the counts may agree by chance if a save or a point came before any training.
     is_aligned = final or spans[0][0] > curve.at_step(0)
     are_apart = len(set(spans)) == len(spans) > 2
@@ -129,6 +132,7 @@ def _evenly(spans: list[tuple[int, int]], curve: Curve, final: bool) -> list[Pla
 
 
 def _by_time(members: list[Checkpoint], spans: list[tuple[int, int]], curve: Curve) -> list[Place]:
+    """Places checkpoints by the times of their files alone."""
     places = []
     left = Counter(spans)
     for member, (fewest, most) in zip(members, spans):
@@ -147,7 +151,7 @@ def _exactly(count: int) -> Place:
 
 
 def _score(place: Place, start: Place, curve: Curve) -> Score:
-    """Averages the last points since `start`. With none, an older point does not stand in."""
+    """Averages the last points between the previous checkpoint, at `start`, and this one."""
 
     def mean(first: int, end: int) -> float:
         values = curve.values[max(first, end - WINDOW) : end]

@@ -1,4 +1,4 @@
-"""The masked CRC-32C that guards TensorBoard's records. The standard library has no CRC-32C."""
+"""Computes the masked CRC-32C of TensorBoard's records, which the standard library lacks."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def checksum(data: bytes) -> int:
 
 
 def checksums(messages: Sequence[bytes]) -> list[int]:
-    """Equals `checksum` of each message, several times faster when many share a length."""
+    """Returns the `checksum` of each message, several times faster when many share a length."""
     by_length = defaultdict(list)
     for index, message in enumerate(messages):
         by_length[len(message)].append(index)

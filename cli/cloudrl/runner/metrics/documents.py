@@ -1,4 +1,4 @@
-"""Files that are saved anew with all that they held before, and can only be read whole."""
+"""Parses files that are rewritten with all of their history, and so can only be read whole."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's evaluations.npz: arrays with a row of episodes for each evaluation."""
+"""Parses Stable-Baselines3's evaluations.npz, which has a row of episodes for each evaluation."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""TensorBoard event files: records of length, its checksum, an Event message, its checksum."""
+"""Parses TensorBoard's event files. A record has a length and a message, each with a checksum."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which parser reads which file."""
+"""Chooses the parser for a metric file."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def parser_for(name: str, patterns: Sequence[str]) -> type[Parser]:
 
 
 class _JsonOrCsvParser(Parser):
-    """For a name such as train.log, which says nothing of the content."""
+    """Chooses JSON or CSV by the first character, for a name such as train.log."""
 
     def restart(self) -> None:
         self._parser: Parser | None = None

@@ -1,30 +1,25 @@
-"""metrics.jsonl and the like: a JSON object a line, or pretty-printed objects."""
+"""Parses metrics.jsonl and the like, which hold a JSON object a line, or pretty-printed objects."""
 
 from __future__ import annotations
 
 import json
 
 from cloudrl.core.metrics.points import Point
-from cloudrl.runner.metrics.lines import TOO_LONG, Lines
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
-from cloudrl.runner.metrics.rows import Rows
+from cloudrl.runner.metrics.lines import TOO_LONG, LineParser
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE
 
 _DECODER = json.JSONDecoder(parse_int=float)
 _NOT_JSON = "skipped text that is not a JSON object"
 
 
-class JsonParser(Parser):
+class JsonParser(LineParser):
     def restart(self) -> None:
-        self._lines = Lines(self._on_skip)
-        self._rows = Rows(self._on_skip)
+        super().restart()
         self._document: list[str] = []
         self._document_line = self._document_size = 0
 
-    def feed(self, data: bytes) -> list[Point]:
-        return [point for line in self._lines.feed(data) for point in self._take_line(*line)]
-
     def finish(self) -> list[Point]:
-        return self._take_line(*self._lines.take_unterminated()) + self._end_document()
+        return super().finish() + self._end_document()
 
     def _take_line(self, number: int, line: str) -> list[Point]:
         """Gathers a pretty-printed document, which only its outer brackets leave unindented."""

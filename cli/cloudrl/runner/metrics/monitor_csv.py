@@ -1,4 +1,4 @@
-"""Stable-Baselines3's monitor.csv: a row for each episode of one worker, with no step."""
+"""Parses Stable-Baselines3's monitor.csv, which has a row for each episode and no step."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class MonitorParser(CsvParser):
         return []
 
     def _without_header(self, line: int, cells: list[str]) -> None:
-        """With `override_existing=False`, it writes none."""
+        """Assumes the usual columns, since `override_existing=False` writes no header."""
         self._set_header(line, ["r", "l", "t", *[""] * (len(cells) - 3)])
         if any(cells[3:]):
             self._on_skip(f"line {line}", "skipped the columns after r, l and t: it has no header")
@@ -57,7 +57,7 @@ class MonitorParser(CsvParser):
 
 
 class _Lockstep:
-    """Workers step together, so each one's step stands for as many as there are workers."""
+    """Multiplies each worker's step by the number of workers, since they all step together."""
 
     def __init__(self) -> None:
         self._restarts: Counter[str] = Counter()  # by metric, over all workers

@@ -32,7 +32,7 @@ def parse_number(text: str) -> float | None:
 
 
 class Numbers:
-    """Reads one file's numbers. Its others show whether 1,234 is a fraction or has thousands."""
+    """Reads one file's numbers, and learns from them whether its decimal mark is a comma."""
 
     def __init__(self, on_skip: OnSkip) -> None:
         self._on_skip = on_skip
@@ -41,7 +41,7 @@ class Numbers:
         self._guesses: dict[str, str] = {}  # a text that was read with each mark before then
 
     def learn(self, where: str, cells: Iterable[str], delimiter: str) -> None:
-        """Looks over a table's row before it is read. Only a table may have decimal commas."""
+        """Looks for the decimal mark in a table's row. Only a table may have decimal commas."""
         self._mark, self._delimiter = self._mark if self._delimiter else None, delimiter
         if self._mark == ".":  # a comma is weaker evidence, since 64,64 may be a label
             return

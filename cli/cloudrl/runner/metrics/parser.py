@@ -1,4 +1,4 @@
-"""What the formats share: each turns a file's bytes, in pieces of any size, into points."""
+"""Defines `Parser`, which turns a metric file's bytes, in pieces of any size, into points."""
 
 from __future__ import annotations
 
@@ -28,17 +28,17 @@ class Parser(ABC):
 
     @classmethod
     def joiner(cls) -> Join:
-        """Returns what makes one log of the new points of each of a writer's files."""
+        """Returns the function that merges the new points of a writer's files into one log."""
         return itertools.chain.from_iterable
 
     @abstractmethod
     def restart(self) -> None:
-        """Prepares to be fed from the first byte: of a new file, or of one that was rewritten."""
+        """Resets the parser for the first byte of a new or rewritten file."""
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Point]:
-        """Returns the points that these next bytes complete."""
+        """Returns the points that these next bytes complete. Damage is told to `on_skip`."""
 
     @abstractmethod
     def finish(self) -> list[Point]:
-        """Returns the points of an unterminated end. More bytes may still follow."""
+        """Returns the points of an unterminated last record. More bytes may still follow."""

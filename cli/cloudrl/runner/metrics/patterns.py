@@ -1,4 +1,4 @@
-"""Plain text, whose values the named groups of regular expressions pick out."""
+"""Parses plain text, from which the named groups of regular expressions pick the values."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import re
 from typing import Sequence
 
 from cloudrl.core.metrics.points import Point
-from cloudrl.runner.metrics.lines import Lines
+from cloudrl.runner.metrics.lines import LineParser
 from cloudrl.runner.metrics.parser import Parser
-from cloudrl.runner.metrics.rows import Rows, is_step_key
+from cloudrl.runner.metrics.rows import is_step_key
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OWN_NOTE = "[cloudrl] "
@@ -18,19 +18,12 @@ def pattern_parser(patterns: Sequence[str]) -> type[Parser]:
     return type("PatternParser", (_PatternParser,), {"patterns": patterns})
 
 
-class _PatternParser(Parser):
+class _PatternParser(LineParser):
     patterns: Sequence[str]
 
     def restart(self) -> None:
-        self._lines = Lines(self._on_skip)
-        self._rows = Rows(self._on_skip)
+        super().restart()
         self._last: dict[str, dict[str, float]] = {}
-
-    def feed(self, data: bytes) -> list[Point]:
-        return [point for line in self._lines.feed(data) for point in self._take_line(*line)]
-
-    def finish(self) -> list[Point]:
-        return self._take_line(*self._lines.take_unterminated())
 
     def _take_line(self, number: int, line: str) -> list[Point]:
         text = "" if line.startswith(_OWN_NOTE) else _COLOUR_CODE.sub("", line)

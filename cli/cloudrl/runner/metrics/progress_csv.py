@@ -1,4 +1,4 @@
-"""progress.csv and the like: a header, then a row of numbers for each step."""
+"""Parses progress.csv and the like, which have a header and then a row of numbers for each step."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from cloudrl.core.metrics.files import guess_delimiter
 from cloudrl.core.metrics.points import Point
-from cloudrl.runner.metrics.lines import TOO_LONG, Lines
-from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE, Parser
-from cloudrl.runner.metrics.rows import Rows, is_step_key
+from cloudrl.runner.metrics.lines import TOO_LONG, LineParser
+from cloudrl.runner.metrics.parser import MAX_RECORD_SIZE
+from cloudrl.runner.metrics.rows import is_step_key
 
 _FORMATTED_NUMBER = re.compile(r"[-+\u2212]?\d[\d,' \xa0\u202f]*(?:\.\d+)?(?:,\d+)? ?%?")
 _SPLIT_NUMBER = re.compile(r"(?<![^,])-?\d{1,3},\d")
@@ -20,7 +20,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_SIZE))
 
 
 class _History(NamedTuple):
-    """Enough of the rows read so far to know them again under a wider header."""
+    """Identifies the rows read so far, in case the file is rewritten with more columns."""
 
     columns: frozenset[str]
     first_row: dict[str, float]
@@ -33,12 +33,11 @@ class _History(NamedTuple):
         return all(str(first_row.get(name)) == str(old) for name, old in self.first_row.items())
 
 
-class CsvParser(Parser):
+class CsvParser(LineParser):
     _history = _History(frozenset(), {}, 0)  # it outlasts a restart
 
     def restart(self) -> None:
-        self._lines = Lines(self._on_skip)
-        self._rows = Rows(self._on_skip)
+        super().restart()
         self._open_row: list[str] = []  # its lines so far, while a quoted cell goes on
         self._row_line = self._row_size = 0
         self._delimiter = ","
@@ -47,11 +46,8 @@ class CsvParser(Parser):
         self._numeric_columns: set[str] = set()
         self._first_text: dict[str, tuple[int, str]] = {}
 
-    def feed(self, data: bytes) -> list[Point]:
-        return [point for line in self._lines.feed(data) for point in self._take_line(*line)]
-
     def finish(self) -> list[Point]:
-        points = self._take_line(*self._lines.take_unterminated())
+        points = super().finish()
         if self._open_row:
             where = f"line {self._row_line}"
             self._on_skip(where, "skipped everything after a quote that is never closed")
@@ -78,7 +74,7 @@ class CsvParser(Parser):
         return self._take_row(self._row_line, [cell.strip() for cell in cells])
 
     def _cells(self, text: str) -> list[str] | None:
-        """Splits a row. None if it ends inside quotes, for which the reader takes another line."""
+        """Splits a row into cells. Returns None if the row ends inside quotes."""
         if '"' not in text:
             return text.split(self._delimiter)
         reader = csv.reader([text, ""], delimiter=self._delimiter, skipinitialspace=True)
@@ -163,7 +159,7 @@ class CsvParser(Parser):
         self._columns = frozenset(filter(None, self._header))
 
     def _record_if_new(self, numbers: dict[str, float]) -> bool:
-        """Counts a row if it is new. Stable-Baselines3 rewrites all when it gains a column."""
+        """Tells whether a row is new. Stable-Baselines3 rewrites all rows to add a column."""
         history, count = self._history, self._rows.count
         if count == 1 and not history.is_widened_by(self._columns, numbers):
             history = _History(self._columns, numbers, 0)

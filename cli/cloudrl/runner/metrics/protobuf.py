@@ -1,4 +1,4 @@
-"""Just enough of the protobuf wire format. Malformed input raises ValueError."""
+"""Decodes the part of protobuf's wire format that metrics need. Bad input raises ValueError."""
 
 from __future__ import annotations
 

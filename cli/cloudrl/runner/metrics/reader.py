@@ -18,7 +18,7 @@ from cloudrl.runner.metrics.tail import Tail
 
 
 class MetricReader:
-    """A reader of a folder's metric files. `warn` hears what is skipped, once a file and cause.
+    """Reads a folder's metric files. `warn` is told what is skipped, once for a file and cause.
 
     `settings` may name further files, and patterns to try on plain text and on the run's `log`.
     In place of a folder, a function may give each name's path.
@@ -46,7 +46,7 @@ class MetricReader:
         return is_log and not name.startswith(ROOT)
 
     def skip(self, names: Iterable[str]) -> None:
-        """Treats whatever these files hold now as old: it is never reported."""
+        """Marks the present content of these files as old, so that `read` never yields it."""
         for writer, files in self._by_writer(filter(self.wants, names)).items():
             deque(self._join(writer)([file.old_batches() for file in files]), maxlen=0)
 
@@ -62,19 +62,19 @@ class MetricReader:
                 yield writer, points
 
     def next_has_changed(self) -> bool:
-        """Looks at one of the files that were last read, and at another on each call."""
+        """Tells whether one of the files last read has changed. Each call checks the next file."""
         files = [file for own in self._files_read.values() for file in own]
         self._looks += 1
         return bool(files) and files[self._looks % len(files)].tail.has_changed()
 
     def empty_files(self) -> list[str]:
-        """Tells of the files that were last read, if they gave no point and no warning."""
+        """Returns a message for each file last read that gave neither a point nor a warning."""
         files = (file for own in self._files_read.values() for file in own)
         names = (file.name for file in files if not file.has_answered and file.name != PRINTED)
         return [f"{name}: it holds no metric, or none that is a number" for name in names]
 
     def modified(self, writer: str) -> float:
-        """Tells when a writer that was read last wrote."""
+        """Returns the time of the last change to a writer's files."""
         return max(os.path.getmtime(file.path) for file in self._files_read[writer])
 
     def _open(self, name: str) -> _MetricFile:

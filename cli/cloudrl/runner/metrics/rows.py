@@ -55,7 +55,7 @@ class Rows:
         ]
 
     def points_of_object(self, where: str, row: dict[str, Any]) -> list[Point]:
-        """Takes a JSON object whose integers were decoded as floats."""
+        """Returns the points of a JSON object whose integers were decoded as floats."""
         return self.points(where, self._flatten(where, row, ""))
 
     def _flatten(self, where: str, row: dict[str, Any], prefix: str) -> dict[str, float]:

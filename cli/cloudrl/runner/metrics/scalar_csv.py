@@ -1,4 +1,4 @@
-"""TorchRL's scalars/NAME.csv: a step and a value a row, with no header."""
+"""Parses TorchRL's scalars/NAME.csv, which has a step and a value in each row and no header."""
 
 from __future__ import annotations
 

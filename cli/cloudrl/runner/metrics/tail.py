@@ -11,7 +11,7 @@ _FINGERPRINT_SIZE = 4096
 
 
 class Tail:
-    """A file that counts as appended to while the first and last bytes read are in place.
+    """Treats a file as appended to while the first and last bytes that were read are unchanged.
 
     Its inode cannot tell: a rewrite in place keeps it, and an atomic save of the same rows
     plus one changes it.

@@ -1,4 +1,4 @@
-"""Hugging Face's trainer_state.json, whose `log_history` has a row for each logging step."""
+"""Parses Hugging Face's trainer_state.json, whose `log_history` has a row for each logging step."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `wandb.log` leaves in run-ID.wandb: protobuf records, split over LevelDB's blocks."""
+"""Parses the run-ID.wandb file of `wandb.log`, whose protobuf records lie in LevelDB's blocks."""
 
 from __future__ import annotations
 

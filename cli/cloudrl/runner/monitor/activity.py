@@ -1,4 +1,4 @@
-"""Tells whether a command's processes write or compute, with no look at the file system.
+"""Tells whether a command's processes write or compute, without touching the file system.
 
 It keeps their counters in /proc open. Where there is no /proc, a command always seems active.
 """
@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 LOOK_EVERY = 1
 _BUSY_TICKS = 5  # of 100 in a second; a thread that polls uses fewer
@@ -17,13 +18,19 @@ _MOST_PROCESSES = 48  # each takes three descriptors
 _WRITTEN = re.compile(rb"wchar: (\d+)")
 
 
+@dataclass
 class _Process:
-    def __init__(self, pid: int) -> None:
-        self._files: dict[str, int] = {}
+    _files: dict[str, int]  # the descriptors of its tables in /proc
+    written: int = 0  # both count the children that it has waited for
+    ticks: int = 0
+
+    @classmethod
+    def open(cls, pid: int) -> _Process:
+        files = {}
         for name in ("stat", "io", f"task/{pid}/children"):
             with contextlib.suppress(OSError):  # it has ended, or this kernel has no such table
-                self._files[os.path.basename(name)] = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-        self.written = self.ticks = 0  # with those of the children that it has waited for
+                files[os.path.basename(name)] = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        return cls(files)
 
     def read(self, name: str) -> bytes:
         try:
@@ -43,16 +50,16 @@ class Activity:
         self._newcomers: set[int] = set()
 
     def follow(self, pids: Iterable[int]) -> None:
-        """Adds processes. It finds those that a followed one's first thread starts by itself."""
+        """Starts following these processes. Children of their main threads are found by `look`."""
         for pid in pids:
             if pid not in self._processes and len(self._processes) < _MOST_PROCESSES:
-                self._processes[pid] = _Process(pid)
+                self._processes[pid] = _Process.open(pid)
 
     def look(self) -> bool:
-        """Tells whether any has written a byte, or kept busy, since the last look."""
+        """Tells whether any process has written a byte, or kept busy, since the last call."""
         if sys.platform != "linux":
             return True
-        self._own = self._own or _Process(os.getpid())
+        self._own = self._own or _Process.open(os.getpid())
         parents = [self._own, *self._processes.values()]
         children = {int(pid) for each in parents for pid in each.read("children").split()}
         self.follow(children & self._newcomers)  # a brief one counts once it is waited for

@@ -1,4 +1,4 @@
-"""Thins out a runner's tasks while its command is quiet, to spare a shared file system."""
+"""Slows a runner's tasks down while its command is quiet, to spare a shared file system."""
 
 from __future__ import annotations
 
@@ -20,18 +20,19 @@ class Backoff:
         return self._clock() - self._active >= QUIET_AFTER
 
     def wake(self) -> None:
-        """Notes a sign of life, which brings every task back to its usual pace."""
+        """Notes that the command is active, which brings every task back to its usual pace."""
         self._active = self._clock()
 
-    def thinned(
+    def throttled(
         self,
         task: Callable[[], object],
         rest: Callable[[], float],
         instead: Callable[[], None] | None = None,
     ) -> Callable[[], None]:
-        """Makes a task rest for that many seconds between turns, once the command is quiet.
+        """Wraps a task so that it runs only every `rest()` seconds while the command is quiet.
 
-        It first gets a turn after the last sign of life, and another if it fails or returns true.
+        It still runs once after the last activity, and again if it fails or returns true. `instead`
+        is called for each turn that is skipped.
         """
         done = -math.inf
 

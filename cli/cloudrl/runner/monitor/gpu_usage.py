@@ -1,4 +1,4 @@
-"""Measures a run's own use of NVIDIA GPUs, and gives no figure that may be another process's."""
+"""Measures a run's use of NVIDIA GPUs, and leaves out any figure that may be another process's."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class GpuMeter:
         self.repeat()
 
     def repeat(self) -> None:
-        """Counts the last sample once more, in place of one that is not taken."""
+        """Counts the last sample again, in place of one that was skipped."""
         if self._latest is not None:
             self._samples += 1
             self._loads += self._latest

@@ -33,7 +33,7 @@ class LastValues:
 
     @property
     def secondary(self) -> list[str]:
-        """The metrics that no primary format has logged."""
+        """The metrics that only secondary formats, such as monitor.csv, have logged."""
         tags = [tag for tag, is_secondary in self._secondary.items() if is_secondary]
         split = (name for name in self.step_and_metrics()[1] if name not in self._secondary)
         return [*tags, *(name for name in split if name.endswith(tuple(f"/{t}" for t in tags)))]
@@ -77,7 +77,7 @@ class LastValues:
 
 
 def _may_lag(writer: str, logs: dict[str, Extent]) -> bool:
-    """Returns whether a file may be a copy of another that is not yet flushed."""
+    """Tells whether a file may be a copy of another one, with its last points not yet flushed."""
     own = logs[writer]
     start = [(point.step, point.value) for point in own.head]
     varies = len({value for _, value in start}) > 1

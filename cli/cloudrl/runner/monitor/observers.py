@@ -35,7 +35,7 @@ _MOST_SKIPS = 5  # among a run's warnings; its log has them all
 
 
 class Observers:
-    """The watchers of an attempt. An error in one is noted once, and the training goes on."""
+    """Passes new points to all that need them. An error is noted once, and training goes on."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Observers:
         history: list[Segment],
         saves: list[bytes],
     ) -> None:
-        """Takes up where `attempt` ended, which is 0 for a first one."""
+        """Restores the state in which `attempt` ended. Before a first attempt that number is 0."""
         self._last_values = LastValues(earlier)
         self.pruner.is_retry = attempt > 0
         if attempt and (earlier is None or earlier.exit_code is None):
@@ -92,7 +92,10 @@ class Observers:
                 self._checkpoints.continue_from(attempt + 1, saves, listed, history)
 
     def read(self, final: bool = False, finished: bool = False, torn: Collection[str] = ()) -> None:
-        """Records new points and prunes. `final` after the command, `finished` if it ended well."""
+        """Records new points, and scores and prunes checkpoints.
+
+        `final` is set once the command has ended, and `finished` if it exited with 0.
+        """
         with self._lock:
             self._is_cut_short, self.full_disk = final and not finished, None
             with self._noting(_UNREAD):
@@ -111,7 +114,7 @@ class Observers:
             return self._reader.next_has_changed()
 
     def describe(self, report: AttemptReport) -> AttemptReport:
-        """Adds to a report all that has been observed."""
+        """Returns the report with the observed step, metrics, checkpoints and warnings added."""
         with self._lock:
             step, metrics = self._last_values.step_and_metrics()
             secondary, stepless = self._last_values.secondary, self._last_values.stepless
@@ -129,7 +132,7 @@ class Observers:
         return []
 
     def _replay(self, segments: list[Segment]) -> None:
-        """Does with a killed runner's points what it would have done."""
+        """Applies the last values and the stop rules to the points of a killed runner."""
         stop = StopChecker(self._rules)
         for _, writer, points in segments:
             stop.see(writer, points)

@@ -1,4 +1,4 @@
-"""Checks a run against its cutoffs, so that pruning needs nobody to be watching."""
+"""Checks a run against its pruning cutoffs, so that it is pruned even with no controller alive."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How often a runner does each of its tasks while the command runs, in seconds."""
+"""Sets how often a runner does each of its tasks while the command runs. Times are in seconds."""
 
 from __future__ import annotations
 
@@ -43,9 +43,9 @@ def scheduled(
     run: Run,
     storage: FolderStorage,
     warn: Callable[[str], None],
-) -> Iterator[Timers]:
-    """Gives the timers to start, and stops them."""
-    timers, signs, thinned = Timers(warn), activity.Activity(), backoff.thinned
+) -> Iterator[None]:
+    """Repeats each task at its own pace, until the context ends."""
+    timers, signs, throttled = Timers(warn), activity.Activity(), backoff.throttled
 
     def after_walk() -> float:
         return _SHORTEST_REST + _REST_FOR_A_FILE * storage.workspace.size
@@ -54,7 +54,7 @@ def scheduled(
         return _SHORTEST_REST + _REST_FOR_A_PROCESS * processes.count()
 
     looks = itertools.count()
-    find_processes = thinned(lambda: signs.follow(processes.descendants()), after_listing)
+    find_processes = throttled(lambda: signs.follow(processes.descendants()), after_listing)
 
     def look() -> None:
         seconds = next(looks) * activity.LOOK_EVERY
@@ -65,7 +65,7 @@ def scheduled(
         if signs.look() or (asks_files and tasks.has_a_metric_file_changed()):
             backoff.wake()
 
-    syncing, sync_if_due = threading.Lock(), thinned(tasks.sync, after_walk)
+    syncing, sync_if_due = threading.Lock(), throttled(tasks.sync, after_walk)
 
     def sync() -> None:
         with syncing:
@@ -76,21 +76,21 @@ def scheduled(
         software()
         progress()
 
-    cancel = thinned(tasks.look_for_cancel, lambda: _CANCEL_REST)
-    software = thinned(tasks.record_software, after_walk)
-    progress = thinned(tasks.store_progress, lambda: _PROGRESS_REST)
+    cancel = throttled(tasks.look_for_cancel, lambda: _CANCEL_REST)
+    software = throttled(tasks.record_software, after_walk)
+    progress = throttled(tasks.store_progress, lambda: _PROGRESS_REST)
     read_every = _READ_METRICS_EVERY / (5 if run.pruning else 1)  # each moment is budget spent
-    timers.every(read_every, thinned(tasks.read_metrics, after_walk))
+    timers.every(read_every, throttled(tasks.read_metrics, after_walk))
     timers.every(storage.poll_every, report, storage.late_poll_every)
     if isinstance(storage, BucketStorage):
         timers.every(settings.sync_every, sync, settings.late_sync_every)
         timers.every(_LAST_SYNC_WITHIN, lambda: sync() if backoff.is_quiet else None)
-    timers.every(usage.SAMPLE_EVERY, thinned(tasks.meter.sample, after_listing))
-    sample_gpus = thinned(tasks.gpus.sample, after_listing, instead=tasks.gpus.repeat)
+    timers.every(usage.SAMPLE_EVERY, throttled(tasks.meter.sample, after_listing))
+    sample_gpus = throttled(tasks.gpus.sample, after_listing, instead=tasks.gpus.repeat)
     timers.every(gpu_usage.SAMPLE_EVERY, sample_gpus, gpu_usage.LATE_SAMPLE_EVERY)
     timers.every(activity.LOOK_EVERY, look)
     try:
-        yield timers
+        yield
     finally:
         timers.stop()
         signs.close()

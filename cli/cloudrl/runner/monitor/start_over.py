@@ -14,13 +14,14 @@ class StartOver:
         self._spans: dict[str, tuple[int, int]] = {}  # each tag's first and furthest step
 
     def learn(self, earlier: Iterable[Segment]) -> None:
+        """Notes the steps that the earlier attempts covered."""
         for _, _, points in earlier:
             tag = points[0].metric
             steps = [*self._spans.get(tag, ()), *(point.step for point in points)]
             self._spans[tag] = min(steps), max(steps)
 
     def see(self, points: list[Point]) -> str | None:
-        """Returns a warning, at most once. The first point of a tag that went far decides."""
+        """Returns a warning, at most once, if a metric's first new point is back near step 0."""
         if isinstance(points[-1], Counted):  # it counts from 0 even after a reload
             return None
         furthest = max((last for _, last in self._spans.values()), default=0)

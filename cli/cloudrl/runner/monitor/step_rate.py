@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class StepRate:
-    """The rate between two changes of the step, so that neither a start nor a resumption counts."""
+    """Measures from the first change of the step, so that start-up time does not count."""
 
     def __init__(self) -> None:
         self._step: int | None = None

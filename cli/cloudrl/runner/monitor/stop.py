@@ -1,4 +1,4 @@
-"""Stop rules: a run that meets any one of them is stopped, and has succeeded."""
+"""Checks stop rules. A run that meets any one of them is stopped, and has succeeded."""
 
 from __future__ import annotations
 
@@ -35,13 +35,13 @@ class _Ends:
 
     @property
     def values(self) -> list[float]:
-        """Both windows, with a NaN, which meets no rule, for what lies between them."""
+        """Both windows, with a NaN between them, so that no rule is met across the gap."""
         is_whole = len(self.head) != self.tail.maxlen
         return self.head if is_whole else [*self.head, math.nan, *self.tail]
 
 
 class StopChecker:
-    """A check of the rules at every point of each file, so that reading order has no say."""
+    """Checks the rules at every point of each file, so that the order of reading has no effect."""
 
     def __init__(self, rules: Iterable[StopRule]) -> None:
         self._writers: dict[StopRule, dict[str, _Ends]] = {rule: {} for rule in rules}
@@ -75,10 +75,11 @@ class StopChecker:
                     self.met = self.met or rule
 
     def forget(self) -> None:
-        """Starts afresh, as for a new attempt."""
+        """Forgets every point and any rule that was met."""
         self._writers, self.met = {rule: {} for rule in self._writers}, None
 
     def never_seen(self) -> list[str]:
+        """Lists the metrics of the rules for which no point has come."""
         return [rule.metric for rule, writers in self._writers.items() if not writers]
 
     def _add(self, rule: StopRule, writer: str, step: int, value: float) -> None:

@@ -8,27 +8,19 @@ from collections.abc import Callable
 
 from cloudrl.core.pacing import LONG_RUN
 
-_YOUNG = 0.05  # seconds
-
 
 class Timers:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._began = time.monotonic()
         self._stopping = threading.Event()
-        self._waiting: list[tuple[float, float, Callable[[], None]]] = []
         self._threads: list[threading.Thread] = []
 
     def every(self, seconds: float, task: Callable[[], None], later: float | None = None) -> None:
-        """Repeats a task. `later` takes the place of `seconds` once the run is a long one."""
-        self._waiting.append((seconds, later or seconds, task))
-
-    def start(self) -> None:
-        """Starts the threads, unless the command is so young that it may never need them."""
-        while self._waiting and time.monotonic() - self._began >= _YOUNG:
-            thread = threading.Thread(target=self._repeat, args=self._waiting.pop(), daemon=True)
-            thread.start()
-            self._threads.append(thread)
+        """Starts repeating a task. `later` replaces `seconds` once the run is a long one."""
+        arguments = (seconds, later or seconds, task)
+        self._threads.append(threading.Thread(target=self._repeat, args=arguments, daemon=True))
+        self._threads[-1].start()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -36,7 +28,7 @@ class Timers:
             thread.join()
 
     def _repeat(self, seconds: float, later: float, task: Callable[[], None]) -> None:
-        last_warning, pause = None, seconds - (time.monotonic() - self._began)
+        last_warning, pause = None, seconds
         while not self._stopping.wait(min(pause, threading.TIMEOUT_MAX)):
             began = time.monotonic()
             try:

@@ -18,7 +18,7 @@ _KIB = 1024 if sys.platform == "darwin" else 1  # in the unit of `ru_maxrss`
 
 
 class Meter:
-    """The usage of one attempt: from samples of its processes, and from those that have ended."""
+    """Measures one attempt, from samples of its live processes and the totals of ended ones."""
 
     _runners_peak = 0  # KiB, as last read; it only rises
 
@@ -43,7 +43,7 @@ class Meter:
         self._began = time.monotonic()
 
     def see_exit(self, pid: int, used: resource.struct_rusage) -> None:
-        """Counts a child that has ended, with those that it waited for."""
+        """Adds the usage of a child that has ended, and of the children that it waited for."""
         if pid == self._gpus.helper:
             return
         self._ended_cpu_time += used.ru_utime + used.ru_stime
@@ -67,13 +67,13 @@ class Meter:
         self._next_sample = time.monotonic() + min(pause, _LONGEST_PAUSE)
 
     def finish(self) -> None:
-        """Settles the figures, once every process has ended."""
+        """Works out the final figures, once every process has ended."""
         cpu_time = max(self._ended_cpu_time, self._sampled_cpu_time)
         self._cpus = cpu_time / (time.monotonic() - self._began)
 
 
 def _memory(pids: Iterable[int]) -> int:
-    """Gives the KiB that processes hold together, or the most that one of them has ever held."""
+    """Returns the KiB that processes hold together, or the peak of one if that is more."""
     if sys.platform != "linux":
         return sum(map(int, processes.from_ps("rss", pids)))
     sizes = {pid: processes.memory_sizes(pid, "status") for pid in pids}

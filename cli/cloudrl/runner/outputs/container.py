@@ -1,4 +1,4 @@
-"""Brings into the outputs what a command wrote elsewhere in its container, which will vanish."""
+"""Copies into the outputs what a command wrote elsewhere in its container, before that is gone."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cloudrl.core.outside_paths import ABOVE, ROOT
@@ -19,23 +20,31 @@ _CLOCK_TICK = 0.02  # by which a file's time may lag
 _SYSTEM = ("bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "tmp", "usr", "var")
 
 
+@dataclass
 class Container:
-    """A container as it is just before the command starts."""
+    """A container's files as they were just before the command started."""
 
-    def __init__(self, workspace: Workspace, settings: Settings, top: Path = Path("/")) -> None:
-        self._workspace = workspace
-        self._top = top
-        self._homes: list[Path] = []  # those that lie among the temporary files
-        self._rescued: set[Path] = set()
-        self._mounts = tuple(f"{path}/" for path in settings.mounts.values())
-        self._began = time.time() - _CLOCK_TICK
+    _workspace: Workspace
+    _top: Path
+    _mounts: tuple[str, ...]
+    _began: float
+    _runs: Path | None  # the image's own folder of outputs, if the command works in the image
+    _before: dict[Path, set[str]]  # the names in that working directory, and in those above it
+    _homes: list[Path] = field(default_factory=list)  # those among the temporary files
+    _rescued: set[Path] = field(default_factory=set)
+
+    @classmethod
+    def survey(cls, workspace: Workspace, settings: Settings, top: Path = Path("/")) -> Container:
+        """Notes the time and the files that are there, before the command starts."""
+        mounts = tuple(f"{path}/" for path in settings.mounts.values())
         # Without code, the command works in the image's own folder.
         folders = [] if settings.code else [Path.cwd(), *Path.cwd().parents]
-        self._runs = None if settings.code else Path.cwd() / "runs"
-        self._before = {each: set(os.listdir(each)) for each in folders if os.access(each, os.R_OK)}
+        runs = None if settings.code else Path.cwd() / "runs"
+        before = {each: set(os.listdir(each)) for each in folders if os.access(each, os.R_OK)}
+        return cls(workspace, top, mounts, time.time() - _CLOCK_TICK, runs, before)
 
     def lasting_home(self, home: str) -> str:
-        """Gives the command a home of its own, if that would be the folder of temporary files."""
+        """Returns HOME for the command: a folder of its own, if `home` is the temporary folder."""
         if home != tempfile.gettempdir():
             return home
         self._homes = [Path(home, "home")]
@@ -43,6 +52,7 @@ class Container:
         return str(self._homes[0])
 
     def rescue(self) -> None:
+        """Copies the files that the command made outside its folder into its outputs."""
         self._copy_new_files()
         self._copy_link_targets()
         self._copy_the_rest()
@@ -75,7 +85,7 @@ class Container:
                     self._keep(path, link / path.relative_to(target))
 
     def _copy_the_rest(self) -> None:
-        """Copies what it wrote by an absolute path, less hidden files and the system's."""
+        """Copies what the command wrote by an absolute path, except hidden and system files."""
         places = [each for each in _visible(self._top) if each.name not in _SYSTEM]
         for place in (*places, *self._homes):
             for path in self._files(place, _visible):
@@ -106,7 +116,7 @@ class Container:
                 yield from self._files(child, children)
 
     def _is_left_alone(self, folder: Path) -> bool:
-        """Recognises what is stored already, is not the run's, or is of no use afterwards."""
+        """Tells whether a folder is stored already, is not the run's, or is only a cache."""
         return (
             folder in (self._runs, self._workspace.home, Path(tempfile.gettempdir()))
             or os.path.ismount(folder)

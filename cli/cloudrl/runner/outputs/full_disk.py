@@ -20,12 +20,12 @@ def is_full(error: BaseException | None) -> bool:
 
 
 def complains_of_room(lines: Iterable[str]) -> bool:
-    """Tells whether an error in these says so. The runner's notes in a log do not count."""
+    """Tells whether any of these lines reports a full disk, apart from the runner's own notes."""
     return any(_COMPLAINT.search(line) for line in lines if not line.startswith("[cloudrl]"))
 
 
 def has_room(folder: Path) -> bool:
-    """Tries a write, since the free space says nothing of a quota."""
+    """Tells whether a test write succeeds, since the free space says nothing of a quota."""
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
             probe.write(os.urandom(_PROBE))
@@ -35,7 +35,7 @@ def has_room(folder: Path) -> bool:
 
 
 class Appender:
-    """A file that is only added to. What cannot be written waits for the next write."""
+    """Appends to a file, and keeps what cannot be written in memory for the next write."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -31,13 +31,15 @@ _LONGEST_NAME = 600  # of a key's 1,024 bytes
 
 @dataclass(frozen=True)
 class _Sent:
+    """A file as it was last uploaded."""
+
     file: StoredFile
     stamp: tuple[int, ...]
     edges: int | None = None  # of a growing file: tells appending from rewriting
 
 
 class Mirror:
-    """An attempt's copy in a bucket. Outputs are named `files/...`, and its own files are bare."""
+    """Uploads one attempt. Outputs are named `files/...`, and the attempt's own files are bare."""
 
     def __init__(
         self, files: RunFiles, attempt: int, workspace: Workspace, secrets: Secrets | None = None
@@ -58,7 +60,7 @@ class Mirror:
         self._was_open: Container[str] = ()
 
     def restore(self) -> None:
-        """Brings back the outputs of earlier attempts."""
+        """Downloads the outputs of earlier attempts."""
         self._inherit(self._attempt - 1)
         remove(self._home / FILES)  # the drafts of a restore that failed would pass for outputs
         (self._home / FILES).mkdir(parents=True)
@@ -67,7 +69,7 @@ class Mirror:
             self._sent[name] = self._as_on_disk(name, sent.file)
 
     def adopt(self) -> None:
-        """Takes over from a runner of this attempt that died, and sends only what it had not."""
+        """Takes over from a dead runner of this attempt, so that only what it missed is sent."""
         self._inherit(self._attempt)
         for name, sent in list(self._sent.items()):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -82,7 +84,7 @@ class Mirror:
         self._uploads = max(uploads, default=0)
 
     def cut_short(self, names: Iterable[str]) -> set[str]:
-        """Guesses which files a killed command was rewriting: the last ones, if they shrank."""
+        """Guesses which files a killed command was rewriting: the newest ones, if they shrank."""
         statuses = {n: self._path(n).lstat() for n in names if n.startswith(FILES + "/")}
         end = max((status.st_mtime for status in statuses.values()), default=0)
         return {
@@ -129,7 +131,7 @@ class Mirror:
         self._commit({**self._sent, **{name: entry for name, entry in sent.items() if entry}})
 
     def publish(self, inherited_too: bool = True) -> None:
-        """Puts each file whole under its own name, for any S3 tool to read, after the last sync.
+        """Stores each file whole under its own name after the last sync, for any S3 tool to read.
 
         A file that an earlier attempt stored is moved, so that the bucket holds it once.
         """
@@ -154,7 +156,7 @@ class Mirror:
         self._delete_all_but(self._sent.values())
 
     def append(self, name: str, data: bytes) -> None:
-        """Adds to the stored copy of a file what the disk had no room for."""
+        """Appends data that the disk had no room for to the stored copy of a file."""
         self._uploads += 1
         file = self._sent[name].file if name in self._sent else StoredFile()
         parts = [*file.parts, self._upload(name, io.BytesIO(data), 0, len(data))]
@@ -181,7 +183,7 @@ class Mirror:
         return self._workspace.path(output) if output else self._home / str(self._attempt) / name
 
     def _is_gone(self, name: str) -> bool:
-        """Returns whether it is deleted, with nothing in its place to trip a restore."""
+        """Tells whether a file is deleted, and nothing that would block a restore has its place."""
         try:
             self._path(name).lstat()
         except OSError as error:
@@ -210,7 +212,7 @@ class Mirror:
     def _send_open(
         self, name: str, stream: IO[bytes], before: _Sent | None, partial: bool, join: bool
     ) -> _Sent | None:
-        """Uploads what is new. None if it was overwritten meanwhile, and so may be torn."""
+        """Uploads what is new in a file. Returns None if it was overwritten during the upload."""
         status = os.fstat(stream.fileno())
         stamp, size = _stamp(status), status.st_size
         is_executable = bool(status.st_mode & stat.S_IXUSR)
@@ -273,7 +275,7 @@ class Mirror:
 
 
 def _less_small_parts(file: StoredFile, added: int) -> StoredFile:
-    """Drops the last parts, for the next to cover, until each is twice the one that follows it."""
+    """Drops a file's small last parts, so that the next upload joins them into one."""
     parts, resent = list(file.parts), 0
     while parts and parts[-1][1] < min(2 * (added + resent), _LARGEST_RESENT - resent):
         resent += parts.pop()[1]

@@ -1,4 +1,4 @@
-"""Recovers the points that a script wrote and its runner did not live to record."""
+"""Recovers the points that a script wrote, and that its runner died before recording."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def recover_points(
     attempt: int,
     secrets: Secrets,
 ) -> list[Segment]:
-    """Appends what the metric files hold beyond `recorded` to the storage's, as the attempt's."""
+    """Records the points in the metric files that `recorded` lacks, and returns them."""
     workspace, into = storage.workspace, storage.attempt_folder / METRICS
     log = storage.attempt_folder.with_name(str(attempt)) / LOG
     # The attempt that follows reads the same files, and tells of any damage.
@@ -62,7 +62,7 @@ def recover_points(
 def _points_in_code(
     storage: FolderStorage, settings: Settings, names: set[str]
 ) -> Iterator[tuple[str, list[Point]]]:
-    """Yields the points that these files of the code came with, and still begin with."""
+    """Yields the points that these metric files already held in the snapshot."""
     if not (names and settings.code):
         return
     with contextlib.closing(CodeCache(storage.backend)) as cache:

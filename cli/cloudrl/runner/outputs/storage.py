@@ -1,4 +1,4 @@
-"""How an attempt's files and report get into the store: they are made there, or uploaded."""
+"""Gets an attempt's files and report into the store: in place in a folder, or by upload to S3."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from cloudrl.runner.secrets import Secrets
 
 
 class FolderStorage:
-    """Storage in a folder, inside which the run works, so that nothing needs copying."""
+    """Stores an attempt in a folder. The run works inside the store, so nothing is copied."""
 
     poll_every = late_poll_every = 0.5
 
@@ -47,10 +47,12 @@ class FolderStorage:
         self._unfinished: OSError | None = None  # why the attempt's files must be read again
 
     def begin(self) -> None:
+        """Makes the attempt's folder."""
         self.attempt_folder.mkdir(parents=True, exist_ok=True)
-        self._outcome.touch()  # while there is room
+        self._outcome.write_bytes(b"")  # while there is room
 
     def prepare(self, job: Job, note: Callable[[str], None]) -> None:
+        """Stages the code, the inputs and the checkpoint in the run's folder."""
         run, backend = self._run, self._records.backend
         checkpoint = run.checkpoint_files
         settings, fetch = job.plan.settings, job.input_fetcher()
@@ -63,19 +65,20 @@ class FolderStorage:
             note(f"an earlier attempt changed {first_few(kept)}; --reset starts from the code's")
 
     def sync(self) -> bool:
-        """Uploads what has changed, which a folder has no need of. True if more is to come."""
+        """Uploads what has changed. Returns whether a file awaits another sync."""
         return False
 
     def save_outcome(
         self, report: AttemptReport, torn: Collection[str], full_disk: OSError | None
     ) -> None:
-        """Keeps the outcome beside the files, for `salvage` should `finish` not get through.
+        """Saves the outcome beside the files, so that `salvage` has it if `finish` fails.
 
-        `full_disk` is what kept the last reading of the files from being whole.
+        `full_disk` is the error that cut the last reading of the files short.
         """
         self._unfinished = self.metrics.error or full_disk
         try:
-            self._outcome.write_bytes(encode({"report": report, "torn": list(torn)}))
+            with self._outcome.open("ab") as file:  # after a truncation, ext4 waits for the disk
+                file.write(encode({"report": report, "torn": list(torn)}))
             is_whole = not self._unfinished
         except OSError:
             is_whole = False
@@ -120,7 +123,7 @@ class FolderStorage:
             return report
 
     def _report_of(self, state: State, exit_code: int | None) -> AttemptReport:
-        """Makes up for an outcome that there was no room for, from the last progress."""
+        """Builds a report from the last progress, for an outcome that the disk had no room for."""
         report = self._records.report(self._run, self._attempt, "running") or AttemptReport(state)
         reason = None if state == "succeeded" else "it ended on a full disk"
         report = replace(report, state=state, exit_code=exit_code, reason=reason)
@@ -133,25 +136,24 @@ class FolderStorage:
             self.workspace.settle()
 
     def _is_superseded(self) -> bool:
-        """Returns whether a later attempt has taken over, and needs what we would change."""
+        """Tells whether a later attempt has been claimed, and now owns the run's files."""
         return self._records.claimant(self._run, self._attempt + 1) is not None
 
     def adopt(self) -> bool:
-        """Takes over the attempt's folder. False if there is nothing of it here."""
+        """Takes over the attempt's folder. Returns False if this machine does not have it."""
         self.workspace.adopt_leftovers()
         return True
 
 
 class BucketStorage(FolderStorage):
-    """Storage in a bucket, to which the run's scratch folder is uploaded."""
+    """Stores an attempt in a bucket, by uploading the run's scratch folder."""
 
     poll_every, late_poll_every = POLL_EVERY, LATE_POLL_EVERY
 
-    def __init__(self, records: ExperimentStore, run: Run, attempt: int, secrets: Secrets) -> None:
-        # Checkpoints often hold absolute paths, so every attempt gets the same one.
-        url = records.outputs_url(run, 1)
-        self._home = scratch_folder() / f"run-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
-        super().__init__(records, run, attempt, self._home, secrets)
+    def __init__(
+        self, records: ExperimentStore, run: Run, attempt: int, home: Path, secrets: Secrets
+    ) -> None:
+        super().__init__(records, run, attempt, home, secrets)
         # It names the submission, as a wiped store reuses runs and their numbers.
         self._owner = self.attempt_folder / "submission"
         self._mirror = Mirror(RunFiles(records, run), attempt, self.workspace, secrets)
@@ -159,7 +161,7 @@ class BucketStorage(FolderStorage):
         self._open_files: set[str] = set()
 
     def begin(self) -> None:
-        remove(self._home)
+        remove(self.workspace.home)
         self.workspace.adopt_leftovers()  # there are none now
         super().begin()
 
@@ -196,7 +198,7 @@ class BucketStorage(FolderStorage):
                 self._mirror.append(METRICS, bytes(self.metrics.backlog))
         self._records.write_report(self._run, self._attempt, report)
         self._owner.unlink(missing_ok=True)  # first, so that half a folder is never salvaged
-        remove(self._home)
+        remove(self.workspace.home)
 
     def store_unfinished(self) -> None:
         if self._prepared and not self._is_superseded():
@@ -220,11 +222,13 @@ class BucketStorage(FolderStorage):
 def storage_for(
     records: ExperimentStore, run: Run, attempt: int, secrets: Secrets
 ) -> FolderStorage:
-    home = records.backend.local_path(records.run_prefix(run))
+    """Returns the storage of an attempt, which need not have begun."""
+    prefix = records.run_prefix(run)
+    home = records.backend.local_path(prefix)
     if home is None:
-        return BucketStorage(records, run, attempt, secrets)
+        # Checkpoints often hold absolute paths, so every attempt gets the same one.
+        name = hashlib.sha256(records.outputs_url(run, 1).encode()).hexdigest()[:16]
+        return BucketStorage(records, run, attempt, scratch_folder() / f"run-{name}", secrets)
     # A runner that works inside the store can use a relative path, which outlasts a rename.
     is_inside = os.getcwd() == records.backend.url()
-    return FolderStorage(
-        records, run, attempt, Path(records.run_prefix(run)) if is_inside else home, secrets
-    )
+    return FolderStorage(records, run, attempt, Path(prefix) if is_inside else home, secrets)

@@ -1,4 +1,4 @@
-"""The user's command, and every process that it starts."""
+"""Starts the user's command, passes on its output, and ends every process that it started."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from cloudrl.runner.process import orphans, processes, stacks
 from cloudrl.runner.shutdown import Shutdown
@@ -19,34 +20,39 @@ _MOST_STACKS = 8
 _STACK_TIMEOUT = 0.5
 
 
+@dataclass
 class Command:
-    def __init__(
-        self,
+    _process: subprocess.Popen[bytes]
+    _pipes: contextlib.ExitStack
+    _output: int | None  # the descriptor of what it prints, until that ends
+    _on_output: Callable[[bytes], None]
+    _shutdown: Shutdown
+    _spared: int | None
+    _on_exit: Callable[[int, resource.struct_rusage], None]
+    _open_when_signalled: set[str] = field(default_factory=set)
+    _open_in_the_dying: set[str] = field(default_factory=set)
+    _escaped: set[int] = field(default_factory=set)  # processes that have left its group
+    _was_prompted: bool = False
+    _was_signalled: bool = False
+
+    @classmethod
+    def start(
+        cls,
         argv: list[str],
         folder: str,
         env: dict[str, str],
         on_output: Callable[[bytes], None],
         shutdown: Shutdown,
-        spared: int | None = None,
-        on_exit: Callable[[int, resource.struct_rusage], None] = lambda pid, used: None,
-    ) -> None:
+        spared: int | None,
+        on_exit: Callable[[int, resource.struct_rusage], None],
+    ) -> Command:
         """Starts the command. `spared` is a child of the runner's that must outlast it."""
-        self._on_exit = on_exit
-        self._spared = spared
-        self._on_output = on_output
-        self._shutdown = shutdown
-        self._open_when_signalled: set[str] = set()
-        self._open_in_the_dying: set[str] = set()
-        self._strays: set[int] = set()
-        self._was_prompted = False
-        self._was_signalled = False
         with contextlib.ExitStack() as stack:
-            self._process = orphans.spawn_group(
-                argv, stack, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-            )
-            assert self._process.stdout
-            self._output: int | None = stack.enter_context(self._process.stdout).fileno()
-            self._pipes = stack.pop_all()
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "bufsize": 0}
+            process = orphans.spawn_group(argv, stack, cwd=folder, env=env, **pipes)
+            assert process.stdout
+            output = stack.enter_context(process.stdout).fileno()
+            return cls(process, stack.pop_all(), output, on_output, shutdown, spared, on_exit)
 
     @property
     def returncode(self) -> int | None:
@@ -55,18 +61,18 @@ class Command:
 
     @property
     def finished_unprompted(self) -> bool:
-        """Whether it exited with 0 for having done its work, and not in answer to our SIGTERM."""
+        """Whether the command exited with 0 by itself, and not in answer to the runner's signal."""
         return self.returncode == 0 and not self._was_prompted
 
     @property
     def crashed(self) -> bool:
-        """Whether it failed by itself, and not through a signal of ours or in answer to one."""
+        """Whether the command failed by itself, and not because of the runner's signal."""
         was_stopped = self._was_prompted or (self._was_signalled and self._was_killed)
         return bool(self.returncode) and not was_stopped
 
     @property
     def torn_files(self) -> set[str]:
-        """Files that it was writing when a signal of ours killed it."""
+        """The files that the command was writing when the runner's signal killed it."""
         return self._open_when_signalled if self._was_killed else self._open_in_the_dying
 
     @property
@@ -80,13 +86,13 @@ class Command:
         self._reap()
 
     def await_exit(self, seconds: float) -> None:
-        """Gives it this long to end by itself, unless the runner is told to stop."""
+        """Waits this long for the command to end by itself, unless the runner must stop."""
         deadline = time.monotonic() + seconds
         while self.returncode is None and time.monotonic() < deadline and not self._shutdown.reason:
             self.wait()
 
     def print_stacks(self, announce: Callable[[int], None]) -> bool:
-        """Has its Python processes print their stacks, one at a time. False if it has none."""
+        """Makes each Python process print its stack in turn. Returns whether there was any."""
         pids = list(filter(stacks.shows_stack, self._descendants()))[:_MOST_STACKS]
         for pid in pids:
             announce(pid)
@@ -117,7 +123,7 @@ class Command:
             self._pipes.close()
 
     def _await_stack(self) -> None:
-        """Passes on output until there has been some, and then a silence."""
+        """Passes on output until some has come and then paused."""
         deadline, has_begun = time.monotonic() + _STACK_TIMEOUT, False
         while time.monotonic() < deadline and not self._shutdown.reason:
             if self._shutdown.wait(_TICK, self._output):
@@ -136,7 +142,7 @@ class Command:
             self._output = None
 
     def _reap(self) -> bool:
-        """Collects the children that have ended, adopted ones too. True if any is left."""
+        """Collects the children that have ended, adopted ones too. Returns whether any is left."""
         while True:
             try:
                 pid, status, used = os.wait4(-1, os.WNOHANG)
@@ -150,8 +156,8 @@ class Command:
 
     def _anything_alive(self) -> bool:
         has_children = self._reap() and (self._spared is None or bool(self._descendants()))
-        self._strays = {pid for pid in self._strays if _send(pid, 0)}
-        return has_children or bool(self._strays) or _send(-self._process.pid, 0)
+        self._escaped = {pid for pid in self._escaped if _send(pid, 0)}
+        return has_children or bool(self._escaped) or _send(-self._process.pid, 0)
 
     def _could_answer_sigterm(self) -> bool:
         if processes.reaction_to_sigterm(self._process.pid) == "dies":
@@ -172,8 +178,8 @@ class Command:
             dying = processes.open_for_writing(groups.keys() - survivors)
             self._open_in_the_dying |= dying - processes.open_for_writing(survivors)
         # Those that left the group are remembered: macOS hides them once their parent is gone.
-        self._strays |= {pid for pid, group in groups.items() if group != self._process.pid}
-        for target in (-self._process.pid, *self._strays):
+        self._escaped |= {pid for pid, group in groups.items() if group != self._process.pid}
+        for target in (-self._process.pid, *self._escaped):
             _send(target, number)
 
 

@@ -1,4 +1,4 @@
-"""A screen of the run's own, for environments that render."""
+"""Starts a virtual X display for a run whose environment renders."""
 
 from __future__ import annotations
 

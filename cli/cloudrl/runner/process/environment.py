@@ -1,4 +1,4 @@
-"""The environment and argument list that a run's command starts with."""
+"""Builds the environment variables and the arguments of a run's command."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from pathlib import Path
 
 from cloudrl.core.programs import GPU_COUNT, PORT, import_folders, search_path
 from cloudrl.core.records import Run, Settings
-from cloudrl.core.secrets.redaction import is_distinctive, secrets_in_environment
 from cloudrl.core.secrets.references import PREFIX, filled
 from cloudrl.core.shares import gpu_share_variables
 from cloudrl.core.store.workspace import Workspace
+from cloudrl.runner.job import Job
+from cloudrl.runner.process import wandb
 from cloudrl.runner.process.poetry import with_poetry_environment
 from cloudrl.runner.process.stacks import STACK_SIGNAL
-from cloudrl.runner.process.wandb import NOT_INHERITED
 
 THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -32,20 +32,16 @@ _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"
 
 
 def environment(
-    run: Run,
-    attempt: int,
-    settings: Settings,
-    workspace: Workspace,
-    project: Path | None,
-    for_wandb: dict[str, str],
+    job: Job, run: Run, attempt: int, workspace: Workspace, project: Path | None
 ) -> dict[str, str]:
     """Builds the command's variables. `project` is the user's own tree, if on this machine."""
+    settings = job.plan.settings
     given = {name: filled(value) for name, value in {**settings.env, **run.env}.items()}
-    has_credentials = any(is_distinctive(value) for _, value in secrets_in_environment())
+    for_wandb = job.retry(lambda: wandb.variables(job, run, attempt))
     inherited = {
         name: value
-        for name, value in os.environ.items()
-        if not name.startswith(PREFIX) and name not in NOT_INHERITED
+        for name, value in job.variables.items()
+        if not name.startswith(PREFIX) and name not in wandb.NOT_INHERITED
     }
     venv = project and project / ".venv"
     has_venv = venv and venv.is_dir()
@@ -53,9 +49,10 @@ def environment(
         **dict.fromkeys(THREAD_COUNTS, str(math.ceil(settings.cpus or 1))),
         "PYTHONUNBUFFERED": "1",
         **({"PYTORCH_ENABLE_MPS_FALLBACK": "1"} if sys.platform == "darwin" else {}),
-        **gpu_share_variables(settings.gpus, ChainMap(given, os.environ)),
+        **gpu_share_variables(settings.gpus, ChainMap(given, inherited)),
         **({"UV_PROJECT_ENVIRONMENT": str(venv), "UV_NO_SYNC": "1"} if has_venv else {}),
-        **({"WANDB_CONSOLE": "off"} if has_credentials else {}),  # its copy would hide none
+        # W&B's copy of the log would hide no credential.
+        **({"WANDB_CONSOLE": "off"} if job.secrets.has_inherited_credentials else {}),
         **inherited,
         **{name: filled(v) if name in settings.wandb else v for name, v in for_wandb.items()},
         **given,
@@ -81,7 +78,7 @@ def environment(
 
 
 def arguments(run: Run, settings: Settings, workspace: Workspace) -> list[str]:
-    """Fills what only an attempt knows: its folder, a port, and GPUs, which `resume` can change."""
+    """Returns the command with its output folder, port, GPU count and secrets filled in."""
     argv = run.argv(os.path.abspath(workspace.given_output))
     if any(GPU_COUNT in word for word in run.template or settings.command):
         argv = [word.replace(GPU_COUNT, _gpu_count(settings)) for word in argv]

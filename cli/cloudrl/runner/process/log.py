@@ -1,4 +1,4 @@
-"""An attempt's log: what the command printed, less its secrets, and the runner's notes."""
+"""Writes an attempt's log: the command's output without its secrets, and the runner's notes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from cloudrl.core.records import LAST_LINES
 from cloudrl.runner.secrets import Secrets
@@ -14,13 +15,17 @@ _TAIL_BYTES = 4096
 
 
 class Log:
-    def __init__(self, path: Path, secrets: Secrets) -> None:
-        self._file = path.open("ab", buffering=0)
+    def __init__(self, file: IO[bytes], secrets: Secrets) -> None:
+        self._file = file
         self._secrets = secrets.in_log
         self._held = b""
         self._tail = b""
         self._lock = threading.Lock()
         self.error: OSError | None = None
+
+    @classmethod
+    def open(cls, path: Path, secrets: Secrets) -> Log:
+        return cls(path.open("ab", buffering=0), secrets)
 
     def write(self, data: bytes) -> None:
         with self._lock:
@@ -43,7 +48,7 @@ class Log:
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
-        """Keeps what is written meanwhile out of the last lines."""
+        """Keeps the output that is written inside this context out of `last_lines`."""
         tail = self._tail
         yield
         with self._lock:

@@ -32,7 +32,7 @@ _swept_by: list[int] = []  # the descriptor by which a sweeper knows this runner
 
 
 def start_sweeper() -> None:
-    """Makes starts quick, for a runner of many runs. It must come before `adopt_orphans`."""
+    """Starts the sweeper, so that commands start faster. Call it before `adopt_orphans`."""
     if sys.platform != "linux":
         return
     mark, _ = os.pipe()  # the other end stays open for as long as this process lives

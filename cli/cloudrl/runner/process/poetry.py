@@ -1,4 +1,4 @@
-"""Leads `poetry run` to the project's environment.
+"""Makes `poetry run` use the project's environment.
 
 Poetry finds an environment by the project's path, so in a run's folder it would make an empty one.
 """

@@ -1,4 +1,4 @@
-"""What Linux and macOS can tell about the processes that a run started."""
+"""Inspects the processes that a run started, on Linux and macOS."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _listed: list[int] = []
 
 
 def adopt_orphans() -> None:
-    """Makes daemons our children rather than init's on Linux, so that we can end them."""
+    """Makes orphaned daemons this process's children on Linux, so that it can end them."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -73,7 +73,7 @@ def from_ps(column: str, pids: Iterable[int]) -> list[str]:
 
 
 def _read(pid: int, name: str) -> str:
-    """Reads a file of /proc about a process. It is empty if that has gone, or is another user's."""
+    """Reads a process's file in /proc. Returns "" if the process is gone or another user's."""
     with contextlib.suppress(*_GONE):
         descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)  # `open` would make more calls
         try:
@@ -126,7 +126,7 @@ def rows_from_ps() -> Iterator[tuple[int, int, int]]:
 
 
 def open_for_writing(pids: Iterable[int]) -> set[str]:
-    """Returns the files that these processes may be halfway through. Only Linux tells."""
+    """Returns the files that these processes have open for writing. It is empty on macOS."""
     paths = set()
     for pid in pids:
         with contextlib.suppress(*_GONE):

@@ -17,7 +17,7 @@ _OWN_SCRIPT_BONUS = 2  # seconds, which settle it in a run too short for times t
 _PACKAGE = re.compile(r"(!?)([\w.]+(?:-[A-Za-z][\w.]*)*)-(\d[\w.+!]*)(?:-.*)?", re.ASCII)
 
 
-class _Sighting(NamedTuple):
+class _Interpreter(NamedTuple):
     began: float
     ended: float
     python: str
@@ -28,24 +28,23 @@ class _Sighting(NamedTuple):
 class SoftwareRecorder:
     """Stores the software of the interpreter that runs the script, whenever that changes."""
 
-    def __init__(self, files: RunFiles, attempt: int, scratch: Path, run_folder: Path) -> None:
+    def __init__(self, files: RunFiles, attempt: int, attempt_folder: Path) -> None:
         self._files = files
         self._key = files.key(f"{attempt}/{SOFTWARE}")
-        self._notes = scratch / "sightings"
-        self._run_folder = run_folder
+        self._notes = attempt_folder / "interpreters"
         self._stored: tuple[str, str] | None = None
         self.digest: str | None = None  # of what is stored
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those that `startup/` reads. The second may be inherited, if a run has submitted this."""
+        """The variables that the interpreter probe reads. The second undoes an inherited one."""
         return {"CLOUDRL_SIGHTINGS": os.path.abspath(self._notes), "CLOUDRL_SIGHTED": ""}
 
     def update(self) -> None:
-        sightings = _read(self._notes)
-        if not sightings:
+        interpreters = _read(self._notes)
+        if not interpreters:
             return
-        main = _main(sightings, os.path.realpath(self._run_folder) + os.sep)
+        main = _main(interpreters, os.path.realpath(self._notes.parents[1]) + os.sep)
         if (main.python, main.packages) != self._stored:
             software = _software(main)
             self._files.backend.write(self._key, software.encoded)
@@ -59,34 +58,34 @@ class SoftwareRecorder:
                 remove(self._notes)
 
 
-def _read(folder: Path) -> list[_Sighting]:
+def _read(folder: Path) -> list[_Interpreter]:
     found, now = [], time.time()
     for note in folder.glob("*"):
         fields = os.fsdecode(note.read_bytes()).split("\0")
-        if len(fields) == len(_Sighting._fields):  # or it is being written
+        if len(fields) == len(_Interpreter._fields):  # or it is being written
             began, python, program, packages, ended = fields
-            found.append(_Sighting(float(began), float(ended or now), python, program, packages))
+            found.append(_Interpreter(float(began), float(ended or now), python, program, packages))
     return sorted(found)
 
 
-def _main(sightings: list[_Sighting], run_folder: str) -> _Sighting:
-    """Picks the one that was for longest the latest to have started and not ended.
+def _main(interpreters: list[_Interpreter], run_folder: str) -> _Interpreter:
+    """Picks the interpreter that trains: the one that was the newest live one for longest.
 
     That passes over a wrapper that waits for the script, and over helpers that come and go.
     """
-    seconds = {s: float(_OWN_SCRIPT_BONUS * s.program.startswith(run_folder)) for s in sightings}
-    moments = sorted({moment for each in sightings for moment in (each.began, each.ended)})
+    seconds = {s: float(_OWN_SCRIPT_BONUS * s.program.startswith(run_folder)) for s in interpreters}
+    moments = sorted({moment for each in interpreters for moment in (each.began, each.ended)})
     for start, end in zip(moments, moments[1:]):
-        latest = next((s for s in reversed(sightings) if s.began <= start < s.ended), None)
+        latest = next((s for s in reversed(interpreters) if s.began <= start < s.ended), None)
         if latest:
             seconds[latest] += end - start
-    return max(sightings, key=seconds.__getitem__)
+    return max(interpreters, key=seconds.__getitem__)
 
 
-def _software(sighting: _Sighting) -> Software:
+def _software(interpreter: _Interpreter) -> Software:
     first: dict[str, re.Match[str]] = {}
-    for match in filter(None, map(_PACKAGE.fullmatch, sighting.packages.split("/"))):
+    for match in filter(None, map(_PACKAGE.fullmatch, interpreter.packages.split("/"))):
         first.setdefault(re.sub(r"[-_.]+", "-", match[2]).lower(), match)
     names = sorted(first)
     versions = {name: first[name][3] for name in names}
-    return Software(sighting.python, versions, [name for name in names if first[name][1]])
+    return Software(interpreter.python, versions, [name for name in names if first[name][1]])

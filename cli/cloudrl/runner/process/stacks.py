@@ -1,4 +1,4 @@
-"""Asks a run's Python processes where they are, through the hook in `startup/sitecustomize.py`."""
+"""Finds the Python processes that print their stacks on a signal, by `startup/sitecustomize.py`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The variables that give a run its place in Weights & Biases, should its script use that."""
+"""Builds the variables that name and group a run in Weights & Biases."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _LONGEST_NAME = 128
 
 
 def variables(job: Job, run: Run, attempt: int) -> dict[str, str]:
-    """Gives no id unless asked: under one that it has seen, W&B drops the steps that it has."""
+    """Returns a run's W&B variables. It has an id only if asked, as W&B drops repeated steps."""
     settings = job.plan.settings
     values = (f"{key}={_spelled(run.params[key])}" for key in settings.axes if key in run.params)
     group = ",".join(filter(None, [job.records.name, run.variant, *values]))[:_LONGEST_NAME]

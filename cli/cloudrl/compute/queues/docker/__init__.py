@@ -1,1 +1,1 @@
-"""The queue of containers on this machine."""
+"""Executes runs in containers on this machine."""

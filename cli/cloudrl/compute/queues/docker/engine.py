@@ -1,9 +1,10 @@
-"""The Docker engine, and its failures in plain words."""
+"""Talks to the Docker engine, and puts its failures into plain words."""
 
 import contextlib
 import math
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import docker
@@ -17,10 +18,15 @@ from cloudrl.core.records import Plan
 SUBMISSION_LABEL = "cloudrl.submission"
 
 
+@dataclass(frozen=True)
 class Engine:
     """A connection to the engine. On macOS its machine is a virtual one, smaller than this."""
 
-    def __init__(self) -> None:
+    client: docker.DockerClient
+    info: dict[str, Any]
+
+    @classmethod
+    def connect(cls) -> "Engine":
         docker_cli.require_engine()
         env = dict(os.environ)
         if "DOCKER_HOST" not in env:  # the SDK knows nothing of the CLI's current context
@@ -28,8 +34,8 @@ class Engine:
                 "context", "inspect", "--format", "{{.Endpoints.docker.Host}}"
             ).strip()
         with attempting("reach the engine"):
-            self.client = docker.from_env(environment=env)
-            self.info = dict(self.client.info())
+            client = docker.from_env(environment=env)
+            return cls(client, dict(client.info()))
 
     def pinned_cores(self) -> list[str]:
         """Lists the cores of cloudrl's running containers, once for each container."""

@@ -1,4 +1,4 @@
-"""The docker queue. As on the local one, a plan lives as long as the command that feeds it."""
+"""The docker queue. As on the local queue, a plan lives only as long as its submitter."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ from cloudrl.compute.queues.base import Capabilities, Handle, Layout, Poll, Queu
 from cloudrl.compute.queues.bundle import runner_bundle
 from cloudrl.compute.queues.local.allocator import Allocator
 from cloudrl.compute.queues.local.gpus import check_gpu_memory
-from cloudrl.compute.queues.local.machine import Machine, lender, slots
+from cloudrl.compute.queues.local.machine import Machine, allocator_for, slots
 from cloudrl.compute.queues.local.pool import Pool
 from cloudrl.compute.queues.plan_lock import has_left
 from cloudrl.core.errors import Refused
@@ -34,7 +34,7 @@ class DockerQueue(Queue):
     def resolve(self, settings: Settings) -> Settings:
         if any(source.startswith("s3://") for source in settings.inputs.values()):
             raise Refused("Containers here get no AWS credentials. Download the s3:// input first.")
-        self._lender(settings)
+        self._allocator(settings)
         for ability, what in (("CPUSet", "pin cores"), ("MemoryLimit", "limit memory")):
             if self._engine.info.get(ability) is False:
                 log.warning("This Docker engine cannot %s, so runs will share them.", what)
@@ -46,13 +46,13 @@ class DockerQueue(Queue):
         return Layout.job_each(count)
 
     def capacity(self, settings: Settings) -> int:
-        return self._lender(settings).size
+        return self._allocator(settings).size
 
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         from cloudrl.compute.queues.docker.slot import ContainerSlot
 
         records.backend.write(*runner_bundle())
-        self._pool = self._pool or Pool(self._lender(plan.settings))
+        self._pool = self._pool or Pool(self._allocator(plan.settings))
         return self._pool.add(records, plan, partial(ContainerSlot, self._engine, records, plan))
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
@@ -65,7 +65,7 @@ class DockerQueue(Queue):
     def _engine(self) -> "Engine":
         from cloudrl.compute.queues.docker.engine import Engine
 
-        return Engine()
+        return Engine.connect()
 
     def _cores(self) -> list[int]:
         """Lists the engine's cores, with those that other plans use least first."""
@@ -74,8 +74,8 @@ class DockerQueue(Queue):
         cores = [core for core in (affinity(0) if affinity else range(count)) if core < count]
         return sorted(cores, key=lambda core: (use[str(core)], core))
 
-    def _lender(self, settings: Settings) -> Allocator[tuple[list[int], str]]:
-        """Lends out the cores and GPUs of each run that can go at once."""
+    def _allocator(self, settings: Settings) -> Allocator[tuple[list[int], str]]:
+        """Returns the allocator of the cores and GPUs for each run that can go at once."""
         cores = self._cores()
         gpus = Machine.detect(with_gpus=bool(settings.gpus)).gpus
         machine = Machine(len(cores), self._engine.info["MemTotal"] // 2**20, gpus)
@@ -91,4 +91,4 @@ class DockerQueue(Queue):
             for n, env in enumerate(envs)
         ]
         pinned = [(each, each[1], each[0]) for each in shares]
-        return lender(machine, replace(settings, cpus=share), pinned)
+        return allocator_for(machine, replace(settings, cpus=share), pinned)

@@ -69,10 +69,10 @@ class ContainerSlot:
                 engine.signal(self._container, "SIGKILL" if at_once else "SIGTERM")
 
     def close(self) -> None:
-        """Does nothing: each container went when its run ended."""
+        """Does nothing, since each container was removed when its run ended."""
 
     def _await_runner(self, run: Run, container: Container) -> None:
-        """Waits for the runner's claim, until which nothing inside heeds a cancel or a timeout."""
+        """Waits for the runner's claim. Until then nothing in the container obeys a cancel."""
         records, timeout = self._records, self._plan.settings.timeout
         deadline = time.monotonic() + max(30, min(timeout or _LONGEST_SET_UP, _LONGEST_SET_UP))
         while container.status != "exited" and not records.claimant(run, run.after + 1):

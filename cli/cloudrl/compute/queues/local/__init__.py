@@ -1,1 +1,1 @@
-"""The queue that is this machine."""
+"""Executes runs as processes on this machine."""

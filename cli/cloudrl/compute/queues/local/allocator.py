@@ -1,6 +1,6 @@
-"""Lends out shares of this machine, minding those that the user's other commands hold.
+"""Allocates this machine's CPUs, memory and GPUs among all of the user's cloudrl commands.
 
-Each loan and each wait is a locked file in one folder, so a killed command holds nothing.
+Each allocation and each wait is a locked file in one folder, so a killed command holds nothing.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ _ROUNDING = 1e-6
 
 
 class Allocator(Generic[Share]):
-    """Commands take turns: a loan leaves room for those that have waited longer."""
+    """Allocates shares in turn: a command leaves room for those that have waited longer."""
 
     def __init__(self, shares: Sequence[tuple[Share, Amounts]], machine: Amounts) -> None:
         self.size = len(shares)
@@ -42,14 +42,14 @@ class Allocator(Generic[Share]):
         # --parallel may insist on more than there is, and then only other commands are in the way.
         together = _total([needs for _, needs in shares])
         self._real = {name: machine.get(name, 1) for name in together}
-        self._insisted = {name: max(n, together[name]) for name, n in self._real.items()}
+        self._oversubscribed = {name: max(n, together[name]) for name, n in self._real.items()}
         self._owner = f"{os.getpid()}-{os.urandom(4).hex()}"
         self._turn = threading.Lock()  # so that a command has one place in the line
         self._has_told = False
 
     @contextlib.contextmanager
     def borrow(self, is_needed: Callable[[], bool]) -> Iterator[Share | None]:
-        """Waits for a share that fits. Gives None if the need ends first."""
+        """Waits for a share that fits, and holds it. Yields None if the need ends first."""
         with contextlib.ExitStack() as loan:
             with self._turn:
                 taken = self._wait_in_line(is_needed, loan)
@@ -71,7 +71,7 @@ class Allocator(Generic[Share]):
         with contextlib.ExitStack() as line:
             ticket = None
             while is_needed():
-                with self._alone():
+                with self._exclusively():
                     listed = self._changed()
                     ahead = self._entries(waiting_before=since)
                     if taken := self._first_that_fits(ahead):
@@ -112,7 +112,9 @@ class Allocator(Generic[Share]):
 
     def _first_that_fits(self, ahead: Mapping[Path, Amounts]) -> tuple[Share, Amounts] | None:
         # To go on insisting would never leave room for a waiting command that does not insist.
-        limits = self._real if any(path.suffix == _WAITING for path in ahead) else self._insisted
+        limits = (
+            self._real if any(path.suffix == _WAITING for path in ahead) else self._oversubscribed
+        )
         used = _total(list(ahead.values()))
         for share, needs in self._free:
             if all(used[name] + n <= limits[name] + _ROUNDING for name, n in needs.items()):
@@ -120,7 +122,7 @@ class Allocator(Generic[Share]):
         return None
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _exclusively(self) -> Iterator[None]:
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -138,7 +140,7 @@ class Allocator(Generic[Share]):
                 path.unlink(missing_ok=True)
 
     def _entries(self, waiting_before: int) -> dict[Path, Amounts]:
-        """Reads what is held, and what earlier waits need. It removes those of dead commands."""
+        """Reads the allocations and the earlier waits, and removes those of dead commands."""
         found = {}
         for path in self._folder.glob("*-*"):
             with contextlib.suppress(FileNotFoundError), path.open() as file:
@@ -164,6 +166,6 @@ def _total(amounts: Sequence[Amounts]) -> Amounts:
 
 
 def _machine_name() -> str:
-    """Names what is shared. A Slurm job, or a run that itself submits, has a part of its own."""
+    """Names the shared machine. A Slurm job, or a run that itself submits, counts as its own."""
     parts = (os.environ.get(name) for name in ("SLURM_JOB_ID", "CLOUDRL_RUN_ID"))
     return "-".join(filter(None, [socket.gethostname(), *parts]))

@@ -55,7 +55,7 @@ def find_gpus() -> Gpus:
 
 
 def device_order() -> str:
-    """Gives CUDA_DEVICE_ORDER. It is the user's own only where the numbers are."""
+    """Returns CUDA_DEVICE_ORDER: the user's if they chose the GPUs, or else nvidia-smi's."""
     own = "CUDA_VISIBLE_DEVICES" in os.environ and os.environ.get("CUDA_DEVICE_ORDER")
     return own or NVIDIA_SMI_ORDER
 
@@ -66,7 +66,7 @@ def is_mig(name: str) -> bool:
 
 @cache
 def warn_once(message: str) -> None:
-    """Warns of something in the machine, which a submission looks at several times."""
+    """Logs a warning only once, since a submission inspects the machine several times."""
     log.warning("%s", message)
 
 
@@ -94,7 +94,7 @@ def check_gpu_memory(settings: Settings) -> None:
 
 
 def _sizes() -> dict[_Device, int | None]:
-    """Gives each device's memory in MiB. A MIG device tells it only in its profile's name."""
+    """Returns each device's memory in MiB. A MIG device has it only in its profile's name."""
     devices, _ = _devices()
     if not devices:
         return {}
@@ -122,7 +122,7 @@ def _devices() -> tuple[list[_Device], str]:
 
 
 def _nvidia_smi(*arguments: str) -> tuple[str, str]:
-    """Returns what nvidia-smi prints, and what went wrong. With one GPU lost there are both."""
+    """Returns nvidia-smi's output and its error message. With one GPU lost there are both."""
 
     def failure(cause: str) -> str:
         return (

@@ -1,4 +1,4 @@
-"""What this machine has, and how many runs fit in it."""
+"""Finds this machine's resources, and how many runs fit in them."""
 
 import math
 import os
@@ -37,7 +37,7 @@ class Machine:
 
 
 def slots(machine: Machine, settings: Settings, parallel: int | None) -> list[dict[str, str]]:
-    """Gives the variables of each run that can go at once. `parallel` overrules all but GPUs."""
+    """Returns the variables of each run that can go at once. Only GPUs limit `parallel`."""
     count = parallel or _count_that_fits(machine, settings)
     if settings.gpus is None:
         return [{} for _ in range(count)]
@@ -49,10 +49,10 @@ def slots(machine: Machine, settings: Settings, parallel: int | None) -> list[di
     ]
 
 
-def lender(
+def allocator_for(
     machine: Machine, settings: Settings, shares: Sequence[tuple[Share, str, Sequence[int]]]
 ) -> Allocator[Share]:
-    """Makes a lender of shares, each given with its GPUs and any cores that it is pinned to."""
+    """Returns an allocator of shares, each given with its GPUs and the cores it is pinned to."""
     # Commands that are confined to different cores are not in each other's way.
     affinity = getattr(os, "sched_getaffinity", None)
     cpus = f"cpus {sorted(affinity(0)) if affinity else 'all'}"

@@ -1,4 +1,4 @@
-"""Feeds plans' runs to the slots of this machine, in the order that the plans came."""
+"""Hands the runs of plans to the slots of this machine, in the order in which the plans came."""
 
 import contextlib
 import logging
@@ -15,8 +15,6 @@ from cloudrl.compute.queues.secrets import secret_values
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.records import Plan, Run, State
 from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
-from cloudrl.runner.crashes import record_death, record_death_before_claim
-from cloudrl.runner.secrets import Secrets
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +30,7 @@ class RunnerDied(CloudrlError):
 
 
 class RunnerSignalled(RunnerDied):
-    """A signal ended the runner, so nothing suggests that the next one would fare alike."""
+    """A signal ended the runner, so the next runner may well succeed."""
 
 
 class Slot(Protocol):
@@ -41,36 +39,40 @@ class Slot(Protocol):
     is_spent: bool  # its runner has ended, so it takes no more runs
 
     def execute(self, index: int) -> State | None:
-        """Executes the plan's run of that index. None if it was cancelled, or another's."""
+        """Executes the plan's run of this index, and returns its state.
+
+        Returns None if the run was cancelled or is another job's. Raises RunnerDied if the runner
+        ended first.
+        """
 
     def stop(self, at_once: bool) -> None:
-        """Stops the run, with its grace period or without."""
+        """Stops the current run, with its grace period unless `at_once` is set."""
 
     def close(self) -> None: ...
 
 
 class Pool(Generic[Share]):
-    """Opens a slot on each share of the machine that it borrows. It takes plans while it works."""
+    """Opens a slot on each share of the machine that it gets. Plans may be added at any time."""
 
-    def __init__(self, lender: Allocator[Share]) -> None:
-        self._lender = lender
-        self._threads = futures.ThreadPoolExecutor(lender.size)
-        self._feeds: list[_Feed] = []
+    def __init__(self, allocator: Allocator[Share]) -> None:
+        self._allocator = allocator
+        self._threads = futures.ThreadPoolExecutor(allocator.size)
+        self._feeds: list[_PlanHandle] = []
 
     def add(
         self, records: ExperimentStore, plan: Plan, open_slot: Callable[[Share], Slot]
     ) -> Handle:
         """Queues a plan's runs behind those that are waiting."""
-        feed = _Feed(records, plan, self._stop)
+        feed = _PlanHandle(records, plan, self._stop)
 
         def serve() -> None:
             while feed.has_work():  # again after a runner has died, or another command's turn
-                with self._lender.borrow(feed.has_work) as share:
+                with self._allocator.borrow(feed.has_work) as share:
                     if share is not None:
-                        feed.drain(open_slot(share), until=self._lender.is_wanted)
+                        feed.drain(open_slot(share), until=self._allocator.is_wanted)
 
         self._feeds.append(feed)
-        for _ in plan.runs[: self._lender.size]:
+        for _ in plan.runs[: self._allocator.size]:
             feed.tasks.append(self._threads.submit(serve))
         return feed
 
@@ -80,8 +82,8 @@ class Pool(Generic[Share]):
         futures.wait([task for feed in self._feeds for task in feed.tasks])
 
 
-class _Feed(Handle):
-    """One plan's runs, as they go through the pool."""
+class _PlanHandle(Handle):
+    """Tracks one plan's runs as they go through the pool."""
 
     def __init__(
         self, records: ExperimentStore, plan: Plan, stop_pool: Callable[[bool], None]
@@ -121,7 +123,7 @@ class _Feed(Handle):
                 slot.stop(at_once)
 
     def has_work(self) -> bool:
-        """Tells whether any run waits. Now and then it drops cancelled ones, as a runner would."""
+        """Tells whether any run waits. Every few seconds it first drops the cancelled ones."""
         with self._lock:
             first, longest = _LOOK_FOR_CANCEL_EVERY
             pause = min(max(first, (self._looked - self._progressed) / 3), longest)
@@ -132,6 +134,7 @@ class _Feed(Handle):
             return bool(self._waiting)
 
     def drain(self, slot: Slot, until: Callable[[], bool]) -> None:
+        """Executes waiting runs in a slot, until none is left or `until` asks for the slot back."""
         began = time.monotonic()
         with contextlib.closing(slot):
             with self._lock:
@@ -172,6 +175,10 @@ class _Feed(Handle):
                 self._waiting.clear()
 
     def _record_death(self, run: Run, death: RunnerDied) -> State | None:
+        # The runner is slow to import, and a submitter seldom needs it.
+        from cloudrl.runner.crashes import record_death, record_death_before_claim
+        from cloudrl.runner.secrets import Secrets
+
         records, id_ = self._records, self._plan.id
         secrets = Secrets(secret_values(self._plan.settings).values())
         try:

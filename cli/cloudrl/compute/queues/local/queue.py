@@ -7,7 +7,7 @@ from typing import Any
 from cloudrl.compute.queues.base import Capabilities, Handle, Layout, Poll, Queue
 from cloudrl.compute.queues.local.allocator import Allocator
 from cloudrl.compute.queues.local.gpus import check_gpu_memory
-from cloudrl.compute.queues.local.machine import Machine, lender, slots
+from cloudrl.compute.queues.local.machine import Machine, allocator_for, slots
 from cloudrl.compute.queues.local.node import LocalEnvironment
 from cloudrl.compute.queues.local.pool import Pool
 from cloudrl.compute.queues.local.slot import ProcessSlot
@@ -31,7 +31,7 @@ class LocalQueue(Queue):
     def resolve(self, settings: Settings) -> Settings:
         if settings.virtual_display and not shutil.which("Xvfb"):
             raise Refused(NO_XVFB)
-        self._lender(settings)
+        self._allocator(settings)
         return settings
 
     def layout(self, settings: Settings, count: int) -> Layout:
@@ -39,23 +39,23 @@ class LocalQueue(Queue):
         return Layout([list(range(count))])
 
     def capacity(self, settings: Settings) -> int:
-        return self._lender(settings).size
+        return self._allocator(settings).size
 
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
-        secrets = secret_values(plan.settings)
+        secrets, root = secret_values(plan.settings), FollowedFolder.open(self._root.path)
 
         def open_slot(share: dict[str, str]) -> ProcessSlot:
-            job = LocalEnvironment.describe(records, plan, root=self._root.path)
+            job = LocalEnvironment.describe(records, plan, root=root.path)
             return ProcessSlot.start(job, share | secrets, lock)
 
-        self._pool = self._pool or Pool(self._lender(plan.settings))
+        self._pool = self._pool or Pool(self._allocator(plan.settings))
         return self._pool.add(records, plan, open_slot)
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         return Poll(ended=has_left(records, plan))
 
-    def _lender(self, settings: Settings) -> Allocator[dict[str, str]]:
+    def _allocator(self, settings: Settings) -> Allocator[dict[str, str]]:
         machine = Machine.detect(with_gpus=bool(settings.gpus))
         envs = slots(machine, settings, self.description.get("parallel"))
         shares = [(env, env.get("CUDA_VISIBLE_DEVICES", ""), ()) for env in envs]
-        return lender(machine, settings, shares)
+        return allocator_for(machine, settings, shares)

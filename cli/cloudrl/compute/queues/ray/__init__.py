@@ -1,1 +1,1 @@
-"""Runs on an existing Ray cluster, through its Jobs API."""
+"""Executes runs on an existing Ray cluster, through its Jobs API."""

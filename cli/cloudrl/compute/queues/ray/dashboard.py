@@ -1,4 +1,4 @@
-"""The REST API of a cluster's dashboard, which serves Ray Jobs.
+"""Calls the REST API of a cluster's dashboard, which serves Ray Jobs.
 
 Ray's own client has no timeouts, and lets RAY_ADDRESS override the address that it is given.
 """
@@ -6,11 +6,8 @@ Ray's own client has no timeouts, and lets RAY_ADDRESS override the address that
 import json
 import os
 import re
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.spec.text_file import read_text
@@ -62,6 +59,11 @@ class Dashboard:
         return str(self._call(f"/api/jobs/{name}/logs", "logs"))
 
     def _call(self, path: str, key: str | None = None, body: dict[str, Any] | None = None) -> Any:
+        # Every command imports this module, and these take 20 ms.
+        from http.client import HTTPException
+        from urllib.error import HTTPError
+        from urllib.request import Request, urlopen
+
         data = json.dumps(body).encode() if body else None
         request = Request(self.url + path, data, {"Content-Type": "application/json"})
         if token := _token():
@@ -89,7 +91,7 @@ class Dashboard:
 
 
 def _refusal(said: str, sent_token: bool) -> str:
-    """Passes on why the dashboard, or a proxy before it, refused, and adds the fix."""
+    """Returns the reason why the dashboard or its proxy refused a request, with the fix."""
     said = " ".join(said.split())[:_LONGEST_REFUSAL].rstrip(".")
     if "RAY_AUTH_MODE" in said:  # Ray has named the fix itself
         return said

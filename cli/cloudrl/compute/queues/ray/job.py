@@ -1,4 +1,4 @@
-"""A plan's Ray job: its request, and what its end means for the runs. Pure."""
+"""Builds the request for a plan's Ray job, and tells what the job's end means for its runs."""
 
 import json
 import shlex
@@ -18,12 +18,12 @@ _NO_RAY = (
 
 
 def job_name(plan: Plan) -> str:
-    """Names a plan's job. Ray takes a name only once, and finds a job whose reply was lost."""
+    """Names a plan's job. Ray takes a name only once, so no request can start it twice."""
     return f"cloudrl-{plan.id}"
 
 
 def job_request(records: ExperimentStore, plan: Plan, key: str | None = None) -> dict[str, Any]:
-    """Builds the request. `key` opens the plan's sealed secrets."""
+    """Builds the request that submits a plan's job. `key` opens its sealed secrets."""
     job = job_variable(records, plan, RayEnvironment, name=job_name(plan), key=key)
     job["entry"] = _DRIVER
     command = bootstrap_command("python python3", "ray", _NO_RAY)
@@ -37,7 +37,7 @@ def job_request(records: ExperimentStore, plan: Plan, key: str | None = None) ->
 
 
 def final_state(job: dict[str, Any]) -> JobState | None:
-    """Gives the state of the runs that a job left unfinished. None while it lives."""
+    """Returns the state of the runs that a job left unfinished, or None while the job lives."""
     if job["status"] in ("PENDING", "RUNNING"):
         return None
     if job["status"] == "STOPPED":

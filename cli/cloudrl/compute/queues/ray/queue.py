@@ -16,7 +16,7 @@ from cloudrl.compute.queues.bundle import runner_bundle
 from cloudrl.compute.queues.plan_lock import is_present
 from cloudrl.compute.queues.ray.address import HOW, dashboard_url
 from cloudrl.compute.queues.ray.cluster.heartbeat import Heartbeat
-from cloudrl.compute.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, misfit
+from cloudrl.compute.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, why_none_fits
 from cloudrl.compute.queues.ray.dashboard import Dashboard, RayError
 from cloudrl.compute.queues.ray.job import FORGOTTEN, final_state, job_name, job_request
 from cloudrl.compute.queues.sealing import seal, sealed_key
@@ -53,7 +53,7 @@ class RayQueue(Queue):
     def __init__(self, description: dict[str, Any], root: Path) -> None:
         super().__init__(description, root)
         self._dashboard = Dashboard(description["address"])
-        self._unseen = UnreachableJobs("its cluster does not answer", "If the cluster is gone")
+        self._unreachable = UnreachableJobs("its cluster does not answer", "If the cluster is gone")
 
     @classmethod
     def find(
@@ -82,7 +82,7 @@ class RayQueue(Queue):
         try:
             self._dashboard.version()
             nodes = self._dashboard.nodes()
-            why = misfit(settings, [node["resources_total"] for node in nodes])
+            why = why_none_fits(settings, [node["resources_total"] for node in nodes])
             if why and not self._may_grow(nodes):
                 raise Refused(f"On {self._dashboard.url}, {why}. Ask for less, or add a node.")
         except RayError as error:
@@ -123,7 +123,7 @@ class RayQueue(Queue):
             job = self._dashboard.job(job_name(plan))
         except RayError as error:
             if not is_alive:
-                return self._unseen.poll(records, plan, runs, error, beat.jobs)
+                return self._unreachable.poll(records, plan, runs, error, beat.jobs)
             job = None
         end = final_state(job) if job else None if is_alive else FORGOTTEN
         if end:  # its last heartbeat may have come since
@@ -144,7 +144,7 @@ class RayQueue(Queue):
         return iter(self._dashboard.log(job.log["stream"]).splitlines() if job.log else ())
 
     def _may_grow(self, nodes: list[dict[str, Any]]) -> bool:
-        """Tells whether an autoscaler may add nodes. One started by hand has the type node_ID."""
+        """Tells whether an autoscaler may add nodes. Those started by hand are of type node_ID."""
         on_kubernetes = any("ray.io/node-group" in (node.get("labels") or ()) for node in nodes)
         return on_kubernetes or any(
             not name.startswith("node_") for name in self._dashboard.node_types()

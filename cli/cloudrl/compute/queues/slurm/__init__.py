@@ -1,1 +1,1 @@
-"""The queue that is a Slurm cluster, used from a login node."""
+"""Executes runs on a Slurm cluster, from one of its login nodes."""

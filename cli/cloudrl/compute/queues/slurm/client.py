@@ -1,4 +1,4 @@
-"""Slurm's commands, and the answers that cloudrl reads of them."""
+"""Runs Slurm's commands, and parses their answers."""
 
 import os
 import pwd
@@ -31,7 +31,7 @@ _NO_ANSWER = re.compile(
 
 
 class SlurmError(CloudrlError):
-    """A command of Slurm's failed. If it is transient, the controller may yet have obeyed."""
+    """A Slurm command failed. If the error is transient, Slurm may have obeyed it all the same."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ class Config:
 
 
 def environment() -> dict[str, str]:
-    """Gives this process's variables, less those that would mislead Slurm's commands."""
+    """Returns this process's variables, without those that would mislead Slurm's commands."""
     token = os.environ.get(TOKEN)
     return _without_token() | ({TOKEN: token} if token and _needs_token() else {})
 
 
 @cache
 def _needs_token() -> bool:
-    """Most login nodes have MUNGE, and sbatch may put a token that it is given in the job."""
+    """Tells whether Slurm needs SLURM_JWT. It is otherwise withheld, as sbatch may store it."""
     try:
         call(["scontrol", "show", "config"], env=_without_token())
     except SlurmError:  # if the token is no help, the next command says why
@@ -101,7 +101,7 @@ def user() -> str:
 
 
 def has_jobs() -> bool:
-    """Tells whether this user has any that wait or run."""
+    """Tells whether this user has any job that waits or runs."""
     return bool(call(["squeue", "--noheader", "--all", f"--user={user()}", "--format=%i"]).strip())
 
 
@@ -140,7 +140,7 @@ def fitting_nodes_are_out(partitions: str | None, cpus: int, memory: int, gpus: 
 
 
 def minutes(text: str) -> int | None:
-    """Reads a time limit as sbatch does. None is no limit, or none that it would accept."""
+    """Parses a time limit as sbatch does. Returns None for no limit, or for an invalid one."""
     match = re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", text)
     if not match:
         return None

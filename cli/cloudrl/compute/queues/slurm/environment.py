@@ -28,7 +28,7 @@ def withheld(declared: Mapping[str, str]) -> dict[str, str]:
 
 
 def _may_be_token(name: str, value: str) -> bool:
-    """A wrong guess costs nothing, unless sbatch, Python or bash needs the variable to start."""
+    """Tells whether a value looks random, unless sbatch, Python or bash may need the variable."""
     is_needed = name.startswith(("SBATCH_", "SLURM_", "BASH_FUNC_")) or _HAS_PATH.search(value)
     return not is_needed and len(value) >= _SHORTEST_TOKEN and is_random(value)
 
@@ -36,7 +36,7 @@ def _may_be_token(name: str, value: str) -> bool:
 def refuse_typed_secrets(
     setup: Sequence[str], options: Mapping[str, str], settings: Settings
 ) -> None:
-    """Refuses one in the setup lines or sbatch's options, which the plan and Slurm both store."""
+    """Refuses a secret in the setup lines or sbatch's options, which the plan and Slurm store."""
     exports = dict(each.partition("=")[::2] for each in options.get("export", "").split(","))
     others = [value for name, value in options.items() if name != "export"]
     for place, texts in (("A setup line", [*setup]), ("--slurm", [exports, *others])):
@@ -51,6 +51,7 @@ def refuse_typed_secrets(
 
 
 def for_sbatch(settings: Settings) -> dict[str, str]:
+    """Returns the variables that sbatch gets, which hold no secret."""
     declared = dict.fromkeys(settings.secrets, "") | available_secrets(settings)
     declared |= TypedSecrets(settings.typed_secrets).values
     hidden = withheld(declared).keys() - {TOKEN}
@@ -58,7 +59,7 @@ def for_sbatch(settings: Settings) -> dict[str, str]:
 
 
 def for_sealing(settings: Settings, export: str) -> dict[str, str]:
-    """Gives the declared secrets, and the others that sbatch's `--export` would have passed."""
+    """Returns the declared secrets, and the withheld variables that `--export` would pass."""
     declared, named = secret_values(settings), export.split(",")
     is_all = "ALL" in map(str.upper, named)
     return {k: v for k, v in withheld(declared).items() if is_all or k in named} | declared

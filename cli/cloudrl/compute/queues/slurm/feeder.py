@@ -21,7 +21,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # between looks for room
 
 
 class Feeder(Handle):
-    """Sends the jobs in order, each at most once. Its receipt says how far it has come."""
+    """Sends a plan's jobs in order, each at most once, and records its progress in the receipt."""
 
     def __init__(self, arrays: Arrays, receipt: Receipt, lock: int) -> None:
         super().__init__(set())
@@ -32,6 +32,9 @@ class Feeder(Handle):
         self._sent = self._largest = 0
         self._is_over = False
         self._pause, self._due = _SHORTEST_PAUSE, 0.0
+
+    def start(self) -> None:
+        """Sends the jobs that there is room for, and says so if others must wait."""
         self._feed()
         if not self._is_over:
             log.info(
@@ -66,7 +69,7 @@ class Feeder(Handle):
         return records.cancel_reason(id_, EVERY_RUN) is not None or records.is_closed(id_)
 
     def _feed(self) -> None:
-        """Sends all that there is room for now."""
+        """Sends as many jobs as Slurm has room for now."""
         before, most = self._sent, self._receipt.largest_array
         while not self._is_over and (size := self._room(min(most, self._left))):
             if not self._send(size):
@@ -87,7 +90,7 @@ class Feeder(Handle):
         return least + bisect.bisect(larger, False, key=lambda size: not self._fits(size))
 
     def _least(self) -> int:
-        """With --parallel each array waits for the last, so small ones would run one by one."""
+        """Returns the smallest array worth sending. With --parallel, each waits for the last."""
         if not (self._arrays.at_once and self._previous):
             return 1
         try:
@@ -98,7 +101,7 @@ class Feeder(Handle):
         return 1 if is_idle else min(self._arrays.at_once, self._largest)
 
     def _fits(self, size: int) -> bool:
-        """Asks first, since sbatch itself would go on trying a full cluster for two minutes."""
+        """Tests for room, since sbatch itself would retry a full cluster for two minutes."""
         try:
             self._arrays.rehearse(size)
         except SlurmError as error:
@@ -110,7 +113,7 @@ class Feeder(Handle):
         return True
 
     def _send(self, size: int) -> bool:
-        """Sends the next array. False if the room has gone meanwhile."""
+        """Sends the next array. Returns False if the room has gone meanwhile."""
         self._record(is_final=False)
         try:
             self._previous = self._arrays.send(self._sent, size, self._previous, self._lock)

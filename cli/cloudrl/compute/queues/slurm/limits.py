@@ -1,4 +1,4 @@
-"""What to do about each limit for which Slurm refuses a job. Pure.
+"""Gives advice for each limit for which Slurm refuses a job.
 
 Every limit of accounting ends in the same sentence, which speaks of job counts, sizes and times
 alike. Only the name before it, such as QOSMaxWallDurationPerJobLimit, tells them apart.
@@ -43,14 +43,14 @@ _REFUSALS = {
 
 
 def full_queue(refusal: str) -> str | None:
-    """Names the limit on queued jobs that a refusal is for, if it is for one."""
+    """Returns the name of the limit on queued jobs that caused a refusal, or else None."""
     if (name := _NAME.search(refusal)) and "Submit" in name[0]:
         return name[0]
     return FULL_CLUSTER if _CLUSTER_IS_FULL.search(refusal) else None
 
 
 def advice(refusal: str) -> str:
-    """Tells what to do about a refusal of sbatch's."""
+    """Returns what the user can do about a refusal from sbatch."""
     if not (name := _NAME.search(refusal)):
         return next(text for words, text in _REFUSALS.items() if words in refusal)
     flags = (flag for resource, flag in _FLAGS.items() if resource in name[0].lower())

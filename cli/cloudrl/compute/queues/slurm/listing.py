@@ -1,4 +1,4 @@
-"""A user's jobs as `squeue` lists them, asked for seldom because a whole cluster shares it."""
+"""Lists a user's jobs with `squeue`, and reuses the answer, since a whole cluster shares Slurm."""
 
 import re
 import time
@@ -42,7 +42,7 @@ class Listing:
         return time.time() - self._began > _LONG_WAIT
 
     def tasks(self, plan_id: str, fresh: bool = False) -> dict[int, Task]:
-        """Gives the jobs of a plan that Slurm still knows, by their index in it."""
+        """Returns the jobs of a plan that Slurm still knows, by their index in the plan."""
         early = max(_SHORTEST_REUSE, (time.time() - self._began) / 8)
         if fresh or time.time() - self.asked > (_LONGEST_REUSE if self.is_in_long_wait else early):
             self.asked, self._error = time.time(), None
@@ -55,7 +55,7 @@ class Listing:
         return self._plans.get(plan_id, {})
 
     def expire(self) -> None:
-        """Has the next question asked anew after a change, unless the wait is a long one."""
+        """Makes the next call ask squeue again, unless this command is in a long wait."""
         if not self.is_in_long_wait:
             self.asked = 0
 
@@ -79,14 +79,14 @@ class Listing:
 
 
 def listing_of(user: str) -> Listing:
-    """Shares a listing among all the plans that one command reads."""
+    """Returns the listing of a user's jobs, which all the plans of one command share."""
     listings = _listings.get({})
     _listings.set(listings)
     return listings.setdefault(user, Listing(user))
 
 
 def _place_of(name_and_log: str) -> tuple[str, str]:
-    """Reads a job's plan and first index. Both texts have them, since a user may change either."""
+    """Parses a job's plan and first index from its log's path or its name, as either may change."""
     if log := _LOG.search(name_and_log):
         return log[1], log[2]
     name = name_and_log.partition(f"{_SEPARATOR}/")[0].rstrip(_SEPARATOR)
@@ -95,7 +95,7 @@ def _place_of(name_and_log: str) -> tuple[str, str]:
 
 
 def _exit_code(text: str) -> int:
-    """Reads CODE:SIGNAL or nothing, as since Slurm 23.02, or the wait status that came before."""
+    """Parses an exit code: CODE:SIGNAL or nothing since Slurm 23.02, and a wait status before."""
     code, colon, signal = text.partition(":")
     if colon:
         return -int(signal) or int(code)
@@ -104,7 +104,7 @@ def _exit_code(text: str) -> int:
 
 
 def _expanded(indexes: str) -> list[int]:
-    """Reads the likes of 0-3,7%2, as which jobs that ended without starting stay listed."""
+    """Expands indexes such as 0-3,7%2, the form in which jobs that never started stay listed."""
     spans = (span.split("-") for span in indexes.partition("%")[0].split(","))
     ends = [(int(span[0]), int(span[-1])) for span in spans if all(map(str.isdigit, span))]
     return [index for first, last in ends for index in range(first, last + 1)]

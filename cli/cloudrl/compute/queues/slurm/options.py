@@ -1,4 +1,4 @@
-"""The Slurm queue's own keys."""
+"""Declares the Slurm queue's own keys."""
 
 import re
 from collections.abc import Iterable

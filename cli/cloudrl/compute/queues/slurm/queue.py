@@ -79,7 +79,9 @@ class SlurmQueue(Queue):
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         config = self._tracker.config
         receipt = Receipt(client.user(), config.cluster, config.largest_array, time.time())
-        return Feeder(self._arrays(records, plan).staged(), receipt, lock)
+        feeder = Feeder(self._arrays(records, plan).staged(), receipt, lock)
+        feeder.start()
+        return feeder
 
     def poll(self, records: ExperimentStore, plan: Plan, runs: list[Run]) -> Poll:
         return self._tracker.poll(records, plan, runs)
@@ -100,7 +102,7 @@ class SlurmQueue(Queue):
         return f"the cluster '{self._tracker.config.cluster}' would take a run"
 
     def _test(self, options: dict[str, str], settings: Settings, count: int) -> None:
-        """Refuses a job that Slurm would never take. One that it has no room for yet will wait."""
+        """Refuses a job that Slurm would never take, but not one that only has to wait for room."""
         try:
             rehearse(options, 1, settings)
         except SlurmError as error:

@@ -1,4 +1,4 @@
-"""The record of where a plan's jobs were sent, and how that went."""
+"""Records where a plan's jobs were sent, and how many of them Slurm took."""
 
 from dataclasses import dataclass
 from functools import partial

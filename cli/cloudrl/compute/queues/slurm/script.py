@@ -1,4 +1,4 @@
-"""A plan's job arrays, as sbatch's options and the script that it reads. Pure."""
+"""Builds sbatch's options and script for a plan's job arrays."""
 
 import json
 import math
@@ -21,12 +21,12 @@ _STOP_AT_FAILURE = (
 
 
 def job_name(label: str, plan_id: str, first: int) -> str:
-    """Names the array that starts at a plan's job `first`. It is how the jobs are found again."""
+    """Names the array that starts at a plan's job `first`, so that its jobs can be found again."""
     return f"{label}.{plan_id}.{first}"
 
 
 def minutes_needed(settings: Settings) -> int:
-    """Gives the time in which a job surely ends, with every retry."""
+    """Returns the minutes in which a job surely ends, with every retry."""
     attempt = (settings.timeout or 0) + settings.grace
     return math.ceil((attempt * (settings.retries + 1) + _STAGING) / 60)
 
@@ -34,7 +34,7 @@ def minutes_needed(settings: Settings) -> int:
 def resources(
     settings: Settings, count: int, minutes: int | None, given: Mapping[str, str]
 ) -> dict[str, str]:
-    """Builds the options that size a job, for `count` runs in all. The user's `given` beat them."""
+    """Builds the options that size a job for `count` runs. The user's `given` ones prevail."""
     needs = packing.needs(settings, count)
     # With no --ntasks, since Lightning then leaves it to Slurm to start its processes.
     options = {"nodes": "1", "export": "ALL"}
@@ -66,7 +66,7 @@ def sbatch(options: Mapping[str, str]) -> list[str]:
 
 
 def script(setup: Sequence[str], job: dict[str, Any], python: str, bootstrap: str) -> str:
-    """Writes the script. It holds no parameter or secret: runs read theirs from the store."""
+    """Returns the job's script. It holds no parameter or secret: those are in the store."""
     lines = [
         "#!/bin/bash",
         *(_unsealing(job, python, bootstrap) if job.get("key") else []),

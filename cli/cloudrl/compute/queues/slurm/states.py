@@ -1,4 +1,4 @@
-"""What Slurm's state of a job means for its runs, in plain words. Pure."""
+"""Tells in plain words what Slurm's state of a job means for its runs."""
 
 import re
 
@@ -57,7 +57,7 @@ _UNDER_WAY = {
 
 
 def job_state(task: Task, log: str | None) -> JobState:
-    """`log` is the path of the job's own output, if it has ended and left any."""
+    """Returns a job's state. `log` is the path of its own output, if it ended and left any."""
     if task.restarts > MOST_REQUEUES and task.state == "PENDING":  # it will start only to end
         return JobState("interrupted", OUT_OF_REQUEUES)
     if not has_ended(task):
@@ -77,7 +77,7 @@ def job_state(task: Task, log: str | None) -> JobState:
 
 
 def forgotten(log: str | None, has_begun: bool) -> JobState:
-    """Tells what it can of a job that Slurm has dropped, as it does minutes after the end."""
+    """Returns the state of a job that Slurm no longer lists, as happens minutes after its end."""
     if log and not has_begun:
         return JobState("failed", "its job ended before the run began", log={"stream": log})
     if log:
@@ -89,7 +89,7 @@ def forgotten(log: str | None, has_begun: bool) -> JobState:
 
 
 def without_room(limit: str) -> JobState:
-    """Describes a job that its submitter has yet to send."""
+    """Returns the state of a job that waits for room in Slurm's queue before it is sent."""
     return JobState("running", f"it is submitted once Slurm's queue has room for it ({limit})")
 
 

@@ -32,7 +32,7 @@ def logs_of(records: ExperimentStore, plan: Plan) -> dict[int, str]:
 
 
 def rehearse(options: Mapping[str, str], size: int, settings: Settings) -> None:
-    """Raises what sbatch would say of an array of this size, and submits nothing."""
+    """Asks sbatch --test-only about an array of this size. Raises SlurmError if it is refused."""
     command = script.sbatch({**options, "array": script.array(size, None), "test-only": ""})
     call(command, "#!/bin/bash\n", environment.for_sbatch(settings))
 
@@ -48,7 +48,7 @@ def _array_in(reply: str) -> str:
 
 @dataclass(frozen=True)
 class Arrays:
-    """A plan's jobs, in arrays of at most `largest`."""
+    """Sends a plan's jobs to Slurm, in arrays of at most `largest`."""
 
     records: ExperimentStore
     plan: Plan
@@ -68,7 +68,7 @@ class Arrays:
             yield {"operation": operation, "request": f"<<'END'\n{text}END"}
 
     def staged(self) -> "Arrays":
-        """Stores what the jobs need, and gives the arrays that are ready to send."""
+        """Stores what the jobs need, and returns the arrays that are ready to send."""
         self.records.backend.write(*runner_bundle())
         self.records.backend.write(self._bootstrap_key(), bootstrap_text().encode())
         secrets = environment.for_sealing(self.plan.settings, self.options.get("export", "ALL"))
@@ -88,7 +88,7 @@ class Arrays:
             raise
 
     def _find(self, first: int, listing: Listing) -> str | None:
-        """Looks for an array that sbatch did not confirm. To send it again might double it."""
+        """Looks for an array that sbatch did not confirm, as a second sending might double it."""
         for pause in _PAUSES:
             time.sleep(pause)
             with contextlib.suppress(SlurmError):  # the caller raises sbatch's own

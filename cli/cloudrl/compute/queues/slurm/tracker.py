@@ -1,4 +1,4 @@
-"""Finds a plan's jobs again in squeue's list: no reply from sbatch and no `sacct` is needed."""
+"""Finds a plan's jobs in squeue's list, which needs neither sbatch's reply nor `sacct`."""
 
 import logging
 import time
@@ -23,7 +23,9 @@ _CLOCK_SKEW = 60  # between login nodes
 
 class Tracker:
     def __init__(self) -> None:
-        self._unseen = UnreachableJobs("its job cannot be seen from here", "If their jobs are gone")
+        self._unreachable = UnreachableJobs(
+            "its job cannot be seen from here", "If their jobs are gone"
+        )
         self._receipts: dict[
             str, tuple[Receipt, float]
         ] = {}  # by plan, with when it was first read
@@ -45,7 +47,7 @@ class Tracker:
                 plan, receipt, {jobs[run.key] for run in runs}, is_sending
             )
         except SlurmError as error:
-            return self._unseen.poll(records, plan, runs, error)
+            return self._unreachable.poll(records, plan, runs, error)
         may_come = not receipt.is_final and time.time() - receipt.time < _CONFIRMS_WITHIN
         logs = cache(lambda: logs_of(records, plan))
         marks = cache(records.marks)
@@ -92,7 +94,7 @@ class Tracker:
     ) -> tuple[dict[int, Task], bool]:
         """Lists a plan's jobs, and tells whether missing ones may be newer than that listing.
 
-        It fails if some are missing that might be alive and out of sight.
+        Raises SlurmError if the jobs may be alive where this command cannot see them.
         """
         listing = listing_of(receipt.user)
         if self._receipts.get(plan.id, (None, 0))[0] != receipt:
@@ -112,7 +114,7 @@ class Tracker:
 
 
 def _is_sending(records: ExperimentStore, plan: Plan) -> bool:
-    """Takes a submitter on another machine to be at work, until its runs are cancelled."""
+    """Tells whether the submitter is at work. One on another machine is, until a cancel."""
     is_alive = is_present(records, plan)
     if is_alive is None and records.cancel_reason(plan.id, EVERY_RUN) is None:
         warn_of_unknown(records.name, plan.host)

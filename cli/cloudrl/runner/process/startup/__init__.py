@@ -1,1 +1,1 @@
-"""A folder on the PYTHONPATH of every run, for the modules in it."""
+"""Holds the modules that every run has on its PYTHONPATH."""

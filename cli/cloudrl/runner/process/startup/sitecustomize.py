@@ -16,7 +16,7 @@ _COPY, *_PROJECTS = os.environ.get("CLOUDRL_REDIRECT", "").split("\n")
 
 
 def _in_project(path: str) -> "str | None":
-    """Returns the path from the project's root, unless it belongs to the run or to Python's own."""
+    """Returns a path relative to the project, or None if it is the run's, Python's or outside."""
     if (path + os.sep).startswith((_COPY + os.sep, os.path.dirname(os.__file__) + os.sep)):
         return None
     if "site-packages" in path.split(os.sep):
@@ -29,7 +29,7 @@ def _in_project(path: str) -> "str | None":
 
 
 def _redirected(path: str) -> str:
-    """Returns a path's place in the copy. What the snapshot left out stays where it is."""
+    """Returns the path of a project file in the run's copy, if the snapshot has it."""
     name = _in_project(path)
     if name is None:
         return path
@@ -94,7 +94,7 @@ def _print_stacks_on(number: int) -> None:
 
 
 def _import_hidden_module() -> None:
-    """Imports the `sitecustomize` that Python would have found but for this one."""
+    """Imports the `sitecustomize` that this module shadows, if there is one."""
     here = os.path.dirname(__file__)
     sys.path[:] = [path for path in sys.path if path != here]
     this = sys.modules.pop(__name__)
@@ -113,7 +113,7 @@ if __name__ == "sitecustomize":
     if "CLOUDRL_STACK_SIGNAL" in os.environ:
         _print_stacks_on(int(os.environ["CLOUDRL_STACK_SIGNAL"]))
     # Imported while this folder is on the path, and called once the path is final.
-    _sighting = __import__("cloudrl_sighting")
+    _probe = __import__("cloudrl_probe")
     _import_hidden_module()
     if "CLOUDRL_SIGHTINGS" in os.environ:
-        _sighting.leave_note(os.environ["CLOUDRL_SIGHTINGS"])
+        _probe.leave_note(os.environ["CLOUDRL_SIGHTINGS"])

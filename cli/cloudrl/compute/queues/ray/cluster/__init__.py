@@ -1,1 +1,1 @@
-"""What runs on the cluster. It is shipped with the runner, and keeps to the same Python 3.8."""
+"""Holds the code that runs on the cluster. It ships with the runner, and runs on Python 3.8 too."""

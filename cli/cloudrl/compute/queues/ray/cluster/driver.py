@@ -1,4 +1,4 @@
-"""A submission's Ray job. It gives each run a task, and another when that is lost."""
+"""The driver of a submission's Ray job. It starts a task for each run, and replaces lost tasks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.compute.queues.ray.cluster.heartbeat import Heartbeat
-from cloudrl.compute.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, misfit
+from cloudrl.compute.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, why_none_fits
 from cloudrl.compute.queues.ray.cluster.node import INTERRUPTED, NOT_OURS, reach
 from cloudrl.compute.queues.ray.cluster.tasks import Tasks
 from cloudrl.core.errors import CloudrlError
@@ -25,7 +25,7 @@ _REQUEUE_DELAY = 3  # a runner that has lost its worker needs a moment to leave 
 
 def main(job: dict[str, Any]) -> int:
     records, plan = reach(job)
-    tasks = Tasks(job, plan.settings)
+    tasks = Tasks.connect(job, plan.settings)
     if error := tasks.probe():
         sys.exit(error)
     Driver(records, plan, tasks).drive()
@@ -43,7 +43,7 @@ class Driver:
         self._lost: dict[int, tuple[float, str]] = {}  # when and how
         self._tries: Counter[int] = Counter()
         self._ended: dict[str, JobState] = {}
-        self._misfit: str | None = None
+        self._why_none_fits: str | None = None
         self._last_fit = time.monotonic()
         self._last_beat = Heartbeat(0)
 
@@ -105,7 +105,7 @@ class Driver:
             records.write_report(run, attempt, replace(so_far, state="interrupted", reason=how))
 
     def _apply_cancels(self) -> None:
-        """Drops cancelled runs that have no runner. A runner stops its own, with its grace."""
+        """Drops the cancelled runs that have not started. A runner stops its own run."""
         cancelled = self._records.submissions()[self._plan.id].cancelled
         if not cancelled:
             return
@@ -120,11 +120,11 @@ class Driver:
         self._drop({*filter(is_unwanted, (*self._waiting, *self._started))}, JobState("cancelled"))
 
     def _watch_nodes(self) -> None:
-        self._misfit = misfit(self._plan.settings, list(self._tasks.nodes().values()))
-        if not self._misfit:
+        self._why_none_fits = why_none_fits(self._plan.settings, list(self._tasks.nodes().values()))
+        if not self._why_none_fits:
             self._last_fit = time.monotonic()
         elif time.monotonic() - self._last_fit > AUTOSCALER_TIMEOUT:
-            reason = f"{self._misfit}, and none came in {AUTOSCALER_TIMEOUT // 60} minutes"
+            reason = f"{self._why_none_fits}, and none came in {AUTOSCALER_TIMEOUT // 60} minutes"
             self._drop({*self._waiting, *self._started}, JobState("failed", reason))
 
     def _drop(self, indexes: set[int], state: JobState) -> None:
@@ -139,8 +139,8 @@ class Driver:
 
     def _write_heartbeat(self, ended: bool = False) -> None:
         waiting = "waiting for room on a node"
-        if self._misfit:
-            waiting = f"waiting for a node to join: {self._misfit}"
+        if self._why_none_fits:
+            waiting = f"waiting for a node to join: {self._why_none_fits}"
         latest = Heartbeat(time.time(), ended, waiting, dict(self._ended))
         is_due = latest.time - self._last_beat.time >= _HEARTBEAT_INTERVAL
         if is_due or replace(latest, time=self._last_beat.time) != self._last_beat:

@@ -1,4 +1,4 @@
-"""What a submission's driver reports through the store, which outlasts the cluster."""
+"""Stores the driver's heartbeat and its jobs' states in the store, which outlasts the cluster."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a run asks of a node, in Ray's names and units."""
+"""Expresses a run's resources in Ray's names and units, and checks them against the nodes."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ def fits(settings: Settings, node: dict[str, float]) -> bool:
     return all(node.get(name, 0) >= amount for name, amount in needs(settings).items())
 
 
-def misfit(settings: Settings, nodes: list[dict[str, float]]) -> str | None:
-    """Says why no node could hold a run even if it were idle. None if one could."""
+def why_none_fits(settings: Settings, nodes: list[dict[str, float]]) -> str | None:
+    """Returns why no node could hold a run even if it were idle, or None if one could."""
     if any(fits(settings, node) for node in nodes):
         return None
     kinds = "; ".join(sorted({_in_words(node) for node in nodes})[:5])

@@ -56,7 +56,7 @@ class RayEnvironment(JobEnvironment):
 
 
 def reach(job: dict[str, Any]) -> tuple[ExperimentStore, Plan]:
-    """Opens the submitter's store, not merely one with its name, to write. Exits if it cannot."""
+    """Opens the store, and checks that it has the plan and can be written. Exits if not."""
     environment = JobEnvironment.read(job)
     try:
         records = environment.open_store()

@@ -1,9 +1,10 @@
-"""The driver's use of Ray: tasks that start the bootstrap on a node."""
+"""Starts and collects the Ray tasks, each of which runs the bootstrap on a node."""
 
 from __future__ import annotations
 
 import json
 import pkgutil
+from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -17,17 +18,23 @@ from cloudrl.core.records import Settings
 _PROBE_TIMEOUT = 120
 
 
+@dataclass(frozen=True)
 class Tasks:
-    def __init__(self, job: dict[str, Any], settings: Settings) -> None:
-        self._job = {name: value for name, value in job.items() if name != "entry"}
-        self._settings = settings
-        self._bootstrap = (
-            pkgutil.get_data("cloudrl.compute.queues", "bootstrap.py") or b""
-        ).decode()
+    _job: dict[str, Any]  # what each task tells its bootstrap
+    _settings: Settings
+    _bootstrap: str
+    _function: Any
+
+    @classmethod
+    def connect(cls, job: dict[str, Any], settings: Settings) -> Tasks:
+        """Connects the driver to its cluster."""
         ray.init(address="auto")
         register_pickle_by_value(task)
+        bootstrap = pkgutil.get_data("cloudrl.compute.queues", "bootstrap.py") or b""
+        for_runners = {name: value for name, value in job.items() if name != "entry"}
         # Ray's own retries would not tell the runner which try it is.
-        self._function: Any = ray.remote(max_retries=0)(task.run_on_node)
+        function = ray.remote(max_retries=0)(task.run_on_node)
+        return cls(for_runners, settings, bootstrap.decode(), function)
 
     def nodes(self) -> dict[str, dict[str, float]]:
         """Lists the resources of each node that is alive."""

@@ -14,7 +14,7 @@ _PRIME = 2**61 - 1
 
 
 def leave_note(folder: str) -> None:
-    """Writes one note for each environment and program, which stands for its workers too."""
+    """Describes this interpreter in a file, unless its parent has described the environment."""
     program = _program()
     if os.path.basename(program) in _LAUNCHERS or os.environ.get("CLOUDRL_SIGHTED") == sys.prefix:
         return
@@ -56,7 +56,7 @@ def _version() -> str:
 
 
 def _packages() -> "list[str]":
-    """Lists NAME-VERSION in the order of imports, behind `!` if no index gave the package."""
+    """Lists each package as NAME-VERSION in import order, with `!` if no index provided it."""
     found = []
     for folder in sys.path:
         for name in _entries(folder):

@@ -22,7 +22,7 @@ def last_report(records: ExperimentStore, run: Run, attempt: int) -> AttemptRepo
 
 
 def saves(files: RunFiles, attempts: int) -> list[bytes]:
-    """Returns the lines of the checkpoints' journals, less any that a full disk cut off."""
+    """Returns the lines of the checkpoint journals, without those that a full disk cut off."""
     lines = (line for number in range(1, attempts + 1) for line in files.lines(number, SAVES))
     return [line[max(line.rfind(b'{"path"'), line.rfind(b'{"attempt"'), 0) :] for line in lines]
 
