@@ -23,7 +23,7 @@ def variants_of(experiment: Experiment) -> dict[str | None, Experiment]:
     for name in names:
         _check_name(name, variants)
     found: dict[str | None, Experiment] = {n: _applied(experiment, variants[n]) for n in names}
-    if any(map(_has_random_axis, (experiment, *variants.values()))):
+    if _has_random_axis(experiment) or any(map(_has_random_axis, variants.values())):
         for key, own in found.items():
             found[key] = own if _has_random_axis(own) else own.model_copy(update={"samples": None})
     return found
