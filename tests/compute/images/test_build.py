@@ -25,7 +25,7 @@ def project(study, buildx):
 @pytest.fixture
 def repository(stack, registry):
     """The stack pushes to a real registry, and has no image of its own."""
-    stack.config |= {"repository": f"{registry.host}/lab", "image_is_bare": True}
+    stack.config |= {"repository": f"{registry.host}/cloudrl-{stack.name}", "image_is_bare": True}
     stack.config["queues"]["cpu"]["architecture"] = "arm64"
     stack.config["queues"]["gpu"]["architecture"] = "amd64"
     stack.publish(stack.name)

@@ -44,7 +44,7 @@ def test_each_run_has_its_own_core_its_limits_and_the_users_id(
         shm = os.statvfs("/dev/shm")
         Path("seen").write_text(json.dumps({
             "cores": list(os.sched_getaffinity(0)), "shm": shm.f_blocks * shm.f_frsize // 2**20,
-            "uid": os.getuid(), "argv": sys.argv[1:-2], "token": os.environ["TOKEN"],
+            "uid": os.getuid(), "argv": sys.argv[1:-2], "token": os.environ["TOKEN"][::-1],
         }))
         time.sleep(1)
     """)
@@ -55,7 +55,7 @@ def test_each_run_has_its_own_core_its_limits_and_the_users_id(
     first, second = (json.loads(outputs(run)["seen"]) for run in runs)
     assert len(first["cores"]) == 1
     assert first.pop("cores") != second["cores"]
-    assert first == {"shm": 200, "uid": os.getuid(), "argv": AWKWARD, "token": "sentinel"}
+    assert first == {"shm": 200, "uid": os.getuid(), "argv": AWKWARD, "token": "lenitnes"}
     assert containers() == []
 
 
