@@ -14,7 +14,7 @@ from cloudrl.manage import init as starting
 from cloudrl.manage.doctor import Finding, examine
 from cloudrl.spec import schema as schemas
 from cloudrl.spec.project import Project
-from cloudrl.spec.types import Region
+from cloudrl.spec.types import DependencySet, Region
 from cloudrl.state.locate import project_region
 
 
@@ -32,8 +32,8 @@ def build(
     tag: str | None = None,
     file: PathLike | None = None,
     args: Mapping[str, str] | None = None,
-    extras: Sequence[str] = (),
-    groups: Sequence[str] = (),
+    extras: Sequence[DependencySet] = (),
+    groups: Sequence[DependencySet] = (),
     secrets: Sequence[str] = (),
     network: str | None = None,
     registry_cache: bool | None = None,
