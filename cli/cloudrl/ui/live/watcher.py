@@ -136,14 +136,17 @@ class Watcher:
         self.spill.close()
 
     def update(self) -> None:
+        self._update_runs()
+        # A search stores its result after its runs have ended, and one without it needs the points.
+        searches = list(filter(None, (each.search() for each in self._experiments)))
+        if searches != self.dashboard.results.searches:
+            self._publish(results=replace(self.dashboard.results, searches=searches))
+
+    def _update_runs(self) -> None:
         self._read()
         views = [view for each in self._experiments for view in each.views.values()]
         shown = [(view.run.key, _version(view)) for view in views]
         parents = [Parents(each.reader).plans_of(each.views.values()) for each in self._experiments]
-        searches = list(filter(None, (each.search() for each in self._experiments)))
-        # A search stores its result after its runs have ended.
-        if searches != self.dashboard.results.searches:
-            self._publish(results=replace(self.dashboard.results, searches=searches))
         if (shown, parents) == self._shown and not any(view.held for view in views):
             if self.dashboard.problem:
                 self._publish(problem=None)
