@@ -20,7 +20,7 @@ def store(request, tmp_path, kept):
     return "s3://runs"
 
 
-@pytest.mark.parametrize("kept", sorted(STORES.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("kept", sorted(STORES.glob("format-*")), ids=lambda path: path.name)
 @pytest.mark.slow
 def test_it_opens_whole_and_resumes(study, store, monkeypatch):
     monkeypatch.setenv("CLOUDRL_STORE", store)
