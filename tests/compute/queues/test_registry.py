@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,7 @@ from cloudrl.compute.queues.registry import kinds
 
 pytestmark = pytest.mark.slow
 
-DOCUMENTED = re.search(
-    r"```python\n(.*?)\n```",
-    (Path(__file__).parents[3] / "docs/architecture.md").read_text(),
-    re.DOTALL,
-)[1]
+DOCUMENTED = (Path(__file__).parents[3] / "examples/nice_queue.py").read_text()
 
 
 @pytest.fixture
