@@ -103,7 +103,7 @@ def test_a_reset_that_was_cancelled_before_its_turn_can_be_taken_back(study):
     in_turn(study, reset=True)
     cloudrl.cancel("b")
 
-    assert cloudrl.submit(name="b").started == 0
+    assert cloudrl.submit(name="b", reuse=True).started == 0
 
     assert cloudrl.status("b").succeeded
 

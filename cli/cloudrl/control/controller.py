@@ -73,6 +73,8 @@ class Controller:
                 if dispatcher.is_needed:
                     poller.pause(self._attend)
                 elif not wait:
+                    if not (decision.stop or dispatcher.cancelled):
+                        self._take_as_queued()
                     return
                 elif self._is_current:
                     if decision.postponed or any(view.held for view in self._views):
@@ -174,6 +176,14 @@ class Controller:
             if self.submission.adds_runs or any(view.cancel_marked for view in self._views):
                 self._dispatcher.note_cancels(self._requests.listing())
         self._is_current = True
+
+    def _take_as_queued(self) -> None:
+        """Shows runs that were just sent as pending, which spares a bucket six requests."""
+        if not self._is_current and not self._reader.records.backend.local_path(""):
+            plans, views = self._dispatcher.plans, {view.run.id: view for view in self._views}
+            unread = [p for p in plans if all(view.plan.id != p.id for view in self._views)]
+            views |= {run.id: RunView.queued(run, plan) for plan in unread for run in plan.runs}
+            self._views, self._is_current = list(views.values()), True
 
     def _save_progress(self) -> None:
         """Stores what a policy that adds runs has decided so far."""

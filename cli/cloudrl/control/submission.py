@@ -84,6 +84,7 @@ class Submission:
     project: Project
     reader: StateReader
     views: dict[str, RunView]  # what the store held when it was planned
+    removed_runs: RemovedRuns  # likewise
     lanes: list[Lane]
     archives: list[Archive] = field(default_factory=list)  # to store; kept until a plan names them
     reused: set[str] = field(default_factory=set)  # snapshots that the user says are as one
@@ -92,9 +93,6 @@ class Submission:
     options: dict[str, Any] = field(default_factory=dict)  # the policy's settings, as JSON data
     description: str | None = None  # of the policy, for the user
     request: str = ""  # its id, once it is stored
-
-    def __post_init__(self) -> None:
-        self.removed_runs = RemovedRuns.read(self.reader.records)  # as when the runs were planned
 
     @classmethod
     def of(cls, request: RequestRecord, reader: StateReader) -> "Submission":
@@ -106,7 +104,8 @@ class Submission:
             owner = plan.owner or ""
             lanes.append(Lane(reader.records, owner, queue, plan.settings, asked, plan.runs))
         policy: dict[str, Any] = {"policy": request.policy, "options": request.options}
-        return cls(Project(reader.root), reader, views, lanes, request=request.id, **policy)
+        project, removed = Project(reader.root), RemovedRuns.read(reader.records)
+        return cls(project, reader, views, removed, lanes, request=request.id, **policy)
 
     def record(self) -> RequestRecord:
         plans = [lane.plan(self.request) for lane in self.lanes]

@@ -20,6 +20,7 @@ from cloudrl.spec.identity import with_other_id
 from cloudrl.spec.stored_params import typed_params
 from cloudrl.state.owners import current_owner, others_runs
 from cloudrl.state.reader import StateReader
+from cloudrl.state.removed_runs import RemovedRuns
 from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
 
@@ -85,7 +86,8 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
     codes = {settings.code, *(view.plan.settings.code for view in finished)}
     reused = set(filter(None, codes)) if choice == "reuse" else set()
     archives = list(draft.archives.values())
-    submission = Submission(project, reader, views, [lane], archives, reused)
+    removed = RemovedRuns.read(draft.records)
+    submission = Submission(project, reader, views, removed, [lane], archives, reused)
     name = f"'{draft.records.project}/{draft.records.name}'"
     if choice == "reset" and (others := others_runs(known, owner)):
         submission.ownership_warning = f"This archives {others} in {name}, and starts them over."

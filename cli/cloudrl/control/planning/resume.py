@@ -20,6 +20,7 @@ from cloudrl.spec.project import Project
 from cloudrl.spec.typed_secrets import plan_by_reference
 from cloudrl.state.owners import current_owner, others_runs
 from cloudrl.state.reader import StateReader
+from cloudrl.state.removed_runs import RemovedRuns
 from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
 
@@ -50,7 +51,7 @@ def plan_resume(reader: StateReader, names: Sequence[str], flags: Mapping[str, A
             queue = _queue(reader, plan, changes)
             settings = _settings(reader, plan, changes, queue)
         lanes.append(Lane(reader.records, owner, queue, settings, [v.run for v in runs], to_start))
-    submission = Submission(project, reader, planned, lanes)
+    submission = Submission(project, reader, planned, RemovedRuns.read(reader.records), lanes)
     if others := others_runs((views[run.id] for run in submission.to_start), owner):
         submission.ownership_warning = f"This takes up {others} in '{reader.records.name}'."
     if is_search:

@@ -23,7 +23,8 @@ def test_one_definition_from_the_base_and_one_array_job(study, stack, batch):
     result = study.json("submit", "--queue", "gpu", "--seeds", "5", *limits)
 
     assert result["started"] == 5
-    assert {(run["state"], run["reason"]) for run in result["runs"]} == {
+    assert [run["state"] for run in result["runs"]] == ["pending"] * 5
+    assert {(run["state"], run["reason"]) for run in study.json("status")["runs"]} == {
         ("pending", "waiting for an instance")
     }
     (definition,), (job,) = batch.transient_definitions(), batch.sent("SubmitJob")
