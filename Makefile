@@ -19,7 +19,7 @@ demo-tune: .venv/has-example .venv/has-tune ## Search for PPO's learning rate an
 test: .venv/has-dev ## All but the long tests
 	.venv/bin/pytest -n 4 --dist loadfile --no-loadscope-reorder -m "not long"
 
-test-long: .venv/has-dev ## Those that would take CI past half an hour
+test-long: .venv/has-dev ## Those that would take CI past 20 minutes, and so run each night
 	.venv/bin/pytest -n 4 --dist loadfile --no-loadscope-reorder -m long
 
 test-fast: .venv/has-dev ## Those that need no server, container, install or long wait

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -28,7 +29,7 @@ each_workflow = pytest.mark.parametrize("workflow", [*OURS, PIPELINE], ids=lambd
 
 
 def scripts(workflow):
-    jobs = yaml.safe_load(workflow)["jobs"].values()
+    jobs = yaml.safe_load(workflow.read_text())["jobs"].values()
     steps = [step for job in jobs for step in job["steps"] if "run" in step]
     return [(step.get("name"), step["run"]) for step in steps]
 
@@ -50,6 +51,32 @@ def test_actionlint_finds_nothing(workflow):
 @each_workflow
 def test_nothing_is_pasted_into_a_script(workflow):
     assert [script for _, script in scripts(workflow) if "${{" in script] == []
+
+
+def test_every_test_runs_in_some_workflow(pytester):
+    """Gives a test of each kind to the pytest lines that the workflows reach through `.ci/run`."""
+    (default,) = re.findall(r'^make "\$\{1:-(\S+)\}"$', (ROOT / ".ci/run").read_text(), re.M)
+    marks = ["", "slow", "long", "slow long"]
+    tests = (
+        "".join(f"@pytest.mark.{mark}\n" for mark in each.split()) + f"def test_{number}(): pass\n"
+        for number, each in enumerate(marks)
+    )
+    pytester.makepyfile("import pytest\n" + "".join(tests))
+    pytester.makeini("[pytest]\nmarkers =\n slow\n long")
+    ran = {}
+    for workflow in OURS:
+        for words in (script.split() for _, script in scripts(workflow)):
+            if words[0] == ".ci/run":
+                target = (*words, default)[1]
+                make = ["make", "-s", "--dry-run", "--old-file=.venv/has-dev", "-C", ROOT, target]
+                _, *flags = shlex.split(subprocess.check_output(make, text=True))
+                collection = pytester.inline_run(*flags, "-n0", "--collect-only")
+                items = collection.getcall("pytest_collection_finish").session.items
+                ran[workflow.name] = [marks[int(item.name[-1])] for item in items]
+
+    assert ran == {"checks.yml": ["", "slow"], "long.yml": ["long", "slow long"]}
+    long = yaml.load((ROOT / ".github/workflows/long.yml").read_text(), yaml.BaseLoader)
+    assert "schedule" in long["on"]
 
 
 def test_every_flag_exists():
