@@ -66,8 +66,15 @@ def test_or_it_goes_straight_to_a_bucket(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fill", [_FILL, pytest.param(_USE_ALL_INODES, marks=pytest.mark.long)])
-def test_a_run_that_ended_on_a_full_disk_is_read_again_and_not_trained_again(study, fill):
+@pytest.mark.parametrize(
+    ("fill", "command"),
+    [
+        (_FILL, "resume"),
+        (_FILL, "status"),
+        pytest.param(_USE_ALL_INODES, "resume", marks=pytest.mark.long),
+    ],
+)
+def test_a_run_that_ended_on_a_full_disk_is_read_again_and_not_trained_again(study, fill, command):
     study.write("metrics.jsonl", '{"step": 9, "reward": 500}\n')
     study.write(
         "train.sh",
@@ -87,9 +94,9 @@ def test_a_run_that_ended_on_a_full_disk_is_read_again_and_not_trained_again(stu
         except cloudrl.CloudrlError as error:
             complaint = str(error)
         make_room()
-        (run,) = cloudrl.resume().runs
+        (run,) = cloudrl.COMMAND().runs
         print(json.dumps([complaint, vars(run), cloudrl.results(points=True)]))
-        """,
+        """.replace("COMMAND", command),
     )
 
     assert "`cloudrl resume train` records it" in complaint

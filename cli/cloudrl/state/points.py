@@ -153,7 +153,8 @@ def exported_points(files: RunFiles, attempts: int, only: str | None = None) -> 
         log.warning("%s", error)
         return
     for name, rows in curves.items():
-        yield from (Point(name, int(step), value, time) for step, value, time in rows.tolist())
+        for step, value, time in struct.iter_unpack("3d", rows.data):  # without a copy
+            yield Point(name, int(step), value, time)
 
 
 def _join_simple_logs(rows: dict[Source, Rows]) -> Rows | None:
