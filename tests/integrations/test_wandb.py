@@ -210,7 +210,7 @@ class TestResuming:
         if is_older_plan:
             (file,) = study.root.glob(".cloudrl/*/*/submissions/*/plan.json")
             plan = json.loads(file.read_text())
-            del plan["settings"]["found_secrets"]
+            del plan["settings"]["found_secrets"], plan["request"]
             file.write_text(json.dumps(plan))
 
         assert "these runs get none" in " ".join(study.run("resume", code=1).stderr.split())
