@@ -79,7 +79,8 @@ def test_a_login_profile_works(study, home):
 def test_an_expired_session_says_how_to_sign_in(study, home, sign_in, cause):
     sign_in(home, until="2001-01-01T00:00:00Z")
 
-    said = study.run("infra", "export", "terraform", code=2).stderr
+    # A new Python, because botocore finds its SSO cache when it is imported.
+    said = study.finish(study.start("infra", "export", "terraform"), code=2).stderr
 
     assert cause in said
     assert "`aws sso login` or `aws login`" in said

@@ -45,7 +45,7 @@ def test_arrays_are_as_large_as_aws_allows(study, aws, batch, seeds, arrays):
     study.run("submit", "--queue", "cpu", "--seeds", seeds, "--name", "é.dotted")
 
     assert [job.get("arrayProperties", {}).get("size") for job in batch.sent("SubmitJob")] == arrays
-    assert len(aws.requests()) <= 33  # three store the request, its lease and its result
+    assert len(aws.requests()) <= 30
 
 
 def test_runs_that_a_job_holds_are_not_submitted_again(study, batch):
