@@ -27,9 +27,15 @@ LOGS_A_RETURN = ("sh", "-c", """echo '{"step": 1, "episodic_return": {seed}}' > 
 def short_runs(scratch):
     numbers = "".join(f"{n}\n" for n in range(1000)).encode()
     submit = ("cloudrl", "submit", "--seeds", "1000", "--parallel", "2", "--", "true")
-    xargs = median(lambda: once("xargs", "-P2", "-n1", "true", stdin=numbers), 5).seconds
-    ours = median(lambda: once(*submit, cwd=new_folder(scratch)), 5).seconds
-    yield f"1,000 runs of true: {ours:.2f} s, {ours / xargs:.1f}x xargs -P2 ({xargs:.2f} s)"
+
+    def both():
+        """Measures the two in turns, so that a change in the machine's load reaches both."""
+        xargs = once("xargs", "-P2", "-n1", "true", stdin=numbers).seconds
+        ours = once(*submit, cwd=new_folder(scratch)).seconds
+        return ours / xargs, ours, xargs
+
+    ratio, ours, xargs = median(both, 7)
+    yield f"1,000 runs of true: {ours:.2f} s, {ratio:.1f}x xargs -P2 ({xargs:.2f} s)"
     if shutil.which("parallel"):
         parallel = ("parallel", "-j2", "--joblog", str(scratch / "joblog"), "true")
         theirs = median(lambda: once(*parallel, stdin=numbers), 5).seconds

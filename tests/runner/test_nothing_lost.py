@@ -94,7 +94,9 @@ def test_a_scorer_that_fails_ends_no_training_and_deletes_nothing(study):
         time.sleep(1)
         Path("done").touch()
     """)
-    fault = "from cloudrl.runner.checkpoints.retention import *; Checkpoints.update = None"
+    fault = (
+        "import cloudrl.runner.checkpoints.retention as m; m.Checkpoints.update = lambda *_: 1 / 0"
+    )
     site = study.write("../site/sitecustomize.py", fault).parent
 
     with pytest.MonkeyPatch.context() as patch:
@@ -296,8 +298,8 @@ def test_a_kill_between_the_last_deletion_and_the_report_changes_no_score(study,
         Path("done").touch()
     """)
     fault = """
-        import os, cloudrl.runner.secrets as module
-        module.Secrets.mask_outputs = lambda *_: os.kill(os.getpid(), 9)
+        import os, cloudrl.runner.attempt as module
+        module.Attempt._record_software = lambda self: os.kill(os.getpid(), 9)
     """
     site = study.write("../site/sitecustomize.py", fault).parent
     with pytest.MonkeyPatch.context() as patch:

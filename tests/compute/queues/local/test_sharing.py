@@ -56,8 +56,8 @@ def test_the_second_takes_the_free_gpu_and_a_third_waits_until_one_is_killed(stu
 def test_a_command_that_insists_on_more_than_there_is_still_gives_a_turn(study):
     greedy, modest = (Allocator([("share", {"x": 1})] * count, {"x": 1}) for count in (3, 1))
 
-    def gets_one(lender, *needed):
-        with lender.borrow(iter(needed).__next__ if needed else lambda: True) as share:
+    def gets_one(allocator, *needed):
+        with allocator.borrow(iter(needed).__next__ if needed else lambda: True) as share:
             return share is not None
 
     with ThreadPoolExecutor() as threads:
