@@ -54,6 +54,6 @@ def test_init_then_submit(source, repository, tmp_path):
     activated = {"cwd": project, "env": os.environ | {"PATH": f"{venv}/bin:{os.defpath}"}}
 
     run("cloudrl", "init", **activated)
-    runs = json.loads(run("cloudrl", "submit", "--seeds", "2", "--json", **activated))["runs"]
+    (trained,) = json.loads(run("cloudrl", "submit", "--seeds", "1", "--json", **activated))["runs"]
 
-    assert [each["metrics"]["episodic_return"] > 400 for each in runs] == [True, True]
+    assert trained["metrics"]["episodic_return"] > 400

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import subprocess
 import tarfile
 
@@ -72,20 +73,20 @@ def test_a_pulled_key_cannot_leave_its_folder(study, aws, stack):
     assert not list(study.root.rglob("x"))
 
 
-@pytest.mark.parametrize(
-    "damage", ["", "[]", '{"state": 7, "metrics": 1}', '{"state": "succeeded", "seconds": "x"}']
-)
 @pytest.mark.parametrize("record", ["state/*.succeeded", "runs/*/1/metrics.jsonl"])
-def test_a_damaged_record_costs_the_report_one_run_at_most(study, record, damage):
+def test_a_damaged_record_costs_the_report_one_run_at_most(study, record):
     study.script("log(step=1, episodic_return=1)")
     study.run("submit", "--seeds", "2")
-    next(study.root.glob(f".cloudrl/study/train/{record}")).write_text(damage + "\n")
+    damaged = next(study.root.glob(f".cloudrl/study/train/{record}"))
 
-    assert "2 succeeded" in study.run("status").stdout
-    report = study.json("report")
-    assert report["groups"][0]["n"] + len(report["left_out"]) == 2
-    study.run("report", "--csv", "points.csv")
-    assert len(study.json("pull")["runs"]) == 2
+    for text in ("", "[]", '{"state": 7, "metrics": 1}', '{"state": "succeeded", "seconds": "x"}'):
+        damaged.write_text(text + "\n")
+
+        assert "2 succeeded" in study.run("status").stdout, text
+        report = study.json("report", "--csv", "points.csv")
+        assert report["groups"][0]["n"] + len(report["left_out"]) == 2, text
+        assert len(study.json("pull")["runs"]) == 2, text
+        shutil.rmtree(study.root / "cloudrl-results")
 
 
 @pytest.mark.parametrize("record", ["_recent/train.json", "study/train/submissions/*/plan.json"])

@@ -82,14 +82,10 @@ def test_a_killed_run_ends_like_an_undisturbed_one(tmp_path, env_id):
     assert list(distinct.values()) == metrics(undisturbed)
 
 
-def test_a_finished_run_trains_no_further(tmp_path):
+def test_a_finished_run_trains_no_further_and_another_run_refuses_its_checkpoint(tmp_path):
     last_line = train(tmp_path, *TINY).stdout.splitlines()[-1]
     assert train(tmp_path, *TINY).stdout.splitlines() == ["resuming from step 2048", last_line]
     assert len(metrics(tmp_path)) == 2
-
-
-def test_another_runs_checkpoint_is_refused(tmp_path):
-    train(tmp_path, *TINY)
     assert "other flags" in train(tmp_path, *TINY, "--seed", "2", exit_code=1).stderr
 
 

@@ -53,7 +53,16 @@ def test_export_overwrites_only_its_own_file(study):
     assert "did not write it" in study.run("infra", "export", "theirs", code=2).stderr
 
 
-@pytest.mark.parametrize("region", ["af-south-1", "eu-north-1", "ap-southeast-3", "us-west-1"])
+@pytest.mark.parametrize(
+    "region",
+    [
+        "af-south-1",
+        *(
+            pytest.param(region, marks=pytest.mark.long)
+            for region in ("eu-north-1", "ap-southeast-3", "us-west-1")
+        ),
+    ],
+)
 def test_the_defaults_ask_only_for_what_a_region_offers(study, aws, region):
     study.run("infra", "export", "terraform", "--region", region)
 

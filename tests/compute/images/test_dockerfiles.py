@@ -68,6 +68,20 @@ def packages(image, *python, **options):
     return seen["packages"]
 
 
+def test_what_init_writes_builds_and_trains_on_the_docker_queue(study, native_base_image):
+    study.run("init")
+    arguments = {"BASE_IMAGE": native_base_image, "APT_PACKAGES": "", "UV_COMPILE_BYTECODE": "0"}
+    keys = {"command": "python ppo.py", "build": {"args": arguments, "network": "host"}}
+    study.write("cloudrl.yaml", json.dumps(keys))
+
+    result = study.json("submit", "--queue", "docker", "--build", "--param", "total-timesteps=2000")
+
+    assert result["runs"][0]["metrics"]["episodic_return"] > 10
+    built = study.json("build")
+    assert built["built"] == []
+    assert {"boto3", "gymnasium", "numpy"} <= packages(built["image"], "python").keys()
+
+
 @pytest.mark.long
 def test_the_example_trains_on_both_architectures(study, build, registry):
     study.run("init")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.testbed.engine import connect
+from tests.testbed.image import machine_ca_bundle
 from tests.testbed.images import base
 from tests.testbed.images.builder import buildx_environment
 from tests.testbed.images.registry import serve
@@ -19,6 +21,17 @@ def registry(tmp_path_factory):
     """An empty registry, with its `host` and a count of its `writes()`."""
     with serve(tmp_path_factory.mktemp("registry")) as registry:
         yield registry
+
+
+@pytest.fixture
+def native_base_image(buildx, worker_image, docker_host, tmp_path_factory):
+    """Like `base_image`, but in the engine and for its architecture alone, which is far quicker."""
+    context, name = tmp_path_factory.mktemp("base"), "cloudrl-test-base:latest"
+    (context / "ca.pem").write_bytes(machine_ca_bundle())
+    (context / "Dockerfile").write_text(f"FROM {worker_image}\n{base.SETTINGS}")
+    with connect(docker_host) as client:
+        client.images.build(path=str(context), tag=name, rm=True)
+    return name
 
 
 @pytest.fixture(scope="session")

@@ -51,6 +51,7 @@ def credentials():
         server.shutdown()
 
 
+@pytest.mark.long
 def test_the_runner_works_on_python_3_8_without_boto3(study, start_job, tmp_path):
     python = require("python3.8", "run .ci/install-tools", architectures=["x86_64"])
     subprocess.run([python, "-m", "venv", tmp_path / "old"], check=True)

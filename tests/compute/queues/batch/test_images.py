@@ -48,7 +48,6 @@ def test_without_boto3_the_job_installs_one_that_the_script_does_not_see(study, 
     assert study.run("logs").stdout == "[[3, 11], false, null]\n"
 
 
-@pytest.mark.long
 def test_python_3_8_is_enough(study, submit, context):
     python = require("python3.8", "run .ci/install-tools", architectures=["x86_64"])
     with tarfile.open(context / "python.tar", "w") as archive:

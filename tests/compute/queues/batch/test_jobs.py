@@ -12,25 +12,27 @@ from tests.testbed.waiting import wait_until
 pytestmark = pytest.mark.usefixtures("worker_image")
 
 
-@pytest.mark.long
-def test_five_seeds_of_the_example_train_as_one_array_job(study, batch):
+@pytest.mark.parametrize(
+    ("steps", "least_return"), [(2000, 10), pytest.param(50000, 400, marks=pytest.mark.long)]
+)
+def test_seeds_of_the_example_train_as_one_array_job(study, batch, steps, least_return):
     study.run("init")
-    study.write("cloudrl.yaml", "command: python ppo.py --total-timesteps 50000")
+    study.write("cloudrl.yaml", f"command: python ppo.py --total-timesteps {steps}")
 
-    result = study.json("submit", "--queue", "gpu", "--seeds", "5", "--wait")
+    result = study.json("submit", "--queue", "gpu", "--seeds", "3", "--wait")
 
-    assert [job["arrayProperties"] for job in batch.sent("SubmitJob")] == [{"size": 5}]
+    assert [job["arrayProperties"] for job in batch.sent("SubmitJob")] == [{"size": 3}]
     assert batch.transient_definitions() == []
     returns = [run["metrics"]["episodic_return"] for run in result["runs"]]
-    assert [run["seed"] for run in result["runs"]] == [1, 2, 3, 4, 5]
-    assert min(returns) > 400
+    assert [run["seed"] for run in result["runs"]] == [1, 2, 3]
+    assert min(returns) > least_return
     assert f"{returns[2]:.4g}" in study.run("status").stdout
     assert f"final return {returns[2]:.1f}" in study.run("logs", "ppo", "seed=3").stdout
     stored = batch.stored(result["runs"][2])
     assert sorted(stored) == ["checkpoint.npz", "metrics.jsonl"]
     pulled = Path(study.json("pull", "ppo")["runs"][2]["path"])
     assert (pulled / "files/checkpoint.npz").read_bytes() == stored["checkpoint.npz"]
-    assert study.json("submit", "--queue", "gpu", "--seeds", "5")["started"] == 0
+    assert study.json("submit", "--queue", "gpu", "--seeds", "3")["started"] == 0
 
 
 def test_arguments_inputs_and_secrets_arrive_unchanged(study, aws, batch, monkeypatch):

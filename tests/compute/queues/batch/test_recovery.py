@@ -65,6 +65,22 @@ def test_a_job_that_starts_in_an_outage_waits_for_its_end(study, aws, stack):
 
 
 @pytest.mark.usefixtures("worker_image")
+def test_a_submitter_killed_before_it_learns_of_its_job_repeats_no_run(study, aws, batch):
+    study.script("pass")
+    fault = aws.hang("SubmitJob")
+    process = study.start("submit", "--queue", "cpu")
+    wait_until(lambda: aws.fired(fault))
+    process.kill()
+    process.wait()
+
+    (run,) = study.json("submit", "--queue", "cpu", "--wait")["runs"]
+
+    assert (run["state"], run["attempts"]) == ("succeeded", 1)
+    assert len(batch.job_ids()) == 1
+    assert batch.transient_definitions() == []
+
+
+@pytest.mark.usefixtures("worker_image")
 @pytest.mark.timeout(900)
 @pytest.mark.long
 def test_a_submitter_killed_after_any_request_is_made_good_by_the_next(study, aws, stack, batch):

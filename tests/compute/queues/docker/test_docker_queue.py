@@ -180,17 +180,18 @@ def test_a_container_gets_a_display_that_answers(study, stack, worker_image, nam
     assert study.states() == ["succeeded"]
 
 
-@pytest.mark.long
-def test_a_seed_gives_the_same_metrics_on_every_queue(study, stack, worker_image):
+def test_a_seed_gives_the_same_metrics_on_every_queue(study, stack, worker_image, slurm):
+    """Ray's cluster lives in a network of its own, so its tests make the same comparison."""
     study.run("init")
     curves = []
     # What picks this machine's BLAS kernels, and so its rounding, must reach the containers too.
     blas = [f"--env={name}={value}" for name, value in os.environ.items() if "BLAS" in name]
-    for queue in ("local", "docker", "cpu"):
-        short = ("--param", "total-timesteps=6000", "--seeds", "7..7", "--name", queue)
-        study.run("submit", "--queue", queue, "--image", worker_image, "--wait", *short, *blas)
+    for queue in ("local", "docker", "cpu", "slurm"):
+        short = ("--param", "total-timesteps=3000", "--seeds", "7..7", "--name", queue)
+        image = ("--image", worker_image) if queue != "slurm" else ()
+        study.run("submit", "--queue", queue, *image, "--wait", *short, *blas)
         folder = Path(study.json("pull", queue)["runs"][0]["path"])
         curves.append((folder / "files/metrics.jsonl").read_text())
 
-    assert curves[0].count("episodic_return") > 3
-    assert curves[0] == curves[1] == curves[2]
+    assert curves[0].count("episodic_return") == 3
+    assert curves == [curves[0]] * 4

@@ -66,12 +66,18 @@ class TestRay(Contract):
         return {"queue": "ray", "ray_address": DASHBOARD}
 
 
-def test_a_run_that_reserves_no_gpu_sees_none(submit, study):
-    study.script("tell('devices', repr(os.environ.get('CUDA_VISIBLE_DEVICES')))")
+def test_a_run_sees_no_unreserved_gpu_and_gives_the_metrics_of_a_local_one(submit, study):
+    study.run("init")
+    study.script("""
+        tell("devices", repr(os.environ.get("CUDA_VISIBLE_DEVICES")))
+        os.execv(sys.executable, [sys.executable, "ppo.py", "--total-timesteps=3000", "--seed=7"])
+    """)
 
-    submit("--wait")
+    (on_ray,) = submit("--wait")["runs"]
 
     assert study.told("devices") == ["''"]
+    (here,) = study.json("submit", "--name", "here")["runs"]
+    assert outputs(on_ray)["metrics.jsonl"] == outputs(here)["metrics.jsonl"]
 
 
 @pytest.mark.long
