@@ -14,10 +14,9 @@ from pathlib import Path
 import pytest
 
 import cloudrl
-from cloudrl.control import controller as drive
+from cloudrl.control import deletion_races, dispatcher, launch
 from cloudrl.core.store.folder import FolderBackend
 from cloudrl.core.store.root import Store
-from cloudrl.manage.deletion import gc as garbage
 from tests.testbed.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -240,22 +239,26 @@ def test_a_run_resumed_while_rm_asks_is_kept(study):
     assert [run.attempts for run in cloudrl.resume("train").runs] == [3, 3]
 
 
-def just_before_its_plan(monkeypatch, action):
-    present = drive.present
+BEFORE_ITS_REQUEST, BEFORE_ITS_PLAN = (launch, "store_request"), (dispatcher, "present")
+
+
+def interpose(monkeypatch, action, moment=BEFORE_ITS_PLAN):
+    """Runs the action once, at that moment of the next submission."""
+    usual = getattr(*moment)
 
     def late(*arguments):
-        monkeypatch.setattr(drive, "present", present)
+        monkeypatch.setattr(*moment, usual)
         action()
-        return present(*arguments)
+        return usual(*arguments)
 
-    monkeypatch.setattr(drive, "present", late)
+    monkeypatch.setattr(*moment, late)
 
 
 def test_a_run_removed_while_it_is_being_resumed_does_not_start(study, monkeypatch):
     study.script(TRAIN)
     study.open("fail")
     cloudrl.submit(seeds=2)
-    just_before_its_plan(monkeypatch, lambda: cloudrl.rm("train", "seed=1", confirm=True))
+    interpose(monkeypatch, lambda: cloudrl.rm("train", "seed=1", confirm=True))
 
     with pytest.raises(cloudrl.Refused, match="Submit again"):
         cloudrl.resume("train")
@@ -299,13 +302,16 @@ def old_snapshot(trained):
     age()
 
 
-@pytest.mark.parametrize(("older_than", "deleted"), [("1d", 0), (0, 1)])
+@pytest.mark.parametrize(
+    ("older_than", "moment", "deleted"),
+    [("1d", BEFORE_ITS_REQUEST, 0), (0, BEFORE_ITS_REQUEST, 1), (0, BEFORE_ITS_PLAN, 0)],
+)
 def test_gc_between_the_reuse_of_a_snapshot_and_its_plan(
-    old_snapshot, monkeypatch, older_than, deleted
+    old_snapshot, monkeypatch, older_than, moment, deleted
 ):
     found = []
-    just_before_its_plan(
-        monkeypatch, lambda: found.extend(cloudrl.gc(older_than=older_than, confirm=True))
+    interpose(
+        monkeypatch, lambda: found.extend(cloudrl.gc(older_than=older_than, confirm=True)), moment
     )
 
     assert cloudrl.submit().succeeded
@@ -338,7 +344,7 @@ def test_a_submission_waits_for_a_gc_that_is_deleting_its_snapshot(old_snapshot,
 def test_a_gc_that_was_killed_holds_up_one_submission(old_snapshot, study, monkeypatch, caplog):
     study.write(".cloudrl/_removed/gc.1.json", json.dumps(list(objects())))
     next(Path(".cloudrl/_objects").glob("*.json")).unlink()
-    monkeypatch.setattr(garbage, "_TIME_TO_STOP", 0.1)
+    monkeypatch.setattr(deletion_races, "_TIME_TO_STOP", 0.1)
     caplog.set_level("INFO", "cloudrl")
 
     assert cloudrl.submit(seeds=1).succeeded
@@ -481,7 +487,7 @@ def test_on_a_full_disk_rm_and_a_submission_still_see_each_other(
             over_quota.clear()
 
     if first == "rm":
-        just_before_its_plan(monkeypatch, rm)
+        interpose(monkeypatch, rm)
         with pytest.raises(cloudrl.Refused, match="Submit again"):
             cloudrl.resume("train")
         assert (seeds(), len(study.told("ran"))) == ([2], 2)
@@ -502,7 +508,7 @@ def test_on_a_full_disk_gc_and_a_submission_still_see_each_other(
         over_quota.clear()
         assert not objects()
 
-    just_before_its_plan(monkeypatch, gc)
+    interpose(monkeypatch, gc, BEFORE_ITS_REQUEST)
     assert cloudrl.submit().succeeded
     cloudrl.rm("train", confirm=True)
 

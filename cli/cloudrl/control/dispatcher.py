@@ -39,6 +39,7 @@ class Dispatcher:
         self.plans: list[Plan] = []
         self.quotes: list[Quote] = []
         self.cancelled: set[str] = set()  # what the request's cancel markers named, when last read
+        self.is_removed = False
         self._attached: list[_Attached] = []
         self._handles: list[Handle] = []
         self._tried: set[tuple[str, int]] = set()
@@ -55,8 +56,9 @@ class Dispatcher:
         return bool(self._attached)
 
     def note_cancels(self, listing: Mapping[str, RequestMarkers]) -> None:
-        if markers := listing.get(self._submission.request):
-            self.cancelled = markers.cancelled
+        markers = listing.get(self._submission.request)
+        self.is_removed = not markers  # by `rm`, which took its cancel marker too
+        self.cancelled = markers.cancelled if markers else {EVERY_RUN}
 
     def carry_out(self, decision: Decision, views: Sequence[RunView]) -> bool:
         """Stops and starts what has not been, and tells whether there was any."""
@@ -108,7 +110,7 @@ class Dispatcher:
         plan = part.plan(submission.request)
         with contextlib.ExitStack() as lock:
             descriptor = lock.enter_context(present(records, plan))
-            self._reader.records.write_plan(plan)
+            records.write_plan(plan)
             self._reader.remember(plan)
             protect_plan(submission, plan)
             self.plans.append(plan)
