@@ -85,6 +85,14 @@ def test_training_time_leaves_out_the_wait_between_attempts(records):
     assert curve[:, 2].tolist() == [11, 12, 20, 21]
 
 
+def test_a_damaged_claim_costs_no_points(records, caplog):
+    records.backend.write(records.key(f"state/{RUN.key}.1.running"), b"{")
+    append(records, 1, lines("a", [1, 3]))
+
+    assert followed(records).update(1).curves(timed=True)["return"][:, 2].tolist() == [0, 2]
+    assert "is damaged" in caplog.text
+
+
 def test_steps_may_fall_after_a_script_began_again_on_its_second_row(records):
     steps = {Counted: [1], Recounted: [2], Point: [3, 4, 5, 3, 4, 5]}
     points = [kind("return", step, step, 100) for kind, own in steps.items() for step in own]

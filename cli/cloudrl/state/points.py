@@ -60,10 +60,9 @@ class RunPoints:
 
     def update(self, attempts: int) -> "RunPoints":
         """Reads what the first `attempts` have stored since the last call, and returns itself."""
+        for attempt in range(len(self._started) + 1, attempts + 1):
+            self._started[attempt] = self._start_of(attempt)
         try:
-            for attempt in range(len(self._started) + 1, attempts + 1):
-                claim = self._claim_of(attempt) if self._claim_of else None
-                self._started[attempt] = claim.started if claim else np.inf
             for source, count, packed in self._parser.read(attempts, _packed):
                 self._add(source, count, packed)
             self.damage = None
@@ -105,6 +104,14 @@ class RunPoints:
                     metrics = {name: list(map(_as_rows, curves)) for name, curves in placed}
                 found |= {name: each for name, each in metrics.items() if only in (None, tag, name)}
         return found
+
+    def _start_of(self, attempt: int) -> float:
+        try:
+            claim = self._claim_of(attempt) if self._claim_of else None
+        except Damaged as error:  # no score depends on it, so the run is not left out
+            log.warning("%s", error)
+            return np.inf
+        return claim.started if claim else np.inf
 
     def _add(self, source: Source, count: int, packed: bytes) -> None:
         with self._lock:
