@@ -17,11 +17,9 @@ from cloudrl.compute.queues.registry import full_spec, implied_queue, queue_clas
 from cloudrl.control.planning.checkpoints import evaluation, to_restore
 from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib import program, sources
-from cloudrl.integrations.rllib.algorithms import algorithm
-from cloudrl.integrations.rllib.config import todays_config
+from cloudrl.integrations.rllib.config import algorithm, todays_config
 from cloudrl.integrations.rllib.flags import TrainFlags, with_named
 from cloudrl.integrations.rllib.program import python_with_rllib
-from cloudrl.integrations.rllib.selection import select
 from cloudrl.integrations.rllib.translate import Translator
 from cloudrl.integrations.wandb.settings import use_typed_key
 from cloudrl.spec.expand import expand
@@ -58,7 +56,7 @@ def train(source: PathLike | None = None, **settings: Any) -> Status:
             path = sources.fetch(os.fspath(source), Path(downloads))
             python = python_with_rllib(needed=path.suffix.lower() == ".py")
             experiments, files = sources.read(path, project.root, python), [str(path.resolve())]
-        experiments = select(
+        experiments = sources.select(
             experiments, [flags.only] if isinstance(flags.only, str) else flags.only
         )
 

@@ -3,9 +3,10 @@
 import json
 import logging
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cloudrl.core.errors import Refused
 from cloudrl.integrations.rllib import program
@@ -17,8 +18,7 @@ log = logging.getLogger(__name__)
 _ESCAPE = "If the runs will have what is missing here, add --no-check."
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     name: str  # of its experiment
     trial: Trial
     file: str | None
@@ -33,48 +33,42 @@ class Candidate:
         return f"{self.name}, with {chosen}" if chosen else self.name
 
 
-@dataclass(frozen=True)
-class Checker:
-    python: str
-    is_where_runs_are: bool  # otherwise they may have an environment that is missing here
+Checker = Callable[[list[Candidate], Request], None]
+_Answer = tuple[Candidate | None, dict[str, Any]]
 
-    def check(self, candidates: list[Candidate], request: Request) -> None:
-        """Refuses the first config that RLlib cannot build, with the request's variables."""
-        distinct = list({(c.name, json.dumps(c.question)): c for c in candidates}.values())
-        log.info("Building the configs with RLlib. --no-check skips this.")
-        # A run's inputs, mounts and secrets are only in the run.
-        is_sure = self.is_where_runs_are and not (
-            request.experiment.inputs or request.experiment.mounts or request.experiment.secrets
-        )
-        said: set[str] = set()
-        for candidate, answer in self._ask(distinct, request):
-            name, label = (candidate.name, candidate.label) if candidate else ("RLlib", "RLlib")
-            warnings, error = answer["warnings"], answer.get("error")
-            if error and not answer["depends_on_machine"]:
-                raise Refused(f"{label}: {error}")
-            if error and is_sure:
-                raise Refused(f"{label}: {error}\n{_ESCAPE}")
-            if error:
-                warnings.append(f"It does not build on this machine, so its runs may fail. {error}")
-            for text in (f"{name}: {warning}" for warning in warnings):
-                if text not in said:
-                    said.add(text)
-                    log.warning("%s", text)
 
-    def _ask(
-        self, candidates: list[Candidate], request: Request
-    ) -> list[tuple[Candidate | None, dict[str, Any]]]:
-        """Pairs each config with RLlib's answer. A crash outside any config is paired with None."""
-        root, env = request.project.root, request.experiment.env
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "question.json")
-            path.write_text(json.dumps([each.question for each in candidates]))
-            try:
-                answers = program.ask(self.python, "check", str(path), root, env)
-            except program.NoAnswer as error:
-                under_way = path.with_name("under-way")
-                culprit = candidates[int(under_way.read_text())] if under_way.exists() else None
-                ending = f"The check of the configs ended early:\n{error}"
-                return [(culprit, {"error": ending, "depends_on_machine": True, "warnings": []})]
-        # They end with the first fault of a config's own.
-        return list(zip(candidates, answers, strict=False))
+def check(python: str, runs_are_here: bool, candidates: list[Candidate], request: Request) -> None:
+    """Refuses the first config that RLlib cannot build, with the request's variables."""
+    distinct = list({(c.name, json.dumps(c.question)): c for c in candidates}.values())
+    log.info("Building the configs with RLlib. --no-check skips this.")
+    # A run may have what is missing here: another environment, or its inputs, mounts and secrets.
+    experiment = request.experiment
+    is_sure = runs_are_here and not (experiment.inputs or experiment.mounts or experiment.secrets)
+    warn = cache(partial(log.warning, "%s: %s"))  # once for all the trials of an experiment
+    for candidate, answer in _ask(python, distinct, request):
+        name, label = (candidate.name, candidate.label) if candidate else ("RLlib", "RLlib")
+        error = answer.get("error")
+        if error and not answer["depends_on_machine"]:
+            raise Refused(f"{label}: {error}")
+        if error and is_sure:
+            raise Refused(f"{label}: {error}\n{_ESCAPE}")
+        for warning in answer["warnings"]:
+            warn(name, warning)
+        if error:
+            warn(name, f"It does not build on this machine, so its runs may fail. {error}")
+
+
+def _ask(python: str, candidates: list[Candidate], request: Request) -> Iterable[_Answer]:
+    """Pairs each config with RLlib's answer. A crash outside any config is paired with None."""
+    root, env = request.project.root, request.experiment.env
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "question.json")
+        path.write_text(json.dumps([each.question for each in candidates]))
+        try:
+            answers = program.ask(python, "check", str(path), root, env)
+        except program.NoAnswer as error:
+            under_way = path.with_name("under-way")
+            culprit = candidates[int(under_way.read_text())] if under_way.exists() else None
+            ending = f"The check of the configs ended early:\n{error}"
+            return [(culprit, {"error": ending, "depends_on_machine": True, "warnings": []})]
+    return zip(candidates, answers, strict=False)  # they end with the first config that is wrong

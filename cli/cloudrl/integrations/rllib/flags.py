@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
@@ -10,9 +11,10 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from cloudrl.compute.queues.base import Capabilities
 from cloudrl.compute.queues.local.machine import Machine
 from cloudrl.core.errors import Refused
-from cloudrl.integrations.rllib.check import Checker
+from cloudrl.integrations.rllib.check import Checker, check
+from cloudrl.integrations.rllib.config import RENAMED
+from cloudrl.integrations.rllib.metrics import RETURN, todays_name
 from cloudrl.integrations.rllib.program import find_python
-from cloudrl.integrations.rllib.scheduler import scheduler
 from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.integrations.rllib.translate import Options
 
@@ -22,6 +24,15 @@ _WITHOUT_EFFECT = {
     "trace": "it was for TensorFlow, which today's RLlib has dropped",
     "local_mode": """Ray has dropped it. For one process, add --config '{"num_env_runners": 0}'""",
     "ray_ui": "a run's private Ray has no dashboard. Use `cloudrl status --watch`",
+}
+
+# By every spelling, as Ray Tune's `create_scheduler` names them.
+_SCHEDULERS = {
+    "fifo": None,
+    **dict.fromkeys(("asha", "asynchyperband"), "async_hyperband"),
+    **dict.fromkeys(("medianstopping", "medianstoppingrule"), "median_stopping_rule"),
+    **dict.fromkeys(("pbt", "populationbasedtraining"), "pbt"),
+    "hyperband": "hyperband",
 }
 
 
@@ -88,7 +99,7 @@ class TrainFlags(SpecFlags):
             "object-store-memory": self.ray_object_store_memory,
             "wandb-run-name": self.wandb_run_name,
         }
-        tuner = scheduler(self.scheduler, self.scheduler_config or {})
+        tuner = _scheduler(self.scheduler, self.scheduler_config or {})
         return Options(
             spec=self.model_dump(include=set(SpecFlags.model_fields), exclude_none=True),
             config=with_named(self.config, self.env_id, self.framework),
@@ -116,7 +127,7 @@ class TrainFlags(SpecFlags):
 
 def _checker(can: Capabilities) -> Checker | None:
     if python := find_python():
-        return Checker(python, is_where_runs_are=can.environment == "submitter" and not can.remote)
+        return partial(check, python, can.environment == "submitter" and not can.remote)
     log.warning("RLlib is not installed here, so its settings are first checked in the runs.")
     return None
 
@@ -134,3 +145,32 @@ def with_named(
 def this_machine() -> Capacity:
     machine = Machine.detect(with_gpus=True)
     return Capacity(machine.cpus, len(machine.gpus))
+
+
+def _scheduler(name: str | None, config: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns a scheduler's settings, or None for FIFO, whose trials are independent."""
+    spelling = (name or "fifo").lower().replace("_", "").replace("-", "").removesuffix("scheduler")
+    if spelling not in _SCHEDULERS:
+        raise Refused(
+            f"The scheduler '{name}' cannot be used. "
+            "Choose FIFO, ASHA, HyperBand, PBT or MedianStopping."
+        )
+    kind = _SCHEDULERS[spelling]
+    if kind is None:
+        if config:
+            raise Refused("FIFO takes no --scheduler-config. Name a --scheduler, or drop it.")
+        return None
+    config = {"metric": RETURN, "mode": "max"} | config
+    if config["mode"] not in ("max", "min"):
+        raise Refused(f"--scheduler-config: mode is max or min, not {config['mode']!r}.")
+    for key in config.keys() & {"metric", "time_attr"}:
+        config[key] = todays_name(str(config[key]))
+    if kind == "pbt":
+        mutations = config.get("hyperparam_mutations")
+        if not mutations or not isinstance(mutations, dict):
+            raise Refused(
+                "PBT needs settings to change, as in --scheduler-config "
+                """'{"hyperparam_mutations": {"lr": [0.001, 0.0001]}}'."""
+            )
+        config["hyperparam_mutations"] = {RENAMED.get(k, k): v for k, v in mutations.items()}
+    return {"scheduler": kind, **config}

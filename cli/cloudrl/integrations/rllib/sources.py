@@ -1,15 +1,22 @@
-"""Reads RLlib's experiments from YAML, a Python file or a URL."""
+"""Reads RLlib's experiments from YAML, a Python file or a URL, and picks those to train."""
 
 import hashlib
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from cloudrl.core.errors import Refused
+from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.integrations.rllib import program
+from cloudrl.integrations.rllib.config import why_unavailable
+from cloudrl.integrations.rllib.trials import variants
+from cloudrl.spec.names import as_name
 from cloudrl.spec.text_file import MOST_BYTES, read_text
 from cloudrl.spec.yaml_file import read_yaml_1_1
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -84,3 +91,27 @@ def _from_python(path: Path, root: Path, python: str) -> RllibExperiment:
     return RllibExperiment(
         path.stem, described["spec"], PythonConfig(path, name, digest, described["sizes"])
     )
+
+
+def select(experiments: list[RllibExperiment], only: Sequence[str]) -> list[RllibExperiment]:
+    """Returns the experiments that `only` names, or else all whose algorithm can be trained."""
+    names = [written.name for written in experiments]
+    known = {*names, *map(as_name, names)}
+    for name in only:
+        if name not in known:
+            hint = did_you_mean(name, names) or f" It has {', '.join(names)}."
+            raise Refused(f"--only: the file has no experiment '{name}'.{hint}")
+    asked = [each for each in experiments if not only or {each.name, as_name(each.name)} & {*only}]
+    reasons = {written.name: why for written in asked if (why := _obstacle(written))}
+    if reasons and (only or len(reasons) == len(asked)):
+        raise Refused("\n".join(f"{name}: {why}" for name, why in reasons.items()))
+    for name, why in reasons.items():
+        log.warning("%s is skipped. %s", name, why)
+    return [written for written in asked if written.name not in reasons]
+
+
+def _obstacle(written: RllibExperiment) -> str | None:
+    if written.script:  # its algorithm may be the user's own, by any name
+        return None
+    runs = (run for run, _ in variants(written.spec.get("run"), ("run",)))
+    return next(filter(None, map(why_unavailable, runs)), None)

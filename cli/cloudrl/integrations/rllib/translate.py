@@ -4,20 +4,20 @@ import json
 import logging
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Run
 from cloudrl.integrations.defaults import load_with_defaults
-from cloudrl.integrations.rllib import grid, program, settings
+from cloudrl.integrations.rllib import program, settings
 from cloudrl.integrations.rllib.check import Candidate, Checker
 from cloudrl.integrations.rllib.config import Warn
 from cloudrl.integrations.rllib.metrics import stop_limits
 from cloudrl.integrations.rllib.settings import Capacity
 from cloudrl.integrations.rllib.sources import RllibExperiment
-from cloudrl.integrations.rllib.trials import Trial, flattened, trials, with_settings
+from cloudrl.integrations.rllib.trials import Trial, fixed, flattened, trials, with_settings
 from cloudrl.spec.expand import LONGEST_ARGUMENT, Checkpoint, check_count, expand
 from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.identity import identity, run_id
@@ -34,15 +34,15 @@ log = logging.getLogger(__name__)
 class Options:
     """The flags of `rllib train` that are not keys of cloudrl.yaml, in translated form."""
 
-    spec: dict[str, Any] = field(default_factory=dict)  # beats the file's keys
-    config: dict[str, Any] = field(default_factory=dict)  # beats its config's
-    scheduler: dict[str, Any] | None = None
-    cluster: Capacity = field(default_factory=Capacity)  # what the trials may use together
-    here: Capacity = field(default_factory=Capacity)  # this machine, if the runs stay on it
-    python: str = "python"
-    arguments: list[str] = field(default_factory=list)  # for the trainer; they change no training
-    wants_wandb: bool = False
-    checker: Checker | None = None
+    spec: dict[str, Any]  # beats the file's keys
+    config: dict[str, Any]  # beats its config's
+    scheduler: dict[str, Any] | None
+    cluster: Capacity  # what the trials may use together
+    here: Capacity  # this machine, if the runs stay on it
+    python: str
+    arguments: list[str]  # for the trainer; they change no training
+    wants_wandb: bool
+    checker: Checker | None
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,7 @@ class Translator:
     options: Options
     to_restore: Callable[[Experiment, Project, str], Checkpoint | None]
 
-    def requests(
-        self, experiments: list[RllibExperiment], files: tuple[str, ...] = ()
-    ) -> list[Request]:
+    def requests(self, experiments: list[RllibExperiment], files: tuple[str, ...]) -> list[Request]:
         names = [self.flags.get("name") or as_name(written.name) for written in experiments]
         if len(set(names)) < len(names):
             raise Refused(
@@ -73,7 +71,7 @@ class Translator:
             script = str(written.script.path) if written.script else None
             candidates += [Candidate(name, trial, script) for trial in found]
         if self.options.checker:
-            self.options.checker.check(candidates, requests[0])
+            self.options.checker(candidates, requests[0])
         return requests
 
     def _request(self, written: RllibExperiment) -> tuple[Request, list[Trial]]:
@@ -81,7 +79,7 @@ class Translator:
         spec = flattened(written.spec, warn)
         spec["config"] = with_settings(spec.get("config", {}), self.options.config)
         written = replace(written, spec=spec | self.options.spec)
-        found = trials(written, warn)
+        found = trials(written.spec, written.script is not None, warn)
         each = settings.per_trial(written, found, self.options.here, warn)
         experiment = self._experiment(written, each, len(found), warn)
         if not experiment.code:
@@ -114,7 +112,7 @@ class Translator:
     def _experiment(
         self, written: RllibExperiment, each: dict[str, Any], count: int, warn: Warn
     ) -> Experiment:
-        options, shared = self.options, grid.fixed(written.spec)
+        options, shared = self.options, fixed(written.spec)
         own = settings.from_spec(written.spec, warn)
         if options.scheduler:
             room = Capacity(*map(min, vars(options.here).values(), vars(options.cluster).values()))

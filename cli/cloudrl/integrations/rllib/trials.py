@@ -1,14 +1,13 @@
 """Expands one of RLlib's experiments into its trials, in today's names."""
 
+import itertools
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 from cloudrl.core.errors import Refused, did_you_mean
-from cloudrl.integrations.rllib import grid
-from cloudrl.integrations.rllib.algorithms import algorithm
-from cloudrl.integrations.rllib.config import RENAMED, Warn, todays_config
+from cloudrl.integrations.rllib.config import RENAMED, Warn, algorithm, todays_config
 from cloudrl.integrations.rllib.metrics import stop_limits
-from cloudrl.integrations.rllib.sources import RllibExperiment
 from cloudrl.spec.expand import check_count
 from cloudrl.spec.values import from_python
 
@@ -25,6 +24,9 @@ _KEYS = (
     *("local_dir", "storage_path", "upload_dir", "sync_config", "checkpoint_config"),
     *CHECKPOINT_KEYS.values(),
 )
+
+KeyPath = tuple[str, ...]
+GridPoint = tuple[Any, dict[KeyPath, Any]]  # the value with no grid left, and what was chosen where
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def flattened(spec: dict[str, Any], warn: Warn) -> dict[str, Any]:
     if "env" in spec:
         spec["config"] = with_settings(spec.get("config", {}), {"env": spec.pop("env")})
     for key, value in spec.items():
-        if key in _KEYS and key not in _OF_A_TRIAL and grid.fixed([value]) != [value]:
+        if key in _KEYS and key not in _OF_A_TRIAL and fixed([value]) != [value]:
             raise Refused(f"`{key}` cannot hold a grid_search. Write an experiment for each value.")
     return spec
 
@@ -74,14 +76,13 @@ def with_settings(config: dict[str, Any], settings: dict[str, Any]) -> dict[str,
     return merged
 
 
-def trials(written: RllibExperiment, warn: Warn) -> list[Trial]:
-    spec = written.spec
+def trials(spec: dict[str, Any], scripted: bool, warn: Warn) -> list[Trial]:
     if "run" not in spec:
         raise Refused("It names no algorithm. Add one, as in `run: PPO`.")
     samples = whole_number(spec, "num_samples", least=1) or 1
-    found = grid.variants({key: spec.get(key, {}) for key in _OF_A_TRIAL})
+    found = variants({key: spec.get(key, {}) for key in _OF_A_TRIAL})
     check_count(len(found) * samples)
-    once = [_trial(variant, chosen, written.script is not None, warn) for variant, chosen in found]
+    once = [_trial(variant, chosen, scripted, warn) for variant, chosen in found]
     return [replace(trial, sample=sample) for sample in range(samples) for trial in once]
 
 
@@ -93,7 +94,7 @@ def whole_number(spec: dict[str, Any], key: str, least: int = 0) -> int | None:
 
 
 def _trial(
-    variant: dict[str, Any], chosen: dict[grid.KeyPath, Any], scripted: bool, warn: Warn
+    variant: dict[str, Any], chosen: dict[KeyPath, Any], scripted: bool, warn: Warn
 ) -> Trial:
     if not isinstance(variant["config"], dict):
         raise Refused(f"`config` must be a mapping, not {variant['config']!r}.")
@@ -109,3 +110,46 @@ def _trial(
         if place != ("config", "seed")
     }
     return Trial(run, config, stop_limits(variant["stop"]), seed, params)
+
+
+def variants(value: Any, place: KeyPath = ()) -> list[GridPoint]:
+    """Expands each `grid_search`, which may stand anywhere, even inside another's values."""
+    where = "/".join(place)
+    if _is_grid(value):
+        choices = value["grid_search"]
+        if len(value) > 1 or not isinstance(choices, list) or not choices:
+            raise Refused(
+                f"{where}: grid_search stands alone and takes a list with at least one "
+                "value, as in {grid_search: [0.1, 0.2]}."
+            )
+        return [(each, {place: each}) for choice in choices for each, _ in variants(choice, place)]
+    if not isinstance(value, dict | list):
+        return [(value, {})]
+    items = value if isinstance(value, dict) else {str(n): item for n, item in enumerate(value)}
+    if list(items) == ["eval"] and isinstance(items["eval"], str):
+        raise Refused(f"{where}: `eval` expressions are not run. List the values in a grid_search.")
+    for key in items:
+        if not isinstance(key, str):
+            raise Refused(f"{where}: the key {key!r} must be text. Put quotes around it.")
+    parts = [variants(item, (*place, key)) for key, item in items.items()]
+    check_count(math.prod(map(len, parts)))
+    found = []
+    for combination in itertools.product(*parts):
+        values = [each for each, _ in combination]
+        chosen = {path: each for _, choices in combination for path, each in choices.items()}
+        whole = dict(zip(value, values, strict=True)) if isinstance(value, dict) else values
+        found.append((whole, chosen))
+    return found
+
+
+def fixed(value: Any) -> Any:
+    """Returns what all variants share."""
+    if isinstance(value, dict):
+        return {key: fixed(item) for key, item in value.items() if not _is_grid(item)}
+    if isinstance(value, list):
+        return [None if _is_grid(item) else fixed(item) for item in value]
+    return value
+
+
+def _is_grid(value: Any) -> bool:
+    return isinstance(value, dict) and "grid_search" in value

@@ -1,5 +1,6 @@
 """Adds what a script needs for Weights & Biases to a submission's settings."""
 
+import configparser
 import logging
 import os
 from dataclasses import replace
@@ -9,20 +10,23 @@ from cloudrl.compute.queues.base import Queue
 from cloudrl.compute.queues.secrets import WANDB_KEY, wandb_key
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import RUN_ID, Settings
-from cloudrl.integrations.wandb.saved import saved_variables
 from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.project import Project
+from cloudrl.spec.text_file import read_text
 
 log = logging.getLogger(__name__)
 
 _NEEDS_NO_KEY = ("offline", "dryrun", "disabled")
+
+# Only these, since variables are stored and a file may hold a key as well.
+_SAVED_KEYS = ("mode", "base_url", "project", "entity", "organization")
 
 
 def with_variables(settings: Settings, experiment: Experiment, root: Path) -> Settings:
     """Adds W&B's variables, and where to find its key."""
     if WANDB_KEY in experiment.env or any(WANDB_KEY in v.env for v in experiment.variants.values()):
         raise Refused(f"Variables are stored, so give {WANDB_KEY} with --secret, not --env.")
-    variables = _variables(experiment, saved_variables(root), settings.commit)
+    variables = _variables(experiment, _saved_variables(root), settings.commit)
     env = dict(settings.env)
     if env.get(RUN_ID, experiment.wandb_fixed_id):
         variables["WANDB_RESUME"] = "allow"
@@ -49,7 +53,7 @@ def with_wandb(
             "or add --wandb-mode offline."
         )
     chose_offline = mode in _NEEDS_NO_KEY and (
-        experiment.wandb_mode or saved_variables(root).get("WANDB_MODE") in _NEEDS_NO_KEY
+        experiment.wandb_mode or _saved_variables(root).get("WANDB_MODE") in _NEEDS_NO_KEY
     )
     if is_local:  # the run can read the key in any case, so it must be hidden in its log
         is_passed = True
@@ -119,3 +123,25 @@ def _variables(experiment: Experiment, saved: dict[str, str], commit: str | None
     }
     chosen = {name: flag or os.environ.get(name) or saved.get(name) for name, flag in flags.items()}
     return {name: value for name, value in chosen.items() if value}
+
+
+def _saved_variables(root: Path) -> dict[str, str]:
+    """Reads the user's settings and then the project's as variables, as a run sees neither file."""
+    config = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
+    workspace = root / (".wandb" if (root / ".wandb").exists() else "wandb")
+    saved = _read_saved(config / "settings") | _read_saved(workspace / "settings")
+    return {f"WANDB_{key.upper()}": saved[key] for key in _SAVED_KEYS if saved.get(key)}
+
+
+def _read_saved(file: Path) -> dict[str, str]:
+    """Reads a file that `wandb offline`, `wandb init` or `wandb login --host` wrote."""
+    if not os.path.isfile(file):
+        return {}
+    parser = configparser.ConfigParser()
+    try:
+        parser.read_string(read_text(file))
+        return dict(parser["default"]) if "default" in parser else {}
+    except (configparser.Error, Refused):
+        # Its own message may quote a key.
+        log.warning("%s cannot be read as W&B's settings, so it is ignored, as W&B does.", file)
+        return {}

@@ -8,11 +8,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-
 from .configure import NoEnvironment, configure
 from .entry import WARNING, Unusable
+from .runners import usual_runner
 
 _NO_GPUS_OR_RECORDING = {"num_gpus_per_learner": 0, "num_gpus_per_env_runner": 0, "output": None}
 _ONE_PROCESS = {"num_env_runners": 0, "num_learners": 0, "num_envs_per_env_runner": 1}
@@ -53,15 +51,12 @@ def _outcome(run: str, config: dict[str, Any], file: str | None) -> dict[str, An
 
 def _build(config: Any) -> None:
     """Makes the environment, connectors, networks and optimisers, and takes a step."""
-    usual = MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner
-    if (
-        config.is_offline
-        or config.env is None
-        or not issubclass(config.env_runner_cls or usual, usual)
-    ):
+    usual = usual_runner(config)
+    kind = config.env_runner_cls or usual
+    if config.is_offline or config.env is None or not issubclass(kind, usual):
         return  # a runner of the user's own may wait for a simulator
     config.batch_mode = "truncate_episodes"
-    runner = (config.env_runner_cls or usual)(config=config)
+    runner = kind(config=config)
     try:
         runner.sample(num_timesteps=1)
         config.build_learner(spaces=runner.get_spaces()).shutdown()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import re
 from typing import Any
 
 import gymnasium
@@ -13,12 +14,14 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry, get_trainable_cls
 
-from . import atari, ignored, old_settings, retired, runners
-from .entry import Unusable, did_you_mean, warn
-from .script import execute
+from . import atari, ignored, old_settings, runners
+from .entry import Unusable, did_you_mean, execute, warn
+from .legacy import is_corrected
 
 _DEPRECATED = -1
 _GPU_KEYS = ("num_gpus_per_learner", "num_gpus_per_env_runner")
+
+_OLD_EXAMPLES, _EXAMPLES = r"^ray\.rllib\.examples\.env\.", "ray.rllib.examples.envs.classes."
 
 
 class NoEnvironment(Unusable):
@@ -45,7 +48,8 @@ def configure(run: str, settings: dict[str, Any], file: str | None) -> Any:
         atari.adapt(config, space, is_scripted=bool(file))
     if not isinstance(config.clip_rewards, (int, float, type(None))):
         raise Unusable(f"clip_rewards must be true, false or a limit, not {config.clip_rewards!r}.")
-    runners.clip_rewards(config)
+    if config.clip_rewards and is_corrected("clip_rewards"):  # which today's RLlib never reads
+        runners.extend(config, runners.ClippedRewards)
     _connect(config, space, is_scripted=bool(file))
     _check_recurrent_replay(config)
     _fit_fragment(config)
@@ -137,9 +141,9 @@ def find_env(config: Any) -> Any:
         raise Unusable("The config names no environment. Give one, as in --env CartPole-v1.")
     if not isinstance(name, str) or _is_users_own(name):
         return None
-    if successor := retired.successor(name):
+    if successor := _successor(name):
         warn(f"Gymnasium has retired {name}, so {successor} is used. Its returns may differ.")
-    name = config.env = successor or retired.moved(name)
+    name = config.env = successor or re.sub(_OLD_EXAMPLES, _EXAMPLES, name)
     try:
         if atari.is_atari(name):
             return atari.prepare(config)
@@ -193,3 +197,28 @@ def _connect(config: Any, space: Any, is_scripted: bool) -> None:
 
 def bundles(config: Any) -> list[dict[str, float]]:
     return list(config.algo_class.default_resource_request(config).bundles)
+
+
+def _successor(name: str) -> str | None:
+    """Returns the next version that Gymnasium can make, if it has retired this one."""
+    parts = re.fullmatch(r"(\w+)-v(\d+)", name)
+    if not parts or _is_usable(name):
+        return None
+    later = (spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{parts[1]}-v"))
+    versions = [
+        spec.version or 0 for spec in later if _is_usable(spec.id) and _is_built_in(spec.id)
+    ]
+    version = min((each for each in versions if each > int(parts[2])), default=None)
+    return None if version is None else f"{parts[1]}-v{version}"
+
+
+def _is_usable(name: str) -> bool:
+    """The versions that needed mujoco-py are still listed, with a function that only raises."""
+    spec = gymnasium.registry.get(name)
+    return (
+        spec is not None and getattr(spec.entry_point, "__name__", "") != "_raise_mujoco_py_error"
+    )
+
+
+def _is_built_in(name: str) -> bool:
+    return str(gymnasium.registry[name].entry_point).startswith("gymnasium.")

@@ -11,7 +11,7 @@ from typing import Any
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.tune.search.sample import Domain
 
-from .script import execute
+from .entry import execute
 
 _PRIVATE = ("_train_batch_size_per_learner", "_model_config")
 

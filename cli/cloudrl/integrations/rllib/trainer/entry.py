@@ -1,16 +1,22 @@
-"""What the trainer's programs share: flags, errors, warnings, logging to W&B and exiting."""
+"""What the trainer's programs share: flags, Python configs, messages, W&B and exiting."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
 import difflib
+import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any, NoReturn
 
+from ray import cloudpickle
+
 WARNING = "Warning: "
+
+_MODULE = "rllib_experiment"
 
 
 class Unusable(Exception):
@@ -60,3 +66,21 @@ def run_and_exit(main: Callable[[], None]) -> NoReturn:
     sys.stdout.flush()
     # Unloading torch takes a second, in which the runner would see the last row and send SIGTERM.
     os._exit(0)
+
+
+def execute(path: str, beside: str | None = None) -> ModuleType:
+    """Executes a Python config once. It imports from its own folder, or from `beside`."""
+    if _MODULE in sys.modules:
+        return sys.modules[_MODULE]
+    folder = os.path.abspath(os.path.dirname(path) if beside is None else beside)
+    sys.path.insert(0, folder)
+    paths = [folder, os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))  # for Ray's workers
+    spec = importlib.util.spec_from_file_location(_MODULE, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    sys.argv = [path]  # RLlib's own examples parse it as they are read
+    cloudpickle.register_pickle_by_value(module)  # workers cannot import it by that name
+    spec.loader.exec_module(module)
+    return module

@@ -11,9 +11,8 @@ from typing import Any
 
 from . import legacy, outputs
 from .configure import apply, bundles, find_env
-from .entry import Unusable, run_and_exit
+from .entry import Unusable, execute, run_and_exit
 from .private_ray import private_ray
-from .script import execute
 from .session import SCRIPT, note_in
 
 _ONE_PROCESS = {

@@ -13,19 +13,17 @@ from ray import cloudpickle
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from .legacy import is_corrected
-
 # A checkpoint names its runner's class, and must load where this package is absent.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 def extend(config: Any, mixin: type) -> None:
     """Adds a mixin to the class of the config's env runners."""
-    base = config.env_runner_cls or _usual_runner(config)
+    base = config.env_runner_cls or usual_runner(config)
     config.env_runner_cls = type(base.__name__, (mixin, base), {})
 
 
-def _usual_runner(config: Any) -> Any:
+def usual_runner(config: Any) -> Any:
     if config.is_multi_agent:
         return MultiAgentEnvRunner
     if config.output:
@@ -33,12 +31,6 @@ def _usual_runner(config: Any) -> Any:
 
         return OfflineSingleAgentEnvRunner
     return SingleAgentEnvRunner
-
-
-def clip_rewards(config: Any) -> None:
-    """Makes `clip_rewards` count, which today's RLlib accepts and never reads."""
-    if config.clip_rewards and is_corrected("clip_rewards"):
-        extend(config, ClippedRewards)
 
 
 class ClippedRewards:

@@ -13,8 +13,7 @@ from . import legacy, outputs
 from .configure import bundles, configure, settings_of
 from .entry import common_flags, run_and_exit, wandb_log
 from .private_ray import private_ray
-from .session import RETURN, Row, Session, note_in
-from .stopping import ExpectedMetrics, is_met
+from .session import RETURN, ExpectedMetrics, Row, Session, is_met, note_in
 
 _SECONDS_BETWEEN_CHECKPOINTS = 10
 _SHARE_FOR_CHECKPOINTS = 0.02  # of the time

@@ -13,8 +13,7 @@ from ray.tune.trainable import trainable
 
 from . import outputs
 from .configure import configure, settings_of
-from .session import Session
-from .stopping import ExpectedMetrics, is_met
+from .session import ExpectedMetrics, Session, is_met
 
 
 class Trial(tune.Trainable):  # type: ignore[misc]
