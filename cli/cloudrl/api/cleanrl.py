@@ -22,7 +22,6 @@ from cloudrl.integrations.cleanrl.submit_exp import SubmitExp
 from cloudrl.integrations.wandb.settings import use_typed_key
 from cloudrl.spec.experiment import DEFAULT_QUEUE
 from cloudrl.spec.project import Project
-from cloudrl.spec.snapshot.own_files import remember_written
 from cloudrl.state.status import Status
 
 log = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ def docker_script(asked: SubmitExp, *, to: PathLike | None = None) -> str:
     if to:
         Path(to).write_text(text, "utf-8")
         Path(to).chmod(0o755)
-        remember_written(Project.around(Path.cwd()), Path(to))
+        Project.around(Path.cwd()).remember_written(Path(to))
     return text
 
 

@@ -12,7 +12,7 @@ from cloudrl.compute.images.recipe import Variant
 from cloudrl.compute.queues.registry import full_spec
 from cloudrl.manage import init as starting
 from cloudrl.manage.doctor import Finding, examine
-from cloudrl.spec import schema as schemas
+from cloudrl.spec.keys import json_schema
 from cloudrl.spec.project import Project
 from cloudrl.spec.types import DependencySet, Region
 from cloudrl.state.locate import project_region
@@ -76,4 +76,4 @@ def doctor(
 
 def schema() -> dict[str, Any]:
     """Returns a JSON Schema of cloudrl.yaml."""
-    return schemas.schema(full_spec())
+    return json_schema(full_spec())

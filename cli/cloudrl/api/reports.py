@@ -17,7 +17,6 @@ from cloudrl.core.records import decode
 from cloudrl.spec.load import has_report_section, load_report_settings
 from cloudrl.spec.project import Project
 from cloudrl.spec.report_settings import ReportSettings
-from cloudrl.spec.snapshot.own_files import remember_written
 from cloudrl.spec.types import Region
 from cloudrl.state.locate import Locator
 from cloudrl.state.reader import StateReader
@@ -85,7 +84,7 @@ def report(
         header = study.point_columns
         write_csv(Path(csv), header, (map(row.get, header) for row in study.point_rows()))
     for file in files:
-        remember_written(Project.around(Path.cwd()), file)
+        Project.around(Path.cwd()).remember_written(file)
         log.info("Wrote %s", file)
     return result
 

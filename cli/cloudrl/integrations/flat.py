@@ -9,10 +9,9 @@ from typing import Any
 from cloudrl.core.errors import Refused
 from cloudrl.integrations.defaults import load_with_defaults
 from cloudrl.spec.experiment import Experiment
-from cloudrl.spec.flags import as_flag, spell
+from cloudrl.spec.flags import as_flag, spell, takes_all_params
 from cloudrl.spec.keys import Scope
 from cloudrl.spec.names import as_name
-from cloudrl.spec.placeholders import takes_all_params
 from cloudrl.spec.project import FILE_NAME, Project, read_settings
 from cloudrl.spec.request import Request
 from cloudrl.spec.values import Value

@@ -16,10 +16,9 @@ from cloudrl.core.outside_paths import working_path
 from cloudrl.core.programs import GPU_COUNT
 from cloudrl.core.records import Run, Settings
 from cloudrl.spec.experiment import Experiment
-from cloudrl.spec.flags import as_flag, spell
+from cloudrl.spec.flags import all_params, as_flag, fill_command, spell, takes_all_params
 from cloudrl.spec.identity import identity, run_id, with_other_id
 from cloudrl.spec.parsing import MOST_RUNS
-from cloudrl.spec.placeholders import all_params, fill_command, takes_all_params
 from cloudrl.spec.search import draw
 from cloudrl.spec.typed_secrets import by_reference
 from cloudrl.spec.types import NO_SEED_FLAG

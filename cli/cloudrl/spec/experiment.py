@@ -29,6 +29,7 @@ _script = partial(key, heading=Heading.RUNS, scope=Scope.SCRIPT)
 _resource = partial(key, heading=Heading.RESOURCES, on_resume=True)
 _retrying = partial(key, heading=Heading.RESOURCES)
 _environment = partial(key, heading=Heading.ENVIRONMENT)
+_pairs = partial(_environment, repeated=assignments, merged=True, identifies=True)
 _place = partial(key, scope=Scope.PLACE)
 _wandb = partial(key, heading=Heading.WANDB)
 
@@ -220,34 +221,15 @@ class Experiment(Section):
         stored=True,
     )
 
-    env: dict[types.VariableName, types.Text] = _environment(
-        {},
-        "A variable for the runs.",
-        "NAME=VALUE",
-        repeated=assignments,
-        merged=True,
-        identifies=True,
-    )
+    env: dict[types.VariableName, types.Text] = _pairs({}, "A variable for the runs.", "NAME=VALUE")
     secrets: types.VariableNames = _environment(
         [], "A variable to pass on.", "NAME", flags=("--secret",), repeated=as_list, stored=True
     )
-    inputs: types.Inputs = _environment(
-        {},
-        "Data that each run gets a copy of, as ./NAME.",
-        "NAME=PATH",
-        flags=("--input",),
-        repeated=assignments,
-        merged=True,
-        identifies=True,
+    inputs: types.Inputs = _pairs(
+        {}, "Data that each run gets a copy of, as ./NAME.", "NAME=PATH", flags=("--input",)
     )
-    mounts: types.Mounts = _environment(
-        {},
-        "Data that runs read in place, as ./NAME.",
-        "NAME=PATH",
-        flags=("--mount",),
-        repeated=assignments,
-        merged=True,
-        identifies=True,
+    mounts: types.Mounts = _pairs(
+        {}, "Data that runs read in place, as ./NAME.", "NAME=PATH", flags=("--mount",)
     )
     image: Word | None = _environment(
         None,

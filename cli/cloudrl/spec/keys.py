@@ -98,3 +98,19 @@ class Section(BaseModel):
         """Takes this section's keys out of an experiment, which has every queue's."""
         values = {name: getattr(experiment, name) for name in cls.model_fields}
         return cast(AnySection, cls.model_construct(**values))
+
+
+def json_schema(spec: type[Section]) -> dict[str, Any]:
+    """Makes a JSON Schema of cloudrl.yaml for editors. It checks shapes, and `submit` the rest."""
+    whole = spec.model_json_schema()
+    for section in (whole, *whole["$defs"].values()):
+        for entry in section["properties"].values():
+            entry.pop("title", None)
+    keys = whole["properties"]
+    keys |= {key.replace("_", "-"): entry for key, entry in keys.items()}
+    del whole["required"]  # flags can give anything
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **whole,
+        "title": "cloudrl.yaml",
+    }

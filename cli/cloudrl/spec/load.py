@@ -5,20 +5,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from cloudrl.core.errors import Refused, did_you_mean
-from cloudrl.spec.experiment import (
-    BuildSettings,
-    CheckpointSettings,
-    Experiment,
-    Override,
-    Resources,
-    Script,
-    Variant,
-)
+from cloudrl.spec.experiment import BuildSettings, Experiment, Resources
 from cloudrl.spec.keys import AnySection, Scope, Section
 from cloudrl.spec.names import as_name, name_for
 from cloudrl.spec.project import FILE_NAME, Project, read_settings
@@ -28,16 +20,6 @@ from cloudrl.spec.values import Value
 from cloudrl.spec.yaml_file import OLD_BOOLEANS
 
 log = logging.getLogger(__name__)
-
-_SECTIONS: dict[str, type[Section]] = {
-    "build": BuildSettings,
-    "resources": Resources,
-    "scripts": Script,
-    "checkpoints": CheckpointSettings,
-    "variants": Variant,
-    "overrides": Override,
-    "report": ReportSettings,
-}
 
 
 def load_experiment(
@@ -212,7 +194,8 @@ class _Source:
     def _explain(self, error: Any, within: tuple[str, ...]) -> str:
         path = [str(step) for step in (*within, *error["loc"]) if step != "[key]"]
         if error["type"] == "extra_forbidden":
-            hint = _nearest_key(path[-1], _SECTIONS[path[0]] if path[1:] else self.spec)
+            model = _section_in(self.spec.model_fields[path[0]].annotation) if path[1:] else None
+            hint = _nearest_key(path[-1], model or self.spec)
             return f"{self._place(path, named=False)}unknown key '{path[-1]}'.{hint}"
         if error["type"] == "missing":
             return f"{self._place(path[:-1])}`{path[-1]}` is missing."
@@ -250,6 +233,13 @@ def _problem(error: Any) -> str:
         elif error["type"] == "string_type" and isinstance(error["input"], dict):
             problem += "; put quotes around braces and colons"
     return problem
+
+
+def _section_in(annotation: Any) -> type[Section] | None:
+    """Finds the section in a key's type, such as `Variant` in `dict[str, Variant]`."""
+    if inner := get_args(annotation):
+        return next(filter(None, map(_section_in, inner)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, Section) else None
 
 
 def _nearest_key(name: str, model: type[Section]) -> str:

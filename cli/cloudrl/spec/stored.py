@@ -11,19 +11,8 @@ from cloudrl.spec.types import STORED
 from cloudrl.spec.values import Value
 
 # The keys that decide a run's id and its command, apart from its launcher.
-_DEFINING = (
-    "command",
-    "params",
-    "grid",
-    "overrides",
-    "flag_style",
-    "seed_flag",
-    "env",
-    "inputs",
-    "mounts",
-    "stop",
-    "stop_window",
-)
+_IDENTIFYING = Experiment.keys_with(lambda key: key.identifies)
+_DEFINING = (*_IDENTIFYING, "params", "grid", "overrides", "seed_flag")
 _LAUNCHING = ("project", "launcher", "accelerate_config", "processes", "resources")
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.core.records import Plan, Run, Settings
-from cloudrl.spec.placeholders import ALL_PARAMS, PLACEHOLDER
+from cloudrl.spec.flags import ALL_PARAMS, PLACEHOLDER
 from cloudrl.spec.values import NUMBER, Numeral, as_numbers, is_numeral, scalar
 
 _PLAIN_WORD = re.compile(r"\S*?(?<![\w.+])(0|[1-9]\d*)")  # ends in a whole number, as a seed's does

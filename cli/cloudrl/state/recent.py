@@ -9,8 +9,7 @@ from pathlib import Path
 from cloudrl.core.records import decode
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.root import Store
-from cloudrl.spec.default_name import RECENT
-from cloudrl.spec.project import STORE_FOLDER, Project
+from cloudrl.spec.project import RECENT, STORE_FOLDER, Project
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,11 @@ from cloudrl.core.outside_paths import stored_name, working_path
 from cloudrl.core.records import Parent, Run, Settings
 from cloudrl.spec.expand import CHECKPOINT, Checkpoint
 from cloudrl.spec.experiment import Experiment
+from cloudrl.spec.flags import fill_command
 from cloudrl.spec.identity import identity, run_id
 from cloudrl.spec.keys import Scope
 from cloudrl.spec.labels import select, title
 from cloudrl.spec.load import load_experiment
-from cloudrl.spec.placeholders import fill_command
 from cloudrl.spec.project import Project
 from cloudrl.spec.request import Request
 from cloudrl.spec.snapshot.archive import snapshot_input

@@ -11,8 +11,7 @@ from cloudrl.core.errors import Refused
 from cloudrl.core.records import Run
 from cloudrl.core.store.workspace import OUTPUT
 from cloudrl.spec.experiment import Experiment
-from cloudrl.spec.flags import spell
-from cloudrl.spec.placeholders import PLACEHOLDER, fill_command, takes_all_params
+from cloudrl.spec.flags import PLACEHOLDER, fill_command, spell, takes_all_params
 from cloudrl.spec.shell import ShellScript, shell_script
 from cloudrl.spec.snapshot.archive import Archive
 from cloudrl.spec.types import NO_SEED_FLAG

@@ -19,7 +19,6 @@ from cloudrl.spec.snapshot.archive import Archive, index_files, snapshot_code, s
 from cloudrl.spec.snapshot.git import git_changes, git_files
 from cloudrl.spec.snapshot.index import changed_code
 from cloudrl.spec.snapshot.left_out import warn_of_left_out_data
-from cloudrl.spec.snapshot.own_files import written
 from cloudrl.spec.snapshot.rules import IGNORE_FILE, IgnoreRules
 from cloudrl.spec.snapshot.sensitive import Screen, described, how_to_pass
 from cloudrl.spec.text_file import read_text
@@ -40,7 +39,7 @@ def snapshot(
         raise Refused("Inputs appear beside the code, so they cannot go with --no-code. Drop one.")
     inputs: dict[str, Archive] = {}
     screen = Screen(root, list(available_secrets(settings).items()), typed.named)
-    leave_out = {*experiment.inputs, *written(project)}
+    leave_out = {*experiment.inputs, *project.written()}
     # Runs do not need these, so even a plain word in one is reason enough.
     for file in map(Path, request.files if typed.values else ()):
         if typed.conceal(text := read_text(file, errors="replace")) != text:

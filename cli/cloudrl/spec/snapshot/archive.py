@@ -19,10 +19,9 @@ from cloudrl.core.errors import Refused
 from cloudrl.core.store import archives
 from cloudrl.core.store.root import Store
 from cloudrl.spec.snapshot.git import tracked_files
-from cloudrl.spec.snapshot.index import EXECUTABLE, FORMAT, LINK, SAVED, WIDER, Index
+from cloudrl.spec.snapshot.index import EXECUTABLE, FORMAT, LINK, SAVED, WIDER, Index, content_mark
 from cloudrl.spec.snapshot.repository import repository_files
 from cloudrl.spec.snapshot.rules import IGNORE_FILE, IgnoreRules
-from cloudrl.spec.snapshot.saved_output import content_mark
 from cloudrl.spec.snapshot.select import Selection, input_files, link_within
 from cloudrl.spec.snapshot.sensitive import CHUNK, Screen, is_named_like_a_key
 

@@ -5,6 +5,9 @@ In a snapshot of code, an entry may begin with SAVED or WIDER.
 """
 
 import hashlib
+import json
+import re
+from pathlib import Path
 
 from cloudrl.spec.project import FILE_NAME
 
@@ -18,6 +21,21 @@ WIDER = "wider:"  # a snapshot of the first format would lack it
 FORMAT = {"/format": "2"}
 
 _EMPTY = hashlib.sha256().hexdigest()
+
+_START = re.compile(rb'\s*{\s*"(experiments?|metric|checks|error)"\s*:')
+_LOOKALIKE = re.compile(
+    rb'{\n  "experiment": ".*",\n  "project": ".*",\n  "store": "|{\n  "metric": ".*",\n  "mode"'
+)
+_LEAST_KEYS = (
+    {"experiment", "project", "store", "runs", "started"},
+    {"metric", "mode", "groups", "comparisons", "left_out"},
+)
+# All the keys of the object, with the one that holds a list and some keys of its items.
+_LISTINGS = (
+    ({"experiments"}, "experiments", {"experiment", "store", "queue", "submitted", "states"}),
+    ({"experiment", "runs"}, "runs", {"id", "seed", "path"}),
+    ({"checks"}, "checks", {"verdict"}),
+)
 
 
 def differing(before: Index, after: Index) -> set[str]:
@@ -45,3 +63,25 @@ def changed_code(before: Index, after: Index) -> set[str]:
         if name != FILE_NAME and not name.lower().endswith((".md", ".markdown"))
         if not is_excused(name, before, after) and not is_excused(name, after, before)
     }
+
+
+def content_mark(path: Path) -> str | None:
+    """Returns SAVED for saved --json output, and WIDER for what format 1 mistook for it."""
+    with path.open("rb") as stream:
+        head = stream.read(1024)
+    if _START.match(head) and _is_saved_output(path):
+        return SAVED
+    return WIDER if path.suffix == ".json" and _LOOKALIKE.match(head) else None
+
+
+def _is_saved_output(path: Path) -> bool:
+    try:
+        data = json.loads(path.read_bytes())
+    except ValueError:  # then cloudrl did not print it
+        return False
+    for keys, key, item_keys in _LISTINGS:
+        if data.keys() == keys and isinstance(items := data[key], list) and items:
+            return all(isinstance(item, dict) and item_keys <= item.keys() for item in items)
+    if data.keys() == {"error"}:
+        return isinstance(data["error"], str)
+    return any(keys <= data.keys() for keys in _LEAST_KEYS)
