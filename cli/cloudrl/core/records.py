@@ -27,6 +27,7 @@ FINISHED: tuple[State, ...] = ("succeeded", "pruned")  # nothing starts such a r
 Record = TypeVar("Record")
 LAST_LINES = 15
 RUN_ID = "WANDB_RUN_ID"
+_ENCODER = json.JSONEncoder(default=vars, separators=(",", ":"), allow_nan=False)
 
 
 @dataclass(frozen=True)
@@ -245,7 +246,7 @@ class JobState:
 
 
 def encode(record: Any) -> bytes:
-    return json.dumps(record, default=vars, separators=(",", ":"), allow_nan=False).encode()
+    return _ENCODER.encode(record).encode()
 
 
 def decode(kind: type[Record], data: dict[str, Any]) -> Record:

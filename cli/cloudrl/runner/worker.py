@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import sys
 import traceback
@@ -22,6 +23,7 @@ from cloudrl.runner.secrets import Secrets
 def main(described: dict[str, Any]) -> int:
     """Executes the job whose `JobEnvironment` a queue has described. Returns its exit code."""
     environment = JobEnvironment.read(described)
+    gc.freeze()  # or collections would walk all the modules, and copy their pages in a pack
     try:
         environment.begin()
     except (CloudrlError, OSError) as error:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
+from functools import partial
 
 from cloudrl.core.records import State
 from cloudrl.state.estimates import with_estimates
 from cloudrl.state.inventory import take_inventory
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
-from cloudrl.state.status import Status, most_urgent
+from cloudrl.state.status import RunStatus, Status, most_urgent
 
 Progress = Callable[[Status], object]
 
@@ -17,31 +18,45 @@ _MOST_LIVE_ROWS = 50  # read in full at every reading
 
 def status_of(reader: StateReader, views: Sequence[RunView], rows: int | None = None) -> Status:
     """Describes the runs. Beyond the `rows` most urgent, healthy ones are described briefly."""
-    return _status(reader, views, rows, {v.run.id for v in views if _may_have_reason(v)})
+    with_reason = {view.run.id for view in views if _may_have_reason(view)}
+    return _status(reader, views, rows, with_reason, reader.brief)
 
 
 def reporter(reader: StateReader, progress: Progress | None) -> Callable[[Sequence[RunView]], None]:
     """Returns a function that gives `progress` a Status, with urgent and changed runs in full."""
     seen: dict[str, tuple[State, int]] = {}
+    briefs: dict[str, tuple[object, RunStatus]] = {}
+
+    def brief(store: str, view: RunView) -> RunStatus:
+        """Describes a run anew only if it has changed, which few do between two readings."""
+        facts = (store, view.run, view.plan.id, view.state, view.attempts, view.held)
+        if view.run.id not in briefs or briefs[view.run.id][0] != facts:
+            briefs[view.run.id] = facts, reader.brief(view)
+        return briefs[view.run.id][1]
 
     def report(views: Sequence[RunView]) -> None:
         if progress:
             now = {view.run.id: (view.state, view.attempts) for view in views}
             changed = {id_ for id_, new in now.items() if seen.get(id_, new) != new}
-            progress(_status(reader, views, _MOST_LIVE_ROWS, changed))
+            describe = partial(brief, reader.records.store.url)
+            progress(_status(reader, views, _MOST_LIVE_ROWS, changed, describe))
             seen.update(now)
 
     return report
 
 
 def _status(
-    reader: StateReader, views: Sequence[RunView], rows: int | None, also: Container[str]
+    reader: StateReader,
+    views: Sequence[RunView],
+    rows: int | None,
+    also: Container[str],
+    brief: Callable[[RunView], RunStatus],
 ) -> Status:
     """Describes the `rows` most urgent runs, and those in `also`, in full, and the rest briefly."""
     urgent = {view.run.id for view in most_urgent(views, rows)}
     in_full = reader.details(v for v in views if v.run.id in urgent or v.run.id in also)
     known, records = {run.id: run for run in in_full}, reader.records
-    runs = [known.get(view.run.id) or reader.brief(view) for view in views]
+    runs = [known.get(view.run.id) or brief(view) for view in views]
     runs, remaining = with_estimates(runs, views)
     return Status(reader.name, records.project, records.store.url, runs, remaining=remaining)
 

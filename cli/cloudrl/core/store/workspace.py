@@ -60,6 +60,7 @@ class Workspace:
         self._is_staged = False  # once it is cleared, all that is left is output
         self._output_name: str | None = None
         self._entries_walked = 0
+        self.was_empty = False  # when it was staged, so that it held no earlier output
         self.size = 0  # about how many files and folders the last whole walk met
 
     @property
@@ -128,6 +129,7 @@ class Workspace:
             remove(link)
         link.symlink_to(folder)
         self._linked.add(folder.name)
+        self.was_empty = False
 
     def adopt_leftovers(self) -> None:
         """Reads which files an earlier runner staged here, which are not outputs."""
@@ -304,6 +306,7 @@ class Workspace:
         """Moves the staged files into the folder. Returns those that an output hides."""
         if not self.folder.exists():  # as a whole, which is far quicker than file by file
             os.rename(self._draft, self.folder)
+            self.was_empty = True
             return set()
         hidden = {name for name in self.code if _is_changed(self.folder / name, name)}
         for name in (*self._opaque, *(self.code - hidden)):

@@ -85,7 +85,8 @@ class Observers:
                 self._replay([each for each in history if each.attempt == attempt])
         self.start_over.learn(history)
         with self._noting(_UNREAD):
-            self._reader.skip({*self._workspace.outputs(), *self._workspace.code})
+            outputs = self._workspace.outputs() if attempt or not self._workspace.was_empty else ()
+            self._reader.skip({*outputs, *self._workspace.code})
         if self._checkpoints:
             with self._noting(_UNSCORED):
                 listed = earlier.checkpoints if earlier else []
