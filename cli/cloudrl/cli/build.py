@@ -5,10 +5,9 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import Command
 
 
-@click.command(cls=Command, keys=["stack", "region"])
+@options.command(keys=["stack", "region"])
 @click.option(
     "--platform",
     "platforms",

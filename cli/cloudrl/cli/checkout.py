@@ -4,10 +4,9 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import WHERE, Command
 
 
-@click.command(cls=Command, keys=WHERE)
+@options.command(keys=options.WHERE)
 @click.argument("name", shell_complete=options.recent_names)
 @click.argument("run")
 @click.option("--to", type=click.Path(file_okay=False), required=True, help="A new folder.")

@@ -4,7 +4,6 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import Command
 from cloudrl.cli.launching import launch
 
 _COUNT = click.IntRange(min=1)
@@ -21,7 +20,7 @@ def cleanrl() -> None:
     """
 
 
-@cleanrl.command(cls=Command, scope="PLACE", keys=["name", "max_cost"])
+@cleanrl.command(cls=options.Command, scope="PLACE", keys=["name", "max_cost"])
 @click.option("--command", default="uv run python cleanrl/ppo.py", help="A line for bash.")
 @click.option("--num-seed", type=_COUNT, default=1, help="Seeds, from 1.")
 @click.option("--job-queue", default="m6gd-medium", help="The Batch queue.")
@@ -73,7 +72,7 @@ def submit(
     return 0
 
 
-class _WithEnvIds(Command):
+class _WithEnvIds(options.Command):
     """A command that accepts `--env-ids A B`, as CleanRL's parser does and click's does not."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

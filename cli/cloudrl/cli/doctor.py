@@ -4,12 +4,11 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import Command
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@click.command(cls=Command, keys=["stack", "region"])
+@options.command(keys=["stack", "region"])
 @click.option(
     "--queue", metavar="NAME", help="[default: the project's, or else all of the stack's]"
 )

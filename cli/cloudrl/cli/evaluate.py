@@ -4,13 +4,10 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import Command
 from cloudrl.cli.launching import launch
 
 
-@click.command(
-    cls=Command, scope="RUN", keys=["metrics_file", "metrics_pattern"], takes_command=True
-)
+@options.command(scope="RUN", keys=["metrics_file", "metrics_pattern"], takes_command=True)
 @click.argument("trained", metavar="NAME", shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
 @click.option("--name", metavar="NAME", help="The evaluation's name.  [default: NAME-eval]")

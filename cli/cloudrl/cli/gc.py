@@ -4,10 +4,9 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import Command
 
 
-@click.command(cls=Command, keys=("store", "stack", "region"))
+@options.command(keys=("store", "stack", "region"))
 @click.option(
     "--older-than", default="1d", metavar="TIME", help="Spare what is newer.  [default: 1d]"
 )

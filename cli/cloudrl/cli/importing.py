@@ -4,12 +4,11 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import Command
 
 _KEYS = ("metrics_file", "metrics_pattern", "project", "store", "region")
 
 
-@click.command("import", cls=Command, keys=_KEYS)
+@options.command("import", keys=_KEYS)
 @click.argument("name")
 @click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
 @options.output_options

@@ -4,10 +4,9 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import WHERE, Command
 
 
-@click.command("list", cls=Command, keys=WHERE)
+@options.command("list", keys=options.WHERE)
 @click.option("--running", is_flag=True, help="Everyone's live runs, in the whole stack.")
 @click.option("--spend", is_flag=True, help="Everyone's estimated cost, in the whole stack.")
 @click.option("--size", is_flag=True, help="Show the room that each takes in its store.")

@@ -5,10 +5,9 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import WHERE, Command
 
 
-@click.command(cls=Command, keys=WHERE)
+@options.command(keys=options.WHERE)
 @click.argument("name", required=False, shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
 @click.option(

@@ -6,13 +6,12 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import WHERE, Command
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _file = partial(options.flag, type=_FILE, heading="FILES")
 
 
-@click.command(cls=Command, keys=WHERE, report_keys=None)
+@options.command(keys=options.WHERE, report_keys=None)
 @click.argument("names", nargs=-1, metavar="[NAME...]", shell_complete=options.recent_names)
 @_file("--html", help="A page with the curves.")
 @_file("--plot", help="The figure, as PDF, SVG or PNG.")

@@ -4,11 +4,10 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import WHERE, Command
 from cloudrl.cli.launching import launch
 
 
-@click.command(cls=Command, keys=WHERE, marked="on_resume")
+@options.command(keys=options.WHERE, marked="on_resume")
 @click.argument("name", required=False, shell_complete=options.recent_names)
 @click.argument("runs", nargs=-1, metavar="[RUN...]")
 @options.launch_options

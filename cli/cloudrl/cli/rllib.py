@@ -7,7 +7,6 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import Command
 from cloudrl.cli.launching import launch
 
 
@@ -25,7 +24,7 @@ class _JsonObject(click.ParamType):  # type: ignore[type-arg]
 
 
 # `--env` is RLlib's environment here, so a variable for the runs is `--env-var`.
-_RLLIB: dict[str, Any] = {"cls": Command, "scope": "RUN", "renamed": {"env": "--env-var"}}
+_RLLIB: dict[str, Any] = {"cls": options.Command, "scope": "RUN", "renamed": {"env": "--env-var"}}
 _SEEDS = ("seeds", "seed_start", "seed_step")
 _JSON = _JsonObject()
 _COUNT = click.IntRange(min=1)

@@ -4,10 +4,9 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import WHERE, Command
 
 
-@click.command(cls=Command, keys=WHERE)
+@options.command(keys=options.WHERE)
 @click.argument("name", required=False, shell_complete=options.recent_names)
 @click.option("--watch", is_flag=True, help="Keep watching until the runs have ended.")
 @click.option(

@@ -4,11 +4,10 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import SCORING, Command
 from cloudrl.cli.launching import launch
 
 
-@click.command(cls=Command, scope="TRAINING", report_keys=SCORING, takes_command=True)
+@options.command(scope="TRAINING", report_keys=options.SCORING, takes_command=True)
 @click.argument("file", nargs=-1, metavar="[FILE...]", type=click.Path())
 @options.flag(
     "--config", multiple=True, metavar="FILE", heading="RUNS", help="A flat file of parameters."

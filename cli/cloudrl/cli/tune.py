@@ -5,13 +5,12 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import SCORING, Command
 from cloudrl.cli.launching import launch
 
 _search = partial(options.flag, heading="SEARCH")
 
 
-@click.command(cls=Command, scope="TRAINING", report_keys=SCORING, takes_command=True)
+@options.command(scope="TRAINING", report_keys=options.SCORING, takes_command=True)
 @click.argument("file", required=False, type=click.Path())
 @_search("--budget", type=float, metavar="RUNS", help="In full-length runs, such as 64.")
 @_search(

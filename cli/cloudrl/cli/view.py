@@ -6,12 +6,11 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import SCORING, WHERE, Command
 
 _GROUPS = ("baseline", "where", "ignore", "label")
 
 
-@click.command(cls=Command, keys=WHERE, report_keys=(*SCORING, "normalize", *_GROUPS))
+@options.command(keys=options.WHERE, report_keys=(*options.SCORING, "normalize", *_GROUPS))
 @click.argument("names", nargs=-1, metavar="[NAME...]", shell_complete=options.recent_names)
 @options.flag(
     "--port",

@@ -4,11 +4,10 @@ import click
 
 from cloudrl import api
 from cloudrl.cli import options
-from cloudrl.cli.base import WHERE, Command
 from cloudrl.cli.launching import launch
 
 
-@click.command(cls=Command, keys=WHERE)
+@options.command(keys=options.WHERE)
 @click.argument("name", required=False, shell_complete=options.recent_names)
 @options.columns_option
 @options.output_options
