@@ -74,6 +74,7 @@ def test_arrays_are_split_and_parallel_holds_across_them(submit, study, slurm, w
     study.wait_until_told("at once", 3)
     submit("--seeds", "20,21", "--slurm", "hold")
     slurm.run("scontrol", "update", f"JobId={study.told('arrays')[0]}", "JobName=renamed")
+    wait_until(lambda: "JobArrayTaskLimit" in slurm.run("squeue", "--format=%r"))  # set anew
     wrap("squeue", 'echo >> "$BOARD/squeue"; exec $REAL "$@"')
 
     reasons = [run["reason"] for run in study.json("status")["runs"]]

@@ -1,7 +1,6 @@
 """One slot of the local queue: the submitter's end of a long-lived runner."""
 
 import contextlib
-import io
 import json
 import os
 import subprocess
@@ -18,10 +17,10 @@ class ProcessSlot:
     """Sends runs to one runner process. `LocalEnvironment` describes what the two exchange."""
 
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
-        assert isinstance(process.stdin, io.RawIOBase)
-        assert isinstance(process.stdout, io.RawIOBase)
+        assert process.stdin
+        assert process.stdout
         self._process = process
-        self._requests, self._answers = process.stdin, io.BufferedReader(process.stdout)
+        self._requests, self._answers = process.stdin, process.stdout
         self.is_spent = False
 
     @classmethod
@@ -33,7 +32,6 @@ class ProcessSlot:
             env={**os.environ, **env},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            bufsize=0,
             pass_fds=[lock],
             start_new_session=True,  # it must outlive a kill of our group, to clear up
         )
@@ -41,7 +39,7 @@ class ProcessSlot:
 
     def execute(self, index: int) -> State | None:
         with contextlib.suppress(BrokenPipeError, ValueError):  # dead or hung up: told below
-            self._requests.write(b"%d\n" % index)
+            os.write(self._requests.fileno(), b"%d\n" % index)  # a buffer would fail at closing
         answer = json.loads(self._answers.readline() or "{}")
         self.is_spent = "state" not in answer or answer["signalled"]
         if answer.get("signalled") and not answer["state"]:
