@@ -1,5 +1,6 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
+import json
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -8,7 +9,7 @@ import click
 
 from cloudrl import __version__
 from cloudrl.api.system import require_posix
-from cloudrl.cli.options import debug_option
+from cloudrl.cli.options import debug_option, printable
 from cloudrl.core.errors import CloudrlError
 
 INTERRUPTED = 130
@@ -74,10 +75,6 @@ def main() -> NoReturn:
         if "--debug" in own:
             raise
         message, exit_code = _describe(error), getattr(error, "exit_code", 1)
-    import json
-
-    from cloudrl.cli.process import printable
-
     print(f"Error: {printable(message)}", file=sys.stderr)
     if "--json" in own:
         print(json.dumps({"error": message}))

@@ -125,12 +125,15 @@ def _key_flag(name: str, key: "Key", default: Any, renamed: str | None) -> Flag:
     )
 
 
+def printable(message: str) -> str:
+    """Escapes control codes, since a name in a message must not steer the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in message)
+
+
 def _confirmer(
     ctx: click.Context, option: click.Parameter, yes: bool
 ) -> Callable[[str], bool] | None:
     """Returns a function that asks yes or no, or None with --yes or without a terminal."""
-    from cloudrl.cli.process import printable
-
     if yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return None
     return lambda question: click.confirm(printable(question), err=True)

@@ -7,10 +7,7 @@ import logging
 import signal
 import sys
 
-
-def printable(message: str) -> str:
-    """Escapes control codes, since a name in a message must not steer the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in message)
+from cloudrl.cli.options import printable
 
 
 class _StderrHandler(logging.Handler):

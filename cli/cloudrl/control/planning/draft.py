@@ -16,6 +16,7 @@ from cloudrl.control.planning.snapshot import snapshot, with_code
 from cloudrl.core.aws import RegionChoice
 from cloudrl.core.pacing import LATE_SYNC_EVERY
 from cloudrl.core.records import Run, Settings
+from cloudrl.core.stop_rule import TIME
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.core.store.root import Store
 from cloudrl.integrations.wandb.settings import with_wandb
@@ -25,7 +26,6 @@ from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.names import as_name, name_for
 from cloudrl.spec.project import FILE_NAME, Project
 from cloudrl.spec.request import Request
-from cloudrl.spec.smoke import as_smoke, one_for_each_configuration
 from cloudrl.spec.snapshot.archive import Archive
 from cloudrl.spec.snapshot.git import git_commit
 from cloudrl.spec.stored import free_text, revealed_experiment, to_data
@@ -40,6 +40,9 @@ from cloudrl.state.recent import recorded_region, store_url
 from cloudrl.state.resets import ARCHIVE_MARK
 
 log = logging.getLogger(__name__)
+
+_SMOKE_RULE = f"{TIME} >= 30s"
+_LONGEST_SMOKE = 600  # a later rule on the time is meant for the real runs
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def draft(request: Request, smoke: bool, dry_run: bool) -> Draft:
         runs = [replace(run, parent=asdict(parent)) for run in runs]
     region = _region(request, name, runs)
     if smoke:
-        experiment, runs = as_smoke(experiment, name), one_for_each_configuration(runs)
+        experiment, runs = _as_smoke(experiment, name), _one_for_each_configuration(runs)
         name = str(experiment.name)
     queue = find_queue(experiment, root, region)
     url = store_url(experiment.store, root) if experiment.store else queue.default_store
@@ -162,3 +165,24 @@ def _explain_project_name(project: Project, chosen: str, experiment: str) -> Non
             "If it is now another project, give --project, or `project:` in %s.",
             *(chosen, FILE_NAME),
         )
+
+
+def _as_smoke(experiment: Experiment, name: str) -> Experiment:
+    """Shortens an experiment to a smoke test, which shows that each configuration starts."""
+    rules = experiment.stop_rules
+    has_time = any(rule.metric == TIME and rule.value <= _LONGEST_SMOKE for rule in rules)
+    changes = {
+        "name": f"{name}-smoke",
+        "stop": experiment.stop if has_time else [*experiment.stop, _SMOKE_RULE],
+        "retries": 0,
+        "max_seeds": None,
+        "wandb_mode": "disabled",
+    }
+    return experiment.model_copy(update=changes)
+
+
+def _one_for_each_configuration(runs: list[Run]) -> list[Run]:
+    first: dict[str, Run] = {}
+    for run in runs:
+        first.setdefault(run.configuration, run)
+    return list(first.values())
