@@ -6,8 +6,7 @@ import shutil
 import pytest
 
 import cloudrl
-from cloudrl.analysis.evaluations import evaluation_traits
-from cloudrl.analysis.tasks import find_tasks
+from cloudrl.analysis.traits import evaluation_traits, find_tasks
 from cloudrl.core.records import Run, Settings
 
 pytestmark = pytest.mark.slow

@@ -36,19 +36,20 @@ def alignments(measure: Measure, leader: Runs, other: Runs) -> Iterator[Alignmen
     # With --last, runs are compared wherever they end. A log does not say if it was cut short.
     at_own_ends = kind == "final" and measure.last and not any(run.is_imported for run in runs)
     skips = at_own_ends or kind == "at" or (kind == "best" and _stopped_early(measure, other))
-    objection = objections.to_unlike_steps(runs, measure)
+    objection = objections.to_unequal_axes(objections.UNLIKE_STEPS, runs, measure)
     scores = None if skips else _at_same_steps(measure, groups, furthest=False)
     yield Alignment(scores, objection, is_uneven)
     # Where runs end together, both horizons keep them all.
     if not skips and (kind == "steps-to" or not are_alike(ends)):
         scores = _at_same_steps(measure, groups, furthest=True)
     yield Alignment(scores, objection, is_uneven, needs_significance=False)
+    objection = objections.to_unequal_axes(objections.UNLIKE_LENGTHS, runs, measure)
     if kind == "final":
         for from_zero in (True, False):
             scores = None if measure.last else _at_same_shares(groups, from_zero)
-            yield Alignment(scores, objections.to_unlike_lengths(runs, measure), is_uneven)
+            yield Alignment(scores, objection, is_uneven)
     else:
-        yield Alignment(_stretched(measure, groups), objections.to_unlike_lengths(runs, measure))
+        yield Alignment(_stretched(measure, groups), objection)
         yield Alignment(_where_both_have_values(measure, groups), objections.UNLIKE_GAPS)
         yield Alignment(measure.at_same_rate(*groups), objections.UNLIKE_RATES)
         yield Alignment(_at_worst_placement(measure, leader, other), objections.UNCERTAIN_STEPS)

@@ -10,10 +10,9 @@ import numpy as np
 
 from cloudrl.analysis import error_budget
 from cloudrl.analysis.aggregate import aggregate, compared_pairs, on_every_task
-from cloudrl.analysis.follow_up import follow_up
 from cloudrl.analysis.grouping import Grouping
 from cloudrl.analysis.intervals import iqm, mean_interval
-from cloudrl.analysis.judge import Judge, Verdict
+from cloudrl.analysis.judge import Judge
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.notes import scoring_notes, withheld_notes
 from cloudrl.analysis.objections import to_unfinished
@@ -22,7 +21,8 @@ from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun, score_runs
 from cloudrl.analysis.sequential import Rounds
 from cloudrl.analysis.significance import Share
 from cloudrl.analysis.statistics import Pair
-from cloudrl.analysis.tasks import NO_TASK
+from cloudrl.analysis.submit_line import follow_up
+from cloudrl.analysis.traits import NO_TASK
 from cloudrl.core.errors import first_few
 from cloudrl.core.group_by import group_by
 from cloudrl.spec.report_settings import ReportSettings
@@ -38,12 +38,11 @@ def scored_report(runs: list[ScoredRun], metric: str, grouping: Grouping) -> Rep
     settings = grouping.settings
     runs, task, keys = grouping.named(runs)
     last = settings.last or DEFAULT_LAST
-    report = Report(metric, settings.objective.direction, last, task, runs, keys)
-    report.settings, tasks = settings, [run.task for run in runs]
+    report = Report(metric, settings.objective.direction, last, task, runs, keys, settings=settings)
     if settings.score.kind == "final":
-        report.runs, report.stretches = score_runs(runs, tasks, metric, settings.last)
+        report.runs, report.stretches = score_runs(runs, metric, settings.last)
     else:
-        report.runs, report.stretches = _measure(settings).score(runs, tasks, metric)
+        report.runs, report.stretches = _measure(settings).score(runs, metric)
     return report
 
 
@@ -135,14 +134,11 @@ def _overall(report: Report, judge: Judge) -> list[Overall]:
     waiting = group_by(first, lambda run: run.label)
     places: list[Place] = [(label, None) for label in dict.fromkeys([*labels, *waiting])]
     share = _share(report, places, {(label, None) for label in waiting})
-    pairs = compared_pairs(labels, report.baseline)
-    verdicts = judge.across_tasks([*whole.values()], pairs, share.of(error_budget.ACROSS_TASKS))
+    pairs = [(labels[a], labels[b]) for a, b in compared_pairs(labels, report.baseline)]
     found = []
-    for (a, b), verdict in zip(pairs, verdicts, strict=True):
-        if objection := to_unfinished(waiting.get(labels[a]) or waiting.get(labels[b], [])):
-            verdict = Verdict().withhold(objection)
-        winner = None if verdict.winner is None else labels[verdict.winner]
-        found.append(Overall(labels[a], labels[b], winner, *verdict[1:]))
+    for each in judge.across_tasks(whole, pairs, share.of(error_budget.ACROSS_TASKS)):
+        objection = to_unfinished(waiting.get(each.a) or waiting.get(each.b, []))
+        found.append(Overall(each.a, each.b).withhold(objection) if objection else each)
     return found
 
 
@@ -152,16 +148,16 @@ def _is_in_first_round(run: ScoredRun, plan: dict[str, list[int]] | None) -> boo
 
 def _judges(report: Report, members: list[list[ScoredRun]]) -> tuple[Judge, Judge]:
     """Returns the judge within tasks, and one that sees only the first round of seeds."""
-    tasks, measure = [group.task for group in report.groups], _measure(report.settings)
+    measure = _measure(report.settings)
     plans = [next((r.settings.rounds for r in runs if r.settings.rounds), None) for runs in members]
     if not any(plans):
-        return (Judge(members, tasks, measure),) * 2
+        return (Judge(members, measure),) * 2
 
     def first_round(runs: list[ScoredRun], plan: dict[str, list[int]] | None) -> list[ScoredRun]:
         first = [run for run in runs if _is_in_first_round(run, plan)]
         return first if any(run.score is not None for run in first) else runs
 
-    fixed = Judge(list(map(first_round, members, plans)), tasks, measure)
+    fixed = Judge(list(map(first_round, members, plans)), measure)
     if not plans[0] or any(plan != plans[0] for plan in plans):
         report.warnings.append(
             "These runs were not all planned together, so where seeds came in rounds, verdicts "
@@ -177,7 +173,7 @@ def _judges(report: Report, members: list[list[ScoredRun]]) -> tuple[Judge, Judg
     if any(run.status.seed not in rounds.seeds for runs in members for run in runs):
         note += " Seeds beyond that plan have no say in them."
     report.warnings.append(note)
-    return Judge(members, tasks, measure, rounds), fixed
+    return Judge(members, measure, rounds), fixed
 
 
 def _measure(settings: ReportSettings) -> Measure:

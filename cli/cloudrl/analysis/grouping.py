@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from cloudrl.analysis.scoring import ScoredRun
-from cloudrl.analysis.tasks import find_tasks
-from cloudrl.analysis.traits import Traits, differing
+from cloudrl.analysis.traits import Traits, differing, find_tasks
 from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.core.group_by import group_by
 from cloudrl.spec.assignments import split_values

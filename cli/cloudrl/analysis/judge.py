@@ -1,10 +1,9 @@
 """Gives or withholds each verdict of a report."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,34 +11,20 @@ from cloudrl.analysis import error_budget, objections
 from cloudrl.analysis.alignment import Alignment, alignments
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.ranks import rank_test
+from cloudrl.analysis.report import Overall
 from cloudrl.analysis.scoring import ScoredRun, Scores
 from cloudrl.analysis.sequential import Rounds, follow
 from cloudrl.analysis.significance import ALPHA, Moments, Share, holm, welch
 from cloudrl.analysis.statistics import Comparison, Objection, Pair, compare
 
 
-class Verdict(NamedTuple):
-    winner: int | None = None
-    p: float | None = None
-    p_corrected: float | None = None
-    withheld: str | None = None
-    remedy: str | None = None
-
-    def withhold(self, objection: Objection) -> "Verdict":
-        return self._replace(winner=None, withheld=objection.cause, remedy=objection.remedy)
-
-
 class Judge:
     """Names the winner of each pair of groups, unless there is a reason to withhold that."""
 
     def __init__(
-        self,
-        groups: Sequence[Sequence[ScoredRun]],
-        tasks: Sequence[str | None],
-        measure: Measure,
-        rounds: Rounds | None = None,
+        self, groups: Sequence[Sequence[ScoredRun]], measure: Measure, rounds: Rounds | None = None
     ) -> None:
-        """Takes each group's runs, with those that have no score, and each group's task."""
+        """Takes each group's runs, with those that have no score."""
         self._by_ranks = measure.rule.kind == "steps-to"
         self._maximise = maximise = measure.maximise and not self._by_ranks
         self._measure = measure
@@ -53,6 +38,7 @@ class Judge:
         self._few_seeds = list(map(objections.to_few_seeds, groups))
         found = enumerate(map(objections.to_group, self._runs))
         self.barred = {index: objection for index, objection in found if objection}
+        tasks = [runs[0].task for runs in self._runs]
         seen: dict[str | None, list[float]] = {}
         for task, runs, scores in zip(tasks, self._runs, self._scores, strict=True):
             seen.setdefault(task, []).extend([*scores, *(x for run in runs for x in run.extremes)])
@@ -126,23 +112,22 @@ class Judge:
         return found
 
     def across_tasks(
-        self, configurations: Sequence[Sequence[int]], pairs: Sequence[Pair], share: Share
-    ) -> list[Verdict]:
-        """Judges pairs of configurations, each of which has a group for every task."""
+        self, groups: Mapping[str, Sequence[int]], pairs: Sequence[tuple[str, str]], share: Share
+    ) -> list[Overall]:
+        """Judges pairs of configurations, whose `groups` on every task are given by label."""
 
-        def scores(index: int, of: Scores = self._scores) -> Scores:
-            return [of[group] for group in configurations[index]]
+        def scores(label: str, of: Scores = self._scores) -> Scores:
+            return [of[group] for group in groups[label]]
 
         verdicts, tests = {}, {}
         for a, b in pairs:
-            found = map(self._objection, configurations[a], configurations[b])
-            if objection := next(filter(None, found), None):
-                verdicts[a, b] = Verdict().withhold(objection)
+            if objection := next(filter(None, map(self._objection, groups[a], groups[b])), None):
+                verdicts[a, b] = Overall(a, b).withhold(objection)
             else:
                 tests[a, b] = rank_test(scores(a), scores(b))
         all_p = np.array([test.p for test in tests.values()])
 
-        def survives_failures(place: int, winner: int, loser: int, level: float) -> bool:
+        def survives_failures(place: int, winner: str, loser: str, level: float) -> bool:
             if scores(winner, self._at_worst) == scores(winner):
                 return True
             lead, p = rank_test(scores(winner, self._at_worst), scores(loser))
@@ -152,11 +137,11 @@ class Judge:
         for place, (pair, p_holm) in enumerate(zip(tests, holm(all_p).tolist(), strict=True)):
             lead, p = tests[pair]
             winner, loser = pair if (lead > 0) == self._maximise else pair[::-1]
-            leaders, others = configurations[winner], configurations[loser]
+            leaders, others = groups[winner], groups[loser]
             own = self._share(leaders, others).of(share).test
-            verdict = Verdict(winner, p, min(p_holm / own, 1))
+            verdict = Overall(*pair, winner, p, min(p_holm / own, 1))
             if p_holm >= ALPHA * own:
-                verdict = verdict._replace(winner=None)
+                verdict = replace(verdict, winner=None)
             elif not survives_failures(place, winner, loser, ALPHA * own):
                 verdict = verdict.withhold(self._lost(objections.FAILURES, leaders))
             elif doubt := self._objection_to_lead(leaders, others, ALPHA * own / len(pairs)):

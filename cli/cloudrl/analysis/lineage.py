@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from cloudrl.analysis.evaluations import CHECKPOINT_PATH
 from cloudrl.analysis.members import Member
 from cloudrl.analysis.objections import IGNORED_SEED, has_copies, in_training
 from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.statistics import Objection
-from cloudrl.analysis.traits import reported_traits
+from cloudrl.analysis.traits import CHECKPOINT_PATH, reported_traits
 from cloudrl.analysis.versions import CodeVersions, Versions
 from cloudrl.core.errors import CloudrlError
 from cloudrl.state.parents import Parents

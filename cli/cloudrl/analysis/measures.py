@@ -23,14 +23,14 @@ class Measure:
     last: int | None = None
 
     def score(
-        self, runs: Sequence[ScoredRun], tasks: Sequence[str | None], metric: str
+        self, runs: Sequence[ScoredRun], metric: str
     ) -> tuple[list[ScoredRun], list[Stretch]]:
         """Scores the runs that have points, each task's over the same steps."""
         scored, stretches = list(runs), []
         by_task: dict[str | None, dict[int, Array]] = {}
         for index, run in enumerate(runs):
             if run.points is not None and self._can_score(run.points):
-                by_task.setdefault(tasks[index], {})[index] = run.points
+                by_task.setdefault(run.task, {})[index] = run.points
             elif run.points is not None:
                 scored[index] = diverged(run, metric)
         for task, curves in by_task.items():

@@ -8,10 +8,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from cloudrl.analysis.evaluations import evaluation_traits, is_evaluation
 from cloudrl.analysis.gaps import is_reading
 from cloudrl.analysis.scoring import ScoredRun
-from cloudrl.analysis.traits import Traits, reported_traits
+from cloudrl.analysis.traits import Traits, evaluation_traits, is_evaluation, reported_traits
 from cloudrl.analysis.translations import read_translation
 from cloudrl.core.metrics.returns import return_candidates
 from cloudrl.core.records import AttemptReport, Parent, Run

@@ -19,6 +19,8 @@ PAST_COINCIDENCE = 5  # different values in a curve; with fewer, two seeds may a
 FEW_SEEDS = f"no winner is named below {FEWEST_SEEDS} seeds a side"
 FAILURES = "the lead does not survive scoring the leader's failed and NaN seeds as the worst seen"
 HALF_FAILED = "half or more of the leader's seeds failed or ended in NaN"
+UNLIKE_STEPS = "the lead does not hold when both are scored at the same steps"
+UNLIKE_LENGTHS = "the lead does not hold when both are scored over the same share of their steps"
 
 DIFFERENT_CODE = Objection(
     "different code made the runs",
@@ -44,17 +46,8 @@ UNLIKE_RATES = Objection(
 )
 
 
-def to_unlike_steps(runs: Sequence[ScoredRun], measure: Measure) -> Objection:
-    cause = "the lead does not hold when both are scored at the same steps"
-    return Objection(cause, _how_to_line_up(runs, measure))
-
-
-def to_unlike_lengths(runs: Sequence[ScoredRun], measure: Measure) -> Objection:
-    cause = "the lead does not hold when both are scored over the same share of their steps"
-    return Objection(cause, _how_to_line_up(runs, measure))
-
-
-def _how_to_line_up(runs: Sequence[ScoredRun], measure: Measure) -> str:
+def to_unequal_axes(cause: str, runs: Sequence[ScoredRun], measure: Measure) -> Objection:
+    """Returns an objection with this cause, and a remedy that says how to line the runs up."""
     ends = [run.last_step or 0 for run in runs]
     facts = f"They end at steps {min(ends):,} to {max(ends):,}."
     if all(run.counts_rows for run in runs):
@@ -62,9 +55,11 @@ def _how_to_line_up(runs: Sequence[ScoredRun], measure: Measure) -> str:
     else:
         remedy = f"{facts} --score at:{min(ends)} compares them at one step."
     if any(run.is_imported for run in runs):
-        return f"{remedy} If logs were cut short, import them again once they are whole."
-    score = "" if measure.rule.kind == "final" else "--score final "
-    return f"{remedy} {score}--last {DEFAULT_LAST} compares their last points, wherever they lie."
+        remedy += " If logs were cut short, import them again once they are whole."
+    else:
+        score = "" if measure.rule.kind == "final" else "--score final "
+        remedy += f" {score}--last {DEFAULT_LAST} compares their last points, wherever they lie."
+    return Objection(cause, remedy)
 
 
 def to_unfinished(runs: Sequence[ScoredRun]) -> Objection | None:

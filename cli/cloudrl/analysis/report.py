@@ -63,11 +63,14 @@ class Overall:
 
     a: str
     b: str
-    winner: str | None
-    p: float | None  # these four are as in a Comparison
-    p_corrected: float | None
-    withheld: str | None
-    remedy: str | None
+    winner: str | None = None
+    p: float | None = None  # these four are as in a Comparison
+    p_corrected: float | None = None
+    withheld: str | None = None
+    remedy: str | None = None
+
+    def withhold(self, objection: Objection) -> "Overall":
+        return replace(self, winner=None, withheld=objection.cause, remedy=objection.remedy)
 
 
 @dataclass(frozen=True)
@@ -144,9 +147,8 @@ class Report:
         def falls(verdict: Comparison | Overall) -> bool:
             return (win := self._win(verdict)) is not None and win not in unless
 
-        changes: dict[str, Any] = {"withheld": objection.cause, "remedy": objection.remedy}
         self.comparisons = [c.withhold(objection) if falls(c) else c for c in self.comparisons]
-        self.overall = [replace(o, winner=None, **changes) if falls(o) else o for o in self.overall]
+        self.overall = [o.withhold(objection) if falls(o) else o for o in self.overall]
 
     def _win(self, verdict: Comparison | Overall) -> Win | None:
         if verdict.winner is None:

@@ -105,14 +105,14 @@ class Stretch:
 
 
 def score_runs(
-    runs: Sequence[ScoredRun], tasks: Sequence[str | None], metric: str, last: int | None
+    runs: Sequence[ScoredRun], metric: str, last: int | None
 ) -> tuple[list[ScoredRun], list[Stretch]]:
     """Scores the runs that have points: by their `last` ones, or else as suits their task."""
     points = {index: run.points for index, run in enumerate(runs) if run.points is not None}
     by_task: dict[str | None, dict[int, Array]] = {}
     for index, (steps, values) in points.items():
         if last is None and is_finite(values[-1]):
-            by_task.setdefault(tasks[index], {})[index] = steps
+            by_task.setdefault(runs[index].task, {})[index] = steps
 
     common: dict[int, Array] = {}
     stretches = []

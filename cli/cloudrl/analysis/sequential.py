@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cloudrl.analysis.boundaries import pocock_level
+from cloudrl.analysis.error_budget import pocock_level
 from cloudrl.analysis.ranks import rank_test
 from cloudrl.analysis.significance import ALPHA, FEWEST_SEEDS, Array, Moments, pair_p, welch
 from cloudrl.analysis.statistics import Pair

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cloudrl.analysis.build import build_report, scored_report
-from cloudrl.analysis.chosen_metric import ChosenMetric
-from cloudrl.analysis.doubts import doubt_direction, doubt_return
+from cloudrl.analysis.chosen_metric import ChosenMetric, doubt_direction, doubt_return
 from cloudrl.analysis.grouping import Grouping
 from cloudrl.analysis.lineage import inherit_objections, staleness, unevaluated, without_superseded
 from cloudrl.analysis.members import Member
-from cloudrl.analysis.origins import unlike_origins
+from cloudrl.analysis.notes import unlike_origins
 from cloudrl.analysis.references import read_references
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun

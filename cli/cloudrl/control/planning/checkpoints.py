@@ -9,9 +9,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from cloudrl.analysis.evaluations import CHECKPOINT_PATH, RESETS
-from cloudrl.analysis.tasks import is_usual_task_key
-from cloudrl.analysis.traits import TASK_KEYS, differing, reported_traits, traits
+from cloudrl.analysis.traits import (
+    CHECKPOINT_PATH,
+    RESETS,
+    TASK_KEYS,
+    differing,
+    is_usual_task_key,
+    reported_traits,
+    traits,
+)
 from cloudrl.compute.queues.registry import full_spec
 from cloudrl.control.planning import checks
 from cloudrl.control.planning.companions import of_path, of_run

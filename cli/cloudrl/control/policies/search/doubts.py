@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cloudrl.analysis.doubts import mostly_fall, to_direction, to_returns
+from cloudrl.analysis.chosen_metric import mostly_fall, to_direction, to_returns
 from cloudrl.analysis.objections import PAST_COINCIDENCE, variety
 from cloudrl.analysis.statistics import Objection
 from cloudrl.control.policies.search.history import FIRST_TRIALS, Outcome

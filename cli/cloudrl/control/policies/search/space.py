@@ -5,7 +5,7 @@ import json
 from collections.abc import Container
 from dataclasses import asdict, replace
 
-from cloudrl.analysis.tasks import NO_TASK, is_usual_task_key
+from cloudrl.analysis.traits import NO_TASK, is_usual_task_key
 from cloudrl.control.policies.search.history import DEFAULTS, Key, Point
 from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.core.pruning import Pruning
