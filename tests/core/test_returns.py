@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from cloudrl.core.metrics.mode import mode_of
+from cloudrl.core.metrics.objective import mode_of
 from cloudrl.core.metrics.points import Point
 from cloudrl.core.metrics.returns import is_episode_return, return_candidates, return_metric
 from cloudrl.runner.checkpoints.curve import CurveBuilder, Unscorable

@@ -6,7 +6,7 @@ from cloudrl.core.records import Plan, Run, Settings
 from cloudrl.state.estimates import total_steps, with_estimates
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
-from cloudrl.ui.usage import oversized_requests, time_left
+from cloudrl.ui.run_text import oversized_requests, time_left
 from tests.testbed.waiting import wait_until
 
 

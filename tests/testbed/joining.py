@@ -1,6 +1,6 @@
 """Joins points with the general code, which tests hold the runner and the quick reader to."""
 
-from cloudrl.core.metrics.merge import placements
+from cloudrl.core.metrics.writers import placements
 
 
 def merged(segments):

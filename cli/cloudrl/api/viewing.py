@@ -9,7 +9,7 @@ from cloudrl.api.reports import settings_for
 from cloudrl.spec.load import load_report_settings
 from cloudrl.spec.types import Region
 from cloudrl.state.locate import Locator
-from cloudrl.ui.live.confined import confine
+from cloudrl.ui.live.files import confine
 from cloudrl.ui.live.viewer import Viewer
 from cloudrl.ui.live.watcher import Watcher
 

@@ -20,7 +20,7 @@ def checkout(name: str, run: str, as_json: bool, **flags: Any) -> None:
     Example:
       cloudrl checkout ppo seed=3 --to ../again
     """
-    from cloudrl.ui.terminal.checkout import checkout_text
+    from cloudrl.ui.terminal.management import checkout_text
     from cloudrl.ui.terminal.status import out, print_json
 
     result = api.checkout(name, run, **flags)

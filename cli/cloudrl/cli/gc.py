@@ -21,7 +21,7 @@ def gc(as_json: bool, **flags: Any) -> None:
     Example:
       cloudrl gc --older-than 7d
     """
-    from cloudrl.ui.terminal.deletion import garbage_text
+    from cloudrl.ui.terminal.management import garbage_text
     from cloudrl.ui.terminal.status import out, print_json
 
     found = api.gc(**flags)

@@ -19,7 +19,7 @@ def listing(as_json: bool, **flags: Any) -> None:
     Example:
       cloudrl list --running
     """
-    from cloudrl.ui.terminal.listing import experiments_table, total_size, totals
+    from cloudrl.ui.terminal.management import experiments_table, total_size, totals
     from cloudrl.ui.terminal.status import out, print_json
 
     experiments = api.experiments(**flags)

@@ -19,7 +19,7 @@ def rm(name: str, runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     Example:
       cloudrl rm ppo seed=3
     """
-    from cloudrl.ui.terminal.deletion import removal_text
+    from cloudrl.ui.terminal.management import removal_text
     from cloudrl.ui.terminal.status import out, print_json
 
     removal = api.rm(name, *runs, **flags)

@@ -1,5 +1,6 @@
 """Describes a run from its stored report or, if its runner left none, from its queue."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -9,14 +10,13 @@ from pathlib import Path
 
 from cloudrl.compute.queues.base import Queue
 from cloudrl.core.errors import CloudrlError
-from cloudrl.core.failure_causes import explained
+from cloudrl.core.failure_causes import HOST_LOST, NO_CAPACITY, OUT_OF_MEMORY, explained
 from cloudrl.core.records import LAST_LINES, AttemptReport, Plan, Settings
 from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.core.store.root import Damaged
 from cloudrl.spec.snapshot.archive import stored_index
 from cloudrl.spec.snapshot.missing import MissingFiles, shows_missing
 from cloudrl.state.full_disk import UNRECORDED, is_unrecorded
-from cloudrl.state.remedies import remedy
 from cloudrl.state.run_view import RunView
 from cloudrl.state.secret_filter import SecretFilter
 from cloudrl.state.status import RunStatus
@@ -65,7 +65,7 @@ class RunDescriber:
             usage=report.usage if view.begun else {},
             requested=_requested(view.plan.settings),
             steps_per_second=report.steps_per_second if state == "running" else None,
-            remedy=remedy(view, reason, partial(self._queue, view.plan)),
+            remedy=_remedy(view, reason, partial(self._queue, view.plan)),
             waited=since and round(max(0, time.time() - since)),
         )
 
@@ -153,3 +153,23 @@ class RunDescriber:
 def _requested(settings: Settings) -> dict[str, float]:
     amounts = {"cpus": settings.cpus, "memory": settings.memory, "gpus": settings.gpus}
     return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _remedy(view: RunView, reason: str | None, queue: Callable[[], Queue]) -> str | None:
+    """Suggests the flags of `resume` for a run that lacked memory or time, or lost its host."""
+    settings = view.plan.settings
+    if view.state == "timed_out" and settings.timeout:
+        return f"--timeout {_duration(2 * settings.timeout)}"
+    if view.state == "failed" and OUT_OF_MEMORY in (reason or "") and settings.memory:
+        whole, rest = divmod(2 * settings.memory, 1024)
+        return f"--memory {2 * settings.memory}MiB" if rest else f"--memory {whole}GiB"
+    # Only the queue knows why a runner had to stop. Its job ends only after its last try.
+    ended = view.state == "interrupted" and view.job and view.job.reason
+    steadier = (ended or "").startswith((HOST_LOST, NO_CAPACITY)) and queue().steadier
+    return f"--queue {steadier}" if steadier else None
+
+
+def _duration(seconds: float) -> str:
+    whole = math.ceil(seconds)
+    unit, size = next(each for each in (("h", 3600), ("m", 60), ("s", 1)) if not whole % each[1])
+    return f"{whole // size}{unit}"

@@ -2,11 +2,14 @@
 
 import json
 import logging
+import os
 import struct
+import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +18,12 @@ from pydantic_core import from_json
 from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.extents import END, Extent, starts_again
 from cloudrl.core.metrics.files import preferred
-from cloudrl.core.metrics.merge import placements
 from cloudrl.core.metrics.points import Point, Recounted, Segment
+from cloudrl.core.metrics.writers import placements
 from cloudrl.core.records import Claim
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.core.store.metrics import MetricsParser, Source, is_tag_of
 from cloudrl.core.store.root import Damaged
-from cloudrl.state.spill import Buffer, SpillFile
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,47 @@ Rows = NDArray[np.float64]  # each row has a step, a value and a time
 
 _HELD_IN_UPDATE, _HELD = 2**18, 2**14  # bytes of one source that may stay in memory
 _LINE = struct.Struct("2I")  # the number of a line's source, and how many points the line has
+
+
+class SpillFile:
+    """A temporary file for points, of which a large study has more than the memory holds.
+
+    Many buffers share it. Hold `lock` to use any of them.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+
+    @cached_property
+    def file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile()
+
+    def close(self) -> None:
+        with self.lock:
+            self.file.close()
+
+
+class Buffer:
+    """Bytes that only grow. The newest are in `tail`, and the rest are in a SpillFile, if any."""
+
+    def __init__(self, spill: SpillFile | None) -> None:
+        self.tail = bytearray()
+        self._spill = spill
+        self._blocks: list[tuple[int, int]] = []  # the size and offset of each
+
+    def spill(self, least: int) -> None:
+        """Moves the tail to the file if it has at least this many bytes."""
+        if self._spill and len(self.tail) >= least:
+            file = self._spill.file
+            offset = file.seek(0, os.SEEK_END)
+            file.write(self.tail)
+            file.flush()
+            self._blocks.append((len(self.tail), offset))
+            self.tail = bytearray()
+
+    def copy(self) -> bytearray:
+        blocks = (os.pread(self._spill.file.fileno(), *at) for at in self._blocks if self._spill)
+        return bytearray().join([*blocks, self.tail])
 
 
 class RunPoints:

@@ -10,16 +10,14 @@ from cloudrl.analysis.number_text import number
 from cloudrl.analysis.report import Report
 from cloudrl.spec.labels import SHORT_ID
 from cloudrl.ui import charts, search_text
-from cloudrl.ui.run_text import clock, state_and_reason
-from cloudrl.ui.scatters import scatters
-from cloudrl.ui.usage import time_left
+from cloudrl.ui.run_text import clock, state_and_reason, time_left
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 
 def page(report: Report) -> str:
-    return render_template("report.html", report=report, palette=charts.palette(report))
+    return render_template("report.html", report=report, palette=charts.palette(report.labels))
 
 
 def render_template(name: str, **context: object) -> str:
@@ -41,6 +39,6 @@ def _environment() -> "Environment":
     environment.globals.update(charts=charts, verdicts=verdicts, SHORT_ID=SHORT_ID)
     environment.globals.update(curves=curves, profile_curves=profile_curves)
     environment.globals.update(
-        search=search_text, scatters=scatters, state_and_reason=state_and_reason
+        search=search_text, scatters=charts.scatters, state_and_reason=state_and_reason
     )
     return environment

@@ -19,8 +19,8 @@ from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.locate import Locator
 from cloudrl.ui import charts
 from cloudrl.ui.live import watcher
-from cloudrl.ui.live.choices import code
-from cloudrl.ui.live.confined import confine
+from cloudrl.ui.live.dashboard_state import code
+from cloudrl.ui.live.files import confine
 from tests.testbed.waiting import wait_until
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.core.errors import Refused, did_you_mean
-from cloudrl.core.metrics.mode import mode_of
+from cloudrl.core.metrics.objective import mode_of
 from cloudrl.spec.names import as_name
 from cloudrl.spec.search import Distribution
 from cloudrl.spec.values import Value, from_python

@@ -1,7 +1,11 @@
-"""Holds everything that the live page shows, as of one reading of the store."""
+"""Holds all that the live page shows: one reading of the store, and what the user has picked."""
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import ScoredRun
@@ -11,7 +15,11 @@ from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.points import RunPoints
 from cloudrl.state.status import RunStatus
 from cloudrl.state.tuning import Trial, Tuning
-from cloudrl.ui.charts import Style
+from cloudrl.ui.charts import Style, palette
+
+ROWS = 100
+
+_Words = BeforeValidator(str.split)
 
 
 @dataclass(frozen=True)
@@ -82,8 +90,7 @@ class DashboardState:
     @cached_property
     def palette(self) -> dict[str, Style]:
         """Returns each configuration's colour, which stays the same as others are added."""
-        labels = dict.fromkeys(each.run.label for each in self.runs.values())
-        return {label: Style.of(key) for key, label in enumerate(labels)}
+        return palette(each.run.label for each in self.runs.values())
 
     @cached_property
     def tasks(self) -> list[str]:
@@ -106,3 +113,28 @@ class DashboardState:
         report = self.results.report
         named = report.metric if report else self.settings.metric
         return named or return_metric(self.metrics) or next(iter(self.metrics), None)
+
+
+class Choices(BaseModel):
+    """Holds what the user has picked. It is in the query string, so a link keeps it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    metric: str = ""
+    task: str = ""
+    x: Literal["steps", "time"] = "steps"
+    smooth: float = Field(0, ge=0, le=1)
+    seeds: bool = False
+    log: bool = False
+    zoom: Annotated[tuple[FiniteFloat, FiniteFloat] | None, _Words] = None
+    hide: Annotated[frozenset[str], _Words] = frozenset()  # the codes of configurations
+    width: int = Field(960, ge=200, le=8000)  # of the charts' room, in pixels
+    sort: str = ""  # a column, after a minus if the greatest come first
+    filter: str = ""
+    rows: int = Field(ROWS, ge=1)
+    run: str = ""  # the one that is open
+
+
+def code(text: str) -> str:
+    """Returns a short name for a text, which is safe in a URL and as an element's id."""
+    return hashlib.blake2s(text.encode(errors="backslashreplace"), digest_size=6).hexdigest()

@@ -1,7 +1,7 @@
 """Builds the live page's charts, as the user has asked for them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -14,8 +14,7 @@ from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.returns import may_be_return, return_metric
 from cloudrl.state.points import RunPoints
 from cloudrl.ui.charts import MOST_BANDS
-from cloudrl.ui.live.choices import Choices, code
-from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun
+from cloudrl.ui.live.dashboard_state import Choices, DashboardState, WatchedRun, code
 
 MOST_CURVES = 60
 MOST_SMALL_CHARTS = 24
@@ -24,6 +23,9 @@ _POINTS, _FEWEST_POINTS = 240, 60  # of a curve
 _POINTS_IN_ALL = 8000  # past which many curves get fewer each
 _MOST_TRACES = 100  # kept of one run
 _UNITS = ((7200, 3600, "hours"), (180, 60, "minutes"), (-math.inf, 1, "seconds"))
+
+# Each run's downsampled curves, with the version of its points that they were made from.
+TraceCache = WeakKeyDictionary[RunPoints, tuple[int, dict[object, Array]]]
 
 
 @dataclass(frozen=True)
@@ -36,71 +38,64 @@ class Chart:
 
 
 class ChartBuilder:
-    """Builds charts, and caches each run's downsampled points until that run has more."""
+    """Builds the charts of one state of the page, as the user has chosen them."""
 
-    def __init__(self) -> None:
-        self._traces = WeakKeyDictionary[RunPoints, tuple[int, dict[object, Array]]]()
+    def __init__(self, dashboard: DashboardState, choices: Choices, cache: TraceCache) -> None:
+        self._dashboard, self._choices, self._cache = dashboard, choices, cache
+        self._metric = choices.metric or dashboard.main_metric or ""
+        is_picked = choices.task and choices.task in dashboard.tasks
+        self._tasks = [choices.task] if is_picked else dashboard.tasks
 
-    def charts(self, dashboard: DashboardState, choices: Choices) -> list[Chart]:
+    def charts(self) -> list[Chart]:
         """Draws the picked metric, on each task."""
-        metric, tasks = choices.metric or dashboard.main_metric or "", _tasks(dashboard, choices)
         found = []
-        for task in tasks:
-            groups = self._groups(dashboard, choices, task)
+        for task in self._tasks:
+            groups = self._groups(task)
             drawn = list(groups.values())[:MOST_CURVES]
-            lines = sum(map(len, drawn)) if choices.seeds else len(drawn)
-            room = _POINTS_IN_ALL / len(tasks) / (lines or 1)
+            lines = sum(map(len, drawn)) if self._choices.seeds else len(drawn)
+            room = _POINTS_IN_ALL / len(self._tasks) / (lines or 1)
             count = int(np.clip(room, _FEWEST_POINTS, _POINTS))
-            title = task if len(tasks) > 1 else metric
-            found.append(self._chart(dashboard, choices, title, metric, groups, MOST_CURVES, count))
+            title = task if len(self._tasks) > 1 else self._metric
+            found.append(self._chart(title, self._metric, groups, MOST_CURVES, count))
         return found
 
-    def other_charts(self, dashboard: DashboardState, choices: Choices) -> list[Chart]:
+    def other_charts(self) -> list[Chart]:
         """Draws the other metrics of the best configurations, if one task is shown."""
-        if len(tasks := _tasks(dashboard, choices)) != 1:
+        if len(self._tasks) != 1:
             return []
-        groups = self._groups(dashboard, choices, tasks[0])
-        picked = choices.metric or dashboard.main_metric
-        others = [name for name in dashboard.metrics if name != picked]
+        groups = self._groups(self._tasks[0])
+        others = [name for name in self._dashboard.metrics if name != self._metric]
         return [
-            self._chart(dashboard, choices, name, name, groups, MOST_BANDS, _FEWEST_POINTS)
+            self._chart(name, name, groups, MOST_BANDS, _FEWEST_POINTS)
             for name in others[:MOST_SMALL_CHARTS]
         ]
 
-    def _groups(
-        self, dashboard: DashboardState, choices: Choices, task: str
-    ) -> dict[str, list[WatchedRun]]:
+    def _groups(self, task: str) -> dict[str, list[WatchedRun]]:
         """Groups the shown runs by configuration. Of many groups, the best come first."""
+        dashboard = self._dashboard
         on_task = (each for each in dashboard.runs.values() if (each.run.task or "") == task)
         groups = group_by((e for e in on_task if e.points.version), lambda each: each.run.label)
         sign, whole = -1 if dashboard.mode == "max" else 1, Choices()
 
         def rank(label: str) -> float:
-            traces = self._traces_of(dashboard, whole, dashboard.main_metric or "", groups[label])
+            traces = self._traces_of(whole, dashboard.main_metric or "", groups[label])
             numbers = [values[~np.isnan(values)] for _, values in traces if len(values)]
             ends = [values[-len(values) // 10 :].mean() for values in numbers]
             return sign * sum(ends) / len(ends) if ends else math.inf
 
-        shown = [label for label in groups if code(label) not in choices.hide]
+        shown = [label for label in groups if code(label) not in self._choices.hide]
         in_order = sorted(shown, key=rank) if len(shown) > MOST_BANDS else shown
         return {label: groups[label] for label in in_order}
 
     def _chart(
-        self,
-        dashboard: DashboardState,
-        choices: Choices,
-        title: str,
-        metric: str,
-        groups: dict[str, list[WatchedRun]],
-        most: int,
-        count: int,
+        self, title: str, metric: str, groups: dict[str, list[WatchedRun]], most: int, count: int
     ) -> Chart:
         traces: dict[str, list[Array]] = {}
-        left_out = 0
+        choices, left_out = self._choices, 0
         for label, runs in groups.items():
             if len(traces) == most:
                 left_out += 1
-            elif any(map(np.size, own := self._traces_of(dashboard, choices, metric, runs))):
+            elif any(map(np.size, own := self._traces_of(choices, metric, runs))):
                 traces[label] = own
         unit, x_label = 1, "step"
         if choices.x == "time":
@@ -112,16 +107,14 @@ class ChartBuilder:
         ]
         return Chart(title, curves, x_label, unit, left_out)
 
-    def _traces_of(
-        self, dashboard: DashboardState, choices: Choices, metric: str, runs: Iterable[WatchedRun]
-    ) -> list[Array]:
+    def _traces_of(self, choices: Choices, metric: str, runs: Iterable[WatchedRun]) -> list[Array]:
         """Returns each run's downsampled curve, which is empty if the run has no such values."""
         found = []
         for run in (run for run in runs if not run.points.damage):
-            version, known = self._traces.get(run.points, (-1, {}))
+            version, known = self._cache.get(run.points, (-1, {}))
             if version != run.points.version or len(known) > _MOST_TRACES:
-                _, known = self._traces[run.points] = run.points.version, {}
-            name = own_name(dashboard, run, metric)
+                _, known = self._cache[run.points] = run.points.version, {}
+            name = own_name(self._dashboard, run, metric)
             if (key := (name, choices.x, choices.zoom)) not in known:
                 traces = _traces(run.points, name, choices)
                 known |= {(name, x, choices.zoom): trace for x, trace in traces.items()}
@@ -136,10 +129,6 @@ def own_name(dashboard: DashboardState, run: WatchedRun, metric: str) -> str:
     if metric in own or not (is_guessed and may_be_return(metric)):
         return metric
     return return_metric(own) or metric
-
-
-def _tasks(dashboard: DashboardState, choices: Choices) -> Sequence[str]:
-    return [choices.task] if choices.task and choices.task in dashboard.tasks else dashboard.tasks
 
 
 def _traces(points: RunPoints, metric: str, choices: Choices) -> dict[str, Array]:

@@ -1,12 +1,17 @@
-"""Reads what the page shows of a run's files: the end of its log, and its videos."""
+"""Reads the end of a run's log and its videos, and follows no link that leads out of the store."""
 
 import os
+import stat
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from cloudrl.core.metrics.files import naturally
-from cloudrl.core.store.layout import FILES, LOG
+from cloudrl.core.store.backend import Missing
+from cloudrl.core.store.folder import FolderBackend
+from cloudrl.core.store.layout import FILES, LOG, ExperimentStore
 from cloudrl.core.store.manifest import StoredFile
+from cloudrl.core.store.root import Damaged
 from cloudrl.core.store.workspace import Workspace
 from cloudrl.state.secret_filter import SecretFilter
 from cloudrl.ui.live.dashboard_state import WatchedRun
@@ -71,3 +76,37 @@ def _local(run: WatchedRun, name: str) -> StoredFile | None:
         return None
     is_inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(backend.url()))
     return StoredFile([(name, path.stat().st_size)] if is_inside and path.is_file() else [])
+
+
+class ConfinedFolder(FolderBackend):
+    """Opens only plain files that lie inside the store."""
+
+    def open(self, key: str, start: int = 0) -> IO[bytes]:
+        root, path = (Path(os.path.realpath(each)) for each in (self.url(), self.url(key)))
+        if not path.is_relative_to(root):
+            raise Damaged(f"{self.url(key)} leads out of the store, so it is not shown.")
+        # One name at a time, so that a link made since that check is not followed either.
+        descriptor = os.open(root, os.O_RDONLY)
+        try:
+            for name in path.relative_to(root).parts:
+                above = descriptor
+                descriptor = os.open(
+                    name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=above
+                )
+                os.close(above)
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise Damaged(f"{self.url(key)} is not a file, so it is not shown.")
+            os.lseek(descriptor, start, os.SEEK_SET)
+            return open(os.dup(descriptor), "rb")
+        except FileNotFoundError:
+            raise Missing(f"{self.url(key)} is missing from the store.") from None
+        except OSError as error:
+            raise Damaged(f"{self.url(key)} cannot be read: {error.strerror}.") from error
+        finally:
+            os.close(descriptor)
+
+
+def confine(records: ExperimentStore) -> None:
+    """Makes every later read of an experiment stay inside its store. A bucket has no links."""
+    if records.backend.local_path(""):
+        records.backend = records.store.backend = ConfinedFolder(records.backend.url())

@@ -10,14 +10,12 @@ from cloudrl.core.errors import CloudrlError
 from cloudrl.spec.labels import varying
 from cloudrl.ui.charts import Style
 from cloudrl.ui.live import table
-from cloudrl.ui.live.choices import ROWS, Choices, code
-from cloudrl.ui.live.dashboard_state import DashboardState
-from cloudrl.ui.live.drawing import MOST_SMALL_CHARTS, ChartBuilder
+from cloudrl.ui.live.dashboard_state import ROWS, Choices, DashboardState, code
+from cloudrl.ui.live.drawing import MOST_SMALL_CHARTS, ChartBuilder, TraceCache
 from cloudrl.ui.live.files import LogTail, video_type, videos
 from cloudrl.ui.live.watcher import Watcher, cause_of
 from cloudrl.ui.page import render_template
-from cloudrl.ui.run_text import warnings
-from cloudrl.ui.usage import oversized_requests
+from cloudrl.ui.run_text import oversized_requests, warnings
 
 _MOST_NOTICES = 8
 _HELPERS = {
@@ -27,7 +25,7 @@ _HELPERS = {
     "TEXT_COLUMNS": table.TEXT_COLUMNS,
 }
 
-
+Context = dict[str, object]  # of a template
 Lines = list[str | int]  # a number stands for that line of the version which the browser has
 
 
@@ -40,7 +38,7 @@ class Part(NamedTuple):
 class Parts:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
-        self._charts = ChartBuilder()
+        self._traces = TraceCache()
         self._latest: dict[str, Part] = {}
         self._earlier: dict[str, Part] = {}
         self._tail, self._tail_lock = LogTail(), threading.Lock()
@@ -62,14 +60,15 @@ class Parts:
         state, choices = self._watcher.look(), Choices.model_validate(query)
         drawn = state, choices.model_dump(exclude={"sort", "filter", "rows", "run"})
         listed = state, choices.model_dump(include={"metric", "sort", "filter", "rows"})
-        part, charts = partial(self._part, state, choices), self._charts
+        part = partial(self._part, {"dashboard": state, "choices": choices, **_HELPERS})
+        charts = partial(ChartBuilder, state, choices, self._traces)
         with self._watcher.spill.lock:
             parts = [
                 part("head", state, lambda: _head(state)),
                 part("pickers", (state, choices.metric, choices.task), dict),
                 part("legend", (state, choices.hide), lambda: _legend(state)),
-                part("curves", drawn, lambda: {"drawn": charts.charts(state, choices)}),
-                part("others", drawn, lambda: {"drawn": charts.other_charts(state, choices)}),
+                part("curves", drawn, lambda: {"drawn": charts().charts()}),
+                part("others", drawn, lambda: {"drawn": charts().other_charts()}),
                 part("search", state.results, dict),
                 part("trials", state.results, dict),
                 part("verdicts", (state.results, choices.width), lambda: _verdicts(state)),
@@ -88,18 +87,12 @@ class Parts:
         return [numbers.get(line, line) for line in part.lines]
 
     def _part(
-        self,
-        dashboard: DashboardState,
-        choices: Choices,
-        name: str,
-        inputs: object,
-        context: Callable[[], Mapping[str, object]],
+        self, shared: Context, name: str, inputs: object, context: Callable[[], Context]
     ) -> tuple[str, Part]:
         part = self._latest.get(name)
         if not part or part.inputs != inputs:
             try:
-                given = {"dashboard": dashboard, "choices": choices, **_HELPERS, **context()}
-                html = render_template(f"live/{name}.html", **given).strip()
+                html = render_template(f"live/{name}.html", **(shared | context())).strip()
             except Exception as error:  # noqa: BLE001 (it is told in place, and the rest is shown)
                 html = render_template("live/problem.html", part=name, cause=cause_of(error))
             if part and part.tag != code(name + html):
@@ -107,11 +100,11 @@ class Parts:
             part = self._latest[name] = Part(inputs, code(name + html), html.split("\n"))
         return name, part
 
-    def _run(self, dashboard: DashboardState, choices: Choices) -> dict[str, object]:
+    def _run(self, dashboard: DashboardState, choices: Choices) -> Context:
         if not (run := dashboard.runs.get(choices.run)):
             return {"open": None}
         cells = table.cells_of(dashboard, run, "")
-        found: dict[str, object] = {"open": run, "cells": cells, "log": "", "videos": {}}
+        found: Context = {"open": run, "cells": cells, "log": "", "videos": {}}
         try:
             found["log"] = self._tail.read(run)
             found["videos"] = {name: (video_type(name), f.size) for name, f in videos(run).items()}
@@ -120,7 +113,7 @@ class Parts:
         return found | {"problem": run.points.damage}
 
 
-def _head(dashboard: DashboardState) -> dict[str, object]:
+def _head(dashboard: DashboardState) -> Context:
     runs = [each.status for each in dashboard.runs.values()]
     notices = [dashboard.problem] if dashboard.problem else []
     notices += oversized_requests(runs)
@@ -132,7 +125,7 @@ def _head(dashboard: DashboardState) -> dict[str, object]:
     return {"states": Counter(run.state for run in runs), "notices": notices}
 
 
-def _legend(dashboard: DashboardState) -> dict[str, object]:
+def _legend(dashboard: DashboardState) -> Context:
     runs = dashboard.runs.values()
     return {
         "counts": Counter(each.run.label for each in runs),
@@ -140,7 +133,7 @@ def _legend(dashboard: DashboardState) -> dict[str, object]:
     }
 
 
-def _verdicts(dashboard: DashboardState) -> dict[str, object]:
+def _verdicts(dashboard: DashboardState) -> Context:
     """Returns the report, with the colours that its configurations have in the charts."""
     report = dashboard.results.report
     runs, styles = dashboard.runs.values(), dashboard.palette

@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 
 from cloudrl.analysis.number_text import number
 from cloudrl.spec.labels import SHORT_ID, meant, shown, values_of
-from cloudrl.ui.live.choices import Choices
-from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun
+from cloudrl.ui.live.dashboard_state import Choices, DashboardState, WatchedRun
 from cloudrl.ui.live.drawing import own_name
-from cloudrl.ui.run_text import clock, without_codes
-from cloudrl.ui.usage import HEADINGS, time_left, usage_cells
+from cloudrl.ui.run_text import HEADINGS, clock, time_left, usage_cells, without_codes
 
 TEXT_COLUMNS = ("run", "configuration", "task", "state")
 LATEST = "latest"  # the heading of the picked metric's last value

@@ -1,20 +1,170 @@
-"""Starts and stops the live page."""
+"""Serves the live page on loopback, to whoever has its token."""
 
 import contextvars
 import errno
+import json
 import logging
 import os
+import re
+import secrets
 import sys
 import threading
+import time
 import webbrowser
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
+from socketserver import TCPServer
+from typing import Any
+from urllib.parse import parse_qsl
 
-from cloudrl.core.errors import Refused
+from pydantic import ValidationError
+
+from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.store.backend import Missing
+from cloudrl.ui.live.dashboard_state import code
+from cloudrl.ui.live.files import video_type, videos
 from cloudrl.ui.live.parts import Parts
-from cloudrl.ui.live.server import Server
 from cloudrl.ui.live.watcher import Watcher
 
 log = logging.getLogger(__name__)
+
+# With any port, since an SSH tunnel may bring the page to another.
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
+_TICKET_LIFE = 30  # seconds for a browser to start
+_NOTHING_RUNS = "default-src 'none'; sandbox"
+_PAGE_RULES = (
+    "default-src 'none'; script-src 'nonce-{}'; style-src 'unsafe-inline'; connect-src 'self'; "
+    "media-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, port: int, parts: Parts) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.parts = parts
+        self.token = secrets.token_urlsafe(24)
+        self.tickets: dict[str, float] = {}  # each with when it expires
+
+    @property
+    def url(self) -> str:
+        return self._url(self.token)
+
+    def one_time_url(self) -> str:
+        """Returns an address that works once, since anyone can read a browser's command line."""
+        ticket = secrets.token_urlsafe(24)
+        self.tickets[ticket] = time.monotonic() + _TICKET_LIFE
+        return self._url(ticket)
+
+    def server_bind(self) -> None:
+        TCPServer.server_bind(self)  # without HTTPServer's look-up of this host's name
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exc_info()[1], ConnectionError | TimeoutError):  # a reader left
+            log.warning("The page could not be served: %r", sys.exc_info()[1], exc_info=True)
+
+    def _url(self, secret: str) -> str:
+        return f"http://127.0.0.1:{self.server_address[1]}/{secret}/"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = 60
+
+    def do_GET(self) -> None:
+        path, _, query = self.path.partition("?")
+        token, slash, route = path[1:].partition("/")
+        if not _LOOPBACK.fullmatch(",".join(self.headers.get_all("Host", []))):
+            self._say(HTTPStatus.FORBIDDEN, "Open this page as 127.0.0.1 or localhost.")
+        elif secrets.compare_digest(token.encode(), self.server.token.encode()) and slash:
+            self._route(route, dict(parse_qsl(query)))
+        elif time.monotonic() < self.server.tickets.pop(token, 0) or token == self.server.token:
+            self._send(HTTPStatus.FOUND, "text/plain", b"", {"Location": f"/{self.server.token}/"})
+        else:
+            self._say(HTTPStatus.FORBIDDEN, "Open the whole address that `cloudrl view` printed.")
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Logs no request, since each holds the token."""
+
+    def _route(self, route: str, query: dict[str, str]) -> None:
+        try:
+            if route == "":
+                nonce = secrets.token_urlsafe(16)
+                page = self.server.parts.page(query, nonce).encode(errors="replace")
+                rules = {"Content-Security-Policy": _PAGE_RULES.format(nonce)}
+                self._send(HTTPStatus.OK, "text/html; charset=utf-8", page, rules)
+            elif route == "parts":
+                changed = self.server.parts.changed(query, query.get("have", "").split())
+                self._send(HTTPStatus.OK, "application/json", json.dumps(changed).encode())
+            elif route == "video":
+                self._video(query.get("run", ""), query.get("name", ""))
+            else:
+                self._say(HTTPStatus.NOT_FOUND, "There is no such page.")
+        except ValidationError as error:
+            problem = error.errors()[0]
+            self._say(HTTPStatus.BAD_REQUEST, f"{problem['loc'][0]}: {problem['msg']}.")
+        except CloudrlError as error:
+            is_gone = isinstance(error, Missing)
+            self._say(HTTPStatus.NOT_FOUND if is_gone else HTTPStatus.BAD_GATEWAY, str(error))
+
+    def _video(self, run_name: str, wanted: str) -> None:
+        """Sends a video that the page lists, or the range of it that a player asks for."""
+        run = self.server.parts.dashboard.runs.get(run_name)
+        listed = videos(run) if run else {}
+        if not run or not (name := next((each for each in listed if code(each) == wanted), None)):
+            raise Missing("There is no such video.")
+        file = listed[name]
+        status, first, last = HTTPStatus.OK, 0, file.size - 1
+        headers = {"Accept-Ranges": "bytes"}
+        if (asked := _RANGE.fullmatch(self.headers.get("Range", ""))) and any(asked.groups()):
+            if asked[1]:
+                first, last = int(asked[1]), min(int(asked[2] or last), last)
+            else:
+                first = max(file.size - int(asked[2]), 0)
+            if first > last:
+                whole = {"Content-Range": f"bytes */{file.size}"}
+                self._send(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, "text/plain", b"", whole)
+                return
+            status = HTTPStatus.PARTIAL_CONTENT
+            headers["Content-Range"] = f"bytes {first}-{last}/{file.size}"
+        chunks = run.files.chunks(file, first)
+        begun = chain([next(chunks, b"")], chunks)  # so that a failure to open it is still told
+        self._stream(status, video_type(name) or "", begun, last - first + 1, headers)
+
+    def _say(self, status: HTTPStatus, text: str) -> None:
+        self._send(status, "text/plain; charset=utf-8", f"{text}\n".encode(errors="replace"))
+
+    def _send(
+        self, status: HTTPStatus, kind: str, body: bytes, headers: dict[str, str] | None = None
+    ) -> None:
+        self._stream(status, kind, [body], len(body), headers or {})
+
+    def _stream(
+        self,
+        status: HTTPStatus,
+        kind: str,
+        chunks: Iterable[bytes],
+        size: int,
+        headers: dict[str, str],
+    ) -> None:
+        self.send_response(status)
+        usual = _HEADERS | {"Content-Security-Policy": _NOTHING_RUNS, "Content-Type": kind}
+        for name, value in (usual | {"Content-Length": str(size)} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        for chunk in chunks:
+            self.wfile.write(chunk[:size])
+            if (size := size - len(chunk)) <= 0:
+                return
 
 
 class Viewer:

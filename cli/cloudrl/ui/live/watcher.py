@@ -16,10 +16,9 @@ from cloudrl.core.store.manifest import RunFiles
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.estimates import with_estimates
 from cloudrl.state.parents import Parents
-from cloudrl.state.points import RunPoints
+from cloudrl.state.points import RunPoints, SpillFile
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
-from cloudrl.state.spill import SpillFile
 from cloudrl.state.status import Status
 from cloudrl.state.tuning import SearchSummary
 from cloudrl.ui.live.dashboard_state import DashboardState, Results, SearchProgress, WatchedRun

@@ -14,7 +14,7 @@ from cloudrl.analysis.intervals import FEWEST_FOR_INTERVAL
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.thinning import unbroken
 from cloudrl.core.errors import Refused
-from cloudrl.ui.charts import BANDS, COLOURS, GAPS, MOST_BANDS, Style, compact
+from cloudrl.ui.charts import BANDS, COLOURS, GAPS, MOST_BANDS, Style, compact, palette
 from cloudrl.ui.paper.notes import NORMALISED_IQM, SeedCounts, which_is_better
 from cloudrl.ui.run_text import without_codes
 
@@ -86,7 +86,7 @@ def draw(report: Report) -> "Figure":
 
     seeds, settings = SeedCounts(report), report.settings
     panels = _panels(report, seeds)
-    styles = {label: Style.of(key) for key, label in enumerate(seeds.labels)}
+    styles = palette(seeds.labels)
     width, *height = settings.size or [_COLUMN if len(panels) == 1 else _PAGE]
     columns = _columns(len(panels), width)
     rows = math.ceil(len(panels) / columns)

@@ -18,7 +18,7 @@ from cloudrl.spec.labels import SHORT_ID, label, varying
 from cloudrl.state.cost import NOT_COUNTED, span
 from cloudrl.state.status import RunStatus, Status, most_urgent
 from cloudrl.state.tuning import Tuning
-from cloudrl.ui import run_text, search_text, usage
+from cloudrl.ui import run_text, search_text
 from cloudrl.ui.terminal import tables
 
 _MOST_FAILED_TRIALS = 3
@@ -72,7 +72,7 @@ def print_status(
         notes.print(Renderables(Text(), *warnings))
     for line in _remedies(status):
         notes.print(line)
-    for note in usage.oversized_requests(status.runs):
+    for note in run_text.oversized_requests(status.runs):
         notes.print(tables.plain(note, "yellow"))
     if (request := status.request) and request.is_cut_short and not status.succeeded:
         notes.print(tables.plain(f"The work stopped: {request.reason}.", "red"))
@@ -180,5 +180,5 @@ def states_text(runs: Sequence[RunStatus]) -> Text:
 
 
 def estimate_text(status: Status) -> Text:
-    left = usage.time_left(status.remaining)
+    left = run_text.time_left(status.remaining)
     return Text(left and f"Estimated time left: {left}")

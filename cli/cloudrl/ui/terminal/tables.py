@@ -11,14 +11,20 @@ from rich.text import Text
 
 from cloudrl.analysis.number_text import number
 from cloudrl.core.group_by import group_by
-from cloudrl.core.metrics.mode import mode_of
+from cloudrl.core.metrics.objective import mode_of
 from cloudrl.core.metrics.returns import return_candidates
 from cloudrl.core.records import State
 from cloudrl.spec.labels import SHORT_ID, shown, title, values_of
 from cloudrl.state.estimates import total_steps
 from cloudrl.state.status import UNSUCCESSFUL, RunStatus
-from cloudrl.ui.run_text import clock, state_and_reason, without_codes
-from cloudrl.ui.usage import HEADINGS, time_left, usage_cells
+from cloudrl.ui.run_text import (
+    HEADINGS,
+    clock,
+    state_and_reason,
+    time_left,
+    usage_cells,
+    without_codes,
+)
 
 _STYLES = {
     "pending": "dim",
