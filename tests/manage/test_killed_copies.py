@@ -10,7 +10,7 @@ import pytest
 
 import cloudrl
 from cloudrl.core.errors import Refused
-from cloudrl.manage.draft_folder import filling
+from cloudrl.manage.checkout import filling
 from tests.cli import outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

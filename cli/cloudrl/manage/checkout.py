@@ -1,19 +1,24 @@
 """Writes out what one attempt of a run was made from: its code, command and packages."""
 
+import contextlib
 import itertools
 import json
+import math
 import os
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from cloudrl.core.errors import Refused
+from cloudrl.core.programs import GPU_COUNT, PORT, import_folders
 from cloudrl.core.records import Run, Settings
+from cloudrl.core.secrets.references import PREFIX, REFERENCE, name_in
 from cloudrl.core.software import Software
 from cloudrl.core.store.archives import unpack
 from cloudrl.core.store.inputs import download
-from cloudrl.core.store.paths import inside, remove
+from cloudrl.core.store.paths import inside, locked, remove
 from cloudrl.core.store.root import Store
-from cloudrl.manage.draft_folder import filling
-from cloudrl.manage.run_script import run_script
+from cloudrl.core.store.workspace import OUTPUT
 from cloudrl.spec.labels import select
 from cloudrl.state.checkout import Checkout
 from cloudrl.state.reader import StateReader
@@ -21,6 +26,11 @@ from cloudrl.state.run_view import RunView
 from cloudrl.state.software import software_of
 
 NOTES = "cloudrl-run"
+
+_USUAL_PORT = "29500"  # torch.distributed's
+
+_DRAFT = ".cloudrl-unfinished"
+_MOVING = ".cloudrl-unfinished.json"  # the names that move out of the draft
 
 
 def check_out(
@@ -126,3 +136,102 @@ def _requirements(software: Software) -> str:
         lines.append("# These came from a folder, a file or a repository, and not from an index:")
         lines += [f"# {pin}" for name, pin in pins.items() if name in software.unindexed]
     return "".join(f"{line}\n" for line in lines)
+
+
+def run_script(run: Run, settings: Settings, folder: Path) -> str:
+    """Returns a shell script that starts the run's command, from one folder below its code."""
+    gpus = str(math.ceil(settings.gpus or 0))
+    variables = {
+        "OMP_NUM_THREADS": str(math.ceil(settings.cpus or 1)),  # which can change a sum's rounding
+        **settings.env,
+        **run.env,
+        "CLOUDRL_RUN_ID": run.id,
+        "CLOUDRL_SEED": "" if run.seed is None else str(run.seed),
+        "CLOUDRL_ATTEMPT": "1",
+        "CLOUDRL_GPU_COUNT": gpus,
+    }
+    given = variables.pop("PYTHONPATH", None)
+    imports = ['"$PWD"' if each == folder else '"$PWD"/src' for each in import_folders(folder)]
+    imports += [shlex.quote(given)] if given else []
+
+    def quoted(word: str | list[str]) -> str:
+        parts = [_USUAL_PORT if word == PORT else word] if isinstance(word, str) else word
+        return '"$CLOUDRL_OUTPUT"'.join(_quoted(p.replace(GPU_COUNT, gpus)) for p in parts)
+
+    words = [
+        "exec env",
+        *(_quoted(f"{name}={value}") for name, value in variables.items()),
+        *([f"PYTHONPATH={':'.join(imports)}"] if imports else []),
+        " ".join(map(quoted, run.command)),
+    ]
+    lines = [
+        "#!/bin/sh",
+        "set -e",
+        'cd "$(dirname "$0")/.."',
+        f'export CLOUDRL_OUTPUT="$PWD/{OUTPUT}"',
+        'mkdir -p "$CLOUDRL_OUTPUT"',
+        " \\\n  ".join(words),
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _quoted(text: str) -> str:
+    """Quotes a word for the shell. A reference to a secret becomes a variable to expand."""
+    pieces, done = [], 0
+    for match in REFERENCE.finditer(text):
+        variable = PREFIX + match[1]
+        value = f'"${{{variable}:-${{{name_in(variable)}:?is a secret: export it}}}}"'
+        pieces += [shlex.quote(text[done : match.start()]), value]
+        done = match.end()
+    return "".join([*pieces, shlex.quote(text[done:])])
+
+
+@contextlib.contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Yields a draft folder, whose content moves into `folder` once it is complete.
+
+    So a killed command can simply be run again. The draft lies inside, since the folder may be a
+    mount point or somebody's working directory.
+    """
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise _not_empty(folder)
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / _DRAFT
+    with locked(folder):
+        if set(os.listdir(folder)) - {_DRAFT, _MOVING, *_moved(folder)}:
+            raise _not_empty(folder)
+        _take_back(folder)
+        try:
+            draft.mkdir()
+            yield draft
+            names = os.listdir(draft)
+            (folder / _MOVING).write_text(json.dumps(names))
+            for name in names:
+                os.rename(draft / name, folder / name)
+        except BaseException:
+            _take_back(folder)
+            if is_new:
+                with contextlib.suppress(OSError):  # somebody has put a file there
+                    folder.rmdir()
+            raise
+        draft.rmdir()
+        (folder / _MOVING).unlink()
+
+
+def _moved(folder: Path) -> set[str]:
+    """Finds what an unfinished command has moved out of its draft."""
+    try:
+        names = set(json.loads((folder / _MOVING).read_text())).intersection(os.listdir(folder))
+    except (FileNotFoundError, json.JSONDecodeError):  # it has moved nothing yet
+        return set()
+    return {name for name in names if not os.path.lexists(folder / _DRAFT / name)}
+
+
+def _take_back(folder: Path) -> None:
+    for name in (*_moved(folder), _MOVING, _DRAFT):
+        remove(folder / name)
+
+
+def _not_empty(folder: Path) -> Refused:
+    return Refused(f"{folder} is not an empty folder. Give --to a new one.")

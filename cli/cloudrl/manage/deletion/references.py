@@ -1,27 +1,34 @@
-"""Finds what the plans of a whole store refer to. Anything that cannot be read is an error."""
+"""Finds what the plans of a whole store refer to: archives, and the files of other runs."""
 
 import json
+import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from cloudrl.core.records import Plan
-from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.errors import CloudrlError
+from cloudrl.core.records import FINISHED, Plan
+from cloudrl.core.store.layout import ExperimentStore, every_experiment
 from cloudrl.core.store.requests import FOLDER as REQUESTS
 from cloudrl.core.store.requests import RequestStore
 from cloudrl.core.store.root import Store
+from cloudrl.state.reader import StateReader
+from cloudrl.state.run_view import RunView
 
 ARCHIVE = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 READS_AT_ONCE = 16
+
+log = logging.getLogger(__name__)
 
 
 def archives_in_use(store: Store) -> set[str]:
     """Finds the archives that any project's plans name.
 
-    It goes by their text and not their fields, so a newer cloudrl's uses count too.
+    It goes by their text and not their fields, so a newer cloudrl's uses count too. Anything
+    that cannot be read is an error.
     """
 
     def named_by(records: ExperimentStore) -> set[str]:
@@ -70,3 +77,41 @@ def _check_readable(folder: str) -> None:
         for child in list(os.scandir(folder)):
             if child.is_symlink():
                 child.stat()
+
+
+def dependents(reader: StateReader, keys: Collection[str]) -> dict[str, list[RunView]]:
+    """Lists the unfinished runs that read these runs' files in place, by `PROJECT/EXPERIMENT`."""
+    own, store = reader.records, reader.records.store
+    home = own.backend.url(own.key())
+    runs = f"{home}/runs/"
+
+    def is_lost(source: str) -> bool:
+        source = source.rstrip("/") + "/"
+        if source in (f"{home}/", runs):
+            return bool(keys)
+        return source.startswith(runs) and source.removeprefix(runs).partition("/")[0] in keys
+
+    def of(records: ExperimentStore) -> list[RunView]:
+        try:
+            if not any(home in text for text in plan_texts(records)):
+                return []
+            views = StateReader(records, reader.root).read().values()
+        except (CloudrlError, OSError) as error:
+            log.warning("'%s' was not checked for runs that need these. %s", records.key(), error)
+            return []
+        return [
+            view
+            for view in views
+            if view.state not in FINISHED and any(map(is_lost, _sources(view)))
+            if records.key() != own.key() or view.run.key not in keys
+        ]
+
+    every = every_experiment(store)
+    with ThreadPoolExecutor(READS_AT_ONCE) as pool:
+        found = zip(every, pool.map(of, every), strict=True)
+        return {records.key(): views for records, views in found if views}
+
+
+def _sources(view: RunView) -> Iterator[str]:
+    yield from (*view.plan.settings.inputs.values(), *view.plan.settings.mounts.values())
+    yield from (source for _, source in view.run.checkpoint_files)

@@ -19,7 +19,6 @@ from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.records import Plan, Run
 from cloudrl.core.store.layout import EVERY_RUN, REMOVED, SUBMISSION_ID, ExperimentStore, Markers
 from cloudrl.manage.deletion.consent import Consent, get_consent
-from cloudrl.manage.deletion.dependents import dependents
 from cloudrl.manage.deletion.full_disk import has_room_for, make_room
 from cloudrl.manage.deletion.ownership import (
     FOLDERS,
@@ -28,6 +27,7 @@ from cloudrl.manage.deletion.ownership import (
     list_files,
     written_by_cloudrl,
 )
+from cloudrl.manage.deletion.references import dependents
 from cloudrl.spec.labels import select
 from cloudrl.state.deletion_summary import Removal, counted, in_units
 from cloudrl.state.owners import current_owner

@@ -1,23 +1,20 @@
-"""Reads the logs of one run that is to be imported."""
+"""Reads the logs of a run that is to be imported, and recognises those that already were."""
 
 import hashlib
 import os
+import threading
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from cloudrl.core.group_by import group_by
 from cloudrl.core.records import AttemptReport, Settings, encode
 from cloudrl.core.store.metrics import as_lines
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.last_values import LastValues
 
 _CHUNK = 2**20
-
-
-@dataclass(frozen=True)
-class ParsedLogs:
-    metrics: bytes  # as an attempt records them
-    report: AttemptReport
 
 
 class RunLogs:
@@ -53,8 +50,8 @@ class RunLogs:
                     digest.update(chunk)
         return digest.hexdigest()[:32]
 
-    def read(self) -> ParsedLogs | None:
-        """Parses every point, or returns None if there is none."""
+    def read(self) -> tuple[bytes, AttemptReport] | None:
+        """Returns the points as an attempt records them and its report, or None for no points."""
         began, last_values, lines, times = time.time(), LastValues(None), [], []
         for writer, points in self._reader.read(self.names, final=True):
             # A row with no time of its own got that of this reading, which says nothing.
@@ -72,4 +69,42 @@ class RunLogs:
         seconds, secondary = round(max(times) - min(times), 3), last_values.secondary
         report = AttemptReport("succeeded", seconds, step, metrics, secondary=secondary)
         report = replace(report, stepless=last_values.stepless, warnings=self.skipped)
-        return ParsedLogs(b"".join(lines), report)
+        return b"".join(lines), report
+
+
+class PreviousImports:
+    """Remembers what earlier imports read, so that no log is stored twice, even if it moved."""
+
+    def __init__(
+        self, marks: Mapping[str, str], attempts: Mapping[str, int], places: Collection[str]
+    ) -> None:
+        """Takes the stored marks, each run's latest attempt, and where logs are found now."""
+        self._lock = threading.Lock()
+        self._fingerprints: dict[str, str] = {}
+        moved_to: dict[str, str] = {}
+        for mark, id_ in sorted(marks.items()):
+            fingerprint, _, rest = mark.partition(".")
+            attempt, _, place = rest.partition(".")
+            if attempt == str(attempts.get(id_)):
+                self._fingerprints[id_] = fingerprint
+                if place in places and id_ not in places:
+                    moved_to[id_] = place
+        self._ids = {place: id_ for id_, place in moved_to.items()}
+        missing = (id_ for id_ in self._fingerprints if id_ not in places and id_ not in moved_to)
+        self._missing = group_by(missing, self._fingerprints.get)  # their logs may have moved
+
+    def id_at(self, place: str) -> str:
+        return self._ids.get(place, place)
+
+    def has(self, id_: str, fingerprint: str) -> bool:
+        return self._fingerprints.get(id_) == fingerprint
+
+    def claim(self, fingerprint: str) -> str | None:
+        """Finds the run whose logs these are, if they were imported from somewhere else."""
+        with self._lock:
+            return ids.pop() if (ids := self._missing.get(fingerprint)) else None
+
+
+def import_mark(attempt: int, fingerprint: str, place: str) -> str:
+    """Returns the mark that tells later imports which logs an attempt was made from."""
+    return f"{fingerprint}.{attempt}.{place}"

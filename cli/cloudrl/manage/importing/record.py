@@ -11,12 +11,11 @@ from pathlib import Path
 
 from cloudrl.core.errors import Refused, first_few
 from cloudrl.core.metrics.files import no_metric_note
-from cloudrl.core.records import Plan, Run, Settings
+from cloudrl.core.records import AttemptReport, Plan, Run, Settings
 from cloudrl.core.store.layout import LOG, METRICS, ExperimentStore, new_submission_id
 from cloudrl.core.store.manifest import RunFiles, StoredFile
-from cloudrl.manage.importing.logs import ParsedLogs, RunLogs
+from cloudrl.manage.importing.logs import PreviousImports, RunLogs, import_mark
 from cloudrl.manage.importing.paths import SEED, find
-from cloudrl.manage.importing.previous import PreviousImports, import_mark
 from cloudrl.spec.identity import run_id
 from cloudrl.spec.labels import VARIANT
 from cloudrl.spec.values import as_numbers, scalar
@@ -57,7 +56,7 @@ def import_logs(reader: StateReader, patterns: Sequence[str], settings: Settings
         elif reading := logs.read():
             records.store.prepare()
             attempt = attempts.get(run.id, 0) + 1
-            _store(records, run, attempt, path, reading)
+            _store(records, run, attempt, path, *reading)
             stored[path] = import_mark(attempt, fingerprint, places[path])
         else:
             empty.append(path)
@@ -129,12 +128,17 @@ def _run(id_: str, values: dict[str, str]) -> Run:
 
 
 def _store(
-    records: ExperimentStore, run: Run, attempt: int, path: Path, reading: ParsedLogs
+    records: ExperimentStore,
+    run: Run,
+    attempt: int,
+    path: Path,
+    metrics: bytes,
+    report: AttemptReport,
 ) -> None:
     """Stores an attempt, and empties the earlier attempts, since it replaces them."""
     files, note = RunFiles(records, run), f"[cloudrl] imported from {path.absolute()}\n"
-    _write(files, attempt, {LOG: os.fsencode(note), METRICS: reading.metrics})
-    records.write_report(run, attempt, reading.report)
+    _write(files, attempt, {LOG: os.fsencode(note), METRICS: metrics})
+    records.write_report(run, attempt, report)
     for number in range(1, attempt):
         _write(files, number, {LOG: b"[cloudrl] replaced by a later import\n", METRICS: b""})
 
