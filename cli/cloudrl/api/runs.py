@@ -18,7 +18,7 @@ from cloudrl.control.cleanup import clear_up, read_and_clear_up, record_outcomes
 from cloudrl.control.waiting import until_ended
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.store.rereading import repeated
-from cloudrl.manage.listing import archive_overviews, overviews, overviews_by_owner, with_sizes
+from cloudrl.manage.listing import overviews, overviews_by_owner, with_sizes
 from cloudrl.manage.pull import Pull
 from cloudrl.spec.labels import title, varying
 from cloudrl.spec.types import Region
@@ -97,7 +97,7 @@ def experiments(
     else:
         readers = locator.readers()
         warn_of_live_runs(locator, readers, "status")
-        found = archive_overviews(readers) if archived else overviews(readers)
+        found = overviews(readers, archived)
     return with_sizes(found, readers) if size else found
 
 

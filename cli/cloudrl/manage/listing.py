@@ -19,24 +19,18 @@ from cloudrl.state.status import Overview
 log = logging.getLogger(__name__)
 
 
-def overviews(readers: Iterable[StateReader]) -> list[Overview]:
-    """Sums up each experiment, with the latest last."""
+def overviews(readers: Iterable[StateReader], archived: bool) -> list[Overview]:
+    """Sums up each experiment, or else each of their archives, with the latest submitted last."""
     found = []
     for reader in readers:
-        if views := list(read_and_clear_up(reader).values()):
+        views = list(read_and_clear_up(reader).values())
+        if archived:
+            for number, archive in reader.archives.items():
+                overview = _overview(reader, list(archive.values()))
+                name = archive_name(reader.name, number)
+                found.append(replace(overview, experiment=name, archives=[]))
+        elif views:
             found.append(_overview(reader, views))
-    return sorted(found, key=lambda overview: overview.submitted)
-
-
-def archive_overviews(readers: Iterable[StateReader]) -> list[Overview]:
-    """Sums up the runs that each reset set aside, with those submitted latest last."""
-    found = []
-    for reader in readers:
-        read_and_clear_up(reader)
-        for number, archive in reader.archives.items():
-            overview = _overview(reader, list(archive.values()))
-            name = archive_name(reader.name, number)
-            found.append(replace(overview, experiment=name, archives=[]))
     return sorted(found, key=lambda overview: overview.submitted)
 
 

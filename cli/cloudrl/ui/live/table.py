@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cloudrl.analysis.number_text import number
+from cloudrl.core.stop_rule import COMPARISONS
 from cloudrl.spec.labels import SHORT_ID, meant, shown, values_of
 from cloudrl.ui.live.dashboard_state import Choices, DashboardState, WatchedRun
 from cloudrl.ui.live.drawing import own_name
@@ -17,13 +18,7 @@ TEXT_COLUMNS = ("run", "configuration", "task", "state")
 LATEST = "latest"  # the heading of the picked metric's last value
 
 _CONDITION = re.compile(r"([^=<>]+)(=|[<>]=?)(.+)")
-_COMPARE = {
-    "=": operator.eq,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+_COMPARE = {"=": operator.eq, **COMPARISONS}
 
 
 class Cell(NamedTuple):

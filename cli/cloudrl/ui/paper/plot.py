@@ -13,9 +13,9 @@ from cloudrl.analysis.curves import Curve, aggregate_curves, curves, profile_cur
 from cloudrl.analysis.intervals import FEWEST_FOR_INTERVAL
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.thinning import unbroken
+from cloudrl.analysis.verdict_text import NORMALISED_IQM, SeedCounts, which_is_better
 from cloudrl.core.errors import Refused
 from cloudrl.ui.charts import BANDS, COLOURS, GAPS, MOST_BANDS, Style, compact, palette
-from cloudrl.ui.paper.notes import NORMALISED_IQM, SeedCounts, which_is_better
 from cloudrl.ui.run_text import without_codes
 
 if TYPE_CHECKING:

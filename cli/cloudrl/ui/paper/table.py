@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudrl.analysis import verdict_text as verdicts
 from cloudrl.analysis.intervals import FEWEST_FOR_INTERVAL, Interval
 from cloudrl.analysis.report import Group, Report
 from cloudrl.analysis.statistics import Comparison
+from cloudrl.analysis.verdict_text import NORMALISED_IQM, SeedCounts, heading, which_is_better
 from cloudrl.core.errors import Refused
 from cloudrl.ui.paper import markup
-from cloudrl.ui.paper.notes import NORMALISED_IQM, SeedCounts, which_is_better
 
 _MOST_DECIMALS, _LARGEST_FIXED = 6, 1e9  # past which a number has an exponent
 _MOST_DIGITS = 4  # of a mean, for the sake of its seeds' spread
@@ -169,7 +168,7 @@ def _caption(report: Report, causes: list[str]) -> str:
         else "it beats every other"
     )
     sentences = [
-        verdicts.heading(report),
+        heading(report),
         f"Means over {seeds}, with 95% intervals.",
         f"Bold: {bold} in its row (corrected p < 0.05).",
     ]
