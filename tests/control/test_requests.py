@@ -1,5 +1,6 @@
 """Requests, leases and results: what the store says of the commands that drive runs."""
 
+import errno
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import time
 import pytest
 
 import cloudrl
+from cloudrl.core.store.requests import RequestStore
 from tests.cli import is_alive
 from tests.testbed.waiting import wait_until
 
@@ -17,6 +19,7 @@ pytestmark = pytest.mark.slow
 GATED = "tell('began', seed); wait_for('go')"
 SCORED = "tell('began', seed); wait_for('go'); log(step=1, score=float(sys.argv[2]) + seed / 1e6)"
 SEARCH = {"grid": {"x": "uniform(0,1)"}, "budget": 2, "confirm": 1, "metric": "score"}
+ROUNDS = {"grid": {"x": [1, 2]}, "seeds": 5, "max_seeds": 10, "parallel": 10}
 SEARCH |= {"name": "train", "parallel": 1, "prune": False}
 
 
@@ -39,9 +42,9 @@ def change_lease(study, name, **fields):
     lease.write_text(json.dumps(json.loads(lease.read_text()) | fields))
 
 
-def in_turn(study, **keywords):
-    """Detaches the experiments `a` and `b`, of which `b` waits for its turn."""
-    files = [study.write(f"{n}.yaml", f"name: {n}\ncommand: python train.py\n") for n in "ab"]
+def in_turn(study, names="ab", **keywords):
+    """Detaches several experiments, of which all but `a` wait for their turns."""
+    files = [study.write(f"{n}.yaml", f"name: {n}\ncommand: python train.py\n") for n in names]
     cloudrl.submit(files, detach=True, **keywords)
     study.wait_until_told("began")
     return process_of(study, "b")
@@ -74,6 +77,35 @@ def test_a_cancel_reaches_runs_whose_turn_is_to_come(study, runs, started):
     assert study.told("began") == started
     assert not cloudrl.wait("b").succeeded
     assert cloudrl.resume("b").succeeded
+
+
+def test_what_is_removed_before_its_turn_leaves_nothing_and_stops_no_other(study):
+    study.script(GATED)
+    process = in_turn(study, "abc")
+    cloudrl.cancel("b")
+    study.run("rm", "b", "--yes")
+
+    study.open("go")
+
+    let_it_end(process)
+    assert [run.state for run in cloudrl.wait("c").runs] == ["succeeded"]
+    assert not (study.root / ".cloudrl/study/b").exists()
+
+
+def test_a_wait_outlasts_an_outage_as_it_lists_the_requests(study, monkeypatch):
+    study.script("pass")
+    cloudrl.submit()
+    listing, errors = RequestStore.listing, [OSError(errno.ESTALE, "Stale file handle")]
+
+    def failing_once(self):
+        if errors:
+            raise errors.pop()
+        return listing(self)
+
+    monkeypatch.setattr(RequestStore, "listing", failing_once)
+
+    assert cloudrl.wait().succeeded
+    assert not errors
 
 
 def test_another_machine_takes_up_a_reset_that_never_began(study, tmp_path, monkeypatch):
@@ -112,7 +144,9 @@ def test_an_expired_lease_ends_a_wait_and_starts_no_run_again(study):
     study.script(GATED)
     cloudrl.submit(detach=True)
     study.wait_until_told("began")
-    change_lease(study, "train", expires=time.time() - 1)
+    change_lease(study, "train", expires=time.time() - 1)  # as when a laptop wakes
+    assert cloudrl.status().request.state == "running"
+    change_lease(study, "train", awake=time.monotonic() - 999)
 
     waited = cloudrl.wait()
 
@@ -139,7 +173,7 @@ def test_a_cancel_between_two_runs_ends_a_search(study):
 
 def test_a_cancel_between_two_rounds_ends_them(study):
     study.script("tell('began'); wait_for('go'); log(step=1, episodic_return=seed % 3)")
-    cloudrl.submit(grid={"x": [1, 2]}, seeds=5, max_seeds=10, parallel=10, detach=True)
+    cloudrl.submit(**ROUNDS, detach=True)
     process = paused_between_runs(study, 10)
 
     cloudrl.cancel("train")
@@ -149,17 +183,63 @@ def test_a_cancel_between_two_rounds_ends_them(study):
     assert len(study.told("began")) == 10
 
 
+def test_rounds_outlive_a_second_command_and_give_way_to_other_code(study):
+    study.script("wait_for('go'); log(step=1, episodic_return=99 * int(sys.argv[2]) + seed)")
+    cloudrl.submit(**ROUNDS, detach=True)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cloudrl.submit(**ROUNDS, progress=interrupt)
+    study.open("go")
+    assert cloudrl.wait().succeeded
+
+    study.script("tell('anew'); sys.exit(not is_open('mended'))")
+    assert not cloudrl.submit(grid={"x": [1]}, reset=True).succeeded
+    study.open("mended")
+    assert (cloudrl.resume().started, len(study.told("anew"))) == (1, 2)
+
+
+def test_a_search_is_refused_if_another_began_while_it_was_planned(study):
+    study.script(SCORED)
+    study.open("go")
+    cloudrl.tune(**SEARCH)
+    study.script(f"{SCORED}  # changed")
+
+    def begin_another(_):
+        assert cloudrl.tune(**SEARCH | {"grid": {"x": "uniform(5,6)"}}, reset=True).succeeded
+        return "reset"
+
+    with pytest.raises(cloudrl.Refused, match="just now, with other settings"):
+        cloudrl.tune(**SEARCH, ask=begin_another)
+
+    assert cloudrl.wait().best.params["x"] >= 5
+
+
 def test_a_search_that_was_asleep_gives_way_to_its_successor(study):
     study.script(SCORED)
     cloudrl.tune(**SEARCH, detach=True)
     process = paused_between_runs(study, 1)
-    change_lease(study, "train", expires=time.time() - 1)
+    change_lease(study, "train", expires=time.time() - 1, awake=time.monotonic() - 999)
 
     assert cloudrl.tune(**SEARCH, reset=True).succeeded
 
     let_it_end(process)
     assert len(study.told("began")) == 1 + 3
     assert cloudrl.wait().succeeded
+
+
+def test_a_wait_gives_the_pick_once_its_failed_seeds_are_retried_by_name(study):
+    study.script(f"seed < 1000 or is_open('mended') or sys.exit(1); {SCORED}")
+    study.open("go")
+    cloudrl.tune(**SEARCH | {"confirm": 2})
+    study.open("mended")
+
+    cloudrl.resume("train", "seed=1001")
+    assert cloudrl.wait().problem == "the pick failed on 1 of 2 fresh seeds"
+    cloudrl.resume("train", "seed=1002")
+    assert cloudrl.wait().best.seeds == [1001, 1002]
 
 
 def test_a_pick_is_read_from_the_result_and_not_from_the_journal(study):

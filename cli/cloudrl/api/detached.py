@@ -1,5 +1,6 @@
 """The detached process, which loads requests from their store and drives them."""
 
+import contextlib
 import json
 import logging
 import os
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from cloudrl.api.guard import guarded
 from cloudrl.control.launch import drive
 from cloudrl.control.submission import Submission
 from cloudrl.core.aws import RegionChoice
@@ -25,7 +27,7 @@ from cloudrl.ui.terminal.status import print_outcome
 def main() -> None:
     """Takes a pipe and the requests' places as arguments.
 
-    Once runs have started, or the work has ended, it writes its id to the pipe and closes that.
+    Once runs have started, or the work has ended, it writes its id or its error to the pipe.
     """
     if os.fork():  # so that the caller has no child to wait for
         os._exit(0)
@@ -34,26 +36,31 @@ def main() -> None:
     logging.getLogger("cloudrl").setLevel(logging.INFO)
     caller, display = open(int(sys.argv[1]), "w"), ProgressDisplay()  # noqa: SIM115 (it is closed below)
 
-    def release_caller() -> None:
+    def answer(**data: object) -> None:
         if not caller.closed:
-            with caller:
-                caller.write(str(os.getpid()))
+            with contextlib.suppress(BrokenPipeError), caller:  # the caller may have been killed
+                json.dump(data, caller)
 
     def show(status: Status) -> None:
-        release_caller()
+        answer(pid=os.getpid())
         display.update(status)
 
-    submissions = [_take_up(**place) for place in json.loads(sys.argv[2])]
+    @guarded
+    def work() -> Status:
+        submissions = [_take_up(**place) for place in json.loads(sys.argv[2])]
+        return drive(submissions, wait=False, progress=show, rows=None)
+
     try:
-        status = drive(submissions, wait=False, progress=show, rows=None)
+        status = work()
         if caller.closed:
             print_outcome(status, as_json=False, columns=())
+        answer(pid=os.getpid())
     except CloudrlError as error:
-        if caller.closed:  # otherwise the caller reads it from the result
+        if caller.closed:
             sys.exit(f"Error: {error}")
+        answer(error=str(error), exit_code=error.exit_code)
     except KeyboardInterrupt:
         sys.exit("It was told to stop.")
-    release_caller()
 
 
 def _take_up(

@@ -1,6 +1,7 @@
 """Starts planned submissions: in this process, or in a detached one that outlives it."""
 
 import contextlib
+import json
 import logging
 import os
 import signal
@@ -58,7 +59,7 @@ def launch(
 
 
 def _hand_over(submissions: Sequence[Submission], path: Path) -> int:
-    """Starts the detached process, and returns its id once it has started runs or ended."""
+    """Starts the detached process. Returns its id once it has started runs, or raises its error."""
     places = [
         {"store": each.reader.records.store.url, "project": each.reader.records.project}
         | {"name": each.reader.name, "request": each.request, "root": str(each.project.root)}
@@ -82,7 +83,7 @@ def _hand_over(submissions: Sequence[Submission], path: Path) -> int:
                 start_new_session=True,
             )
         try:
-            pid = pipe.read()
+            answer = json.loads(pipe.read() or "{}")
         except BaseException:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(starter.pid, signal.SIGTERM)
@@ -93,9 +94,10 @@ def _hand_over(submissions: Sequence[Submission], path: Path) -> int:
         printed.seek(start)
         for line in printed.read().splitlines():
             log.info("%s", line)
-    if not pid:
-        raise CloudrlError("The detached process died. Try this without --detach.")
-    return int(pid)
+    if "pid" not in answer:
+        kind = Refused if answer.get("exit_code") == Refused.exit_code else CloudrlError
+        raise kind(answer.get("error", "The detached process died. Try this without --detach."))
+    return int(answer["pid"])
 
 
 def _bucket_region(submission: Submission) -> str | None:
@@ -104,13 +106,13 @@ def _bucket_region(submission: Submission) -> str | None:
 
 
 def _handed_over(submission: Submission, rows: int | None) -> Status:
-    """Tells how a request stands in the detached process, and raises the error that ended it."""
+    """Tells how a request stands in the detached process."""
     reader, id_ = submission.reader, submission.request
     requests, views = Requests(reader), reader.read()
     ending, result = requests.markers[id_].outcome, requests.result(id_)
-    if ending in ("refused", "stopped"):
-        raise (Refused if ending == "refused" else CloudrlError)(f"{result.reason}.")
+    if ending == "refused":
+        raise Refused(f"{result.reason}.")
     status = outcome(reader, views, requests, [id_], rows=rows)
-    is_over = ending and submission.needs_controller
+    is_over = ending == "stopped" or (ending and submission.needs_controller)
     started = result.started or (0 if ending else len(submission.to_start))
     return replace(status, detached=not is_over, started=started, quotes=submission.quotes)

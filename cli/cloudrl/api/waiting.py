@@ -40,5 +40,7 @@ def wait(
     except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
     views, requests = read_and_clear_up(reader), Requests(reader)
+    if not (views or any(requests.latest())):
+        raise Refused(f"'{reader.name}' has no runs, as the command to start them was refused.")
     own = requests.latest_from_here()
     return outcome(reader, views, requests, {*awaited, own} if own else (), runs, rows)

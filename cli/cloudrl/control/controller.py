@@ -1,14 +1,13 @@
 """The one loop that drives runs: read the state, ask the policy, do as it says, and wait."""
 
-import contextlib
 import logging
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from cloudrl.control.cleanup import read_and_clear_up
 from cloudrl.control.dispatcher import Dispatcher
-from cloudrl.control.lease import renewing
 from cloudrl.control.policies.base import Decision, Policy
 from cloudrl.control.policies.fail_fast import failing_fast
 from cloudrl.control.policies.registry import policy_for
@@ -16,6 +15,7 @@ from cloudrl.control.submission import Submission
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.store.layout import EVERY_RUN
 from cloudrl.core.store.requests import Outcome, RequestStore, Result
+from cloudrl.state.leases import RENEW_EVERY, new_lease
 from cloudrl.state.polling import Poller
 from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
@@ -46,16 +46,14 @@ class Controller:
         self._views = self._own(submission.views)
         self._is_current = False  # the views show all that this process has done
         self._since = min([time.time(), *(v.plan.created for v in self._views if v.held)])
-        self._lease = contextlib.ExitStack()
+        self._has_finished = threading.Event()
         self._result = Result()
         self._outcome: Outcome | None = None
         self._has_news, self._save_at = True, 0.0
         self._is_queued = False  # behind another controller
 
     def __enter__(self) -> "Controller":
-        submission = self.submission
-        lease = renewing(self._requests, submission.request, submission.project.root)
-        self._lease.enter_context(lease)
+        threading.Thread(target=self._renew_lease, name="lease", daemon=True).start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -94,30 +92,42 @@ class Controller:
             self._is_current &= not dispatcher.is_needed  # whose runs are about to be stopped
             dispatcher.close()
 
+    def catch_up(self) -> None:
+        """Takes in what others have run, cancelled or removed while it waited for its turn."""
+        self._read()
+        self._dispatcher.note_cancels(self._requests.listing())
+
     def finish(self, error: BaseException | None = None) -> None:
         """Stores the final result, unless it has. `error` is what cut the work short."""
         if self._outcome:
             return
-        self._lease.close()
+        self._has_finished.set()
         started, reason = len(self._dispatcher.started), None
         if error:
-            reason = str(error).rstrip(".") or "it was interrupted"
+            text = getattr(error, "strerror", None) or str(error)
+            reason = text.rstrip(".") or "it was interrupted"
         elif self.is_cancelled:
             reason = self._requests.cancel_reason(self.submission.request) or "it was cancelled"
         summary = self._policy.summary(is_final=not reason) if self._policy else {}
         self._result = Result(started, reason, summary)
-        is_refused = isinstance(error, Refused) and not started
-        self._outcome = "refused" if is_refused else "stopped" if reason else "done"
+        # One that was interrupted while it waited for another has changed nothing either.
+        is_void = isinstance(error, Refused) or (error and self._is_queued and not self._policy)
+        self._outcome = "refused" if is_void else "stopped" if reason else "done"
         try:
-            self._requests.write_result(self.submission.request, self._result, self._outcome)
+            if not self._dispatcher.is_removed:
+                self._requests.write_result(self.submission.request, self._result, self._outcome)
         except (CloudrlError, OSError) as cause:  # the runs' own records are whole without it
             log.warning("The result of '%s' could not be stored: %s", self._reader.name, cause)
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._dispatcher.started)
 
     @property
     def has_live_jobs(self) -> bool:
         """Whether, as far as it knows, jobs would go on if this process ended."""
         is_remote = any(lane.queue.can.remote for lane in self.submission.lanes)
-        was_started = self._dispatcher.started and not self._is_current
+        was_started = self.has_started and not self._is_current
         return is_remote and bool(was_started or any(view.held for view in self._views))
 
     def status(self, rows: int | None) -> Status:
@@ -134,6 +144,17 @@ class Controller:
     @property
     def is_cancelled(self) -> bool:
         return EVERY_RUN in self._dispatcher.cancelled
+
+    def _renew_lease(self) -> None:
+        """Runs on a thread of its own, so that no slow call lets the lease expire."""
+        submission = self.submission
+        while not self._has_finished.wait(RENEW_EVERY):
+            try:
+                if self._requests.exists(submission.request, submission.policy):
+                    lease = new_lease(submission.project.root)
+                    self._requests.write_lease(submission.request, lease)
+            except (CloudrlError, OSError) as error:
+                log.warning("The lease could not be renewed (%s); trying again.", error)
 
     def _decide(self) -> Decision:
         if self.is_cancelled:
@@ -164,7 +185,7 @@ class Controller:
             reason = "another command took it up, or started it over with --reset"
             self._requests.cancel(id_, EVERY_RUN, reason)
         if self._is_queued:
-            self._read()
+            self.catch_up()
         return not self.is_cancelled
 
     def _read(self) -> None:
@@ -188,16 +209,14 @@ class Controller:
     def _save_progress(self) -> None:
         """Stores what a policy that adds runs has decided so far."""
         is_due = self._has_news and time.monotonic() >= self._save_at
-        if is_due and self._policy and self.submission.adds_runs:
+        if is_due and self._policy and self.submission.adds_runs and not self.is_cancelled:
             self._has_news, self._save_at = False, time.monotonic() + _SAVE_EVERY
             summary = self._policy.summary(is_final=False)
             self._result = Result(len(self._dispatcher.started), None, summary)
             try:
                 self._requests.write_result(self.submission.request, self._result, None)
             except OSError as error:  # a full disk must not stop the runs that are under way
-                log.warning(
-                    "The progress of '%s' could not be stored: %s", self._reader.name, error
-                )
+                log.warning("The progress of '%s' was not stored: %s", self._reader.name, error)
 
     def _attend(self, seconds: float) -> bool:
         if has_ended := self._dispatcher.wait(seconds):
@@ -218,9 +237,7 @@ class Controller:
         """Adds to a status how the request stands."""
         submission, result = self.submission, self._result
         state = {None: "running", "done": "done"}.get(self._outcome, "stopped")
-        request = RequestStatus.of(
-            submission.request, submission.policy, state, result.reason, result.summary
-        )
+        request = RequestStatus(submission.request, submission.policy, state, result.reason)
         return with_request(status, request, result.summary)
 
 

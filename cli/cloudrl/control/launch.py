@@ -4,18 +4,20 @@ import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from cloudrl.control.controller import Controller
 from cloudrl.control.cost import check_cost, committed, confirm_cost
 from cloudrl.control.policies.registry import policy_for
 from cloudrl.control.stage import stage, store_request
 from cloudrl.control.submission import Lane, Submission
-from cloudrl.core.errors import CloudrlError
+from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.records import Run, decode
 from cloudrl.integrations.wandb.settings import key_notice
 from cloudrl.state.owners import Confirm, announce
-from cloudrl.state.status import RequestStatus, Status
+from cloudrl.state.status import Status
 from cloudrl.state.summary import Progress
-from cloudrl.state.tuning import with_request
+from cloudrl.state.tuning import SearchSummary
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +28,14 @@ def preview(submissions: Sequence[Submission], rows: int | None) -> Status:
     statuses = []
     for each in submissions:
         _announce_key(each, "would be")
-        if not each.adds_runs:
-            statuses.append(each.preview(rows))
-            continue
         policy = policy_for(each)
-        each.lanes = [replace(each.lanes[0], to_start=policy.first_runs())]
-        status = replace(each.preview(rows), quotes=[q for lane in lanes for q in lane.quotes])
-        summary = policy.summary(is_final=False)
-        request = RequestStatus.of("", each.policy, "running", None, summary)
-        statuses.append(replace(with_request(status, request, summary), request=None))
+        each.lanes = _with_added(each.lanes, policy.first_runs())
+        status = each.preview(rows)
+        if each.adds_runs:  # whose cost is that of all that it may add
+            status = replace(status, quotes=[quote for lane in lanes for quote in lane.quotes])
+        if each.policy == "search":
+            status = decode(SearchSummary, policy.summary(is_final=False)).tuning(status)
+        statuses.append(status)
     return Status.joined(statuses)
 
 
@@ -62,7 +63,12 @@ def drive(
         with contextlib.ExitStack() as driving:
             for controller in controllers:
                 driving.enter_context(controller)
-            _take_turns(controllers, remote, wait)
+            try:
+                _take_turns(controllers, remote, wait)
+            except Refused as error:
+                if any(each.has_started for each in controllers):  # so it is no refusal now
+                    raise CloudrlError(str(error)) from error
+                raise
         left = [] if wait else [each for each in remote if not each.is_cancelled]
         return Status.joined([replace(it.status(rows), detached=it in left) for it in controllers])
     except KeyboardInterrupt:
@@ -71,21 +77,19 @@ def drive(
                 progress(controller.status(rows))
         raise
     except CloudrlError as error:
-        live = [each.submission.reader.name for each in controllers if each.has_live_jobs]
-        if not live:
-            raise
-        # No refusal, even if that is what it was: something has been started.
-        raise CloudrlError(
-            f"{error}\nThe jobs go on. Follow them with `cloudrl status {live[0]} --watch`."
-        ) from error
+        if live := [each.submission.reader.name for each in controllers if each.has_live_jobs]:
+            follow = f"Follow them with `cloudrl status {live[0]} --watch`."
+            raise CloudrlError(f"{error}\nThe jobs go on. {follow}") from error
+        raise
 
 
 def _take_turns(controllers: list[Controller], remote: list[Controller], wait: bool) -> None:
     """Starts the remote runs first, so that they go on while the others have their turns."""
-    for controller in (*remote, *(each for each in controllers if each not in remote)):
-        submission = controller.submission
+    for turn, controller in enumerate(sorted(controllers, key=lambda each: each not in remote)):
+        if turn > len(remote):
+            controller.catch_up()
         controller.drive(wait=controller not in remote)
-        submission.lanes[-1].queue.sweep(submission.reader.records)
+        controller.submission.lanes[-1].queue.sweep(controller.submission.reader.records)
         if controller not in remote or not wait:
             controller.finish()
     for controller in remote if wait else ():
@@ -95,23 +99,19 @@ def _take_turns(controllers: list[Controller], remote: list[Controller], wait: b
 
 def _check(submissions: Sequence[Submission], confirm: Confirm | None) -> list[Lane]:
     """Checks the cost, and tells of other people's runs. Returns the lanes to be paid for."""
-    lanes = [lane for submission in submissions for lane in _to_pay_for(submission)]
-    lanes = [lane for lane in lanes if lane.layout.jobs]  # a queue may refuse to lay them out
+    possible = (_with_added(it.lanes, policy_for(it).possible_runs()) for it in submissions)
+    lanes = [lane for lane in chain(*possible) if lane.layout.jobs]  # a queue may refuse them
     quotes = [quote for lane in lanes for quote in lane.quotes]
     growing = [each for each in submissions if each.adds_runs and quotes]
     spent = [q for each in growing for q in committed(each.reader, list(each.views.values()))]
     check_cost([*spent, *quotes], lanes)
-    for ownership_warning in filter(
-        None, (submission.ownership_warning for submission in submissions)
-    ):
-        announce(ownership_warning, confirm)
+    for warning in filter(None, (each.ownership_warning for each in submissions)):
+        announce(warning, confirm)
     return lanes
 
 
-def _to_pay_for(submission: Submission) -> list[Lane]:
-    if not submission.adds_runs:
-        return submission.lanes
-    return [replace(submission.lanes[0], to_start=policy_for(submission).possible_runs())]
+def _with_added(lanes: list[Lane], runs: list[Run]) -> list[Lane]:
+    return [replace(lanes[0], to_start=[*lanes[0].to_start, *runs])] if runs else lanes
 
 
 def _announce(submission: Submission) -> None:

@@ -9,14 +9,16 @@ from typing import Any
 from cloudrl.control.cleanup import read_and_clear_up
 from cloudrl.control.planning.companions import of_path
 from cloudrl.control.submission import Lane, Submission
-from cloudrl.core.records import Run
+from cloudrl.core.errors import Refused
+from cloudrl.core.records import Run, encode
 from cloudrl.core.store.inputs import download
 from cloudrl.core.store.layout import new_submission_id
 from cloudrl.core.store.paths import remove, scratch_folder
-from cloudrl.core.store.requests import RequestStore
+from cloudrl.core.store.requests import RequestStore, Result
 from cloudrl.spec.snapshot.archive import Archive, snapshot_input
 from cloudrl.state.leases import new_lease
 from cloudrl.state.recent import remember
+from cloudrl.state.requests import Requests
 
 
 def stage(submission: Submission) -> None:
@@ -42,6 +44,17 @@ def store_request(submission: Submission) -> None:
     requests, submission.request = RequestStore(submission.reader.records), new_submission_id()
     requests.write_lease(submission.request, new_lease(submission.project.root))
     requests.write_request(submission.record())
+    if submission.adds_runs and _has_rival(submission):
+        reason = f"Another command began '{submission.reader.name}' just now, with other settings"
+        requests.write_result(submission.request, Result(reason=reason), "refused")
+        raise Refused(f"{reason}. Give this one again, or another --name.")
+
+
+def _has_rival(submission: Submission) -> bool:
+    """Each of two commands stores its request and then looks, so one of them sees the other."""
+    requests = Requests(submission.reader)
+    new = (id_ for id_ in requests.latest() if id_ not in submission.known_requests)
+    return len({encode(it.options) for it in map(requests.record, new) if it}) > 1
 
 
 def _relabel(submission: Submission) -> None:

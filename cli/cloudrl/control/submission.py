@@ -4,7 +4,7 @@ import itertools
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -52,9 +52,7 @@ class Lane:
     def plan(self, request: str | None = None) -> Plan:
         """Makes the record of the runs to start, under a new id."""
         id_, order = new_submission_id(), self._breadth_first()
-        settings, runs = by_reference(
-            self.settings, self.to_start
-        )  # a policy may make its own runs
+        settings, runs = by_reference(self.settings, self.to_start)  # a policy may have made them
         return Plan(
             id=id_,
             created=time.time(),
@@ -92,6 +90,7 @@ class Submission:
     policy: PolicyName = "sweep"
     options: dict[str, Any] = field(default_factory=dict)  # the policy's settings, as JSON data
     description: str | None = None  # of the policy, for the user
+    known_requests: Collection[str] = ()  # those that the policy's settings were checked against
     request: str = ""  # its id, once it is stored
 
     @classmethod

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from cloudrl.control.policies.search.stored_result import search_summary
-from cloudrl.state.polling import readings
+from cloudrl.state.polling import Poller
 from cloudrl.state.reader import StateReader
 from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
@@ -18,21 +18,21 @@ def until_ended(reader: StateReader) -> Iterator[tuple[dict[str, RunView], list[
 
     An expired lease ends the wait for the runs that needed its controller. It frees none of them.
     """
-    for views in readings(reader, may_rest=True):
-        requests = Requests(reader)
-        yield views, (live := requests.live())
-        if live or _any_goes_on(reader, views, requests):
-            continue
-        # A controller may have started runs since that reading, just before it ended.
-        if not _any_goes_on(reader, reader.read(), requests):
-            return
 
+    def goes_on(views: Mapping[str, RunView], requests: Requests) -> bool:
+        plans = {view.plan.id: view.plan for view in views.values() if view.held}.values()
+        return any(reader.queue(p).can.remote or not requests.has_expired(p.request) for p in plans)
 
-def _any_goes_on(reader: StateReader, views: Mapping[str, RunView], requests: Requests) -> bool:
-    plans = {view.plan.id: view.plan for view in views.values() if view.held}.values()
-    if any(reader.queue(plan).can.remote for plan in plans):
-        return True
-    return bool(plans and {plan.request for plan in plans} - requests.expired())
+    poller, views = Poller(reader), dict[str, RunView]()
+    while True:
+        with poller.reading():
+            views = reader.read() if poller.must_read() else views
+            requests = Requests(reader)
+            yield views, (live := requests.live())
+            # A controller may have started runs since that reading, just before it ended.
+            if not (live or goes_on(views, requests) or goes_on(reader.read(), requests)):
+                return
+        poller.pause()
 
 
 def outcome(
@@ -45,19 +45,20 @@ def outcome(
 ) -> Status:
     """Describes the runs that the `chosen` requests asked for, and those with the ids in `also`.
 
-    With none chosen it describes every run. It reads the policy's result, and decides nothing.
+    With none chosen, or for a search, it describes every run. It decides nothing.
     """
     chosen = [id_ for id_ in requests.markers if id_ in chosen]
-    last = chosen[-1] if chosen else next(requests.latest("search", "rounds"), None)
-    request = requests.status(last) if last else None
     views = requests.with_unplanned(views)
-    if chosen and all(requests.markers[id_].policy == "sweep" for id_ in chosen):
+    summary = search_summary(reader, views, requests)
+    if chosen and not summary and all(requests.markers[id_].policy == "sweep" for id_ in chosen):
         records = filter(None, map(requests.record, chosen))
         asked = {*also, *(id_ for each in records for lane in each.asked for id_ in lane)}
         runs = [view for id_, view in views.items() if id_ in asked] or list(views.values())
-        return replace(status_of(reader, runs, rows), request=request)
-    summary = search_summary(reader, views, requests)
+        return replace(status_of(reader, runs, rows), request=requests.status(chosen[-1]))
+    # Whoever took a search or rounds up last knows how they stand.
+    latest = requests.latest("search", "rounds") if chosen or summary else requests.latest()
+    request = next(map(requests.status, latest), None)
     if summary and not request:  # a store that was written before there were requests
-        request = RequestStatus.of("", "search", "done", None, summary)
+        request = RequestStatus("", "search", "done", None)
     status = status_of(reader, own_runs(list(views.values()), summary), rows)
     return with_request(status, request, summary) if request else status

@@ -13,12 +13,14 @@ RENEW_EVERY = 30
 
 
 def new_lease(folder: Path) -> Lease:
-    expires = time.time() + LEASE_SECONDS
-    return Lease(socket.gethostname(), os.getpid(), _pid_space(), str(folder), expires)
+    clocks = time.time() + LEASE_SECONDS, time.monotonic()
+    return Lease(socket.gethostname(), os.getpid(), _pid_space(), str(folder), *clocks)
 
 
 def has_expired(lease: Lease) -> bool:
-    return time.time() > lease.expires
+    """On the holder's own machine, time that it spent asleep does not count."""
+    is_recent = 0 <= time.monotonic() - lease.awake < LEASE_SECONDS
+    return time.time() > lease.expires and not (is_recent and lease.pid_space == _pid_space())
 
 
 def is_live(lease: Lease | None) -> bool:

@@ -97,9 +97,9 @@ class Poller:
             log.warning("%s; trying again.", str(error).rstrip("."))
 
 
-def readings(reader: StateReader, may_rest: bool = False) -> Iterator[dict[str, RunView]]:
+def readings(reader: StateReader) -> Iterator[dict[str, RunView]]:
     """Yields the state now, and again after each pause, without end."""
-    poller, views = Poller(reader, may_rest=may_rest), dict[str, RunView]()
+    poller, views = Poller(reader, may_rest=False), dict[str, RunView]()
     while True:
         with poller.reading():
             if poller.must_read():

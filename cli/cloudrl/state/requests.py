@@ -40,10 +40,10 @@ class Requests:
         open_ = (id_ for id_, markers in self.markers.items() if markers.is_open)
         return [id_ for id_ in open_ if is_live(self._store.lease(id_))]
 
-    def expired(self) -> set[str]:
-        """Finds the requests whose controllers fell silent before they had ended."""
-        unended = (id_ for id_, markers in self.markers.items() if not markers.outcome)
-        return {id_ for id_ in unended if (it := self._store.lease(id_)) and has_expired(it)}
+    def has_expired(self, id_: str | None) -> bool:
+        """Tells whether a request's controller fell silent before it had ended."""
+        is_unended = id_ in self.markers and not self.markers[id_].outcome
+        return bool(id_ and is_unended and (it := self._store.lease(id_)) and has_expired(it))
 
     def latest(self, *policies: PolicyName) -> Iterator[str]:
         """Yields the requests with these policies, or with any, newest first."""
@@ -78,7 +78,7 @@ class Requests:
             state, reason = "lost", f"{who}, which drove it, has died or fallen silent"
         elif not markers.outcome:
             reason = self._store.cancel_reason(id_)
-        return RequestStatus.of(id_, markers.policy, state, reason, result.summary)
+        return RequestStatus(id_, markers.policy, state, reason, result.summary.get("result", {}))
 
     def with_unplanned(self, views: Mapping[str, RunView]) -> dict[str, RunView]:
         """Adds the runs that were asked for, and that no controller has handed to a queue.

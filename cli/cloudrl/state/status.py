@@ -55,13 +55,7 @@ class RequestStatus:
     policy: str  # sweep, rounds or search
     state: str  # running, done, stopped, or lost if its controller has died
     reason: str | None  # why it stopped
-    result: dict[str, Any]  # what its policy has decided
-
-    @classmethod
-    def of(
-        cls, id_: str, policy: str, state: str, reason: str | None, summary: dict[str, Any]
-    ) -> "RequestStatus":
-        return cls(id_, policy, state, reason, summary.get("result", {}))
+    result: dict[str, Any] = field(default_factory=dict)  # what its policy has decided
 
     @property
     def is_cut_short(self) -> bool:

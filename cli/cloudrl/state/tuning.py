@@ -93,7 +93,7 @@ class SearchSummary:
 
 def with_request(status: Status, request: RequestStatus, summary: dict[str, Any]) -> Status:
     """Adds a request to a status, which for a search makes a `Tuning` of it."""
-    status = replace(status, request=request)
+    status = replace(status, request=replace(request, result=summary.get("result", request.result)))
     if request.policy != "search":
         return status
     tuning = decode(SearchSummary, summary).tuning(status) if summary else Tuning(**vars(status))

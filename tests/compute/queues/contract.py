@@ -28,9 +28,6 @@ class OneThenAnother(Policy):
     def __init__(self, first, second):
         self._first, self._second = first, second
 
-    def first_runs(self):
-        return [self._first]
-
     def decide(self, runs):
         states = {view.run.id: view.state for view in runs}
         if states.get(self._second.id) == "succeeded":

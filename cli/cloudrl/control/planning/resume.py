@@ -32,6 +32,8 @@ def plan_resume(reader: StateReader, names: Sequence[str], flags: Mapping[str, A
     project, planned, requests = Project(reader.root), reader.read(), Requests(reader)
     views = requests.with_unplanned(planned)
     growing = None if names else _last_growing_plan(reader, requests)
+    if growing and any(_replaces(view.plan, growing) for view in views.values()):
+        growing = None
     is_search, parallel = growing and growing.settings.is_search, flags.get("parallel")
     if is_search:
         flags = {**flags, "parallel": None, "fail_fast": None}  # the tuner does the pacing
@@ -52,6 +54,7 @@ def plan_resume(reader: StateReader, names: Sequence[str], flags: Mapping[str, A
             settings = _settings(reader, plan, changes, queue)
         lanes.append(Lane(reader.records, owner, queue, settings, [v.run for v in runs], to_start))
     submission = Submission(project, reader, planned, RemovedRuns.read(reader.records), lanes)
+    submission.known_requests = requests.markers
     if others := others_runs((views[run.id] for run in submission.to_start), owner):
         submission.ownership_warning = f"This takes up {others} in '{reader.records.name}'."
     if is_search:
@@ -69,6 +72,13 @@ def _last_growing_plan(reader: StateReader, requests: Requests) -> Plan | None:
         return plan_by_reference(it.lanes[0])
     plans = reversed(reader.plans)
     return next((plan for plan in plans if plan.settings.is_search or plan.settings.rounds), None)
+
+
+def _replaces(plan: Plan, growing: Plan) -> bool:
+    """Tells whether a plain `submit` has changed the code or settings since rounds were begun."""
+    own = growing.settings
+    is_alike = replace(plan.settings, rounds=own.rounds, scoring=own.scoring) == own
+    return bool(own.rounds and plan.id > growing.id and not (plan.settings.rounds or is_alike))
 
 
 def _queue(reader: StateReader, plan: Plan, changes: Experiment) -> Queue:

@@ -29,13 +29,13 @@ class Policy(ABC):
     def decide(self, runs: Sequence[RunView]) -> Decision:
         """Returns what to do, given its runs as they stand. Raises CloudrlError to give up."""
 
-    @abstractmethod
     def first_runs(self) -> list[Run]:
-        """Returns the runs that it would start now, for a dry run. It stores nothing."""
+        """Returns the runs that it would add to the planned ones now. It stores nothing."""
+        return []
 
     def possible_runs(self) -> list[Run]:
-        """Returns all the runs that it may yet start, for an estimate of the cost."""
-        return self.first_runs()
+        """Returns all the runs that it may yet add, for an estimate of the cost."""
+        return []
 
     def summary(self, is_final: bool) -> dict[str, Any]:
         """Returns what it has decided, as JSON data for the request's result."""

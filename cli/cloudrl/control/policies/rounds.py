@@ -58,7 +58,8 @@ def plan_rounds(
 ) -> Submission:
     records, rounds = drafted.records, Rounds(**drafted.settings.rounds or {})
     reader = StateReader(records, drafted.request.project.root)
-    views, stored = reader.read(), _runs_in(Requests(reader).options("rounds") or {"runs": []})
+    views, requests = reader.read(), Requests(reader)
+    stored = {run.id for run in _runs_in(requests.options("rounds") or {"runs": []})}
     if choice != "reset" and any(view.held or view.state == "succeeded" for view in views.values()):
         earlier = next(
             (v.plan.settings.rounds for v in views.values() if v.plan.settings.rounds), None
@@ -68,9 +69,7 @@ def plan_rounds(
                 f"'{records.name}' has runs whose results may have been seen, so rounds "
                 f"would buy more looks at them. {_START_ANEW}"
             )
-        if earlier != drafted.settings.rounds or {r.id for r in stored} != {
-            r.id for r in drafted.runs
-        }:
+        if earlier != drafted.settings.rounds or stored != {run.id for run in drafted.runs}:
             raise Refused(
                 f"'{records.name}' was planned with other runs, or up to {earlier['looks'][-1]} "
                 f"seeds. A change would buy more looks, and so more false winners. {_START_ANEW}"
@@ -79,6 +78,7 @@ def plan_rounds(
     known = [run for run in drafted.runs if run.seed in due or run.id in views]
     submission = plan(replace(drafted, runs=known), image, choice, ask)
     submission.policy, submission.options = "rounds", {"runs": [*map(asdict, drafted.runs)]}
+    submission.known_requests = requests.markers
     submission.description = f"seeds in rounds, with a look at {', '.join(map(str, rounds.looks))}"
     return submission
 
@@ -97,12 +97,9 @@ class AddSeeds(Policy):
         self._judged: object = None
         self._looks: list[dict[str, int]] = []
 
-    def first_runs(self) -> list[Run]:
-        return self._submission.to_start
-
     def possible_runs(self) -> list[Run]:
         asked = {run.id for run in self._submission.asked}
-        return [*self._submission.to_start, *(run for run in self._runs if run.id not in asked)]
+        return [run for run in self._runs if run.id not in asked]
 
     def summary(self, is_final: bool) -> dict[str, Any]:
         return {"result": {"looks": self._looks}}

@@ -26,9 +26,6 @@ class Sweep(Policy):
                 start[run.id] = view.continued(stored)
         return Decision(list(start.values()))
 
-    def first_runs(self) -> list[Run]:
-        return list(self.planned)
-
 
 def _is_still_due(run: Run, view: RunView | None) -> bool:
     """Tells whether nobody has taken the run up since it was planned."""

@@ -47,6 +47,7 @@ class Lease:
     pid_space: str  # processes that share it can look up each other's ids
     folder: str  # of the project
     expires: float
+    awake: float = 0  # the holder's monotonic clock, which stands still while its machine sleeps
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,9 @@ class RequestStore:
 
     def request(self, id_: str, policy: PolicyName) -> RequestRecord | None:
         return self._store.read(self.key(id_, "request", policy), RequestRecord.decode)
+
+    def exists(self, id_: str, policy: PolicyName) -> bool:
+        return self._store.backend.exists(self.key(id_, "request", policy))
 
     def write_lease(self, id_: str, lease: Lease) -> None:
         self._store.write(self.key(id_, "lease"), lease)

@@ -106,7 +106,8 @@ def plan_search(
     drafted: Draft, asked: Specification, image: str | None, choice: Choice | None, ask: Ask | None
 ) -> Submission:
     reader = StateReader(drafted.records, drafted.request.project.root)
-    views, stored, name = reader.read(), stored_specification(Requests(reader)), reader.name
+    views, requests, name = reader.read(), Requests(reader), reader.name
+    stored = stored_specification(requests)
     if views and not stored:
         raise Refused(f"'{name}' has runs that are no search's. Give the search another --name.")
     concealed = asked.experiment
@@ -149,6 +150,7 @@ def plan_search(
         asked = replace(asked, experiment=concealed)
     unused = submission.removed_runs.unused_generation()
     generation = stored.generation + (choice == "reset") if stored else unused
+    submission.known_requests = requests.markers
     return _as_search(submission, replace(asked, generation=generation))
 
 

@@ -130,19 +130,10 @@ class Search:
         for number in self.strategy.ranked(list(range(len(self.history.trials))), seeds):
             first = (Key(number, task, seeds[0]) for task in range(self.design.tasks))
             states = {self.history.outcomes[key].state for key in first}
-            state = next(
-                (each for each in ("failed", "pruned", "live") if each in states), "finished"
-            )
+            state = next((it for it in ("failed", "pruned", "live") if it in states), "finished")
             scores = self.scores(number, seeds)
-            found.append(
-                Trial(
-                    number,
-                    self.params(number),
-                    state,
-                    fmean(scores) if scores else None,
-                    len(scores),
-                )
-            )
+            mean = fmean(scores) if scores else None
+            found.append(Trial(number, self.params(number), state, mean, len(scores)))
         return found
 
     def _add(self, step: Step) -> list[Key]:

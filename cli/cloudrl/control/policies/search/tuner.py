@@ -141,11 +141,8 @@ class Tuner(Policy):
         waiting = []
         for key in (key for key in self._search.runs if key not in under_way):
             others = (outcomes[key._replace(task=task)].state for task in range(design.tasks))
-            if (
-                key.seed == design.seeds[0]
-                and key not in views
-                and {*others} & {"pruned", "failed"}
-            ):
+            is_unstarted = key.seed == design.seeds[0] and key not in views
+            if is_unstarted and {*others} & {"pruned", "failed"}:
                 outcomes[key] = Outcome("dropped")
             else:
                 waiting.append(key)
