@@ -144,13 +144,13 @@ def is_alive(pid):
 
 
 @pytest.fixture(scope="session")
-def _fork_server():
+def fork_server():
     with contextlib.closing(ForkServer()) as server:
         yield server
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch, _fork_server):
+def study(tmp_path, monkeypatch, fork_server):
     root, board, scratch = (tmp_path / name for name in ("study", "board", "scratch"))
     for folder in (root, board, scratch):
         folder.mkdir()
@@ -159,7 +159,7 @@ def study(tmp_path, monkeypatch, _fork_server):
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    study = Study(root, board, _fork_server)
+    study = Study(root, board, fork_server)
     yield study
     study.close()
 

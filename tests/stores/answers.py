@@ -1,7 +1,7 @@
 """Describes a project's experiments, as whichever cloudrl is importable reads them.
 
 28c3c91.tar.gz holds a project and a bucket as that release left them, less its zipped runners.
-28c3c91.json is what this printed for them in that release. Neither is ever made again.
+28c3c91.json has what `listing` and `experiment` returned in that release. Neither is made again.
 
 | Experiment | What was done to it |
 | sweep, played | Two rates on three seeds with checkpoints, and an evaluation of one rate. |

@@ -42,6 +42,7 @@ class ForkServer:
 
     def __init__(self):
         self._usual = sys.platform == "linux" and _inherited()
+        self._env = dict(os.environ)  # before any test has changed it
         self._busy = threading.Lock()
         self._process = None
 
@@ -67,6 +68,7 @@ class ForkServer:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(theirs.fileno())],
                 cwd=Path(__file__).parents[2],
+                env=self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,  # Python notes at its start what kind of file these are
                 stderr=subprocess.PIPE,
