@@ -53,7 +53,8 @@ def test_the_second_takes_the_free_gpu_and_a_third_waits_until_one_is_killed(stu
     assert study.wait_until_told("gpu", 3) == ["4", "5", "5"]
 
 
-def test_a_command_that_insists_on_more_than_there_is_still_gives_a_turn(study):
+def test_a_command_that_insists_on_more_than_there_is_still_gives_a_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # where no other command waits
     greedy, modest = (Allocator([("share", {"x": 1})] * count, {"x": 1}) for count in (3, 1))
 
     def gets_one(allocator, *needed):
