@@ -34,8 +34,8 @@ from cloudrl.api.tuning import tune as tune
 from cloudrl.api.viewing import view as view
 from cloudrl.api.waiting import wait as wait
 from cloudrl.compute.images.build import Built as Built
-from cloudrl.state.checkout import Checkout as Checkout
 from cloudrl.manage.doctor import Finding as Finding
+from cloudrl.state.checkout import Checkout as Checkout
 from cloudrl.state.cost import Quote as Quote
 from cloudrl.state.deletion_summary import Garbage as Garbage
 from cloudrl.state.deletion_summary import Removal as Removal
