@@ -154,6 +154,15 @@ def test_missing_emulation_comes_with_its_fix(monkeypatch):
         docker_cli.Builder("docker", {"amd64"}).require("riscv64")
 
 
+def test_a_builder_in_a_container_is_told_from_the_engines_own(monkeypatch):
+    printed = "Name:   ci\nDriver: docker-container\n\nPlatforms: linux/amd64, linux/arm64\n"
+    monkeypatch.setattr(docker_cli, "run", lambda *arguments: printed)
+
+    builder = docker_cli.Builder.current()
+
+    assert builder == docker_cli.Builder("docker-container", {"amd64", "arm64"})
+
+
 def test_an_image_in_ecr_is_pinned_without_docker(study, aws, stack, monkeypatch):
     study.script("pass")
     ecr = aws.client("ecr")

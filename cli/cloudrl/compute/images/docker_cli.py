@@ -73,7 +73,7 @@ class Builder:
     @classmethod
     def current(cls) -> "Builder":
         text = run("buildx", "inspect", "--bootstrap")
-        driver = re.search(r"^Controller:\s*(\S+)", text, re.MULTILINE)
+        driver = re.search(r"^Driver:\s*(\S+)", text, re.MULTILINE)
         return cls(driver[1] if driver else "docker", set(re.findall(r"linux/(\w+)", text)))
 
     def require(self, architecture: str) -> None:
