@@ -6,19 +6,19 @@ as in {"queues.gpu.maxVcpus": 64}.
 """
 
 import importlib.util
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from cloudrl.api.guard import PathLike, guarded
+from cloudrl.compute.aws.deploy import data, usage
+from cloudrl.compute.aws.deploy.deployment import Deployment
+from cloudrl.compute.aws.deploy.sharing import SharedState
 from cloudrl.compute.aws.stack import read_stack
 from cloudrl.core.errors import Refused
 from cloudrl.spec.project import Project
 from cloudrl.state.locate import project_region
-
-if TYPE_CHECKING:
-    from cloudrl.compute.aws.deploy.deployment import Deployment
-    from cloudrl.compute.aws.deploy.sharing import SharedState
 
 Output = Callable[[str], object]
 Confirm = Callable[[str], bool] | Literal[True]
@@ -41,7 +41,6 @@ def up(
     Without a yes from `confirm`, it refuses to end live jobs, or to delete results, images or logs.
     """
     deployment, shared = _open(stack, region)
-    from cloudrl.compute.aws.deploy import data, usage
     from cloudrl.compute.aws.deploy.engine import Engine
 
     settings = deployment.config(Path(config) if config else None, changes or {})
@@ -88,7 +87,6 @@ def destroy(
 ) -> None:
     """Removes the stack and its job logs. Results and images stay, unless deleteDataOnDestroy."""
     deployment, shared = _open(stack, region)
-    from cloudrl.compute.aws.deploy import usage
     from cloudrl.compute.aws.deploy.engine import Engine
 
     engine = Engine.open(deployment, output)
@@ -149,19 +147,19 @@ def export(
 
 def _open(
     stack: str | None, region: str | None, needs_cli: bool = True
-) -> tuple["Deployment", "SharedState"]:
-    """Finds the stack, and fetches what its other administrators have changed."""
+) -> tuple[Deployment, SharedState]:
+    """Checks for Pulumi, finds the stack, and fetches what other administrators have changed."""
     if not all(map(importlib.util.find_spec, ("pulumi", "pulumi_aws"))):
         raise Refused(
             "This needs cloudrl's `infra` extra. Run `pip install pulumi pulumi-aws`, "
             "or the same with `uv pip`."
         )
-    from cloudrl.compute.aws.deploy.deployment import Deployment
-    from cloudrl.compute.aws.deploy.engine import require_pulumi
-    from cloudrl.compute.aws.deploy.sharing import SharedState
-
-    if needs_cli:
-        require_pulumi()
+    if needs_cli and not shutil.which("pulumi"):
+        raise Refused(
+            "The Pulumi CLI is not on PATH. Install it (`brew install pulumi`, or see "
+            "https://www.pulumi.com/docs/install/); no account is needed. "
+            "`cloudrl infra export` works without it."
+        )
     deployment = Deployment.find(stack, project_region(Project.around(Path.cwd()), region).name)
     shared = SharedState(deployment)
     if needs_cli or deployment.is_published:  # an export takes the stack's settings

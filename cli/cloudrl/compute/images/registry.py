@@ -1,8 +1,9 @@
-"""Asks registries what a name stands for, and logs in to ECR."""
+"""Asks registries what a name stands for. It also logs in to ECR, and keeps images there."""
 
 import base64
 import hashlib
 import json
+import logging
 import re
 import urllib.request
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from cloudrl.compute.images import docker_cli
 from cloudrl.compute.images.reference import Reference
 from cloudrl.core import aws
 from cloudrl.core.errors import CloudrlError
+
+log = logging.getLogger(__name__)
 
 _ECR = re.compile(
     r"(?P<host>(?P<account>\d{12})\.dkr\.ecr\.(?P<region>[\w-]+)\.[\w.]+)/(?P<name>.+)"
@@ -75,6 +78,25 @@ def log_in(repository: str) -> None:
         (login,) = reply["authorizationData"]
         user, _, password = base64.b64decode(login["authorizationToken"]).decode().partition(":")
         docker_cli.run("login", "--username", user, "--password-stdin", ecr["host"], stdin=password)
+
+
+def keep_image(image: str | None, repository: str | None, region: str) -> None:
+    """Gives a pinned image a tag that never moves, since the stack's untagged images expire."""
+    place, _, digest = (image or "").partition("@")
+    if not digest or place != repository:
+        return
+    ecr, name = aws.client("ecr", region), place.partition("/")[2]
+    try:
+        with aws.attempting("tag the image", ignore=("ImageAlreadyExistsException",)):
+            reply = ecr.batch_get_image(repositoryName=name, imageIds=[{"imageDigest": digest}])
+            for found in reply["images"][:1]:  # there is one for each tag
+                ecr.put_image(
+                    repositoryName=name,
+                    imageTag=f"used-{digest.partition(':')[2]}",
+                    **{key: value for key, value in found.items() if "Manifest" in key},
+                )
+    except aws.AwsError as error:
+        log.warning("%s. It will expire if it loses its last tag.", error)
 
 
 def _from_ecr(ecr: re.Match[str], reference: Reference) -> Manifest | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cloudrl.core.checkpoints.names import PROGRESS, Field, Kind, is_auxiliary, parse, role
+from cloudrl.core.group_by import group_by
 
 _LARGEST_ENSEMBLE = 32
 _COUNTERS = (*PROGRESS, Kind.BARE, Kind.PART)  # the likeliest first
@@ -85,9 +86,7 @@ def find_series(files: Iterable[Saved]) -> tuple[list[Series], list[Checkpoint]]
 
 def by_pattern(files: Iterable[Saved]) -> list[list[Saved]]:
     """Groups files whose names differ only in numbers, the largest group first."""
-    groups: dict[str, list[Saved]] = {}
-    for file in sorted(files):
-        groups.setdefault(parse(file.path).pattern, []).append(file)
+    groups = group_by(sorted(files), lambda file: parse(file.path).pattern)
     return sorted(groups.values(), key=len, reverse=True)
 
 

@@ -101,7 +101,7 @@ class FolderBackend:
                     yield Entry(below + name, status.st_size, status.st_mtime)
 
     def write(self, key: str, data: bytes) -> None:
-        self._at(key, lambda path: _put(io.BytesIO(data), path, _replace), is_write=True)
+        self._at(key, lambda path: _put(io.BytesIO(data), path, os.replace), is_write=True)
 
     def create(self, key: str, data: bytes) -> bool:
         return self._at(key, lambda path: _put(io.BytesIO(data), path, _link), is_write=True)
@@ -111,7 +111,7 @@ class FolderBackend:
 
         def put(path: str) -> None:
             stream.seek(start)
-            _put(Slice(stream, size), path, _replace)
+            _put(Slice(stream, size), path, os.replace)
 
         self._at(key, put, is_write=True)
 
@@ -178,7 +178,7 @@ def _fresh_status(folder: str) -> os.stat_result:
         os.close(descriptor)
 
 
-def _put(content: IO[bytes] | Slice, path: str, place: Callable[[str, str], bool]) -> bool:
+def _put(content: IO[bytes] | Slice, path: str, place: Callable[[str, str], Result]) -> Result:
     """Writes a temporary file beside the path, and has `place` put it there whole."""
     folder = os.path.dirname(path)
     if not os.path.isdir(folder):
@@ -192,11 +192,6 @@ def _put(content: IO[bytes] | Slice, path: str, place: Callable[[str, str], bool
     finally:
         with contextlib.suppress(OSError):  # a draft is never read, and the file may be in place
             retried(_unlink, draft)
-
-
-def _replace(draft: str, path: str) -> bool:
-    os.replace(draft, path)
-    return True
 
 
 def _link(draft: str, path: str) -> bool:

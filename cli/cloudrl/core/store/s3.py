@@ -45,14 +45,11 @@ class S3Backend:
         return None
 
     def exists(self, key: str) -> bool:
-        try:
-            with aws.attempting(f"look for {self.url(key)}"):
-                self._s3.head_object(Bucket=self._bucket, Key=self._key(key))
-        except aws.AwsError as error:
-            if error.status == 404:
-                return False
-            raise
-        return True
+        # A reply to HEAD has no body, so botocore takes its status for the error's code.
+        with aws.attempting(f"look for {self.url(key)}", ignore=("404",)):
+            self._s3.head_object(Bucket=self._bucket, Key=self._key(key))
+            return True
+        return False
 
     def open(self, key: str, start: int = 0) -> IO[bytes]:
         span: dict[str, Any] = {"Range": f"bytes={start}-"} if start else {}

@@ -11,7 +11,7 @@ from typing import Any
 import boto3
 
 from cloudrl.core import aws
-from cloudrl.core.aws.region import DESTROYED, stacks_folder
+from cloudrl.core.aws import DESTROYED, stacks_folder
 from cloudrl.core.errors import Refused
 from cloudrl.spec.assignments import one_value
 from cloudrl.spec.yaml_file import read_yaml

@@ -39,15 +39,6 @@ class NoState(Refused):
         )
 
 
-def require_pulumi() -> None:
-    if not shutil.which("pulumi"):
-        raise Refused(
-            "The Pulumi CLI is not on PATH. Install it (`brew install pulumi`, or see "
-            "https://www.pulumi.com/docs/install/); no account is needed. "
-            "`cloudrl infra export` works without it."
-        )
-
-
 @dataclass
 class Engine:
     """One Pulumi stack. `_show` gets each line that Pulumi prints."""

@@ -19,7 +19,7 @@ from typing import Any
 
 from cloudrl.compute.aws.deploy.deployment import Deployment
 from cloudrl.core import aws
-from cloudrl.core.aws.region import DESTROYED
+from cloudrl.core.aws import DESTROYED
 from cloudrl.core.errors import Refused
 
 _SHARED = ("settings.json", DESTROYED, "Pulumi.*.yaml", ".pulumi/meta.*", ".pulumi/stacks/**/*")

@@ -10,11 +10,11 @@ from typing import Any
 
 from cloudrl.compute.aws import parameters
 from cloudrl.compute.aws.stack import StackConfig, read_stack
+from cloudrl.compute.images.registry import keep_image
 from cloudrl.compute.queues import packing
 from cloudrl.compute.queues.base import Capabilities, Handle, Layout, Poll, Queue, Registry
 from cloudrl.compute.queues.batch import preflight, prices, requests, states
 from cloudrl.compute.queues.batch.fleet import Fleet, read_fleet
-from cloudrl.compute.queues.batch.image_tag import keep_image
 from cloudrl.compute.queues.batch.leftovers import leftover_plans
 from cloudrl.compute.queues.batch.lookup import look_up
 from cloudrl.compute.queues.batch.service import BatchService, Unconfirmed
@@ -237,9 +237,8 @@ class BatchQueue(Queue):
         if description.get("base"):
             base = self._service.newest_definition(description["base"])
         elif description.get("roles_from"):
-            other = self._service.newest_definition(description["roles_from"])[
-                "containerProperties"
-            ]
+            definition = self._service.newest_definition(description["roles_from"])
+            other = definition["containerProperties"]
             base = {"containerProperties": {k: other[k] for k in _ROLE_FIELDS if k in other}}
         for option, field in (("job_role", "jobRoleArn"), ("execution_role", "executionRoleArn")):
             if role := description.get(option):

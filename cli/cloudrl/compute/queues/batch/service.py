@@ -1,15 +1,12 @@
 """Makes the requests to AWS Batch about job definitions, jobs and their logs."""
 
-import logging
 import time
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from cloudrl.core import aws
 from cloudrl.core.errors import CloudrlError, Refused
-
-log = logging.getLogger(__name__)
 
 _IDS_PER_DESCRIBE = 100
 _SENDS = 4
@@ -70,7 +67,10 @@ class BatchService:
             {k: v for k, v in request.items() if k not in ("tags", "propagateTags")}
         )
         self._may_tag = False
-        _warn_of_no_tags()
+        aws.warn_once(
+            "You may not tag jobs (batch:TagResource), so these carry no owner or project. "
+            "The stack's administrator can allow it by running `cloudrl infra up` again."
+        )
         return job_id
 
     def _send(self, request: dict[str, Any]) -> str:
@@ -135,11 +135,3 @@ class BatchService:
                 if page["nextForwardToken"] == request.get("nextToken"):  # an empty page is no end
                     return
                 request["nextToken"] = page["nextForwardToken"]
-
-
-@cache  # so once, however many queues a command submits to
-def _warn_of_no_tags() -> None:
-    log.warning(
-        "You may not tag jobs (batch:TagResource), so these carry no owner or project. "
-        "The stack's administrator can allow it by running `cloudrl infra up` again."
-    )
