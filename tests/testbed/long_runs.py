@@ -19,7 +19,7 @@ _FAST_CLOCK = f"""
 import os, sys, threading, time, types
 
 if any("cloudrl.runner.worker" in word for word in sys.orig_argv):
-    from cloudrl.runner.monitor import timers
+    from cloudrl.runner.monitor import schedule
 
     os.environ["AWS_ACCESS_KEY_ID"] = {JOB_KEY!r}
     clock, board = threading.local(), os.environ["BOARD"]
@@ -38,8 +38,8 @@ if any("cloudrl.runner.worker" in word for word in sys.orig_argv):
                         time.sleep(0.02)
             return super().wait(0.05 if pause >= 60 else 0)  # for the script to write more
 
-    timers.time = types.SimpleNamespace(monotonic=now)
-    timers.threading = types.SimpleNamespace(**{{**vars(threading), "Event": Stopping}})
+    schedule.time = types.SimpleNamespace(monotonic=now)
+    schedule.threading = types.SimpleNamespace(**{{**vars(threading), "Event": Stopping}})
 """
 
 

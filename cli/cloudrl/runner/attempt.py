@@ -24,10 +24,8 @@ from cloudrl.core.store.root import Damaged
 from cloudrl.runner import earlier_attempts
 from cloudrl.runner.job import Job
 from cloudrl.runner.monitor import gpu_usage, usage
-from cloudrl.runner.monitor.backoff import Backoff
 from cloudrl.runner.monitor.observers import Observers
-from cloudrl.runner.monitor.schedule import Tasks, scheduled
-from cloudrl.runner.monitor.step_rate import StepRate
+from cloudrl.runner.monitor.schedule import Backoff, Tasks, scheduled
 from cloudrl.runner.monitor.stop import may_be_crashing
 from cloudrl.runner.outputs.container import Container
 from cloudrl.runner.outputs.full_disk import complains_of_room, has_room, is_full
@@ -63,7 +61,7 @@ class Attempt:
         self._software = SoftwareRecorder(files, number, storage.attempt_folder)
         self._gpus = gpu_usage.GpuMeter(self._settings, job.environment.owns_gpus, self._log.note)
         self._meter = usage.Meter(self._gpus)
-        self._step_rate = StepRate()
+        self._step_rate = usage.StepRate()
         self._backoff = Backoff()
         self._container: Container | None = None
         self._cancelled: str | None = None

@@ -5,18 +5,21 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
+import os
+import signal
 import sys
 import traceback
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.exit_codes import CANNOT_WORK, TRY_AGAIN
 from cloudrl.runner.claims import execute
-from cloudrl.runner.crashes import record_death
 from cloudrl.runner.job import Job
 from cloudrl.runner.job_environment import JobEnvironment, exit_code_for
-from cloudrl.runner.pack import fork_each
+from cloudrl.runner.process import processes
+from cloudrl.runner.salvage import record_death
 from cloudrl.runner.secrets import Secrets
 
 
@@ -35,7 +38,8 @@ def main(described: dict[str, Any]) -> int:
 
 def _execute_pack(environment: JobEnvironment) -> int:
     """Forks a runner for each position in the pack, and returns the job's exit code."""
-    ends = fork_each([partial(_execute_runs, environment, n) for n in range(environment.pack)])
+    # A runner counts all its descendants as its run's, so runs cannot share one.
+    ends = _fork_each([partial(_execute_runs, environment, n) for n in range(environment.pack)])
     codes = {_record_kill(environment, n, -code) if code < 0 else code for n, code in ends}
     return TRY_AGAIN if TRY_AGAIN in codes else max(codes)  # a new try skips the runs that ended
 
@@ -59,9 +63,9 @@ def _execute_runs(environment: JobEnvironment, position: int) -> int:
     return code
 
 
-def _record_kill(environment: JobEnvironment, position: int, signal: int) -> int:
+def _record_kill(environment: JobEnvironment, position: int, signal_number: int) -> int:
     """Ends a killed runner's run, which would otherwise seem to last as long as the pack."""
-    reason = f"cloudrl's runner was killed by signal {signal}"
+    reason = f"cloudrl's runner was killed by signal {signal_number}"
     try:
         records = environment.open_store()
         plan = records.plan(environment.plan)
@@ -71,6 +75,39 @@ def _record_kill(environment: JobEnvironment, position: int, signal: int) -> int
         return exit_code_for(record_death(records, run, environment.name, reason, secrets))
     except (CloudrlError, OSError) as error:
         return environment.tell_error(error)
+
+
+def _fork_each(tasks: list[Callable[[], int]]) -> Iterator[tuple[int, int]]:
+    """Forks each task, and yields its position and exit code (negative for a signal) at its end."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # until there is a handler
+    children = {_fork(task): position for position, task in enumerate(tasks)}
+
+    def pass_on(number: int, frame: object) -> None:
+        for child in children:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child, number)
+
+    signal.signal(signal.SIGTERM, pass_on)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    while children:
+        child, status = os.wait()
+        if child in children:
+            yield children.pop(child), processes.exit_code(status)
+
+
+def _fork(task: Callable[[], int]) -> int:
+    child = os.fork()
+    if child:
+        return child
+    exit_code = 1
+    try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        exit_code = task()
+    except BaseException:  # noqa: BLE001 (a child must never return into its parent's code)
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        os._exit(exit_code)
 
 
 if __name__ == "__main__":  # where cloudrl is installed, no bootstrap is needed

@@ -10,7 +10,7 @@ from cloudrl.control.policies.search.proposer import Proposer
 from cloudrl.control.policies.search.strategy import Design, Strategy
 from cloudrl.core.metrics.points import Point
 from cloudrl.core.pruning import Pruning
-from cloudrl.runner.monitor.pruner import Pruner
+from cloudrl.runner.monitor.stop import Pruner
 from cloudrl.spec.search import Distribution
 from cloudrl.spec.values import from_python
 

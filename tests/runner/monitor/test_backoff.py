@@ -8,7 +8,7 @@ import pytest
 
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.activity import Activity
-from cloudrl.runner.monitor.backoff import Backoff
+from cloudrl.runner.monitor.schedule import Backoff
 from tests.testbed.waiting import wait_until
 
 

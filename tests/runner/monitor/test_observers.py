@@ -4,7 +4,7 @@ from cloudrl.core.metrics.points import Counted, Point
 from cloudrl.core.pruning import Pruning
 from cloudrl.core.records import AttemptReport
 from cloudrl.runner.monitor.last_values import LastValues
-from cloudrl.runner.monitor.pruner import Pruner
+from cloudrl.runner.monitor.stop import Pruner
 
 
 def test_a_log_that_cannot_be_read_says_why_in_the_runs_warnings(study):

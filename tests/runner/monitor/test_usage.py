@@ -7,7 +7,7 @@ import pytest
 
 from cloudrl.core.records import Settings
 from cloudrl.runner.monitor.gpu_usage import GpuMeter
-from cloudrl.runner.monitor.step_rate import StepRate
+from cloudrl.runner.monitor.usage import StepRate
 from cloudrl.runner.process import processes
 from tests.testbed.waiting import wait_until
 

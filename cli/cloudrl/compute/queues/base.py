@@ -1,18 +1,20 @@
 """Defines the contract of a queue: what it says of itself, and what it does."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from cloudrl.core.aws import RegionChoice
 from cloudrl.core.records import JobState, Plan, Run, Settings
-from cloudrl.core.store.layout import ExperimentStore
+from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.keys import Section
 
 DEFAULT_TIMEOUT = 16 * 3600  # on a remote queue, where nobody would notice a run that hangs
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -161,3 +163,39 @@ class Queue(ABC):
         """Checks for `doctor` that runs could start. Returns what it found, or raises Refused."""
         self.layout(settings, settings.pack or 1)
         return "a run fits"
+
+
+class UnreachableJobs:
+    """Answers polls for jobs that cannot be reached. They may live, so only a cancel frees them.
+
+    It shows their runs with `reason`, and warns once. `if_gone` begins the warning's advice.
+    """
+
+    def __init__(self, reason: str, if_gone: str) -> None:
+        self._unknown, self._if_gone = JobState("running", reason), if_gone
+        self._has_warned = False
+
+    def poll(
+        self,
+        records: ExperimentStore,
+        plan: Plan,
+        runs: list[Run],
+        why: Exception,
+        known: Mapping[str, JobState] = {},
+    ) -> Poll:
+        """Returns each run as running, unless it is cancelled or `known` has its state."""
+        cancelled = records.submissions()[plan.id].cancelled
+        states = {
+            run.key: known.get(run.key)
+            or (JobState("cancelled") if {run.key, EVERY_RUN} & cancelled else self._unknown)
+            for run in runs
+        }
+        ended = not any(state.alive for state in states.values())
+        if not ended and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s. Unfinished runs are shown as last stored. %s, "
+                "`cloudrl cancel %s` frees them to be submitted again.",
+                *(why, self._if_gone, records.name),
+            )
+        return Poll(ended, states)

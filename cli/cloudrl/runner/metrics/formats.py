@@ -7,16 +7,14 @@ from typing import Sequence
 
 from cloudrl.core.metrics.files import known_format
 from cloudrl.core.metrics.points import Point
-from cloudrl.runner.metrics.evaluations_npz import EvaluationsParser
+from cloudrl.runner.metrics.documents import EvaluationsParser, TrainerStateParser
 from cloudrl.runner.metrics.events import EventParser
 from cloudrl.runner.metrics.json_lines import JsonParser
 from cloudrl.runner.metrics.lines import encoding_of
 from cloudrl.runner.metrics.monitor_csv import MonitorParser
 from cloudrl.runner.metrics.parser import Parser
 from cloudrl.runner.metrics.patterns import pattern_parser
-from cloudrl.runner.metrics.progress_csv import CsvParser
-from cloudrl.runner.metrics.scalar_csv import ScalarParser
-from cloudrl.runner.metrics.trainer_state import TrainerStateParser
+from cloudrl.runner.metrics.progress_csv import CsvParser, ScalarParser
 from cloudrl.runner.metrics.wandb_log import WandbParser
 
 _BY_FORMAT: dict[str, type[Parser]] = {

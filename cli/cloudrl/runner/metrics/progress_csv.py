@@ -167,3 +167,12 @@ class CsvParser(LineParser):
             return False
         self._history = _History(self._columns, history.first_row, count)
         return True
+
+
+class ScalarParser(CsvParser):
+    """Parses TorchRL's scalars/NAME.csv, whose rows have a step and a value, and no header."""
+
+    def restart(self) -> None:
+        super().restart()
+        metric = f"/{self._name}".partition("/scalars/")[2][: -len(".csv")]
+        self._set_header(0, ["step", metric])

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from cloudrl.core.metrics.points import Segment
+from cloudrl.core.metrics.points import Counted, Point, Segment
 from cloudrl.core.pruning import Pruning
 from cloudrl.core.records import AttemptReport, Run, Settings, decode
 from cloudrl.core.stop_rule import StopRule
@@ -20,9 +20,7 @@ from cloudrl.runner.checkpoints.files import SavedFiles
 from cloudrl.runner.checkpoints.retention import Checkpoints
 from cloudrl.runner.metrics import MetricReader
 from cloudrl.runner.monitor.last_values import LastValues
-from cloudrl.runner.monitor.pruner import Pruner
-from cloudrl.runner.monitor.start_over import StartOver
-from cloudrl.runner.monitor.stop import StopChecker
+from cloudrl.runner.monitor.stop import Pruner, StopChecker
 from cloudrl.runner.outputs.full_disk import is_full
 from cloudrl.runner.outputs.recovery import recover_points
 from cloudrl.runner.outputs.storage import FolderStorage
@@ -32,6 +30,7 @@ _UNREAD = "metrics could not be read"
 _UNSCORED = "checkpoints could not be scored, so no more are deleted"
 NO_ROOM_TO_SCORE = "its last checkpoints could not be scored, as the disk was full"
 _MOST_SKIPS = 5  # among a run's warnings; its log has them all
+_BEGINNING = 0.01  # of the earlier steps: an episode need not end on the same step twice
 
 
 class Observers:
@@ -66,7 +65,7 @@ class Observers:
         self._lock = threading.Lock()
         self.stop = StopChecker(self._rules)
         self.pruner = Pruner(decode(Pruning, run.pruning) if run.pruning else None)
-        self.start_over = StartOver()
+        self.start_over = _StartOver()
         self.warnings: list[str] = []
 
     def continue_from(
@@ -181,3 +180,35 @@ class Observers:
                 self._failures.add(failure)
                 self.warnings.append(self._secrets.redact_in_text(f"{failure} ({error!r})"))
                 self._note(self.warnings[-1])
+
+
+class _StartOver:
+    """Notices that an attempt repeats the training of the earlier ones from its beginning."""
+
+    def __init__(self) -> None:
+        self._spans: dict[str, tuple[int, int]] = {}  # each tag's first and furthest step
+
+    def learn(self, earlier: Iterable[Segment]) -> None:
+        """Notes the steps that the earlier attempts covered."""
+        for _, _, points in earlier:
+            tag = points[0].metric
+            steps = [*self._spans.get(tag, ()), *(point.step for point in points)]
+            self._spans[tag] = min(steps), max(steps)
+
+    def see(self, points: list[Point]) -> str | None:
+        """Returns a warning, at most once, if a metric's first new point is back near step 0."""
+        if isinstance(points[-1], Counted):  # it counts from 0 even after a reload
+            return None
+        furthest = max((last for _, last in self._spans.values()), default=0)
+        for point in points if self._spans else ():
+            first, last = self._spans.get(point.metric, (0, 0))
+            if last > max(first, furthest / 2):  # others count something else, or are logged once
+                self._spans = {}
+                if point.step > first + _BEGINNING * (last - first):
+                    return None
+                return (
+                    f"it started over from step 0, though an earlier attempt had reached step "
+                    f"{furthest}: the script does not reload its checkpoint, had saved none, "
+                    "or does not go on counting its steps"
+                )
+        return None

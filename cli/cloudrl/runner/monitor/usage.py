@@ -1,4 +1,4 @@
-"""Measures the memory and the CPU time of everything that a command has started."""
+"""Measures the memory and the CPU time of all that a command has started, and its speed."""
 
 from __future__ import annotations
 
@@ -89,3 +89,23 @@ def _memory(pids: Iterable[int]) -> int:
 def _own_peak() -> int:
     peak = processes.memory_sizes(os.getpid(), "status").get("VmHWM")
     return peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // _KIB
+
+
+class StepRate:
+    """Measures how fast the step rises from its first change, so that start-up does not count."""
+
+    def __init__(self) -> None:
+        self._step: int | None = None
+        self._first: tuple[int, float] | None = None
+        self._is_watching = False
+        self.per_second: float | None = None
+
+    def see(self, step: int | None, seconds: float) -> None:
+        before, self._step = self._step, step
+        was_watching, self._is_watching = self._is_watching, True
+        if step is None or step == before or not was_watching:
+            return
+        if self._first is None or step < (before or 0):  # or it has started over
+            self._first, self.per_second = (step, seconds), None
+        else:
+            self.per_second = (step - self._first[0]) / (seconds - self._first[1])

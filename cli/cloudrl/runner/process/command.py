@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cloudrl.runner.process import orphans, processes, stacks
+from cloudrl.runner.process import orphans, processes
 from cloudrl.runner.shutdown import Shutdown
 
 _TICK = 0.1
@@ -93,10 +93,10 @@ class Command:
 
     def print_stacks(self, announce: Callable[[int], None]) -> bool:
         """Makes each Python process print its stack in turn. Returns whether there was any."""
-        pids = list(filter(stacks.shows_stack, self._descendants()))[:_MOST_STACKS]
+        pids = list(filter(processes.shows_stack, self._descendants()))[:_MOST_STACKS]
         for pid in pids:
             announce(pid)
-            _send(pid, stacks.STACK_SIGNAL)
+            _send(pid, processes.STACK_SIGNAL)
             self._await_stack()
         # Any signal ends a wait such as `signal.pause()`, and the script may then run to its end.
         self._was_prompted = bool(pids) and self.returncode is not None

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import math
 import os
+import re
+import shutil
 import socket
+import subprocess
 import sys
 from collections import ChainMap
+from functools import lru_cache
 from pathlib import Path
 
 from cloudrl.core.programs import GPU_COUNT, PORT, import_folders, search_path
-from cloudrl.core.records import Run, Settings
+from cloudrl.core.records import RUN_ID, Run, Settings
 from cloudrl.core.secrets.references import PREFIX, filled
 from cloudrl.core.shares import gpu_share_variables
 from cloudrl.core.store.workspace import Workspace
 from cloudrl.runner.job import Job
-from cloudrl.runner.process import wandb
-from cloudrl.runner.process.poetry import with_poetry_environment
-from cloudrl.runner.process.stacks import STACK_SIGNAL
+from cloudrl.runner.process.processes import STACK_SIGNAL
 
 THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -29,6 +33,9 @@ THREAD_COUNTS = (
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 # As a git hook has them, they would lead the run's git to the project.
 _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_WANDB_RESUME = "WANDB_RESUME"  # in the settings, it asks for one id over all attempts
+_NOT_INHERITED = (RUN_ID, _WANDB_RESUME)  # a shell's id would put every seed into one W&B run
+_LONGEST_NAME = 128  # of a run or a group in W&B
 
 
 def environment(
@@ -37,11 +44,11 @@ def environment(
     """Builds the command's variables. `project` is the user's own tree, if on this machine."""
     settings = job.plan.settings
     given = {name: filled(value) for name, value in {**settings.env, **run.env}.items()}
-    for_wandb = job.retry(lambda: wandb.variables(job, run, attempt))
+    for_wandb = job.retry(lambda: _wandb_variables(job, run, attempt))
     inherited = {
         name: value
         for name, value in job.variables.items()
-        if not name.startswith(PREFIX) and name not in wandb.NOT_INHERITED
+        if not name.startswith(PREFIX) and name not in _NOT_INHERITED
     }
     venv = project and project / ".venv"
     has_venv = venv and venv.is_dir()
@@ -66,7 +73,7 @@ def environment(
         env["PATH"] = search_path(env)
     if settings.code:
         if project:
-            env = with_poetry_environment(env, run.argv(), project)
+            env = _with_poetry_venv(env, run.argv(), project)
         for name in set(_GIT_LOCATIONS) - given.keys():
             env.pop(name, None)
         env.update(_snapshot_variables(workspace, settings, project, env))
@@ -120,3 +127,75 @@ def _import_path(folder: Path, inherited: str) -> str:
     has_own_hook = any(os.path.exists(f"{entry}/sitecustomize.py") for entry in entries)
     entries.insert(0 if has_own_hook else len(entries), _STARTUP)
     return os.pathsep.join(filter(None, [*entries, inherited]))
+
+
+def _wandb_variables(job: Job, run: Run, attempt: int) -> dict[str, str]:
+    """Returns a run's W&B variables. It has an id only if asked, as W&B drops repeated steps."""
+    settings = job.plan.settings
+    values = (f"{key}={_spelled(run.params[key])}" for key in settings.axes if key in run.params)
+    group = ",".join(filter(None, [job.records.name, run.variant, *values]))[:_LONGEST_NAME]
+    seed = "" if run.seed is None else f",seed={run.seed}"
+    chosen = {
+        "WANDB_NAME": group[: _LONGEST_NAME - len(seed)] + seed,
+        "WANDB_RUN_GROUP": group,
+        # It would copy what the script prints into its own files, with no secret hidden.
+        **({"WANDB_CONSOLE": "off"} if settings.secrets else {}),
+        **settings.wandb,
+        RUN_ID: _fixed_wandb_id(job, run, attempt) if _WANDB_RESUME in settings.wandb else "",
+    }
+    return {name: value for name, value in chosen.items() if value}
+
+
+def _fixed_wandb_id(job: Job, run: Run, attempt: int) -> str:
+    # W&B never forgets an id, so the same run in another store, or a wiped one, needs its own.
+    first = job.records.claimant(run, 1) if attempt > 1 else None
+    origin = f"{first.submission if first else job.plan.id}/{run.key}"
+    return hashlib.sha256(origin.encode()).hexdigest()[:16]
+
+
+def _spelled(value: object) -> str:
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value)
+
+
+def _with_poetry_venv(env: dict[str, str], argv: list[str], project: Path) -> dict[str, str]:
+    """Activates the project's environment for Poetry, if the command may call it.
+
+    Poetry finds one by the project's path, so in a run's folder it would make an empty one.
+    """
+    poetry = _poetry_command(argv, project)
+    venv = poetry and _ask_poetry(poetry, os.path.abspath(project), env["PATH"])
+    if not venv:
+        return env
+    env = {**env, "VIRTUAL_ENV": venv}
+    if env.get("CONDA_DEFAULT_ENV") == "base":  # with which Poetry ignores VIRTUAL_ENV
+        del env["CONDA_DEFAULT_ENV"]
+    return env
+
+
+def _poetry_command(argv: list[str], project: Path) -> tuple[str, ...] | None:
+    """Finds the call of Poetry, with its options, such as `-C folder`."""
+    for start, word in enumerate(argv):
+        if os.path.basename(word) == "poetry" and "run" in argv[start:]:
+            first = 0 if argv[start - 1 : start] == ["-m"] else start
+            return tuple(argv[first : argv.index("run", start)])
+    # A shell script or a Makefile may call it.
+    is_python = re.fullmatch(r"python[\d.]*|uv", os.path.basename(argv[0]))
+    if not is_python and ("poetry run" in " ".join(argv) or (project / "poetry.lock").exists()):
+        return ("poetry",)
+    return None
+
+
+@lru_cache(maxsize=None)
+def _ask_poetry(poetry: tuple[str, ...], project: str, path: str) -> str | None:
+    """Asks Poetry for the project's environment. If it has none, the run's Poetry will say so."""
+    if "/" not in poetry[0] and not shutil.which(poetry[0], path=path):
+        return None
+    result = subprocess.run(
+        [*poetry, "env", "info", "--path"],
+        cwd=project,
+        env={**os.environ, "PATH": path},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    lines = os.fsdecode(result.stdout).splitlines()
+    return lines[-1] if lines and result.returncode == 0 else None

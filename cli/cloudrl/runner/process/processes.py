@@ -20,6 +20,14 @@ _SIZE = re.compile(r"^(\w+):\s+(\d+) kB$", re.MULTILINE)
 
 _listed: list[int] = []
 
+# On this signal `startup/sitecustomize.py` has Python print its stack. It is a real-time one, since
+# scripts and schedulers have uses for all the others. macOS has none, but there a process that has
+# not asked for SIGINFO never sees it.
+if sys.platform == "linux":
+    STACK_SIGNAL = signal.SIGRTMAX - 5
+else:
+    STACK_SIGNAL = signal.SIGINFO
+
 
 def adopt_orphans() -> None:
     """Makes orphaned daemons this process's children on Linux, so that it can end them."""
@@ -41,7 +49,7 @@ def exit_code(status: int) -> int:
 
 def reaction_to_sigterm(pid: int) -> Literal["dies", "ignores", "handles"]:
     """Returns what SIGTERM does to a process. Only Linux tells; elsewhere any may handle it."""
-    masks = signal_masks(pid)
+    masks = _signal_masks(pid)
     if not masks:
         return "handles"
     blocked, caught, ignored = (
@@ -50,7 +58,7 @@ def reaction_to_sigterm(pid: int) -> Literal["dies", "ignores", "handles"]:
     return "handles" if blocked or caught else "ignores" if ignored else "dies"
 
 
-def signal_masks(pid: int) -> dict[str, int]:
+def _signal_masks(pid: int) -> dict[str, int]:
     """Returns which signals a process blocks, catches and ignores, with a bit for each."""
     return {name: int(mask, 16) for name, mask in _SIGNAL_MASK.findall(_read(pid, "status"))}
 
@@ -136,3 +144,12 @@ def open_for_writing(pids: Iterable[int]) -> set[str]:
                     if os.lstat(link).st_mode & 0o200:  # the link's mode is the open mode
                         paths.add(os.readlink(link))
     return paths
+
+
+def shows_stack(pid: int) -> bool:
+    """Tells whether STACK_SIGNAL would make a process print its stack, and do no more."""
+    if sys.platform != "linux":
+        return "python" in "".join(from_ps("comm", [pid])).lower()
+    caught = _signal_masks(pid).get("SigCgt", 0)
+    # What catches the next signal too has a handler of its own for them all, as Go programs do.
+    return caught >> (STACK_SIGNAL - 1) & 0b11 == 0b01

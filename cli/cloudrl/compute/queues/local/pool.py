@@ -19,10 +19,8 @@ from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
 log = logging.getLogger(__name__)
 
 _SHORTEST_TURN = 1  # seconds, since each turn starts a runner
-_LOOK_FOR_CANCEL_EVERY = (
-    2,
-    15,
-)  # at first and at most, in seconds, while another command has the machine
+# At first and at most, in seconds, while another command has the machine.
+_LOOK_FOR_CANCEL_EVERY = (2, 15)
 
 
 class RunnerDied(CloudrlError):
@@ -176,7 +174,7 @@ class _PlanHandle(Handle):
 
     def _record_death(self, run: Run, death: RunnerDied) -> State | None:
         # The runner is slow to import, and a submitter seldom needs it.
-        from cloudrl.runner.crashes import record_death, record_death_before_claim
+        from cloudrl.runner.salvage import record_death, record_death_before_claim
         from cloudrl.runner.secrets import Secrets
 
         records, id_ = self._records, self._plan.id

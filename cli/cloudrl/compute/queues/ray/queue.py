@@ -3,25 +3,37 @@
 A cancel is left to the markers, since Ray's own stop would allow no grace period.
 """
 
+import json
 import logging
 import math
+import shlex
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cloudrl.compute.queues.base import DEFAULT_TIMEOUT, Capabilities, Handle, Layout, Poll, Queue
-from cloudrl.compute.queues.bundle import runner_bundle
+from cloudrl.compute.queues.base import (
+    DEFAULT_TIMEOUT,
+    Capabilities,
+    Handle,
+    Layout,
+    Poll,
+    Queue,
+    UnreachableJobs,
+)
+from cloudrl.compute.queues.bundle import bootstrap_command, job_variable, runner_bundle
 from cloudrl.compute.queues.plan_lock import is_present
 from cloudrl.compute.queues.ray.address import HOW, dashboard_url
 from cloudrl.compute.queues.ray.cluster.heartbeat import Heartbeat
-from cloudrl.compute.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, why_none_fits
+from cloudrl.compute.queues.ray.cluster.node import (
+    AUTOSCALER_TIMEOUT,
+    RayEnvironment,
+    why_none_fits,
+)
 from cloudrl.compute.queues.ray.dashboard import Dashboard, RayError
-from cloudrl.compute.queues.ray.job import FORGOTTEN, final_state, job_name, job_request
 from cloudrl.compute.queues.sealing import seal, sealed_key
 from cloudrl.compute.queues.secrets import typed_values
-from cloudrl.compute.queues.unreachable import UnreachableJobs
 from cloudrl.core.aws import RegionChoice
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import JobState, Plan, Run, Settings
@@ -34,6 +46,14 @@ log = logging.getLogger(__name__)
 
 _HEARTBEAT_TIMEOUT = 45  # of a driver that lives
 _SMALLEST_SHARE = 0.0001
+_DRIVER = "cloudrl.compute.queues.ray.cluster.driver:main"
+_FORGOTTEN = JobState(
+    "interrupted", "the cluster does not know its job; it may have been restarted"
+)
+_ERROR_PREFIX = "cloudrl: "
+_NO_RAY = (
+    "no Python on the PATH of the head node has Ray. Activate its environment before starting Ray."
+)
 
 
 class RayOptions(Section):
@@ -95,14 +115,14 @@ class RayQueue(Queue):
 
     def preview(self, records: ExperimentStore, plan: Plan) -> list[dict[str, Any]]:
         operation = f"POST {self._dashboard.url}/api/jobs/"
-        return [{"operation": operation, "request": job_request(records, plan)}]
+        return [{"operation": operation, "request": _job_request(records, plan)}]
 
     def start(self, records: ExperimentStore, plan: Plan, lock: int) -> Handle:
         records.backend.write(*runner_bundle())
         typed = typed_values(plan.settings.typed_secrets)  # the nodes have the declared ones
         key = seal(records, plan.id, typed, is_private=False) if typed else None
         try:
-            self._dashboard.submit(job_request(records, plan, key))
+            self._dashboard.submit(_job_request(records, plan, key))
         except RayError as error:
             if error.status and error.status <= 500:  # else the job may exist, and is looked for
                 unsent = JobState("interrupted", f"Ray did not take its job: {error}")
@@ -120,12 +140,12 @@ class RayQueue(Queue):
         is_alive = time.time() - beat.time < _HEARTBEAT_TIMEOUT or is_present(records, plan)
         waiting = JobState("running", beat.waiting or "Ray is starting its job")
         try:
-            job = self._dashboard.job(job_name(plan))
+            job = self._dashboard.job(_job_name(plan))
         except RayError as error:
             if not is_alive:
                 return self._unreachable.poll(records, plan, runs, error, beat.jobs)
             job = None
-        end = final_state(job) if job else None if is_alive else FORGOTTEN
+        end = _final_state(job) if job else None if is_alive else _FORGOTTEN
         if end:  # its last heartbeat may have come since
             beat = Heartbeat.read(records, plan.id) or beat
         return Poll(bool(end), {run.key: beat.jobs.get(run.key, end or waiting) for run in runs})
@@ -149,3 +169,37 @@ class RayQueue(Queue):
         return on_kubernetes or any(
             not name.startswith("node_") for name in self._dashboard.node_types()
         )
+
+
+def _job_name(plan: Plan) -> str:
+    """Names a plan's job. Ray takes a name only once, so no request can start it twice."""
+    return f"cloudrl-{plan.id}"
+
+
+def _job_request(records: ExperimentStore, plan: Plan, key: str | None = None) -> dict[str, Any]:
+    """Builds the request that submits a plan's job. `key` opens its sealed secrets."""
+    job = job_variable(records, plan, RayEnvironment, name=_job_name(plan), key=key)
+    job["entry"] = _DRIVER
+    command = bootstrap_command("python python3", "ray", _NO_RAY)
+    return {
+        "submission_id": _job_name(plan),
+        "entrypoint": shlex.join(command),  # a shell reads this
+        # Ray would expand a $NAME in the store's path.
+        "runtime_env": {"env_vars": {"CLOUDRL_JOB": json.dumps(job).replace("$", "\\u0024")}},
+        "metadata": {"project": records.project, "experiment": records.name},
+    }
+
+
+def _final_state(job: dict[str, Any]) -> JobState | None:
+    """Returns the state of the runs that a job left unfinished, or None while the job lives."""
+    if job["status"] in ("PENDING", "RUNNING"):
+        return None
+    if job["status"] == "STOPPED":
+        return JobState("cancelled", "its job was stopped in Ray")
+    lines = (job.get("message") or "").strip().splitlines() or ["no reason given"]
+    if (job.get("driver_exit_code") or 0) not in range(1, 128):  # it did not end by itself
+        return JobState("interrupted", f"its Ray job was lost: {lines[0]}")
+    ours = [line.removeprefix(_ERROR_PREFIX) for line in lines if line.startswith(_ERROR_PREFIX)]
+    if ours:
+        return JobState("failed", ours[-1])
+    return JobState("failed", "its Ray job failed", log={"stream": job["submission_id"]})

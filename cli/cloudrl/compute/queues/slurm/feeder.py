@@ -10,8 +10,7 @@ from cloudrl.compute.queues.base import Handle
 from cloudrl.compute.queues.slurm import limits, states
 from cloudrl.compute.queues.slurm.client import SlurmError
 from cloudrl.compute.queues.slurm.listing import listing_of
-from cloudrl.compute.queues.slurm.receipt import Receipt
-from cloudrl.compute.queues.slurm.submitting import Arrays
+from cloudrl.compute.queues.slurm.submitting import Arrays, Receipt
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.store.layout import EVERY_RUN
 

@@ -20,8 +20,7 @@ from cloudrl.compute.queues.slurm.client import SlurmError
 from cloudrl.compute.queues.slurm.feeder import Feeder
 from cloudrl.compute.queues.slurm.node import MOST_REQUEUES
 from cloudrl.compute.queues.slurm.options import OFF, SlurmOptions
-from cloudrl.compute.queues.slurm.receipt import Receipt
-from cloudrl.compute.queues.slurm.submitting import Arrays, rehearse
+from cloudrl.compute.queues.slurm.submitting import Arrays, Receipt, rehearse
 from cloudrl.compute.queues.slurm.tracker import Tracker
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import JobState, Plan, Run, Settings

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,12 @@ from cloudrl.compute.queues.slurm import environment, script
 from cloudrl.compute.queues.slurm.client import SlurmError, call, user
 from cloudrl.compute.queues.slurm.listing import Listing, listing_of
 from cloudrl.compute.queues.slurm.node import SlurmEnvironment
-from cloudrl.core.records import Plan, Settings
+from cloudrl.core.records import Plan, Settings, decode
 from cloudrl.core.store.layout import ExperimentStore
 
 _LOG = re.compile(r"(\d+)\+(\d+)\.log")
 _PAUSES = (0, 1, 2, 4)  # before each look for a job whose reply was lost
+_RECEIPT = "slurm.json"
 
 
 def logs_of(records: ExperimentStore, plan: Plan) -> dict[int, str]:
@@ -127,3 +129,29 @@ class Arrays:
         bootstrap = records.backend.url(self._bootstrap_key())
         text = script.script(plan.queue["setup"], job, sys.executable, bootstrap)
         return script.sbatch(options), text
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Records where a plan's jobs were sent, and how many of them Slurm took."""
+
+    user: str
+    cluster: str
+    largest_array: int
+    time: float  # of its last change
+    is_final: bool = False  # Slurm has answered for each array that was sent
+    refusal: str | None = None
+    sent: int | None = None  # how many of the plan's first jobs Slurm is known to have taken
+    full_queue: str | None = None  # the limit that the others have had to wait for
+
+    def has_sent(self, job: int) -> bool:
+        if self.sent is None:  # of an earlier version, which sent all or failed
+            return self.is_final and not self.refusal
+        return job < self.sent
+
+    @classmethod
+    def read(cls, records: ExperimentStore, plan: Plan) -> "Receipt | None":
+        return records.store.read(records.submission_key(plan.id, _RECEIPT), partial(decode, cls))
+
+    def write(self, records: ExperimentStore, plan: Plan) -> None:
+        records.store.write(records.submission_key(plan.id, _RECEIPT), self)

@@ -4,14 +4,12 @@ import logging
 import time
 from functools import cache, cached_property
 
-from cloudrl.compute.queues.base import Poll
+from cloudrl.compute.queues.base import Poll, UnreachableJobs
 from cloudrl.compute.queues.plan_lock import is_present, warn_of_unknown
 from cloudrl.compute.queues.slurm import states
 from cloudrl.compute.queues.slurm.client import Config, SlurmError, call, read_config, user
 from cloudrl.compute.queues.slurm.listing import Task, listing_of
-from cloudrl.compute.queues.slurm.receipt import Receipt
-from cloudrl.compute.queues.slurm.submitting import logs_of
-from cloudrl.compute.queues.unreachable import UnreachableJobs
+from cloudrl.compute.queues.slurm.submitting import Receipt, logs_of
 from cloudrl.core.records import JobState, Plan, Run
 from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
 
@@ -26,9 +24,8 @@ class Tracker:
         self._unreachable = UnreachableJobs(
             "its job cannot be seen from here", "If their jobs are gone"
         )
-        self._receipts: dict[
-            str, tuple[Receipt, float]
-        ] = {}  # by plan, with when it was first read
+        # By plan, each with the time at which it was first read.
+        self._receipts: dict[str, tuple[Receipt, float]] = {}
 
     @cached_property
     def config(self) -> Config:

@@ -9,8 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.compute.queues.ray.cluster.heartbeat import Heartbeat
-from cloudrl.compute.queues.ray.cluster.needs import AUTOSCALER_TIMEOUT, why_none_fits
-from cloudrl.compute.queues.ray.cluster.node import INTERRUPTED, NOT_OURS, reach
+from cloudrl.compute.queues.ray.cluster.node import (
+    AUTOSCALER_TIMEOUT,
+    INTERRUPTED,
+    NOT_OURS,
+    reach,
+    why_none_fits,
+)
 from cloudrl.compute.queues.ray.cluster.tasks import Tasks
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.records import AttemptReport, JobState, Plan

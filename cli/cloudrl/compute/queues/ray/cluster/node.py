@@ -1,4 +1,4 @@
-"""What a Ray task does on its node: execute one run, or check that the store is in reach."""
+"""Checks that a Ray node has room for a run and reaches the store, and executes the run there."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cloudrl.compute.queues.bootstrap import cannot_reach
 from cloudrl.compute.queues.sealing import unsealed
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.programs import search_path
-from cloudrl.core.records import AttemptReport, Plan, Run
+from cloudrl.core.records import AttemptReport, Plan, Run, Settings
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.runner.job_environment import JobEnvironment
 from cloudrl.runner.shutdown import Shutdown
@@ -21,6 +21,8 @@ from cloudrl.runner.shutdown import Shutdown
 # Exit codes. With 0 the store has the outcome, and with any other the last line has the cause.
 INTERRUPTED = 75
 NOT_OURS = 76
+
+AUTOSCALER_TIMEOUT = 1800  # how long runs that fit no node wait for one
 
 
 class RayEnvironment(JobEnvironment):
@@ -72,3 +74,33 @@ def reach(job: dict[str, Any]) -> tuple[ExperimentStore, Plan]:
 def probe(job: dict[str, Any]) -> None:
     """Exits with the cause if this node cannot reach the store."""
     reach(job)
+
+
+def needs(settings: Settings) -> dict[str, float]:
+    """Returns a run's resources in Ray's names and units."""
+    return {
+        "CPU": settings.cpus or 1,
+        "GPU": settings.gpus or 0,
+        "memory": (settings.memory or 0) * 2**20,
+    }
+
+
+def fits(settings: Settings, node: dict[str, float]) -> bool:
+    return all(node.get(name, 0) >= amount for name, amount in needs(settings).items())
+
+
+def why_none_fits(settings: Settings, nodes: list[dict[str, float]]) -> str | None:
+    """Returns why no node could hold a run even if it were idle, or None if one could."""
+    if any(fits(settings, node) for node in nodes):
+        return None
+    kinds = "; ".join(sorted({_in_words(node) for node in nodes})[:5])
+    return f"no node has {_in_words(needs(settings))} (they have {kinds})"
+
+
+def _in_words(amounts: dict[str, float]) -> str:
+    words = [f"{amounts.get('CPU', 0):g} CPUs"]
+    if amounts.get("GPU"):
+        words.append(f"{amounts['GPU']:g} GPUs")
+    if amounts.get("memory"):
+        words.append(f"{amounts['memory'] / 2**30:.4g} GiB")
+    return ", ".join(words)

@@ -12,7 +12,7 @@ from ray.cloudpickle import register_pickle_by_value
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cloudrl.compute.queues.ray.cluster import task
-from cloudrl.compute.queues.ray.cluster.needs import fits, needs
+from cloudrl.compute.queues.ray.cluster.node import fits, needs
 from cloudrl.core.records import Settings
 
 _PROBE_TIMEOUT = 120
