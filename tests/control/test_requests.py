@@ -69,6 +69,7 @@ def test_a_cancel_reaches_runs_whose_turn_is_to_come(study, runs, started):
     study.script(GATED)
     process = in_turn(study, seeds=2, parallel=1)
     assert [run.state for run in cloudrl.status("b").runs] == ["pending"] * 2
+    assert {each.experiment for each in cloudrl.experiments()} == {"a", "b"}
 
     assert {run.state for run in cloudrl.cancel("b", *runs).runs} == {"cancelled"}
 
@@ -120,6 +121,7 @@ def test_another_machine_takes_up_a_reset_that_never_began(study, tmp_path, monk
     waited = cloudrl.wait("b")
 
     assert (waited.succeeded, waited.request.state) == (False, "lost")
+    cloudrl.wait("a")  # whose runner is still writing
     store = shutil.copytree(study.root / ".cloudrl", tmp_path / "store")
     monkeypatch.chdir(tmp_path)
     study.open("go again")
@@ -240,6 +242,18 @@ def test_a_wait_gives_the_pick_once_its_failed_seeds_are_retried_by_name(study):
     assert cloudrl.wait().problem == "the pick failed on 1 of 2 fresh seeds"
     cloudrl.resume("train", "seed=1002")
     assert cloudrl.wait().best.seeds == [1001, 1002]
+
+
+def test_the_pick_of_a_smaller_budget_does_not_answer_for_a_larger_one(study):
+    study.script(SCORED)
+    cloudrl.tune(**SEARCH, detach=True)
+    cloudrl.tune(**SEARCH | {"budget": 3}, detach=True)
+    os.kill(process_of(study, "train"), signal.SIGKILL)
+    study.open("go")
+
+    waited = cloudrl.wait()
+
+    assert (waited.succeeded, waited.budget, waited.request.state) == (False, 3, "lost")
 
 
 def test_a_pick_is_read_from_the_result_and_not_from_the_journal(study):

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _LINGER = 60  # how long to wait for jobs to end once their runs have, in order to clear up
 _SAVE_EVERY = 2  # the fewest seconds between two interim results
+_QUEUED = "Another command drives '%s'. This one goes on when that ends or its lease expires."
 
 
 class Controller:
@@ -177,8 +178,7 @@ class Controller:
         }
         if rivals and not rivals.keys().isdisjoint(requests.live()):
             if not self._is_queued:
-                name = self._reader.name
-                log.info("Another command drives '%s'. This one goes on once that has ended.", name)
+                log.info(_QUEUED, self._reader.name)
             self._is_queued = True
             return False
         for id_ in rivals:  # in case its process was only asleep

@@ -128,14 +128,12 @@ class Dispatcher:
         """
         records = self._reader.records
         self.note_cancels(RequestStore(records).listing())
-        if EVERY_RUN in self.cancelled:
-            records.cancel(plan.id, EVERY_RUN, REASON)
+        keys = {EVERY_RUN: EVERY_RUN} | {run.id: run.key for run in plan.runs}
+        for id_ in self.cancelled & keys.keys():
+            records.cancel(plan.id, keys[id_], REASON)
+        if is_whole := EVERY_RUN in self.cancelled:
             records.close(plan.id, {})
-            return True
-        for run in plan.runs:
-            if run.id in self.cancelled:
-                records.cancel(plan.id, run.key, REASON)
-        return False
+        return is_whole
 
     def _stop(self, reasons: Mapping[str, str], views: Sequence[RunView]) -> None:
         by_reason: dict[tuple[str, str], list[RunView]] = {}

@@ -102,9 +102,8 @@ class Submission:
             asked, queue = [known[id_] for id_ in ids if id_ in known], reader.queue(plan)
             owner = plan.owner or ""
             lanes.append(Lane(reader.records, owner, queue, plan.settings, asked, plan.runs))
-        policy: dict[str, Any] = {"policy": request.policy, "options": request.options}
-        project, removed = Project(reader.root), RemovedRuns.read(reader.records)
-        return cls(project, reader, views, removed, lanes, request=request.id, **policy)
+        own = cls(Project(reader.root), reader, views, RemovedRuns.read(reader.records), lanes)
+        return replace(own, request=request.id, policy=request.policy, options=request.options)
 
     def record(self) -> RequestRecord:
         plans = [lane.plan(self.request) for lane in self.lanes]

@@ -11,6 +11,7 @@ from cloudrl.core.records import Plan
 from cloudrl.manage.deletion.ownership import list_files, written_by_cloudrl
 from cloudrl.state.cost import added
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 from cloudrl.state.resets import ARCHIVE_MARK, archive_name
 from cloudrl.state.run_view import RunView
 from cloudrl.state.spending import cost_by_plan
@@ -29,7 +30,7 @@ def overviews(readers: Iterable[StateReader], archived: bool) -> list[Overview]:
                 overview = _overview(reader, list(archive.values()))
                 name = archive_name(reader.name, number)
                 found.append(replace(overview, experiment=name, archives=[]))
-        elif views:
+        elif views := views or list(Requests(reader).with_unplanned({}).values()):
             found.append(_overview(reader, views))
     return sorted(found, key=lambda overview: overview.submitted)
 

@@ -147,6 +147,12 @@ def _samples(experiment: Experiment) -> list[dict[str, Value]]:
     return samples
 
 
+def distinct_seeds(experiment: Experiment, default: int) -> list[int]:
+    """Lists an experiment's seeds once each, and takes `default` many if it names none."""
+    counted = experiment.model_copy(update={"seeds": experiment.seeds or default})
+    return list(dict.fromkeys(seed for seed in seeds_of(counted, None) if seed is not None))
+
+
 def seeds_of(experiment: Experiment, default: int | None) -> Sequence[int | None]:
     start, step = experiment.seed_start, experiment.seed_step
     if experiment.seeds is None and start is None:

@@ -15,7 +15,7 @@ from cloudrl.control.policies.sweep import Sweep
 from cloudrl.control.submission import Submission
 from cloudrl.core.errors import CloudrlError, Refused
 from cloudrl.core.records import Run, decode
-from cloudrl.spec.expand import seeds_of
+from cloudrl.spec.expand import distinct_seeds
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.spec.request import Request
 from cloudrl.state.reader import StateReader
@@ -30,10 +30,7 @@ _START_ANEW = "Give a new --name, and fresh seeds with --seed-start."
 def draft_rounds(request: Request, dry_run: bool) -> Draft:
     """Drafts every run up to `max_seeds`, whether or not a round will need it."""
     experiment, most = request.experiment, request.experiment.max_seeds or 0
-    first = (
-        experiment if experiment.seeds else experiment.model_copy(update={"seeds": FEWEST_SEEDS})
-    )
-    seeds = list(dict.fromkeys(seed for seed in seeds_of(first, None) if seed is not None))
+    seeds = distinct_seeds(experiment, FEWEST_SEEDS)
     size = len(seeds)
     if not FEWEST_SEEDS <= size <= most:
         raise Refused(f"A round has --seeds, which must be from {FEWEST_SEEDS} up to --max-seeds.")

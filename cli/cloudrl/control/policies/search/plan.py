@@ -21,7 +21,7 @@ from cloudrl.control.submission import Submission
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import encode
 from cloudrl.integrations.wandb.sweep import Sweep
-from cloudrl.spec.expand import seeds_of
+from cloudrl.spec.expand import distinct_seeds
 from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.labels import VARIANT
 from cloudrl.spec.names import name_for
@@ -132,14 +132,9 @@ def plan_search(
         choice = ask(problem)
         return choice
 
-    submission = plan(
-        replace(drafted, runs=list(earlier.runs.values())),
-        image,
-        choice,
-        remembered if ask else None,
-    )
-    is_confirming = any(key.seed in earlier.design.fresh for key in list(earlier.runs)[-1:])
-    if is_confirming and choice != "reset" and asked.design.budget < earlier.design.budget:
+    drafted = replace(drafted, runs=list(earlier.runs.values()))
+    submission = plan(drafted, image, choice, remembered if ask else None)
+    if earlier.is_confirming and choice != "reset" and asked.design.budget < earlier.design.budget:
         # A smaller one would undo the race, and pick again on less evidence.
         log.warning("'%s' has made its pick, so its budget stays %g.", name, earlier.design.budget)
         asked = replace(asked, design=replace(asked.design, budget=earlier.design.budget))
@@ -220,10 +215,7 @@ def _alone(experiment: Experiment) -> Experiment:
 
 
 def _design(experiment: Experiment, space: Space, options: Options) -> Design:
-    counted = (
-        experiment if experiment.seeds else experiment.model_copy(update={"seeds": _TUNING_SEEDS})
-    )
-    seeds = list(dict.fromkeys(seed for seed in seeds_of(counted, None) if seed is not None))
+    seeds = distinct_seeds(experiment, _TUNING_SEEDS)
     start = max(_FIRST_FRESH_SEED, max(seeds) + 1)
     sweep, budget, tasks = options.sweep, options.budget, len(space.tasks)
     if sweep and not budget:

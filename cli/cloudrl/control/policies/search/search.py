@@ -52,6 +52,11 @@ class Search:
         ended = (key for key, each in self.history.outcomes.items() if each.state != "live")
         return round(sum(map(self.strategy.cost, ended)), 6)
 
+    @property
+    def is_confirming(self) -> bool:
+        """Whether its latest decision was to try a pick on fresh seeds."""
+        return any(key.seed in self.design.fresh for key in list(self.runs)[-1:])
+
     def catch_up(self) -> list[Key]:
         """Takes in the decisions that are new in the store, and returns their runs."""
         return [key for step in self.journal.new_steps() for key in self._add(step)]
@@ -140,9 +145,8 @@ class Search:
         self.history.add(step)
         self._tried |= set(map(self.space.meaning, step.trials))
         for key, pruning in step.runs.items():
-            self.runs[key] = self.run(
-                key, None if key.trial == DEFAULTS else self.history.trials[key.trial], pruning
-            )
+            point = None if key.trial == DEFAULTS else self.history.trials[key.trial]
+            self.runs[key] = self.run(key, point, pruning)
         return list(step.runs)
 
     def _start_strategy(self) -> None:

@@ -18,10 +18,12 @@ def search_summary(
         return {}
     requests = requests or Requests(reader)
     summaries = (requests.result(id_).summary for id_ in requests.latest("search"))
-    summary = next(filter(None, summaries), {})
+    if requests.live():  # the latest may be waiting for an earlier one
+        return next(filter(None, summaries), {})
+    summary = next(summaries, {})
     newer = (v for v in views.values() if v.run.generation >= summary.get("generation", 0))
     is_current = summary.get("succeeded") == sum(view.state == "succeeded" for view in newer)
-    return summary if is_current or requests.live() else _worked_out(reader, views, requests)
+    return summary if is_current else _worked_out(reader, views, requests)
 
 
 def _worked_out(
@@ -40,6 +42,10 @@ def _worked_out(
     is_settled = len(own) == len(search.runs) and all(
         view.settled and view.state != "cancelled" for view in own.values()
     )
+    # A request that was cut short may have had budget left, unless it got to the fresh seeds.
+    last = next(requests.latest("search"), None)
+    if last and requests.markers[last].is_unfinished:
+        is_settled &= search.is_confirming and bool(requests.result(last).summary)
     if search.strategy.next_step(room=0):  # the race lacks a run, so the pick is not made
         search.strategy.pick = None
     if not (is_settled and (search.strategy.pick is not None or search.strategy.objection)):

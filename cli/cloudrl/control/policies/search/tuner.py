@@ -78,8 +78,7 @@ class Tuner(Policy):
             return Decision()
 
     def summary(self, is_final: bool) -> dict[str, Any]:
-        lane = self._lane if is_final else None
-        return summarise(self._search, self._views, self._problem, lane)
+        return summarise(self._search, self._views, self._problem, self._lane if is_final else None)
 
     def _decide(self) -> Decision:
         search = self._search
@@ -122,11 +121,8 @@ class Tuner(Policy):
         search, seed = self._search, self._search.design.seeds[0]
         runs = {key: each for key, each in search.history.outcomes.items() if key.seed == seed}
         failed = {key.trial: key for key, each in runs.items() if each.state == "failed"}
-        oldest_live = min(
-            (k.trial for k, o in runs.items() if o.state == "live" and k.trial not in failed),
-            default=None,
-        )
-        settled = range(len(search.history.trials) if oldest_live is None else oldest_live)
+        live = (k.trial for k, o in runs.items() if o.state == "live" and k.trial not in failed)
+        settled = range(min(live, default=len(search.history.trials)))
         streak = [failed[trial] for trial in takewhile(failed.__contains__, reversed(settled))]
         most = _FIRST_FAILURES if len(streak) == len(settled) else _FAILURES_IN_A_ROW
         if sum(map(self._restarts.is_new, streak)) < most:
