@@ -18,6 +18,7 @@ from cloudrl.state.estimates import with_estimates
 from cloudrl.state.parents import Parents
 from cloudrl.state.points import RunPoints, SpillFile
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import Status
 from cloudrl.state.tuning import SearchSummary
@@ -37,6 +38,7 @@ class WatchedExperiment:
     def __init__(self, reader: StateReader, spill: SpillFile) -> None:
         self.reader, self._spill = reader, spill
         self.views: dict[str, RunView] = {}
+        self._search: tuple[object, dict[str, Any]] = None, {}  # its summary, and as of what
         self._read_at: dict[str, object] = {}  # how each ended run stood when its points caught up
 
     def read(self) -> None:
@@ -68,9 +70,15 @@ class WatchedExperiment:
             self._read_at[view.run.id] = _version(view)
 
     def search(self) -> SearchProgress | None:
-        if not (data := search_summary(self.reader, self.views)):
+        if not any(plan.settings.is_search for plan in self.reader.plans):
             return None
-        summary, records = decode(SearchSummary, data), self.reader.records
+        requests = Requests(self.reader)
+        version = [*map(_version, self.views.values()), requests.markers]
+        if version != self._search[0] or requests.live():  # a missing result is costly to work out
+            self._search = version, search_summary(self.reader, self.views, requests)
+        if not self._search[1]:
+            return None
+        summary, records = decode(SearchSummary, self._search[1]), self.reader.records
         tuning = summary.tuning(Status(records.name, records.project, records.store.url, []))
         return SearchProgress(tuning, summary.ranked_trials, summary.has_pick, summary.scores)
 
