@@ -103,7 +103,7 @@ def test_without_the_bootstrap_a_busy_endpoint_is_an_outage(credentials, monkeyp
     credentials.replies = [429] * 3
 
     with pytest.raises(AwsError) as raised:
-        client("s3")
+        client("s3", None)
 
     assert raised.value.transient
 
