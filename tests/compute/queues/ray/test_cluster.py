@@ -94,7 +94,9 @@ def test_git_and_editable_installs_lead_to_the_runs_folder(submit, study):
     (run,) = submit("--wait", "--env", f"PYTHONPATH={study.root}/source")["runs"]
 
     head = git(study.root, "rev-parse", "HEAD").strip()
-    assert study.told("facts") == [run["path"], head, f"{run['path']}/source/tasks.py"]
+    top, commit_id, module = study.told("facts")  # paths that are links once the run has ended
+    assert (os.path.realpath(top), commit_id) == (run["path"], head)
+    assert os.path.realpath(module) == f"{run['path']}/source/tasks.py"
 
 
 @pytest.mark.long
