@@ -108,7 +108,7 @@ def _bucket_region(submission: Submission) -> str | None:
 def _handed_over(submission: Submission, rows: int | None) -> Status:
     """Tells how a request stands in the detached process."""
     reader, id_ = submission.reader, submission.request
-    requests, views = Requests(reader), reader.read()
+    requests, views = Requests.read(reader), reader.read()
     ending, result = requests.markers[id_].outcome, requests.result(id_)
     if ending == "refused":
         raise Refused(f"{result.reason}.")

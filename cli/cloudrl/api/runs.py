@@ -61,7 +61,7 @@ def status(
     except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
     planned = record_outcomes(reader, read_and_clear_up(reader))
-    requests = repeated(lambda: Requests(reader))
+    requests = repeated(lambda: Requests.read(reader))
     views = list(requests.with_unplanned(planned).values())
     found = repeated(lambda: with_inventory(status_of(reader, views, rows), reader, views, rows))
     costs = cost_by_plan(reader, views)
@@ -117,7 +117,7 @@ def cancel(
     warn_of_live_runs(locator, [reader], "cancel", runs)
     stopped, ended = cancelling.cancel(reader, runs, confirm)
     clear_up(reader)
-    request = Requests(reader).status(ended[-1]) if ended else None
+    request = Requests.read(reader).status(ended[-1]) if ended else None
     return replace(status_of(reader, stopped), request=request)
 
 

@@ -39,7 +39,7 @@ def wait(
             awaited.update(live)
     except Refused as error:  # such as expired credentials: a wait that failed, and no bad input
         raise CloudrlError(f"{error}\nAny jobs go on.") from error
-    views, requests = read_and_clear_up(reader), Requests(reader)
+    views, requests = read_and_clear_up(reader), Requests.read(reader)
     if not (views or any(requests.latest())):
         raise Refused(f"'{reader.name}' has no runs, as the command to start them was refused.")
     own = requests.latest_from_here()

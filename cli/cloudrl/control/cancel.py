@@ -39,7 +39,7 @@ def cancel(
 
     Returns the runs that it stopped, and the ids of the live requests that it ended.
     """
-    planned, requests = reader.read(), Requests(reader)
+    planned, requests = reader.read(), Requests.read(reader)
     views, ended = requests.with_unplanned(planned), requests.live()
     chosen = {run.id for run in select([view.run for view in views.values()], names)}
     unplanned = {id_ for id_ in chosen if views[id_] is not planned.get(id_)}
@@ -82,7 +82,7 @@ def cancel(
             reader.records.cancel(plan.id, EVERY_RUN, REASON)
             reader.records.close(plan.id, {})
         views = reader.read()
-    views = Requests(reader).with_unplanned(views) if unplanned else views
+    views = Requests.read(reader).with_unplanned(views) if unplanned else views
     stopped = asked | {id_ for id_ in unplanned & views.keys() if views[id_].cancel_marked}
     return [view for id_, view in views.items() if id_ in stopped], [] if names else ended
 

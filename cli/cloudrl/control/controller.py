@@ -137,7 +137,9 @@ class Controller:
             self._read()
         views = self._views
         if self._outcome != "done":
-            views = self._own(Requests(self._reader).with_unplanned({v.run.id: v for v in views}))
+            views = self._own(
+                Requests.read(self._reader).with_unplanned({v.run.id: v for v in views})
+            )
         status = status_of(self._reader, own_runs(views, self._result.summary), rows)
         started, quotes = len(self._dispatcher.started), self._dispatcher.quotes
         return self._told(replace(status, started=started, quotes=quotes))
@@ -168,7 +170,7 @@ class Controller:
 
     def _take_turn(self) -> bool:
         """Tells whether it may begin. Policies that add runs drive an experiment one at a time."""
-        requests, own = Requests(self._reader), self.submission.request
+        requests, own = Requests.read(self._reader), self.submission.request
         self._dispatcher.note_cancels(requests.markers)
         rivals = {
             id_: markers

@@ -52,7 +52,7 @@ def store_request(submission: Submission) -> None:
 
 def _has_rival(submission: Submission) -> bool:
     """Each of two commands stores its request and then looks, so one of them sees the other."""
-    requests = Requests(submission.reader)
+    requests = Requests.read(submission.reader)
     new = (id_ for id_ in requests.latest() if id_ not in submission.known_requests)
     return len({encode(it.options) for it in map(requests.record, new) if it}) > 1
 

@@ -27,7 +27,7 @@ def until_ended(reader: StateReader) -> Iterator[tuple[dict[str, RunView], list[
     while True:
         with poller.reading():
             views = reader.read() if poller.must_read() else views
-            requests = Requests(reader)
+            requests = Requests.read(reader)
             yield views, (live := requests.live())
             # A controller may have started runs since that reading, just before it ended.
             if not (live or goes_on(views, requests) or goes_on(reader.read(), requests)):

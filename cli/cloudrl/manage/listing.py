@@ -30,7 +30,7 @@ def overviews(readers: Iterable[StateReader], archived: bool) -> list[Overview]:
                 overview = _overview(reader, list(archive.values()))
                 name = archive_name(reader.name, number)
                 found.append(replace(overview, experiment=name, archives=[]))
-        elif views := views or list(Requests(reader).with_unplanned({}).values()):
+        elif views := views or list(Requests.read(reader).with_unplanned({}).values()):
             found.append(_overview(reader, views))
     return sorted(found, key=lambda overview: overview.submitted)
 

@@ -6,7 +6,13 @@ from itertools import chain
 from typing import Any
 
 from cloudrl.core.store.layout import EVERY_RUN
-from cloudrl.core.store.requests import PolicyName, RequestRecord, RequestStore, Result
+from cloudrl.core.store.requests import (
+    PolicyName,
+    RequestMarkers,
+    RequestRecord,
+    RequestStore,
+    Result,
+)
 from cloudrl.core.store.root import Damaged
 from cloudrl.state.leases import has_expired, is_live
 from cloudrl.state.reader import StateReader
@@ -20,9 +26,13 @@ log = logging.getLogger(__name__)
 class Requests:
     """The requests of one experiment, as one listing showed them."""
 
-    def __init__(self, reader: StateReader) -> None:
-        self._reader, self._store = reader, RequestStore(reader.records)
-        self.markers = self._store.listing() if reader.archive is None else {}
+    def __init__(self, reader: StateReader, markers: dict[str, RequestMarkers]) -> None:
+        self._reader, self._store, self.markers = reader, RequestStore(reader.records), markers
+
+    @classmethod
+    def read(cls, reader: StateReader) -> "Requests":
+        """Lists the experiment's requests. An archive has none."""
+        return cls(reader, RequestStore(reader.records).listing() if reader.archive is None else {})
 
     def record(self, id_: str) -> RequestRecord | None:
         try:

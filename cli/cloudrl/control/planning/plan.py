@@ -102,7 +102,7 @@ def plan(draft: Draft, image: str | None, choice: Choice | None, ask: Ask | None
 
 def _check_not_driven(reader: StateReader) -> None:
     """Refuses to reset the runs that a live search, or rounds, decide by."""
-    requests = Requests(reader)
+    requests = Requests.read(reader)
     if any(requests.markers[id_].policy != "sweep" for id_ in requests.live()):
         raise Refused(
             f"A command is still at work on '{reader.name}', so it cannot be reset. "

@@ -29,7 +29,7 @@ _PACING = {"parallel", "fail_fast"}
 
 def plan_resume(reader: StateReader, names: Sequence[str], flags: Mapping[str, Any]) -> Submission:
     """Plans a lane for each queue and settings. `flags` are keys that beat the stored ones."""
-    project, planned, requests = Project(reader.root), reader.read(), Requests(reader)
+    project, planned, requests = Project(reader.root), reader.read(), Requests.read(reader)
     views = requests.with_unplanned(planned)
     growing = None if names else _last_growing_plan(reader, requests)
     if growing and any(_replaces(view.plan, growing) for view in views.values()):

@@ -55,7 +55,7 @@ def plan_rounds(
 ) -> Submission:
     records, rounds = drafted.records, Rounds(**drafted.settings.rounds or {})
     reader = StateReader(records, drafted.request.project.root)
-    views, requests = reader.read(), Requests(reader)
+    views, requests = reader.read(), Requests.read(reader)
     stored = {run.id for run in _runs_in(requests.options("rounds") or {"runs": []})}
     if choice != "reset" and any(view.held or view.state == "succeeded" for view in views.values()):
         earlier = next(

@@ -161,7 +161,7 @@ class Remover:
                 f"{len(live)} of these runs {'is' if len(live) == 1 else 'are'} still queued or "
                 f"running, so nothing was removed. Wait, or run `cloudrl cancel {name}` first."
             )
-        if self._is_whole and Requests(self._reader).live():
+        if self._is_whole and Requests.read(self._reader).live():
             raise Refused(
                 f"A command is still at work on '{name}', so nothing was removed. "
                 f"Run `cloudrl wait {name}` or `cloudrl cancel {name}` first."

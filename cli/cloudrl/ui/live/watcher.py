@@ -72,7 +72,7 @@ class WatchedExperiment:
     def search(self) -> SearchProgress | None:
         if not any(plan.settings.is_search for plan in self.reader.plans):
             return None
-        requests = Requests(self.reader)
+        requests = Requests.read(self.reader)
         version = [*map(_version, self.views.values()), requests.markers]
         if version != self._search[0] or requests.live():  # a missing result is costly to work out
             self._search = version, search_summary(self.reader, self.views, requests)

@@ -106,7 +106,7 @@ def plan_search(
     drafted: Draft, asked: Specification, image: str | None, choice: Choice | None, ask: Ask | None
 ) -> Submission:
     reader = StateReader(drafted.records, drafted.request.project.root)
-    views, requests, name = reader.read(), Requests(reader), reader.name
+    views, requests, name = reader.read(), Requests.read(reader), reader.name
     stored = stored_specification(requests)
     if views and not stored:
         raise Refused(f"'{name}' has runs that are no search's. Give the search another --name.")

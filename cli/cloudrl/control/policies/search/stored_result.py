@@ -16,7 +16,7 @@ def search_summary(
     # The stored result is the latest search's, and says nothing of an archive.
     if reader.archive is not None or not any(plan.settings.is_search for plan in reader.plans):
         return {}
-    requests = requests or Requests(reader)
+    requests = requests or Requests.read(reader)
     summaries = (requests.result(id_).summary for id_ in requests.latest("search"))
     if requests.live():  # the latest may be waiting for an earlier one
         return next(filter(None, summaries), {})
