@@ -6,7 +6,6 @@ boto3 is imported on first use: that takes longer than a short local run.
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
 import threading
 import time
@@ -17,8 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from cloudrl.core.errors import CloudrlError, Refused
-
-log = logging.getLogger(__name__)
+from cloudrl.core.warn_once import warn_once
 
 DESTROYED = "destroyed"  # a file in the folder of a stack that has been destroyed
 _FLAG, _KEY, _RECORDED = "--region", "the `region` key", "the experiment's last submission"
@@ -189,9 +187,3 @@ def _last_deployed() -> str | None:
     saved = stacks_folder().glob("*/*/*/settings.json")
     standing = [file for file in saved if not file.with_name(DESTROYED).exists()]
     return max(standing, key=os.path.getmtime).parents[1].name if standing else None
-
-
-@lru_cache(maxsize=None)
-def warn_once(message: str) -> None:
-    """Logs a warning once, however many experiments and queues a command handles."""
-    log.warning("%s", message)

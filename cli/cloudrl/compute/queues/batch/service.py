@@ -7,6 +7,7 @@ from typing import Any
 
 from cloudrl.core import aws
 from cloudrl.core.errors import CloudrlError, Refused
+from cloudrl.core.warn_once import warn_once
 
 _IDS_PER_DESCRIBE = 100
 _SENDS = 4
@@ -67,7 +68,7 @@ class BatchService:
             {k: v for k, v in request.items() if k not in ("tags", "propagateTags")}
         )
         self._may_tag = False
-        aws.warn_once(
+        warn_once(
             "You may not tag jobs (batch:TagResource), so these carry no owner or project. "
             "The stack's administrator can allow it by running `cloudrl infra up` again."
         )

@@ -5,12 +5,12 @@ import logging
 import os
 import re
 import subprocess
-from functools import cache
 from typing import NamedTuple
 
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Settings
 from cloudrl.core.shares import has_gpu_memory
+from cloudrl.core.warn_once import warn_once
 
 log = logging.getLogger(__name__)
 
@@ -62,12 +62,6 @@ def device_order() -> str:
 
 def is_mig(name: str) -> bool:
     return name.startswith("MIG-")
-
-
-@cache
-def warn_once(message: str) -> None:
-    """Logs a warning only once, since a submission inspects the machine several times."""
-    log.warning("%s", message)
 
 
 def check_gpu_memory(settings: Settings) -> None:

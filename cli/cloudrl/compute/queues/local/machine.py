@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cloudrl.compute.queues.local.allocator import Allocator, Share
-from cloudrl.compute.queues.local.gpus import Gpus, device_order, find_gpus, is_mig, warn_once
+from cloudrl.compute.queues.local.gpus import Gpus, device_order, find_gpus, is_mig
 from cloudrl.core.errors import Refused
 from cloudrl.core.records import Settings
 from cloudrl.core.shares import times_into
+from cloudrl.core.warn_once import warn_once
 
 _CGROUP = Path("/sys/fs/cgroup")
 
