@@ -1,11 +1,11 @@
 """Makes a lease for this process, and tells whether the holder of one still lives."""
 
-import contextlib
 import os
 import socket
 import time
 from pathlib import Path
 
+from cloudrl.compute.queues.holder import boot_id, start_tick
 from cloudrl.core.store.requests import Lease
 
 LEASE_SECONDS = 120  # which allows for a few missed heartbeats, and for clocks that differ
@@ -33,8 +33,7 @@ def is_live(lease: Lease | None) -> bool:
 def _pid_space() -> str:
     """Names this machine, and on Linux this boot of it and this container."""
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
+        return f"{socket.gethostname()} {boot_id()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:  # macOS has no /proc
         return socket.gethostname()
 
@@ -46,6 +45,4 @@ def _is_running(pid: int) -> bool:
         return False
     except PermissionError:  # it is another user's
         return True
-    with contextlib.suppress(OSError):  # a dead process keeps its id until its parent asks
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
-    return True
+    return not boot_id() or start_tick(pid) is not None  # a zombie keeps its id

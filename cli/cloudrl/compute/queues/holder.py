@@ -41,21 +41,23 @@ class Holder:
     def of(cls, file: IO[Any]) -> "Holder":
         """Describes this process as the holder of a file."""
         pid = os.getpid()
-        return cls(socket.gethostname(), pid, _birth(pid), _boot(), time.time(), _on_own_disk(file))
+        return cls(
+            socket.gethostname(), pid, start_tick(pid), boot_id(), time.time(), _on_own_disk(file)
+        )
 
     def is_alive(self, file: IO[Any]) -> bool | None:
         """Tells whether the holder of this file is alive, or None if this machine cannot know."""
         # Even on one machine, a second mount of a folder may have locks of its own.
-        if is_locked(file) or (self.birth and self.birth == _birth(self.pid)):
+        if is_locked(file) or (self.birth and self.birth == start_tick(self.pid)):
             return True
         return False if self._was_here(file) else None
 
     def _was_here(self, file: IO[Any]) -> bool:
         """Tells whether the holder ran on this machine, in any container and under any name."""
-        if (self.boot and self.boot == _boot()) or (self.on_own_disk and _on_own_disk(file)):
+        if (self.boot and self.boot == boot_id()) or (self.on_own_disk and _on_own_disk(file)):
             return True
         # Another kernel of this name is this machine only if it came before this one.
-        is_twin = self.boot and _boot() and self.since > _boot_time()
+        is_twin = self.boot and boot_id() and self.since > _boot_time()
         return self.host == socket.gethostname() and not is_twin
 
 
@@ -102,7 +104,8 @@ def _proc(name: str) -> str:
 
 
 @cache
-def _boot() -> str | None:
+def boot_id() -> str | None:
+    """Identifies this boot of the kernel. macOS gives None."""
     return _proc("sys/kernel/random/boot_id").strip() or None
 
 
@@ -111,7 +114,7 @@ def _boot_time() -> float:
     return float(found[1]) if found else 0
 
 
-def _birth(pid: int) -> str | None:
+def start_tick(pid: int) -> str | None:
     """Returns the clock tick at which a process started, or None if it is gone."""
     fields = _proc(f"{pid}/stat").rpartition(")")[2].split()
     return fields[19] if fields and fields[0] != "Z" else None
