@@ -61,6 +61,7 @@ class RunDescriber:
             seconds=report.seconds if view.begun else None,
             step=report.step,
             metrics=report.metrics,
+            cause=hidden(reason or view.state) if view.state in ("failed", "timed_out") else None,
             last_lines=[hidden(line) for line in lines],
             checkpoints=report.checkpoints,
             warnings=[hidden(each) for each in report.warnings],

@@ -30,6 +30,7 @@ class RunStatus:
     step: int | None
     metrics: dict[str, float | str]  # the last value of each; "nan" and "inf" are text
     last_lines: list[str]  # of a run that did not succeed
+    cause: str | None = None  # of its failure in one line: the exception or signal, if known
     waited: float | None = None  # seconds, for a run that is pending on Batch
     checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
     warnings: list[str] = field(default_factory=list)

@@ -1,20 +1,17 @@
 """Defines the colours and axes of charts, and turns curves and trials into points to draw."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cloudrl.analysis.curves import Curve, LiveCurve
 from cloudrl.analysis.intervals import FEWEST_FOR_INTERVAL
-from cloudrl.analysis.number_text import number
 from cloudrl.analysis.report import Aggregate, Group
 from cloudrl.analysis.significance import Array
 from cloudrl.analysis.thinning import unbroken
-from cloudrl.spec.labels import shown
-from cloudrl.state.tuning import Trial
 
 MOST_BANDS = 8  # more would hide each other, so the rest show on hover
 # They stay apart for colour-blind readers: six of Okabe and Ito's, a grey and Paul Tol's wine.
@@ -23,8 +20,6 @@ BANDS = f"Bands are 95% intervals; a mean of under {FEWEST_FOR_INTERVAL} seeds h
 GAPS = "A line breaks where a seed logged NaN."
 
 _TINY = 1e-250  # less is drawn as 0, since an axis's own arithmetic would underflow
-
-_LOG_RATIO = 30  # of an axis's ends, above which it is drawn in logarithms
 
 
 class Style(NamedTuple):
@@ -157,36 +152,3 @@ def readings(curve: LiveCurve) -> str:
     reaches = curve.mean - curve.low, curve.high - curve.mean
     figures = np.nan_to_num(np.column_stack([curve.mean, *reaches, curve.counts]))
     return ("%.5g,%.2g,%.2g,%d " * len(figures) % tuple(figures.ravel().tolist())).rstrip()
-
-
-class Scatter(NamedTuple):
-    name: str
-    ticks: list[tuple[str, str]]  # each one's place in pixels, and its text
-    places: list[str]  # of the trials
-
-
-def scatters(trials: Sequence[Trial], start: float, end: float) -> Iterator[Scatter]:
-    """Yields a chart for each parameter that the trials differ in."""
-    for name in trials[0].params:
-        values = [trial.params[name] for trial in trials]
-        if len(set(map(shown, values))) > 1:
-            axis, ticks, places = _scale(values, start, end)
-            yield Scatter(name, [(axis(at), text) for at, text in ticks], list(map(axis, places)))
-
-
-def _scale(
-    values: list[Any], start: float, end: float
-) -> tuple[Axis, list[tuple[float, str]], list[float]]:
-    """Returns an axis for a parameter, its ticks, and where on it each value lies."""
-    is_numeric = all(isinstance(value, int | float) for value in values)
-    if not is_numeric or any(isinstance(v, bool) for v in values) or len(set(values)) < 5:
-        texts = list({shown(v): 0 for v in sorted(values, key=float if is_numeric else shown)})
-        ticks = [(float(place), text[:12]) for place, text in enumerate(texts)]
-        axis = Axis(-0.5, len(texts) - 0.5, start, end)
-        return axis, ticks[:: math.ceil(len(ticks) / 5)], [texts.index(shown(v)) for v in values]
-    if min(values) > 0 and max(values) > min(values) * _LOG_RATIO:
-        axis = Axis.over(places := list(map(math.log10, values)), start, end)
-        powers = range(math.ceil(axis.low), math.floor(axis.high) + 1)
-        return axis, [(power, f"{10.0**power:g}") for power in powers], places
-    axis = Axis.over(values, start, end)
-    return axis, [(tick, number(tick)) for tick in axis.ticks()[::2]], values

@@ -11,6 +11,7 @@ from cloudrl.analysis.report import Report
 from cloudrl.spec.labels import SHORT_ID
 from cloudrl.ui import charts, search_text
 from cloudrl.ui.run_text import clock, state_and_reason, time_left
+from cloudrl.ui.scatters import scatters
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -39,6 +40,6 @@ def _environment() -> "Environment":
     environment.globals.update(charts=charts, verdicts=verdicts, SHORT_ID=SHORT_ID)
     environment.globals.update(curves=curves, profile_curves=profile_curves)
     environment.globals.update(
-        search=search_text, scatters=charts.scatters, state_and_reason=state_and_reason
+        search=search_text, scatters=scatters, state_and_reason=state_and_reason
     )
     return environment

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cloudrl.core.group_by import group_by
 from cloudrl.spec.labels import title
@@ -37,6 +37,12 @@ def state_and_reason(runs: Sequence[RunStatus]) -> str:
     waited = max(run.waited or 0 for run in runs)
     state = runs[0].state.replace("_", " ") + (f" for {clock(waited)}" if waited else "")
     return f"{state}: {runs[0].reason}" if runs[0].reason else state
+
+
+def by_cause(runs: Iterable[RunStatus]) -> dict[str, list[RunStatus]]:
+    """Groups the runs that failed or timed out by their cause, the commonest first."""
+    groups = group_by((run for run in runs if run.cause), lambda run: run.cause or "")
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
 def warnings(runs: Sequence[RunStatus], keys: Sequence[str]) -> list[str]:

@@ -1,12 +1,10 @@
 """What `cloudrl view` serves, and to whom."""
 
-import html
-import http.client
 import json
 import re
 import signal
 from pathlib import Path
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -19,40 +17,14 @@ from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.locate import Locator
 from cloudrl.ui import charts
 from cloudrl.ui.live import watcher
-from cloudrl.ui.live.dashboard_state import Choices, code
+from cloudrl.ui.live.chart_choices import ChartChoices
+from cloudrl.ui.live.dashboard_state import code
 from cloudrl.ui.live.drawing import ChartBuilder, TraceCache
 from cloudrl.ui.live.files import confine
 from tests.testbed.waiting import wait_until
+from tests.ui.live.client import get, parts, run_names, shown
 
 pytestmark = pytest.mark.slow
-
-
-def get(url, method="GET", **headers):
-    address = urlsplit(url)
-    with_query = f"{address.path}?{address.query}"
-    connection = http.client.HTTPConnection(address.netloc)
-    connection.request(method, with_query, headers=headers)
-    reply = connection.getresponse()
-    reply.body = reply.read()
-    return reply
-
-
-def parts(url, **choices):
-    return json.loads(get(f"{url}parts?{urlencode(choices)}").body)
-
-
-def shown(url, part, wanted="", **choices):
-    """Waits until a part holds this text, and returns it."""
-
-    def text():
-        found = html.unescape("\n".join(parts(url, **choices)[part][1]))
-        return wanted in found and found
-
-    return wait_until(text)
-
-
-def run_names(url, **choices):
-    return re.findall(r'data-run="([^"]+)"', shown(url, "runs", **choices))
 
 
 def test_the_command_serves_only_its_token_and_host_and_writes_nothing(study, monkeypatch):
@@ -343,7 +315,7 @@ def test_seeds_in_the_names_of_metrics_are_drawn_as_their_mean(study):
     watching = watcher.Watcher.open([Locator(None, None, None, None).open(None)], settings, ())
     watching.update()
 
-    (chart,) = ChartBuilder(watching.dashboard, Choices(), TraceCache()).charts()
+    (chart,) = ChartBuilder(watching.dashboard, ChartChoices(), TraceCache()).charts()
 
     assert (chart.title, *chart.curves[0].mean[[0, -1]]) == ("reward", 2, 3)
     assert watching.dashboard.results.report.groups[0].n == 3

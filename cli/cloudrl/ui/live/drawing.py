@@ -16,7 +16,8 @@ from cloudrl.core.metrics.returns import may_be_return, return_metric
 from cloudrl.state.inner_seeds import mean_curve
 from cloudrl.state.points import RunPoints
 from cloudrl.ui.charts import MOST_BANDS
-from cloudrl.ui.live.dashboard_state import Choices, DashboardState, WatchedRun, code
+from cloudrl.ui.live.chart_choices import ChartChoices
+from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun, code
 
 MOST_CURVES = 60
 MOST_SMALL_CHARTS = 24
@@ -42,7 +43,7 @@ class Chart:
 class ChartBuilder:
     """Builds the charts of one state of the page, as the user has chosen them."""
 
-    def __init__(self, dashboard: DashboardState, choices: Choices, cache: TraceCache) -> None:
+    def __init__(self, dashboard: DashboardState, choices: ChartChoices, cache: TraceCache) -> None:
         self._dashboard, self._choices, self._cache = dashboard, choices, cache
         self._metric = choices.metric or dashboard.main_metric or ""
         is_picked = choices.task and choices.task in dashboard.tasks
@@ -77,7 +78,7 @@ class ChartBuilder:
         dashboard = self._dashboard
         on_task = (each for each in dashboard.runs.values() if (each.run.task or "") == task)
         groups = group_by((e for e in on_task if e.points.version), lambda each: each.run.label)
-        sign, whole = -1 if dashboard.mode == "max" else 1, Choices()
+        sign, whole = -1 if dashboard.mode == "max" else 1, ChartChoices()
 
         def rank(label: str) -> float:
             traces = self._traces_of(whole, dashboard.main_metric or "", groups[label])
@@ -109,7 +110,9 @@ class ChartBuilder:
         ]
         return Chart(title, curves, x_label, unit, left_out)
 
-    def _traces_of(self, choices: Choices, metric: str, runs: Iterable[WatchedRun]) -> list[Array]:
+    def _traces_of(
+        self, choices: ChartChoices, metric: str, runs: Iterable[WatchedRun]
+    ) -> list[Array]:
         """Returns each run's downsampled curve, which is empty if the run has no such values."""
         found = []
         for run in (run for run in runs if not run.points.damage):
@@ -134,7 +137,7 @@ def own_name(dashboard: DashboardState, run: WatchedRun, metric: str) -> str:
 
 
 def _traces(
-    points: RunPoints, metric: str, choices: Choices, pattern: str | None
+    points: RunPoints, metric: str, choices: ChartChoices, pattern: str | None
 ) -> dict[str, Array]:
     """Downsamples a metric's points for each x axis, or only for the chosen one if it is zoomed."""
     series = points.curves(metric, timed=True)

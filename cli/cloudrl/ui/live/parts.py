@@ -2,35 +2,30 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from cloudrl.core.errors import CloudrlError
 from cloudrl.spec.labels import varying
-from cloudrl.ui.charts import Style
-from cloudrl.ui.live import table
-from cloudrl.ui.live.dashboard_state import ROWS, Choices, DashboardState, code
-from cloudrl.ui.live.drawing import MOST_SMALL_CHARTS, ChartBuilder, TraceCache
-from cloudrl.ui.live.files import LogTail, video_type, videos
-from cloudrl.ui.live.watcher import Watcher, cause_of
+from cloudrl.ui.live import chart_parts, result_parts, table
+from cloudrl.ui.live.chart_choices import ChartChoices
+from cloudrl.ui.live.dashboard_state import DashboardState, code
+from cloudrl.ui.live.drawing import TraceCache
+from cloudrl.ui.live.part import Context, Part, cause_of
+from cloudrl.ui.live.run_panel import RunPanel
+from cloudrl.ui.live.table_choices import TableChoices
+from cloudrl.ui.live.watcher import Watcher
 from cloudrl.ui.page import render_template
 from cloudrl.ui.run_text import oversized_requests, warnings
 
 _MOST_NOTICES = 8
-_HELPERS = {
-    "code": code,
-    "ROWS": ROWS,
-    "MOST_SMALL_CHARTS": MOST_SMALL_CHARTS,
-    "TEXT_COLUMNS": table.TEXT_COLUMNS,
-}
 
-Context = dict[str, object]  # of a template
 Lines = list[str | int]  # a number stands for that line of the version which the browser has
 
 
-class Part(NamedTuple):
-    inputs: object  # all that it depends on
+class Rendered(NamedTuple):
+    name: str
+    inputs: object
     tag: str  # changes with the HTML
     lines: list[str]
 
@@ -39,9 +34,9 @@ class Parts:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self._traces = TraceCache()
-        self._latest: dict[str, Part] = {}
-        self._earlier: dict[str, Part] = {}
-        self._tail, self._tail_lock = LogTail(), threading.Lock()
+        self._latest: dict[str, Rendered] = {}
+        self._earlier: dict[str, Rendered] = {}
+        self._panel, self._panel_lock = RunPanel(), threading.Lock()
 
     @property
     def dashboard(self) -> DashboardState:
@@ -49,68 +44,49 @@ class Parts:
 
     def page(self, query: Mapping[str, str], nonce: str) -> str:
         """Renders the frame, whose script asks for the parts."""
-        choices = Choices.model_validate(query)
-        context = {"dashboard": self.dashboard, "choices": choices, "nonce": nonce}
-        return render_template("live/page.html", **context)
+        charts, runs = ChartChoices.model_validate(query), TableChoices.model_validate(query)
+        context = {"dashboard": self.dashboard, "choices": charts, "filter": runs.filter}
+        return render_template("live/page.html", nonce=nonce, **context)
 
     def changed(
         self, query: Mapping[str, str], have: Collection[str]
     ) -> dict[str, tuple[str, Lines]]:
         """Returns the tag and lines of each part by its name, unless the browser has that tag."""
-        state, choices = self._watcher.look(), Choices.model_validate(query)
-        drawn = state, choices.model_dump(exclude={"sort", "filter", "rows", "run"})
-        listed = state, choices.model_dump(include={"metric", "sort", "filter", "rows"})
-        part = partial(self._part, {"dashboard": state, "choices": choices, **_HELPERS})
-        charts = partial(ChartBuilder, state, choices, self._traces)
+        state = self._watcher.look()
+        render = partial(self._render, {"dashboard": state, "code": code})
+        parts = [
+            Part("head", state, lambda: _head(state)),
+            *chart_parts.parts(state, query, self._traces),
+            *result_parts.parts(state, query),
+            *table.parts(state, query),
+        ]
         with self._watcher.spill.lock:
-            parts = [
-                part("head", state, lambda: _head(state)),
-                part("pickers", (state, choices.metric, choices.task), dict),
-                part("legend", (state, choices.hide), lambda: _legend(state)),
-                part("curves", drawn, lambda: {"drawn": charts().charts()}),
-                part("others", drawn, lambda: {"drawn": charts().other_charts()}),
-                part("search", state.results, dict),
-                part("trials", state.results, dict),
-                part("verdicts", (state.results, choices.width), lambda: _verdicts(state)),
-                part("runs", listed, lambda: {"shown": table.runs_table(state, choices)}),
-            ]
-        with self._tail_lock:  # it reads the store, which the rest must not wait for
-            parts.append(part("run", (state, choices.run), lambda: self._run(state, choices)))
-        lacking = ((name, each) for name, each in parts if each.tag not in have)
-        return {name: (each.tag, self._new_in(name, each, have)) for name, each in lacking}
+            shown = list(map(render, parts))
+        with self._panel_lock:  # it reads the store, which the rest must not wait for
+            shown += map(render, self._panel.parts(state, query))
+        lacking = (each for each in shown if each.tag not in have)
+        return {each.name: (each.tag, self._new_in(each, have)) for each in lacking}
 
-    def _new_in(self, name: str, part: Part, have: Collection[str]) -> Lines:
+    def _new_in(self, part: Rendered, have: Collection[str]) -> Lines:
         """Replaces each line that the browser has already with that line's number."""
-        earlier = self._earlier.get(name)
+        earlier = self._earlier.get(part.name)
         known = earlier.lines if earlier and earlier.tag in have else []
         numbers = {line: number for number, line in enumerate(known)}
         return [numbers.get(line, line) for line in part.lines]
 
-    def _part(
-        self, shared: Context, name: str, inputs: object, context: Callable[[], Context]
-    ) -> tuple[str, Part]:
-        part = self._latest.get(name)
-        if not part or part.inputs != inputs:
+    def _render(self, shared: Context, part: Part) -> Rendered:
+        name, inputs, context = part
+        latest = self._latest.get(name)
+        if not latest or latest.inputs != inputs:
             try:
                 html = render_template(f"live/{name}.html", **(shared | context())).strip()
             except Exception as error:  # noqa: BLE001 (it is told in place, and the rest is shown)
                 html = render_template("live/problem.html", part=name, cause=cause_of(error))
-            if part and part.tag != code(name + html):
-                self._earlier[name] = part
-            part = self._latest[name] = Part(inputs, code(name + html), html.split("\n"))
-        return name, part
-
-    def _run(self, dashboard: DashboardState, choices: Choices) -> Context:
-        if not (run := dashboard.runs.get(choices.run)):
-            return {"open": None}
-        cells = table.cells_of(dashboard, run, "")
-        found: Context = {"open": run, "cells": cells, "log": "", "videos": {}}
-        try:
-            found["log"] = self._tail.read(run)
-            found["videos"] = {name: (video_type(name), f.size) for name, f in videos(run).items()}
-        except (CloudrlError, OSError) as error:
-            return found | {"problem": str(error)}
-        return found | {"problem": run.points.damage}
+            tag = code(name + html)
+            if latest and latest.tag != tag:
+                self._earlier[name] = latest
+            latest = self._latest[name] = Rendered(name, inputs, tag, html.split("\n"))
+        return latest
 
 
 def _head(dashboard: DashboardState) -> Context:
@@ -124,21 +100,3 @@ def _head(dashboard: DashboardState) -> Context:
     if (more := len(notices) - _MOST_NOTICES) > 1:
         notices[_MOST_NOTICES:] = [f"And {more:,} more, which `cloudrl status --all` shows."]
     return {"states": Counter(run.state for run in runs), "notices": notices}
-
-
-def _legend(dashboard: DashboardState) -> Context:
-    runs = dashboard.runs.values()
-    return {
-        "counts": Counter(each.run.label for each in runs),
-        "running": Counter(each.run.label for each in runs if each.status.state == "running"),
-    }
-
-
-def _verdicts(dashboard: DashboardState) -> Context:
-    """Returns the report, with the colours that its configurations have in the charts."""
-    report = dashboard.results.report
-    runs, styles = dashboard.runs.values(), dashboard.palette
-    colours = {(e.run.experiment, e.status.id): styles[e.run.label] for e in runs}
-    groups = report.groups if report else []
-    palette = {g.label: colours.get((g.experiment, g.runs[0]), Style.of(0)) for g in groups}
-    return {"report": report, "palette": palette}

@@ -3,15 +3,17 @@
 import math
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cloudrl.analysis.number_text import number
 from cloudrl.core.stop_rule import COMPARISONS
 from cloudrl.spec.labels import SHORT_ID, meant, shown, values_of
-from cloudrl.ui.live.dashboard_state import Choices, DashboardState, WatchedRun
+from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun
 from cloudrl.ui.live.drawing import own_name
+from cloudrl.ui.live.part import Part
+from cloudrl.ui.live.table_choices import ROWS, TableChoices
 from cloudrl.ui.run_text import HEADINGS, clock, time_left, usage_cells, without_codes
 
 TEXT_COLUMNS = ("run", "configuration", "task", "state")
@@ -39,7 +41,13 @@ class Table:
     matches: int
 
 
-def runs_table(dashboard: DashboardState, choices: Choices) -> Table:
+def parts(state: DashboardState, query: Mapping[str, str]) -> Iterator[Part]:
+    choices = TableChoices.model_validate(query)
+    shared = {"choices": choices, "ROWS": ROWS, "TEXT_COLUMNS": TEXT_COLUMNS}
+    yield Part("runs", (state, choices), lambda: {**shared, "shown": runs_table(state, choices)})
+
+
+def runs_table(dashboard: DashboardState, choices: TableChoices) -> Table:
     metric = choices.metric or dashboard.main_metric or ""
     rows = [
         Row(run, cells_of(dashboard, run, metric), _cause(dashboard, run))
