@@ -14,7 +14,8 @@ from cloudrl.core.records import Plan, Settings
 from cloudrl.spec.assignments import one_value, split_values
 from cloudrl.spec.expand import expand
 from cloudrl.spec.experiment import Experiment
-from cloudrl.spec.labels import label, select, varying
+from cloudrl.spec.labels import label, varying
+from cloudrl.spec.selectors import select
 from cloudrl.spec.stored_params import with_typed_params
 from cloudrl.spec.values import as_numbers, from_python
 

@@ -6,9 +6,9 @@ from cloudrl.compute.queues.registry import full_spec
 from cloudrl.core.errors import Refused
 from cloudrl.spec.assignments import split_values
 from cloudrl.spec.expand import expand
-from cloudrl.spec.labels import select
 from cloudrl.spec.load import load_experiment
 from cloudrl.spec.project import Project
+from cloudrl.spec.selectors import select
 
 STUDY = """
 variants:

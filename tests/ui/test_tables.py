@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from cloudrl.spec.labels import select, varying
+from cloudrl.spec.labels import varying
+from cloudrl.spec.selectors import select
 from cloudrl.state.status import RunStatus
 from cloudrl.ui.terminal.tables import explanations, runs_table
 

@@ -21,7 +21,7 @@ from cloudrl.core.store.inputs import download
 from cloudrl.core.store.paths import inside, locked, remove
 from cloudrl.core.store.root import Store
 from cloudrl.core.store.workspace import OUTPUT
-from cloudrl.spec.labels import select
+from cloudrl.spec.selectors import select
 from cloudrl.state.checkout import Checkout
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView

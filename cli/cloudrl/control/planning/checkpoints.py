@@ -39,10 +39,11 @@ from cloudrl.spec.experiment import Experiment
 from cloudrl.spec.flags import fill_command
 from cloudrl.spec.identity import identity, run_id
 from cloudrl.spec.keys import Scope
-from cloudrl.spec.labels import select, title
+from cloudrl.spec.labels import title
 from cloudrl.spec.load import load_experiment
 from cloudrl.spec.project import Project
 from cloudrl.spec.request import Request
+from cloudrl.spec.selectors import select
 from cloudrl.spec.snapshot.archive import snapshot_input
 from cloudrl.spec.values import from_python
 from cloudrl.state.locate import Locator

@@ -21,9 +21,9 @@ from cloudrl.core.group_by import group_by
 from cloudrl.core.records import Plan, Settings, encode
 from cloudrl.integrations.wandb.settings import with_resumers_key
 from cloudrl.spec.experiment import Experiment, Resources
-from cloudrl.spec.labels import select
 from cloudrl.spec.load import load_experiment
 from cloudrl.spec.project import Project
+from cloudrl.spec.selectors import select
 from cloudrl.state.owners import current_owner, others_runs
 from cloudrl.state.reader import StateReader
 from cloudrl.state.removed_runs import RemovedRuns

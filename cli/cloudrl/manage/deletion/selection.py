@@ -6,7 +6,7 @@ from cloudrl.core.errors import Refused
 from cloudrl.core.records import Plan, Run
 from cloudrl.core.store.layout import EVERY_RUN, SUBMISSION_ID, ExperimentStore
 from cloudrl.manage.deletion.ownership import list_files, written_by_cloudrl
-from cloudrl.spec.labels import select
+from cloudrl.spec.selectors import select
 from cloudrl.state.deletion_summary import Removal
 from cloudrl.state.reader import StateReader
 from cloudrl.state.removed_runs import RemovedRuns
