@@ -78,6 +78,14 @@ class ScoredRun:
         return downsampled(self.points, self.seconds)
 
     @property
+    def scored_span(self) -> Array:
+        """Returns the x of the first and the last step in its score, or NaN if it has none."""
+        if self.scored_steps is None or self.points is None:
+            return np.full(2, np.nan)
+        span = self.scored_steps[[0, -1]]
+        return span if self.seconds is None else np.interp(span, self.points[0], self.seconds)
+
+    @property
     def is_imported(self) -> bool:
         return self.queue == IMPORTED
 
