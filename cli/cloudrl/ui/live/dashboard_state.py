@@ -9,6 +9,8 @@ from cloudrl.core.metrics.returns import return_metric
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.points import RunPoints
+from cloudrl.state.reader import StateReader
+from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
 from cloudrl.ui.charts import Style, palette
 from cloudrl.ui.live.controller_panel import ControllerPanel
@@ -21,6 +23,8 @@ class WatchedRun:
     run: ScoredRun  # with its label and task, but no score
     files: RunFiles
     points: RunPoints
+    view: RunView
+    reader: StateReader
 
     @property
     def status(self) -> RunStatus:

@@ -137,7 +137,8 @@ class Watcher:
             for run, view, status in zip(own, views, statuses, strict=True):
                 name, files = f"{run.experiment}.{status.id}", RunFiles(records, view.run)
                 points = followed[view.run.key]
-                runs[name] = WatchedRun(name, replace(run, status=status), files, points)
+                run = replace(run, status=status)
+                runs[name] = WatchedRun(name, run, files, points, view, experiment.reader)
         remaining = None if self._experiments[1:] else remaining  # several may take turns
         controllers = self.dashboard.controllers
         return DashboardState(runs, self._settings, remaining, results, controllers=controllers)
