@@ -20,23 +20,21 @@ from cloudrl.control.cleanup import clear_up, read_and_clear_up, record_outcomes
 from cloudrl.control.controller_jobs import cancel_controllers, clear_up_controllers
 from cloudrl.core.errors import Refused
 from cloudrl.core.store.rereading import repeated
-from cloudrl.manage.listing import by_study, overviews, overviews_by_owner, with_sizes
+from cloudrl.manage.listing import overviews, overviews_by_owner, with_sizes
 from cloudrl.manage.pull import DEFAULT_FOLDER, Pull
 from cloudrl.spec.labels import title, varying
 from cloudrl.spec.types import Region
-from cloudrl.state.cost import added
 from cloudrl.state.locate import Locator
 from cloudrl.state.logs import LogReader, controller_output
 from cloudrl.state.other_stores import warn_of_live_runs
+from cloudrl.state.overviews import by_study, stages_if_study
 from cloudrl.state.owners import Confirm
 from cloudrl.state.polling import Poller
 from cloudrl.state.reader import StateReader
 from cloudrl.state.requests import Requests
-from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview, Status
 from cloudrl.state.studies import Stages, selected
-from cloudrl.state.summary import Progress, status_of, with_inventory, with_staleness
-from cloudrl.state.tuning import own_runs, tuning_of
+from cloudrl.state.summary import Progress, status_of, whole_status
 
 
 @guarded
@@ -74,15 +72,7 @@ def _status(reader: StateReader, rows: int | None) -> Status:
     planned = record_outcomes(reader, read_and_clear_up(reader))
     requests = repeated(lambda: Requests.read(reader))
     clear_up_controllers(requests)
-    every = list(requests.with_unplanned(planned).values())
-    views = own_runs(every, {})
-    found = repeated(lambda: with_inventory(status_of(reader, views, rows), reader, views, rows))
-    found = with_staleness(found, reader, views, rows)
-    costs = cost_by_plan(reader, every)
-    request = next(map(requests.status, requests.latest()), None)
-    found = replace(found, spent=added(costs.values()), billed=bool(costs), request=request)
-    is_search = request and request.policy == "search" and request.result
-    return tuning_of(found, request.result) if request and is_search else found
+    return whole_status(reader, planned, requests, rows)
 
 
 @guarded
@@ -115,7 +105,9 @@ def experiments(
         warn_of_live_runs(locator, readers, "status")
         found = overviews(readers, archived)
     found = with_sizes(found, readers) if size else found
-    return found if running or spend or archived else by_study(found, readers)
+    if running or spend or archived:
+        return found
+    return by_study(found, filter(None, map(stages_if_study, readers)))
 
 
 @guarded

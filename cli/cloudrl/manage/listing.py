@@ -1,23 +1,17 @@
 """Summarises each experiment for `cloudrl list`, with its cost and size if they are asked for."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cloudrl.control.cleanup import read_and_clear_up
 from cloudrl.core.errors import Refused
-from cloudrl.core.records import Plan
 from cloudrl.manage.deletion.ownership import list_files, written_by_cloudrl
-from cloudrl.state.cost import added
+from cloudrl.state.overviews import current_overview, overview_of
 from cloudrl.state.reader import StateReader
-from cloudrl.state.requests import Requests
 from cloudrl.state.resets import ARCHIVE_MARK, archive_name
-from cloudrl.state.run_view import RunView
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.status import Overview
-from cloudrl.state.studies import Stages
-from cloudrl.state.tuning import own_runs
 
 log = logging.getLogger(__name__)
 
@@ -26,45 +20,15 @@ def overviews(readers: Iterable[StateReader], archived: bool) -> list[Overview]:
     """Sums up each experiment, or else each of their archives, with the latest submitted last."""
     found = []
     for reader in readers:
-        views = own_runs(list(read_and_clear_up(reader).values()), {})
+        views = read_and_clear_up(reader)
         if archived:
             for number, archive in reader.archives.items():
-                overview = _overview(reader, list(archive.values()))
+                overview = overview_of(reader, list(archive.values()))
                 name = archive_name(reader.name, number)
                 found.append(replace(overview, experiment=name, archives=[]))
-        elif views := views or list(Requests.read(reader).with_unplanned({}).values()):
-            found.append(_overview(reader, views))
+        elif current := current_overview(reader, views):
+            found.append(current)
     return sorted(found, key=lambda overview: overview.submitted)
-
-
-def by_study(overviews: Sequence[Overview], readers: Sequence[StateReader]) -> list[Overview]:
-    """Puts one entry for each study in the place of those of its parts."""
-    known = {(each.store, each.project, each.experiment): each for each in overviews}
-    entries = dict(known)
-    for stages in filter(None, (Stages.read(reader) for reader in readers if not reader.plans)):
-        home, name = (
-            (stages.reader.records.store.url, stages.reader.records.project),
-            stages.reader.name,
-        )
-        keys = [key for part in stages.parts if (key := (*home, part.experiment)) in known]
-        if parts := [known[key] for key in keys]:
-            entries = {key: each for key, each in entries.items() if key not in keys}
-            entries[(*home, name)] = replace(_together(parts), experiment=name, stages=stages.names)
-    return sorted(entries.values(), key=lambda overview: overview.submitted)
-
-
-def _together(parts: Sequence[Overview]) -> Overview:
-    owners = {owner: 0 for part in parts if part.owner for owner in part.owner.split(", ")}
-    sizes = [part.size for part in parts if part.size is not None]
-    return replace(
-        max(parts, key=lambda part: part.submitted),
-        queue=", ".join({part.queue: 0 for part in parts}),
-        states=dict(sum((Counter(part.states) for part in parts), Counter())),
-        owner=", ".join(owners) or None,
-        held=sum(part.held for part in parts),
-        size=sum(sizes) if len(sizes) == len(parts) else None,
-        archives=[name for part in parts for name in part.archives],
-    )
 
 
 def overviews_by_owner(
@@ -84,33 +48,10 @@ def overviews_by_owner(
         for owner in {plan.owner: 0 for plan in reader.plans}:
             plans = [plan for plan in reader.plans if plan.owner == owner]
             own = [view for view in views if view.plan.owner == owner]
-            part = _overview(reader, own, plans, [costs[p.id] for p in plans if p.id in costs])
+            part = overview_of(reader, own, plans, [costs[p.id] for p in plans if p.id in costs])
             if (part.held or not running) and (part.billed or not spend):
                 found.append(part)
     return sorted(found, key=lambda each: (each.owner or "", each.project, each.submitted))
-
-
-def _overview(
-    reader: StateReader,
-    views: list[RunView],
-    plans: Sequence[Plan] = (),
-    costs: Sequence[list[float] | None] = (),
-) -> Overview:
-    plans = plans or [view.plan for view in views]
-    records, latest = reader.records, max(plans, key=lambda plan: plan.created)
-    return Overview(
-        experiment=records.name,
-        project=records.project,
-        store=records.store.url,
-        queue=latest.queue["name"],
-        submitted=latest.created,
-        states=dict(Counter(view.state for view in views)),
-        owner=", ".join({plan.owner: 0 for plan in plans if plan.owner}) or None,
-        held=sum(view.held for view in views),
-        spent=added(costs),
-        billed=bool(costs),
-        archives=[archive_name(reader.name, number) for number in sorted(reader.archives)],
-    )
 
 
 def with_sizes(overviews: Sequence[Overview], readers: Sequence[StateReader]) -> list[Overview]:

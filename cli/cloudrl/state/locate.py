@@ -30,6 +30,10 @@ def project_region(project: Project, flag: str | None) -> RegionChoice:
     return RegionChoice(flag, project.setting("region"))
 
 
+class NoExperiment(Refused):
+    """The stores that a command would look in are empty."""
+
+
 class Locator:
     """Finds experiments: where the user says, or last submitted, or in the stack's bucket.
 
@@ -49,6 +53,7 @@ class Locator:
         self._no_stack = ""
         self._not_set_up: AwsNotSetUp | None = None
         self._stores: dict[tuple[str, RegionChoice], Store] = {}
+        self._buckets: dict[RegionChoice, list[Store]] = {}
         self._with_plans: set[ExperimentStore] = set()  # which are thus known to be no studies
 
     @cached_property
@@ -138,6 +143,14 @@ class Locator:
             for records in every_experiment(store, self._project_name)
         ]
 
+    def none_found(self, name: str | None = None) -> str:
+        """Says where it has looked in vain, and what to do."""
+        searched = " or ".join(dict.fromkeys(url for url, _ in self._stores))
+        return (
+            f"There is no experiment {repr(name) if name else 'yet'} in "
+            f"{searched}. Start one with `cloudrl submit`, or give --store.{self._no_stack}"
+        )
+
     def _region(self, name: str | None = None) -> RegionChoice:
         """Chooses the region of the named experiment, or else of this folder's last submission."""
         key = self._region_key
@@ -175,11 +188,7 @@ class Locator:
             if name and (part := self._stage_named(name, experiments)):
                 return part
         if name is None or not known:
-            searched = " or ".join(dict.fromkeys(url for url, _ in self._stores))
-            raise Refused(
-                f"There is no experiment {repr(name) if name else 'yet'} in "
-                f"{searched}. Start one with `cloudrl submit`, or give --store.{self._no_stack}"
-            )
+            raise NoExperiment(self.none_found(name))
         hint = did_you_mean(name, known) or " `cloudrl list` shows them all."
         raise Refused(f"There is no experiment '{name}'.{hint}")
 
@@ -247,7 +256,9 @@ class Locator:
         return list({store.url: store for store in stores}.values())
 
     def _bucket(self, region: RegionChoice) -> list[Store]:
-        return [] if self._named_store else self.stack_stores(region)
+        if region not in self._buckets:
+            self._buckets[region] = [] if self._named_store else self.stack_stores(region)
+        return self._buckets[region]
 
     def stack_stores(self, region: RegionChoice) -> list[Store]:
         """Returns the stack's bucket, or nothing if there is no stack."""

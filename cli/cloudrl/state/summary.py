@@ -1,24 +1,44 @@
 """Turns views of runs into the status that users get, with as few reads as its use allows."""
 
 import logging
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from cloudrl.core.errors import CloudrlError
 from cloudrl.core.records import State
+from cloudrl.core.store.rereading import repeated
+from cloudrl.state.cost import added
 from cloudrl.state.estimates import with_estimates
 from cloudrl.state.inventory import take_inventory
 from cloudrl.state.reader import StateReader
+from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
+from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.staleness import Staleness
 from cloudrl.state.status import RunStatus, Status, most_urgent
+from cloudrl.state.tuning import own_runs, tuning_of
 
 log = logging.getLogger(__name__)
 
 Progress = Callable[[Status], object]
 
 _MOST_LIVE_ROWS = 50  # read in full at every reading
+
+
+def whole_status(
+    reader: StateReader, planned: Mapping[str, RunView], requests: Requests, rows: int | None
+) -> Status:
+    """Adds to a reading the rest of `cloudrl status`: what is stale, the request, the cost."""
+    every = list(requests.with_unplanned(planned).values())
+    views = own_runs(every, {})
+    found = repeated(lambda: with_inventory(status_of(reader, views, rows), reader, views, rows))
+    found = with_staleness(found, reader, views, rows)
+    costs = cost_by_plan(reader, every)
+    request = next(map(requests.status, requests.latest()), None)
+    found = replace(found, spent=added(costs.values()), billed=bool(costs), request=request)
+    is_search = request and request.policy == "search" and request.result
+    return tuning_of(found, request.result) if request and is_search else found
 
 
 def status_of(reader: StateReader, views: Sequence[RunView], rows: int | None = None) -> Status:

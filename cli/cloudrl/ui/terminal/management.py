@@ -1,7 +1,6 @@
 """Formats what `list`, `rm`, `gc` and `checkout` return for the terminal."""
 
 import shlex
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +14,7 @@ from cloudrl.state.checkout import Checkout
 from cloudrl.state.cost import NOT_COUNTED, added, span
 from cloudrl.state.deletion_summary import Garbage, Removal, in_units
 from cloudrl.state.status import Overview
+from cloudrl.ui.status_text import when
 from cloudrl.ui.terminal.tables import PLAIN_TABLE, plain, summary
 
 _KEY_WIDTH = 12
@@ -26,9 +26,8 @@ def experiments_table(experiments: Sequence[Overview]) -> Table:
     headers = ("project", "experiment", "owner", "queue", "submitted", *cost, *size, "runs")
     table = Table(*headers, **PLAIN_TABLE)
     for each in experiments:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.submitted))
         name = each.experiment + (f" ({', '.join(each.stages)})" if each.stages else "")
-        cells = [each.project, name, each.owner or "", each.queue, when]
+        cells = [each.project, name, each.owner or "", each.queue, when(each.submitted)]
         cells += [_cost([each])] if cost else []
         cells += ["unknown" if each.size is None else in_units(each.size)] if size else []
         table.add_row(*map(plain, cells), summary(Counter(each.states).elements()))

@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.console import Group as Renderables
 from rich.text import Text
 
-from cloudrl.core.group_by import group_by
 from cloudrl.spec.labels import varying
 from cloudrl.state.status import Outlook, Status, most_urgent
 from cloudrl.state.tuning import Tuning, no_effect
-from cloudrl.ui import run_text, search_text
+from cloudrl.ui import run_text
+from cloudrl.ui.status_text import Stage
 from cloudrl.ui.terminal import status as terminal
 from cloudrl.ui.terminal import tables
 from cloudrl.ui.terminal.status import err, out
@@ -65,18 +65,13 @@ def _print_summary(study: Status, console: Console, notes: Console) -> None:
 
 
 def _summary(study: Status) -> Iterator[Text]:
-    for stage, parts in _by_stage(study).items():
-        runs, first = [run for part in parts for run in part.runs], parts[0]
-        facts = [terminal.states_text(runs)] if runs else []
-        if first.waits_for:
-            facts.append(Text(f"waits for {'more of ' if runs else ''}'{first.waits_for}'", "dim"))
-        if left := max(part.remaining or 0 for part in parts):
-            facts.append(Text(f"{run_text.time_left(left)} left"))
+    for stage in Stage.all_of(study):
+        facts = [terminal.states_text(stage.runs)] if stage.runs else []
+        facts += [Text(stage.waiting, "dim")] if stage.waiting else []
+        facts += [Text(stage.time_left)] if stage.time_left else []
         told = Text("; ").join(facts or [Text("no runs", "dim")])
-        yield Text.assemble(tables.plain(f"{stage}: ", "bold"), told)
-        for part in (part for part in parts if isinstance(part, Tuning) and part.runs):
-            name = f"{part.searched}: " if part.searched else ""
-            yield tables.plain(f"  {name}{search_text.in_brief(part)}")
+        yield Text.assemble(tables.plain(f"{stage.name}: ", "bold"), told)
+        yield from (tables.plain(f"  {search}") for search in stage.searches)
 
 
 def _troubles(part: Status) -> Iterator[Text | Renderables]:
@@ -114,9 +109,9 @@ def _next_step(study: Status) -> str:
 
 
 def _print_dry_run(study: Status) -> None:
-    for stage, parts in _by_stage(study).items():
-        outlook = _added([part.outlook for part in parts if part.outlook])
-        terminal.print_outlook(replace(Status.of_several(parts), outlook=outlook), stage)
+    for stage in Stage.all_of(study):
+        outlook = _added([part.outlook for part in stage.parts if part.outlook])
+        terminal.print_outlook(replace(Status.of_several(stage.parts), outlook=outlook), stage.name)
     terminal.print_choice(study.experiments)
 
 
@@ -128,7 +123,3 @@ def _added(outlooks: Sequence[Outlook]) -> Outlook:
     times = [each.seconds for each in outlooks if not each.is_idle]
     seconds = None if None in times else sum(filter(None, times))
     return Outlook(kept, new, stale, waiting, dict(why), seconds)
-
-
-def _by_stage(study: Status) -> dict[str, list[Status]]:
-    return group_by(study.experiments, lambda part: part.stage or "")
