@@ -108,7 +108,7 @@ def aggregate_curves(report: Report) -> AggregateCurves:
         runs = [run for own in tasks for run in own]
         pairs = list(zip(runs, units[task_of], strict=True))
         steps, values = _on_one_grid([thinned[id(run)] / [[unit], [1]] for run, unit in pairs])
-        spans = np.array([_scored_span(run) / unit for run, unit in pairs])
+        spans = np.array([run.scored_span / unit for run, unit in pairs])
         gridded.append((task_of, runs, steps, values, spans))
     ends_at_score = report.settings.score.kind == "final" and all(
         np.allclose(spans[:, 1], steps[-1], rtol=UNEQUAL_STEPS - 1, atol=0)
@@ -155,14 +155,6 @@ def _curve_scale(report: Report, task: str | None, runs: list[Array]) -> tuple[f
         return scale(report, task)
     extremes = (pick(run[1]) for run in runs for pick in (np.min, np.max))
     return worst_and_best(extremes, report.mode == "max")
-
-
-def _scored_span(run: ScoredRun) -> Array:
-    """Returns the x of the first and the last step in a final score, and NaN for another kind."""
-    if run.scored_steps is None or run.points is None:
-        return np.full(2, np.nan)
-    span = run.scored_steps[[0, -1]]
-    return np.asarray(span if run.seconds is None else np.interp(span, run.points[0], run.seconds))
 
 
 def _running_score(run: ScoredRun, steps: Array, values: Array, span: Array) -> Array:
