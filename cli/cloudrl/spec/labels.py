@@ -1,12 +1,11 @@
-"""Names and selects runs, by an id prefix or by their values, as in `lr=0.01,seed=3`."""
+"""Names runs by their values, as in `lr=0.01,seed=3`."""
 
 import json
 import re
 from collections.abc import Collection, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from cloudrl.core.errors import Refused
-from cloudrl.spec.assignments import one_value, split_values
+from cloudrl.spec.assignments import one_value
 from cloudrl.spec.values import is_numeral
 
 SHORT_ID = 8
@@ -24,9 +23,6 @@ class Labelled(Protocol):
     def params(self) -> dict[str, Any]: ...
     @property
     def variant(self) -> str | None: ...
-
-
-AnyRun = TypeVar("AnyRun", bound=Labelled)
 
 
 def values_of(run: Labelled) -> dict[str, Any]:
@@ -79,43 +75,3 @@ def label(run: Labelled, keys: Sequence[str]) -> str:
 
 def title(run: Labelled, keys: Sequence[str]) -> str:
     return f"{run.id[:SHORT_ID]} {label(run, keys)}".strip()
-
-
-def select(runs: Sequence[AnyRun], names: Sequence[str]) -> list[AnyRun]:
-    """Selects the runs that any of these names fits, or all if there is no name."""
-    chosen: dict[str, AnyRun] = {}
-    for name in names:
-        if not runs:
-            raise Refused(f"No run matches '{name}', as there are none yet.")
-        found = [run for run in runs if name and run.id.startswith(name)]
-        if named := [run for run in runs if run.variant == name]:
-            found = named
-        elif "=" in name:
-            found = _by_values(runs, name)
-        elif len(found) > 1:
-            raise Refused(f"{len(found)} run ids start with '{name}'. Give more of the id.")
-        if not found:
-            example = f"{runs[0].id[:SHORT_ID]} or {label(runs[0], varying(runs))}"
-            raise Refused(f"No run matches '{name}'. Name one like {example}.")
-        chosen |= {run.id: run for run in found}
-    return list(chosen.values()) if names else list(runs)
-
-
-def _by_values(runs: Sequence[AnyRun], name: str) -> list[AnyRun]:
-    # A variant's name may hold commas, so it is taken out first.
-    for variant in sorted({run.variant for run in runs if run.variant}, key=len, reverse=True):
-        rest, count = re.subn(rf"(^|,){VARIANT}={re.escape(variant)}(?=,[^,=\s]+=|$)", "", name)
-        if count:
-            runs, name = [run for run in runs if run.variant == variant], rest.lstrip(",")
-            break
-    pairs = (pair.text.partition("=") for pair in split_values(name) if name)
-    values = [{**run.params, "seed": run.seed} for run in runs]
-    wanted = {
-        key: meant(text, {shown(each[key]) for each in values if key in each})
-        for key, _, text in pairs
-    }
-    return [
-        run
-        for run, own in zip(runs, values, strict=True)
-        if all(key in own and shown(own[key]) == text for key, text in wanted.items())
-    ]

@@ -7,7 +7,7 @@ from typing import Any
 from cloudrl.core.errors import Refused, did_you_mean
 from cloudrl.core.records import changed, decode
 from cloudrl.core.store.layout import ExperimentStore
-from cloudrl.spec.labels import select
+from cloudrl.spec.selectors import select
 from cloudrl.state.cost import added
 from cloudrl.state.reader import StateReader
 from cloudrl.state.requests import Requests
