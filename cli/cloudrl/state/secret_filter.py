@@ -25,20 +25,31 @@ class SecretFilter:
             data = data.replace(value, HIDDEN)
         return data
 
+    def knows_one_in(self, data: bytes) -> bool:
+        """Tells whether the data holds a secret whose value is known, which is no guess."""
+        return bool(self._secrets.find(data))
+
     def _text(self, text: str) -> str:
         return self.data(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Filters a stream, which it cuts at the ends of lines so that no secret is split."""
-        held = b""
-        for chunk in chunks:
-            data = held + chunk
-            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or max(0, len(data) - _LONGEST_LINE)
-            held = data[end:]
-            if end:
-                yield self.data(data[:end])
-        if held:
-            yield self.data(held)
+        return map(self.data, _whole_lines(chunks))
+
+    def would_hide_any(self, chunks: Iterable[bytes]) -> bool:
+        return any(self.data(data) != data for data in _whole_lines(chunks))
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Cuts a stream at the ends of lines, so that no secret is split."""
+    held = b""
+    for chunk in chunks:
+        data = held + chunk
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or max(0, len(data) - _LONGEST_LINE)
+        held = data[end:]
+        if end:
+            yield data[:end]
+    if held:
+        yield held
 
 
 @lru_cache(maxsize=16)

@@ -1,7 +1,9 @@
-"""Reads a run's videos, and follows no link that leads out of the store."""
+"""Finds a run's files, and follows no link that leads out of the store."""
 
 import os
+import posixpath
 import stat
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -13,6 +15,50 @@ from cloudrl.core.store.manifest import StoredFile
 from cloudrl.core.store.root import Damaged
 from cloudrl.core.store.workspace import Workspace
 from cloudrl.ui.live.dashboard_state import WatchedRun
+
+
+def outputs(run: WatchedRun, wanted: Callable[[str], bool] = bool) -> dict[str, StoredFile]:
+    """Finds a run's outputs by their names. One keeps its `link` if that leads to no own file."""
+    if workspace := workspace_of(run):
+        found = ((name, _in_folder(workspace, name)) for name in workspace.outputs(wanted))
+        return {name: file for name, file in found if file}
+    stored = run.files.outputs(run.status.attempts)
+    return {
+        name: _in_bucket(stored, key)
+        for key in stored
+        if wanted(name := key.removeprefix(f"{FILES}/"))
+    }
+
+
+def workspace_of(run: WatchedRun) -> Workspace | None:
+    """Opens the folder that a run works in, unless its store is a bucket."""
+    if not (home := run.files.backend.local_path(run.files.key(""))):
+        return None
+    workspace = Workspace(home)
+    workspace.adopt_leftovers()  # a run in progress still has its code there
+    return workspace
+
+
+def _in_folder(workspace: Workspace, name: str) -> StoredFile | None:
+    path, home = str(workspace.path(name)), str(workspace.home)
+    try:
+        if stat.S_ISLNK((status := os.lstat(path)).st_mode):
+            path, home = os.path.realpath(path), os.path.realpath(home)
+            if not (workspace.name_of(path) and os.path.isfile(path)):
+                return StoredFile(link=path)
+            status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):  # the command is at work meanwhile
+        return None
+    return StoredFile([(path.removeprefix(f"{home}/"), status.st_size)], modified=status.st_mtime)
+
+
+def _in_bucket(stored: dict[str, StoredFile], key: str) -> StoredFile:
+    file = stored[key]
+    if file.link is not None:
+        file = stored.get(posixpath.normpath(posixpath.join(key, "..", file.link)), file)
+    leads_out = any(".." in part.split("/") for part, _ in file.parts)
+    return StoredFile(link="..") if leads_out else file
+
 
 # None of these can hold a script, as SVG and HTML can.
 VIDEO_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".ogv": "video/ogg", ".gif": "image/gif"}
