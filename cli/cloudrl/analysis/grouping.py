@@ -27,6 +27,7 @@ class Grouping:
 
     settings: ReportSettings
     from_file: Collection[str] = ()
+    departed: Sequence[ScoredRun] = ()  # the others are still named as they were beside these
     notes: list[str] = field(default_factory=list)
     _old_labels: dict[str, str] = field(default_factory=dict)  # each with what it is called now
     _old_tasks: dict[str, str] = field(default_factory=dict)
@@ -55,6 +56,7 @@ class Grouping:
         """Returns the runs with their labels and tasks, the task's key, and the other keys."""
         if not runs:  # as in a search that confirms nothing, or a stage that has yet to begin
             return [], None, []
+        runs = [*self.departed, *runs]
         known = {key: 0 for run in runs for key in run.traits}
         ignored = {key for text in self.settings.ignore for key in _items(text, known)}
         for key in ignored - known.keys():
@@ -65,7 +67,10 @@ class Grouping:
             replace(run, traits=traits, task=shown(traits[task]) if task in traits else None)
             for run, traits in zip(runs, all_traits, strict=True)
         ]
-        return self._renamed(_labelled(runs, keys)), task, keys
+        named = self._renamed(_labelled(runs, keys))[len(self.departed) :]
+        if self.departed:
+            keys = [key for key in differing([run.traits for run in named]) if key != task]
+        return named, task, keys
 
     def in_order(self, groups: list[list[ScoredRun]]) -> list[list[ScoredRun]]:
         """Sorts groups so that the configurations and tasks in `order` come first."""

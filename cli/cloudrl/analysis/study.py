@@ -90,9 +90,10 @@ class Study:
         settings: ReportSettings,
         from_file: Collection[str] = (),
         backgrounds: Mapping[StateReader, Background] | None = None,
+        departed: Sequence[ScoredRun] = (),
     ) -> "Study":
         """Reads the runs' reports. `from_file` names the settings that no flag gave."""
-        grouping, members = Grouping(settings, from_file), []
+        grouping, members = Grouping(settings, from_file, departed), []
         parents = {reader: Parents(reader) for reader in views}
         for reader, every in views.items():
             own = [view for view in every if not view.run.retired]
@@ -122,9 +123,14 @@ class Study:
             members += kept
         return cls(views, members, parents, grouping, backgrounds or {})
 
+    @property
+    def runs(self) -> list[ScoredRun]:
+        """Returns every run, whatever its state, with no label and no points."""
+        return [each.run for each in self._members]
+
     def labelled(self) -> list[ScoredRun]:
         """Returns every run, whatever its state, with its label and task but no points."""
-        return replace(self._grouping, notes=[]).named([each.run for each in self._members])[0]
+        return replace(self._grouping, notes=[]).named(self.runs)[0]
 
     def report(self, by_project: bool = False) -> Report:
         """With `by_project`, a run is also stale if the project's files have changed since."""
