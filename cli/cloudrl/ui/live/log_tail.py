@@ -1,35 +1,63 @@
-"""Follows the end of a run's log."""
+"""Follows the end of a run's log, as a terminal would show it."""
 
-from dataclasses import dataclass
-
+from cloudrl.core.screen import Screen
 from cloudrl.core.store.layout import node_log
+from cloudrl.core.store.manifest import StoredFile
 from cloudrl.state.secret_filter import SecretFilter
 from cloudrl.ui.live.dashboard_state import WatchedRun
 from cloudrl.ui.live.files import local_file
-from cloudrl.ui.run_text import without_codes
 
-_TAIL_BYTES = 2**16
-_TAIL_LINES = 300
+_LINES = 300
+# How far back it reads in turn, until it has that many: a progress bar's line can be megabytes.
+_REACHES = 2**16, 2**20, 2**23
+_LEFT_OUT = "[cloudrl] {:,.0f} MB are left out here, which `cloudrl logs` prints"
 
 
-@dataclass
 class LogTail:
     """Keeps the end of the log of a run's latest attempt, and fetches only what was added."""
 
-    source: object = None
-    offset: int = 0
-    data: bytes = b""
+    def __init__(self) -> None:
+        self._source: object = None
+        self._offset = 0
+        self._screen = Screen(_LINES)
+        self._start: list[str] = []  # of a log whose last lines reach back too far to be read
 
     def read(self, run: WatchedRun, node: int = 0) -> str:
         attempt, name = run.status.attempts, node_log(node)
-        if self.source != (run.points, attempt, name):
-            self.source, self.offset, self.data = (run.points, attempt, name), 0, b""
         file = local_file(run, f"{attempt}/{name}") or run.files.record(attempt, name)
-        start = max(self.offset, file.size - _TAIL_BYTES)
-        new = b"".join(run.files.chunks(file, start))
-        self.offset, self.data = start + len(new), (self.data + new)[-_TAIL_BYTES:]
-        text = SecretFilter(run.run.settings).data(self.data).decode(errors="replace")
-        lines = text.removesuffix("\n").split("\n")
-        # A progress bar draws over itself, so only its last state is kept.
-        shown = (line.rstrip("\r").rpartition("\r")[2] for line in lines[-_TAIL_LINES:])
-        return "\n".join(map(without_codes, shown))
+        source = run.points, attempt, name
+        if source == self._source and 0 <= file.size - self._offset <= _REACHES[-1]:
+            self._read_on(run, file)
+        else:
+            self._source = None  # in case the store fails half way
+            self._read_back(run, file)
+            self._source = source
+        lines = [*([] if self._screen.has_scrolled else self._start), *self._screen.lines]
+        # Once more, as a secret may have been split by colours or between two readings.
+        return SecretFilter(run.run.settings).text("\n".join(lines).strip("\n"))
+
+    def _read_on(self, run: WatchedRun, file: StoredFile) -> None:
+        self._screen.write(_part(run, file, self._offset))
+        self._offset = file.size
+
+    def _read_back(self, run: WatchedRun, file: StoredFile) -> None:
+        self._start = []
+        for reach in _REACHES:
+            start = max(0, file.size - reach)
+            data = _part(run, file, start)
+            self._screen, self._offset = Screen(_LINES), file.size
+            self._screen.write(_from_a_lines_start(data) if start else data)
+            if self._screen.has_scrolled or not start:
+                return
+        screen, (key, size) = Screen(_LINES), file.parts[0]
+        screen.write(_part(run, StoredFile([(key, min(size, start, _REACHES[0]))]), 0))
+        self._start = [*screen.lines[:-1], _LEFT_OUT.format(max(start / 1e6, 1))]
+
+
+def _part(run: WatchedRun, file: StoredFile, start: int) -> bytes:
+    return SecretFilter(run.run.settings).data(b"".join(run.files.chunks(file, start)))
+
+
+def _from_a_lines_start(data: bytes) -> bytes:
+    ends = [end for end in (data.find(b"\n"), data.find(b"\r")) if end >= 0]
+    return data[min(ends, default=0) :]
