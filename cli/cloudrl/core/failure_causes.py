@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
 OUT_OF_MEMORY = "out of memory; raise --memory"
 WAITING_FOR_HOST = "waiting for an instance"
 HOST_LOST = "its host was lost, as when a spot instance is reclaimed"
@@ -47,6 +51,41 @@ _FROM_THE_QUEUE = {
     "host ec2": HOST_LOST,
     "exceeded timeout": "it ran past Batch's own timeout",
 }
+
+_LONGEST_CAUSE = 300
+_RANK = re.compile(r"^\[rank\d+\]: ?")  # which PyTorch puts before each line of a traceback
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(: .*)?")
+_USAGE_ERROR = re.compile(r"(\S+: error|Error): .*")  # as argparse and click word them
+
+
+class Raised(NamedTuple):
+    """Describes an uncaught exception without its message, which may hold a secret."""
+
+    name: str
+    length: int  # of its message's first line, which tells it from others of its name
+
+    def as_printed(self, lines: Sequence[str]) -> str:
+        """Returns its name and that first line, if these lines show it."""
+        parts = (line.partition(f"{self.name}: ") for line in reversed(lines) if self.length)
+        messages = [message for _, _, message in parts if message]
+        message = min(messages, key=lambda each: len(each) != self.length, default="")
+        return f"{self.name}: {message}"[:_LONGEST_CAUSE].rstrip(": ")
+
+
+def last_error(lines: Sequence[str]) -> str | None:
+    """Returns the last exception or usage error that these lines show, handled or not."""
+    found, is_in_traceback, is_ignored = None, False, False
+    for line in (_RANK.sub("", line) for line in lines):
+        if line.startswith("Exception ignored"):  # in a destructor, as Python ends
+            is_ignored = True
+        elif line.startswith('  File "'):
+            is_in_traceback = True
+        elif is_in_traceback and not line.startswith(" "):
+            found = line if _EXCEPTION.fullmatch(line) and not is_ignored else found
+            is_in_traceback = is_ignored = False
+        elif _USAGE_ERROR.fullmatch(line):
+            found = line
+    return found and found[:_LONGEST_CAUSE]
 
 
 def explained(reason: str, *evidence: str, from_script: bool = False) -> str:

@@ -230,6 +230,7 @@ class AttemptReport:
     exit_code: int | None = None
     reason: str | None = None
     last_lines: list[str] = field(default_factory=list)
+    exception: str | None = None  # the uncaught one that ended it: its name and first line
     retrying: bool = False  # it failed, and the same job goes on to another attempt
     checkpoints: list[dict[str, Any]] = field(default_factory=list)  # the best first
     outputs: int | None = None  # how many files it left

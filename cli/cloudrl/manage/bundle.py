@@ -194,7 +194,9 @@ class _Experiment:
             reason, warnings = report.reason and safe(report.reason), [*map(safe, report.warnings)]
             name = f"state/{key}.{view.attempts}.{view.mark}"
             name = f"runs/{key}/{view.attempts}/progress.json" if view.mark == "running" else name
-            report = replace(report, reason=reason, warnings=warnings, last_lines=[])
+            report = replace(
+                report, reason=reason, warnings=warnings, last_lines=[], exception=None
+            )
             yield name, _encoded(report, hidden)
 
     def _software(self) -> Files:

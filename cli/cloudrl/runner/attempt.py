@@ -173,17 +173,20 @@ class Attempt:
         self._observers.warnings += notes.about_outputs(self._workspace, self._secrets)
         self._record_software()
         crashed = is_crashing if state == "interrupted" else command.crashed
-        lines = None
+        lines = raised = None
         if ended_well or (self._observers.stop.met and not crashed):
             state = "succeeded"
         elif (state, reason) == ("failed", None) or (state == "succeeded" and crashed):
-            state, reason, lines = command.failure()
+            state, reason, lines, raised = command.failure()
         if state == "succeeded" and lost:
             state, reason = "failed", lost
         if state == "succeeded":
             reason = notes.about_success(self._observers, self._settings, self._run)
         full_disk = state == "failed" and self._has_met_full_disk()
-        return self._report(state, reason, lines, exit_code=command.returncode, full_disk=full_disk)
+        exception = raised.as_printed(self._log.last_lines(None)) if raised else None
+        return self._report(
+            state, reason, lines, exception, exit_code=command.returncode, full_disk=full_disk
+        )
 
     def _start(self, stack: contextlib.ExitStack, start: Start | None) -> Command | Gang:
         job = self._job
@@ -330,17 +333,23 @@ class Attempt:
         return time.monotonic() - self._began
 
     def _report(
-        self, state: State, reason: str | None = None, lines: list[str] | None = None, **more: Any
+        self,
+        state: State,
+        reason: str | None = None,
+        lines: list[str] | None = None,
+        exception: str | None = None,
+        **more: Any,
     ) -> AttemptReport:
         if lines is None:
             lines = [] if state in ("running", *FINISHED) else self._log.last_lines()
         if state == "failed" and reason:
-            reason = explained(reason, *lines[-3:], from_script=True)
+            reason = explained(reason, exception or "", *lines[-3:], from_script=True)
         report = AttemptReport(
             state,
             round(self._seconds(), 3),
             reason=reason,
             last_lines=lines,
+            exception=exception,
             usage=(self._gang or self._meter).usage,
             steps_per_second=self._step_rate.per_second if state == "running" else None,
             software=self._software.digest,

@@ -1,6 +1,7 @@
 """Describes a run from its stored report or, if its runner left none, from its queue."""
 
 import math
+import re
 import time
 from collections import deque
 from collections.abc import Callable
@@ -10,8 +11,8 @@ from pathlib import Path
 
 from cloudrl.compute.queues.base import Queue
 from cloudrl.core.errors import CloudrlError
-from cloudrl.core.failure_causes import HOST_LOST, NO_CAPACITY, OUT_OF_MEMORY, explained
-from cloudrl.core.records import LAST_LINES, AttemptReport, Plan, Settings, changed
+from cloudrl.core.failure_causes import HOST_LOST, NO_CAPACITY, OUT_OF_MEMORY, explained, last_error
+from cloudrl.core.records import LAST_LINES, AttemptReport, Plan, Settings, State, changed
 from cloudrl.core.store.layout import EVERY_RUN, ExperimentStore
 from cloudrl.core.store.root import Damaged
 from cloudrl.spec.snapshot.archive import stored_index
@@ -23,6 +24,7 @@ from cloudrl.state.secret_filter import SecretFilter
 from cloudrl.state.status import RunStatus
 
 _MOST_JOB_LOGS = 10  # a broken image fails every job alike
+_EXIT_CODE = re.compile(r"exit code \d+")
 _BLANK = RunStatus("", None, {}, [], "pending", 0, None, None, "", None, None, {}, [])
 
 
@@ -50,10 +52,12 @@ class RunDescriber:
             exit_code, reason = job.exit_code if job else None, self._reason(view)
             lines = self._job_log(view) if state == "failed" else []
             reason = reason and explained(reason, *lines)
-        elif state == "failed" and (hint := self._missing_file(view.plan, lines)):
+        exception = report.exception if is_from_runner else None
+        hidden = self.secret_filter(view.plan).text
+        cause = _cause(state, reason, exception, [*map(hidden, lines)])
+        if is_from_runner and state == "failed" and (hint := self._missing_file(view.plan, lines)):
             reason = f"{reason}. {hint}"
         since = job.since if job and state == "pending" else None
-        hidden = self.secret_filter(view.plan).text
         return replace(
             self.brief(view),
             exit_code=exit_code,
@@ -61,7 +65,7 @@ class RunDescriber:
             seconds=report.seconds if view.begun else None,
             step=report.step,
             metrics=report.metrics,
-            cause=hidden(reason or view.state) if view.state in ("failed", "timed_out") else None,
+            cause=cause and hidden(cause),
             last_lines=[hidden(line) for line in lines],
             checkpoints=report.checkpoints,
             warnings=[hidden(each) for each in report.warnings],
@@ -158,6 +162,15 @@ class RunDescriber:
                 lines = [f"[cloudrl] {error}"]
             self._job_logs[stream] = lines
         return self._job_logs.get(stream, [])
+
+
+def _cause(state: State, reason: str | None, exception: str | None, lines: list[str]) -> str | None:
+    """Says in one line why a run failed. An error that was only printed may not be the cause."""
+    if state not in ("failed", "timed_out"):
+        return None
+    if not exception and _EXIT_CODE.fullmatch(reason or "") and (error := last_error(lines)):
+        return f"{reason}, after {error}"
+    return exception or reason or state.replace("_", " ")
 
 
 def _requested(settings: Settings) -> dict[str, float]:

@@ -5,10 +5,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cloudrl.core.group_by import group_by
+from cloudrl.core.screen import ESCAPE
 from cloudrl.spec.labels import title
 from cloudrl.state.status import RunStatus
 
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(rf"{ESCAPE}|[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
+# Also an address or a run's id, as in a path.
+_NUMBER = re.compile(r"(\b(?:0x)?[0-9a-f]{8,}\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 
 HEADINGS = {"peak_memory": "memory", "cpus": "cpus", "gpu": "gpu", "gpu_memory": "gpu memory"}
 
@@ -36,13 +39,33 @@ def state_and_reason(runs: Sequence[RunStatus]) -> str:
     """Words the state and the reason that these runs share."""
     waited = max(run.waited or 0 for run in runs)
     state = runs[0].state.replace("_", " ") + (f" for {clock(waited)}" if waited else "")
-    return f"{state}: {runs[0].reason}" if runs[0].reason else state
+    return ": ".join(filter(None, [state, why(runs[0])]))
+
+
+def why(run: RunStatus) -> str:
+    """Returns a run's reason, after its exception if one ended it."""
+    cause, reason = run.cause or "", run.reason or ""
+    is_told = cause in reason or cause.startswith(reason.partition(".")[0])
+    return reason if is_told else f"{cause}; {reason}"
 
 
 def by_cause(runs: Iterable[RunStatus]) -> dict[str, list[RunStatus]]:
-    """Groups the runs that failed or timed out by their cause, the commonest first."""
-    groups = group_by((run for run in runs if run.cause), lambda run: run.cause or "")
-    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+    """Groups the runs that failed or timed out by their cause, the commonest first.
+
+    Messages that differ only in their numbers are one cause, which has `…` where they differ.
+    """
+    groups = group_by((run for run in runs if run.cause), _without_numbers)
+    commonest = sorted(groups.values(), key=len, reverse=True)
+    return {_in_common([run.cause or "" for run in group]): group for group in commonest}
+
+
+def _without_numbers(run: RunStatus) -> tuple[object, ...]:
+    return run.exit_code, *_NUMBER.split(run.cause or "")[::2]
+
+
+def _in_common(texts: list[str]) -> str:
+    pieces = zip(*map(_NUMBER.split, texts), strict=True)
+    return "".join(alike[0] if len(set(alike)) == 1 else "…" for alike in pieces)
 
 
 def warnings(runs: Sequence[RunStatus], keys: Sequence[str]) -> list[str]:

@@ -89,7 +89,7 @@ class Command:
 
     def failure(self) -> Failure:
         """Says why the command, which has exited with an error, did so."""
-        return Failure("failed", self._exit_causes.describe(self.returncode or 0))
+        return self._exit_causes.failure(self.returncode or 0)
 
     def has_closed(self, paths: Iterable[str]) -> bool | None:
         """Tells whether the command has closed these real paths and lives on. Only Linux tells."""

@@ -24,6 +24,8 @@ from cloudrl.runner.process.pipes import with_pipefail
 from cloudrl.runner.process.ray_cluster import in_ray_cluster
 from cloudrl.runner.resuming import resumed
 
+_EXCEPTIONS = "exceptions"  # a working file of the attempt
+
 
 class Launch(NamedTuple):
     argv: list[str]
@@ -79,7 +81,9 @@ def prepare_launch(
     if is_ray:
         argv, env = in_ray_cluster(argv, env, settings, node or _only_node(), secret, helpers)
     is_service = bool(is_ray and node and node.rank)
-    launch = Launch(argv, folder, env, server, container, ExitCauses(job), is_service)
+    causes = ExitCauses(job, workspace.home / str(attempt) / _EXCEPTIONS)
+    env.update(causes.variables)
+    launch = Launch(argv, folder, env, server, container, causes, is_service)
     return job.environment.wrap(launch, settings, run)
 
 

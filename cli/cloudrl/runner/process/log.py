@@ -8,9 +8,11 @@ import threading
 from collections.abc import Iterator
 
 from cloudrl.core.records import LAST_LINES
+from cloudrl.core.screen import Screen
 from cloudrl.runner.secrets import Secrets
 
 _TAIL_BYTES = 4096
+_SCREEN_LINES = 2000  # an exception may be followed by a whole tensor, or by a logger's farewell
 
 
 class Log:
@@ -19,6 +21,7 @@ class Log:
         self._secrets = secrets.in_log
         self._held = b""
         self._tail = b""
+        self._screen = Screen(_SCREEN_LINES)
         self._lock = threading.Lock()
         self.error: OSError | None = None
 
@@ -44,22 +47,27 @@ class Log:
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
         """Keeps the output that is written inside this context out of `last_lines`."""
-        tail = self._tail
+        screen = self._screen
+        self._screen = aside = Screen(_SCREEN_LINES)
         yield
         with self._lock:
-            self._tail = tail + b"\n" if self._tail != tail else tail
+            screen.write(b"\n" if any(aside.lines) else b"")
+            self._screen = screen
 
-    def last_lines(self) -> list[str]:
-        lines = self._tail.decode(errors="replace").split("\n")
-        # A progress bar redraws its line; only the last drawing is of use.
-        drawn = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
-        return [line for line in drawn if line.strip()][-LAST_LINES:]
+    def last_lines(self, count: int | None = LAST_LINES) -> list[str]:
+        """Returns the last lines that are not blank, as a terminal would show them."""
+        with self._lock:
+            lines = list(filter(None, self._screen.lines))[-(count or 0) :]
+        # Colours may have split a secret.
+        shown = self._secrets.redact("\n".join(lines).encode()).decode(errors="replace")
+        return shown.split("\n") if lines else []
 
     def close(self) -> None:
         self._file.close()
 
     def _append(self, data: bytes) -> None:
         self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        self._screen.write(data)
         try:
             while data:
                 data = data[self._file.write(data) :]

@@ -13,7 +13,7 @@ from cloudrl.core.records import State
 from cloudrl.spec.labels import title, varying
 from cloudrl.state.status import RunStatus, Status, most_urgent
 from cloudrl.state.tuning import Tuning
-from cloudrl.ui.run_text import state_and_reason, without_codes
+from cloudrl.ui.run_text import state_and_reason, why, without_codes
 from cloudrl.ui.search_text import in_brief, standing
 from cloudrl.ui.terminal import tables
 from cloudrl.ui.terminal.status import MOST_ROWS, err, estimate_text, states_text
@@ -113,4 +113,4 @@ def _line(run: RunStatus, keys: list[str], columns: Sequence[str]) -> str:
         named = [name for name in columns if name in run.metrics]
         metrics = named or tables.chosen_metrics([run])[:1]
         words += [f"{name}={number(run.metrics[name])}" for name in metrics]
-    return " ".join(words) + (f": {run.reason}" if run.reason else "")
+    return " ".join(words) + (f": {why(run)}" if run.reason else "")

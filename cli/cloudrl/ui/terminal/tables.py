@@ -23,6 +23,7 @@ from cloudrl.ui.run_text import (
     state_and_reason,
     time_left,
     usage_cells,
+    why,
     without_codes,
 )
 
@@ -110,11 +111,11 @@ def explanations(
     `unlisted` runs are counted, but not named.
     """
 
-    def cause(run: RunStatus) -> tuple[State, str | None, tuple[str, ...]]:
-        return run.state, run.reason, tuple(run.last_lines if run.state in _FAILURES else ())
+    def cause(run: RunStatus) -> tuple[State, str, tuple[str, ...]]:
+        return run.state, why(run), tuple(run.last_lines if run.state in _FAILURES else ())
 
     alike = group_by(filter(needs_explaining, runs), cause)
-    others = group_by(filter(needs_explaining, unlisted), lambda run: (run.state, run.reason))
+    others = group_by(filter(needs_explaining, unlisted), lambda run: (run.state, why(run)))
     texts = []
     for (state, reason, last_lines), group in alike.items():
         texts.append(Text())

@@ -114,6 +114,8 @@ if __name__ == "sitecustomize":
         _print_stacks_on(int(os.environ["CLOUDRL_STACK_SIGNAL"]))
     if "CLOUDRL_MOUNTS" in os.environ:
         __import__("cloudrl_mounts").watch(*os.environ["CLOUDRL_MOUNTS"].split("\n"))
+    if "CLOUDRL_EXCEPTIONS" in os.environ:
+        __import__("cloudrl_exceptions").note_in(os.environ["CLOUDRL_EXCEPTIONS"])
     if "CLOUDRL_RANKS" in os.environ:
         __import__("cloudrl_ranks").report_to(*os.environ["CLOUDRL_RANKS"].split())
     if "CLOUDRL_NODE" in os.environ:
