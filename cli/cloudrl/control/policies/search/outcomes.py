@@ -52,7 +52,7 @@ def read_outcome(
     member = _member(reader, view, settings)
     member.run = replace(member.run, status=replace(member.run.status, state="succeeded"))
     run = member.with_points(metric)
-    points = np.empty((0, 2)) if run.points is None else run.points.T
+    points = np.empty((0, 2)) if run.points is None else np.asarray(run.points).T
     if view.state != "succeeded":
         return Outcome("pruned" if view.state == "pruned" else "failed", None, points)
 
