@@ -16,11 +16,9 @@ from cloudrl.core.errors import did_you_mean, listed
 from cloudrl.core.records import FINISHED
 from cloudrl.integrations.rllib import program
 from cloudrl.spec.labels import SHORT_ID, label, varying
-from cloudrl.state.cost import NOT_COUNTED, span
-from cloudrl.state.deletion_summary import counted
 from cloudrl.state.status import RunStatus, Status, most_urgent
 from cloudrl.state.tuning import Tuning
-from cloudrl.ui import run_text, search_text
+from cloudrl.ui import run_text, search_text, status_text
 from cloudrl.ui.terminal import tables
 
 _MOST_FAILED_TRIALS = 3
@@ -86,25 +84,18 @@ def print_status(
 
 def print_stale(statuses: Sequence[Status], console: Console) -> None:
     """Says once what has changed under the stale runs, and what to do about it."""
-    causes = Counter(run.stale for status in statuses for run in status.runs if run.stale)
-    lines = [
-        f"{counted(count, 'run')} {'is' if count == 1 else 'are'} stale: {cause}."
-        for cause, count in causes.most_common(_MOST_NAMED)
-    ]
-    lines += {remedy: 0 for status in statuses for remedy in status.stale_remedies}
-    if lines:
+    if lines := [*status_text.stale_causes(statuses), *status_text.stale_remedies(statuses)]:
         console.print(Renderables(Text(), *(tables.plain(line, "yellow") for line in lines)))
 
 
 def print_ending(status: Status, console: Console, notes: Console) -> None:
     """Prints why the work stopped or where its controller is, and what it has cost."""
-    if (request := status.request) and request.is_cut_short and not status.succeeded:
-        notes.print(tables.plain(f"The work stopped: {request.reason}.", "red"))
-    if request and request.controller:
-        notes.print(tables.plain(request.controller))
-    if status.billed:
-        so_far = f"{span(status.spent)}, without {NOT_COUNTED}" if status.spent else "unknown"
-        console.print(f"Cost so far: {so_far}.")
+    if stopped := status_text.why_stopped(status):
+        notes.print(tables.plain(stopped, "red"))
+    if status.request and status.request.controller:
+        notes.print(tables.plain(status.request.controller))
+    if cost := status_text.cost_so_far(status):
+        console.print(cost)
 
 
 def print_outcome(whole: Status, as_json: bool, columns: Sequence[str]) -> None:
