@@ -175,6 +175,15 @@ class Settings:
     launcher: str = "none"  # in an older plan, only the runs' commands show it
     processes: int | None = None  # that it starts on each node, if not one for each GPU
 
+    @property
+    def node_count(self) -> int:
+        return self.nodes or 1
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether a job holds several runs."""
+        return (self.pack or 1) > 1
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -143,7 +143,7 @@ def _requirements(software: Software) -> str:
 
 def run_script(run: Run, settings: Settings, folder: Path) -> str:
     """Returns a shell script that starts the run's command, from one folder below its code."""
-    gpus, nodes = str(math.ceil(settings.gpus or 0)), settings.nodes or 1
+    gpus, nodes = str(math.ceil(settings.gpus or 0)), settings.node_count
     variables = {
         "OMP_NUM_THREADS": str(math.ceil(settings.cpus or 1)),  # which can change a sum's rounding
         **launcher_variables(settings),

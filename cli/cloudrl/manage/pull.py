@@ -241,7 +241,7 @@ def _records(
     files: RunFiles, view: RunView
 ) -> list[tuple[str, str, Callable[[RunFiles, int, Path], bool]]]:
     """Lists a run's own records, each with the name of its copy and what writes that."""
-    nodes, earlier = view.plan.settings.nodes or 1, range(1, view.attempts)
+    nodes, earlier = view.plan.settings.node_count, range(1, view.attempts)
     while any(any(files.read(attempt, node_log(nodes))) for attempt in earlier):
         nodes += 1  # it had more before a resume
     logs = map(node_log, range(nodes))

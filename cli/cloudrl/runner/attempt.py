@@ -192,7 +192,7 @@ class Attempt:
         job = self._job
         if start:
             self._log.note(f"going on from the checkpoint {start.resumed}")
-        if (self._settings.nodes or 1) > 1:
+        if self._settings.node_count > 1:
             return self._start_gang(stack, start)
         launch = prepare_launch(job, self._run, self._number, self._workspace, start, stack)
         launch.env.update(self._software.variables(launch.env.get("PATH", "")))
@@ -308,17 +308,20 @@ class Attempt:
 
     def _lost_to_full_disk(self) -> str | None:
         """Returns why the run must fail, if its files or its printed metrics may not be whole."""
-        if error := self._log.error:
-            if self._settings.metrics_pattern:
+        if error := next((log.error for log in self._logs if log.error), None):
+            if self._log.error and self._settings.metrics_pattern:
                 return f"its log could not be written: {error}"
             self._observers.warnings.append(f"part of its log could not be written: {error}")
         if complains_of_room(self._last_lines_of_all()) and self._has_met_full_disk():
             return "it could not write all its files, as the disk was full"
         return None
 
+    @property
+    def _logs(self) -> list[Log]:
+        return self._gang.logs if self._gang else [self._log]
+
     def _last_lines_of_all(self) -> list[str]:
-        logs = self._gang.logs if self._gang else [self._log]
-        return [line for log in logs for line in log.last_lines()]
+        return [line for log in self._logs for line in log.last_lines()]
 
     def _has_met_full_disk(self) -> bool:
         return is_full(self._log.error) or not has_room(self._storage.attempt_folder)

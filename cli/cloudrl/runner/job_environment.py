@@ -125,7 +125,7 @@ class JobEnvironment:
         """
         given = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
         agents = []
-        for node in range(settings.nodes or 1):
+        for node in range(settings.node_count):
             numbers = gpus_for(node, settings.gpus) if settings.gpus else []
             names = ",".join(given[n % len(given)] if given else str(n) for n in numbers)
             variables = {"CUDA_VISIBLE_DEVICES": names} if names else {}

@@ -41,7 +41,7 @@ class LogReader:
     """Reads the logs of the runs in `views`, with their secrets hidden."""
 
     def __init__(self, reader: StateReader, views: dict[str, RunView], node: int = 0) -> None:
-        most = max((view.plan.settings.nodes or 1 for view in views.values()), default=node + 1)
+        most = max((view.plan.settings.node_count for view in views.values()), default=node + 1)
         if node >= most and not any(view.run.after for view in views.values()):  # it had more once
             nodes = f"{most} nodes, counted from 0" if most > 1 else "one node"
             raise Refused(f"There is no node {node}: a run of '{reader.name}' has {nodes}.")

@@ -24,7 +24,7 @@ class Needs(NamedTuple):
 
 def pack_size(settings: Settings) -> int:
     """Returns the runs in a job: as many as were asked for, or as share one GPU or CPU."""
-    if (settings.nodes or 1) > 1:
+    if settings.node_count > 1:
         return 1
     return settings.pack or max(1, times_into(1, settings.gpus or settings.cpus or 1))
 

@@ -45,14 +45,14 @@ def check_pacing(queue: Queue) -> None:
 
 
 def check_nodes(settings: Settings, queue: Queue) -> None:
-    if (settings.nodes or 1) == 1:
+    if settings.node_count == 1:
         return
     if not queue.can.spans_nodes:
         raise Refused(
             f"A run on '{queue.name}' cannot span machines. Leave out --nodes, or use Slurm, "
             "Batch, or the local or docker queue."
         )
-    if (settings.pack or 1) > 1:
+    if settings.is_packed:
         raise Refused("A run that spans machines shares its job with no other. Leave out --pack.")
 
 

@@ -22,7 +22,7 @@ class GpuMeter:
     ) -> None:
         gpus = settings.gpus or 0
         self._is_sharing = 0 < gpus < 1
-        self._owns_all = job_owns_gpus and gpus >= 1 and (settings.pack or 1) == 1
+        self._owns_all = job_owns_gpus and gpus >= 1 and not settings.is_packed
         self._note = note
         self._has_given_up = False
         self._samples = 0

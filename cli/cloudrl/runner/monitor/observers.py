@@ -66,7 +66,7 @@ class Observers:
             journal = storage.attempt_folder / SAVES
             files = SavedFiles(self._workspace, rule["glob"], journal, secrets)
             self._checkpoints = Checkpoints(rule, files, note)
-            if (settings.nodes or 1) > 1:
+            if settings.node_count > 1:
                 self._sharded = ShardedCheckpoints(files, self._checkpoints.groups, storage)
                 self._checkpoints.unproven = self._sharded.unproven
             self._whole = self._sharded or WholeCheckpoints(files, self._checkpoints.groups)

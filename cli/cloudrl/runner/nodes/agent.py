@@ -104,7 +104,7 @@ class Agent:
 
     def _prepare(self, orders: dict[str, Any], helpers: contextlib.ExitStack) -> Launch:
         self._find_folder(orders["landmark"], helpers)
-        nodes, own_address = self._job.plan.settings.nodes or 1, self._channel.own_address
+        nodes, own_address = self._job.plan.settings.node_count, self._channel.own_address
         node = Node(self._rank, nodes, orders["address"], orders["port"], own_address)
         start = Start(*orders["start"]) if orders["start"] else None
         attempt = (self._job, self._run, self._invitation.attempt, self._workspace)

@@ -45,7 +45,7 @@ class Gang:
         self, job: Job, storage: FolderStorage, log: Log, on_activity: Callable[[], None]
     ) -> None:
         self._job, self._shutdown, self._workspace = job, job.shutdown, storage.workspace
-        ranks = range(1, job.plan.settings.nodes or 1)
+        ranks = range(1, job.plan.settings.node_count)
         logs = [log, *(Log(storage.attempt_folder / node_log(k), job.secrets) for k in ranks)]
         self._peers = [Peer(rank, each, on_activity) for rank, each in enumerate(logs)]
         self._log, self._on_activity = log, on_activity

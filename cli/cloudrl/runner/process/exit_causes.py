@@ -29,7 +29,7 @@ class ExitCauses:
         self._notes = notes.absolute()
         # For startup/cloudrl_exceptions.py. The second undoes what a run that submits runs has set.
         self.variables = {"CLOUDRL_EXCEPTIONS": str(self._notes), "CLOUDRL_NOTED_RANK": "none"}
-        self._is_packed = (job.plan.settings.pack or 1) > 1
+        self._is_packed = job.plan.settings.is_packed
         # Outside a container of its own, the count would be of other runs too.
         self._earlier_kills = math.inf if job.root else processes.out_of_memory_kills()
 

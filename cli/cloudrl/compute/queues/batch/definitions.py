@@ -75,7 +75,7 @@ class Definition:
         for number, path in enumerate(sorted(set(settings.mounts.values()))):
             _mount(container, f"cloudrl-{number}", path, path, read_only=True)
         _mount(container, "cloudrl-cache", _HOST_CACHE, host_cache.IN_CONTAINER, read_only=False)
-        nodes = settings.nodes or 1
+        nodes = settings.node_count
         if nodes > 1 and efa_devices:
             linux = container["linuxParameters"]
             efa = [{"hostPath": f"/dev/infiniband/uverbs{n}"} for n in range(efa_devices)]

@@ -28,7 +28,7 @@ _QUOTAS = {
 def check(queue: str, fleet: Fleet, settings: Settings, count: int, region: str) -> None:
     """Checks `count` runs against the queue's health, its hosts and the account's quotas."""
     needs, gpu_memory = packing.needs(settings, count), settings.gpu_memory
-    nodes = settings.nodes or 1
+    nodes = settings.node_count
     fleet = fleet.for_nodes(nodes)
     if fleet.faults:
         raise Refused(

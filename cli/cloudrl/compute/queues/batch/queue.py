@@ -95,7 +95,7 @@ class BatchQueue(Queue):
         container = self._base["containerProperties"]
         if settings.secrets and not container.get("executionRoleArn"):
             raise Refused("Batch needs a role to fetch secrets with. Give --execution-role.")
-        if (nodes := settings.nodes or 1) > 1:
+        if (nodes := settings.node_count) > 1:
             gangs.check(self.name, nodes, self.fleet, self.stack, bool(self._in_stack))
         hosts = self.fleet.for_nodes(nodes).hosts
         return packing.packed(requests.with_defaults(settings, container, hosts))
@@ -104,7 +104,7 @@ class BatchQueue(Queue):
         self._check_version()
         needs, jobs = packing.needs(settings, count), packing.packs(settings, count)
         preflight.check(self.name, self.fleet, settings, count, self.region)
-        nodes = settings.nodes or 1
+        nodes = settings.node_count
         fleet = self.fleet.for_nodes(nodes)
         of_node = prices.hourly_range(fleet, needs, len(jobs), self._partition, self.region)
         return Layout(jobs, of_node and [nodes * price for price in of_node])
@@ -112,7 +112,7 @@ class BatchQueue(Queue):
     def is_full(self, settings: Settings) -> bool:
         needs = packing.needs(settings, packing.pack_size(settings))
         jobs = self.service.under_way(self._job_queue)
-        return fullness.is_full(self.fleet, jobs, needs, settings.nodes or 1)
+        return fullness.is_full(self.fleet, jobs, needs, settings.node_count)
 
     def mail(self, addresses: Sequence[str], settings: Settings) -> Channel | None:
         stack = self.description.get("stack")

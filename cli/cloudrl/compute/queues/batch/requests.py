@@ -102,7 +102,7 @@ def submit_requests(
     records: ExperimentStore, plan: Plan, definition: str, queue: StackQueue, skip: int = 0
 ) -> Iterator[dict[str, Any]]:
     """Yields the request of each array, after the first `skip`."""
-    settings, is_gang = plan.settings, (plan.settings.nodes or 1) > 1
+    settings, is_gang = plan.settings, plan.settings.node_count > 1
     one_try = (settings.timeout or DEFAULT_TIMEOUT) + settings.grace + SET_UP_AND_UPLOAD
     one_try += GangEnvironment.arrival_timeout if is_gang else 0
     backstop = min(math.ceil(one_try * (settings.retries + 1)), 2**31 - 1)
@@ -174,7 +174,7 @@ def share_identifier(owner: str) -> str:
 
 
 def _largest_array(settings: Settings) -> int:
-    return 1 if (settings.nodes or 1) > 1 else LARGEST_ARRAY  # no array holds multi-node jobs
+    return 1 if settings.node_count > 1 else LARGEST_ARRAY  # no array holds multi-node jobs
 
 
 def _placed(queue: StackQueue, owner: str | None, project: str) -> dict[str, Any]:

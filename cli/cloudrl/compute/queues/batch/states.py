@@ -38,7 +38,7 @@ def is_large_and_waiting(job: dict[str, Any]) -> bool:
 
 def may_have_passed_over(job: dict[str, Any], plan: Plan) -> bool:
     """Tells whether a job may have skipped a run, because another job had claimed it."""
-    in_pack = (plan.settings.pack or 1) > 1
+    in_pack = plan.settings.is_packed
     return job["status"] == "SUCCEEDED" or (in_pack and has_ended(job) and "startedAt" in job)
 
 

@@ -50,7 +50,7 @@ class Tracker:
         @cache
         def is_too_large() -> bool:
             needs = packing.needs(plan.settings, len(plan.runs))
-            fleet = self._fleet().for_nodes(plan.settings.nodes or 1)
+            fleet = self._fleet().for_nodes(plan.settings.node_count)
             return bool(fleet.hosts) and not fleet.smallest_for(needs)
 
         def state(run: Run) -> JobState:

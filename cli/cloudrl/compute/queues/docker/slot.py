@@ -88,7 +88,7 @@ class ContainerSlot:
     def _request(self, index: int) -> dict[str, Any]:
         settings = self._plan.settings
         job = job_variable(self._records, self._plan, index=self._plan.jobs.index([index]))
-        nodes = settings.nodes or 1  # which share this one container
+        nodes = settings.node_count  # which share this one container
         memory = settings.memory and f"{nodes * settings.memory}m"
         devices = DeviceRequest(device_ids=self._gpus.split(","), capabilities=[["gpu"]])
         # A rootless engine, and Docker Desktop, already make their root the user.

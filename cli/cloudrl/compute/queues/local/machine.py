@@ -40,7 +40,7 @@ class Machine:
 
 def all_nodes_on(machine: Machine, settings: Settings) -> Settings:
     """Returns what a run needs when this one machine stands in for all its nodes."""
-    nodes, gpus = settings.nodes or 1, settings.gpus
+    nodes, gpus = settings.node_count, settings.gpus
     if nodes == 1:
         return settings
     if nodes > _MOST_NODES:

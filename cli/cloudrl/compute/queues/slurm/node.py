@@ -87,7 +87,7 @@ class SlurmEnvironment(JobEnvironment):
         self, invitation: Invitation, settings: Settings
     ) -> list[subprocess.Popen[bytes]]:
         job = {"CLOUDRL_JOB": json.dumps(self.described(invitation=invitation))}
-        self._steps[:] = [Step([sys.executable, self.bootstrap], settings.nodes or 1, job)]
+        self._steps[:] = [Step([sys.executable, self.bootstrap], settings.node_count, job)]
         return [self._steps[0].srun]
 
     def as_invited(self) -> JobEnvironment:

@@ -68,7 +68,7 @@ class SlurmQueue(Queue):
         return queue
 
     def resolve(self, settings: Settings) -> Settings:
-        if (settings.nodes or 1) > 1:
+        if settings.node_count > 1:
             node_options.check_gang(self._given, settings)
         if settings.gpu_memory:
             log.warning("Slurm ignores --gpu-memory. Pick GPUs with --slurm constraint=NAME.")
@@ -168,7 +168,7 @@ class SlurmQueue(Queue):
                 if not self._accepted and limit != limits.FULL_CLUSTER and not client.has_jobs():
                     rehearse(options, 1, variables)  # the last of them may have only just ended
                 return
-            nodes = settings.nodes or 1
+            nodes = settings.node_count
             if nodes > 1 and nodes > (most := client.most_nodes(self._partitions) or nodes):
                 raise Refused(
                     f"A job in that partition gets at most {most} of the {nodes} nodes. Lower "

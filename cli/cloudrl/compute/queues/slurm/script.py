@@ -37,7 +37,7 @@ def resources(
     """Builds the options that size a job for `count` runs. The user's `given` ones prevail."""
     needs = packing.needs(settings, count)
     # With no --ntasks, since Lightning then leaves it to Slurm to start its processes.
-    options = {"nodes": str(settings.nodes or 1), "export": "ALL"}
+    options = {"nodes": str(settings.node_count), "export": "ALL"}
     if "cpus-per-gpu" not in given:
         options["cpus-per-task"] = str(needs.vcpus)
     if needs.memory and not any(name.startswith("mem-per-") for name in given):
