@@ -1,17 +1,19 @@
 """The function that serves the live page."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from cloudrl.api.guard import PathLike, guarded
-from cloudrl.api.reports import goes_by_project, open_named, settings_for
+from cloudrl.api.reports import goes_by_project, settings_for
 from cloudrl.spec.load import load_report_settings
 from cloudrl.spec.types import Region
-from cloudrl.state.locate import Locator
-from cloudrl.ui.live.files import confine
+from cloudrl.state.locate import Locator, NoExperiment
+from cloudrl.ui.live.address import Named
+from cloudrl.ui.live.catalog import Catalog
+from cloudrl.ui.live.site import Site
 from cloudrl.ui.live.viewer import Viewer
-from cloudrl.ui.live.watcher import Watcher
 
 
 @guarded
@@ -29,7 +31,7 @@ def view(
 ) -> Viewer:
     """Serves a live page of these experiments, or of the latest, and returns at once.
 
-    Port 0 is any free one.
+    From there, a list opens any other. Port 0 is any free one.
     `stage`, `reuse` and the `settings` for scores and groups are `report`'s.
 
     >>> with view("ppo", "dqn", browser=False) as page:
@@ -37,14 +39,26 @@ def view(
     ...     page.wait()
     """
     load_report_settings(None, settings)  # a mistake in these is told before any store is read
-    locator = Locator(store, stack, project, region)
-    readers = open_named(locator, names, stage)
-    for reader in readers:
-        confine(reader.records)
-    readers[0].read()
-    scoring, from_file = settings_for(locator.project, readers[0], settings)
-    watcher = Watcher.open(readers, scoring, from_file, goes_by_project(names, reuse))
-    viewer = Viewer.start(watcher, port)
+    where = {"store": store, "stack": stack, "project": project, "region": region}
+    locator = partial(Locator, **where)
+    catalog = Catalog(
+        locator,
+        partial(settings_for, locator().project),
+        partial(goes_by_project, reuse=reuse),
+        names,
+    )
+    has_flags = any(value not in (None, (), []) for value in settings.values())
+    try:
+        named = [Named(name, stage or "") for name in dict.fromkeys(names) or [""]]
+        selection = catalog.select(named, settings)
+    except NoExperiment:
+        if names or stage or has_flags:
+            raise
+        selection = None
+    site = Site(catalog, selection)
+    if site.home:
+        site.home.watcher.check(with_runs=has_flags)
+    viewer = Viewer.start(site, port)
     if browser:
         viewer.open_browser()
     return viewer

@@ -12,6 +12,7 @@ from cloudrl.state.status import RunStatus, Status
 from cloudrl.state.tuning import Tuning
 from cloudrl.ui import run_text, search_text
 
+MOST_ROWS = 50  # of an experiment's runs, which `status` reads in full
 _MOST_CAUSES = 8
 
 
@@ -30,6 +31,33 @@ class Stage:
     @property
     def runs(self) -> list[RunStatus]:
         return [run for part in self.parts for run in part.runs]
+
+    @property
+    def states(self) -> Counter[str]:
+        return Counter(run.state for run in self.runs)
+
+    @property
+    def standing(self) -> str:
+        """Sums it up in a word or two."""
+        runs, requests = self.runs, (part.request for part in self.parts)
+        if any(run.held for run in runs):
+            return "running"
+        if self.waiting:
+            return "waiting"
+        if any(request and request.state == "running" for request in requests):
+            return "running"
+        if any(run.stale for run in runs):
+            return "stale"
+        if not runs:
+            return "no runs"
+        return "done" if all(part.succeeded for part in self.parts) else "unfinished"
+
+    @property
+    def troubles(self) -> list[str]:
+        """Says why runs are stale or could not start, and why a search stopped."""
+        problems = (line for part in self.parts if part.request for line in part.request.problems)
+        stopped = (why_search_stopped(part) for part in self.parts if isinstance(part, Tuning))
+        return list(dict.fromkeys([*stale_causes(self.parts), *problems, *filter(None, stopped)]))
 
     @property
     def waiting(self) -> str | None:
@@ -66,6 +94,10 @@ def why_stopped(status: Status) -> str | None:
     if (request := status.request) and request.is_cut_short and not status.succeeded:
         return f"The work stopped: {request.reason}."
     return None
+
+
+def why_search_stopped(tuning: Tuning) -> str | None:
+    return tuning.problem and f"The search stopped: {tuning.problem}."
 
 
 def cost_so_far(status: Status) -> str | None:

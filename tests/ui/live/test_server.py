@@ -16,7 +16,7 @@ from cloudrl.core.store.root import Damaged
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.locate import Locator
 from cloudrl.ui import charts
-from cloudrl.ui.live import watcher
+from cloudrl.ui.live import follower, watcher
 from cloudrl.ui.live.chart_choices import ChartChoices
 from cloudrl.ui.live.dashboard_state import code
 from cloudrl.ui.live.drawing import ChartBuilder, TraceCache
@@ -146,7 +146,7 @@ def test_verdicts_are_the_reports_and_the_table_sorts_and_filters(study, serve):
 
 
 def test_from_a_bucket_only_what_is_new_is_fetched(study, aws, stack, serve, monkeypatch):
-    monkeypatch.setattr(watcher, "_PAUSE_IN_BUCKET", 0.1)
+    monkeypatch.setattr(follower, "_PAUSE_IN_BUCKET", 0.1)
     study.script("""
         print("first\\r\\x1b[32msecond\\x1b[0m")
         Path("clip.mp4").write_text("0123456789")
@@ -253,9 +253,7 @@ def test_a_run_that_is_removed_and_submitted_again_between_readings_is_new(study
     study.script('log(step=1, episodic_return=float(os.environ["LEVEL"]))')
     monkeypatch.setenv("LEVEL", "1")
     cloudrl.submit(seeds=1)
-    watching = watcher.Watcher.open(
-        [Locator(None, None, None, None).open_to_read(None)], ReportSettings(), ()
-    )
+    watching = watcher.Watcher([Locator().open(None)], lambda _: (ReportSettings(), ()))
     watching.update()
     cloudrl.rm("train", confirm=lambda question: True)
     monkeypatch.setenv("LEVEL", "2")
@@ -312,7 +310,7 @@ def test_seeds_in_the_names_of_metrics_are_drawn_as_their_mean(study):
     """)
     cloudrl.submit()
     settings = ReportSettings(inner_seeds="seed_{seed}/")
-    watching = watcher.Watcher.open([Locator(None, None, None, None).open(None)], settings, ())
+    watching = watcher.Watcher([Locator().open(None)], lambda _: (settings, ()))
     watching.update()
 
     (chart,) = ChartBuilder(watching.dashboard, ChartChoices(), TraceCache()).charts()

@@ -14,6 +14,7 @@ _TAIL_LINES = 25
 
 @dataclass(frozen=True)
 class ControllerPanel:
+    job: str
     standing: str | None
     failure: str | None
     log: str
@@ -36,7 +37,7 @@ class ControllerPanels:
             if id_ not in panels or status.state != "done":  # as other parts may have ended
                 failure = f"The work stopped: {status.reason}." if status.is_cut_short else None
                 log = self._tail(controller, is_lost=status.state == "lost")
-                panels[id_] = ControllerPanel(status.controller, failure, log)
+                panels[id_] = ControllerPanel(id_, status.controller, failure, log)
         return tuple(panels.values())
 
     def _tail(self, controller: DetachedController, is_lost: bool) -> str:

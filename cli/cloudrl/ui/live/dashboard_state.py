@@ -1,4 +1,4 @@
-"""Holds all that the live page shows: one reading of the store, and what the user has picked."""
+"""Holds all that the live page shows: one reading of the store."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from cloudrl.state.points import RunPoints
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.status import RunStatus
-from cloudrl.ui.charts import Style, palette
+from cloudrl.ui.charts import Style
 from cloudrl.ui.live.controller_panel import ControllerPanel
 from cloudrl.ui.live.results import Results
 
@@ -40,17 +40,13 @@ class DashboardState:
     remaining: float | None = None  # seconds until the last run ends, estimated
     results: Results = field(default_factory=Results)
     unread: int = 0  # runs whose points have yet to be fetched
-    problem: str | None = None  # why it may be out of date
     controllers: tuple[ControllerPanel, ...] = ()
+    palette: dict[str, Style] = field(default_factory=dict)  # by label
+    losses: tuple[str, ...] = ()  # says which runs have gone since the page was first opened
 
     @cached_property
     def experiments(self) -> list[str]:
         return list(dict.fromkeys(each.run.experiment for each in self.runs.values()))
-
-    @cached_property
-    def palette(self) -> dict[str, Style]:
-        """Returns each configuration's colour, which stays the same as others are added."""
-        return palette(each.run.label for each in self.runs.values())
 
     @cached_property
     def tasks(self) -> list[str]:

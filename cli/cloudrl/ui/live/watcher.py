@@ -3,92 +3,82 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cloudrl.analysis.scoring import ScoredRun
 from cloudrl.analysis.study import Study
+from cloudrl.core.errors import Refused
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.estimates import with_estimates
 from cloudrl.state.points import SpillFile
 from cloudrl.state.reader import StateReader
+from cloudrl.ui.live.catalog import Scoring
+from cloudrl.ui.live.continuity import Continuity
 from cloudrl.ui.live.controller_panel import ControllerPanels
 from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun
-from cloudrl.ui.live.part import cause_of
-from cloudrl.ui.live.results import Results, WatchedSearch, results_of
+from cloudrl.ui.live.follower import Follower
+from cloudrl.ui.live.results import WatchedSearch, results_of
 from cloudrl.ui.live.watched_experiment import WatchedExperiment, version_of
 
 log = logging.getLogger(__name__)
 
-_PAUSE_IN_FOLDER, _PAUSE_IN_BUCKET = 1, 10  # seconds; a runner tells a bucket no more often
-_SHARE = 0.2  # the most of a core that keeping up may take
-_LONGEST_PAUSE = 20
 _SHOW_EVERY = 1.5  # seconds, while much is being read
 
 
-class Watcher:
-    """Reads the store again and again, and publishes each new state as `dashboard`."""
+class Watcher(Follower):
+    """Follows some experiments, and publishes each new state as `dashboard`."""
 
     def __init__(
         self,
         readers: Sequence[StateReader],
-        settings: ReportSettings,
-        from_file: Collection[str],
+        scoring_of: Callable[[StateReader], Scoring],
         by_project: bool = False,
+        continuity: Continuity | None = None,
     ) -> None:
-        self._by_project = by_project
+        super().__init__()
+        self._scoring_of, self._by_project = scoring_of, by_project
+        self._continuity = continuity or Continuity()
         self.spill, self._controllers = SpillFile(), ControllerPanels()
         self._experiments = [WatchedExperiment(reader, self.spill) for reader in readers]
         self._searches = list(map(WatchedSearch, self._experiments))
-        # Verdicts do not depend on it, and the page has its own.
-        self._scoring = settings.model_copy(update={"x_axis": "steps"})
-        self._settings, self._from_file = settings, from_file
-        self._wanted, self._closed = threading.Event(), threading.Event()
+        self._scoring: Scoring = ReportSettings(), ()
+        self._scored_plans: list[str] | None = None  # as of which it has those settings
+        self._looked = threading.Event()  # set once it has tried to read the runs' states
         self._shown: object = None
         self._judged: object = None
-        self.dashboard = DashboardState({}, settings)
+        self.dashboard = DashboardState({}, ReportSettings())
 
-    @classmethod
-    def open(
-        cls,
-        readers: Sequence[StateReader],
-        settings: ReportSettings,
-        from_file: Collection[str],
-        by_project: bool = False,
-    ) -> "Watcher":
-        """Reads the runs' states. Their points and the results come with the first `update`."""
-        watcher = cls(readers, settings, from_file, by_project)
-        watcher._read()
-        unread = sum(len(experiment.outdated()) for experiment in watcher._experiments)
-        watcher.dashboard = replace(watcher._dashboard(watcher._study(), Results()), unread=unread)
-        return watcher
+    @property
+    def is_in_folders(self) -> bool:
+        return all(each.reader.records.backend.local_path("") for each in self._experiments)
+
+    def check(self, with_runs: bool) -> None:
+        """Raises Refused if the settings cannot be read, or `with_runs` if they do not fit."""
+        self._read()
+        if with_runs:
+            self._show_states()
 
     def look(self) -> DashboardState:
         """Returns the latest state, and asks for an update. The store is read only on request."""
-        self._wanted.set()
+        self.want()
+        self._looked.wait()
         return self.dashboard
 
-    def update_until_closed(self) -> None:
-        """Updates the dashboard until `close`, and through any outage."""
-        in_folders = all(e.reader.records.backend.local_path("") for e in self._experiments)
-        shortest = _PAUSE_IN_FOLDER if in_folders else _PAUSE_IN_BUCKET
-        while self._wanted.wait() and not self._closed.is_set():
-            self._wanted.clear()
-            began, was_loading = time.thread_time(), self._judged is None
-            try:
-                self.update()
-            except Exception as error:  # noqa: BLE001 (the page and the terminal both tell of it)
-                self._show_error(error)
-            spent = 0 if was_loading else time.thread_time() - began
-            self._closed.wait(min(max(shortest, spent / _SHARE), _LONGEST_PAUSE))
-
     def close(self) -> None:
-        self._closed.set()
-        self._wanted.set()
+        super().close()
+        self._looked.set()
         self.spill.close()
 
     def update(self) -> None:
+        try:
+            self._read()
+            if not self._looked.is_set():
+                self._show_states()
+        finally:
+            self._looked.set()
         self._update_runs()
         # A search stores its result after its runs have ended, and one without it needs the points.
         searches = list(filter(None, (each.read() for each in self._searches)))
@@ -98,17 +88,21 @@ class Watcher:
         if controllers != self.dashboard.controllers:
             self._publish(controllers=controllers)
 
+    def _show_states(self) -> None:
+        """Publishes the runs' states, which need not wait for their points and results."""
+        unread = sum(len(experiment.outdated()) for experiment in self._experiments)
+        self.dashboard = replace(self._study_and_dashboard()[1], unread=unread)
+        self._looked.set()
+
     def _update_runs(self) -> None:
-        self._read()
         views = [view for each in self._experiments for view in each.views.values()]
         shown = [(view.run.key, version_of(view)) for view in views]
         origins = [each.check_origins(self._by_project) for each in self._experiments]
+        origins.append(self._scoring)
         if (shown, origins) == self._shown and not any(view.held for view in views):
-            if self.dashboard.problem:
-                self._publish(problem=None)
             return
-        study = self._study()
-        self._fetch_points(self._dashboard(study, self.dashboard.results))
+        study, dashboard = self._study_and_dashboard()
+        self._fetch_points(dashboard)
         judged = [each for each, view in zip(shown, views, strict=True) if not view.held]
         if (judged, len(views), origins) != self._judged:
             searches = self.dashboard.results.searches
@@ -121,14 +115,37 @@ class Watcher:
     def _read(self) -> None:
         for experiment in self._experiments:
             experiment.read()
+        first = self._experiments[0].reader
+        if (plans := [plan.id for plan in first.plans]) != self._scored_plans:
+            try:  # a submission may bring other settings
+                self._scoring = self._scoring_of(first)
+            except Refused as error:
+                if self._scored_plans is None:
+                    raise
+                log.warning("The page keeps its settings for scores. %s", error)
+            self._scored_plans = plans
 
-    def _study(self) -> Study:
-        views = {each.reader: list(each.views.values()) for each in self._experiments}
-        backgrounds = {each.reader: each.background for each in self._experiments}
-        return Study.read(views, self._scoring, self._from_file, backgrounds)
+    def _study_and_dashboard(self) -> tuple[Study, DashboardState]:
+        (settings, from_file), continuity = self._scoring, self._continuity
+        views = {each.reader: each.views for each in self._experiments}
+        empty = DashboardState({}, settings, losses=continuity.losses(views))
+        try:
+            study = Study.read(
+                {reader: list(own.values()) for reader, own in views.items()},
+                settings.model_copy(update={"x_axis": "steps"}),  # the page has its own
+                from_file,
+                {each.reader: each.background for each in self._experiments},
+                continuity.departed(views),
+            )
+            labelled = study.labelled()
+        except Refused:  # as when the last runs that --where took are removed
+            self.dashboard, self._shown, self._judged = empty, None, None
+            raise
+        continuity.remember(study.runs)
+        return study, self._with_runs(empty, labelled)
 
-    def _dashboard(self, study: Study, results: Results) -> DashboardState:
-        labelled, runs, remaining = study.labelled(), {}, None
+    def _with_runs(self, empty: DashboardState, labelled: list[ScoredRun]) -> DashboardState:
+        runs, remaining = {}, None
         for experiment in self._experiments:
             records, followed = experiment.reader.records, experiment.reader.followed
             own = [run for run in labelled if run.experiment == experiment.reader.name]
@@ -139,9 +156,14 @@ class Watcher:
                 points = followed[view.run.key]
                 run = replace(run, status=status)
                 runs[name] = WatchedRun(name, run, files, points, view, experiment.reader)
-        remaining = None if self._experiments[1:] else remaining  # several may take turns
-        controllers = self.dashboard.controllers
-        return DashboardState(runs, self._settings, remaining, results, controllers=controllers)
+        return replace(
+            empty,
+            runs=runs,
+            palette=self._continuity.palette(labelled),
+            remaining=None if self._experiments[1:] else remaining,  # several may take turns
+            results=self.dashboard.results,
+            controllers=self.dashboard.controllers,
+        )
 
     def _fetch_points(self, dashboard: DashboardState) -> None:
         """Fetches the new points and publishes the state, also on the way if that takes long."""
@@ -154,11 +176,3 @@ class Watcher:
                     self.dashboard = replace(dashboard, unread=unread)
                     due = time.monotonic() + _SHOW_EVERY
         self.dashboard = dashboard
-
-    def _show_error(self, error: Exception) -> None:
-        if self._closed.is_set():
-            return
-        problem = f"{cause_of(error)}. Trying again; the page may be out of date."
-        if problem != self.dashboard.problem:
-            log.warning("%s", problem)
-        self._publish(problem=problem)

@@ -3,7 +3,12 @@ const find = (selector) => document.querySelector(selector);
 const choices = new URLSearchParams(location.search);
 const tags = new Map(); // of the parts that are shown
 const texts = new Map(); // their lines, to which the next version refers by number
-let timer, isAsking = false, isOutdated = false;
+const { address, signature } = find("#offline").dataset;
+const home = `/${location.pathname.split("/")[1]}/${address}`; // links are relative to it
+let timer, isAsking = false, isOutdated = false, isRefused = false;
+
+const NO_ANSWER = "cloudrl view does not answer, so this page is out of date. It goes on by itself if only the connection broke. If you start cloudrl view again, paste the address that it prints.";
+const REFUSED = "The cloudrl view that this page came from has ended, so the page is out of date. Each start makes a new address. Paste that here to go on where you were.";
 
 function choose(changes) {
   for (const [name, value] of Object.entries(changes)) {
@@ -16,25 +21,35 @@ function choose(changes) {
 async function update() {
   clearTimeout(timer);
   isOutdated = isAsking;
-  if (isAsking) return;
+  if (isAsking || isRefused) return;
   isAsking = true;
   const query = new URLSearchParams(choices);
   query.set("width", Math.min(Math.max(find("main").clientWidth, 200), 8000));
   query.set("have", [...tags.values()].join(" "));
-  let problem = "";
+  let problem = NO_ANSWER;
   try {
-    history.replaceState(null, "", `?${choices}`); // a browser may refuse, if asked too often
-    const reply = await fetch(`parts?${query}`);
-    if (!reply.ok) problem = await reply.text();
-    else show(await reply.json());
+    history.replaceState(null, "", `${home}?${choices}`); // a browser may refuse, if asked too often
+    const reply = await fetch(`${home}parts?${query}`);
+    // Once the server has ended, anybody on its machine can answer on its port.
+    if (reply.headers.get("Signed-By") !== signature) isRefused = reply.status === 403;
+    else if (!reply.ok) problem = await reply.text();
+    else {
+      show(await reply.json());
+      problem = "";
+    }
   } catch (error) {
     if (!(error instanceof TypeError)) console.error(error);
-    problem = "cloudrl view does not answer, so this page is out of date.";
   }
-  Object.assign(find("#offline"), { textContent: problem, hidden: !problem });
+  tell(isRefused ? REFUSED : problem, problem === NO_ANSWER);
   isAsking = false;
   if (isOutdated) update();
   else if (!document.hidden) timer = setTimeout(update, find("#unread") ? 400 : 1500);
+}
+
+function tell(problem, needsAddress) {
+  if (find("#offline p").textContent !== problem) find("#offline p").textContent = problem;
+  find("#offline").hidden = !problem;
+  find("#reconnect").hidden = !needsAddress;
 }
 
 function show(parts) {
@@ -43,7 +58,7 @@ function show(parts) {
   const heldLog = find("#log") && isBeingRead(find("#log")) ? find("#log") : null;
   for (const [name, [tag, lines]] of Object.entries(parts)) {
     // These show the choices as they were, and would undo the click that came since.
-    if (isOutdated && (name === "pickers" || name === "legend")) {
+    if (isOutdated && ["pickers", "legend", "experiments"].includes(name)) {
       tags.delete(name);
       continue;
     }
