@@ -76,7 +76,5 @@ def _head(dashboard: DashboardState, problem: str | None, studies: Sequence[Stud
 
 def _without_runs(studies: Sequence[StudyPanel]) -> str:
     if any(study.state for study in studies):
-        return (
-            "This stage has no runs yet. Click another to see that one's."
-        )
+        return "This stage has no runs yet. Click another to see that one's."
     return "There are no runs. Any that are submitted under this name will appear here."
