@@ -1,14 +1,19 @@
 import numpy as np
 import pytest
 
-from cloudrl.analysis.curves import live_curve
+from cloudrl.analysis.buckets import Buckets
 from cloudrl.analysis.intervals import mean_interval
+from cloudrl.analysis.live_curves import Origin, Trace, live_curve
 from cloudrl.analysis.thinning import downsampled
-from cloudrl.ui.charts import Axis, LogAxis, mean_lines, value_axis
 
 
-def flat(end, level):
-    return np.array([[0, end], [level, level]], float)
+def logged(steps, values):
+    steps, values = np.array(np.broadcast_arrays(steps, values), float)
+    return Trace(Buckets(steps, values, values, values, ~np.isnan(values) * 1.0, steps[[0, -1]]))
+
+
+def mean_of(*traces, count=240, **options):
+    return live_curve("a", dict(enumerate(traces)), count, **options)
 
 
 def with_nan(count, *stretches):
@@ -19,43 +24,66 @@ def with_nan(count, *stretches):
 
 
 def test_a_run_counts_only_as_far_as_it_has_come():
-    curve = live_curve("a", [flat(100, 1), flat(99, 3), *(flat(40, n) for n in (5, 7, 9))], 0, 11)
+    short = (logged([0, 40], level) for level in (5, 7, 9))
 
-    assert curve.counts.tolist() == [5] * 5 + [2] * 6
-    assert curve.mean.tolist() == [5] * 5 + [2] * 6
+    curve = mean_of(logged([0, 50, 100], 1), logged([0, 99], 3), *short)
+
+    assert curve.steps.tolist() == [0, 40, 50, 99, 100]
+    assert curve.counts.tolist() == curve.mean.tolist() == [5, 5, 2, 2, 2]
     assert (curve.low[0], curve.high[0]) == pytest.approx(mean_interval([1, 3, 5, 7, 9]))
     assert (curve.low[-1], curve.high[-1]) == pytest.approx((1, 3))
-    assert np.isnan(curve.seeds[2]).tolist() == [False] * 5 + [True] * 6
+    assert curve.lacks_seeds.tolist() == [False, False, True, True, True]
+    names = [Origin(each).name for each in curve.origins[1]]
+    assert names == ["LOGGED", "BETWEEN", "BETWEEN", "LOGGED", "HELD"]
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "parts"),
-    [
-        ((40, 60), (0, 0), [(False, 0, 39), (False, 60, 100), (True, 39, 60)]),
-        ((40, 60), (40, 60), [(False, 0, 39), (False, 60, 100)]),
-        ((0, 20), (90, 101), [(False, 20, 89), (True, 0, 20), (True, 89, 100)]),
-        ((0, 101), (0, 0), [(True, 0, 100)]),
-    ],
-)
-def test_a_mean_is_dashed_where_it_lacks_a_seed_and_breaks_where_it_has_none(first, second, parts):
-    runs = [downsampled(with_nan(101, stretch)) for stretch in (first, second)]
-    axis = Axis(0, 100, 0, 100)
+def test_many_steps_are_averaged_in_stretches_that_lose_no_point():
+    steps = np.arange(0, 1000, 2)
 
-    lines = mean_lines(axis, axis, live_curve("a", runs, 0.3, 101))
+    curve = mean_of(logged(steps, steps), logged(steps + 1, steps + 1), count=50)
 
-    ends = [
-        (dashed, *(float(points[n].split(",")[0]) for n in (0, -1))) for dashed, points in lines
-    ]
-    assert ends == parts
+    assert (len(curve.steps), curve.points.sum()) == (50, 1000)
+    assert (curve.origins == Origin.STRETCH).all()
+    assert curve.mean == pytest.approx(curve.steps, abs=0.1)
+
+
+@pytest.mark.parametrize("count", [20, 240])
+def test_a_mean_lacks_a_seed_in_its_gap_and_breaks_where_all_have_one(count):
+    runs = (logged(*with_nan(101, stretch)) for stretch in ((20, 60), (40, 80)))
+
+    curve = mean_of(*runs, count=count, smooth=0.3)
+
+    nearest = [np.abs(curve.steps - step).argmin() for step in (10, 30, 50, 70, 90)]
+    assert curve.counts[nearest].tolist() == [2, 1, 0, 1, 2]
+    assert curve.in_gap[:, nearest].sum(axis=0).tolist() == [0, 1, 2, 1, 0]
+    assert np.isnan(curve.mean).tolist() == (curve.counts == 0).tolist()
+
+
+def test_a_zoom_between_two_points_reads_between_them_and_one_past_the_end_has_nothing():
+    run = logged([0, 100], [0, 10])
+
+    curve = mean_of(run, within=(20, 30))
+
+    assert (curve.mean.tolist(), curve.origins.tolist()) == ([2, 3], [[Origin.BETWEEN] * 2])
+    assert mean_of(run, within=(200, 300)) is None
 
 
 def test_smoothing_is_centred_and_within_each_run():
-    peak = np.array([[0, 4, 5, 6, 10], [0, 0, 9, 0, 0]], float)
-
-    curve = live_curve("a", [peak, flat(3, 7)], 0.2, 11)
+    curve = mean_of(logged(range(11), np.eye(11)[5] * 9), logged([0, 3], 7), smooth=0.2)
 
     assert curve.seeds[0] == pytest.approx([0, 0, 0, 0, 3, 3, 3, 0, 0, 0, 0])
     assert curve.seeds[1, :4] == pytest.approx([7] * 4)
+
+
+def test_a_spike_stands_out_from_noise_and_from_a_steep_rise():
+    values = np.random.default_rng(0).normal(np.minimum(np.arange(100_000) / 20, 100), 10)
+    values[[50_000, 99_999]] = 0, 200
+    rows = values.reshape(200, -1)
+    ends = rows.mean(axis=1), rows.min(axis=1), rows.max(axis=1)
+
+    spikes = Trace(Buckets(np.arange(200), *ends, np.full(200, 500))).spikes
+
+    assert [spike[1:] for spike in spikes] == [(100, 0, 500), (199, 200, 500)]
 
 
 def test_thinning_passes_over_nan_between_numbers_at_their_usual_pace():
@@ -79,12 +107,3 @@ def test_many_gaps_too_narrow_to_show_leave_the_line_whole():
     points = with_nan(10_000, (5000, 6000), *((n, n + 3) for n in range(50, 4000, 50)))
 
     assert np.isnan(downsampled(points)[1]).sum() == 1
-
-
-def test_a_log_axis_needs_a_value_above_zero():
-    def axis(*levels):
-        return value_axis([live_curve("a", [flat(1, n)], 0, 2) for n in levels], 100, 0, log=True)
-
-    assert axis(-5, 1, 1000).ticks() == [1, 10, 100, 1000]
-    assert axis(-5, 1, 100).pixels(np.array([-5, 10])).tolist() == [100, 50]
-    assert not isinstance(axis(-5, 0), LogAxis)

@@ -1,6 +1,6 @@
 """Computes the curves that the pages and the plot draw. A curve is NaN where it has no value."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ from cloudrl.analysis.significance import Array
 from cloudrl.analysis.thinning import CURVE_POINTS, read_at, unbroken
 
 _RESAMPLES = 500
-_SLACK = 0.02  # of a curve's length: episodes end when they will, so no two runs end together
 
 
 @dataclass(frozen=True)
@@ -35,42 +34,10 @@ class Curve:
         return bool(np.isnan(self.mean).any())
 
 
-@dataclass(frozen=True)
-class LiveCurve(Curve):
-    """Holds the mean curve of runs that may not have come equally far."""
-
-    seeds: Array  # a row a run, which is NaN where that run has no value
-    counts: Array  # of the runs in the mean, at each step
-
-    @property
-    def lacks_seeds(self) -> Array:
-        """Returns, for each step, whether the mean there is of only some of the runs."""
-        return np.asarray((self.counts > 0) & (self.counts < len(self.seeds)))
-
-    @property
-    def is_partial(self) -> bool:
-        return bool(self.lacks_seeds.any())
-
-
 class AggregateCurves(NamedTuple):
     curves: list[Curve]
     is_share: bool  # x is a share of training, since the tasks differ in length
     ends_at_score: bool  # each curve's last point is its configuration's IQM in the report
-
-
-def live_curve(label: str, runs: Sequence[Array], smooth: float, count: int) -> LiveCurve:
-    """Averages, at each of `count` steps, the thinned runs that cover it. One must have points."""
-    begun = [run for run in runs if run.size]
-    start, end = min(run[0, 0] for run in begun), max(run[0, -1] for run in begun)
-    steps, slack = np.linspace(start, end, count), (end - start) * _SLACK
-    seeds = np.full((len(runs), count), np.nan)
-    for values, run in zip(seeds, begun, strict=False):
-        covered = (steps >= run[0, 0] - slack) & (steps <= run[0, -1] + slack)
-        values[covered] = read_at(run, steps)[covered]
-    seeds = _smoothed(steps, seeds, smooth)
-    counts = np.count_nonzero(~np.isnan(seeds), axis=0)
-    mean = np.nansum(seeds, axis=0) / np.where(counts, counts, np.nan)
-    return LiveCurve(label, steps, mean, *_band(seeds), seeds, counts)
 
 
 def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
@@ -79,9 +46,9 @@ def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
     found = []
     for group in groups:
         steps, values = _on_one_grid([run.curve for run in members[id(group)]])
-        values = _smoothed(steps, values, report.settings.smooth)
+        values = smoothed(steps, values, report.settings.smooth)
         mean = values.mean(axis=0)
-        band = np.where(np.isnan(mean), np.nan, _band(values))
+        band = np.where(np.isnan(mean), np.nan, band_of(values))
         found.append(Curve(group.label, steps, mean, *band))
     return found
 
@@ -121,7 +88,7 @@ def aggregate_curves(report: Report) -> AggregateCurves:
     ):
         if ends_at_score:
             values = np.array(list(map(_running_score, runs, [steps] * len(runs), values, spans)))
-        values = _smoothed(steps, values, report.settings.smooth, keep_end=ends_at_score)
+        values = smoothed(steps, values, report.settings.smooth, keep_end=ends_at_score)
         values = normalised(values, *scales[task_of].T[:, :, None])
         by_seed = np.split(values, np.flatnonzero(np.diff(task_of)) + 1)
         mean, low, high = iqm_curve(by_seed, report.references is None, _RESAMPLES)
@@ -143,7 +110,8 @@ def _numbers(curve: Array) -> Array:
     return np.asarray(curve[:, ~np.isnan(curve[1])])
 
 
-def _band(seeds: Array) -> tuple[Array, Array]:
+def band_of(seeds: Array) -> tuple[Array, Array]:
+    """Returns the ends of the band around the mean of these rows."""
     is_few = np.count_nonzero(~np.isnan(seeds), axis=0) < FEWEST_FOR_INTERVAL
     ends = np.where(is_few, [np.fmin.reduce(seeds), np.fmax.reduce(seeds)], mean_intervals(seeds.T))
     return ends[0], ends[1]
@@ -179,7 +147,7 @@ def _on_one_grid(runs: list[Array]) -> tuple[Array, Array]:
     return steps, np.array([read_at(run, steps) for run in runs])
 
 
-def _smoothed(steps: Array, runs: Array, smooth: float, keep_end: bool = False) -> Array:
+def smoothed(steps: Array, runs: Array, smooth: float, keep_end: bool = False) -> Array:
     """Takes a moving average of each row. It is centred, so that it delays nothing."""
     if not smooth:
         return runs

@@ -1,5 +1,7 @@
 """The live page in Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -25,15 +27,17 @@ def test_each_control(study, serve, page):
     page.get_by_label("Smoothing").fill("0.2")
     expect(chart.locator(".mean").first).not_to_have_attribute("points", rough)
     chart.locator("svg").hover()
-    expect(page.locator("#tip tr").first).to_have_text("kind=high102± 0.5n=2")
+    expect(page.locator("#tip tr").first).to_have_text(re.compile(r"kind=high102.*n=2smoothed"))
     page.get_by_label("Single seeds").check()
     expect(chart.locator(".seed")).to_have_count(4)
     page.get_by_label("kind=high").uncheck()
     expect(chart.locator("desc")).to_have_text([f"kind={MARKUP}"])
-    page.get_by_label("Metric").select_option(MARKUP)
+    page.locator("#metrics li").last.get_by_text("only").click()
     expect(chart.locator("h2")).to_have_text(MARKUP)
     page.get_by_label("Log scale").check()
-    expect(chart.locator("[text-anchor=end]")).to_have_text(["10", "100", "1000"])
+    expect(chart.locator("[text-anchor=end]")).to_have_text(
+        ["3", "10", "30", "100", "300", "1k", "3k", "10k"]
+    )
     page.mouse.move(600, 250)
     page.mouse.down()
     page.mouse.move(800, 250)
@@ -53,7 +57,7 @@ def test_each_control(study, serve, page):
 
     page.reload()
     expect(page.locator("#log")).to_have_text(MARKUP)
-    expect(page.get_by_label("Metric")).to_have_value(MARKUP)
+    expect(chart.locator("h2")).to_have_text(MARKUP)
     expect(page.get_by_label("kind=high")).not_to_be_checked()
     expect(page.get_by_label("Single seeds")).to_be_checked()
     assert page.locator("img").count() == 0

@@ -17,9 +17,7 @@ from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.locate import Locator
 from cloudrl.ui import charts
 from cloudrl.ui.live import follower, watcher
-from cloudrl.ui.live.chart_choices import ChartChoices
 from cloudrl.ui.live.dashboard_state import code
-from cloudrl.ui.live.drawing import ChartBuilder, TraceCache
 from cloudrl.ui.live.files import confine
 from tests.testbed.waiting import wait_until
 from tests.ui.live.client import get, parts, run_names, shown
@@ -301,20 +299,3 @@ def test_the_page_of_a_study_waits_for_its_last_stage(study, serve):
     study.finish(submitting)
 
     shown(url, "verdicts", "paper.test")
-
-
-def test_seeds_in_the_names_of_metrics_are_drawn_as_their_mean(study):
-    study.script("""
-        for step in (1, 2):
-            log(step=step, **{f"seed_{n}/reward": step + n for n in range(3)})
-    """)
-    cloudrl.submit()
-    settings = ReportSettings(inner_seeds="seed_{seed}/")
-    watching = watcher.Watcher([Locator().open(None)], lambda _: (settings, ()))
-    watching.update()
-
-    (chart,) = ChartBuilder(watching.dashboard, ChartChoices(), TraceCache()).charts()
-
-    assert (chart.title, *chart.curves[0].mean[[0, -1]]) == ("reward", 2, 3)
-    assert watching.dashboard.results.report.groups[0].n == 3
-    watching.close()

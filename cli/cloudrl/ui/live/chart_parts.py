@@ -2,22 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import partial
 
-from cloudrl.ui.live.chart_choices import ChartChoices
+from cloudrl.ui.live.chart_choices import ChartChoices, link_name, metric_name
 from cloudrl.ui.live.dashboard_state import DashboardState
-from cloudrl.ui.live.drawing import MOST_SMALL_CHARTS, ChartBuilder, TraceCache
+from cloudrl.ui.live.drawing import ChartBuilder, TraceCache
 from cloudrl.ui.live.part import Context, Part
 
 
 def parts(state: DashboardState, query: Mapping[str, str], traces: TraceCache) -> Iterator[Part]:
     choices = ChartChoices.model_validate(query)
-    charts = partial(ChartBuilder, state, choices, traces)
-    shared: Context = {"choices": choices, "MOST_SMALL_CHARTS": MOST_SMALL_CHARTS}
-    yield Part("pickers", (state, choices.metric, choices.task), lambda: shared)
+    builder = ChartBuilder(state, choices, traces)
+    shared = {"choices": choices, "builder": builder}
+    shared |= {"link_name": link_name, "metric_name": metric_name}
+
+    def inputs(*unused: str) -> object:
+        return state, {name: value for name, value in choices if name not in unused}
+
+    yield Part("pickers", (state, builder.metrics, choices.find, choices.task), lambda: shared)
     yield Part("legend", (state, choices.hide), lambda: shared | _legend(state))
-    yield Part("curves", (state, choices), lambda: shared | {"drawn": charts().charts()})
-    yield Part("others", (state, choices), lambda: shared | {"drawn": charts().other_charts()})
+    yield Part("curves", inputs("find"), lambda: shared)
+    yield Part("others", inputs("zoom", "seeds"), lambda: shared)
 
 
 def _legend(dashboard: DashboardState) -> Context:

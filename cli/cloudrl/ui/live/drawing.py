@@ -2,42 +2,41 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cloudrl.analysis.curves import LiveCurve, live_curve
-from cloudrl.analysis.inner_seeds import names_by_seed
-from cloudrl.analysis.significance import Array
-from cloudrl.analysis.thinning import downsampled
+from cloudrl.analysis.buckets import run_buckets
+from cloudrl.analysis.live_curves import Trace, live_curve
 from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.returns import may_be_return, return_metric
-from cloudrl.state.inner_seeds import mean_curve
+from cloudrl.spec.labels import SHORT_ID
 from cloudrl.state.points import RunPoints
 from cloudrl.ui.charts import MOST_BANDS
+from cloudrl.ui.live.chart import Chart
 from cloudrl.ui.live.chart_choices import ChartChoices
 from cloudrl.ui.live.dashboard_state import DashboardState, WatchedRun, code
 
 MOST_CURVES = 60
-MOST_SMALL_CHARTS = 24
+MOST_PREVIEWS = 24
 
 _POINTS, _FEWEST_POINTS = 240, 60  # of a curve
 _POINTS_IN_ALL = 8000  # past which many curves get fewer each
-_MOST_TRACES = 100  # kept of one run
-_UNITS = ((7200, 3600, "hours"), (180, 60, "minutes"), (-math.inf, 1, "seconds"))
+_RANKING_POINTS = 20
+_MOST_TRACES = 40  # kept of one run
+_GUTTER = 16  # pixels between charts
 
-# Each run's downsampled curves, with the version of its points that they were made from.
-TraceCache = WeakKeyDictionary[RunPoints, tuple[int, dict[object, Array]]]
+# Each run's latest curves, with the version of its points that they were made from.
+TraceCache = WeakKeyDictionary[RunPoints, tuple[int, dict[object, Trace]]]
+Groups = dict[str, list[WatchedRun]]  # by configuration
 
 
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    curves: list[LiveCurve]  # the best first
-    x_label: str
-    unit: float  # of the x axis, in steps or seconds
-    left_out: int  # configurations that it has no room for
+class Grid(NamedTuple):
+    """Holds charts that lie side by side."""
+
+    charts: list[Chart]
+    columns: int
 
 
 class ChartBuilder:
@@ -45,86 +44,106 @@ class ChartBuilder:
 
     def __init__(self, dashboard: DashboardState, choices: ChartChoices, cache: TraceCache) -> None:
         self._dashboard, self._choices, self._cache = dashboard, choices, cache
-        self._metric = choices.metric or dashboard.main_metric or ""
-        is_picked = choices.task and choices.task in dashboard.tasks
-        self._tasks = [choices.task] if is_picked else dashboard.tasks
+        self.metrics = choices.metrics(dashboard.metrics, dashboard.main_metric)
+        self.tasks = choices.tasks(dashboard.tasks)
+        self._by_task: dict[str, Groups] = {}
 
-    def charts(self) -> list[Chart]:
-        """Draws the picked metric, on each task."""
-        found = []
-        for task in self._tasks:
-            groups = self._groups(task)
-            drawn = list(groups.values())[:MOST_CURVES]
-            lines = sum(map(len, drawn)) if self._choices.seeds else len(drawn)
-            room = _POINTS_IN_ALL / len(self._tasks) / (lines or 1)
+    @property
+    def other_metrics(self) -> list[str]:
+        """Lists those that match the search. Deep names, of which RLlib has hundreds, come last."""
+        found = self._choices.found(self._dashboard.metrics)
+        return sorted((m for m in found if m not in self.metrics), key=lambda m: m.count("/"))
+
+    def grids(self) -> list[Grid]:
+        """Draws the picked metrics: on one task in one grid, and on several in a grid each."""
+        rows = [[(metric, task) for task in self.tasks] for metric in self.metrics]
+        if len(self.tasks) == 1:
+            rows = [[first for first, *_ in rows]]
+        return [self._grid(row) for row in rows if row]
+
+    def previews(self) -> Grid:
+        """Draws other metrics small, for the best configurations on the first task with each."""
+        columns, width = self._columns(220 if self._choices.width > 600 else 170, MOST_PREVIEWS)
+        charts = []
+        for metric in self.other_metrics[:MOST_PREVIEWS]:
+            runs = (e for e in self._dashboard.runs.values() if metric in e.status.metrics)
+            logging = {each.run.task or "" for each in runs}
+            task = next((task for task in self.tasks if task in logging), self.tasks[0])
+            charts.append(self._chart(metric, task, (width, 130), _FEWEST_POINTS, is_small=True))
+        return Grid(charts, columns)
+
+    def _columns(self, narrowest: int, most: int) -> tuple[int, int]:
+        """Returns how many charts fit side by side, and the width of each."""
+        columns = min(max(self._choices.width // narrowest, 1), most)
+        return columns, (self._choices.width - _GUTTER * (columns - 1)) // columns
+
+    def _grid(self, drawn: list[tuple[str, str]]) -> Grid:
+        columns, width = self._columns(340, len(drawn))
+        size = width, 232 if len(drawn) > 1 or width < 600 else 332
+        charts = []
+        for metric, task in drawn:
+            groups = list(self._groups(task).values())[:MOST_CURVES]
+            lines = sum(map(len, groups)) if self._choices.seeds else len(groups)
+            room = _POINTS_IN_ALL / len(self.tasks) / len(self.metrics) / (lines or 1)
             count = int(np.clip(room, _FEWEST_POINTS, _POINTS))
-            title = task if len(self._tasks) > 1 else self._metric
-            found.append(self._chart(title, self._metric, groups, MOST_CURVES, count))
-        return found
+            charts.append(self._chart(metric, task, size, count))
+        return Grid(charts, columns)
 
-    def other_charts(self) -> list[Chart]:
-        """Draws the other metrics of the best configurations, if one task is shown."""
-        if len(self._tasks) != 1:
-            return []
-        groups = self._groups(self._tasks[0])
-        others = [name for name in self._dashboard.metrics if name != self._metric]
-        return [
-            self._chart(name, name, groups, MOST_BANDS, _FEWEST_POINTS)
-            for name in others[:MOST_SMALL_CHARTS]
-        ]
-
-    def _groups(self, task: str) -> dict[str, list[WatchedRun]]:
+    def _groups(self, task: str) -> Groups:
         """Groups the shown runs by configuration. Of many groups, the best come first."""
+        if task in self._by_task:
+            return self._by_task[task]
         dashboard = self._dashboard
         on_task = (each for each in dashboard.runs.values() if (each.run.task or "") == task)
-        groups = group_by((e for e in on_task if e.points.version), lambda each: each.run.label)
-        sign, whole = -1 if dashboard.mode == "max" else 1, ChartChoices()
+        begun = (each for each in on_task if each.points.version and not each.points.damage)
+        groups = group_by(begun, lambda each: each.run.label)
+        sign, main = -1 if dashboard.mode == "max" else 1, dashboard.main_metric or ""
 
         def rank(label: str) -> float:
-            traces = self._traces_of(whole, dashboard.main_metric or "", groups[label])
-            numbers = [values[~np.isnan(values)] for _, values in traces if len(values)]
-            ends = [values[-len(values) // 10 :].mean() for values in numbers]
+            means = (self._trace(run, main, _RANKING_POINTS).buckets.mean for run in groups[label])
+            numbers = (values[~np.isnan(values)] for values in means)
+            ends = [values[-len(values) // 10 :].mean() for values in numbers if len(values)]
             return sign * sum(ends) / len(ends) if ends else math.inf
 
         shown = [label for label in groups if code(label) not in self._choices.hide]
         in_order = sorted(shown, key=rank) if len(shown) > MOST_BANDS else shown
-        return {label: groups[label] for label in in_order}
+        self._by_task[task] = {label: groups[label] for label in in_order}
+        return self._by_task[task]
 
     def _chart(
-        self, title: str, metric: str, groups: dict[str, list[WatchedRun]], most: int, count: int
+        self, metric: str, task: str, size: tuple[int, int], count: int, is_small: bool = False
     ) -> Chart:
-        traces: dict[str, list[Array]] = {}
-        choices, left_out = self._choices, 0
-        for label, runs in groups.items():
-            if len(traces) == most:
+        choices, curves, left_out = self._choices, [], 0
+        # A zoom reads the runs' exact points, which for every preview would take too long.
+        zoom = None if is_small else choices.zoom_of(task)
+        for label, runs in self._groups(task).items():
+            if len(curves) == (MOST_BANDS if is_small else MOST_CURVES):
                 left_out += 1
-            elif any(map(np.size, own := self._traces_of(choices, metric, runs))):
-                traces[label] = own
-        unit, x_label = 1, "step"
-        if choices.x == "time":
-            end = max((x.max(initial=0) for own in traces.values() for x, _ in own), default=0)
-            unit, x_label = next((size, name) for least, size, name in _UNITS if end > least)
-        curves = [
-            live_curve(label, [each / [[unit], [1]] for each in own], choices.smooth, count)
-            for label, own in traces.items()
-        ]
-        return Chart(title, curves, x_label, unit, left_out)
+                continue
+            traces = [self._trace(run, metric, count, choices.x, zoom) for run in runs]
+            named = dict(zip(_names(runs), traces, strict=True))
+            if curve := live_curve(label, named, count, choices.smooth, zoom):
+                curves.append(curve)
+        is_timed, seeds = choices.x == "time", choices.seeds and not is_small
+        return Chart(metric, task, curves, left_out, *size, is_timed, choices.log, seeds, zoom)
 
-    def _traces_of(
-        self, choices: ChartChoices, metric: str, runs: Iterable[WatchedRun]
-    ) -> list[Array]:
-        """Returns each run's downsampled curve, which is empty if the run has no such values."""
-        found = []
-        for run in (run for run in runs if not run.points.damage):
-            version, known = self._cache.get(run.points, (-1, {}))
-            if version != run.points.version or len(known) > _MOST_TRACES:
-                _, known = self._cache[run.points] = run.points.version, {}
-            name = own_name(self._dashboard, run, metric)
-            if (key := (name, choices.x, choices.zoom)) not in known:
-                traces = _traces(run.points, name, choices, self._dashboard.settings.inner_seeds)
-                known |= {(name, x, choices.zoom): trace for x, trace in traces.items()}
-            found.append(known[key])
-        return found
+    def _trace(
+        self,
+        run: WatchedRun,
+        metric: str,
+        count: int,
+        x_axis: str = "steps",
+        zoom: tuple[float, float] | None = None,
+    ) -> Trace:
+        version, known = self._cache.get(run.points, (-1, {}))
+        if version != run.points.version:
+            _, known = self._cache[run.points] = run.points.version, {}
+        key = own_name(self._dashboard, run, metric), count, x_axis, zoom
+        inner_seeds = self._dashboard.settings.inner_seeds
+        known[key] = known.pop(key, None) or Trace(run_buckets(run.points, *key, inner_seeds))
+        if len(known) > _MOST_TRACES:
+            del known[next(iter(known))]  # the one that was used longest ago
+        return known[key]
 
 
 def own_name(dashboard: DashboardState, run: WatchedRun, metric: str) -> str:
@@ -136,17 +155,9 @@ def own_name(dashboard: DashboardState, run: WatchedRun, metric: str) -> str:
     return return_metric(own) or metric
 
 
-def _traces(
-    points: RunPoints, metric: str, choices: ChartChoices, pattern: str | None
-) -> dict[str, Array]:
-    """Downsamples a metric's points for each x axis, or only for the chosen one if it is zoomed."""
-    series = points.curves(metric, timed=True)
-    if not series and pattern:
-        every = points.curves(timed=True)
-        if names := names_by_seed(every, pattern).get(metric):
-            series = {metric: mean_curve(every[name] for name in names.values())}
-    rows = series.get(metric, next(iter(series.values()), np.empty((0, 3)))).T
-    axes = {"steps": None, "time": np.maximum.accumulate(rows[2])}
-    if choices.zoom:
-        return {choices.x: downsampled(rows[:2], axes[choices.x], _POINTS, choices.zoom)}
-    return {name: downsampled(rows[:2], times, _POINTS) for name, times in axes.items()}
+def _names(runs: list[WatchedRun]) -> Iterable[str]:
+    """Names a configuration's runs by their seeds, or by their ids where that would not do."""
+    seeds = [run.status.seed for run in runs]
+    if None in seeds or len(set(seeds)) < len(seeds):
+        return (f"run {run.status.id[:SHORT_ID]} of {run.run.experiment}" for run in runs)
+    return (f"seed {seed}" for seed in seeds)

@@ -15,7 +15,7 @@ from cloudrl.analysis.report import Report
 from cloudrl.analysis.thinning import unbroken
 from cloudrl.analysis.verdict_text import NORMALISED_IQM, SeedCounts, which_is_better
 from cloudrl.core.errors import Refused
-from cloudrl.ui.charts import BANDS, COLOURS, GAPS, MOST_BANDS, Style, compact, palette
+from cloudrl.ui.charts import BANDS, GAPS, MOST_BANDS, Style, palette, task_name
 from cloudrl.ui.run_text import without_codes
 
 if TYPE_CHECKING:
@@ -131,7 +131,8 @@ def _panels(report: Report, seeds: SeedCounts) -> list[_Panel]:
             for task, drawn in by_task.items():
                 # With one task, the legend's marks say it all.
                 marks = {k: seeds.mark(k, task) for k in seeds.labels if len(by_task) > 1}
-                panels.append(_Panel(task or "", drawn, x_label, y_label, unit, False, marks))
+                title = task_name(task) if task or len(by_task) > 1 else ""
+                panels.append(_Panel(title, drawn, x_label, y_label, unit, False, marks))
         elif kind == "aggregate" and report.aggregates:
             drawn, is_share, ends_at_score = aggregate_curves(report)
             share = "% of longest time" if settings.x_axis == "time" else "% of training"
@@ -175,22 +176,30 @@ def _columns(count: int, width: float) -> int:
 
 def _line_style(style: Style) -> dict[str, Any]:
     # From the fifth on, a dash tells lines apart in grey print too.
-    dashes = _DASHES[(style.key // 4 + style.key // len(COLOURS) // 2) % len(_DASHES)]
-    return {"color": style.colour, "linestyle": dashes}
+    line = {"color": style.colour, "linestyle": _DASHES[style.key // 4 % len(_DASHES)]}
+    if not style.shape:
+        return line
+    outline = np.vstack([style.corners, style.corners[:1]]) * [1, -1]  # a page's y points down
+    return line | {"marker": outline, "markersize": 0.8 * abs(outline).max(), "markeredgewidth": 0}
 
 
 def _draw_panel(axes: "Axes", panel: _Panel, styles: dict[str, Style]) -> None:
     from matplotlib.lines import Line2D
+
+    from cloudrl.ui.paper.text_fitting import ExactTicks
 
     count = len(panel.curves)
     for curve in panel.curves:
         style, x = styles[curve.label], curve.steps / panel.x_unit
         (line,) = axes.plot(x, curve.mean, label=without_codes(curve.label), **_line_style(style))
         parts = unbroken(~np.isnan(curve.mean))
+        lone = [part.start for part in parts if part.stop - part.start == 1]
         if curve.is_point:
-            line.set(marker="o", clip_on=False)  # the axis has no margin
+            line.set(marker=line.get_marker() if style.shape else "o", clip_on=False)  # no margin
             axes.vlines(x[0], curve.low[0], curve.high[0], color=style.colour, clip_on=False)
-        elif lone := [part.start for part in parts if part.stop - part.start == 1]:
+        elif style.shape:
+            line.set(markevery=[*style.marked(curve), *lone])
+        elif lone:
             line.set(marker="o", markersize=1, markevery=lone)
         if count <= MOST_BANDS:
             alpha = 0.18 if count <= 4 else 0.1
@@ -211,12 +220,5 @@ def _draw_panel(axes: "Axes", panel: _Panel, styles: dict[str, Style]) -> None:
     start, end = axes.get_xlim()
     if 0 < start < 0.15 * end:
         axes.set_xlim(0, end * 1.02)  # which takes in the round number just past the last point
-    axes.xaxis.set_major_formatter(lambda value, _: _tick(compact(value)))
-    is_large = max(map(abs, axes.get_ylim())) >= 10_000
-    axes.yaxis.set_major_formatter(
-        lambda v, _: _tick(compact(v) if is_large else f"{round(v, 12) + 0:.10g}")
-    )
-
-
-def _tick(number: str) -> str:
-    return number.replace("-", "\N{MINUS SIGN}")
+    axes.xaxis.set_major_formatter(ExactTicks(units_from=1e3))
+    axes.yaxis.set_major_formatter(ExactTicks(units_from=1e4))

@@ -11,7 +11,9 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import Formatter, MaxNLocator
+
+from cloudrl.ui.axes import tick_texts
 
 _MOST_TICKS = 6
 _TICK_GAP = 5  # points
@@ -29,6 +31,22 @@ class PaperFigure(Figure):
     def savefig(self, *args: Any, **kwargs: Any) -> None:
         with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
             super().savefig(*args, **kwargs)
+
+
+class ExactTicks(Formatter):
+    """Words ticks as the pages do."""
+
+    def __init__(self, units_from: float) -> None:
+        self._units_from = units_from
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return self.format_ticks([x])[0]
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        if spacing := len(values) > 1 and abs(values[1] - values[0]):  # or 0 may be 1e-17
+            values = [round(float(each), 3 - math.floor(math.log10(spacing))) for each in values]
+        texts = tick_texts(values, self._units_from)
+        return [text.replace("-", "\N{MINUS SIGN}") for text in texts]
 
 
 def add_legend(figure: Figure, entries: Mapping[str, Any], note: str, may_grow: bool) -> None:
