@@ -157,10 +157,10 @@ class Chart:
         return " ".join(filter(None, found))
 
     def _listed(self, x: ArrayLike, values: ArrayLike, origin: ArrayLike, *rest: ArrayLike) -> str:
-        """Writes rows for pointer.js. Only a logged value has all its digits."""
+        """Writes rows for pointer.js. A logged value keeps at least a 32-bit float's digits."""
         pixels = self.frame.x.pixels(x), self.frame.y.pixels(values)
         is_exact = np.less_equal(origin, Origin.LOGGED)
-        digits = np.where(is_exact, 15, self.frame.y.digits)
+        digits = np.maximum(self.frame.y.digits, is_exact * 7)
         columns = *pixels, np.round(x, 3 if self.is_timed else 0), digits, values, origin, *rest
         rows = np.column_stack(np.broadcast_arrays(*columns)).astype(object)
         rows[:, 3] = rows[:, 3].astype(int)

@@ -49,7 +49,7 @@ function origin({ curve, step, origin, amount }, runs = 1) {
 
 function tipRow(curve, className, name, ...texts) {
   const row = element("tr", { className });
-  const swatch = find(`nav .${curve.classList[0]} .swatch`)?.cloneNode(true) ?? "";
+  const swatch = find(`nav .${curve.classList[0]} .key`)?.cloneNode(true) ?? "";
   row.insertCell().append(swatch, curve.querySelector("desc").textContent + name);
   for (const text of texts) row.insertCell().append(text);
   return row;
