@@ -54,13 +54,15 @@ def by_cause(runs: Iterable[RunStatus]) -> dict[str, list[RunStatus]]:
 
     Messages that differ only in their numbers are one cause, which has `…` where they differ.
     """
-    groups = group_by((run for run in runs if run.cause), _without_numbers)
+    groups = group_by((run for run in runs if run.cause), cause_key)
     commonest = sorted(groups.values(), key=len, reverse=True)
     return {_in_common([run.cause or "" for run in group]): group for group in commonest}
 
 
-def _without_numbers(run: RunStatus) -> tuple[object, ...]:
-    return run.exit_code, *_NUMBER.split(run.cause or "")[::2]
+def cause_key(run: RunStatus) -> tuple[object, ...]:
+    """Returns what is the same for all the runs of one of `by_cause`'s groups."""
+    name, _, message = (run.cause or "").partition(": ")
+    return name, *_NUMBER.split(message)[::2]
 
 
 def _in_common(texts: list[str]) -> str:
