@@ -219,3 +219,40 @@ def test_a_buckets_experiments_at_rest_take_turns(submit, aws, stack, monkeypatc
 
     assert checked == [4] * 3  # the projects, the names, and one's submissions and requests
     assert watched.listing.entries[0].overview.states == {"succeeded": 2}
+
+
+@pytest.mark.long
+def test_a_page_follows_a_stage_that_is_submitted_with_more_searches(study, serve):
+    study.script('log(step=1, reward=float(sys.argv[sys.argv.index("--x") + 1]))')
+    search = {"tune": {"budget": 2, "space": {"x": "uniform(0,1)"}}, "seeds": 1}
+    file = {"name": "paper", "command": "python train.py", "stages": {"search": search}}
+    study.write("cloudrl.yaml", json.dumps(file | {"variants": {"A": {"params": {"v": 1}}}}))
+    cloudrl.submit()
+    url = serve()
+    assert len(run_names(url)) == 2
+
+    variants = {"A": {"params": {"v": 1}}, "B": {"params": {"v": 2}}}
+    study.write("cloudrl.yaml", json.dumps(file | {"variants": variants}))
+    cloudrl.submit()
+
+    shown(url, "head", "B: picked x=")
+    assert len(run_names(url)) == 4
+    remove("paper")
+    shown(url, "head", "There are no runs.")
+    shown(f"{url}list/", "experiments", "There is no experiment yet")
+
+
+@pytest.mark.long
+def test_a_page_takes_a_new_submissions_settings_and_outlasts_its_flags(study, submit, serve):
+    submit("ppo", grid={"lr": [1, 2]})
+    url = serve(where={"lr": "1"})
+    shown(url, "verdicts", "<td>1</td>")
+
+    remove("ppo", "lr=1")
+
+    shown(url, "head", "--where")
+    assert run_names(url) == []
+    study.write("cloudrl.yaml", "report: {metric: loss}")
+    submit("ppo", grid={"lr": [1, 2]})
+    shown(url, "verdicts", "<td>7</td>")
+    assert "--where" not in shown(url, "head")

@@ -29,7 +29,8 @@ class Follower(ABC):
 
     @property
     @abstractmethod
-    def is_in_folders(self) -> bool: ...
+    def is_cheap_to_read(self) -> bool:
+        """Whether it may be updated as often as a folder, and not only as a bucket."""
 
     def want(self, patience: float = 0) -> None:
         """Asks for an update, and waits up to `patience` seconds if there has been none yet."""
@@ -54,7 +55,7 @@ class Follower(ABC):
             # The first update reads everything, which says nothing of what the next will cost.
             spent = time.thread_time() - began if self._has_tried.is_set() else 0
             self._has_tried.set()
-            shortest = _PAUSE_IN_FOLDER if self.is_in_folders else _PAUSE_IN_BUCKET
+            shortest = _PAUSE_IN_FOLDER if self.is_cheap_to_read else _PAUSE_IN_BUCKET
             self._closed.wait(min(max(shortest, spent / _SHARE), _LONGEST_PAUSE))
 
     def _tell_of(self, error: Exception) -> None:

@@ -70,11 +70,11 @@ def _head(dashboard: DashboardState, problem: str | None, studies: Sequence[Stud
         "notices": notices,
         "panels": studies,
         "controllers": controllers,
-        "blank": None if runs or problem else _without_runs(studies),
+        "blank": None if runs or problem else _without_runs(dashboard, studies),
     }
 
 
-def _without_runs(studies: Sequence[StudyPanel]) -> str:
-    if any(study.state for study in studies):
-        return "This stage has no runs yet. Click another to see that one's."
+def _without_runs(dashboard: DashboardState, studies: Sequence[StudyPanel]) -> str:
+    if studies and not dashboard.losses:
+        return "This stage has no runs yet. Click any stage above to open it."
     return "There are no runs. Any that are submitted under this name will appear here."

@@ -92,9 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
             reply = server.site.reply(rest, dict(parse_qsl(query)), span, self._signed_page)
             self._send(reply._replace(headers={**reply.headers, "Signed-By": server.signature}))
         elif has_token or time.monotonic() < server.tickets.pop(token, 0):
-            self._send(
-                Reply.of(HTTPStatus.FOUND, "text/plain", "", {"Location": f"/{server.token}/"})
-            )
+            whole = {"Location": f"/{server.token}/"}
+            self._send(Reply.of(HTTPStatus.FOUND, "text/plain", "", whole))
         else:
             self._send(self._page(HTTPStatus.FORBIDDEN, "locked", had_token=bool(token)))
 

@@ -82,8 +82,9 @@ class WatchedList(Follower):
         self.listing: Listing | None = None
 
     @property
-    def is_in_folders(self) -> bool:
-        return True  # `update` itself spares a bucket, so that folders beside it keep their pace
+    def is_cheap_to_read(self) -> bool:
+        # `update` spares a bucket that answers, so that folders beside it keep their pace.
+        return not self.problem
 
     def look(self) -> Listing | None:
         self.want(_PATIENCE)

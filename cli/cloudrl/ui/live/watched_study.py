@@ -40,7 +40,7 @@ class WatchedStudy(Follower):
         self.state: StudyState | None = None  # until it is read, and once it is removed
 
     @property
-    def is_in_folders(self) -> bool:
+    def is_cheap_to_read(self) -> bool:
         return bool(self._reader.records.backend.local_path(""))
 
     def look(self) -> StudyState | None:
@@ -64,7 +64,8 @@ class WatchedStudy(Follower):
         version, last = (runs, requests.markers), self._readings.get(reader.name)
         is_busy = any(view.held for view in views.values()) or requests.live()
         is_recent = last and time.monotonic() < last.time + _RECHECK_IN_BUCKET
-        if last and is_recent and last.version == version and not (is_busy or self.is_in_folders):
+        is_due = is_busy or self.is_cheap_to_read or not is_recent
+        if last and last.version == version and not is_due:
             return last.status
         status = whole_status(reader, views, requests, MOST_ROWS)
         self._readings[reader.name] = _Reading(

@@ -52,7 +52,7 @@ class Watcher(Follower):
         self.dashboard = DashboardState({}, ReportSettings())
 
     @property
-    def is_in_folders(self) -> bool:
+    def is_cheap_to_read(self) -> bool:
         return all(each.reader.records.backend.local_path("") for each in self._experiments)
 
     def check(self, with_runs: bool) -> None:
@@ -171,6 +171,8 @@ class Watcher(Follower):
         unread, due = sum(map(len, outdated.values())), time.monotonic() + _SHOW_EVERY / 3
         for experiment, views in outdated.items():
             for _ in experiment.reader.stream(experiment.fetch_points, views):
+                if self._closed.is_set():
+                    raise Refused("The page was closed.")
                 unread -= 1
                 if time.monotonic() > due and self._judged is None:
                     self.dashboard = replace(dashboard, unread=unread)

@@ -28,7 +28,8 @@ async function update() {
   query.set("have", [...tags.values()].join(" "));
   let problem = NO_ANSWER;
   try {
-    history.replaceState(null, "", `${home}?${choices}`); // a browser may refuse, if asked too often
+    const here = home + (`${choices}` && `?${choices}`);
+    if (here !== location.pathname + location.search) history.replaceState(null, "", here); // a browser may refuse, if asked too often
     const reply = await fetch(`${home}parts?${query}`);
     // Once the server has ended, anybody on its machine can answer on its port.
     if (reply.headers.get("Signed-By") !== signature) isRefused = reply.status === 403;
