@@ -39,8 +39,7 @@ def view(
     ...     page.wait()
     """
     load_report_settings(None, settings)  # a mistake in these is told before any store is read
-    where = {"store": store, "stack": stack, "project": project, "region": region}
-    locator = partial(Locator, **where)
+    locator = partial(Locator, store=store, stack=stack, project=project, region=region)
     catalog = Catalog(
         locator,
         partial(settings_for, locator().project),
