@@ -5,6 +5,7 @@ import numpy as np
 from cloudrl.analysis.build import build_report
 from cloudrl.analysis.grouping import Grouping
 from cloudrl.analysis.scoring import ScoredRun
+from cloudrl.analysis.series import Series
 from cloudrl.analysis.traits import reported_traits
 from cloudrl.core.records import Run, Settings
 from cloudrl.spec.report_settings import ReportSettings
@@ -18,8 +19,8 @@ def run(seed, steps, values, command="python t.py", **params):
     id_ = f"{seed} {command} {params}"
     status = RunStatus(id_, seed, params, words, "succeeded", 1, 0, None, "", 1, None, {}, [])
     own = reported_traits(Run(id_, seed, params, words), Settings(command=words))
-    points = np.array(np.broadcast_arrays(steps, values), float)
-    return ScoredRun("e", status, Settings(), own, points=points)
+    points = np.array(np.broadcast_arrays(steps, values), float).reshape(2, -1)
+    return ScoredRun("e", status, Settings(), own, points=Series(points))
 
 
 def group(steps, values, seeds=5, **params):

@@ -9,6 +9,7 @@ from cloudrl.analysis import objections
 from cloudrl.analysis import verdict_text as verdicts
 from cloudrl.analysis.gaps import is_reading
 from cloudrl.analysis.scoring import IMPORTED
+from cloudrl.analysis.series import Series
 from tests.analysis.made_up import STEPS, from_table, group, reported, run, winners
 
 SCORES = [{}, {"last": 20}, {"score": "auc"}, {"score": "best"}, {"score": "steps-to:80"}]
@@ -19,7 +20,10 @@ def imported(runs):
 
 
 def cut(runs, count, length):
-    return [replace(r, points=r.points[:, :length]) if n < count else r for n, r in enumerate(runs)]
+    return [
+        replace(r, points=Series(r.points.columns(0, length))) if n < count else r
+        for n, r in enumerate(runs)
+    ]
 
 
 def in_state(runs, state):
@@ -76,7 +80,10 @@ def test_a_lead_must_hold_wherever_a_retry_went_on_from(score):
     def retried(ahead):
         runs = group(STEPS, STEPS / 1000 + ahead, algo="retried")
         return [
-            replace(r, placements=(r.points - [[0], [ahead]] + [[0], [ahead - 10]],)) for r in runs
+            replace(
+                r, placements=(Series(r.points.columns() - [[0], [ahead]] + [[0], [ahead - 10]]),)
+            )
+            for r in runs
         ]
 
     plain = group(STEPS, STEPS / 1000, algo="plain")

@@ -15,8 +15,8 @@ PARENT = run(1, STEPS, 0)
 def test_the_parent_is_cut_at_the_checkpoint():
     whole = joined(run(1, STEPS + 60_000, 1), PARENT, 60_000)
 
-    assert whole.points[0].tolist() == list(range(1000, 160_001, 1000))
-    assert whole.points[1].tolist() == [0] * 60 + [1] * 100
+    assert whole.points.columns()[0].tolist() == list(range(1000, 160_001, 1000))
+    assert whole.points.columns()[1].tolist() == [0] * 60 + [1] * 100
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_child_that_counts_from_zero_is_shifted_past_a_shifted_parent():
 
     whole = joined(child, joined(child, PARENT, None), 50_000)
 
-    assert whole.points[0].tolist() == list(range(1000, 250_001, 1000))
+    assert whole.points.columns()[0].tolist() == list(range(1000, 250_001, 1000))
 
 
 def test_a_script_is_the_same_whatever_its_arguments():

@@ -4,7 +4,6 @@ import pytest
 from cloudrl.analysis.buckets import Buckets
 from cloudrl.analysis.intervals import mean_interval
 from cloudrl.analysis.live_curves import Origin, Trace, live_curve
-from cloudrl.analysis.thinning import downsampled
 
 
 def logged(steps, values):
@@ -84,26 +83,3 @@ def test_a_spike_stands_out_from_noise_and_from_a_steep_rise():
     spikes = Trace(Buckets(np.arange(200), *ends, np.full(200, 500))).spikes
 
     assert [spike[1:] for spike in spikes] == [(100, 0, 500), (199, 200, 500)]
-
-
-def test_thinning_passes_over_nan_between_numbers_at_their_usual_pace():
-    points = np.array([np.arange(7), [1, np.nan, 3, np.inf, 5, np.nan, 7]])
-
-    assert downsampled(points, count=2).tolist() == [[1, 5], [2, 6]]
-    assert downsampled(np.array([[1, 1], [2.0, 4.0]])).tolist() == [[1], [3]]
-    assert downsampled(with_nan(1, (0, 1))).size == 0
-
-
-def test_a_gap_is_the_same_on_any_axis_and_at_any_zoom():
-    points = with_nan(100, (40, 60))
-
-    assert np.nan_to_num(downsampled(points, count=1)).tolist() == [[19.5, 49.5, 79.5], [1, 0, 1]]
-    assert np.isnan(downsampled(points, points[0] // 30, 1)[1]).tolist() == [False, True, False]
-    assert np.nan_to_num(downsampled(points, within=(38, 50))).tolist() == [[38, 39, 50], [1, 1, 0]]
-    assert downsampled(points, within=(45, 50)).size == 0
-
-
-def test_many_gaps_too_narrow_to_show_leave_the_line_whole():
-    points = with_nan(10_000, (5000, 6000), *((n, n + 3) for n in range(50, 4000, 50)))
-
-    assert np.isnan(downsampled(points)[1]).sum() == 1

@@ -151,7 +151,7 @@ def test_a_curve_goes_on_through_the_generations(study):
     submit(study, stages)
 
     def steps(stage):
-        return cloudrl.report("paper", stage=stage).scored[0].points[0].tolist()
+        return cloudrl.report("paper", stage=stage).scored[0].points.columns()[0].tolist()
 
     assert steps("longest") == list(range(10, 301, 10))
     assert steps("longer") == steps("forced") == list(range(10, 201, 10))

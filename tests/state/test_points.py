@@ -12,7 +12,7 @@ from cloudrl.core.store.layout import METRICS, ExperimentStore
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.core.store.metrics import as_lines, stored_segments
 from cloudrl.core.store.root import Damaged, Store
-from cloudrl.state.points import RunPoints, SpillFile, exported_points
+from cloudrl.state.points import RunPoints, exported_points
 from tests.testbed.joining import merged
 
 RUN = Run("id", 1, {}, ["train"])
@@ -52,7 +52,7 @@ CASES = {
 
 
 def followed(records):
-    return RunPoints(RunFiles(records, RUN), None, partial(records.claimant, RUN), SpillFile())
+    return RunPoints(RunFiles(records, RUN), None, partial(records.claimant, RUN))
 
 
 @pytest.mark.parametrize("attempts", CASES.values(), ids=CASES)

@@ -11,6 +11,7 @@ from matplotlib.text import Text
 
 import cloudrl
 from cloudrl.analysis.curves import aggregate_curves
+from cloudrl.analysis.series import Series
 from cloudrl.ui.paper.markup import latex
 from cloudrl.ui.paper.table import paper_table
 from tests.analysis.made_up import STEPS, group, reported, run
@@ -253,7 +254,7 @@ def test_a_figure_of_runs_that_all_lack_a_score_does_not_call_them_unfinished():
 @pytest.mark.slow
 def test_a_quicker_runs_share_of_time_is_not_called_a_share_of_training():
     runs = [r for n in (1, 2) for r in group(STEPS * n, 1, env=n)]
-    timed = [replace(r, seconds=r.points[0]) for r in runs]
+    timed = [replace(r, points=Series(r.points.columns()[[0, 1, 0]])) for r in runs]
 
     figure = cloudrl.figure(reported(timed, x_axis="time", panels="aggregate"))
 

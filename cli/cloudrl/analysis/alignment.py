@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cloudrl.analysis import objections
-from cloudrl.analysis.gaps import is_finite, is_within, long_gaps
+from cloudrl.analysis.gaps import is_finite, is_within
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.scoring import UNEQUAL_STEPS, ScoredRun, Scores, are_alike, mean_at
-from cloudrl.analysis.significance import Array
+from cloudrl.analysis.series import Series
 from cloudrl.analysis.statistics import Objection
 
 _SAME_END = 1.01
@@ -98,9 +98,9 @@ def _at_same_shares(groups: Sequence[Runs], from_zero: bool) -> Scores | None:
         return None
 
     def span(run: ScoredRun) -> list[float]:
-        return [0 if from_zero else _points(run)[0, 0], _end(run)]
+        return [0 if from_zero else _points(run).start, _end(run)]
 
-    sparsest = min(usual, key=lambda run: _points(run).shape[1])
+    sparsest = min(usual, key=lambda run: _points(run).size)
     steps = np.asarray(sparsest.scored_steps)
     return [
         _finite([mean_at(_points(r), np.interp(steps, span(sparsest), span(r))) for r in runs])
@@ -115,13 +115,13 @@ def _stretched(measure: Measure, groups: Sequence[Runs]) -> Scores | None:
     unequal steps, as they do when a batch size changes the steps in an epoch.
     """
     lengths = [float(np.median(list(map(_end, runs)))) for runs in groups]
-    counts = [np.median([_points(run).shape[1] for run in runs]) for runs in groups]
+    counts = [np.median([_points(run).size for run in runs]) for runs in groups]
     are_epochs = are_alike(counts) and not are_alike(lengths)
     are_rows = all(run.counts_rows for runs in groups for run in runs)
     if len(set(lengths)) == 1 or not (are_rows or (are_epochs and measure.rule.kind == "auc")):
         return None
     curves = [
-        [_points(run) * [[min(lengths) / (length or 1)], [1]] for run in runs]
+        [Series(np.asarray(_points(run)) * [[min(lengths) / (length or 1)], [1]]) for run in runs]
         for runs, length in zip(groups, lengths, strict=True)
     ]
     return measure.of_groups(curves, at_same_rate=True)
@@ -133,15 +133,17 @@ def _where_both_have_values(measure: Measure, groups: Sequence[Runs]) -> Scores 
     An area and a value at a step leave those out already.
     """
     curves = [list(map(_points, runs)) for runs in groups]
-    start = min(each[0, 0] for own in curves for each in own)
-    lacked = [] if measure.rule.kind in ("auc", "at") else [long_gaps(c, start) for c in curves[1]]
+    start = min(each.start for own in curves for each in own)
+    lacked = [] if measure.rule.kind in ("auc", "at") else [c.long_gaps(start) for c in curves[1]]
     if not lacked or 2 * sum(map(np.any, lacked)) < len(lacked):
         return None
 
-    def shared(points: Array) -> Array:
-        return points[:, np.mean([is_within(each, points[0]) for each in lacked], axis=0) < 0.5]
+    def shared(curves: list[Series]) -> Iterator[Series]:
+        for points in map(np.asarray, curves):
+            is_kept = np.mean([is_within(each, points[0]) for each in lacked], axis=0) < 0.5
+            yield from [Series(points[:, is_kept])] if is_kept.any() else []
 
-    return measure.of_groups([list(map(shared, own)) for own in curves])
+    return measure.of_groups([list(shared(own)) for own in curves])
 
 
 def _at_worst_placement(measure: Measure, leader: Runs, other: Runs) -> Scores | None:
@@ -162,23 +164,27 @@ def _stopped_early(measure: Measure, runs: Runs) -> bool:
     Their best is then known, however short they are.
     """
     sign = 1 if measure.maximise else -1
-    values = (np.where(is_finite(v), sign * v, -np.inf) for _, v in map(_points, runs))
+    logged = (_points(run).columns()[1] for run in runs)
+    values = (np.where(is_finite(each), sign * each, -np.inf) for each in logged)
     waits = {len(each) - 1 - int(each.argmax()) for each in values}
     return len(waits) == 1 and waits.pop() > 1
 
 
-def _points(run: ScoredRun) -> Array:
+def _points(run: ScoredRun) -> Series:
     assert run.points is not None
     return run.points
 
 
 def _end(run: ScoredRun) -> float:
-    return float(_points(run)[0, -1])
+    return _points(run).end
 
 
-def _until(points: Array, end: float) -> Array:
+def _until(points: Series, end: float) -> Series:
     """Keeps the points up to a step, and the first in any case."""
-    return points[:, : max(int(np.searchsorted(points[0], end, "right")), 1)]
+    if points.end <= end:
+        return points
+    whole = np.asarray(points)
+    return Series(whole[:, : max(int(np.searchsorted(whole[0], end, "right")), 1)])
 
 
 def _finite(scores: list[float]) -> list[float]:

@@ -1,25 +1,23 @@
 """Gives a chart a run's curve in as many buckets as it can show, with its spikes and its gaps."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from cloudrl.analysis.gaps import gaps, is_finite, is_within
-from cloudrl.analysis.inner_seeds import names_by_seed
+from cloudrl.analysis.series import EVERYWHERE, Cells, Series, Span, changes
 from cloudrl.analysis.significance import Array
-from cloudrl.state.inner_seeds import Rows, mean_curve
+from cloudrl.core.store.summarising import cell_width
+from cloudrl.state.inner_seeds import mean_curve, names_by_seed
 from cloudrl.state.points import RunPoints
 
-EVERYWHERE = (-math.inf, math.inf)
-
 _MOST_NARROW_GAPS = 6
+_FEWEST_CELLS = 48  # of the overview. A narrower range is drawn from its points.
 
 
 class Buckets(NamedTuple):
-    """Holds a curve in order of x. A gap is one bucket whose count is 0 and whose values are NaN.
+    """Holds a curve in order of x. A gap is a bucket whose count is 0 and whose values are NaN.
 
-    A bucket whose count is 1 is a point exactly as it was logged.
+    A bucket whose count is 1 is a point exactly as it was logged, unless the curve `is_mean`.
     """
 
     x: Array  # the mean of its points'
@@ -27,7 +25,8 @@ class Buckets(NamedTuple):
     least: Array
     greatest: Array
     counts: Array
-    span: tuple[float, float] | None = None  # the first and last x logged, whatever the range
+    span: Span | None = None  # the first and last x logged, whatever the range
+    is_mean: bool = False  # of the seeds that the run trained
 
 
 def run_buckets(
@@ -35,53 +34,83 @@ def run_buckets(
     metric: str,
     count: int,
     x_axis: str = "steps",
-    within: tuple[float, float] | None = None,
+    within: Span | None = None,
     inner_seeds: str | None = None,
 ) -> Buckets:
-    """Returns about `count` buckets of the points `within` a range, or those if they are no more.
+    """Returns the `buckets` of a metric, by step or on the axis `time`. Raises Damaged."""
+    series, is_mean = _series(points, metric, x_axis == "time", inner_seeds)
+    if series is None:
+        return Buckets(*np.empty((5, 0)))
+    return buckets(series, count, within or EVERYWHERE)._replace(is_mean=is_mean)
 
-    x is the step or, on the axis `time`, the seconds of training. Raises Damaged.
+
+def _series(
+    points: RunPoints, metric: str, timed: bool, inner_seeds: str | None
+) -> tuple[Series | None, bool]:
+    if summarised := points.summarised(metric):
+        return Series.of_summarised(summarised[metric], timed), False
+    if curves := points.curves(metric, timed):
+        rows = curves.get(metric, next(iter(curves.values())))
+        return Series.of_rows(rows, timed), metric in points.by_seed(metric)
+    if names := names_by_seed(points.tags, inner_seeds).get(metric):
+        seeds = (rows for name in names.values() for rows in points.curves(name, timed).values())
+        return Series.of_rows(mean_curve(seeds), timed), True
+    return None, False
+
+
+def buckets(series: Series, count: int, within: Span = EVERYWHERE) -> Buckets:
+    """Returns at most about `count` buckets of a range of x, or its points if they are no more.
+
+    The nearest bucket on each side of the range comes too. x is seconds if the series has them.
     """
-    rows = _rows(points, metric, inner_seeds).T
-    x = np.maximum.accumulate(rows[2]) if x_axis == "time" else rows[0]
-    return _of_points(rows[:2], x, count, within or EVERYWHERE)
+    axis = 2 if series.is_timed else 0
+    span = float(series.columns(0, 1)[axis, 0]), float(series.tail(1)[axis, 0])
+    if not np.isfinite(span).all():
+        return Buckets(*np.empty((5, 0)))
+
+    def x_of(cells: Cells) -> Array:
+        return cells.seconds if series.is_timed else cells.step
+
+    def near(cells: Cells) -> tuple[Cells, Array]:
+        """Keeps the cells in the range and one on each side, and marks those in the range."""
+        start = int(np.searchsorted(x_of(cells), min(within)))
+        stop = int(np.searchsorted(x_of(cells), max(within), "right"))
+        cells = cells.part(max(start - 1, 0), stop + 1)
+        return cells, (x_of(cells) >= min(within)) & (x_of(cells) <= max(within))
+
+    cells, inside = near(series.cells)
+    if not len(inside):
+        return _with_gaps(np.empty((5, 0)), [0, 0], list(span), span)
+    is_whole = min(within) <= span[0] and span[1] <= max(within)
+    is_overview = cells.size[inside].sum() > count and (is_whole or inside.sum() >= _FEWEST_CELLS)
+    if not is_overview:
+        columns = series.around(cells.first_step[0], cells.last_step[-1])
+        cells, inside = near(Cells.of_points(columns))
+
+    before = series.gaps_before(cells)
+    if cells.size[inside].sum() > count:
+        # A gap is one of steps, whatever the axis. Many narrow ones would leave nothing to see.
+        steps, resumes = cells.first_step, changes(before)
+        extent = cells.last_step[inside][-1] - steps[inside][0]
+        is_narrow = resumes & ((steps - np.append(-np.inf, cells.last_step[:-1])) * count < extent)
+        if np.count_nonzero(is_narrow) > _MOST_NARROW_GAPS:
+            resumes &= ~is_narrow
+        is_first = changes(steps // cell_width(extent, count)) | changes(inside * 1) | resumes
+        cells, resumes = cells.merged(is_first), resumes[is_first]
+    else:
+        resumes = changes(before)
+
+    x, places = x_of(cells), np.flatnonzero(resumes)[1:].tolist()
+    at = [(x[place - 1] + x[place]) / 2 for place in places]
+    if len(series.gaps) and series.gaps[0].tolist() == [-np.inf, cells.first_step[0]]:
+        places, at = [0, *places], [span[0], *at]
+    if len(series.gaps) and series.gaps[-1].tolist() == [cells.last_step[-1], np.inf]:
+        places, at = [*places, len(x)], [*at, span[1]]
+    fields = np.array([x, cells.mean, cells.least, cells.greatest, cells.size])
+    return _with_gaps(fields, places, at, span)
 
 
-def _rows(points: RunPoints, metric: str, inner_seeds: str | None) -> Rows:
-    series = points.curves(metric, timed=True)
-    if not series and inner_seeds:
-        every = points.curves(timed=True)
-        if names := names_by_seed(every, inner_seeds).get(metric):
-            return mean_curve(every[name] for name in names.values())
-    return series.get(metric, next(iter(series.values()), np.empty((0, 3))))
-
-
-def _of_points(points: Array, x: Array, count: int, within: tuple[float, float]) -> Buckets:
-    stretches, placed = gaps(points), x[np.isfinite(x)]
-    span = (float(placed[0]), float(placed[-1])) if len(placed) else None
-    inside = np.isfinite(x) & (x >= min(within)) & (x <= max(within))
-    steps, x, values = points[0, inside], x[inside], points[1, inside]
-    if not (known := is_finite(values)).any():
-        return Buckets(*np.empty((5, 0)), span)
-    leading, trailing = (x[end][is_within(stretches, steps[end])] for end in ([0], [-1]))
-    steps, x, values = steps[known], x[known], values[known]
-
-    # A gap is one of steps, whatever the axis.
-    resumed = np.flatnonzero(np.diff(np.searchsorted(np.sort(stretches[:, 0]), steps))) + 1
-    starts = np.arange(len(x))
-    if len(x) > count:
-        # Many gaps that are each too narrow to show would leave nothing of the line.
-        is_wide = (x[resumed] - x[resumed - 1]) * count >= x[-1] - x[0]
-        if np.count_nonzero(~is_wide) > _MOST_NARROW_GAPS:
-            resumed = resumed[is_wide]
-        starts = np.searchsorted(x, np.linspace(x[0], x[-1], count, endpoint=False))
-        starts = np.union1d(starts, resumed)
-    counts = np.diff(starts, append=len(x))
-    means = np.add.reduceat([x, values], starts, axis=1) / counts
-    ends = [pick.reduceat(values, starts) for pick in (np.minimum, np.maximum)]
-
-    breaks = [*leading, *(x[resumed - 1] + x[resumed]) / 2, *trailing]
-    places = [0] * len(leading) + np.searchsorted(starts, resumed).tolist()
-    places += [len(starts)] * len(trailing)
-    empty = np.array([[at, np.nan, np.nan, np.nan, 0] for at in breaks]).reshape(-1, 5).T
-    return Buckets(*np.insert([*means, *ends, counts], np.array(places, int), empty, axis=1), span)
+def _with_gaps(fields: Array, places: list[int], at: list[float], span: Span) -> Buckets:
+    if places:
+        fields = np.insert(fields, places, np.array([[x, *[np.nan] * 3, 0] for x in at]).T, axis=1)
+    return Buckets(*fields)._replace(span=span)

@@ -1,8 +1,6 @@
 """Chooses the metric that runs are scored by, and withholds verdicts that rest on a guess of it."""
 
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Callable, Iterable, Sequence
 
 from cloudrl.analysis.gaps import is_finite
 from cloudrl.analysis.members import Member
@@ -115,8 +113,8 @@ def doubt_return(report: Report, rivals: Sequence[str], report_on: Callable[[str
 
 def doubt_direction(report: Report) -> None:
     """Withholds all wins if higher is only assumed to be better, but training lowers the metric."""
-    curves = [r.points[1] for r in report.scored if r.points is not None]
-    if not report.settings.objective.is_direction_known and mostly_fall(curves):
+    curves = (r.points.columns()[1] for r in report.scored if r.points is not None)
+    if report.wins and not report.settings.objective.is_direction_known and mostly_fall(curves):
         report.withhold(to_direction(report.metric))
 
 
@@ -134,7 +132,7 @@ def to_direction(metric: str) -> Objection:
     )
 
 
-def mostly_fall(curves: Sequence[Array]) -> bool:
+def mostly_fall(curves: Iterable[Array]) -> bool:
     """Returns whether most of these curves end lower than they began, by more than their SD."""
 
     def falls(values: Array) -> bool:
@@ -144,4 +142,5 @@ def mostly_fall(curves: Sequence[Array]) -> bool:
         tenth = max(len(values) // 10, 1)
         return bool(values[:tenth].mean() - values[-tenth:].mean() > values.std())
 
-    return bool(curves) and bool(np.mean(list(map(falls, curves))) > 0.5)
+    found = list(map(falls, curves))
+    return 2 * sum(found) > len(found)

@@ -1,18 +1,23 @@
 """Finds where a curve has no value, since its run logged NaN or diverged there."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cloudrl.analysis.significance import Array
+from cloudrl.core.metrics.points import DIVERGED
 
-_DIVERGED = 1e100  # its square is still a number
 _WIDER_THAN_USUAL = 1.5
 _FEWEST_FOR_A_PACE = 4  # finite steps
-# Of a run's steps. Shorter gaps bias no score, and those of many runs would together leave nothing.
-_LONG_GAP = 0.05
+
+
+class Pace(NamedTuple):
+    steps: float  # how many have numbers
+    interval: float  # the median distance between those
 
 
 def is_finite(values: Array) -> Array:
-    return np.asarray(np.abs(values) < _DIVERGED)
+    return np.asarray(np.abs(values) < DIVERGED)
 
 
 def by_step(points: Array) -> tuple[Array, Array]:
@@ -25,37 +30,30 @@ def by_step(points: Array) -> tuple[Array, Array]:
     return distinct, np.bincount(where, values) / counts
 
 
-def gaps(points: Array) -> Array:
+def gaps(points: Array, pace: Pace | None = None) -> Array:
     """Returns a row for each stretch of NaN: the steps of the numbers before and after it.
 
     A stretch at either end of the curve goes on to infinity. NaN between numbers that come at
     their usual pace is no gap, since some loggers write it on every row that has no reading.
+    With the whole curve's `pace`, the points need only be the ends of each stretch.
     """
     usable = is_finite(points[1])
     if usable.all():
         return np.empty((0, 2))
     steps = np.unique(points[0, usable])
-    pace = np.median(np.diff(steps)) if len(steps) >= _FEWEST_FOR_A_PACE else 0
+    usual = 0.0
+    if (pace.steps if pace else len(steps)) >= _FEWEST_FOR_A_PACE:
+        usual = pace.interval if pace else float(np.median(np.diff(steps)))
     edges = np.concatenate([[-np.inf], steps, [np.inf]])
     after = np.unique(np.searchsorted(edges, np.setdiff1d(points[0, ~usable], steps)))
     found = np.column_stack([edges[after - 1], edges[after]])
-    return np.asarray(found[found[:, 1] - found[:, 0] > pace * _WIDER_THAN_USUAL])
-
-
-def long_gaps(points: Array, start: float) -> Array:
-    """Returns the long stretches with no value from this step on, but none that ends the curve."""
-    first = points[0, is_finite(points[1]).argmax()]
-    between = gaps(points)
-    found = np.vstack([[start - 1, first], between[np.isfinite(between).all(axis=1)]])
-    widths = found[:, 1] - np.maximum(found[:, 0], start)
-    return np.asarray(found[widths > (points[0, -1] - start) * _LONG_GAP])
+    return np.asarray(found[found[:, 1] - found[:, 0] > usual * _WIDER_THAN_USUAL])
 
 
 def is_reading(points: Array) -> Array:
     """Returns for each point whether it counts. A NaN that only means "not measured" does not."""
     is_nan, steps = np.isnan(points[1]), points[0]
-    measured = np.unique(steps[~is_nan])
-    if not is_nan.any() or len(measured) < _FEWEST_FOR_A_PACE:
+    if not is_nan.any() or len(measured := np.unique(steps[~is_nan])) < _FEWEST_FOR_A_PACE:
         return np.ones(len(steps), bool)
     is_blank = is_nan & (steps < measured[-1]) & ~is_within(gaps(points), steps)
     # A logger that writes these also begins and ends on some, where no reading was due.
@@ -70,11 +68,3 @@ def is_within(stretches: Array, steps: Array) -> Array:
     """Returns for each step whether it lies strictly inside one of these stretches."""
     starts, ends = np.sort(stretches, axis=0).T
     return np.asarray(np.searchsorted(starts, steps) > np.searchsorted(ends, steps, "right"))
-
-
-def values_at(points: Array, steps: Array) -> Array:
-    """Reads a curve at these steps, along straight lines between its points. In a gap it is NaN."""
-    known = by_step(points)
-    if not len(known[0]):
-        return np.full(len(steps), np.nan)
-    return np.where(is_within(gaps(points), steps), np.nan, np.interp(steps, *known))

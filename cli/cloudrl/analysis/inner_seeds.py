@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,19 +19,6 @@ ONE_AGENT = Objection(
     "the `seed`s within a run are more alike than those of different runs, as if of one agent",
     "If they are, give --inner-seeds none. If each is trained apart, give --inner-seeds field.",
 )
-
-
-def names_by_seed(names: Iterable[str], pattern: str | None) -> dict[str, dict[str, str]]:
-    """Groups the names that hold a pattern by the metric which is left, and then by their seed."""
-    found: dict[str, dict[str, str]] = {}
-    if pattern and SEED_MARK in pattern:
-        form = re.compile(r"(\d+)".join(map(re.escape, pattern.split(SEED_MARK))))
-        for name in names:
-            if match := form.search(name):
-                parts = name[: match.start()].rstrip("/"), name[match.end() :].lstrip("/")
-                metric = "/".join(filter(None, parts)).strip("_-.") or name
-                found.setdefault(metric, {})[match[1]] = name
-    return found
 
 
 def each_seed(runs: Sequence[ScoredRun]) -> list[ScoredRun]:

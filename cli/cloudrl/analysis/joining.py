@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cloudrl.analysis.scoring import ScoredRun
+from cloudrl.analysis.series import Series
 from cloudrl.analysis.significance import Array
 
 _SCRIPT = re.compile(r"(?<!\S)-m \S+|\S+\.(py|sh|jl|R)(?!\S)")
@@ -29,7 +30,8 @@ def joined(child: ScoredRun, parent: ScoredRun, saved_at: int | None) -> ScoredR
     """
     if child.points is None or parent.points is None or parent.writers:
         return child
-    ours, theirs = child.points[0], parent.points[0] - parent.shift
+    own, inherited = child.points.columns(), parent.points.columns()
+    ours, theirs = own[0], inherited[0] - parent.shift
     theirs = theirs[parent.inherited_points :]
     cut, first = theirs[-1] if saved_at is None else saved_at, ours[0]
     is_early = first <= max(theirs[0] * _A_STEP_OR_SO, cut * _NEAR) or first == ours[-1]
@@ -41,20 +43,17 @@ def joined(child: ScoredRun, parent: ScoredRun, saved_at: int | None) -> ScoredR
         if starts_again or not (goes_on and goes_beyond) or child.counts_rows:
             return child
     shift = parent.shift + (cut if starts_again else 0)
-    kept = (parent.points[0] <= cut + parent.shift) & (parent.points[0] < first + shift)
-    before = parent.points[:, kept]
+    kept = (inherited[0] <= cut + parent.shift) & (inherited[0] < first + shift)
+    before = inherited[:, kept]
+    shifts = np.array([[shift], [0], *before[2:].max(axis=1, initial=0, keepdims=True)])
 
-    def whole(points: Array) -> Array:
-        return np.hstack([before, points + np.array([[shift], [0]])])
+    def whole(points: Array) -> Series:
+        return Series(np.hstack([before[: len(points)], points + shifts[: len(points)]]))
 
-    seconds = child.seconds
-    if seconds is not None and parent.seconds is not None:
-        seconds = np.append(parent.seconds[kept], seconds + parent.seconds[kept].max(initial=0))
     return replace(
         child,
-        points=whole(child.points),
-        placements=tuple(map(whole, child.placements)),
-        seconds=seconds,
+        points=whole(own),
+        placements=tuple(whole(each.columns()) for each in child.placements),
         is_joined=True,
         inherited_points=int(kept.sum()),
         shift=float(shift),

@@ -124,7 +124,7 @@ def _trainings(
 def _are_copies(reader: StateReader, views: Sequence[RunView]) -> bool:
     members = map(Member.read, [reader] * len(views), views, reader.details(views))
     runs = [member.with_points(name) for member in members for name in member.returns[:1]]
-    return has_copies([run.points[1] for run in runs if run.points is not None])
+    return has_copies([run.points for run in runs if run.points is not None])
 
 
 def _place(member: Member) -> str:

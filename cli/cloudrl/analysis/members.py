@@ -8,10 +8,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from cloudrl.analysis.gaps import is_reading
-from cloudrl.analysis.inner_seeds import names_by_seed
 from cloudrl.analysis.joining import joined
 from cloudrl.analysis.scoring import ScoredRun
+from cloudrl.analysis.series import Series
 from cloudrl.analysis.traits import Traits, evaluation_traits, is_evaluation, reported_traits
 from cloudrl.analysis.translations import read_translation
 from cloudrl.core.metrics.returns import return_candidates
@@ -21,7 +20,7 @@ from cloudrl.core.store.manifest import RunFiles
 from cloudrl.core.store.metrics import is_tag_of
 from cloudrl.core.store.root import Damaged
 from cloudrl.spec.labels import VARIANT
-from cloudrl.state.inner_seeds import Rows, mean_curve
+from cloudrl.state.inner_seeds import Rows, mean_curve, names_by_seed
 from cloudrl.state.points import RunPoints
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
@@ -109,32 +108,32 @@ class Member:
             stored = self._points(None if self._has_pattern else metric, timed)
             seeds = self._by_seed(stored, metric, timed).get(metric, {})
             if seeds and self._has_pattern:
-                series = {metric: mean_curve(seeds.values())}
-                placed = {}
+                names, curves = [metric], [Series.of_rows(mean_curve(seeds.values()), timed)]
             else:
-                placed = stored.placements(metric)
-                series = (
-                    stored.curves(metric, timed) if timed else {n: c[0] for n, c in placed.items()}
-                )
+                names, curves = _placed(stored, metric, timed)
             translation = read_translation(self.files, status.attempts, run.settings)
         except Damaged as error:
             return replace(run, left_out=str(error))
-        if not series:
+        if not names:
             warned = f" ({'; '.join(status.warnings)})" if status.warnings else ""
             return replace(run, left_out=f"it wrote no {metric}{warned}", failed=True)
         tags = self.report.stepless if self.report else None
         rule = _REACHED.match(status.reason or "")
-        is_on_metric = rule and (rule[2] in (metric, *series) or self.bare_name(metric, [rule[2]]))
+        is_on_metric = rule and (rule[2] in (metric, *names) or self.bare_name(metric, [rule[2]]))
         run = replace(
-            _with_rows(run, np.concatenate(list(series.values())), timed),
+            run,
+            points=curves[0],
             translation=translation,
-            placements=tuple(rows[:, :2].T for rows in placed.get(metric, [])[1:]),
+            placements=tuple(curves[1:]),
             stepless=None if tags is None else any(is_tag_of(metric, tag) for tag in tags),
-            writers=() if metric in series else tuple(series),
+            writers=() if metric in names else tuple(names),
             stopped_by=rule[1] if rule and is_on_metric else None,
         )
         one = replace(run, placements=(), are_seeds_stated=bool(self.inner_seeds)) if seeds else run
-        inner = (replace(_with_rows(one, rows, timed), inner_seed=k) for k, rows in seeds.items())
+        inner = (
+            replace(one, points=Series.of_rows(rows, timed), inner_seed=seed)
+            for seed, rows in seeds.items()
+        )
         return replace(run, inner=tuple(inner))
 
     def seed_curves(self, metric: str | None) -> dict[str, dict[str, Rows]]:
@@ -182,7 +181,7 @@ class Member:
             return None  # `with_points` reports it
 
     def _names_for(self, metric: str) -> list[str]:
-        return list(self._points(metric).curves(metric))
+        return self._points(metric).names(metric)
 
     def _points(self, metric: str | None, timed: bool = False) -> RunPoints:
         if self.followed:
@@ -191,11 +190,15 @@ class Member:
         return RunPoints(self.files, metric, claim_of).update(self.run.status.attempts)
 
 
-def _with_rows(run: ScoredRun, rows: Rows, timed: bool) -> ScoredRun:
-    in_order = rows[np.argsort(rows[:, 0], kind="stable")].T
-    in_order = in_order[:, is_reading(in_order[:2])]
-    seconds = np.maximum.accumulate(in_order[2]) if timed else None
-    return replace(run, points=in_order[:2].copy(), seconds=seconds)
+def _placed(stored: RunPoints, metric: str, timed: bool) -> tuple[list[str], list[Series]]:
+    """Returns the metric's full names, and its curve followed by where else that may lie."""
+    if (summarised := stored.summarised(metric)) is not None:
+        return list(summarised), [Series.of_summarised(it, timed) for it in summarised.values()]
+    if not (placed := stored.placements(metric)):
+        return [], []
+    curves = stored.curves(metric, timed).values() if timed else (c[0] for c in placed.values())
+    others = (Series(rows[:, :2].T) for rows in placed.get(metric, [])[1:])
+    return list(placed), [Series.of_rows(np.concatenate(list(curves)), timed), *others]
 
 
 def _with_means(

@@ -1,5 +1,6 @@
 """Finds reasons to withhold a verdict that lie in how the runs were made, not in their scores."""
 
+import hashlib
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,14 +10,17 @@ import numpy as np
 from cloudrl.analysis.inner_seeds import to_one_agent
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
+from cloudrl.analysis.series import Series
 from cloudrl.analysis.significance import FEWEST_SEEDS, Array
 from cloudrl.analysis.statistics import Objection
 from cloudrl.analysis.translations import unshared_fixes
+from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.returns import is_episode_return
 from cloudrl.spec.project import FILE_NAME
 from cloudrl.state.resets import ARCHIVE_MARK
 
 PAST_COINCIDENCE = 5  # different values in a curve; with fewer, two seeds may agree by chance
+_ENDS = 16  # points
 
 FEW_SEEDS = f"no winner is named below {FEWEST_SEEDS} seeds a side"
 FAILURES = "the lead does not survive scoring the leader's failed and NaN seeds as the worst seen"
@@ -172,7 +176,7 @@ def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
             f"seed {', '.join(twice)} is there twice",
             "Submit or import under a new name, with each seed once, or pick runs with --where.",
         )
-    if has_copies([run.points[1] for run in runs if run.points is not None]):
+    if has_copies([run.points for run in runs if run.points is not None]):
         return IGNORED_SEED
     if of_seeds := to_one_agent(runs):
         return of_seeds
@@ -184,16 +188,25 @@ def to_group(runs: Sequence[ScoredRun]) -> Objection | None:
     return None
 
 
-def has_copies(curves: list[Array]) -> bool:
+def has_copies(curves: list[Series]) -> bool:
     """Returns whether seeds gave identical curves that vary too much for that to be chance."""
     if len(curves) < 2:
         return False
-    shared = min(map(len, curves))  # a limit on time cuts copies at different points
-    copies = Counter(values[:shared].tobytes() for values in curves)
-    shared_curves = ((np.frombuffer(data), count) for data, count in copies.items() if count > 1)
+    shared = min(each.size for each in curves)  # a limit on time cuts copies at different points
+
+    def copies_among(alike: list[Series], start: int, stop: int) -> list[list[Series]]:
+        def digest(each: Series) -> bytes:
+            return hashlib.blake2b(each.columns(start, stop)[1].tobytes()).digest()
+
+        return [same for same in group_by(alike, digest).values() if len(same) > 1]
+
+    # As a rule their ends tell curves apart, and then the rest is not read.
+    groups = [curves]
+    for start, stop in ((0, min(_ENDS, shared)), (max(shared - _ENDS, 0), shared), (0, shared)):
+        groups = [same for alike in groups for same in copies_among(alike, start, stop)]
     return any(
-        variety(values) >= (2 if count == len(curves) else PAST_COINCIDENCE)
-        for values, count in shared_curves
+        variety(same[0].columns(0, shared)[1]) >= (2 if same == curves else PAST_COINCIDENCE)
+        for same in groups
     )
 
 

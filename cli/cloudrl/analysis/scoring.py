@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cloudrl.analysis.gaps import is_finite, values_at
+from cloudrl.analysis.gaps import is_finite
+from cloudrl.analysis.series import Series, read_ahead
 from cloudrl.analysis.significance import Array
 from cloudrl.analysis.statistics import Objection
-from cloudrl.analysis.thinning import downsampled
+from cloudrl.analysis.thinning import thinned
 from cloudrl.analysis.traits import Traits
 from cloudrl.analysis.translations import Translation
 from cloudrl.core.records import Settings
@@ -39,8 +40,8 @@ class ScoredRun:
     score: float | None = None
     left_out: str | None = None  # why it has no score
     last_step: int | None = None
-    points: Array | None = None  # steps and values, in order of step
-    placements: tuple[Array, ...] = ()  # where else they may lie, if a retry counted from 0 again
+    points: Series | None = None  # with their seconds, where those are to be drawn
+    placements: tuple[Series, ...] = ()  # where else they may lie, if a retry counted anew
     scored_steps: Array | None = None
     extremes: tuple[float, ...] = ()  # the least and greatest of the last points in its score
     failed: bool = False  # left out for what it did, and not for being unfinished or unreadable
@@ -53,7 +54,6 @@ class ScoredRun:
     base_traits: Traits | None = None  # what its traits were before overrides, if any fit
     label: str = ""  # its configuration's
     task: str | None = None
-    seconds: Array | None = None  # the wall time of each point, where that is to be drawn
     never_reached: bool = False  # the value of `steps-to`, so its score stands for "later"
     translation: Translation | None = None  # of an RLlib run
     software: Software | None = None  # its Python and packages, if they were recorded
@@ -73,9 +73,9 @@ class ScoredRun:
 
     @property
     def curve(self) -> Array:
-        """Returns the run's steps or seconds and its values, downsampled for drawing."""
+        """Returns the run's steps or seconds and its values, thinned for drawing."""
         assert self.points is not None
-        return downsampled(self.points, self.seconds)
+        return thinned(self.points)
 
     @property
     def scored_span(self) -> Array:
@@ -83,7 +83,10 @@ class ScoredRun:
         if self.scored_steps is None or self.points is None:
             return np.full(2, np.nan)
         span = self.scored_steps[[0, -1]]
-        return span if self.seconds is None else np.interp(span, self.points[0], self.seconds)
+        if not self.points.is_timed:
+            return span
+        steps, _, seconds = self.points.around(*span)
+        return np.asarray(np.interp(span, steps, seconds))
 
     @property
     def is_imported(self) -> bool:
@@ -98,7 +101,9 @@ class ScoredRun:
         """Returns whether the run's steps are, or may be, only the numbers of rows."""
         if self.stepless is not None or self.points is None:
             return bool(self.stepless)
-        return np.array_equal(self.points[0], np.arange(1, self.points.shape[1] + 1))
+        points = self.points
+        spans_rows = (points.start, points.end) == (1, points.size)
+        return spans_rows and np.array_equal(points.columns()[0], np.arange(1, points.size + 1))
 
     @property
     def env(self) -> dict[str, str]:
@@ -122,19 +127,20 @@ def score_runs(
     """Scores the runs that have points: by their `last` ones, or else as suits their task."""
     points = {index: run.points for index, run in enumerate(runs) if run.points is not None}
     by_task: dict[str | None, dict[int, Array]] = {}
-    for index, (steps, values) in points.items():
+    for index, each in points.items():
+        steps, values = each.tail(DEFAULT_LAST)[:2]
         if last is None and is_finite(values[-1]):
             by_task.setdefault(runs[index].task, {})[index] = steps
 
     common: dict[int, Array] = {}
     stretches = []
-    for task, steps_of in by_task.items():
-        if _last_points_are_sound(list(steps_of.values())):
+    for task, last_steps in by_task.items():
+        if _last_points_are_sound(list(last_steps.values())):
             continue
-        for cohort in _cohorts(steps_of):
-            end = min(steps_of[index][-1] for index in cohort)
+        for cohort in _cohorts(last_steps):
+            end = min(points[index].end for index in cohort)
             stretches.append(Stretch(task, round(_stretch_start(end)), int(end)))
-            common |= dict.fromkeys(cohort, _final_steps([steps_of[i] for i in cohort], end))
+            common |= dict.fromkeys(cohort, _final_steps([points[i] for i in cohort], end))
 
     scored = list(runs)
     for index, each in points.items():
@@ -146,9 +152,9 @@ def are_alike(amounts: Sequence[float], within: float = UNEQUAL_STEPS) -> bool:
     return max(amounts) <= min(amounts) * within
 
 
-def mean_at(points: Array, steps: Array) -> float:
+def mean_at(points: Series, steps: Array) -> float:
     """Averages the curve at these steps, outside its gaps, whatever the rate of logging."""
-    values = values_at(points, steps)
+    values = points.values_at(steps)
     return float(np.nanmean(values)) if is_finite(values).any() else np.nan
 
 
@@ -158,7 +164,7 @@ def with_score(run: ScoredRun, score: float, extremes: Iterable[float]) -> Score
         run,
         score=float(score),
         extremes=tuple(map(float, extremes)),
-        last_step=int(run.points[0, -1]),
+        last_step=int(run.points.end),
     )
 
 
@@ -167,9 +173,9 @@ def diverged(run: ScoredRun, metric: str) -> ScoredRun:
 
 
 def _scored(
-    run: ScoredRun, points: Array, metric: str, last: int, common: Array | None
+    run: ScoredRun, points: Series, metric: str, last: int, common: Array | None
 ) -> ScoredRun:
-    steps, values = points[:, -last:]
+    steps, values = points.tail(last)[:2]
     if common is not None:
         values = values[steps >= common[0]]
     score = sum(values.tolist()) / len(values) if common is None else mean_at(points, common)
@@ -180,19 +186,19 @@ def _scored(
 
 
 def _last_points_are_sound(runs: list[Array]) -> bool:
-    """Returns whether the last points cover like spans in all the runs, and little of training."""
+    """Returns whether these last steps cover like spans in all the runs, and little of training."""
     ends = np.array([steps[-1] for steps in runs])
-    spans = ends - [steps[-DEFAULT_LAST:][0] for steps in runs]
+    spans = ends - [steps[0] for steps in runs]
     are_alike = spans.max() <= spans.min() * _UNLIKE_SPANS
     return bool(are_alike and (spans <= np.abs(ends) * _MUCH_OF_TRAINING).all())
 
 
-def _cohorts(steps_of: dict[int, Array]) -> Iterator[list[int]]:
+def _cohorts(last_steps: dict[int, Array]) -> Iterator[list[int]]:
     """Groups the runs that end together, so that a short run does not cut the others."""
     cohort: list[int] = []
-    for index in sorted(steps_of, key=lambda index: -steps_of[index][-1]):
-        steps, longest = steps_of[index], steps_of[cohort[0] if cohort else index][-1]
-        interval = np.diff(steps[-DEFAULT_LAST:]).max(initial=0)
+    for index in sorted(last_steps, key=lambda index: -last_steps[index][-1]):
+        steps, longest = last_steps[index], last_steps[cohort[0] if cohort else index][-1]
+        interval = np.diff(steps).max(initial=0)
         if cohort and steps[-1] * UNEQUAL_STEPS < longest and steps[-1] + interval <= longest:
             yield cohort
             cohort = []
@@ -204,9 +210,12 @@ def _stretch_start(end: float) -> float:
     return end - abs(end) * _FINAL_SHARE
 
 
-def _final_steps(runs: list[Array], end: float) -> Array:
+def _final_steps(runs: list[Series], end: float) -> Array:
     """Returns the steps of the final stretch in the run that logs least often there."""
-    runs = sorted(runs, key=len)  # of two with as few there, the sparser
-    inside = (np.unique(steps[(steps > _stretch_start(end)) & (steps <= end)]) for steps in runs)
+    start = _stretch_start(end)
+    read_ahead(runs, (start, end))
+    runs = sorted(runs, key=lambda each: each.size)  # of two with as few there, the sparser
+    near = (each.around(start, end)[0] for each in runs)
+    inside = (np.unique(steps[(steps > start) & (steps <= end)]) for steps in near)
     fewest = min(inside, key=len)
     return fewest if len(fewest) else np.array([end])

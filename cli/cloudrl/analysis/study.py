@@ -13,7 +13,7 @@ from cloudrl.analysis.background import Background
 from cloudrl.analysis.build import build_report, scored_report
 from cloudrl.analysis.chosen_metric import ChosenMetric, doubt_direction, doubt_return
 from cloudrl.analysis.grouping import Grouping
-from cloudrl.analysis.inner_seeds import each_seed, names_by_seed
+from cloudrl.analysis.inner_seeds import each_seed
 from cloudrl.analysis.lineage import (
     find_continued,
     inherit_objections,
@@ -37,7 +37,7 @@ from cloudrl.core.metrics.seeds import SEED
 from cloudrl.core.store.root import Damaged
 from cloudrl.spec.labels import values_of
 from cloudrl.spec.report_settings import ReportSettings
-from cloudrl.state.inner_seeds import Rows
+from cloudrl.state.inner_seeds import Rows, names_by_seed
 from cloudrl.state.parents import Parents
 from cloudrl.state.points import exported_points
 from cloudrl.state.reader import StateReader
@@ -289,7 +289,7 @@ class Study:
             settings = self._grouping.settings
             self._grouping.settings = settings.model_copy(update={"last": DEFAULT_LAST})
         for run in runs:
-            if run.seconds is not None and len(run.seconds) > 1 and not run.seconds.any():
+            if timed and run.points and run.points.size > 1 and not run.points.tail(1)[2, 0]:
                 raise Refused(
                     f"--x-axis time: the logs that '{run.experiment}' was imported from hold no "
                     "times of day. Plot it against steps."

@@ -5,47 +5,23 @@ A thinned curve has a row of x and a row of values. In each gap it has one point
 
 import numpy as np
 
-from cloudrl.analysis.gaps import gaps, is_finite, is_within
+from cloudrl.analysis.buckets import buckets
+from cloudrl.analysis.series import Series, changes
 from cloudrl.analysis.significance import Array
 
 CURVE_POINTS = 120
 
-_MOST_NARROW_GAPS = 6
+_BUCKETS = CURVE_POINTS * 3 // 2  # of which a long curve gets between half and all
 
 
-def downsampled(
-    points: Array,
-    times: Array | None = None,
-    count: int = CURVE_POINTS,
-    within: tuple[float, float] = (-np.inf, np.inf),
-) -> Array:
-    """Averages the points in each of `count` equal stretches of x, and never across a gap.
-
-    x is the step, unless the points' `times` are given. Points not `within` a range are dropped.
-    """
-    x = points[0] if times is None else times
-    stretches = gaps(points)
-    inside = np.isfinite(x) & (x >= min(within)) & (x <= max(within))
-    steps, x, values = points[0, inside], x[inside], points[1, inside]
-    if not (known := is_finite(values)).any():
+def thinned(series: Series) -> Array:
+    """Returns the means of a curve's buckets. Points with the same x become one."""
+    found = buckets(series, _BUCKETS)
+    starts = np.flatnonzero(changes(found.x) | changes(np.isnan(found.mean) * 1))
+    if not len(starts):
         return np.empty((2, 0))
-    leading, trailing = (x[end][is_within(stretches, steps[end])] for end in ([0], [-1]))
-    steps, x, values = steps[known], x[known], values[known]
-
-    # A gap is one of steps, whatever the axis.
-    resumed = np.flatnonzero(np.diff(np.searchsorted(np.sort(stretches[:, 0]), steps))) + 1
-    # Many gaps that are each too narrow to show would leave nothing of the line.
-    is_wide = (x[resumed] - x[resumed - 1]) * count >= x[-1] - x[0]
-    if np.count_nonzero(~is_wide) > _MOST_NARROW_GAPS:
-        resumed = resumed[is_wide]
-    starts = np.searchsorted(x, np.linspace(x[0], x[-1], count, endpoint=False))
-    starts = np.union1d(starts, resumed)
-    means = np.add.reduceat([x, values], starts, axis=1) / np.diff(starts, append=len(x))
-
-    breaks = [*leading, *(x[resumed - 1] + x[resumed]) / 2, *trailing]
-    places = [0] * len(leading) + np.searchsorted(starts, resumed).tolist()
-    places += [len(starts)] * len(trailing)
-    return np.insert(means, np.array(places, int), [breaks, [np.nan] * len(breaks)], axis=1)
+    means = np.add.reduceat(found.mean, starts) / np.diff(starts, append=len(found.x))
+    return np.array([found.x[starts], means])
 
 
 def read_at(curve: Array, grid: Array) -> Array:

@@ -106,6 +106,10 @@ class _ZipBackend:
     def exists(self, key: str) -> bool:
         return key in self._files
 
+    def read_range(self, key: str, start: int, end: int) -> bytes:
+        with self.open(key, start) as stream:
+            return stream.read(end - start)
+
     def read(self, key: str) -> bytes:
         if key not in self._files:
             raise Missing(f"{self.url(key)} is missing.")

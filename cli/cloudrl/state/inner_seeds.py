@@ -1,5 +1,6 @@
 """Splits one metric of a run into the curves of the seeds that its rows name."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -7,8 +8,22 @@ from numpy.typing import NDArray
 
 from cloudrl.core.metrics.points import Counted
 from cloudrl.core.store.metrics import Source
+from cloudrl.spec.report_settings import SEED_MARK
 
 Rows = NDArray[np.float64]  # each row has a step, a value and a time
+
+
+def names_by_seed(names: Iterable[str], pattern: str | None) -> dict[str, dict[str, str]]:
+    """Groups the names that hold a pattern by the metric which is left, and then by their seed."""
+    found: dict[str, dict[str, str]] = {}
+    if pattern and SEED_MARK in pattern:
+        form = re.compile(r"(\d+)".join(map(re.escape, pattern.split(SEED_MARK))))
+        for name in names:
+            if match := form.search(name):
+                parts = name[: match.start()].rstrip("/"), name[match.end() :].lstrip("/")
+                metric = "/".join(filter(None, parts)).strip("_-.") or name
+                found.setdefault(metric, {})[match[1]] = name
+    return found
 
 
 def split(logs: Mapping[Source, tuple[Rows, Rows]], is_stated: bool) -> dict[str, Rows]:

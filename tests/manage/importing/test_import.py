@@ -133,7 +133,7 @@ def test_logs_that_are_read_again_replace_all_that_was_read_before(study, reques
         return values()
 
     assert [imported(1, 2), imported(3, 4), imported(1, 2)] == [[1, 2], [3, 4], [1, 2]]
-    assert cloudrl.report("old", x_axis="time").runs[0].seconds.tolist() == [0, 1]
+    assert cloudrl.report("old", x_axis="time").runs[0].points.columns()[2].tolist() == [0, 1]
 
 
 def test_a_run_that_moved_and_then_grew_is_still_one_run(study):

@@ -7,6 +7,8 @@ from typing import Iterable, NamedTuple
 
 from cloudrl.core.group_by import group_by
 
+DIVERGED = 1e100  # from which a value counts as NaN; its square is still a number
+
 # Best first; matched whatever their case, and with spaces for underscores.
 STEP_KEYS: tuple[str, ...] = (
     "step",

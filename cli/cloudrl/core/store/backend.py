@@ -40,6 +40,9 @@ class Backend(Protocol):
     def read(self, key: str) -> bytes:
         """Returns all the key's bytes. Raises Missing if it has none."""
 
+    def read_range(self, key: str, start: int, end: int) -> bytes:
+        """Returns the key's bytes from `start` up to `end`. Raises Missing if it has none."""
+
     def keys(self, folder: str) -> list[str]:
         """Lists every key below `folder`, relative to it. A missing folder has none."""
 

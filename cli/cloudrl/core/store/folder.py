@@ -63,6 +63,10 @@ class FolderBackend:
         except FileNotFoundError:
             raise self._missing(key) from None
 
+    def read_range(self, key: str, start: int, end: int) -> bytes:
+        with self.open(key, start) as stream:
+            return stream.read(end - start)
+
     def read(self, key: str) -> bytes:
         try:
             return self._at(key, _read_whole)

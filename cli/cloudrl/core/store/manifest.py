@@ -7,7 +7,7 @@ whole upload. In a folder there is no manifest, because the files are simply the
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +21,7 @@ from cloudrl.core.store.rereading import repeated
 
 FILES_AT_ONCE = 4
 _CHUNK = 2**20
+_LARGEST_RANGE = 2**22
 
 
 @dataclass(frozen=True)
@@ -79,20 +80,25 @@ class RunFiles:
         return None if file is None else b"".join(self.chunks(file, 0))
 
     def record(self, attempt: int, name: str) -> StoredFile:
-        """Returns the parts of an attempt's log or metrics in a bucket."""
-        return (self.manifest(attempt) or {}).get(name, StoredFile())
-
-    def read(self, attempt: int, name: str, start: int = 0) -> Iterator[bytes]:
-        """Yields an attempt's log or metrics from byte `start` on, as far as they are stored."""
+        """Returns an attempt's log or metrics as they are stored now."""
         path = self.backend.local_path(self.key(f"{attempt}/{name}"))
-        if path is not None:
-            if repeated(path.exists):
-                file = StoredFile([(f"{attempt}/{name}", repeated(path.stat).st_size)])
-                yield from self.chunks(file, start)
-            return
+        if path is None:
+            return (self.manifest(attempt) or {}).get(name, StoredFile())
+        if not repeated(path.exists):
+            return StoredFile()
+        status = repeated(path.stat)
+        return StoredFile([(f"{attempt}/{name}", status.st_size)], modified=status.st_mtime)
+
+    def read(
+        self, attempt: int, name: str, start: int = 0, file: StoredFile | None = None
+    ) -> Iterator[bytes]:
+        """Yields an attempt's log or metrics from byte `start` on, as far as they are stored.
+
+        `file` is their `record`, if the caller has just read that.
+        """
         tried = None
         while True:
-            file = self.record(attempt, name)
+            file = file or self.record(attempt, name)
             try:
                 for chunk in self.chunks(file, start):
                     start += len(chunk)
@@ -101,14 +107,12 @@ class RunFiles:
             except Missing:  # the attempt may have joined the parts meanwhile
                 if file == tried:
                     raise
-                tried = file
+                tried, file = file, None
 
-    def lines(self, attempt: int, name: str, start: int = 0) -> Iterator[bytes]:
-        """Yields the whole lines of an attempt's record. A last one with no end is left out."""
-        rest = b""
-        for chunk in self.read(attempt, name, start):
-            *lines, rest = (rest + chunk).split(b"\n")
-            yield from lines
+    def lines(
+        self, attempt: int, name: str, start: int = 0, file: StoredFile | None = None
+    ) -> Iterator[bytes]:
+        return whole_lines(self.read(attempt, name, start, file))
 
     def download(
         self,
@@ -147,3 +151,19 @@ class RunFiles:
                     while chunk := part.read(_CHUNK):
                         yield chunk
             start = max(0, start - size)
+
+    def between(self, file: StoredFile, start: int, end: int) -> Iterator[bytes]:
+        """Yields a range of a file, and asks the store for no more."""
+        for key, size in file.parts:
+            last = min(end, size)
+            for at in range(max(start, 0), last, _LARGEST_RANGE):
+                yield self.backend.read_range(self.key(key), at, min(at + _LARGEST_RANGE, last))
+            start, end = start - size, end - size
+
+
+def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yields the lines in these bytes. A last one with no end is left out."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from lines

@@ -55,7 +55,13 @@ class S3Backend:
         return None
 
     def open(self, key: str, start: int = 0) -> IO[bytes]:
-        span: dict[str, Any] = {"Range": f"bytes={start}-"} if start else {}
+        return self._get(key, Range=f"bytes={start}-") if start else self._get(key)
+
+    def read_range(self, key: str, start: int, end: int) -> bytes:
+        with self._get(key, Range=f"bytes={start}-{end - 1}") as stream:
+            return stream.read()
+
+    def _get(self, key: str, **span: Any) -> IO[bytes]:
         action = f"read {self.url(key)}"
         try:
             with aws.attempting(action):

@@ -12,8 +12,15 @@ from pathlib import Path
 from cloudrl.core.errors import Refused, first_few
 from cloudrl.core.metrics.files import no_metric_note
 from cloudrl.core.records import AttemptReport, Plan, Run, Settings
-from cloudrl.core.store.layout import LOG, METRICS, ExperimentStore, new_submission_id
+from cloudrl.core.store.layout import (
+    LOG,
+    METRICS,
+    METRICS_SUMMARY,
+    ExperimentStore,
+    new_submission_id,
+)
 from cloudrl.core.store.manifest import RunFiles, StoredFile
+from cloudrl.core.store.metrics_summary import LARGE, write_summary
 from cloudrl.manage.importing.logs import PreviousImports, RunLogs, import_mark
 from cloudrl.manage.importing.paths import SEED, find
 from cloudrl.spec.identity import run_id
@@ -141,6 +148,9 @@ def _store(
     records.write_report(run, attempt, report)
     for number in range(1, attempt):
         _write(files, number, {LOG: b"[cloudrl] replaced by a later import\n", METRICS: b""})
+    files.backend.delete(files.key(f"{number}/{METRICS_SUMMARY}") for number in range(1, attempt))
+    if len(metrics) >= LARGE:
+        write_summary(files, attempt)
 
 
 def _write(files: RunFiles, attempt: int, contents: dict[str, bytes]) -> None:

@@ -29,7 +29,7 @@ def frame_context(query: Mapping[str, str]) -> Context:
 class Parts:
     def __init__(self, watcher: Watcher) -> None:
         self.watcher, self._renderer = watcher, Renderer()
-        self._traces = TraceCache()
+        self._traces, self._lock = TraceCache(), threading.Lock()
         self._panel, self._panel_lock = RunPanel(), threading.Lock()
 
     def changed(
@@ -43,7 +43,7 @@ class Parts:
             *result_parts.parts(state, query),
             *table.parts(state, query),
         ]
-        with self.watcher.spill.lock:
+        with self._lock:
             changes = self._renderer.changes(parts, shared, have)
         with self._panel_lock:  # it reads the store, which the rest must not wait for
             return changes | self._renderer.changes(self._panel.parts(state, query), shared, have)

@@ -7,7 +7,7 @@ from cloudrl.analysis.background import Background
 from cloudrl.control.planning.background import read_background
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.state.parents import Parents
-from cloudrl.state.points import RunPoints, SpillFile
+from cloudrl.state.points import RunPoints
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.staleness import Stale, Staleness
@@ -18,8 +18,8 @@ _RECHECK_IN_BUCKET = 60  # seconds; reading the stages before this one takes man
 class WatchedExperiment:
     """Follows the runs and points of one experiment."""
 
-    def __init__(self, reader: StateReader, spill: SpillFile) -> None:
-        self.reader, self._spill = reader, spill
+    def __init__(self, reader: StateReader) -> None:
+        self.reader = reader
         self.views: dict[str, RunView] = {}
         self._read_at: dict[str, object] = {}  # how each ended run stood when its points caught up
         self.background, self.stale = Background(), list[Stale | None]()
@@ -39,7 +39,7 @@ class WatchedExperiment:
                 followed[view.run.key] = self.reader.followed[view.run.key]
             else:
                 files, claim_of = RunFiles(records, view.run), partial(records.claimant, view.run)
-                followed[view.run.key] = RunPoints(files, None, claim_of, self._spill)
+                followed[view.run.key] = RunPoints(files, None, claim_of)
                 self._read_at.pop(id_, None)
         self.reader.followed, self.views = followed, views
 

@@ -13,7 +13,6 @@ from cloudrl.core.errors import Refused
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.estimates import with_estimates
-from cloudrl.state.points import SpillFile
 from cloudrl.state.reader import StateReader
 from cloudrl.ui.live.catalog import Scoring
 from cloudrl.ui.live.continuity import Continuity
@@ -41,8 +40,8 @@ class Watcher(Follower):
         super().__init__()
         self._scoring_of, self._by_project = scoring_of, by_project
         self._continuity = continuity or Continuity()
-        self.spill, self._controllers = SpillFile(), ControllerPanels()
-        self._experiments = [WatchedExperiment(reader, self.spill) for reader in readers]
+        self._controllers = ControllerPanels()
+        self._experiments = [WatchedExperiment(reader) for reader in readers]
         self._searches = list(map(WatchedSearch, self._experiments))
         self._scoring: Scoring = ReportSettings(), ()
         self._scored_plans: list[str] | None = None  # as of which it has those settings
@@ -70,7 +69,6 @@ class Watcher(Follower):
     def close(self) -> None:
         super().close()
         self._looked.set()
-        self.spill.close()
 
     def update(self) -> None:
         try:
