@@ -16,7 +16,8 @@ RUNS = [
 @pytest.mark.parametrize(
     ("selector", "why"),
     [
-        ("lr=0.001", "no key 'lr'. The keys are variant, learning-rate, seed, env."),
+        ("lr=0.001", "no key 'lr'. Did you mean 'learning-rate'?"),
+        ("colour=red", "no key 'colour'. The keys are variant, learning-rate, seed, env."),
         ("learning_rate=0.001", "Did you mean 'learning-rate'?"),
         ("learning-rate=0.1", "The values of learning-rate are 0.0003, 0.001, 0.01."),
         ("variant=DQN", "The variants are PPO, SAC."),

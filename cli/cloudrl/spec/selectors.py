@@ -113,16 +113,17 @@ class Selector:
             raise NoMatch(f"{problem}. The variants are {first_few(variants, _MOST_VALUES)}.")
         if key not in self._keys:
             keys = self._telling_keys()
-            hint = f"{did_you_mean(key, keys)} The keys are {first_few(keys, _MOST_KEYS)}."
+            hint = f"{_guess(key, keys)} The keys are {first_few(keys, _MOST_KEYS)}."
             raise Refused(f"{problem}: there is no key '{key}'.{hint}")
         if condition.sign != "=" and as_number(condition.text) is None:
             raise Refused(f"{problem}: {condition.sign} takes a number, as in {key}>0.5.")
         return condition
 
     def _telling_keys(self) -> list[str]:
-        """Lists the keys, with those first that tell runs apart."""
-        first, *others = self._facts
-        keys = sorted(self._keys, key=lambda k: all(it.get(k) == first.get(k) for it in others))
+        """Lists the keys that have a value, with those first that tell runs apart."""
+        facts = self._facts
+        keys = [key for key in self._keys if any(it.get(key) is not None for it in facts)]
+        keys.sort(key=lambda key: all(it.get(key) == facts[0].get(key) for it in facts))
         return list(dict.fromkeys([VARIANT, *keys])) if self._variants() else keys
 
     def _fitting(self, condition: Condition, pool: Sequence[int], problem: str) -> set[int]:
@@ -139,6 +140,12 @@ class Selector:
         if not found:
             raise NoMatch(f"{problem}. {_described(key, list(values.values()))}")
         return found
+
+
+def _guess(key: str, keys: Sequence[str]) -> str:
+    """Suggests the key that has these initials, as `learning-rate` has `lr`, or else a near one."""
+    initials = {"".join(re.findall(r"(?<![a-z\d])[a-z]", it.lower())): it for it in reversed(keys)}
+    return did_you_mean(initials.get(key, key), keys)
 
 
 def _described(key: str, values: list[Any]) -> str:

@@ -4,10 +4,9 @@ import os
 import posixpath
 import stat
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
-from cloudrl.core.metrics.files import naturally
 from cloudrl.core.store.backend import Missing
 from cloudrl.core.store.folder import FolderBackend
 from cloudrl.core.store.layout import FILES, ExperimentStore
@@ -58,32 +57,6 @@ def _in_bucket(stored: dict[str, StoredFile], key: str) -> StoredFile:
         file = stored.get(posixpath.normpath(posixpath.join(key, "..", file.link)), file)
     leads_out = any(".." in part.split("/") for part, _ in file.parts)
     return StoredFile(link="..") if leads_out else file
-
-
-# None of these can hold a script, as SVG and HTML can.
-VIDEO_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".ogv": "video/ogg", ".gif": "image/gif"}
-
-
-def video_type(name: str) -> str | None:
-    return VIDEO_TYPES.get(PurePosixPath(name).suffix.lower())
-
-
-def videos(run: WatchedRun) -> dict[str, StoredFile]:
-    """Finds the videos among a run's outputs, and sorts them by the numbers in their names."""
-    if home := run.files.backend.local_path(run.files.key("")):
-        workspace = Workspace(home)
-        workspace.adopt_leftovers()  # a run in progress still has its code there
-        names = workspace.outputs(lambda name: bool(video_type(name)))
-        found = {name: local_file(run, f"{FILES}/{name}") for name in names}
-    else:
-        stored = run.files.outputs(run.status.attempts).items()
-        found = {name.removeprefix(f"{FILES}/"): file for name, file in stored if video_type(name)}
-    return {
-        name: file
-        for name in sorted(found, key=naturally)
-        if (file := found[name]) and file.size and not file.partial
-        if not any(".." in key.split("/") for key, _ in file.parts)
-    }
 
 
 def local_file(run: WatchedRun, name: str) -> StoredFile | None:

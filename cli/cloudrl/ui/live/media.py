@@ -39,7 +39,8 @@ def why_not_shown(name: str, size: int, read: Read, is_live: bool) -> str:
     if not size:
         return f"It is empty: {cut}."
     if kind.startswith("image/"):
-        return f"It is no whole {kind.removeprefix('image/').upper()} picture, despite its name."
+        named = kind.removeprefix("image/").upper()
+        return f"This browser cannot show it. It may be cut off, or no {named} despite its name."
     if read(4, 4) != b"ftyp":
         return f"This browser cannot read its format or its codec, or it is not whole. {_CONVERT}"
     boxes = list(_boxes(size, read))
