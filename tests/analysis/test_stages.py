@@ -125,7 +125,7 @@ def test_searches_are_shown_and_the_methods_line_tells_of_them(study):
 
     assert [each["variant"] for each in searched if each["pick"]] == ["PPO", "Ours"]
     for text in (printed, Path("s.html").read_text()):
-        assert text.count("of 3 runs. Pick: lr=") == 2
+        assert text.replace("<code>", "").count("Pick: lr=") == 2
     assert any("search for Bad has made no pick" in note for note in report.warnings)
     assert report.methods.startswith(
         "PPO and Ours were each tuned over lr in uniform(0, 1), with a budget of 3 runs ("

@@ -13,7 +13,7 @@ from cloudrl.analysis.objections import FAILURES
 from cloudrl.analysis.scoring import Stretch
 from cloudrl.analysis.traits import traits
 from cloudrl.core.records import Run, Settings
-from cloudrl.ui.page import page
+from cloudrl.ui.static_report import static_report
 from tests.analysis.made_up import STEPS, from_table, group, reported, run, winners
 
 
@@ -23,7 +23,7 @@ def assert_withheld(report, cause):
     assert cause in comparison["withheld"]
     for words in (comparison["withheld"], comparison["remedy"]):
         assert words in " ".join(report.warnings)
-        assert words in html.unescape(page(report))
+        assert words in html.unescape(static_report(report))
 
 
 def test_the_last_ten_points_stay_where_they_are_sound():

@@ -115,7 +115,7 @@ def test_the_live_page_shows_searches_and_rounds():
     search = first_shown("search", "search", "Budget")
     assert "Budget: 8.0 of 8 runs, in 5 trials." in search
     assert f"rate={pick['params']['rate']}" in search
-    assert "Leader: rate=0.549" in first_shown("killed-search", "search", "Budget")
+    assert "Leader: <code>rate=0.549" in first_shown("killed-search", "search", "Budget")
     assert first_shown("rounds", "verdicts", "<table").count("<td>10</td>") == 2
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import cloudrl
 from cloudrl.analysis.curves import aggregate_curves, curves
-from cloudrl.ui.page import page
+from cloudrl.ui.static_report import static_report
 from tests.analysis.made_up import reported, run
 
 
@@ -62,7 +62,8 @@ def test_runs_that_share_no_steps_are_drawn_as_the_mean_of_their_ends():
 def test_the_page_draws_each_side_of_a_gap_apart():
     report = study()
 
-    broken, whole = re.findall(r"<g .*?</g>", page(report), re.DOTALL)[1:]
+    figure = static_report(report).partition('class="narrow"')[0]
+    broken, whole = re.findall(r"<g .*?</g>", figure, re.DOTALL)[1:]
 
     assert [broken.count("<polyline"), broken.count("<polygon")] == [2, 2]
     assert [whole.count("<polyline"), whole.count("<polygon")] == [1, 1]

@@ -2,13 +2,13 @@ from dataclasses import replace
 from html.parser import HTMLParser
 
 from cloudrl.core.records import Settings
-from cloudrl.ui.page import page
+from cloudrl.ui.static_report import static_report
 from tests.analysis.test_verdicts import STEPS, reported, run
 
 
 def parsed(text):
     """The tags with their attributes, and the words, of a page whose every name is this text."""
-    settings = Settings(env={text: text}, commit=text, image=text)
+    settings = Settings(env={text: text}, commit="c0ffee", uncommitted=[text], image=text)
     runs = [
         replace(
             run(seed, STEPS, level + seed, ["python", text], env=f"{text}{task}", x=[text, level]),
@@ -24,7 +24,7 @@ def parsed(text):
     parser = HTMLParser()
     parser.handle_starttag = lambda *tag: tags.append(tag)
     parser.handle_data = words.append
-    parser.feed(page(replace(report, metric=text)))
+    parser.feed(static_report(replace(report, metric=text)))
     return tags, "".join(words)
 
 

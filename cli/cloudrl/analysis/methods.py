@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from cloudrl.analysis.background import Search
 from cloudrl.analysis.report import Report
-from cloudrl.analysis.verdict_text import scored_by
+from cloudrl.analysis.verdict_text import joined, scored_by
 from cloudrl.core.group_by import group_by
 from cloudrl.spec.labels import shown
 
@@ -14,14 +14,14 @@ _CHECKPOINTS = {"best": "its best", "latest": "its last", "all": "each", None: "
 
 def methods_line(report: Report, checkpoint: str | None) -> str:
     """`checkpoint` is that of each trained run from which the scored ones start, if known."""
-    variants = dict.fromkeys(run.status.variant for run in report.scored)
+    variants = dict.fromkeys(run.status.variant for run in report.scored if not run.status.role)
     searches = [each for each in report.searches if not variants or each.variant in variants]
     sentences = []
     if searches:
         clauses = list(_tuning(report, searches))
         tuned = {each.variant for each in searches}
         if others := [name for name in variants if name and name not in tuned]:
-            clauses.append(f"{_and(others)} {'were' if others[1:] else 'was'} not tuned")
+            clauses.append(f"{joined(others)} {'were' if others[1:] else 'was'} not tuned")
         sentences.append("; ".join(clauses))
     if report.groups:
         sentences.append(_training(report, searches, checkpoint))
@@ -39,12 +39,13 @@ def _tuning(report: Report, searches: Sequence[Search]) -> Iterator[str]:
             for key, text in search.fixed.items()
             if not own or any(shown(each.params.get(key)) != text for each in own)
         ]
-        where = f" across {search.tasks} tasks" if search.tasks > 1 else ""
-        space = _and([f"{key} in {axis}" for key, axis in search.space.items()])
+        tasks, budget = search.tuning.tasks, search.tuning.budget
+        where = f" across {tasks} tasks" if tasks > 1 else ""
+        space = joined([f"{key} in {axis}" for key, axis in search.space.items()])
         return (
             f"{' for each task' if search.task else where} over {space}, with a budget of "
-            f"{search.budget:g} run{'s' * (search.budget != 1)}"
-            f"{f' at {_and(fixed)}' if fixed else ''}"
+            f"{budget:g} run{'s' * (budget != 1)}"
+            f"{f' at {joined(fixed)}' if fixed else ''}"
         ), search.pick is not None
 
     for (given, has_pick), alike in group_by(searches, terms).items():
@@ -53,7 +54,7 @@ def _tuning(report: Report, searches: Sequence[Search]) -> Iterator[str]:
         trials = _count([len(each.trials) for each in alike], "trial")
         seeds = _count([len(each.seeds) for each in alike], "seed")
         so_far = "" if has_pick else ", and no pick"
-        yield f"{_and(names) or 'The script'} {verb} tuned{given} ({trials} on {seeds}{so_far})"
+        yield f"{joined(names) or 'The script'} {verb} tuned{given} ({trials} on {seeds}{so_far})"
 
 
 def _training(report: Report, searches: Sequence[Search], checkpoint: str | None) -> str:
@@ -76,7 +77,3 @@ def _training(report: Report, searches: Sequence[Search], checkpoint: str | None
 def _count(counts: Collection[int], noun: str) -> str:
     fewest, most = min(counts), max(counts)
     return f"{f'{fewest:,} to ' if fewest < most else ''}{most:,} {noun}{'' if most == 1 else 's'}"
-
-
-def _and(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

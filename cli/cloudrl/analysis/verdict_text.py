@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from cloudrl.analysis.background import Search
 from cloudrl.analysis.number_text import interval, number
 from cloudrl.analysis.objections import FEW_SEEDS
 from cloudrl.analysis.report import Aggregate, Group, Overall, Report
@@ -73,7 +74,16 @@ def group_rows(report: Report, task: str | None) -> list[tuple[Group, list[str]]
     return [(g, figures(g)) for g in (report.groups[index] for index in ranked(report, task))]
 
 
+def subject_search(report: Report) -> Search | None:
+    """Returns the search that the whole report is of, if that gave its runs the same scores."""
+    searches = report.own_searches if len(report.experiments) == 1 else []
+    return next((it for it in searches if it.scores_like(report.settings, report.metric)), None)
+
+
 def aggregate_rows(report: Report) -> list[tuple[Aggregate, list[str]]]:
+    """A search has none: it states its own score across tasks, and a second would confuse."""
+    if subject_search(report):
+        return []
     best_first = sorted(report.aggregates, key=lambda each: -each.iqm)
     return [(each, [number(each.iqm), interval(each.ci)]) for each in best_first]
 
@@ -188,3 +198,7 @@ class SeedCounts:
         """Says how many of its seeds on these tasks have a score, unless all do."""
         scored, lost = (sum(n[label, task] for task in tasks) for n in (self._scored, self._lost))
         return f"{scored}/{scored + lost} seeds" if lost else ""
+
+
+def joined(names: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -22,9 +22,9 @@ from cloudrl.spec.types import Region
 from cloudrl.state.bundle import Bundle
 from cloudrl.state.locate import Locator
 from cloudrl.state.reader import StateReader
-from cloudrl.ui.page import page
 from cloudrl.ui.paper import plot as plotting
 from cloudrl.ui.paper import table as paper_table
+from cloudrl.ui.static_report import static_report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,7 +64,8 @@ def report(
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
     if html:
-        Path(html).write_text(page(result), "utf-8", errors="replace")
+        trials = [run for run in study.labelled() if run.status.role == "tuning"]
+        Path(html).write_text(static_report(result, trials), "utf-8", errors="replace")
     if csv and rows == "runs":
         runs = study.run_rows()
         header = list({key: 0 for row in runs for key in row})

@@ -21,7 +21,7 @@ def until_ended(reader: StateReader) -> Iterator[tuple[dict[str, RunView], list[
 
     def goes_on(views: Mapping[str, RunView], requests: Requests) -> bool:
         plans = {view.plan.id: view.plan for view in views.values() if view.held}.values()
-        return any(reader.queue(p).can.remote or not requests.has_expired(p.request) for p in plans)
+        return any(map(requests.goes_on, plans))
 
     poller, views = Poller(reader), dict[str, RunView]()
     while True:

@@ -1,21 +1,15 @@
 """Takes the paths, hosts and people's names out of records, for an anonymous supplement."""
 
 import getpass
-import os
 import re
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from cloudrl.state.local_paths import LocalPaths, any_of
 from cloudrl.state.owners import SHARED_LOGINS
 
-_SEGMENT = r"/[^\s/\"',:;=()\[\]]+"
-_BUCKET = r"(?:s3|gs)://[\w.-]+"
-# All but the last name of a path or of a bucket's key, or else a bare bucket.
-_PATH = re.compile(
-    rf"(?<![\w.~}}/*-])(?:(?:{_BUCKET}|{_SEGMENT})(?:{_SEGMENT})*(?={_SEGMENT})|{_BUCKET})"
-)
 _EVENTS_HOST = re.compile(r"(tfevents\.\d+\.)([^/]+?)((?:\.\d+){0,2}(?:\.v2)?)$")
 _REGISTRY = re.compile(r"^[^@]+(?=/)")
 
@@ -37,9 +31,8 @@ class Anonymiser:
         with suppress(KeyError, OSError):  # a container's user may have only a number
             known.add(getpass.getuser())
         words = {part for it in known if it for part in (it, it.partition("@")[0].split(".")[0])}
-        self._names = _any_of(words - SHARED_LOGINS - {"localhost"}, r"[^\W_]")
-        self._roots = _any_of({root for root in roots if root and root != "/"}, r"[\w.-]")
-        self._home = _any_of({os.path.expanduser("~")} - {"/"}, r"[\w.-]")
+        self._names = any_of(words - SHARED_LOGINS - {"localhost"}, r"[^\W_]")
+        self._paths = LocalPaths(roots)
         self._stand_ins: dict[str, dict[str, str]] = {}
 
     def data(self, value: Any, key: str = "", is_free_text: bool = False) -> Any:
@@ -57,10 +50,10 @@ class Anonymiser:
             return value
         if key == "image":
             value = _REGISTRY.sub(lambda found: self._stand_in("registry", found[0]), value)
-        return self.text(value) if is_free_text else self._without_paths(value)
+        return self.text(value) if is_free_text else self._paths.hidden(value)
 
     def text(self, text: str) -> str:
-        text = self._without_paths(text)
+        text = self._paths.hidden(text)
         return self._names.sub(lambda found: self._stand_in("name", found[0]), text)
 
     def writer(self, path: str) -> str:
@@ -70,20 +63,6 @@ class Anonymiser:
             return start + found[1] + self._stand_in("name", found[2]) + found[3]
         return self.text(path)
 
-    def _without_paths(self, text: str) -> str:
-        if "/" not in text:
-            return text
-        text = self._home.sub("~", self._roots.sub(".", text))
-        return _PATH.sub(lambda found: self._stand_in("folder", found[0]), text)
-
     def _stand_in(self, kind: str, text: str) -> str:
         known = self._stand_ins.setdefault(kind, {})
         return known.setdefault(text, f"{kind}-{len(known) + 1}")
-
-
-def _any_of(texts: set[str], letter: str) -> re.Pattern[str]:
-    """Returns a pattern of these texts, wherever no `letter` adjoins them."""
-    longest_first = sorted(filter(None, texts), key=lambda text: (-len(text), text))
-    return re.compile(
-        rf"(?<!{letter})(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})(?!{letter})"
-    )

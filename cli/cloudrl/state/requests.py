@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from cloudrl.core.records import Plan
 from cloudrl.core.store.layout import EVERY_RUN
 from cloudrl.core.store.requests import (
     PolicyName,
@@ -71,6 +72,10 @@ class Requests:
         """Tells whether a request's controller fell silent before it had ended."""
         is_unended = id_ in self.markers and not self.markers[id_].outcome
         return bool(id_ and is_unended and (it := self._store.lease(id_)) and has_expired(it))
+
+    def goes_on(self, plan: Plan) -> bool:
+        """Tells whether the runs that a plan holds go on. Local ones need their controller."""
+        return self._reader.queue(plan).can.remote or not self.has_expired(plan.request)
 
     def latest(self, *policies: PolicyName) -> Iterator[str]:
         """Yields the requests with these policies, or with any, newest first."""

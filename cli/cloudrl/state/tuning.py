@@ -16,9 +16,14 @@ class Trial:
 
     number: int
     params: dict[str, Any]
-    state: str  # live, finished, pruned or failed
+    state: str  # live, finished, pruned, failed, or unfinished if its search stopped first
     score: float | None
     seeds: int
+    likely_score: float | None = None  # of a pruned one, had it gone on
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("live", "unfinished")
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Tuning(Status):
     verdict: str | None = None
     problem: str | None = None  # why it did not reach its end
     remedy: str | None = None  # where giving the same command again would not help
+    has_pick: bool = False  # `best` is no longer only the leader
     is_unconfirmed_pick: bool = False  # `best` is final, and the next stage gives it fresh seeds
 
     @property
@@ -84,6 +90,8 @@ class SearchSummary:
     has_best_trial: bool
     scores: dict[str, float]  # by run id
     notes: list[str]  # for a report
+    # Over several tasks: by the id of each run on a fresh seed, the scores that count as 0 and 1.
+    scales: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def picked(self) -> dict[str, Any] | None:
@@ -96,8 +104,10 @@ class SearchSummary:
     def ranked_trials(self) -> list[Trial]:
         return [decode(Trial, trial) for trial in self.trials]
 
-    def tuning(self, status: Status) -> Tuning:
-        return tuning_of(status, self.result)
+    def tuning(self, status: Status, request: RequestStatus | None = None) -> Tuning:
+        """Adds the result to a status. The latest `request` may say why the search stopped."""
+        tuning = tuning_of(status, self.result | {"has_pick": self.picked is not None})
+        return _as_ended(tuning, request) if request else tuning
 
 
 def tuning_of(status: Status, result: dict[str, Any]) -> Tuning:
@@ -111,7 +121,12 @@ def with_request(status: Status, request: RequestStatus, summary: dict[str, Any]
     status = replace(status, request=replace(request, result=summary.get("result", request.result)))
     if request.policy != "search":
         return status
-    tuning = decode(SearchSummary, summary).tuning(status) if summary else Tuning(**vars(status))
+    if summary:
+        return decode(SearchSummary, summary).tuning(status, request)
+    return _as_ended(Tuning(**vars(status)), request)
+
+
+def _as_ended(tuning: Tuning, request: RequestStatus) -> Tuning:
     if request.is_cut_short and not tuning.succeeded:
         return replace(tuning, problem=request.reason, remedy=None)
     return tuning

@@ -1,13 +1,13 @@
-"""Renders a report's page, and the parts of the live one, from templates/."""
+"""Renders the templates in templates/: a report's page, and the parts of the live one."""
 
 import shlex
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
 from cloudrl.analysis import verdict_text as verdicts
-from cloudrl.analysis.curves import curves, profile_curves
+from cloudrl.analysis.curves import profile_curves
 from cloudrl.analysis.number_text import number
-from cloudrl.analysis.report import Report
 from cloudrl.spec.labels import SHORT_ID
 from cloudrl.ui import charts, search_text
 from cloudrl.ui.run_text import clock, state_and_reason, time_left
@@ -17,12 +17,17 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def page(report: Report) -> str:
-    return render_template("report.html", report=report, palette=charts.palette(report.labels))
-
-
 def render_template(name: str, **context: object) -> str:
     return _environment().get_template(name).render(context)
+
+
+def render_for_others(name: str, cleaned: Callable[[str], str], **context: object) -> str:
+    """Renders a template, and passes each text that it prints through `cleaned`."""
+
+    def finalize(value: object) -> object:
+        return cleaned(value) if type(value) is str else value  # markup has been through it
+
+    return _environment().overlay(finalize=finalize).get_template(name).render(context)
 
 
 @cache
@@ -38,8 +43,6 @@ def _environment() -> "Environment":
     )
     environment.filters.update(clock=clock, number=number, quote=shlex.quote, time_left=time_left)
     environment.globals.update(charts=charts, verdicts=verdicts, SHORT_ID=SHORT_ID)
-    environment.globals.update(curves=curves, profile_curves=profile_curves)
-    environment.globals.update(
-        search=search_text, scatters=scatters, state_and_reason=state_and_reason
-    )
+    environment.globals.update(profile_curves=profile_curves, state_and_reason=state_and_reason)
+    environment.globals.update(search_text=search_text, scatters=scatters)
     return environment

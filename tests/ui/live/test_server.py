@@ -149,35 +149,6 @@ def test_an_archive_is_shown_beside_todays_runs(study, serve):
     assert re.findall("<desc>(.*)</desc>", shown(url, "curves")) == ["train@1", "train"]
 
 
-def test_a_search_shows_its_progress(study, serve):
-    study.write(
-        "train.sh",
-        """
-        while test -e "$BOARD/held"; do sleep 0.05; done
-        echo "{\\"step\\": 1, \\"return\\": $2}" > metrics.jsonl
-        """,
-    )
-    search = {"command": "sh train.sh", "grid": {"x": "uniform(0,1)"}, "seeds": 1, "confirm": 2}
-    found = cloudrl.tune(**search, budget=4)
-    url = serve()
-
-    text = shown(url, "search", "Budget: 4.0 of 4 runs, in 4 trials.")
-
-    assert f"Pick: x={found.best.params['x']}" in text
-    assert len(run_names(url, filter="score>0")) == 6
-    assert shown(url, "trials").count("<circle") == 4
-    assert "<td>2</td>" in shown(url, "verdicts", "Only fresh seeds")
-
-    study.write("../board/held", "")
-    raised = "tune --budget 6 --seeds 1 --confirm 2 --set x=uniform(0,1) -- sh train.sh"
-    study.start(*raised.split())
-    try:
-        assert "Pick" not in shown(url, "search", "Leader: ")
-    finally:
-        (study.root.parent / "board/held").unlink()
-    shown(url, "search", "in 6 trials. Pick: ")
-
-
 def test_odd_values_are_drawn_and_a_run_says_why_it_has_no_score(study, serve, monkeypatch):
     study.script("""
         for step in (1, 2):

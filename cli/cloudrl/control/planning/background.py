@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.analysis.background import Absent, Background, Search
+from cloudrl.analysis.remark import Remark
+from cloudrl.analysis.search_axes import SearchAxis
 from cloudrl.control.planning.checkpoint_choice import ALL, BEST, DISTINCTIONS, LATEST
 from cloudrl.control.planning.children import Children
 from cloudrl.control.policies.search.stored_result import search_summary
@@ -12,11 +14,12 @@ from cloudrl.control.policies.study import StageOptions
 from cloudrl.core.group_by import group_by
 from cloudrl.core.records import CHECKPOINT_PATH, Run, Settings, decode
 from cloudrl.spec.expand import AT_CHECKPOINT
-from cloudrl.spec.search import Distribution
+from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.spec.stored import from_data
 from cloudrl.state.reader import StateReader
 from cloudrl.state.requests import Requests
 from cloudrl.state.run_view import RunView
+from cloudrl.state.status import Status
 from cloudrl.state.studies import Stages, sibling
 from cloudrl.state.tuning import SearchSummary
 
@@ -25,11 +28,9 @@ Views = Mapping[str, RunView]
 
 def read_background(reader: StateReader, views: Views) -> Background:
     if data := search_summary(reader, views):
-        summary = decode(SearchSummary, data)
-        search = _search(reader, views, summary) if summary.trials else None
-        return (
-            Background([_as_part(search, reader)], notes=summary.notes) if search else Background()
-        )
+        search = _search(reader, views, data) if data["trials"] else None
+        notes = [*map(Remark, data["notes"][:1]), *data["notes"][1:]]  # the first says how it ranks
+        return Background([_as_part(search, reader)], notes=notes) if search else Background()
     found = _of_stage(reader, views)
     return replace(found, absent=list(_in_each_group(found.absent, _current(views))))
 
@@ -111,7 +112,7 @@ def _with_searches(reader: StateReader, searched: Iterable[dict[str, Any]]) -> B
         source = sibling(reader, each["experiment"])
         views = source.read()
         data = search_summary(source, views)
-        search = _search(source, views, decode(SearchSummary, data)) if data else None
+        search = _search(source, views, data) if data else None
         if search and search.pick is not None:
             searches.append(replace(search, variant=each["variant"], task=each["task"]))
         else:
@@ -123,25 +124,31 @@ def _with_searches(reader: StateReader, searched: Iterable[dict[str, Any]]) -> B
     return Background(searches, notes=notes)
 
 
-def _search(reader: StateReader, views: Views, summary: SearchSummary) -> Search | None:
-    if not (options := Requests.read(reader).options("search")):
+def _search(reader: StateReader, views: Views, data: dict[str, Any]) -> Search | None:
+    requests, summary, records = Requests.read(reader), decode(SearchSummary, data), reader.records
+    if not (options := requests.options("search")):
         return None
+    status = Status(records.name, records.project, records.store.url, [])
+    request = next(map(requests.status, requests.latest("search")), None)
     experiment, task_keys = from_data(options["experiment"]), options["task_keys"]
-    axes = {key: _written(axis) for key, axis in experiment.grid.items() if key not in task_keys}
+    axes = [
+        SearchAxis.declared(k, axis) for k, axis in experiment.grid.items() if k not in task_keys
+    ]
     runs = [it.run for it in views.values() if it.run.role == "tuning" and it.attempts]
     return Search(
         experiment=reader.name,
         variant=None,
         task={},
-        tasks=summary.result["tasks"],
-        space=axes,
+        axes=axes,
         fixed={key: value.text for key, value in experiment.params.items()},
-        budget=summary.result["budget"],
-        budget_used=summary.result["budget_used"],
         seeds=sorted({run.seed for run in runs if run.seed is not None}),
         pick=summary.picked,
         trials=summary.ranked_trials,
         has_best_trial=summary.has_best_trial,
+        tuning=summary.tuning(status, request),
+        settings=ReportSettings(**options["scoring"]),
+        scores=summary.scores,
+        scales=summary.scales,
     )
 
 
@@ -152,10 +159,3 @@ def _as_part(search: Search, reader: StateReader) -> Search:
     parts = (part for stages in filter(None, studies) for part in stages.parts)
     part = next((it for it in parts if it.experiment == reader.name), None)
     return replace(search, variant=part.variant, task=part.task) if part else search
-
-
-def _written(axis: Any) -> str:
-    if isinstance(axis, Distribution) and axis.kind != "choice":
-        return f"{axis.kind}({', '.join(value.text for value in axis.values)})"
-    values = axis.values if isinstance(axis, Distribution) else axis
-    return f"{{{', '.join(value.text for value in values)}}}"

@@ -1,28 +1,18 @@
 """Holds the report and the searches that the live page shows."""
 
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
 
+from cloudrl.analysis.background import Background, Search
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.study import Study
-from cloudrl.control.policies.search.stored_result import search_summary
+from cloudrl.control.planning.background import read_background
 from cloudrl.core.errors import Refused
 from cloudrl.core.group_by import group_by
-from cloudrl.core.records import decode
 from cloudrl.state.requests import Requests
-from cloudrl.state.status import Status
-from cloudrl.state.tuning import SearchSummary, Trial, Tuning
 from cloudrl.ui.live.watched_experiment import WatchedExperiment, version_of
-
-
-@dataclass(frozen=True)
-class SearchProgress:
-    tuning: Tuning
-    trials: list[Trial]
-    has_pick: bool  # which is then `tuning.best`
-    scores: dict[str, float]  # by run id; a report leaves out those that did the choosing
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +21,14 @@ class Results:
 
     report: Report | None = None
     refusal: str | None = None  # why there is no report
-    searches: list[SearchProgress] = field(default_factory=list)
+    searches: list[Search] = field(default_factory=list)
 
     @cached_property
     def scores(self) -> dict[tuple[str, str], float | None]:
         """Returns each run's score, by its experiment and id. Of several seeds it is the mean."""
         runs = self.report.runs if self.report else []
         choosing = {
-            (search.tuning.experiment, id_): score
+            (search.experiment, id_): score
             for search in self.searches
             for id_, score in search.scores.items()
         }
@@ -57,7 +47,9 @@ class Results:
         }
 
 
-def results_of(study: Study, by_project: bool, searches: list[SearchProgress]) -> Results:
+def results_of(study: Study, by_project: bool, searches: list[Search]) -> Results:
+    for search in searches:
+        _ = search.importances  # here, so that no request of the browser's waits for them
     if not any(v.state == "succeeded" for views in study.views.values() for v in views):
         return Results(refusal="No run has succeeded yet.", searches=searches)
     try:
@@ -77,18 +69,23 @@ class WatchedSearch:
 
     def __init__(self, experiment: WatchedExperiment) -> None:
         self._experiment = experiment
-        self._summary: tuple[object, dict[str, Any]] = None, {}  # as of what, and the summary
+        self._version: object = None
+        self._own: Background | None = None
 
-    def read(self) -> SearchProgress | None:
+    @property
+    def background(self) -> Background:
+        return self._own or self._experiment.background
+
+    def read(self) -> Search | None:
         reader, views = self._experiment.reader, self._experiment.views
         if not any(plan.settings.is_search for plan in reader.plans):
+            self._version = self._own = None
             return None
         requests = Requests.read(reader)
-        version = [*map(version_of, views.values()), requests.markers]
-        if version != self._summary[0] or requests.live():  # a missing result is costly to work out
-            self._summary = version, search_summary(reader, views, requests)
-        if not self._summary[1]:
-            return None
-        summary, records = decode(SearchSummary, self._summary[1]), reader.records
-        tuning = summary.tuning(Status(records.name, records.project, records.store.url, []))
-        return SearchProgress(tuning, summary.ranked_trials, summary.has_pick, summary.scores)
+        live, is_silent = requests.live(), requests.has_expired(next(requests.latest(), None))
+        version = [*map(version_of, views.values()), requests.markers, live, is_silent]
+        if version != self._version or live:  # a missing result is costly to work out
+            unaided = copy(reader)
+            unaided.followed = {}  # the page may not have fetched the points yet
+            self._own, self._version = read_background(unaided, views), version
+        return next(iter(self._own.searches), None) if self._own else None

@@ -78,10 +78,6 @@ class Watcher(Follower):
         finally:
             self._looked.set()
         self._update_runs()
-        # A search stores its result after its runs have ended, and one without it needs the points.
-        searches = list(filter(None, (each.read() for each in self._searches)))
-        if searches != self.dashboard.results.searches:
-            self._publish(results=replace(self.dashboard.results, searches=searches))
         controllers = self._controllers.read([each.reader for each in self._experiments])
         if controllers != self.dashboard.controllers:
             self._publish(controllers=controllers)
@@ -96,14 +92,14 @@ class Watcher(Follower):
         views = [view for each in self._experiments for view in each.views.values()]
         shown = [(view.run.key, version_of(view)) for view in views]
         origins = [each.check_origins(self._by_project) for each in self._experiments]
-        origins.append(self._scoring)
+        searches = list(filter(None, (each.read() for each in self._searches)))
+        origins += [self._scoring, searches]
         if (shown, origins) == self._shown and not any(view.held for view in views):
             return
         study, dashboard = self._study_and_dashboard()
         self._fetch_points(dashboard)
         judged = [each for each, view in zip(shown, views, strict=True) if not view.held]
         if (judged, len(views), origins) != self._judged:
-            searches = self.dashboard.results.searches
             self._publish(results=results_of(study, self._by_project, searches))
         self._shown, self._judged = (shown, origins), (judged, len(views), origins)
 
@@ -132,7 +128,7 @@ class Watcher(Follower):
                 {reader: list(own.values()) for reader, own in views.items()},
                 settings.model_copy(update={"x_axis": "steps"}),  # the page has its own
                 from_file,
-                {each.reader: each.background for each in self._experiments},
+                dict(zip(views, (each.background for each in self._searches), strict=True)),
                 continuity.departed(views),
             )
             labelled = study.labelled()

@@ -9,7 +9,8 @@ from cloudrl.analysis import verdict_text as verdicts
 from cloudrl.analysis.background import Search
 from cloudrl.analysis.number_text import number
 from cloudrl.analysis.report import Aggregate, Group, Report
-from cloudrl.ui.search_text import budget_and_pick, configuration
+from cloudrl.ui import search_text
+from cloudrl.ui.search_text import configuration
 from cloudrl.ui.terminal.tables import plain
 
 _MOST_TRIALS = 5
@@ -23,10 +24,10 @@ def report_text(report: Report) -> Iterator[RenderableType]:
             yield plain(task, "bold")
         yield _table(verdicts.group_columns(report), verdicts.group_rows(report, task))
         yield from _paragraph(verdicts.verdicts(report, task))
-    if report.aggregates:
+    if rows := verdicts.aggregate_rows(report):
         yield from ("", plain(f"Across {len(report.tasks)} tasks, in normalised scores", "bold"))
-        yield _table(verdicts.AGGREGATE_COLUMNS, verdicts.aggregate_rows(report))
-        yield from _paragraph(verdicts.improvements(report))
+        yield _table(verdicts.AGGREGATE_COLUMNS, rows)
+    yield from _paragraph(verdicts.improvements(report))
     for search in report.own_searches:
         yield from _search(search)
     yield from _paragraph([f"Methods: {report.methods}"] if report.methods else [], "dim")
@@ -38,7 +39,16 @@ def report_text(report: Report) -> Iterator[RenderableType]:
 
 def _search(search: Search) -> Iterator[RenderableType]:
     yield from _paragraph([search.experiment], "bold")
-    yield plain(budget_and_pick(search))
+    tuning = search.tuning
+    values = search_text.best_values(search)
+    lines = [
+        f"{search_text.rank(search)}: {configuration(values)}" if values else "It has no pick.",
+        *search_text.best_score(search),
+        search_text.why_stopped(tuning),
+        search_text.progress(search),
+        search_text.what_mattered(search.importances),
+    ]
+    yield from map(plain, filter(None, lines))
     best = [trial for trial in search.trials if trial.score is not None][:_MOST_TRIALS]
     if best and search.has_best_trial:
         yield plain(f"The best of {len(search.trials):,} trials, on the seeds that chose them")

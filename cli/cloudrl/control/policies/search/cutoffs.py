@@ -1,11 +1,14 @@
 """Sets the cutoffs at which a new trial is pruned, from the trials that have ended."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
+from statistics import fmean
 
 import numpy as np
 
 from cloudrl.analysis.scoring import are_alike
+from cloudrl.analysis.significance import Array
 from cloudrl.control.policies.search.history import Outcome, Point
 from cloudrl.control.policies.search.proposer import Result
 from cloudrl.control.policies.search.scoreboard import SAME_LENGTH, Scoreboard
@@ -86,6 +89,32 @@ class Cutoffs:
         )
         return Result("lost", standing, len(values))
 
+    def likely_scores(self) -> dict[int, float]:
+        """Estimates each pruned trial's score, from how the finishers went on from its last check.
+
+        It is not simply the worst: one that is pruned late in a search may beat an early finisher.
+        """
+        finishers, found = self._board.finished_by_task(), {}
+
+        @cache
+        def line(task: int, check: int) -> Callable[[float], float] | None:
+            pairs = [(list(self._values(task, run))[check], run.score) for run in finishers[task]]
+            return _fitted(np.array(pairs, float))
+
+        def likely(task: int, run: Outcome) -> float | None:
+            values = [value for value in self._values(task, run) if value is not None]
+            if run.state != "pruned" or not values or not math.isfinite(values[-1]):
+                return run.score
+            return onward(values[-1]) if (onward := line(task, len(values) - 1)) else None
+
+        for trial in range(len(self._history.trials)) if finishers else ():
+            runs = self._board.first_outcomes(trial)
+            if any(run.state == "pruned" for run in runs):
+                scores = enumerate(map(likely, range(len(runs)), runs))
+                if known := [self._board.scaled(task, it) for task, it in scores if it is not None]:
+                    found[trial] = fmean(known)
+        return found
+
     def _checks(self, task: int) -> tuple[list[float], float, bool]:
         """Returns where a task's runs are checked, the window averaged, and if those are in points.
 
@@ -100,3 +129,12 @@ class Cutoffs:
     def _values(self, task: int, outcome: Outcome) -> Iterator[float | None]:
         steps, window, counts_points = self._checks(task)
         return (outcome.at(step, window, counts_points) for step in steps)
+
+
+def _fitted(pairs: Array) -> Callable[[float], float] | None:
+    """Returns the least-squares line through the finite ones of these rows of x and y."""
+    x, y = pairs[np.isfinite(pairs).all(axis=1)].T
+    if len(x) < 2 or not x.var():
+        return None
+    slope = np.cov(x, y, bias=True)[0, 1] / x.var()
+    return lambda value: float(y.mean() + slope * (value - x.mean()))

@@ -64,6 +64,11 @@ def summarise(
         has_best_trial=not objection,
         scores=scores,
         notes=notes,
+        scales={
+            run.id: [sign * end for end in strategy.board.scale(key.task)]
+            for key, run in search.runs.items()
+            if search.design.tasks > 1 and run.role == "confirming"
+        },
     )
     return dict(json.loads(encode(summary)))
 
@@ -88,6 +93,7 @@ def _standing(search: Search, problem: str | None) -> Tuning:
         mode=search.settings.objective.direction,
         maximises=design.tasks > 1 or search.settings.maximises,
         best=best,
+        has_pick=bool(best) and strategy.pick is not None,
         problem=problem,
     )
 

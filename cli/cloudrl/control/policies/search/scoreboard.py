@@ -52,10 +52,23 @@ class Scoreboard:
         scores = [run.score for run in runs if run.score is not None]
         if len(scores) < len(runs):
             return None
-        if len(runs) == 1:
-            return scores[0]
-        pairs = zip(scores, self._scales(), strict=True)
-        return fmean((score - low) / (high - low) for score, (low, high) in pairs)
+        return fmean(map(self.scaled, range(len(scores)), scores))
+
+    def scaled(self, task: int, score: float) -> float:
+        """Puts a score on the scale that several tasks share."""
+        if self.design.tasks == 1:
+            return score
+        low, high = self.scale(task)
+        return (score - low) / (high - low)
+
+    def scale(self, task: int) -> list[float]:
+        """Returns the scores that count as 0 and as 1 on a task."""
+        if self.history.facts.scales:
+            return self.history.facts.scales[task]
+        own = (each.score for key, each in self.first_runs().items() if key.task == task)
+        scores = [score for score in own if score is not None] or [0]
+        low, high = min(scores), max(scores)
+        return [low, high if high > low else low + (abs(low) or 1)]
 
     def ranked(self, trials: list[int], seeds: list[int]) -> list[int]:
         """Orders trials, the best first: by how many of these seeds finished, then by mean."""
@@ -81,7 +94,7 @@ class Scoreboard:
         }
         facts = replace(facts, lengths=lengths | facts.lengths)
         enough = len(self.finishers()) >= FIRST_TRIALS and tasks > 1
-        return replace(facts, scales=self._scales()) if enough else facts
+        return replace(facts, scales=list(map(self.scale, range(tasks)))) if enough else facts
 
     def _uneven(self) -> dict[str, float]:
         """Finds the tasks on which a trial's values change its steps, as a batch size may."""
@@ -91,14 +104,3 @@ class Scoreboard:
             if not are_alike([run.step for run in runs], SAME_LENGTH):
                 found[str(task)] = float(counts[0]) if are_alike(counts, SAME_LENGTH) else 0
         return found
-
-    def _scales(self) -> list[list[float]]:
-        if self.history.facts.scales:
-            return self.history.facts.scales
-        scales = []
-        for task in range(self.design.tasks):
-            own = (each.score for key, each in self.first_runs().items() if key.task == task)
-            scores = [score for score in own if score is not None] or [0]
-            low, high = min(scores), max(scores)
-            scales.append([low, high if high > low else low + (abs(low) or 1)])
-        return scales

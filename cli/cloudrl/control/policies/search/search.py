@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from cloudrl.analysis.statistics import Objection
+from cloudrl.control.policies.search.cutoffs import Cutoffs
 from cloudrl.control.policies.search.doubts import are_copies, doubt
 from cloudrl.control.policies.search.history import DEFAULTS, History, Key, Outcome, Point, Step
 from cloudrl.control.policies.search.journal import Journal, Specification
@@ -92,9 +93,12 @@ class Search:
         """Reads the stored decisions, and the runs' outcomes if the search knows its metric."""
         self.catch_up()
         if self.history.facts.metric:
-            own = self.views_of(views).items()
-            settled = {key: v for key, v in own if v.settled and v.state != "cancelled"}
-            self.read_outcomes(settled, live=[key for key, view in own if view.held])
+            self.read_ended(self.views_of(views))
+
+    def read_ended(self, own: Mapping[Key, RunView]) -> None:
+        """Reads the outcomes that the runners have recorded."""
+        settled = {key: v for key, v in own.items() if v.settled and v.state != "cancelled"}
+        self.read_outcomes(settled, live=[key for key, view in own.items() if view.held])
 
     def run(self, key: Key, point: Point | None, pruning: Pruning | None = None) -> Run:
         records = self.reader.records
@@ -125,21 +129,25 @@ class Search:
 
     def scores(self, trial: int, seeds: list[int]) -> list[float]:
         """Gives the scores in the metric's own direction, or normalised over several tasks."""
-        is_turned = self.design.tasks == 1 and not self.settings.maximises
         found = (score for score in self.strategy.board.scores(trial, seeds) if score is not None)
-        return [-score if is_turned else score for score in found]
+        return list(map(self._unturned, found))
 
     def trials(self) -> list[Trial]:
         """Lists the trials, the best first."""
         found, seeds = [], self.design.seeds
+        likely = Cutoffs(self.strategy.board).likely_scores()
         for number in self.strategy.board.ranked(list(range(len(self.history.trials))), seeds):
             first = (Key(number, task, seeds[0]) for task in range(self.design.tasks))
             states = {self.history.outcomes[key].state for key in first}
             state = next((it for it in ("failed", "pruned", "live") if it in states), "finished")
             scores = self.scores(number, seeds)
             mean = fmean(scores) if scores else None
-            found.append(Trial(number, self.params(number), state, mean, len(scores)))
+            estimate = self._unturned(likely[number]) if number in likely else None
+            found.append(Trial(number, self.params(number), state, mean, len(scores), estimate))
         return found
+
+    def _unturned(self, score: float) -> float:
+        return -score if self.design.tasks == 1 and not self.settings.maximises else score
 
     def _add(self, step: Step) -> list[Key]:
         self.history.add(step)
