@@ -18,6 +18,7 @@ from cloudrl.api.waiting import follow_to_end
 from cloudrl.control import cancel as cancelling
 from cloudrl.control.cleanup import clear_up, read_and_clear_up, record_outcomes
 from cloudrl.control.controller_jobs import cancel_controllers, clear_up_controllers
+from cloudrl.control.policies.search.stored_result import with_search
 from cloudrl.core.errors import Refused
 from cloudrl.core.store.rereading import repeated
 from cloudrl.manage.listing import overviews, overviews_by_owner, with_sizes
@@ -72,7 +73,7 @@ def _status(reader: StateReader, rows: int | None) -> Status:
     planned = record_outcomes(reader, read_and_clear_up(reader))
     requests = repeated(lambda: Requests.read(reader))
     clear_up_controllers(requests)
-    return whole_status(reader, planned, requests, rows)
+    return with_search(whole_status(reader, planned, requests, rows), reader, planned, requests)
 
 
 @guarded

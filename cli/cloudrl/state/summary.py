@@ -17,7 +17,7 @@ from cloudrl.state.run_view import RunView
 from cloudrl.state.spending import cost_by_plan
 from cloudrl.state.staleness import Staleness
 from cloudrl.state.status import RunStatus, Status, most_urgent
-from cloudrl.state.tuning import own_runs, tuning_of
+from cloudrl.state.tuning import own_runs
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +36,7 @@ def whole_status(
     found = with_staleness(found, reader, views, rows)
     costs = cost_by_plan(reader, every)
     request = next(map(requests.status, requests.latest()), None)
-    found = replace(found, spent=added(costs.values()), billed=bool(costs), request=request)
-    is_search = request and request.policy == "search" and request.result
-    return tuning_of(found, request.result) if request and is_search else found
+    return replace(found, spent=added(costs.values()), billed=bool(costs), request=request)
 
 
 def status_of(reader: StateReader, views: Sequence[RunView], rows: int | None = None) -> Status:

@@ -56,7 +56,7 @@ class Stage:
     def troubles(self) -> list[str]:
         """Says why runs are stale or could not start, and why a search stopped."""
         problems = (line for part in self.parts if part.request for line in part.request.problems)
-        stopped = (why_search_stopped(part) for part in self.parts if isinstance(part, Tuning))
+        stopped = (search_text.why_stopped(part) for part in self.parts if isinstance(part, Tuning))
         return list(dict.fromkeys([*stale_causes(self.parts), *problems, *filter(None, stopped)]))
 
     @property
@@ -94,10 +94,6 @@ def why_stopped(status: Status) -> str | None:
     if (request := status.request) and request.is_cut_short and not status.succeeded:
         return f"The work stopped: {request.reason}."
     return None
-
-
-def why_search_stopped(tuning: Tuning) -> str | None:
-    return tuning.problem and f"The search stopped: {tuning.problem}."
 
 
 def cost_so_far(status: Status) -> str | None:

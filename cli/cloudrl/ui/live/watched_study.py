@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cloudrl.control.policies.search.stored_result import with_search
 from cloudrl.state.reader import StateReader
 from cloudrl.state.requests import Requests
 from cloudrl.state.status import Status
@@ -68,6 +69,7 @@ class WatchedStudy(Follower):
         if last and last.version == version and not is_due:
             return last.status
         status = whole_status(reader, views, requests, MOST_ROWS)
+        status = with_search(status, reader, views, requests)
         self._readings[reader.name] = _Reading(
             None if is_busy else version, time.monotonic(), status
         )

@@ -11,8 +11,8 @@ from rich.text import Text
 from cloudrl.spec.labels import varying
 from cloudrl.state.status import Outlook, Status, most_urgent
 from cloudrl.state.tuning import Tuning, no_effect
-from cloudrl.ui import run_text
-from cloudrl.ui.status_text import Stage, why_search_stopped
+from cloudrl.ui import run_text, search_text
+from cloudrl.ui.status_text import Stage
 from cloudrl.ui.terminal import status as terminal
 from cloudrl.ui.terminal import tables
 from cloudrl.ui.terminal.status import err, out
@@ -85,7 +85,9 @@ def _troubles(part: Status) -> Iterator[Text | Renderables]:
     yield from _problems(part)
     if isinstance(part, Tuning):
         tied = no_effect(part.best.no_effect) if part.best and part.best.no_effect else None
-        yield from map(tables.plain, filter(None, [tied, why_search_stopped(part), part.remedy]))
+        yield from map(
+            tables.plain, filter(None, [tied, search_text.why_stopped(part), part.remedy])
+        )
 
 
 def _problems(status: Status) -> list[Text]:
