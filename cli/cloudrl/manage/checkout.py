@@ -22,12 +22,10 @@ from cloudrl.core.store.paths import inside, locked, remove
 from cloudrl.core.store.root import Store
 from cloudrl.core.store.workspace import OUTPUT
 from cloudrl.spec.selectors import select
-from cloudrl.state.checkout import Checkout
+from cloudrl.state.checkout import NOTES, Checkout
 from cloudrl.state.reader import StateReader
 from cloudrl.state.run_view import RunView
 from cloudrl.state.software import software_of
-
-NOTES = "cloudrl-run"
 
 _USUAL_PORT = "29500"  # torch.distributed's
 _ALONE = Node(0, 1, "127.0.0.1", int(_USUAL_PORT), "127.0.0.1")

@@ -134,7 +134,7 @@ class Selector:
             wanted = meant(text, set(texts.values()))
             found = {place for place, own in texts.items() if own == wanted}
         else:
-            compare, limit = COMPARISONS[sign], as_number(text)
+            compare, limit = COMPARISONS[sign], as_number(text) or 0
             numbers = ((place, as_number(value)) for place, value in values.items())
             found = {place for place, own in numbers if own is not None and compare(own, limit)}
         if not found:

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+NOTES = "cloudrl-run"  # the folder of `run.sh`, beside the code
+
 
 @dataclass(frozen=True)
 class Checkout:

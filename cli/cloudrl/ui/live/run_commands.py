@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cloudrl.core.store.layout import ExperimentStore
 from cloudrl.integrations.rllib import program
-from cloudrl.manage.checkout import NOTES
+from cloudrl.state.checkout import NOTES
 from cloudrl.state.reader import StateReader
 from cloudrl.ui.live.dashboard_state import WatchedRun
 

@@ -57,7 +57,7 @@ class RunPanel:
         if not (run := dashboard.runs.get(choices.run)):
             self._opened = None
             return {"open": None}
-        problems = [run.points.damage] if run.points.damage else []
+        problems = [str(run.points.damage)] if run.points.damage else []
 
         def attempt(read: Callable[[], Found], otherwise: Found) -> Found:
             try:
