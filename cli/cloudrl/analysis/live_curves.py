@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class Origin(IntEnum):
 class Spike(NamedTuple):
     """Holds a bucket's least or greatest point, which stands far out from its neighbours."""
 
-    excess: float  # over what is usual there
+    excess: float  # over what is usual there, and negative for a collapse
     x: float  # of the bucket
     value: float
     among: int  # the points in the bucket
@@ -54,11 +54,11 @@ class Trace:
         below, above, change = _medians([mean - least, greatest - mean, changes], "reflect")
         (level,) = _medians([mean], "edge")  # which follows a steep start
         noise = (below + above) / 2 + change * _USUAL_CHANGES
-        sides = (least, level - below - least), (greatest, greatest - level - above)
+        drop, rise = np.minimum(least - level + below, 0), np.maximum(greatest - level - above, 0)
         return [
             Spike(excess[at], x[at], values[at], int(counts[at]))
-            for values, excess in sides
-            for at in np.flatnonzero(excess > noise)
+            for values, excess in ((least, drop), (greatest, rise))
+            for at in np.flatnonzero(np.abs(excess) > noise)
         ]
 
 
@@ -155,5 +155,9 @@ def _columns(x: Array, stretches: int, most: int) -> tuple[Array, Array]:
 
 def _medians(rows: list[Array], ends: Literal["edge", "reflect"]) -> Array:
     """Returns for each value of each row the median of it and its neighbours."""
-    padded = np.pad(rows, [(0, 0), (_NEIGHBOURS, _NEIGHBOURS)], ends)
-    return np.sort(sliding_window_view(padded, 2 * _NEIGHBOURS + 1, axis=1))[..., _NEIGHBOURS]
+    return np.sort(np.take(rows, _neighbours(len(rows[0]), ends), axis=1))[..., _NEIGHBOURS]
+
+
+@cache
+def _neighbours(length: int, ends: Literal["edge", "reflect"]) -> Array:
+    return sliding_window_view(np.pad(np.arange(length), _NEIGHBOURS, ends), 2 * _NEIGHBOURS + 1)

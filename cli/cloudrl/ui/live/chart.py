@@ -1,5 +1,6 @@
 """Lays out one chart of the live page: its lines, its spikes and gaps, and its tooltip's values."""
 
+import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from cloudrl.analysis.thinning import unbroken
 from cloudrl.ui.axes import LogAxis, tick_texts
 from cloudrl.ui.charts import MOST_BANDS, Frame
 
-_MOST_SPIKES, _FEWEST_SPIKES = 40, 2  # of a chart, and of each of its curves
+_MOST_SPIKES, _SPIKES_OF_ANY_CURVE = 20, 3  # each way; more would hide the curves
 _SHORTEST_SPIKE = 8  # pixels
 _SPIKE_ROOM = 0.5  # how far spikes may widen the y axis on each side, so that they flatten no curve
 _DOT_ROOM = 6  # pixels along the x axis, for each of a run's logged points
@@ -103,10 +104,9 @@ class Chart:
         ]
 
     def gaps(self, curve: LiveCurve) -> list[Array]:
-        """Returns the first and last pixel of each stretch in which a seed logged NaN."""
-        places = self.frame.x.pixels(curve.steps)
-        edges = np.concatenate([places[:1], (places[1:] + places[:-1]) / 2, places[-1:]])
-        return [edges[[part.start, part.stop]] for part in unbroken(curve.in_gap.any(axis=0))]
+        """Returns the pixels of the steps on each side of where a seed logged NaN."""
+        places, parts = self.frame.x.pixels(curve.steps), unbroken(curve.in_gap.any(axis=0))
+        return [places.take([part.start - 1, part.stop], mode="clip") for part in parts]
 
     def strokes(self, curve: LiveCurve) -> Iterator[Stroke]:
         x, y, known = self.frame.x, self.frame.y, ~np.isnan(curve.mean)
@@ -169,16 +169,21 @@ class Chart:
 
     @cached_property
     def _spikes(self) -> dict[str, list[tuple[int, Spike]]]:
-        """Returns each curve's greatest spikes, with the number of the run that has each."""
-        most, found = max(_MOST_SPIKES // len(self.curves), _FEWEST_SPIKES), {}
-        for curve in self.curves:
-            own = [
-                (run, spike)
-                for run, trace in enumerate(curve.traces.values())
-                for spike in trace.spikes
-                if self.span[0] <= spike.x <= self.span[1]
-            ]
-            found[curve.label] = sorted(own, key=lambda each: -each[1].excess)[:most]
+        """Returns the greatest spikes each way, by curve and with the number of their run."""
+        of_one = max(_MOST_SPIKES // len(self.curves), _SPIKES_OF_ANY_CURVE)
+        found: dict[str, list[tuple[int, Spike]]] = {curve.label: [] for curve in self.curves}
+        for way in (-1, 1):
+            kept = []
+            for curve in self.curves:
+                own = (
+                    (spike.excess * way, curve.label, run, spike)
+                    for run, trace in enumerate(curve.traces.values())
+                    for spike in trace.spikes
+                    if spike.excess * way > 0 and self.span[0] <= spike.x <= self.span[1]
+                )
+                kept += heapq.nlargest(of_one, own)
+            for _, label, run, spike in heapq.nlargest(_MOST_SPIKES, kept):
+                found[label].append((run, spike))
         return found
 
     @cached_property

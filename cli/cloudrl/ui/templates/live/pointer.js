@@ -58,7 +58,7 @@ function tipRow(curve, className, name, ...texts) {
 function meanRow(reading, isNearest) {
   const [low, high, runs, lost] = reading.rest;
   const band = Number(low) < Number(high) ? `[${low}, ${high}]` : "";
-  const notes = [+runs && origin(reading, +runs), +lost && `${lost} seed${lost > 1 ? "s" : ""} logged NaN`];
+  const notes = [+runs && origin(reading, +runs), +lost && `${lost} seed${lost > 1 ? "s" : ""} logged no finite number`];
   const texts = [+runs ? reading.value : "no value", band, `n=${runs}`, notes.filter(Boolean).join("; ")];
   return tipRow(reading.curve, isNearest ? "nearest" : "", "", ...texts);
 }
