@@ -114,3 +114,14 @@ def test_seeds_in_the_names_of_metrics_are_drawn_as_their_mean(study, serve):
     assert "<td>3</td>" in shown(url, "verdicts", "<table")
     (readings,) = re.findall('data-readings="(.*)"', shown(url, "curves", "<h2>reward<"))
     assert [row.split(",")[2:4] for row in readings.split()] == [["1", "2"], ["2", "3"]]
+
+
+def test_runs_with_no_task_and_a_metric_with_no_number_are_called_so(study, serve):
+    study.script('for step in (1, 2): log(step=step, episodic_return=1, loss=float("nan"))')
+    cloudrl.submit(name="tasks", seeds=1, grid={"env": ["A", "B"]})
+    cloudrl.submit(name="plain", seeds=1)
+    url = serve("tasks", "plain")
+
+    for part in ("verdicts", "pickers", "curves"):
+        assert "None" not in shown(url, part, ">(no task)<")
+    assert shown(url, "curves", metric="loss").count('class="gap"') == 3

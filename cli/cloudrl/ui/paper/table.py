@@ -11,6 +11,7 @@ from cloudrl.analysis.report import Group, Report
 from cloudrl.analysis.statistics import Comparison
 from cloudrl.analysis.verdict_text import NORMALISED_IQM, SeedCounts, heading, which_is_better
 from cloudrl.core.errors import Refused
+from cloudrl.ui.charts import task_name
 from cloudrl.ui.paper import markup
 
 _MOST_DECIMALS, _LARGEST_FIXED = 6, 1e9  # past which a number has an exponent
@@ -72,7 +73,8 @@ def _table(report: Report) -> Table:
         means = {g.label: (g.mean, _spread(g.ci or g.scores)) for g in own}
         decimals = _decimals(means, results)
         texts = {group.label: _mean(group, decimals) for group in own}
-        rows.append(row(task or report.metric, texts, results, task))
+        name = task_name(task) if seeds.tasks[1:] else task or report.metric
+        rows.append(row(name, texts, results, task))
     total = None
     if report.aggregates:
         results = [(each.a, each.b, each.winner, each.withheld) for each in report.overall]
