@@ -105,7 +105,7 @@ class Chart:
 
     def gaps(self, curve: LiveCurve) -> list[Array]:
         """Returns the pixels of the steps on each side of where a seed logged NaN."""
-        places, parts = self.frame.x.pixels(curve.steps), unbroken(curve.in_gap.any(axis=0))
+        places, parts = self.frame.x.pixels(curve.steps), unbroken(curve.in_gap.sum(axis=0) > 0)
         return [places.take([part.start - 1, part.stop], mode="clip") for part in parts]
 
     def strokes(self, curve: LiveCurve) -> Iterator[Stroke]:
@@ -161,7 +161,14 @@ class Chart:
         pixels = self.frame.x.pixels(x), self.frame.y.pixels(values)
         is_exact = np.less_equal(origin, Origin.LOGGED)
         digits = np.maximum(self.frame.y.digits, is_exact * 7)
-        columns = *pixels, np.round(x, 3 if self.is_timed else 0), digits, values, origin, *rest
+        columns = (
+            *pixels,
+            np.asarray(x).round(3 if self.is_timed else 0),
+            digits,
+            values,
+            origin,
+            *rest,
+        )
         rows = np.column_stack(np.broadcast_arrays(*columns)).astype(object)
         rows[:, 3] = rows[:, 3].astype(int)
         row = "%.1f,%.1f,%.15g,%.*g,%d,%d" + f",%.{self.frame.y.digits}g" * (len(rest) - 1)

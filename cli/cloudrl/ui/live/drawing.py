@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cloudrl.analysis.buckets import run_buckets
-from cloudrl.analysis.live_curves import Trace, live_curve
+from cloudrl.analysis.live_curves import LiveCurve, Trace, live_curve
 from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.returns import may_be_return, return_metric
 from cloudrl.spec.labels import SHORT_ID
@@ -113,7 +113,7 @@ class ChartBuilder:
     def _chart(
         self, metric: str, task: str, size: tuple[int, int], count: int, is_small: bool = False
     ) -> Chart:
-        choices, curves, left_out = self._choices, [], 0
+        choices, curves, left_out = self._choices, list[LiveCurve](), 0
         # A zoom reads the runs' exact points, which for every preview would take too long.
         zoom = None if is_small else choices.zoom_of(task)
         for label, runs in self._groups(task).items():
@@ -140,7 +140,9 @@ class ChartBuilder:
             _, known = self._cache[run.points] = run.points.version, {}
         key = own_name(self._dashboard, run, metric), count, x_axis, zoom
         inner_seeds = self._dashboard.settings.inner_seeds
-        known[key] = known.pop(key, None) or Trace(run_buckets(run.points, *key, inner_seeds))
+        known[key] = (
+            known.pop(key) if key in known else Trace(run_buckets(run.points, *key, inner_seeds))
+        )
         if len(known) > _MOST_TRACES:
             del known[next(iter(known))]  # the one that was used longest ago
         return known[key]
