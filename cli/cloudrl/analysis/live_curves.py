@@ -131,7 +131,7 @@ def live_curve(
             seeds[row, is_read] = np.interp(steps[is_read], run.x, run.mean)
             origins[row, is_read & (beyond > 0)] = Origin.HELD
             in_gap[row] |= is_read & np.isnan(seeds[row])
-            if getattr(run, "is_mean", False):
+            if run.is_mean:
                 origins[row, is_logged[row]] = Origin.OF_INNER_SEEDS
     if smooth:
         seeds, origins = smoothed(steps, seeds, smooth), np.full_like(origins, Origin.SMOOTHED)

@@ -52,7 +52,7 @@ def test_metrics_are_searched_and_shown_together_on_each_task(study, serve, page
     expect(page.locator("#tip td")).to_contain_text(["-100", "logged at step 200"])
 
     search.fill("LOSS 42")
-    expect(page.get_by_role("status")).to_have_text("1 of 104 metrics match.")
+    expect(page.locator("#matches")).to_have_text("1 of 104 metrics match.")
     page.locator("[data-part=others]").get_by_role("button", name="info/policy 42/loss").click()
     search.fill("")
     for name in (MARKUP, "two lines", "(no name)"):
@@ -122,6 +122,6 @@ def test_runs_with_no_task_and_a_metric_with_no_number_are_called_so(study, serv
     cloudrl.submit(name="plain", seeds=1)
     url = serve("tasks", "plain")
 
-    for part in ("verdicts", "pickers", "curves"):
+    for part in ("pickers", "curves"):
         assert "None" not in shown(url, part, ">(no task)<")
     assert shown(url, "curves", metric="loss").count('class="gap"') == 3

@@ -204,9 +204,7 @@ class Chart:
             for run, trace in enumerate(curve.traces.values()):
                 x, values, _, _, counts = trace.buckets[:5]
                 shown = (x >= self.span[0]) & (x <= self.span[1]) & (counts > 0)
-                is_logged = (counts[shown] == 1).all() and not getattr(
-                    trace.buckets, "is_mean", False
-                )
+                is_logged = (counts[shown] == 1).all() and not trace.buckets.is_mean
                 if not is_logged or shown.sum() * _DOT_ROOM > self.width:
                     return {}
                 own.append([x[shown], values[shown], np.full(shown.sum(), run)])
