@@ -13,7 +13,9 @@ MEASURES = {
         *(local.start, local.short_runs, local.large_project, local.many_runs, local.loud_runs),
         *(local.event_files, local.importing, batch.submitting, batch.status),
         *(bucket.reading, bucket.long_run, bucket.packed_input, search.searching),
-        *(view.watching, screening.screening, study.planning),
+        *(view.watching, view.watching_episodes, view.watching_unsummarised),
+        *(view.watching_ten_times, view.watching_a_bucket, view.summarising),
+        *(screening.screening, study.planning),
         waiting.waiting,
     )
 }

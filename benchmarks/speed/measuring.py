@@ -37,11 +37,16 @@ def median(measure, times=3):
     return sorted(measure() for _ in range(times))[times // 2]
 
 
-def timed(action):
-    began = time.perf_counter()
+def timed(action, clock=time.perf_counter):
+    began = clock()
     action()
-    return time.perf_counter() - began
+    return clock() - began
 
 
 def new_folder(parent):
     return Path(tempfile.mkdtemp(dir=parent))
+
+
+def peak_megabytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

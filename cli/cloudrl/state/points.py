@@ -70,6 +70,7 @@ class RunPoints:
             if not summary or summary.stored != stored:
                 lines = read_summary(self._files, stored)
                 summary = Summary(self._files, stored, lines) if lines else None
+            if summary is not self._reading.summary:
                 self._earlier_versions, self._reading = self.version, self._new_reading(summary)
         if not summary or summary.lacks(self._only):
             self._reading.parsed.update(attempts, stored)

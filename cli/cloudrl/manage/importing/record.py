@@ -157,7 +157,7 @@ def _write(files: RunFiles, attempt: int, contents: dict[str, bytes]) -> None:
     parts = {}
     for name, data in contents.items():
         files.backend.write(files.key(f"{attempt}/{name}"), data)
-        parts[name] = StoredFile([(f"{attempt}/{name}", len(data))])
+        parts[name] = StoredFile([(f"{attempt}/{name}", len(data))], modified=time.time())
     if not files.backend.local_path(""):
         files.commit(attempt, parts)
 
