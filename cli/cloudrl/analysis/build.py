@@ -17,6 +17,7 @@ from cloudrl.analysis.judge import Judge
 from cloudrl.analysis.measures import Measure
 from cloudrl.analysis.notes import scoring_notes, withheld_notes
 from cloudrl.analysis.objections import to_unfinished
+from cloudrl.analysis.remark import Remark
 from cloudrl.analysis.report import Group, Overall, References, Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun, score_runs
 from cloudrl.analysis.sequential import Rounds
@@ -82,8 +83,10 @@ def build_report(
     if len(report.tasks) > 1:
         if not report.settings.task:
             report.warnings.append(
-                f"The task is taken to be `{report.task}`, and groups are compared only within "
-                f"one. --task KEY names another, and --task {NO_TASK} compares them all."
+                Remark(
+                    f"The task is taken to be `{report.task}`, and groups are compared only within "
+                    f"one. --task KEY names another, and --task {NO_TASK} compares them all."
+                )
             )
         aggregate(report, references)
         report.overall = _overall(report, fixed_judge)

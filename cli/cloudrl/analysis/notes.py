@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cloudrl.analysis.judge import Judge
 from cloudrl.analysis.objections import FEW_SEEDS
+from cloudrl.analysis.remark import Remark
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import UNEQUAL_STEPS, ScoredRun
 from cloudrl.analysis.versions import CodeVersions
@@ -67,7 +68,7 @@ def scoring_notes(report: Report) -> Iterator[str]:
     if spans and kind != "final":
         yield f"Runs are scored over the steps that all of them cover: {first_few(spans)}."
     elif spans:
-        yield (
+        yield Remark(
             f"The last {report.last} points would cover unlike spans of steps, or much of "
             f"training, so runs are scored over a common final stretch: steps {first_few(spans)}. "
             "--last N scores N points instead."

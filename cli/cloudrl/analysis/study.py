@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cloudrl.analysis.asking import Ask, Asks
-from cloudrl.analysis.background import Background
+from cloudrl.analysis.background import Background, search_references
 from cloudrl.analysis.build import build_report, scored_report
 from cloudrl.analysis.chosen_metric import ChosenMetric, doubt_direction, doubt_return
 from cloudrl.analysis.grouping import Grouping
@@ -25,7 +25,7 @@ from cloudrl.analysis.members import Member
 from cloudrl.analysis.methods import methods_line
 from cloudrl.analysis.notes import stale_notes, unlike_origins
 from cloudrl.analysis.references import read_references
-from cloudrl.analysis.report import Report
+from cloudrl.analysis.report import References, Report
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun
 from cloudrl.analysis.statistics import Objection
 from cloudrl.analysis.traits import differing
@@ -135,7 +135,7 @@ class Study:
     def report(self, by_project: bool = False) -> Report:
         """With `by_project`, a run is also stale if the project's files have changed since."""
         normalize, chosen = self._settings.normalize, self._chosen
-        references = read_references(Path(normalize)) if normalize else None
+        references = read_references(Path(normalize)) if normalize else self._search_scales()
         # The seeds that chose a configuration flatter it.
         members = [member for member in self._members if member.run.status.role != "tuning"]
         self._mark_stale(by_project)
@@ -163,6 +163,17 @@ class Study:
             report.warnings.append(f"The scripts name their return differently ({listed(names)}).")
         self._add_background(report)
         return report
+
+    def _search_scales(self) -> References | None:
+        """Returns a search's own scale for each task, so that its pick has only one."""
+        settings, metric = self._grouping.settings, self._chosen.name
+        every = (search for each in self._backgrounds for search in each.searches)
+        searches = [search for search in every if search.scores_like(settings, metric)]
+        if not searches or settings.score.kind == "steps-to":
+            return None
+        return search_references(
+            searches, (r for r in self.labelled() if r.status.role != "tuning")
+        )
 
     def _add_background(self, report: Report) -> None:
         report.experiments = [reader.name for reader in self.views]
