@@ -23,7 +23,6 @@ MOST_PREVIEWS = 24
 
 _POINTS, _FEWEST_POINTS = 240, 60  # of a curve
 _POINTS_IN_ALL = 8000  # past which many curves get fewer each
-_RANKING_POINTS = 20
 _MOST_TRACES = 40  # kept of one run
 _GUTTER = 16  # pixels between charts
 
@@ -80,14 +79,16 @@ class ChartBuilder:
     def _grid(self, drawn: list[tuple[str, str]]) -> Grid:
         columns, width = self._columns(340, len(drawn))
         size = width, 232 if len(drawn) > 1 or width < 600 else 332
-        charts = []
-        for metric, task in drawn:
-            groups = list(self._groups(task).values())[:MOST_CURVES]
-            lines = sum(map(len, groups)) if self._choices.seeds else len(groups)
-            room = _POINTS_IN_ALL / len(self.tasks) / len(self.metrics) / (lines or 1)
-            count = int(np.clip(room, _FEWEST_POINTS, _POINTS))
-            charts.append(self._chart(metric, task, size, count))
+        counts = [self._count(self._groups(task)) for _, task in drawn]
+        charts = [self._chart(*each, size, n) for each, n in zip(drawn, counts, strict=True)]
         return Grid(charts, columns)
+
+    def _count(self, groups: Groups) -> int:
+        """Returns how many points each curve of these groups gets."""
+        sizes = sorted(map(len, groups.values()))[-MOST_CURVES:]
+        lines = sum(sizes) if self._choices.seeds else len(sizes)
+        room = _POINTS_IN_ALL / (len(self.tasks) * len(self.metrics) * lines or 1)
+        return int(np.clip(room, _FEWEST_POINTS, _POINTS))
 
     def _groups(self, task: str) -> Groups:
         """Groups the shown runs by configuration. Of many groups, the best come first."""
@@ -96,17 +97,18 @@ class ChartBuilder:
         dashboard = self._dashboard
         on_task = (each for each in dashboard.runs.values() if (each.run.task or "") == task)
         begun = (each for each in on_task if each.points.version and not each.points.damage)
-        groups = group_by(begun, lambda each: each.run.label)
+        every = group_by(begun, lambda each: each.run.label)
+        groups = {label: every[label] for label in every if code(label) not in self._choices.hide}
+        count = self._count(groups)  # as in the chart, so that a curve is fetched once for both
         sign, main = -1 if dashboard.mode == "max" else 1, dashboard.main_metric or ""
 
         def rank(label: str) -> float:
-            means = (self._trace(run, main, _RANKING_POINTS).buckets.mean for run in groups[label])
+            means = (self._trace(run, main, count).buckets.mean for run in groups[label])
             numbers = (values[~np.isnan(values)] for values in means)
             ends = [values[-len(values) // 10 :].mean() for values in numbers if len(values)]
             return sign * sum(ends) / len(ends) if ends else math.inf
 
-        shown = [label for label in groups if code(label) not in self._choices.hide]
-        in_order = sorted(shown, key=rank) if len(shown) > MOST_BANDS else shown
+        in_order = sorted(groups, key=rank) if len(groups) > MOST_BANDS else groups
         self._by_task[task] = {label: groups[label] for label in in_order}
         return self._by_task[task]
 
