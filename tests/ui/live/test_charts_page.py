@@ -122,6 +122,6 @@ def test_runs_with_no_task_and_a_metric_with_no_number_are_called_so(study, serv
     cloudrl.submit(name="plain", seeds=1)
     url = serve("tasks", "plain")
 
-    for part in ("pickers", "curves"):
+    for part in ("verdicts", "pickers", "curves"):
         assert "None" not in shown(url, part, ">(no task)<")
     assert shown(url, "curves", metric="loss").count('class="gap"') == 3
