@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 import cloudrl
 from cloudrl.ui.axes import Axis, LogAxis, tick_texts
 from cloudrl.ui.charts import COLOURS, Frame, Style
-from cloudrl.ui.page import page
+from cloudrl.ui.static_report import static_report
 from tests.analysis.made_up import STEPS, group, reported, run
 
 # Machado, Oliveira and Fernandes (2009): what is seen with no red, green or blue cones.
@@ -77,13 +77,13 @@ def test_the_report_and_the_figure_tell_many_groups_and_close_values_apart():
     levels = 1000000.1 + np.arange(12) / 15
     report = reported([r for n, level in enumerate(levels) for r in group(STEPS, level, 2, n=n)])
 
-    text, figure = page(report), cloudrl.figure(report)
+    text, figure = static_report(report), cloudrl.figure(report)
 
     figure.draw_without_rendering()
     (axes,) = figure.axes
     assert len(set(re.findall(r'<g .*color="(#\w+)"', text))) == 12
     assert len({line.get_color() for line in axes.lines}) == 12
-    assert text.count('class="markers"') == 4
+    assert text.partition('class="narrow"')[0].count('class="markers"') == 4
     assert sum(bool(line.get_markevery()) for line in axes.lines) == 4
     assert ">1000000.4<" in text
     assert "1000000.4" in [label.get_text() for label in axes.get_yticklabels()]
