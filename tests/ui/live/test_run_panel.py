@@ -67,6 +67,7 @@ def test_its_commands_work_as_they_are_shown(study, serve, request, kind):
     assert len(list(study.root.glob("cloudrl-results/**/model_200.pt"))) == 1
 
 
+@pytest.mark.long
 def test_it_has_the_checkpoints_the_parent_and_a_command_to_copy(study, serve, page):
     study.script(TRAIN)
     study.write("play.py", EVALUATE)
@@ -84,6 +85,7 @@ def test_it_has_the_checkpoints_the_parent_and_a_command_to_copy(study, serve, p
     expect(page.locator("#checkpoints td")).to_have_text(
         ["model_100.pt", "100", "9", "model_200.pt", "200", "1"]
     )
+    page.get_by_text("Reproduce · Evaluate").click()
     page.get_by_label("Copy the command: Evaluate").click()
     expect(page.locator("#told")).to_have_text("Copied.")
     copied = page.evaluate("navigator.clipboard.readText()")
@@ -94,6 +96,7 @@ def test_it_has_the_checkpoints_the_parent_and_a_command_to_copy(study, serve, p
     shown(serve("train-eval"), "run", "since been trained further", run=f"train-eval.{child.id}")
 
 
+@pytest.mark.long
 def test_the_reader_picks_a_nodes_log(study, serve, page):
     study.script("print(*range(200), 'this is', os.environ['NODE_RANK'], sep='\\n')")
     cloudrl.submit(seeds=1, nodes=2, cpus=0.1)
