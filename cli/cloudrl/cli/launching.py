@@ -18,6 +18,7 @@ def launch(
 ) -> int:
     """Calls a function of the API that starts or waits for runs, and shows how they go."""
     from cloudrl.state.status import Status
+    from cloudrl.ui.status_text import MOST_ROWS
     from cloudrl.ui.terminal import status as terminal
     from cloudrl.ui.terminal.progress import ProgressDisplay
     from cloudrl.ui.terminal.study import print_study_outcome
@@ -32,7 +33,7 @@ def launch(
     display = ProgressDisplay(columns)
     try:
         with display:
-            rows = None if as_json else terminal.MOST_ROWS
+            rows = None if as_json else MOST_ROWS
             status = start(*args, **keywords, progress=display.update, rows=rows)
     except KeyboardInterrupt:
         if display.latest:

@@ -22,8 +22,9 @@ def status(show_all: bool, columns: list[str], as_json: bool, **flags: Any) -> N
     Example:
       cloudrl status ppo --watch
     """
+    from cloudrl.ui.status_text import MOST_ROWS
     from cloudrl.ui.terminal.progress import ProgressDisplay
-    from cloudrl.ui.terminal.status import MOST_ROWS, print_json, print_status
+    from cloudrl.ui.terminal.status import print_json, print_status
     from cloudrl.ui.terminal.study import print_study_status
 
     rows = None if show_all or as_json else MOST_ROWS

@@ -15,8 +15,9 @@ from cloudrl.state.status import RunStatus, Status, most_urgent
 from cloudrl.state.tuning import Tuning
 from cloudrl.ui.run_text import state_and_reason, why, without_codes
 from cloudrl.ui.search_text import in_brief, standing
+from cloudrl.ui.status_text import MOST_ROWS
 from cloudrl.ui.terminal import tables
-from cloudrl.ui.terminal.status import MOST_ROWS, err, estimate_text, states_text
+from cloudrl.ui.terminal.status import err, estimate_text, states_text
 
 
 class ProgressDisplay:

@@ -19,10 +19,10 @@ from cloudrl.spec.labels import SHORT_ID, label, varying
 from cloudrl.state.status import RunStatus, Status, most_urgent
 from cloudrl.state.tuning import Tuning
 from cloudrl.ui import run_text, search_text, status_text
+from cloudrl.ui.status_text import MOST_ROWS
 from cloudrl.ui.terminal import tables
 
 _MOST_FAILED_TRIALS = 3
-MOST_ROWS = 50
 _MOST_NAMED = 8
 
 
