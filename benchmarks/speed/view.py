@@ -108,7 +108,7 @@ def watching(scratch):
         yield from page.opening()
         for choice in ({"smooth": 0.1}, {"seeds": 1}, {"sort": "-score"}, {"x": "time"}):
             yield page.choose(f"Choosing {urllib.parse.urlencode(choice)}", **choice)
-        yield from page.zooming()
+        yield from page.zooming("task0")
         page.ask()
         yield f"With nothing new: {page.ask()} bytes in {timed(page.ask) * 1000:.0f} ms"
         yield _with_live_runs(page, project)

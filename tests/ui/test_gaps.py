@@ -8,6 +8,7 @@ import pytest
 
 import cloudrl
 from cloudrl.analysis.curves import aggregate_curves, curves
+from cloudrl.analysis.series import Series
 from cloudrl.ui.static_report import static_report
 from tests.analysis.made_up import reported, run
 
@@ -19,9 +20,9 @@ def study(count=1000, gap=(0.4, 0.6), **settings):
         values = np.full(count, seed + 100.0 * (seed == 4))
         if (task, seed) == (0, 4):
             values[round(gap[0] * count) : round(gap[1] * count)] = np.nan
-        runs.append(replace(run(seed, steps, values, env="AB"[task]), seconds=steps / 10))
-    if settings.get("x_axis") != "time":
-        runs = [replace(each, seconds=None) for each in runs]
+        columns = [steps, values, steps / 10][: 3 if settings.get("x_axis") == "time" else 2]
+        points = Series(np.array(columns, float))
+        runs.append(replace(run(seed, steps, values, env="AB"[task]), points=points))
     return reported(runs, **settings)
 
 

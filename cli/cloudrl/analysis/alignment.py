@@ -97,15 +97,21 @@ def _at_same_shares(groups: Sequence[Runs], from_zero: bool) -> Scores | None:
     if len(set(map(_end, usual))) == 1:
         return None
 
-    def span(run: ScoredRun) -> list[float]:
-        return [0 if from_zero else _points(run).start, _end(run)]
-
     sparsest = min(usual, key=lambda run: _points(run).size)
-    steps = np.asarray(sparsest.scored_steps)
     return [
-        _finite([mean_at(_points(r), np.interp(steps, span(sparsest), span(r))) for r in runs])
-        for runs in groups
+        _finite([_at_shares_of(sparsest, run, from_zero, own is sparsest) for run in runs])
+        for runs, own in zip(groups, usual, strict=True)
     ]
+
+
+def _at_shares_of(model: ScoredRun, run: ScoredRun, from_zero: bool, is_of_group: bool) -> float:
+    if (key := (_points(model), from_zero)) in run.scores_at_shares:
+        return run.scores_at_shares[key]
+    theirs, ours = ([0 if from_zero else _points(r).start, _end(r)] for r in (model, run))
+    score = mean_at(_points(run), np.interp(np.asarray(model.scored_steps), theirs, ours))
+    if is_of_group:  # so it comes up again in the group's other pairs
+        run.scores_at_shares[key] = score
+    return score
 
 
 def _stretched(measure: Measure, groups: Sequence[Runs]) -> Scores | None:

@@ -105,6 +105,11 @@ class ScoredRun:
         spans_rows = (points.start, points.end) == (1, points.size)
         return spans_rows and np.array_equal(points.columns()[0], np.arange(1, points.size + 1))
 
+    @cached_property
+    def scores_at_shares(self) -> dict[tuple[Series, bool], float]:
+        """Returns a place for what `alignment` would otherwise work out for each pair."""
+        return {}
+
     @property
     def env(self) -> dict[str, str]:
         """Returns the environment variables that the run was given."""
@@ -155,6 +160,8 @@ def are_alike(amounts: Sequence[float], within: float = UNEQUAL_STEPS) -> bool:
 def mean_at(points: Series, steps: Array) -> float:
     """Averages the curve at these steps, outside its gaps, whatever the rate of logging."""
     values = points.values_at(steps)
+    if not len(points.gaps):
+        return float(values.mean())
     return float(np.nanmean(values)) if is_finite(values).any() else np.nan
 
 

@@ -70,6 +70,8 @@ class Series:
     Code that goes over many runs should ask each for no more than it needs, and keep none of it.
     """
 
+    _last_range: tuple[float, float, Spilled] | None = None
+
     def __init__(self, columns: Array) -> None:
         """Takes a row of steps, one of values and, where time is drawn, one of seconds."""
         self._columns, self.size = Spilled(columns), int(columns.shape[1])
@@ -117,11 +119,25 @@ class Series:
 
     def values_at(self, steps: Array) -> Array:
         """Reads the curve at these steps, along straight lines. In a gap it is NaN."""
-        known = by_step(self.around(steps.min(), steps.max())[:2])
+        known = self._numbers_around(steps.min(), steps.max())
         if not len(known[0]):
             return np.full(len(steps), np.nan)
-        values = np.interp(steps, *known)
+        values = np.interp(steps, known[0], known[1])
         return np.where(is_within(self.gaps, steps), np.nan, values) if len(self.gaps) else values
+
+    def _numbers_around(self, low: float, high: float) -> Array:
+        """Returns a value for each step there. Each pair of groups asks for much the same range."""
+        if self._last_range:
+            start, end, known = self._last_range
+            if start <= low and high <= end:
+                return known.load()
+            if low <= end and start <= high:
+                low, high = min(low, start), max(high, end)
+        points = self.around(low, high)
+        found = np.array(by_step(points[:2]))
+        low, high = EVERYWHERE if points.shape[1] == self.size else (low, high)
+        self._last_range = low, high, Spilled(found)
+        return found
 
     @cached_property
     def gaps(self) -> Array:
