@@ -38,8 +38,11 @@ def question(report: Report) -> str:
         ending = "s"
     if report.counts_steps:
         return f"Which {subject} get{ending} {_goal(report)} soonest{where}?"
-    best = "highest" if report.maximises else "lowest"
-    return f"Which {subject} give{ending} the {best} {report.metric or 'return'}{where}?"
+    metric, mode = report.metric, report.mode
+    if searches:  # whose pick stands, however this report scores it
+        metric, mode = searches[0].tuning.metric or metric, searches[0].tuning.mode
+    best = "highest" if mode == "max" else "lowest"
+    return f"Which {subject} give{ending} the {best} {metric or 'return'}{where}?"
 
 
 def is_of_searches(report: Report) -> bool:
@@ -89,7 +92,7 @@ def grounds(report: Report) -> Iterator[str]:
 
 def caveats(report: Report) -> list[str]:
     notes = (note for note in report.warnings if not isinstance(note, Remark))
-    return list(filter(None, [_missing_scores(report), *notes]))
+    return list(filter(None, [_missing_scores(report), _rescored(report), *notes]))
 
 
 def remarks(report: Report) -> list[str]:
@@ -104,6 +107,13 @@ def _missing_scores(report: Report) -> str | None:
     named = [f"{n:,} of {every[label]:,} of {label}" for label, n in lost.most_common(_MOST_NAMED)]
     named += ["others"] if len(lost) > _MOST_NAMED else []
     return f"Runs that have no score are left out: {joined(named)}. They are listed at the end."
+
+
+def _rescored(report: Report) -> str | None:
+    searches = report.own_searches if report.groups else []
+    if all(search.scores_like(report.settings, report.metric) for search in searches):
+        return None
+    return "A pick's own score is the search's. The verdicts and tables score its runs another way."
 
 
 def _alone(report: Report) -> str:

@@ -170,6 +170,10 @@ def test_a_search_takes_a_lower_limit_as_it_goes_and_no_stopped_run_for_a_result
     aws.age_attempts(20 * HOUR)
     said = study.finish(second, code=1)
     assert "of --max-cost 20" in said.stdout + said.stderr
+    (search,) = study.json("report")["searches"]
+    assert [trial["state"] for trial in search["trials"]] == ["finished", "unfinished"]
+    assert search["pick"] is None
+    assert "of --max-cost 20" in search["problem"]
     (found,) = study.json("resume", "train", "--max-cost", "40")["experiments"]
     assert (found["best"]["params"], len(found["runs"])) == ({"x": 2}, 2)
 
