@@ -156,7 +156,7 @@ def test_a_search_that_was_reset_shows_only_its_new_runs(study):
         assert {int(run.params["x"]) for run in cloudrl.status(name).runs} == {whole}
     assert cloudrl.report("train@1").trials == []
     for name, is_search in (("train@1", False), ("train", True)):
-        watcher = Watcher.open([Locator().open_to_read(name)], ReportSettings(), ())
+        watcher = Watcher([Locator().open_to_read(name)], lambda _: (ReportSettings(), ()))
         with contextlib.closing(watcher):
             watcher.update()
         assert bool(watcher.dashboard.results.searches) == is_search

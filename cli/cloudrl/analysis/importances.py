@@ -21,8 +21,9 @@ from cloudrl.analysis.significance import Array
 from cloudrl.state.tuning import Trial
 
 FEWEST_TRIALS = 15
+# The first, which range most widely. From 128, OpenBLAS uses threads, which a busy machine stalls.
+MOST_TRIALS = 120
 
-_MOST_TRIALS = 250  # the first, which range most widely; the cost grows as the cube
 _BEST_SHARE = 0.25  # of the trials, which PED-ANOVA compares with all
 _EVIDENCE = 5.0  # in log-likelihood
 _REACHES = (math.inf, 1.5, 0.5, 0.15)  # along an axis, within which trials score alike
@@ -43,7 +44,7 @@ def importances(
     axes: Sequence[SearchAxis], trials: Sequence[Trial], maximises: bool
 ) -> Importances:
     ended = sorted((trial for trial in trials if trial.has_ended), key=lambda trial: trial.number)
-    ended = ended[:_MOST_TRIALS]
+    ended = ended[:MOST_TRIALS]
     if (count := len(ended)) < FEWEST_TRIALS:
         return Importances(count, problem=f"that takes {FEWEST_TRIALS} ended trials, not {count}")
     if all(trial.score is None for trial in ended):

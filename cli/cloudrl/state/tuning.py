@@ -106,14 +106,10 @@ class SearchSummary:
 
     def tuning(self, status: Status, request: RequestStatus | None = None) -> Tuning:
         """Adds the result to a status. The latest `request` may say why the search stopped."""
-        tuning = tuning_of(status, self.result | {"has_pick": self.picked is not None})
+        picks = {key: _pick(self.result[key]) for key in ("best", "defaults")}
+        data = vars(status) | self.result | picks | {"has_pick": self.picked is not None}
+        tuning = decode(Tuning, data)
         return _as_ended(tuning, request) if request else tuning
-
-
-def tuning_of(status: Status, result: dict[str, Any]) -> Tuning:
-    """Adds to a status what its search has stored of its result."""
-    picks = {key: _pick(result[key]) for key in ("best", "defaults")}
-    return decode(Tuning, vars(status) | result | picks)
 
 
 def with_request(status: Status, request: RequestStatus, summary: dict[str, Any]) -> Status:

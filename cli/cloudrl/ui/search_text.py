@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from cloudrl.analysis.background import Search
-from cloudrl.analysis.importances import Importances
+from cloudrl.analysis.importances import MOST_TRIALS, Importances
 from cloudrl.analysis.number_text import interval, number
 from cloudrl.analysis.verdict_text import joined
 from cloudrl.spec.labels import shown, varying
@@ -135,7 +135,7 @@ def what_mattered(found: Importances) -> str:
     """Says which parameters mattered, and never that one did not: its effect may only be small."""
     if found.problem:
         return f"It cannot be told which parameters mattered: {found.problem}."
-    trials = counted(found.trials, "trial")
+    trials = f"{'the first ' if found.trials == MOST_TRIALS else ''}{found.trials} trials"
     if not found.shares:
         return f"In {trials}, no parameter had an effect that can be told from luck."
     is_alone = len(found.shares) + len(found.unclear) == 1
