@@ -63,8 +63,7 @@ def test_runs_that_share_no_steps_are_drawn_as_the_mean_of_their_ends():
 def test_the_page_draws_each_side_of_a_gap_apart():
     report = study()
 
-    figure = static_report(report).partition('class="narrow"')[0]
-    broken, whole = re.findall(r"<g .*?</g>", figure, re.DOTALL)[1:]
+    broken, whole = re.findall(r'class="wide">.*?(<g .*?</g>)', static_report(report), re.DOTALL)
 
     assert [broken.count("<polyline"), broken.count("<polygon")] == [2, 2]
     assert [whole.count("<polyline"), whole.count("<polygon")] == [1, 1]

@@ -21,7 +21,7 @@ from cloudrl.analysis.significance import Array
 from cloudrl.state.tuning import Trial
 
 FEWEST_TRIALS = 15
-# The first, which range most widely. From 128, OpenBLAS uses threads, which a busy machine stalls.
+# The first, which range most widely. At 150, OpenBLAS used threads, which a busy machine stalls.
 MOST_TRIALS = 120
 
 _BEST_SHARE = 0.25  # of the trials, which PED-ANOVA compares with all
