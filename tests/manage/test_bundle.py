@@ -162,3 +162,13 @@ def test_a_name_that_is_a_plain_word_spoils_no_setting():
     assert hidden.data(record) == record
     events = "tb/events.out.tfevents.170.node-3.lab.org.88.0"
     assert hidden.writer(events) == "tb/events.out.tfevents.170.name-1.88.0"
+
+
+def test_a_bundle_keeps_the_order_that_archived_runs_gave_the_configurations(study):
+    study.script("log(step=1, episodic_return=seed)")
+    cloudrl.submit(seeds=1, grid={"kind": ["a", "b"]})
+    cloudrl.submit(seeds=1, grid={"kind": ["b", "a"]}, reset=True)
+
+    cloudrl.pull(bundle="paper.zip")
+
+    assert cloudrl.report("paper.zip").labels == cloudrl.report("train").labels

@@ -143,7 +143,9 @@ class StateReader:
                     _keep_latest(self.archives.setdefault(numbers[key], {}), new)
         if self.archive is not None:
             return self.archives.get(self.archive, {})
-        return {id_: view for id_, view in views.items() if view.run.key not in numbers}
+        # Removed runs count too, so that the order is the same in a bundle, which has no archives.
+        in_order = (views[run.id] for plan in plans for run in plan.runs if run.id in views)
+        return {view.run.id: view for view in in_order if view.run.key not in numbers}
 
     def next_archive(self) -> str:
         """Names the archive that a reset would make, as of the last `read`."""
