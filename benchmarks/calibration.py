@@ -1,7 +1,7 @@
 """How often the report is wrong, on simulated scores: `python -m benchmarks.calibration`.
 
 A cell has 2,000 reports, so a rate of 5% is known to within about 1 point. It has 400 among over 20
-groups (2 points), and 20,000 for several looks at two groups (0.3 points). docs/guides/results.md
+groups (2 points), and 20,000 for several looks at two groups (0.3 points). benchmarks/README.md
 has the main figures, and these are the others.
 
 With half of the configurations worse, by 1 or by 10, at most 4.3% of reports name a false winner.
