@@ -135,11 +135,14 @@ def store_groups(records, seeds, size):
     store_plan(records, runs)
 
 
-def test_a_final_verdict_reads_no_more_than_the_summaries(records, parsed):
+def test_a_verdict_reads_only_the_points_that_it_needs(records, parsed):
     store_groups(records, 5, 3000)
+    everything = sum(parsed)
     parsed.clear()
     assert report(records).wins
     assert not parsed
+    assert report(records, score="at:5003").wins
+    assert 0 < sum(parsed) < everything / 8
 
 
 @pytest.mark.long
@@ -198,7 +201,7 @@ def test_a_summary_outlasts_a_copy_but_not_another_attempt(records, tmp_path):
     points = RunPoints(files).update(1)
     assert points.summarised("return")
 
-    more = lines(np.random.default_rng(0), rows[:5] + [20_000, 0, 9000])
+    more = lines(np.random.default_rng(0), np.add(rows[:5], [20_000, 0, 9000]))
     files.backend.write(files.key(f"2/{METRICS}"), more)
 
     assert run_buckets(points.update(2), "return", 50).span == (0, 20_040)

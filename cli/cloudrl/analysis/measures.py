@@ -8,7 +8,7 @@ import numpy as np
 
 from cloudrl.analysis.gaps import by_step, is_finite, is_within
 from cloudrl.analysis.scoring import DEFAULT_LAST, ScoredRun, Scores, Stretch, diverged, with_score
-from cloudrl.analysis.series import Series, mean_interval, read_ahead
+from cloudrl.analysis.series import EVERYWHERE, Series, mean_interval, read_ahead
 from cloudrl.analysis.significance import Array
 from cloudrl.core.errors import Refused
 from cloudrl.spec.report_settings import ScoreRule
@@ -28,7 +28,8 @@ class Measure:
     ) -> tuple[list[ScoredRun], list[Stretch]]:
         """Scores the runs that have points, each task's over the same steps."""
         scored, stretches = list(runs), []
-        read_ahead(run.points for run in runs if run.points is not None)
+        needed = (self.rule.number,) * 2 if self.rule.kind == "at" else EVERYWHERE
+        read_ahead((run.points for run in runs if run.points is not None), needed)
         by_task: dict[str | None, dict[int, Series]] = {}
         for index, run in enumerate(runs):
             if run.points is not None and self._can_score(run.points):
@@ -45,7 +46,8 @@ class Measure:
                 continue
             if self.rule.kind == "auc":
                 stretches.append(_common_stretch(task, together))
-            end, never = _common_span(together)[1], _beyond(together)
+            end = _common_span(together)[1]
+            never = _beyond(together) if self.rule.kind == "steps-to" else np.inf
             for (index, points), value in zip(curves.items(), self._of(together), strict=True):
                 until = end if self.rule.kind == "auc" else points.end
                 run = replace(runs[index], scored_steps=np.array([until]))
@@ -60,7 +62,7 @@ class Measure:
 
     def of_groups(self, groups: Sequence[Sequence[Series]], at_same_rate: bool = False) -> Scores:
         """Scores these groups' curves together, and leaves out those that get no score."""
-        groups = [[each for each in own if each.first_number is not None] for own in groups]
+        groups = [[each for each in own if each.numbers_span] for own in groups]
         if not all(groups):
             return [[] for _ in groups]
         curves = list(chain(*groups))
@@ -70,9 +72,9 @@ class Measure:
 
     def _can_score(self, points: Series) -> bool:
         """Returns whether a curve has a number or, for an area, numbers over half of its steps."""
-        if self.rule.kind != "auc" or points.first_number is None:
-            return points.first_number is not None
-        covered = _numbers(points)[0, -1] - points.start
+        if self.rule.kind != "auc" or points.numbers_span is None:
+            return points.numbers_span is not None
+        covered = points.numbers_span[1] - points.start
         return bool(np.diff(_long_gaps([points])).sum() <= covered / 2)
 
     def _thinned(self, curves: list[Series]) -> list[Series] | None:
@@ -107,12 +109,13 @@ class Measure:
                 run, score = replace(run, stopped_by=None), min(score, points.end)
             run = replace(run, never_reached=bool(np.isinf(score)))
             return with_score(run, min(score, never), extremes=(never,))
-        steps, values = _numbers(points)
+        cells = points.cells
         if not np.isnan(score):
-            return with_score(run, score, extremes=(values.min(), values.max()))
+            return with_score(run, score, extremes=(cells.least.min(), cells.greatest.max()))
         if self.rule.kind == "auc" or is_within(points.gaps, np.array([self.rule.number]))[0]:
             return diverged(run, metric)
-        why = f"its {metric} covers only steps {steps[0]:,.0f} to {steps[-1]:,.0f}"
+        first, last = cells.first_step[0], cells.last_step[-1]
+        why = f"its {metric} covers only steps {first:,.0f} to {last:,.0f}"
         return replace(run, left_out=why, failed=True)
 
     def _stop_rule_implies_it(self, run: ScoredRun) -> bool:
@@ -131,7 +134,7 @@ def _numbers(points: Series) -> Array:
 
 
 def _common_span(curves: list[Series]) -> tuple[float, float]:
-    firsts = (each.start if each.first_number is None else each.first_number for each in curves)
+    firsts = (each.first_number for each in curves)
     return max(firsts), min(each.end for each in curves)
 
 
@@ -185,6 +188,8 @@ def _mean_over(points: Series, start: float, end: float, shared_gaps: Array) -> 
 
 
 def _value_at(points: Series, step: float, last: int | None) -> float:
+    if not last and (numbers := points.numbers_span) and numbers[0] <= step <= numbers[1]:
+        return float(points.values_at(np.array([step]))[0])  # which reads only the points there
     steps, values = by_step(np.asarray(points))
     # Episodes end when they will, so a run's last point may fall a little short of its length.
     slack = np.diff(steps[-DEFAULT_LAST:]).max(initial=0)

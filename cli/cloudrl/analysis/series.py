@@ -75,7 +75,7 @@ class Series:
     def __init__(self, columns: Array) -> None:
         """Takes a row of steps, one of values and, where time is drawn, one of seconds."""
         self._columns, self.size = Spilled(columns), int(columns.shape[1])
-        self.is_timed, self._has_only_numbers = len(columns) > 2, is_finite(columns[1]).all()
+        self.is_timed, self._has_only_numbers = len(columns) > 2, bool(is_finite(columns[1]).all())
         self._index = columns[0, ::_INDEX_EVERY].copy()
         self.start, self.end = float(columns[0, 0]), float(columns[0, -1])
 
@@ -145,17 +145,22 @@ class Series:
 
     def long_gaps(self, start: float) -> Array:
         """Returns the long stretches with no value from this step on, but none at the end."""
-        first = self.start if self.first_number is None else self.first_number
-        found = np.vstack([[start - 1, first], self.gaps[np.isfinite(self.gaps).all(axis=1)]])
+        between = self.gaps[np.isfinite(self.gaps).all(axis=1)]
+        found = np.vstack([[start - 1, self.first_number], between])
         widths = found[:, 1] - np.maximum(found[:, 0], start)
         return np.asarray(found[widths > (self.end - start) * _LONG_GAP])
 
     @cached_property
-    def first_number(self) -> float | None:
-        """Returns the step of the first point that is a number."""
+    def numbers_span(self) -> Span | None:
+        """Returns the steps of the first and the last point that is a number, if any is."""
         if self._has_only_numbers:
-            return self.start
-        return next(iter(self.cells.first_step.tolist()), None)
+            return self.start, self.end
+        cells = self.cells
+        return (float(cells.first_step[0]), float(cells.last_step[-1])) if len(cells.size) else None
+
+    @property
+    def first_number(self) -> float:
+        return self.numbers_span[0] if self.numbers_span else self.start
 
     @cached_property
     def interval(self) -> float:
@@ -186,7 +191,7 @@ class _Summarised(Series):
         outline = np.array([steps, fields["mean"].repeat(2)])
         holes = steps[np.isnan(outline[1])]
         self.start, self.end = float(steps[0]), float(steps[-1])
-        self._has_only_numbers = np.bool_(not len(holes))
+        self._has_only_numbers = not len(holes)
         self.gaps = gaps(outline, Pace(*curve.pace) if curve.pace else None)
         self.has_no_blanks = bool(is_within(self.gaps, holes).all())
 

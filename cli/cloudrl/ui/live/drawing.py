@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -118,12 +119,19 @@ class ChartBuilder:
         choices, curves, left_out = self._choices, list[LiveCurve](), 0
         # A zoom reads the runs' exact points, which for every preview would take too long.
         zoom = None if is_small else choices.zoom_of(task)
+
+        def trace(run: WatchedRun) -> Trace:
+            return self._trace(run, metric, count, choices.x, zoom)
+
+        if zoom:  # so that a bucket is asked for several runs at a time
+            drawn = chain(*list(self._groups(task).values())[:MOST_CURVES])
+            for reader, own in group_by(drawn, lambda run: run.reader).items():
+                list(reader.stream(trace, own))
         for label, runs in self._groups(task).items():
             if len(curves) == (MOST_BANDS if is_small else MOST_CURVES):
                 left_out += 1
                 continue
-            traces = [self._trace(run, metric, count, choices.x, zoom) for run in runs]
-            named = dict(zip(_names(runs), traces, strict=True))
+            named = dict(zip(_names(runs), map(trace, runs), strict=True))
             if curve := live_curve(label, named, count, choices.smooth, zoom):
                 curves.append(curve)
         is_timed, seeds = choices.x == "time", choices.seeds and not is_small
