@@ -55,7 +55,10 @@ def attempts(rng, shape, level, first=0):
         return [lines(rng, rows[:cut]), lines(rng, rows[cut - rng.choice([0, 90]) :] + later)]
     if shape == "recovered":
         found = lines(rng, rows[cut - 30 : cut], recovered_for=1)
-        return [lines(rng, rows[: cut - 30]) + b'{"metric":"re', found + lines(rng, rows[cut - 9 :])]
+        return [
+            lines(rng, rows[: cut - 30]) + b'{"metric":"re',
+            found + lines(rng, rows[cut - 9 :]),
+        ]
     if shape == "started over":
         return [lines(rng, rows[:cut]), lines(rng, rows + later)]
     if shape == "two writers":
