@@ -1,7 +1,19 @@
 """The live page, on 500 runs of 100,000 points each, beside TensorBoard on their event files.
 
 The times are the servers' answers, without a browser's drawing. The runs' files are links to 50
-distinct ones, so the disk is not what is timed.
+distinct ones, so the disk is not what is timed. Each is measured once:
+
+    Until every curve and the verdicts    3.2 s, 130 MB    TensorBoard's curves: 15 s, 193 MB
+      with uneven steps                   14 s, 137 MB
+      with no summaries                   26 s, 143 MB
+      of 5,000 runs, in CPU time          28 s, 320 MB     TensorBoard's curves: 283 s, 660 MB
+      of 50 runs in a bucket              3.0 s, 162 requests, 2.1 MB
+    Sorting, smoothing or another axis    0.01 to 0.34 s
+    Zooming to a half, or a twentieth     0.33 s, 2.0 s
+    Following two more runs               18% of a core, and 47 kB a poll
+    Summarising a run                     0.15 s, or 1.0 s if each point has a line of its own
+
+TensorBoard parses the event files as it starts. For cloudrl, `import` or the runner did so before.
 """
 
 import json

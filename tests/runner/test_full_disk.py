@@ -63,7 +63,7 @@ def test_or_it_goes_straight_to_a_bucket(tmp_path):
 
     mirror.append(METRICS, bytes(appender.backlog))
 
-    assert b"".join(files.chunks(files.record(1, METRICS), 0)) == b"first\nsecond\n"
+    assert b"".join(files.chunks(files.manifest(1)[METRICS], 0)) == b"first\nsecond\n"
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ async function update() {
   tell(isRefused ? REFUSED : problem, problem === NO_ANSWER);
   isAsking = false;
   if (isOutdated) update();
-  else if (!document.hidden) timer = setTimeout(update, find("#unread") ? 400 : 1500);
+  else if (!document.hidden) timer = setTimeout(update, find("#unread, #scoring") ? 400 : 1500);
 }
 
 function tell(problem, needsAddress) {
