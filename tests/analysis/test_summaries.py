@@ -1,6 +1,7 @@
 """A summary only saves time: every number is the one that reading all the points gives."""
 
 import os
+import pickle
 import shutil
 import tracemalloc
 from dataclasses import replace
@@ -8,11 +9,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import cloudrl
 from cloudrl.analysis import series
 from cloudrl.analysis.buckets import run_buckets
+from cloudrl.analysis.curves import aggregate_curves
 from cloudrl.analysis.study import Study
 from cloudrl.core.records import Run
-from cloudrl.core.store import metrics_summary
+from cloudrl.core.store import metrics_summary, summarising
 from cloudrl.core.store.layout import METRICS, METRICS_SUMMARY, ExperimentStore
 from cloudrl.core.store.manifest import RunFiles
 from cloudrl.core.store.metrics import MetricsParser
@@ -207,10 +210,60 @@ def test_a_summary_outlasts_a_copy_but_not_another_attempt(records, tmp_path):
     assert run_buckets(points.update(2), "return", 50).span == (0, 20_040)
 
 
-def test_a_log_that_changes_under_its_summary_gives_an_error_and_no_number(records):
+@pytest.mark.parametrize("case", ["fewer points", "other points of the same size"])
+def test_a_log_that_changes_under_its_summary_gives_an_error_and_no_number(records, case):
     files, *_ = run = store_run(records, RUN, [long_log(size=2000)[1]])
     write_summary(*run)
     points = RunPoints(files).update(1)
-    files.backend.write(files.key(f"1/{METRICS}"), b"")
+    rewrite(files.backend.local_path(files.key(f"1/{METRICS}")), MISFITS[case][1])
     with pytest.raises(Damaged, match="changed while it was read"):
         run_buckets(points, "return", 100, within=(5000, 5100))
+
+
+def test_a_report_and_its_pickle_outlast_the_store(records, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runs = [
+        replace(RUN, id=f"{task}{seed:015}", seed=seed, params={"env-id": f"Task-v{task}"})
+        for task, seed in np.ndindex(2, 2)
+    ]
+    for run in runs:
+        write_summary(*store_run(records, run, [long_log(run.seed, size=3000)[1]]))
+    store_plan(records, runs)
+    asked = {"store": tmp_path / "store", "project": "project", "x_axis": "time", "last": 100}
+    kept, pickled = cloudrl.report("study", **asked), pickle.dumps(cloudrl.report("study", **asked))
+
+    shutil.rmtree(tmp_path / "store")
+
+    loaded = pickle.loads(pickled)
+    np.testing.assert_equal(np.asarray(loaded.runs[0].points), long_log(size=3000)[0][:, :2].T)
+    (ours,), (theirs,) = (aggregate_curves(each).curves for each in (kept, loaded))
+    np.testing.assert_allclose(ours.mean, theirs.mean)
+
+
+def test_summarising_holds_one_tag_at_a_time_and_none_that_is_too_long(records, monkeypatch):
+    monkeypatch.setattr(metrics_summary, "_IN_MEMORY", 1)
+    monkeypatch.setattr(summarising, "_MOST_POINTS", 10_000)
+    monkeypatch.setattr("cloudrl.core.store.manifest._CHUNK", 2**12)
+    sizes = {"longest": 30_000} | {f"tag{number}": 10_000 for number in range(5)}
+    data = b"".join(
+        long_log(size=size)[1].replace(b"return", tag.encode()) for tag, size in sizes.items()
+    )
+    files, *_ = run = store_run(records, RUN, [data])
+    tracemalloc.start()
+    try:
+        write_summary(*run)
+        assert tracemalloc.get_traced_memory()[1] < sum(sizes.values()) * 24 / 2
+    finally:
+        tracemalloc.stop()
+
+    points = RunPoints(files).update(1)
+    assert [tag for tag in sizes if not points.summarised(tag)] == ["longest"]
+    assert run_buckets(points, "longest", 50).span == (0, 299_990)
+
+
+def test_a_run_that_is_removed_meanwhile_is_left_no_summary(records, monkeypatch):
+    files, *_ = run = store_run(records, RUN, [long_log(size=2000)[1]])
+    folder = files.backend.local_path(files.key("1")).parent
+    monkeypatch.setattr(metrics_summary, "summaries", lambda *_: shutil.rmtree(folder) or {})
+    write_summary(*run)
+    assert not folder.exists()

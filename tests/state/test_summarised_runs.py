@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 import cloudrl
+from cloudrl.core.store import metrics_summary
 from cloudrl.core.store.layout import METRICS_SUMMARY
 from cloudrl.core.store.metrics import MetricsParser
 from cloudrl.core.store.root import Store
@@ -67,3 +68,45 @@ def test_logs_that_are_imported_again_get_a_new_summary(study, store):
         return [key.split("/")[-2] for key in summaries(store)], scores("old", store=store)
 
     assert [imported(1), imported(2)] == [(["1"], [1, 1]), (["2"], [2, 2])]
+
+
+# Each Python loads it, the runner too, whose summariser then does as the test says.
+MISHAP = """\
+import os, signal, sys, time
+if "cloudrl.runner.worker" in sys.orig_argv:
+    from cloudrl.core.store import metrics_summary
+    metrics_summary.summaries = lambda *_: {}
+"""
+MISHAPS = {
+    "a bug": "1 / 0",
+    "a preemption": "(os.kill(os.getpid(), signal.SIGTERM), time.sleep(600))",
+    "no memory": "os.kill(os.getpid(), signal.SIGKILL)",
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS.values(), ids=MISHAPS)
+def test_a_run_has_its_outcome_whatever_befalls_its_summary(study, store, monkeypatch, mishap):
+    look = "os.system('cloudrl status long --project study --json > $BOARD/status')"
+    hook = study.write("../hook/sitecustomize.py", MISHAP.format(f"({look}, {mishap})"))
+    monkeypatch.setenv("PYTHONPATH", str(hook.parent))
+    monkeypatch.setenv("CLOUDRL_STORE", store)
+    study.script("for step in range(15_000): log(step=step, loss=step / 7)")
+
+    (run,) = json.loads(study.finish(study.start("submit", "--name", "long", "--json")).stdout)[
+        "runs"
+    ]
+
+    assert (run["state"], run["attempts"], run["step"]) == ("succeeded", 1, 14_999)
+    assert json.loads("".join(study.told("status")))["runs"][0]["state"] == "succeeded"
+    assert not summaries(store)
+
+
+def test_an_import_goes_on_without_a_summary(study, caplog):
+    rows = (json.dumps({"step": step, "return": 1}) for step in range(15_000))
+    study.write("runs/1/metrics.jsonl", "\n".join(rows))
+
+    with mock.patch.object(metrics_summary, "summaries", side_effect=OSError("No space left")):
+        cloudrl.import_runs("old", "runs/{seed}")
+
+    assert "got no summary" in caplog.text
+    assert scores("old") == [1, 1]

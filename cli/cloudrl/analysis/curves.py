@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,12 @@ def curves(report: Report, groups: Iterable[Group]) -> list[Curve]:
         band = np.where(np.isnan(mean), np.nan, band_of(values))
         found.append(Curve(group.label, steps, mean, *band))
     return found
+
+
+def read_for_figure(report: Report) -> None:
+    """Reads the points that its curves need, so that it can be drawn once its runs are gone."""
+    for run in chain.from_iterable(report.members):
+        _ = run.curve, report.aggregates and run.scored_span
 
 
 def aggregate_curves(report: Report) -> AggregateCurves:

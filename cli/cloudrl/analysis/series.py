@@ -195,6 +195,10 @@ class _Summarised(Series):
         self.gaps = gaps(outline, Pace(*curve.pace) if curve.pace else None)
         self.has_no_blanks = bool(is_within(self.gaps, holes).all())
 
+    def __reduce__(self) -> tuple[type[Series], tuple[Array]]:
+        """Has a pickle or a copy hold the points, since it may outlast the store."""
+        return Series, (self.columns(),)
+
     def columns(self, start: int = 0, stop: int | None = None) -> Array:
         stop = self.size if stop is None else min(stop, self.size)
         return self._curve.columns(start, stop)[: 3 if self.is_timed else 2]

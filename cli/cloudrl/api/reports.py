@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from cloudrl.analysis.curves import read_for_figure
 from cloudrl.analysis.objections import to_stale
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.spreadsheet import write_csv
@@ -59,6 +60,7 @@ def report(
     check_can_write(plot, table)
     study = _study(Locator(store, stack, project, region), names, settings, stage)
     result = study.report(goes_by_project(names, reuse))
+    read_for_figure(result)
     write_for_paper(result, plot, table)
     files = [Path(file) for file in (html, plot, table, csv) if file]
     for file in files:

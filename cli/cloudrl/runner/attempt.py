@@ -27,6 +27,7 @@ from cloudrl.runner.monitor.stop import may_be_crashing
 from cloudrl.runner.outputs.container import Container, rescue_outputs
 from cloudrl.runner.outputs.full_disk import complains_of_room, has_room, is_full
 from cloudrl.runner.outputs.storage import storage_for
+from cloudrl.runner.outputs.summary import may_need_summary, summarise
 from cloudrl.runner.process.command import Command
 from cloudrl.runner.process.environment import environment
 from cloudrl.runner.process.launch import prepare_launch
@@ -79,6 +80,7 @@ class Attempt:
         if may_retry and report.state == "failed":
             report = replace(report, retrying=True)
         self._storage.save_outcome(report, self._torn, self._observers.full_disk)
+        needs_summary = may_need_summary(report, self._number, self._storage.attempt_folder)
         try:
             self._job.retry(lambda: self._storage.finish(report, self._torn))
         except OSError as error:
@@ -92,6 +94,8 @@ class Attempt:
                 f"{str(error).rstrip('.')}. The outputs of run {self._run.id[:8]} are safe in "
                 f"{self._workspace.folder} on this machine, where `cloudrl resume` uploads them."
             ) from error
+        if needs_summary:
+            summarise(self._job, self._run, self._number)
         return report
 
     def _prepare_and_run(self, helpers: contextlib.ExitStack) -> AttemptReport:

@@ -139,12 +139,17 @@ class SummarisedCurve:
             parts.append(rows[(rows[:, 0] >= start) & (rows[:, 0] <= end)].T)
         found = np.hstack(parts)
         if found.shape[1] != blocks[_SIZE].sum():
-            url = self._files.backend.url(self._files.key(f"{len(self._stored)}/{METRICS}"))
-            raise Damaged(f"{url} changed while it was read. Try again.")
+            raise self._changed(len(self._stored))
         return found
 
     def _lines(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
         for attempt, file in enumerate(self._stored, 1):
+            if not self.is_remote and self._files.record(attempt, METRICS) != file:
+                raise self._changed(attempt)  # a rerun's lines may lie just where these did
             chunks = self._files.between(file, start, end)
             yield from ((attempt, line) for line in whole_lines(chunks))
             start, end = start - file.size, end - file.size
+
+    def _changed(self, attempt: int) -> Damaged:
+        url = self._files.backend.url(self._files.key(f"{attempt}/{METRICS}"))
+        return Damaged(f"{url} changed while it was read. Try again.")

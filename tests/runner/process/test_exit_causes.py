@@ -13,6 +13,7 @@ CAUSES = {
     "tensor": "ValueError: Expected a finite loc, but found",
     "farewell": "KeyError: 'reward'",
     "own": "Diverged",
+    "unprintable": "Unprintable",
     "handled": "exit code 3",
     "reported": "exit code 1, after ZeroDivisionError: division by zero",
     "child": "RuntimeError: the parent's own",
@@ -36,6 +37,8 @@ def test_the_cause_is_the_exception_or_the_signal_whatever_is_printed_last(study
             {}["reward"]
         if kind == "own":
             raise type("Diverged", (Exception,), {})
+        if kind == "unprintable":
+            raise type("Unprintable", (Exception,), {"__str__": lambda self: self.text})
         if kind in ("handled", "reported"):
             try:
                 1 / 0

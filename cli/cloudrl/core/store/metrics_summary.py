@@ -11,7 +11,8 @@ import logging
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
+from tempfile import SpooledTemporaryFile
 
 from cloudrl.core.records import Claim, encode
 from cloudrl.core.store.backend import Missing
@@ -23,6 +24,7 @@ from cloudrl.core.store.summarising import Log, summaries
 log = logging.getLogger(__name__)
 
 LARGE = 2**18  # bytes of points, below which they are as quick to read as a summary
+_IN_MEMORY = 2**24  # bytes of points, beyond which they wait in a temporary file
 _VERSION = 1  # a change in what a curve is, or in how it is summarised, needs a new one
 
 
@@ -37,22 +39,36 @@ def write_summary(
     stored = stored_metrics(files, attempts)
     if sum(file.size for file in stored) < LARGE:
         return
-    parser, states, before = MetricsParser(files), [], 0
-    logs: dict[Source, Log] = defaultdict(Log)
-    for attempt, file in enumerate(stored, 1):
-        checksum, end = 0, before
-        for line in files.lines(attempt, METRICS, file=file):
-            checksum, start, end = zlib.crc32(line, checksum), end, end + len(line) + 1
-            with parser.reporting_damage(attempt):
-                source, lists, seeds = parser.parse(attempt, line)
-                logs[source].add_line(lists, seeds, start, end)
-        states.append([file.size, file.modified, checksum])
-        before += file.size
     claims = ((attempt, claim_of(attempt)) for attempt in range(1, attempts + 1))
-    tags = summaries(logs, {attempt: claim.started for attempt, claim in claims if claim})
-    lines = [{"version": _VERSION, "files": states, "tags": list(tags)}, *tags.values()]
-    data = b"".join(encode(line) + b"\n" for line in lines)
-    files.backend.write(files.key(f"{attempts}/{METRICS_SUMMARY}"), data + _last_line(data))
+    started = {attempt: claim.started for attempt, claim in claims if claim}
+    parser, states, before = MetricsParser(files), [], 0
+    with SpooledTemporaryFile(_IN_MEMORY) as scratch:
+        logs: dict[Source, Log] = defaultdict(partial(Log, scratch))
+        for attempt, file in enumerate(stored, 1):
+            checksum, end = 0, before
+            for line in files.lines(attempt, METRICS, file=file):
+                checksum, start, end = zlib.crc32(line, checksum), end, end + len(line) + 1
+                with parser.reporting_damage(attempt):
+                    source, lists, seeds = parser.parse(attempt, line)
+                    logs[source].add_line(lists, seeds, start, end)
+            states.append([file.size, file.modified, checksum])
+            before += file.size
+        tags = summaries(logs, started)
+    header = encode({"version": _VERSION, "files": states, "tags": list(tags)})
+    data = b"\n".join([header, *(line or b"null" for line in tags.values()), b""])
+    if stored_metrics(files, attempts) == stored:  # or else the run was removed meanwhile
+        files.backend.write(files.key(f"{attempts}/{METRICS_SUMMARY}"), data + _last_line(data))
+
+
+def try_to_summarise(
+    files: RunFiles, attempts: int, claim_of: Callable[[int], Claim | None] = lambda _: None
+) -> None:
+    """Works like `write_summary`, but only warns of an error: readers just take longer."""
+    try:
+        write_summary(files, attempts, claim_of)
+    except Exception as error:  # noqa: BLE001 (not even a bug may end a job or an import)
+        url = files.backend.url(files.key(f"{attempts}/{METRICS}"))
+        log.warning("%s got no summary, so it takes longer to open: %r", url, error)
 
 
 def read_summary(files: RunFiles, stored: Sequence[StoredFile]) -> dict[str, bytes | None] | None:

@@ -32,7 +32,7 @@ def kept_counts(
         new = steps[source]
         if others or source.kind is Recounted or not is_ordered(new):
             return None
-        earlier = [step for each, count in kept.items() for step in steps[each][:count][:END]]
+        earlier = [step for each, count in kept.items() for step in steps[each][: min(count, END)]]
         if earlier and starts_again(_head(source, earlier), _head(source, new)):
             return None
         kept = {each: bisect_left(steps[each], new[0], 0, count) for each, count in kept.items()}

@@ -6,13 +6,14 @@ import math
 import operator
 from array import array
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, groupby, islice
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.points import DIVERGED
-from cloudrl.core.records import json_number
+from cloudrl.core.records import encode, json_number
 from cloudrl.core.store.metrics import Source, is_tag_of
 from cloudrl.core.store.simple_logs import kept_counts, time_shifts
 
@@ -20,6 +21,7 @@ MOST_CELLS = 256
 _HEAD, _TAIL = 16, 100  # points that are kept exactly
 _KEPT_WHOLE = 512
 _MOST_STRETCHES = 128  # of numbers and of NaN, in turn
+_MOST_POINTS = 2**22  # of one tag, which take about 35 bytes each while it is summarised
 
 
 class Block(NamedTuple):
@@ -47,32 +49,65 @@ def cell_width(steps: float, most: int = MOST_CELLS) -> float:
 
 
 class Log:
-    """Holds points as columns, and where their lines are stored."""
+    """Keeps one source's points in a scratch file, which other logs share."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._lines = array("q")  # of each: its place in that file, its count, its start and end
+        self.size = 0
+        self.seeds: set[Any] = set()  # at least two, if there are several
+        self.time_span, self.has_times = (math.inf, -math.inf), True
+
+    def add_line(self, lists: list[list[Any]], seeds: list[Any], start: int, end: int) -> None:
+        numbers, count = [*lists[0], *lists[1], *lists[2]], len(lists[0])
+        try:
+            columns = array("d", numbers)
+        except TypeError:  # NaN and infinity are stored as text
+            columns = array("d", map(float, numbers))
+        self._lines.extend((self._scratch.tell(), count, start, end))
+        self._scratch.write(columns)
+        self.size += count
+        self.seeds.update(seeds if len(self.seeds) < 2 else ())
+        times = columns[-count:]
+        self.time_span = min(self.time_span[0], *times), max(self.time_span[1], *times)
+        self.has_times &= math.isfinite(sum(times))
+
+    def lines(self) -> Iterator[tuple[list[array[float]], int, int]]:
+        """Yields each line's steps, values and times, and where the line is stored."""
+        for index in range(0, len(self._lines), 4):
+            place, count, start, end = self._lines[index : index + 4]
+            self._scratch.seek(place)
+            yield [array("d", self._scratch.read(8 * count)) for _ in range(3)], start, end
+
+    def steps(self) -> array[float]:
+        steps = array("d")
+        for columns, _, _ in self.lines():
+            steps += columns[0]
+        return steps
+
+
+class _Curve:
+    """Holds one tag's points as columns, and where their lines are stored."""
 
     def __init__(self) -> None:
         self.steps, self.values, self.times = array("d"), array("d"), array("d")
-        self.seeds: set[Any] = set()
         self._rows, self._starts, self._ends = array("q"), array("q"), array("q")  # of each line
 
-    def add_line(self, lists: list[list[Any]], seeds: list[Any], start: int, end: int) -> None:
-        self._rows.append(len(self.steps))
-        self._starts.append(start)
-        self._ends.append(end)
-        self.seeds.update(seeds)
-        for column, numbers in zip((self.steps, self.values, self.times), lists):
-            try:
-                column.fromlist(numbers)
-            except TypeError:  # NaN and infinity are stored as text
-                column.fromlist(list(map(float, numbers)))
-
-    def add_log(self, log: Log, count: int, shift: float) -> None:
-        lines, before = bisect_left(log._rows, count), len(self.steps)
-        self._rows.extend(row + before for row in log._rows[:lines])
-        self._starts += log._starts[:lines]
-        self._ends += log._ends[:lines]
-        self.steps += log.steps[:count]
-        self.values += log.values[:count]
-        self.times.fromlist([time + shift for time in log.times[:count]])
+    def add(self, log: Log, count: int, shift: float) -> None:
+        """Adds a log's first points. Their times are shifted, and never go back."""
+        size = len(self.steps) + count
+        for (steps, values, times), start, end in log.lines():
+            if not (left := size - len(self.steps)):
+                return
+            self._rows.append(len(self.steps))
+            self._starts.append(start)
+            self._ends.append(end)
+            self.steps += steps[:left]
+            self.values += values[:left]
+            seconds = [*self.times[-1:], *[time + shift for time in times[:left]]]
+            self.times[-1:] = array(
+                "d", seconds if _is_ordered(seconds) else accumulate(seconds, max)
+            )
 
     def rows(self, part: slice) -> list[list[float | str]]:
         return [list(map(json_number, it[part])) for it in (self.steps, self.values, self.times)]
@@ -87,16 +122,15 @@ class Log:
         return Block(*place, *levels, times[-1], *stored)
 
 
-def summaries(
-    logs: Mapping[Source, Log], started: Mapping[int, float]
-) -> dict[str, dict[str, Any] | None]:
-    """Summarises each tag. It gives None for one whose curve takes all its points to work out."""
-    found = {}
-    for tag, sources in group_by(logs, lambda source: source.tag).items():
-        akin = {source: log.times for source, log in logs.items() if is_tag_of(tag, source.tag)}
-        has_times = all(math.isfinite(sum(times)) for times in akin.values())
-        shifts = time_shifts({s: (min(times), max(times)) for s, times in akin.items()}, started)
-        found[tag] = _summary({s: logs[s] for s in sources}, shifts) if has_times else None
+def summaries(logs: Mapping[Source, Log], started: Mapping[int, float]) -> dict[str, bytes | None]:
+    """Summarises each tag as a line. It gives None for one of which every point must be read."""
+    found, by_tag = {}, group_by(logs, lambda source: source.tag)
+    for tag, sources in by_tag.items():
+        akin = {s: logs[s] for other in by_tag if is_tag_of(tag, other) for s in by_tag[other]}
+        has_times = all(log.has_times for log in akin.values())
+        shifts = time_shifts({source: log.time_span for source, log in akin.items()}, started)
+        summary = _summary({s: logs[s] for s in sources}, shifts) if has_times else None
+        found[tag] = encode(summary) if summary else None
     # The name `eval/return` may also mean one writer's `return`, so the two are read together.
     waiting = [tag for tag in found if found[tag] is None]
     for tag in waiting:  # which grows meanwhile
@@ -108,25 +142,24 @@ def summaries(
 
 
 def _summary(logs: Mapping[Source, Log], shifts: Mapping[int, float]) -> dict[str, Any] | None:
-    kept = kept_counts({source: log.steps for source, log in logs.items()}, _is_ordered)
-    if kept is None or len(set().union(*(log.seeds for log in logs.values()))) > 1:
+    seeds = set().union(*(log.seeds for log in logs.values()))
+    if len(seeds) > 1 or sum(log.size for log in logs.values()) > _MOST_POINTS:
         return None
-    curve = Log()
+    kept = kept_counts({source: log.steps() for source, log in logs.items()}, _is_ordered)
+    if kept is None:
+        return None
+    curve, origins = _Curve(), []
     for source, count in kept.items():
-        curve.add_log(logs[source], count, shifts[source.attempt])
-    if not _is_ordered(curve.times):
-        curve.times = array("d", accumulate(curve.times, max))
+        curve.add(logs[source], count, shifts[source.attempt])
+        origins.append([source.attempt, source.writer, curve.steps[-1], shifts[source.attempt]])
     if len(curve.steps) <= _KEPT_WHOLE:
         return {"points": curve.rows(slice(None))}
-    stretches = list(_stretches(curve.values))
+    stretches = list(islice(_stretches(curve.values), _MOST_STRETCHES + 1))
     edges = (start for start, _, _ in stretches[1:])
     if len(stretches) > _MOST_STRETCHES or any(curve.steps[n - 1] == curve.steps[n] for n in edges):
         return None
     return {
-        "logs": [
-            [source.attempt, source.writer, logs[source].steps[count - 1], shifts[source.attempt]]
-            for source, count in kept.items()
-        ],
+        "logs": origins,
         "head": curve.rows(slice(_HEAD)),
         "tail": curve.rows(slice(-_TAIL, None)),
         "pace": _pace(curve) if len(stretches) > 1 else None,
@@ -145,18 +178,22 @@ def _stretches(values: Sequence[float]) -> Iterator[tuple[int, int, bool]]:
         return
     end = 0
     for is_finite, alike in groupby(abs(value) < DIVERGED for value in values):
-        start, end = end, end + len(list(alike))
+        start, end = end, end + sum(1 for _ in alike)
         yield start, end, is_finite
 
 
-def _pace(curve: Log) -> list[float]:
+def _pace(curve: _Curve) -> list[float]:
     """Returns how many steps have numbers, and the median distance between those."""
-    steps = sorted({at for at, value in zip(curve.steps, curve.values) if abs(value) < DIVERGED})
-    apart = sorted(map(operator.sub, steps[1:], steps)) or [0]
-    return [len(steps), (apart[(len(apart) - 1) // 2] + apart[len(apart) // 2]) / 2]
+    numbered = (at for at, value in zip(curve.steps, curve.values) if abs(value) < DIVERGED)
+    steps = array("d", (step for step, _ in groupby(numbered)))
+    counts = Counter(map(operator.sub, islice(steps, 1, None), steps)) or Counter([0.0])
+    apart = sorted(counts)
+    ends = list(accumulate(counts[each] for each in apart))
+    middle = (apart[bisect_right(ends, rank)] for rank in ((ends[-1] - 1) // 2, ends[-1] // 2))
+    return [len(steps), sum(middle) / 2]
 
 
-def _blocks(curve: Log, stretches: list[tuple[int, int, bool]]) -> Iterator[Block]:
+def _blocks(curve: _Curve, stretches: list[tuple[int, int, bool]]) -> Iterator[Block]:
     steps = curve.steps
     width = cell_width(steps[-1] - steps[0])
     for start, last, is_finite in stretches:

@@ -20,7 +20,7 @@ from cloudrl.core.store.layout import (
     new_submission_id,
 )
 from cloudrl.core.store.manifest import RunFiles, StoredFile
-from cloudrl.core.store.metrics_summary import LARGE, write_summary
+from cloudrl.core.store.metrics_summary import LARGE, try_to_summarise
 from cloudrl.manage.importing.logs import PreviousImports, RunLogs, import_mark
 from cloudrl.manage.importing.paths import SEED, find
 from cloudrl.spec.identity import run_id
@@ -150,7 +150,7 @@ def _store(
         _write(files, number, {LOG: b"[cloudrl] replaced by a later import\n", METRICS: b""})
     files.backend.delete(files.key(f"{number}/{METRICS_SUMMARY}") for number in range(1, attempt))
     if len(metrics) >= LARGE:
-        write_summary(files, attempt)
+        try_to_summarise(files, attempt)
 
 
 def _write(files: RunFiles, attempt: int, contents: dict[str, bytes]) -> None:

@@ -6,14 +6,13 @@ import contextlib
 import fcntl
 import hashlib
 import json
-import logging
 import os
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
-from cloudrl.core.errors import CloudrlError, first_few
+from cloudrl.core.errors import first_few
 from cloudrl.core.pacing import LATE_POLL_EVERY, POLL_EVERY
 from cloudrl.core.records import AttemptReport, Run, Settings, State, decode, encode
 from cloudrl.core.store import staging, unrecorded
@@ -27,7 +26,6 @@ from cloudrl.core.store.layout import (
     ExperimentStore,
 )
 from cloudrl.core.store.manifest import RunFiles
-from cloudrl.core.store.metrics_summary import LARGE, write_summary
 from cloudrl.core.store.named_output import output_name
 from cloudrl.core.store.paths import remove, scratch_folder
 from cloudrl.core.store.stamps import stamps_at_start
@@ -39,8 +37,6 @@ from cloudrl.runner.outputs.last_whole import Spares
 from cloudrl.runner.outputs.mirror import Mirror
 from cloudrl.runner.process import processes
 from cloudrl.runner.secrets import Secrets
-
-log = logging.getLogger(__name__)
 
 
 class FolderStorage:
@@ -146,20 +142,8 @@ class FolderStorage:
         if self._unfinished:
             raise self._unfinished
         outputs = staging.clear(self.workspace)
-        self._summarise(report)
         self._records.write_report(self._run, self._attempt, replace(report, outputs=outputs))
         self._outcome.unlink(missing_ok=True)
-
-    def _summarise(self, report: AttemptReport) -> None:
-        """Stores the summary of the run's points, unless more are to come or time is short."""
-        if report.retrying or report.state in ("interrupted", "cancelled"):
-            return
-        own, records, run = self.attempt_folder / METRICS, self._records, self._run
-        try:
-            if self._attempt > 1 or (own.exists() and own.stat().st_size >= LARGE):
-                write_summary(RunFiles(records, run), self._attempt, partial(records.claimant, run))
-        except (OSError, MemoryError, CloudrlError) as error:  # readers only take longer without it
-            log.warning("The points of run %s got no summary: %s", run.id[:8], error)
 
     def salvage(self, read_again: Callable[[AttemptReport], AttemptReport]) -> AttemptReport | None:
         """Stores what a dead runner left. Returns its report, if its command had ended."""
@@ -284,7 +268,6 @@ class BucketStorage(FolderStorage):
                 self._mirror.publish(inherited_too=not report.retrying)
             if self.metrics.backlog:
                 self._mirror.append(METRICS, bytes(self.metrics.backlog))
-            self._summarise(report)
         self._records.write_report(self._run, self._attempt, report)
         self._owner.unlink(missing_ok=True)  # first, so that half a folder is never salvaged
         remove(self.workspace.home)

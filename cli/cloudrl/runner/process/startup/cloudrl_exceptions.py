@@ -22,8 +22,15 @@ def note_in(path: str) -> None:
 def _note_end(path: str, rank: str, pid: int) -> None:
     error = getattr(sys, "last_value", None)
     if error is not None and os.getpid() == pid:
-        length = len(str(error).partition("\n")[0].rstrip())
+        length = len(_message(error).partition("\n")[0].rstrip())
         _append(path, " ".join([rank, type(error).__name__, str(length)]))
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # noqa: BLE001 (the script's own `__str__`, of which Python has told already)
+        return ""
 
 
 def _append(path: str, line: str) -> None:
