@@ -24,8 +24,9 @@ def search_summary(
     if reader.archive is not None or not any(plan.settings.is_search for plan in reader.plans):
         return {}
     requests = requests or Requests.read(reader)
-    summaries = (requests.result(id_).summary for id_ in requests.latest("search"))
-    if requests.live():  # the latest may be waiting for an earlier one
+    searches = list(requests.latest("search"))  # a `resume` of named runs is none
+    summaries = (requests.result(id_).summary for id_ in searches)
+    if set(requests.live()).intersection(searches):  # the latest may be waiting for an earlier one
         return next(filter(None, summaries), {})
     summary = next(summaries, {})
     newer = [v for v in views.values() if v.run.generation >= summary.get("generation", 0)]
