@@ -1,6 +1,7 @@
 """Scores, tasks and verdicts, from curves that are made up here."""
 
 import html
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,7 @@ def assert_withheld(report, cause):
     assert cause in comparison["withheld"]
     for words in (comparison["withheld"], comparison["remedy"]):
         assert words in " ".join(report.warnings)
-        assert words in html.unescape(static_report(report))
+        assert words.replace("`", "") in html.unescape(re.sub("<.*?>", "", static_report(report)))
 
 
 def test_the_last_ten_points_stay_where_they_are_sound():

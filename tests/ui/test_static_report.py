@@ -53,7 +53,7 @@ def test_it_opens_with_the_question_and_the_answer(runs, settings, asked, answer
 
     assert asked in question(report)
     assert answered in answer(report)
-    opening = text.partition("<figure")[0]
+    opening = re.sub("<.*?>", "", text.partition("<figure")[0])
     assert opening.index(question(report)) < opening.index(answer(report))
     assert all(("taken to be" in note) != (note in opening) for note in report.warnings)
 
@@ -94,3 +94,18 @@ def test_failures_come_last_by_cause_and_no_local_folder_is_named():
     assert re.search(r"(?s)2 runs:.*a.npz in ./x.*lost1.*lost2.*1 run:.*KeyError.*lost0", end)
     assert "/ann" not in text
     assert f"{Path.home()}/" not in text
+
+
+@pytest.mark.parametrize("key", ["data", "dataset"], ids=["in labels", "as tasks"])
+@pytest.mark.parametrize("folder", ["/scratch/ann", "s3://lab-of-ann"])
+def test_paths_that_are_compared_keep_only_what_tells_them_apart(key, folder):
+    runs = [r for name in "ab" for r in group(STEPS[:12], 1, 5, **{key: f"{folder}/{name}/train"})]
+    runs[0] = failed(runs[0], f"OSError: {folder}/of/ann/x.npz")
+
+    text = static_report(reported(runs)).partition("</style>")[2]
+
+    assert "common final stretch" in text  # a remark, which names the tasks
+    assert "folder-1/a/train" in text
+    assert "folder-1/b/train" in text
+    assert not re.search(r"\bann\b", text)
+    assert "`" not in text

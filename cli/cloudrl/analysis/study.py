@@ -35,7 +35,7 @@ from cloudrl.core.group_by import group_by
 from cloudrl.core.metrics.points import Point
 from cloudrl.core.metrics.seeds import SEED
 from cloudrl.core.store.root import Damaged
-from cloudrl.spec.labels import values_of
+from cloudrl.spec.labels import VARIANT, values_of
 from cloudrl.spec.report_settings import ReportSettings
 from cloudrl.state.inner_seeds import Rows, names_by_seed
 from cloudrl.state.parents import Parents
@@ -126,7 +126,9 @@ class Study:
     @property
     def runs(self) -> list[ScoredRun]:
         """Returns every run, whatever its state, with no label and no points."""
-        return [each.run for each in self._members]
+        searches = (search for each in self._backgrounds for search in each.searches)
+        variants = {search.experiment: search.variant for search in searches}
+        return [_of_variant(each.run, variants.get(each.run.experiment)) for each in self._members]
 
     def labelled(self) -> list[ScoredRun]:
         """Returns every run, whatever its state, with its label and task but no points."""
@@ -317,6 +319,14 @@ class Study:
 
 def _by_id(views: Sequence[RunView]) -> dict[str, RunView]:
     return {view.run.id: view for view in views}
+
+
+def _of_variant(run: ScoredRun, variant: str | None) -> ScoredRun:
+    """Gives a run of a study's search the variant that is searched, which it does not name."""
+    if not variant or run.status.variant:
+        return run
+    status = replace(run.status, variant=variant)
+    return replace(run, status=status, traits={VARIANT: variant, **run.traits})
 
 
 def _count_only_ended(members: Sequence[Member], asks: Mapping[str, Ask]) -> None:

@@ -106,7 +106,8 @@ class Selector:
             condition = Condition(text[: sign.start()], sign[0], text[sign.end() :])
         key = condition.key
         if not (key and condition.sign):
-            raise Refused(f"{problem}: '{text}' is no KEY=VALUE. A space parts two selectors.")
+            hint = "For either of two values, write both, as in seed=1 seed=2."
+            raise Refused(f"{problem}: '{text}' is no KEY=VALUE. {hint}")
         if condition.sign != "=" and not self._compares:
             raise Refused(f"{problem}: a command takes KEY=VALUE, and only the live page compares.")
         if key == VARIANT and key not in self._keys and (variants := self._variants()):

@@ -88,6 +88,10 @@ def rank(search: Search) -> str:
     return "Pick" if search.tuning.has_pick else "Leader"
 
 
+def no_pick(tuning: Tuning) -> str:
+    return "It has no pick." if tuning.problem else "It has no pick yet."
+
+
 def best_values(search: Search) -> dict[str, str]:
     """Returns the value on each axis of the pick or the leader, if there is one."""
     best = search.tuning.best

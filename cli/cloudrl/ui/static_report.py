@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import NamedTuple
 
-from cloudrl.analysis import conclusion
 from cloudrl.analysis.curves import aggregate_curves, curves
 from cloudrl.analysis.report import Report
 from cloudrl.analysis.scoring import ScoredRun
@@ -31,14 +30,15 @@ class Origin(NamedTuple):
 def static_report(report: Report, trials: Sequence[ScoredRun] = ()) -> str:
     """`trials` are the runs with which its searches chose, and which it does not compare."""
     runs = [*report.runs, *trials]
-    paths = LocalPaths(run.settings.root for run in runs)
+    labels = {name for run in report.runs for name in (run.label, run.task) if name}
+    labels |= {value for search in report.searches for value in search.space.values()}
+    paths = LocalPaths((run.settings.root for run in runs), labels)
     origins = group_by(runs, lambda run: _origin(run, report))
     return render_for_others(
         "report.html",
         paths.shortened,
         report=report,
         palette=charts.palette(report.labels),
-        conclusion=conclusion,
         curves=curves,
         aggregate_curves=aggregate_curves,
         hidden=paths.hidden,

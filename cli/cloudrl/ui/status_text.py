@@ -56,8 +56,12 @@ class Stage:
     def troubles(self) -> list[str]:
         """Says why runs are stale or could not start, and why a search stopped."""
         problems = (line for part in self.parts if part.request for line in part.request.problems)
-        stopped = (search_text.why_stopped(part) for part in self.parts if isinstance(part, Tuning))
-        return list(dict.fromkeys([*stale_causes(self.parts), *problems, *filter(None, stopped)]))
+        stopped = (
+            " ".join(filter(None, [_whose(part) + why, part.remedy]))
+            for part in self.parts
+            if isinstance(part, Tuning) and (why := search_text.why_stopped(part))
+        )
+        return list(dict.fromkeys([*stale_causes(self.parts), *problems, *stopped]))
 
     @property
     def waiting(self) -> str | None:
@@ -72,10 +76,14 @@ class Stage:
     @property
     def searches(self) -> list[str]:
         return [
-            (f"{part.searched}: " if part.searched else "") + search_text.in_brief(part)
+            _whose(part) + search_text.in_brief(part)
             for part in self.parts
             if isinstance(part, Tuning) and part.runs
         ]
+
+
+def _whose(search: Tuning) -> str:
+    return f"{search.searched}: " if search.searched else ""
 
 
 def stale_causes(statuses: Sequence[Status]) -> list[str]:

@@ -1,6 +1,7 @@
 """A search on the live page, which must agree with the terminal, the JSON and the static report."""
 
 import html
+import json
 import re
 import signal
 import time
@@ -75,6 +76,12 @@ def test_every_output_gives_the_same_pick_and_scores(study, serve, page, tasks, 
     live = " ".join(page.locator("main").inner_text().split())
     report, status = cloudrl.report().to_json(), cloudrl.status().to_json()
 
+    expect(page.locator(".search .verdict").first).to_contain_text(re.compile("tuned.*defaults"))
+    assert set(page.locator("[data-part=legend] label").all_inner_texts()[:2]) == {
+        "tuned",
+        "defaults",
+    }
+    expect(page.locator(".warnings", has_text="Only fresh seeds")).to_have_count(0)
     fresh = f"{number(best.score)} {interval(best.ci)}" if best.ci else number(best.score)
     for text in (live, *reports(study), " ".join(study.run("status").stdout.split())):
         assert f"Pick: x={best.params['x']}" in text
@@ -135,6 +142,34 @@ def test_a_search_that_has_stopped_has_no_live_trial(study, serve, held, end):
 
 
 @pytest.mark.long
+def test_resuming_one_run_of_a_cancelled_search_revives_only_its_trial(study, serve, held):
+    held.touch()
+    process = study.start(*TUNE, "--budget", "9", "--parallel", "2", "--", "sh", "train.sh")
+    study.wait_until_told("began", 4)
+    cloudrl.cancel("s")
+    study.finish(process, 1)
+    cancelled = [run.id for run in cloudrl.status().runs if run.state == "cancelled"]
+
+    study.start("resume", "s", cancelled[0])
+    study.wait_until_told("began", 5)
+
+    assert "2 finished, 1 live, 1 unfinished" in shown(serve(), "search", "Budget")
+
+
+@pytest.mark.long
+def test_a_stage_says_whose_search_stopped_and_what_to_do(study, serve):
+    study.write("mute.sh", """echo '{"step": 1, "entropy": 1}' > metrics.jsonl""")
+    variants = {"A": {"command": "sh train.sh"}, "B": {"command": "sh mute.sh"}}
+    stages = {"search": {"tune": {"budget": 3, "space": X}}, "train": {"pick": "search"}}
+    study.write("cloudrl.yaml", json.dumps({"name": "p", "variants": variants, "stages": stages}))
+    study.run("submit", code=1)
+
+    head = shown(serve(), "head", "B: The search stopped")
+
+    assert re.search("B: The search stopped: [^\n]*Give the command again", head)
+
+
+@pytest.mark.long
 def test_a_larger_budget_makes_the_pick_a_leader_again(study, serve, held):
     found = cloudrl.tune(grid=X, **SEARCH, confirm=2, budget=4)
     url = serve()
@@ -155,8 +190,11 @@ def test_the_searches_of_a_study_agree_too(study, serve):
     write_study(study, search=True)
     parts = [part for part in cloudrl.submit().experiments if part.stage == "search"]
 
-    live = words(shown(serve("paper", stage="search"), "search", "Pick:"))
+    url = serve("paper", stage="search")
+    live = words(shown(url, "search", "Pick:"))
 
+    assert "The search of A " in live
+    assert " A, lr=0.1 " in words(shown(url, "legend"))
     for text in (live, *reports(study, "paper", "--stage", "search")):
         assert text.count("Pick: lr=0.1") == len(parts) == 2
         for part in parts:

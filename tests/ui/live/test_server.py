@@ -76,10 +76,11 @@ def test_verdicts_are_the_reports_and_the_table_sorts_and_filters(study, serve):
     def listed(**choices):
         return [by_name[name].score for name in run_names(url, **choices)]
 
-    text = shown(url, "verdicts", "<table")
+    text = re.sub("</?(span|code).*?>", "", shown(url, "verdicts", "<table"))
     sentences = [*verdicts.verdicts(report, "A"), *verdicts.verdicts(report, "B")]
     assert "level=90 beats level=10" in sentences[0]
-    assert all(sentence in text for sentence in [*sentences, *verdicts.improvements(report)])
+    for sentence in (*sentences, *verdicts.improvements(report)):
+        assert sentence.replace("`", "") in text
     assert shown(url, "curves").count("<figure") == 2
     assert shown(url, "curves", task="B").count("<figure") == 1
     assert listed(filter="task=B level=1e1", sort="-score") == [14, 13, 12, 11, None]
@@ -145,7 +146,7 @@ def test_an_archive_is_shown_beside_todays_runs(study, serve):
     cloudrl.submit(**settings, reset=True)
     url = serve("train", "train@1")
 
-    assert "name one with --metric" in shown(url, "verdicts", "No metric looks like a return")
+    assert "--metric" in shown(url, "verdicts", "No metric looks like a return")
     assert re.findall("<desc>(.*)</desc>", shown(url, "curves")) == ["train@1", "train"]
 
 

@@ -52,12 +52,14 @@ def test_it_has_the_parameters_that_vary_and_sorts_and_filters_by_them(study, se
         "state=pixels succeeded run.score>2": "33",
         "gamma=0.9 -pruned -experiment=a return<3": "22",
         "LAYER": "11",
+        "seed != 1 seed!=2": "33",
     }.items():
         rows, notes = table(url, filter=words)
         assert ("".join(row["seed"] for row in rows), notes) == (seeds, ""), words
     for words, why in {
         "-sise=200": "there is no key 'sise'. Did you mean 'size'?",
         "seed=7": "The values of seed are 1, 2, 3.",
+        "seed=1,2": "write both, as in seed=1 seed=2",
         "seed>many": "> takes a number",
         "score>2": "The run's own is run.score.",
         "failed seed=3": "No run's state is failed.",
@@ -66,6 +68,14 @@ def test_it_has_the_parameters_that_vary_and_sorts_and_filters_by_them(study, se
     }.items():
         rows, notes = table(url, filter=words)
         assert (rows, why in notes) == ([], True), notes
+
+
+def test_failures_are_not_blamed_on_a_value_that_most_runs_have(study, serve):
+    study.write("train.sh", 'test "$2" -lt 4')
+    cloudrl.submit(command="sh train.sh", grid={"size": [1, 2, 3, 4, 5]}, seeds=1)
+    cloudrl.submit(command="sh train.sh", grid={"size": [1]}, seeds=2)
+
+    assert "all with" not in shown(serve(), "failures", "2 runs")
 
 
 def test_a_click_on_a_cause_shows_its_runs(study, serve, page):

@@ -83,7 +83,7 @@ class Chart:
         """Says how a log scale shows 0, which has no logarithm."""
         y = self.frame.y
         near = y.linear_within if isinstance(y, LogAxis) and self.frame.y_ticks else 0
-        return f"linear within ±{tick_texts([near])[0]}" if near else ""
+        return f"y linear within ±{tick_texts([near])[0]}" if near else ""
 
     @property
     def has_strokes(self) -> bool:

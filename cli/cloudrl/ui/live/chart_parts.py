@@ -26,7 +26,9 @@ def parts(state: DashboardState, query: Mapping[str, str], traces: TraceCache) -
 
 def _legend(dashboard: DashboardState) -> Context:
     runs = dashboard.runs.values()
+    are_fresh = {each.run.label for each in runs if each.status.role == "confirming"}
     return {
+        "labels": sorted(dashboard.palette, key=lambda label: label not in are_fresh),
         "counts": Counter(each.run.label for each in runs),
         "running": Counter(each.run.label for each in runs if each.status.state == "running"),
     }

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from cloudrl.state.reader import StateReader
-from cloudrl.state.tuning import Tuning
 from cloudrl.ui import status_text
 from cloudrl.ui.live.address import Named
 from cloudrl.ui.live.kept import Kept
@@ -39,7 +38,6 @@ class StudyPanel:
         if status := self.state and self.state.status:
             notices += [status_text.why_stopped(status)]
             notices += status.request.problems if status.request else []
-            notices += [part.remedy for part in status.experiments if isinstance(part, Tuning)]
             notices += status_text.stale_remedies(status.experiments)
         return list(dict.fromkeys(filter(None, notices)))
 

@@ -21,7 +21,7 @@ _MOST_SHARED = 3
 class Failure(NamedTuple):
     cause: str
     runs: int
-    shared: list[str]  # the values that all its runs have, and some others lack
+    shared: list[str]  # the values that all its runs have, and most others lack
     filter: str  # which keeps just its runs
 
 
@@ -126,7 +126,8 @@ class RunTable:
         for column in (*self._varied, self._own["seed"]) if rows[1:] else ():
             text = column.text(rows[0])
             is_shared = text and all(column.text(row) == text for row in rows)
-            if is_shared and any(column.text(row) != text for row in self._rows):
+            lacking = sum(column.text(row) != text for row in self._rows) if is_shared else 0
+            if 2 * lacking > len(self._rows) - len(rows):
                 yield f"{column.heading}={text}"
 
 

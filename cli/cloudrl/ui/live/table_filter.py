@@ -13,7 +13,8 @@ from cloudrl.spec.selectors import SIGN, Facts, NoMatch, Selector
 from cloudrl.state.status import RunStatus
 
 # The spaces in `score > 400` and `[64, 64]`, or else quoted text, whose spaces stay.
-_LOOSE = re.compile(r"""("[^"]*"|'[^']*')|\s+([<>]=?|=)\s*|([<>]=?|,)\s+""")
+_LOOSE = re.compile(r"""("[^"]*"|'[^']*')|\s+([<>]=?|!?=)\s*|([<>]=?|,)\s+""")
+_UNEQUAL = re.compile(r"^([^-=,][^=,]*)!=")  # which a minus says too
 _KEY = re.compile(r"(?:^|,)([^,=]+)=")
 _ID = re.compile(r"[0-9a-f]{4,}")
 
@@ -44,7 +45,7 @@ class RunFilter:
             return Filtered([], ["A quote or a backslash is left open. Close it, or remove it."])
         fits: dict[str, set[int]] = {}
         notes = []
-        for word in (word for word in words if word.strip("-")):
+        for word in (_UNEQUAL.sub(r"-\1=", word) for word in words if word.strip("-")):
             try:
                 fits[word] = set(self._places(word.removeprefix("-")))
             except NoMatch as error:

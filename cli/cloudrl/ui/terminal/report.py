@@ -41,8 +41,9 @@ def _search(search: Search) -> Iterator[RenderableType]:
     yield from _paragraph([search.experiment], "bold")
     tuning = search.tuning
     values = search_text.best_values(search)
+    pick = f"{search_text.rank(search)}: {configuration(values)}"
     lines = [
-        f"{search_text.rank(search)}: {configuration(values)}" if values else "It has no pick.",
+        pick if values else search_text.no_pick(tuning),
         *search_text.best_score(search),
         search_text.why_stopped(tuning),
         search_text.progress(search),
