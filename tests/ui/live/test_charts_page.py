@@ -103,6 +103,32 @@ def test_a_spike_a_collapse_and_a_gap_show_and_a_zoom_ends_at_the_point(study, s
     assert 42 <= chart.locator(".dots").get_attribute("d").count("M") <= 46
 
 
+def test_a_band_is_drawn_whole_and_no_stroke_repeats_it(study, serve):
+    study.script("""
+        for step in range(60):
+            usual = 500 if seed < 4 else 100
+            log(step=step, episodic_return=usual + 450 * ((seed, step) == (5, 30)))
+    """)
+    cloudrl.submit(seeds=5)
+    url = serve()
+    shown(url, "verdicts", "<td>5</td>")
+
+    text = shown(url, "curves", "<polygon")
+
+    rows = [row.split(",") for row in re.search('data-readings="(.*)"', text)[1].split()]
+    (first, mean, high), (other, other_mean) = (
+        [float(rows[0][n]) for n in (1, 3, 7)],
+        [float(rows[30][n]) for n in (1, 3)],
+    )
+    top = float(re.search(r'<polygon points="[\d.]+,([\d.]+)', text)[1])
+    assert high > 500
+    assert top == pytest.approx(
+        first + (high - mean) * (other - first) / (other_mean - mean), abs=2
+    )
+    assert 'class="spike"' not in text
+    assert 'class="spike"' in shown(url, "curves", seeds="true")
+
+
 def test_seeds_in_the_names_of_metrics_are_drawn_as_their_mean(study, serve):
     study.script("""
         for step in (1, 2):

@@ -64,12 +64,13 @@ class Chart:
     @cached_property
     def frame(self) -> Frame:
         drawn = [curve.mean for curve in self.curves]
-        # The band of a few seeds can be far wider than they are apart, and would flatten all.
-        drawn += [
-            c.seeds.ravel() for c in (self.curves if self.seeds else self.curves[:MOST_BANDS])
-        ]
+        drawn += [c.seeds.ravel() for c in (self.curves if self.seeds else self._banded)]
         drawn += [dots[1] for dots in self._dots.values()]
         values = np.concatenate(drawn)
+        ends = np.concatenate([[], *(end for c in self._banded for end in (c.low, c.high))])
+        if self.log:  # a band that alone crosses 0 runs off the chart, as its logarithm does
+            ends = ends[np.isin(np.sign(ends), np.sign(values))]
+        values = np.concatenate([values, ends])
         spikes = np.array([spike.value for own in self._spikes.values() for _, spike in own])
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         if not self.log and low < high:
@@ -109,13 +110,15 @@ class Chart:
         return [places.take([part.start - 1, part.stop], mode="clip") for part in parts]
 
     def strokes(self, curve: LiveCurve) -> Iterator[Stroke]:
+        """Yields a stroke for each spike that lies clear of the mean and of its band."""
         x, y, known = self.frame.x, self.frame.y, ~np.isnan(curve.mean)
+        has_band = any(each is curve for each in self._banded)
+        lines = (curve.mean, curve.low, curve.high) if has_band else (curve.mean,)
         for run, spike in self._spikes[curve.label] if known.any() else ():
-            start, end = y.pixels(
-                [np.interp(spike.x, curve.steps[known], curve.mean[known]), spike.value]
-            )
-            if abs(end - start) >= _SHORTEST_SPIKE:
-                yield Stroke(x(spike.x), f"{start:.1f}", f"{end:.1f}", run, spike)
+            drawn = y.pixels([np.interp(spike.x, curve.steps[known], it[known]) for it in lines])
+            (end,) = y.pixels([spike.value])
+            if max(end - drawn.max(), drawn.min() - end) >= _SHORTEST_SPIKE:
+                yield Stroke(x(spike.x), f"{drawn[0]:.1f}", f"{end:.1f}", run, spike)
 
     def beyond(self) -> Iterator[tuple[Spike, str]]:
         """Yields the furthest spike past each end of the y axis, and a text for it."""
@@ -173,6 +176,10 @@ class Chart:
         rows[:, 3] = rows[:, 3].astype(int)
         row = "%.1f,%.1f,%.15g,%.*g,%d,%d" + f",%.{self.frame.y.digits}g" * (len(rest) - 1)
         return " ".join([row] * len(rows)) % tuple(rows.ravel().tolist())
+
+    @property
+    def _banded(self) -> list[LiveCurve]:
+        return [] if self.seeds else self.curves[:MOST_BANDS]
 
     @cached_property
     def _spikes(self) -> dict[str, list[tuple[int, Spike]]]:
