@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 OUT_OF_MEMORY = "out of memory; raise --memory"
@@ -55,6 +55,8 @@ _FROM_THE_QUEUE = {
 _LONGEST_CAUSE = 300
 _RANK = re.compile(r"^\[rank\d+\]: ?")  # which PyTorch puts before each line of a traceback
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(: .*)?")
+_WORKER = re.compile(r"Process \S+-\d+:$")  # how multiprocessing begins a child's traceback
+_CLOSED_PIPE = ("EOFError", "BrokenPipeError", "ConnectionResetError")
 _USAGE_ERROR = re.compile(r"(\S+: error|Error): .*")  # as argparse and click word them
 
 
@@ -69,23 +71,35 @@ class Raised(NamedTuple):
         parts = (line.partition(f"{self.name}: ") for line in reversed(lines) if self.length)
         messages = [message for _, _, message in parts if message]
         message = min(messages, key=lambda each: len(each) != self.length, default="")
-        return f"{self.name}: {message}"[:_LONGEST_CAUSE].rstrip(": ")
+        own = f"{self.name}: {message}"[:_LONGEST_CAUSE].rstrip(": ")
+        # A vectorised environment's parent sees only a closed pipe.
+        worker = _workers_error(lines) if self.name in _CLOSED_PIPE else None
+        return f"{own}, after a worker's {worker}" if worker else own
+
+
+def _workers_error(lines: Sequence[str]) -> str | None:
+    starts = [number for number, line in enumerate(lines) if _WORKER.search(line)]
+    return next(_errors(lines[starts[0] :]), None) if starts else None
 
 
 def last_error(lines: Sequence[str]) -> str | None:
     """Returns the last exception or usage error that these lines show, handled or not."""
-    found, is_in_traceback, is_ignored = None, False, False
-    for line in (_RANK.sub("", line) for line in lines):
+    return next(reversed(list(_errors(lines))), None)
+
+
+def _errors(lines: Sequence[str]) -> Iterator[str]:
+    is_in_traceback = is_ignored = False
+    for line in (_RANK.sub("", line)[:_LONGEST_CAUSE] for line in lines):
         if line.startswith("Exception ignored"):  # in a destructor, as Python ends
             is_ignored = True
         elif line.startswith('  File "'):
             is_in_traceback = True
         elif is_in_traceback and not line.startswith(" "):
-            found = line if _EXCEPTION.fullmatch(line) and not is_ignored else found
+            if _EXCEPTION.fullmatch(line) and not is_ignored:
+                yield line
             is_in_traceback = is_ignored = False
         elif _USAGE_ERROR.fullmatch(line):
-            found = line
-    return found and found[:_LONGEST_CAUSE]
+            yield line
 
 
 def explained(reason: str, *evidence: str, from_script: bool = False) -> str:

@@ -17,6 +17,7 @@ CAUSES = {
     "handled": "exit code 3",
     "reported": "exit code 1, after ZeroDivisionError: division by zero",
     "child": "RuntimeError: the parent's own",
+    "worker": "EOFError, after a worker's KeyError: 'observation'",
     "usage": "exit code 2, after train.py: error: unrecognized arguments: --lr",
     "signal": "killed by signal 11 (Segmentation fault)",
     "secret": "OSError: cannot log in with ***",
@@ -26,7 +27,7 @@ CAUSES = {
 def test_the_cause_is_the_exception_or_the_signal_whatever_is_printed_last(study, monkeypatch):
     monkeypatch.setenv("API_KEY", "hunter2-hunter2")
     study.script(r"""
-        import argparse, atexit, os, subprocess, traceback
+        import argparse, atexit, multiprocessing, os, subprocess, traceback
         kind = sys.argv[2]
         print("\r 41%|####      | 41/100", end="", file=sys.stderr)
         if kind == "tensor":
@@ -49,6 +50,11 @@ def test_the_cause_is_the_exception_or_the_signal_whatever_is_printed_last(study
         if kind == "child":
             subprocess.run([sys.executable, "-c", "import no_such_module"])
             raise RuntimeError("the parent's own")
+        if kind == "worker":
+            ours, theirs = multiprocessing.Pipe()
+            multiprocessing.get_context("fork").Process(target=lambda: {}["observation"]).start()
+            theirs.close()
+            ours.recv()
         if kind == "usage":
             argparse.ArgumentParser().parse_args(["--lr"])
         if kind == "secret":
