@@ -3,17 +3,18 @@
 The times are the servers' answers, without a browser's drawing. The runs' files are links to 50
 distinct ones, so the disk is not what is timed. Each is measured once:
 
-    Until every curve and the verdicts    3.2 s, 130 MB    TensorBoard's curves: 15 s, 193 MB
-      with uneven steps                   14 s, 137 MB
-      with no summaries                   26 s, 143 MB
-      of 5,000 runs, in CPU time          28 s, 320 MB     TensorBoard's curves: 283 s, 660 MB
-      of 50 runs in a bucket              3.0 s, 162 requests, 2.1 MB
-    Sorting, smoothing or another axis    0.01 to 0.34 s
-    Zooming to a half, or a twentieth     0.33 s, 2.0 s
-    Following two more runs               18% of a core, and 47 kB a poll
+    Until every curve and the verdicts    3.2 s, 130 MB    TensorBoard's curves: 18 s, 195 MB
+      with uneven steps                   18 s, 135 MB
+      with no summaries                   32 s, 141 MB
+      of 5,000 runs                       30 s, 323 MB     TensorBoard's curves: 164 s, 666 MB
+      of 50 runs in a bucket              3.1 s, 162 requests, 2.1 MB
+    Sorting, smoothing or another axis    0.02 to 0.35 s
+    Zooming to a half, or a twentieth     0.32 s, 2.3 s
+    Following two more runs               20% of a core, and 48 kB a poll
     Summarising a run                     0.15 s, or 1.0 s if each point has a line of its own
 
 TensorBoard parses the event files as it starts. For cloudrl, `import` or the runner did so before.
+With uneven steps, each score needs its run's last tenth, and each winning pair is scored again.
 """
 
 import json
