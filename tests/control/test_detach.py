@@ -1,6 +1,5 @@
 """Commands that outlive their terminal, and waiting for them."""
 
-import contextlib
 import os
 import re
 import signal
@@ -8,12 +7,9 @@ import signal
 import pytest
 
 import cloudrl
-from cloudrl.spec.report_settings import ReportSettings
-from cloudrl.state.locate import Locator
-from cloudrl.ui.live.parts import Parts
-from cloudrl.ui.live.watcher import Watcher
 from tests.cli import is_alive
 from tests.testbed.waiting import wait_until
+from tests.ui.live.client import shown
 
 pytestmark = pytest.mark.slow
 
@@ -56,11 +52,9 @@ def test_the_live_page_shows_the_log_of_a_controller_and_its_death(study):
     os.kill(process, signal.SIGKILL)
     wait_until(lambda: not is_alive(process))
 
-    with contextlib.closing(Watcher.open([Locator().open("train")], ReportSettings(), ())) as it:
-        it.update()
-        head = "".join(Parts(it).changed({}, ())["head"][1])
+    with cloudrl.view(browser=False) as viewer:
+        head = shown(viewer.url, "head", "has died or fallen silent")
 
-    assert "has died or fallen silent" in head
     assert "seed=1 running" in head
 
 
