@@ -1,5 +1,7 @@
 """A small study, for the tests of the commands that look at one."""
 
+import json
+
 TRAINER = """
     import importlib
     flags = dict(zip(sys.argv[2::2], sys.argv[3::2]))
@@ -58,3 +60,16 @@ def edit(study, old, new):
     path = study.root / "cloudrl.yaml"
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
+
+
+def write_gated_study(study):
+    """Writes `paper`, whose one training run tells "began" and waits for "go"."""
+    study.script("""
+        tell("began")
+        wait_for("go")
+        log(step=1, reward=seed)
+        Path("model.pt").write_text("")
+    """)
+    stages = {"train": {"seeds": 1}, "test": {"each": "train", "params": {"load": "{checkpoint}"}}}
+    file = {"name": "paper", "command": "python train.py", "stages": stages}
+    study.write("cloudrl.yaml", json.dumps(file))

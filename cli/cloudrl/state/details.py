@@ -54,7 +54,8 @@ class RunDescriber:
             reason = reason and explained(reason, *lines)
         exception = report.exception if is_from_runner else None
         hidden = self.secret_filter(view.plan).text
-        cause = _cause(state, reason, exception, [*map(hidden, lines)])
+        last_lines = [hidden(line) for line in lines]
+        cause = _cause(state, reason, exception, last_lines)
         if is_from_runner and state == "failed" and (hint := self._missing_file(view.plan, lines)):
             reason = f"{reason}. {hint}"
         since = job.since if job and state == "pending" else None
@@ -66,7 +67,7 @@ class RunDescriber:
             step=report.step,
             metrics=report.metrics,
             cause=cause and hidden(cause),
-            last_lines=[hidden(line) for line in lines],
+            last_lines=last_lines,
             checkpoints=report.checkpoints,
             warnings=[hidden(each) for each in report.warnings],
             usage=report.usage if view.begun else {},

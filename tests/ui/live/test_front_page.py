@@ -12,6 +12,7 @@ import cloudrl
 from cloudrl.state.locate import Locator
 from cloudrl.ui.live import kept, watched_list
 from cloudrl.ui.live.watcher import Watcher
+from tests.studies import write_gated_study
 from tests.testbed.waiting import wait_until
 from tests.ui.live.client import MARKUP, get, run_names, shown
 
@@ -107,15 +108,7 @@ def test_what_stays_keeps_its_colour_and_label_and_what_goes_is_told(submit, ser
 
 @pytest.mark.long
 def test_a_study_shows_its_stages_as_status_does_and_opens_each(study, serve, page):
-    study.script("""
-        tell("began")
-        wait_for("go")
-        log(step=1, reward=seed)
-        Path("model.pt").write_text("")
-    """)
-    stages = {"train": {"seeds": 1}, "test": {"each": "train", "params": {"load": "{checkpoint}"}}}
-    file = {"name": "paper", "command": "python train.py", "stages": stages}
-    study.write("cloudrl.yaml", json.dumps(file))
+    write_gated_study(study)
     study.run("submit", "--detach")
     study.wait_until_told("began")
     cards, header = page.locator(".study li"), page.locator("header")

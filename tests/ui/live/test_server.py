@@ -16,6 +16,7 @@ from cloudrl.state.locate import Locator
 from cloudrl.ui import charts
 from cloudrl.ui.live import follower, watcher
 from cloudrl.ui.live.dashboard_state import code
+from tests.studies import write_gated_study
 from tests.testbed.waiting import wait_until
 from tests.ui.live.client import get, parts, run_names, shown
 
@@ -205,15 +206,7 @@ def test_an_edit_of_the_project_withholds_the_verdict(study, serve):
 
 
 def test_the_page_of_a_study_waits_for_its_last_stage(study, serve):
-    study.script("""
-        tell("began")
-        wait_for("go")
-        log(step=1, reward=seed)
-        Path("model.pt").write_text("")
-    """)
-    stages = {"train": {"seeds": 1}, "test": {"each": "train", "params": {"load": "{checkpoint}"}}}
-    file = {"name": "paper", "command": "python train.py", "stages": stages}
-    study.write("cloudrl.yaml", json.dumps(file))
+    write_gated_study(study)
     submitting = study.start("submit")
     study.wait_until_told("began")
     url = serve("paper")

@@ -3,7 +3,6 @@
 from cloudrl.core.screen import Screen
 from cloudrl.core.store.layout import node_log
 from cloudrl.core.store.manifest import StoredFile
-from cloudrl.state.secret_filter import SecretFilter
 from cloudrl.ui.live.dashboard_state import WatchedRun
 from cloudrl.ui.live.files import local_file
 
@@ -34,7 +33,7 @@ class LogTail:
             self._source = source
         lines = [*([] if self._screen.has_scrolled else self._start), *self._screen.lines]
         # Once more, as a secret may have been split by colours or between two readings.
-        return SecretFilter(run.run.settings).text("\n".join(lines).strip("\n"))
+        return _hidden(run, "\n".join(lines).strip("\n").encode()).decode()
 
     def _read_on(self, run: WatchedRun, file: StoredFile) -> None:
         self._screen.write(_part(run, file, self._offset))
@@ -55,7 +54,11 @@ class LogTail:
 
 
 def _part(run: WatchedRun, file: StoredFile, start: int) -> bytes:
-    return SecretFilter(run.run.settings).data(b"".join(run.files.chunks(file, start)))
+    return _hidden(run, b"".join(run.files.chunks(file, start)))
+
+
+def _hidden(run: WatchedRun, data: bytes) -> bytes:
+    return run.reader.secret_filter(run.view.plan).data(data)
 
 
 def _from_a_lines_start(data: bytes) -> bytes:
